@@ -1,0 +1,84 @@
+# Each target installs what it lacks. Builds and downloads go to CISTERN_CACHE, outside the checkout.
+export CISTERN_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cistern
+export CARGO_TARGET_DIR ?= $(CISTERN_CACHE)/target
+export PATH := $(CISTERN_CACHE)/bin:$(CISTERN_CACHE)/go/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
+
+SHELL := /bin/bash
+ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH)")
+INSTALL := scripts/install.sh
+
+.NOTPARALLEL:
+.PHONY: demo test check lint unit host-tests storage sanity e2e image manifests lab-up lab-down \
+        debug release driver-tests go-tools
+
+demo:
+	@$(INSTALL) build storage
+	cargo build --locked --bin cistern --example demo
+	$(ROOT) $(CARGO_TARGET_DIR)/debug/examples/demo $(CARGO_TARGET_DIR)/debug/cistern
+
+test: check storage sanity e2e
+
+check: lint unit host-tests
+
+lint: debug
+	@$(INSTALL) lint go kubernetes
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- --deny warnings
+	cd csi-sanity && test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet ./...
+	grep -rlE '^#(!.*sh$$| shellcheck)' .ci scripts deploy tests | xargs shellcheck
+	scripts/manifests.sh --check
+
+unit: debug
+	@$(INSTALL) go
+	cargo test --locked --quiet --bin cistern
+	cd csi-sanity && go test -count=1 ./...
+
+# File pools and the real API server, on this machine.
+host-tests: demo driver-tests
+	@$(INSTALL) kubernetes
+	$(ROOT) tests/lab/host-tests
+
+# Real LVM and NFS, in the guest.
+storage: release driver-tests
+	@$(INSTALL) guest
+	$(ROOT) tests/lab/storage-tests
+
+sanity: release go-tools
+	@$(INSTALL) storage guest kubernetes
+	$(ROOT) tests/lab/sanity
+
+e2e: release go-tools
+	@$(INSTALL) guest image kubernetes
+	$(ROOT) tests/e2e/run
+
+image: release
+	@$(INSTALL) image
+	deploy/image/build.sh $(CARGO_TARGET_DIR)/release/cistern dist/cistern.tar
+
+manifests: debug
+	@$(INSTALL) kubernetes
+	scripts/manifests.sh
+
+lab-up: release go-tools
+	@$(INSTALL) guest image kubernetes
+	$(ROOT) tests/lab/manual up
+
+lab-down:
+	$(ROOT) tests/lab/manual down
+
+debug:
+	@$(INSTALL) build
+	cargo build --locked
+
+release:
+	@$(INSTALL) build
+	cargo build --locked --release
+
+# The integration tests run as root and in the guest, where cargo is not, so their program gets a fixed name.
+driver-tests: debug
+	set -o pipefail; cargo test --locked --no-run --test driver --message-format json-render-diagnostics | \
+	  jq -r 'select(.profile.test and .executable) | .executable' | xargs -I{} ln -sf {} $(CISTERN_CACHE)/bin/driver-tests
+
+go-tools:
+	@$(INSTALL) build go
+	cd csi-sanity && CGO_ENABLED=0 go build -ldflags='-s -w' -o $(CISTERN_CACHE)/bin/ tool

@@ -1,0 +1,17 @@
+# Build from the repository's root: docker build -f deploy/Dockerfile .
+# `make image` makes the same image without a container engine.
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY Cargo.toml Cargo.lock build.rs README.md ./
+COPY proto proto
+COPY src src
+RUN cargo build --release --locked --bin cistern
+
+FROM debian:bookworm-slim
+COPY deploy/image/packages.txt /tmp/
+RUN apt-get update \
+ && xargs apt-get install -y --no-install-recommends </tmp/packages.txt \
+ && rm -rf /var/lib/apt/lists/* /tmp/packages.txt
+COPY deploy/image/start-statd /usr/sbin/start-statd
+COPY --from=build /src/target/release/cistern /usr/local/bin/cistern
+ENTRYPOINT ["cistern"]

@@ -1,0 +1,65 @@
+{{- $config := toYaml (dict "pools" .Values.pools) }}
+{{- $kubelet := .Values.node.kubeletDir -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: cistern-node
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "cistern.labels" "node" | nindent 4 }}
+data:
+  config.yaml: | {{- $config | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: cistern-node
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "cistern.labels" "node" | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "cistern.labels" "node" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "cistern.labels" "node" | nindent 8 }}
+      annotations:
+        cistern.dev/config-checksum: {{ sha256sum $config }}
+    spec:
+      serviceAccountName: cistern-node
+      {{- include "cistern.pod" (list . .Values.node) | nindent 6 }}
+      # The host's lvm is reached through process 1. NFS mounts belong to a network namespace and must outlive this pod.
+      hostPID: true
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      containers:
+        - name: cistern
+          {{- include "cistern.image" . | nindent 10 }}
+          args:
+            - node
+            - --endpoint=unix://{{ $kubelet }}/plugins/csi.cistern.dev/csi.sock
+            - --registration-dir={{ $kubelet }}/plugins_registry
+            - --state-dir={{ .Values.node.stateDir }}
+            - --config=/etc/cistern/config.yaml
+            - --node-id=$(NODE_NAME)
+            - --installation={{ .Values.installation }}
+            - --host-lvm
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}
+          resources: {{ toJson .Values.node.resources }}
+          securityContext: {privileged: true}
+          volumeMounts:
+            - {name: config, mountPath: /etc/cistern, readOnly: true}
+            - {name: dev, mountPath: /dev}
+            - {name: kubelet, mountPath: {{ quote $kubelet }}, mountPropagation: Bidirectional}
+            - {name: state, mountPath: {{ quote .Values.node.stateDir }}}
+            {{- range $index, $pool := .Values.pools }}{{ if $pool.path }}
+            - {name: pool-{{ $index }}, mountPath: {{ quote $pool.path }}}
+            {{- end }}{{ end }}
+      volumes:
+        - {name: config, configMap: {name: cistern-node}}
+        - {name: dev, hostPath: {path: /dev, type: Directory}}
+        - {name: kubelet, hostPath: {path: {{ quote $kubelet }}, type: Directory}}
+        - {name: state, hostPath: {path: {{ quote .Values.node.stateDir }}, type: DirectoryOrCreate}}
+        {{- range $index, $pool := .Values.pools }}{{ if $pool.path }}
+        - {name: pool-{{ $index }}, hostPath: {path: {{ quote $pool.path }}, type: DirectoryOrCreate}}
+        {{- end }}{{ end }}

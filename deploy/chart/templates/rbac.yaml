@@ -1,0 +1,61 @@
+{{- range list "controller" "node" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cistern-{{ . }}
+  namespace: {{ $.Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cistern-{{ . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cistern-{{ . }}}
+subjects:
+  - {kind: ServiceAccount, name: cistern-{{ . }}, namespace: {{ $.Release.Namespace }}}
+---
+{{- end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cistern-node
+rules:
+  - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [get, create, update]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cistern-controller
+rules:
+  # Cistern
+  - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [persistentvolumes, nodes], verbs: [get, list, watch]}
+  # The sidecars, which share its pod
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cistern-controller
+  namespace: {{ .Release.Namespace }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+  - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [get, list, watch, create, update, delete]}
+  # To find the Deployment that owns the capacity objects.
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cistern-controller
+  namespace: {{ .Release.Namespace }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: cistern-controller}
+subjects:
+  - {kind: ServiceAccount, name: cistern-controller, namespace: {{ .Release.Namespace }}}

@@ -1,0 +1,49 @@
+# Cistern's image: build it with `make image` or deploy/Dockerfile, and put it where your nodes can pull it.
+image:
+  repository: localhost/cistern
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Marks storage as this installation's. Give each cluster that shares disks or an export its own,
+# and never change it once volumes exist.
+installation: default
+
+# Each node's pools, as in docs/configuration.md. With none, the nodes serve NFS only.
+# A node that lacks a pool's volume group reports no room in it.
+pools: []
+#  - {name: fast, type: lvm-thin, volumeGroup: vg0, thinPool: pool, default: true}
+
+# Takes name, parameters, default, reclaimPolicy, mountOptions and volumeBindingMode.
+storageClasses: []
+#  - {name: fast, parameters: {pool: fast}, default: true}
+#  - {name: nfs, parameters: {server: nas.example, share: /export}, mountOptions: [vers=4.2]}
+
+# Levels in the form of RUST_LOG.
+logLevel: warn,cistern=info
+
+controller:
+  replicas: 2
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: system-cluster-critical
+
+node:
+  kubeletDir: /var/lib/kubelet
+  # Holds the format marks. It must survive reboots, and must not be restored from a backup.
+  stateDir: /var/lib/cistern/state
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  nodeSelector: {}
+  tolerations:
+    - operator: Exists
+  priorityClassName: system-node-critical
+
+sidecars:
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  provisioner:
+    image: registry.k8s.io/sig-storage/csi-provisioner:v6.3.0
+    extraArgs: []

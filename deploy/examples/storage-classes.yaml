@@ -1,0 +1,21 @@
+# For the plain manifest. With the chart, list classes under storageClasses instead.
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: cistern-local
+provisioner: csi.cistern.dev
+volumeBindingMode: WaitForFirstConsumer
+parameters:
+  fsType: xfs
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: cistern-nfs
+provisioner: csi.cistern.dev
+mountOptions: [vers=4.2]
+parameters:
+  server: nas.example
+  share: /export
+  subDir: ${pvc.metadata.namespace}/${pvc.metadata.name}
+  onDelete: archive

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# build.sh BINARY OUTPUT: the image of deploy/Dockerfile, built without a container engine.
+source "$(dirname "$0")/../../scripts/common.sh"
+source "$REPO/deploy/image/oci.sh"
+
+binary=$1 output=$2
+packages=$(paste -sd, "$REPO/deploy/image/packages.txt")
+
+# The tools are a layer of their own, so a new binary is a small download.
+tools=$CISTERN_CACHE/image-tools-$(fingerprint <<<"$packages $(debian_suite)").tar
+if [[ ! -f $tools ]]; then
+  say "building the image's tools layer"
+  debian_root "$tools.new" "$packages" --format=tar
+  mv "$tools.new" "$tools"
+fi
+
+work=$(mktemp -d)
+trap 'rm -r "$work"' EXIT
+install -D "$binary" "$work/root/usr/local/bin/cistern"
+install -D "$REPO/deploy/image/start-statd" "$work/root/usr/sbin/start-statd"
+oci_layer "$work/root" "$work/layer.tar"
+name=localhost/cistern:$(crate_version)
+mkdir -p "$(dirname "$output")"
+oci_archive "$name" "$output" '["cistern"]' "$tools" "$work/layer.tar"
+say "wrote $name to $output"

@@ -1,0 +1,84 @@
+#!/usr/bin/env bash
+# Installs what is missing for the named groups: build, storage, image, lint, go, kubernetes, guest.
+# Debian packages go to the system; everything else goes to the cache.
+source "$(dirname "$0")/common.sh"
+
+RUST_VERSION=1.95.0
+GO_VERSION=1.26.8
+KUBERNETES_VERSION=1.34.3
+ETCD_VERSION=3.5.21
+HELM_VERSION=3.19.0
+KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl)
+
+packages() {
+  local missing=() package
+  for package; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  have apt-get || die "these scripts install with apt; install the equivalents of: ${missing[*]}"
+  say "installing ${missing[*]}"
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+at_least() { [[ -n $2 && $(printf '%s\n' "$1" "$2" | sort -V | head -n1) == "$1" ]]; }
+download() { curl --proto '=https' -fsSL "$@"; }
+
+install_build() {
+  packages gcc libc6-dev curl ca-certificates jq
+  at_least "$RUST_VERSION" "$(rustc --version 2>/dev/null | cut -d' ' -f2)" && return
+  say "installing Rust $RUST_VERSION"
+  have rustup || download https://sh.rustup.rs | sh -s -- -y --no-modify-path --default-toolchain none
+  rustup toolchain install "$RUST_VERSION" --profile minimal --component clippy,rustfmt
+  ln -sf "$(dirname "$(rustup which --toolchain "$RUST_VERSION" cargo)")"/* "$CISTERN_CACHE/bin/"
+  hash -r
+}
+
+install_storage() { packages e2fsprogs xfsprogs btrfs-progs mount util-linux; }
+install_image() { packages mmdebstrap jq; }
+
+install_lint() {
+  packages shellcheck
+  cargo clippy --version &>/dev/null && cargo fmt --version &>/dev/null || rustup component add clippy rustfmt
+}
+
+install_go() {
+  if ! at_least "${GO_VERSION%.*}" "$(go env GOVERSION 2>/dev/null | tr -d go)"; then
+    say "installing Go $GO_VERSION"
+    download "https://go.dev/dl/go$GO_VERSION.linux-$(dpkg --print-architecture).tar.gz" | tar -xz -C "$CISTERN_CACHE"
+    hash -r
+  fi
+}
+
+install_kubernetes() {
+  packages iproute2 openssl
+  local program arch missing=()
+  for program in "${KUBERNETES_PROGRAMS[@]}" etcd helm; do
+    have "$program" || missing+=("$program")
+  done
+  ((${#missing[@]})) || return 0
+  say "installing ${missing[*]}"
+  if have micromamba; then
+    local prefix=$CISTERN_CACHE/kubernetes
+    [[ -x $prefix/bin/helm ]] || micromamba create -y -q -p "$prefix" -c conda-forge \
+      "kubernetes-server=$KUBERNETES_VERSION" "kubernetes-client=$KUBERNETES_VERSION" kubernetes-helm etcd
+    for program in "${missing[@]}"; do ln -sf "$prefix/bin/$program" "$CISTERN_CACHE/bin/"; done
+    return
+  fi
+  arch=$(dpkg --print-architecture)
+  for program in "${missing[@]}"; do
+    case $program in
+      etcd) download "https://github.com/etcd-io/etcd/releases/download/v$ETCD_VERSION/etcd-v$ETCD_VERSION-linux-$arch.tar.gz" |
+        tar -xzO --wildcards '*/etcd' ;;
+      helm) download "https://get.helm.sh/helm-v$HELM_VERSION-linux-$arch.tar.gz" | tar -xzO --wildcards '*/helm' ;;
+      *) download "https://dl.k8s.io/release/v$KUBERNETES_VERSION/bin/linux/$arch/$program" ;;
+    esac >"$CISTERN_CACHE/download"
+    install "$CISTERN_CACHE/download" "$CISTERN_CACHE/bin/$program"
+  done
+}
+
+install_guest() { packages qemu-system-x86 mmdebstrap cpio kmod iproute2 socat e2fsprogs; }
+
+mkdir -p "$CISTERN_CACHE/bin"
+for group; do "install_$group"; done

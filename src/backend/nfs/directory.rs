@@ -1,0 +1,178 @@
+//! Makes and removes a volume's directory. These functions block.
+//!
+//! The label is a file in `.cistern` at the export's root, outside the tenant's reach. Its name comes from the
+//! directory's path, so creating it is also how agents, even of different clusters, agree on who owns that path.
+
+use std::{
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+};
+
+use crate::{
+    backend::{Label, label::check_owner},
+    host::{dir::Dir, document, tree},
+    model::{
+        error::{Error, IoContext, Result, if_exists},
+        id::{VolumeId, digest},
+        nfs::{NfsDirectory, OnDelete, RESERVED_PREFIX, SubDir},
+    },
+};
+
+const DIRECTORY_MODE: u32 = 0o755;
+
+/// Proves that the export can be written to, before a record says that there may be something on it.
+pub fn prepare(root: &Dir, directory: &NfsDirectory) -> Result<()> {
+    let writable = root
+        .child_or_create(RESERVED_PREFIX, 0o700)
+        .and_then(|labels| Ok(nix::unistd::access(&labels.entry("."), nix::unistd::AccessFlags::W_OK)?));
+    match writable {
+        Err(error) if matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem) => {
+            Err(Error::MountRefused {
+                what: format!("{}:{} for writing", directory.server, directory.share),
+                problem: format!(
+                    "{error}; export it rw, with no_root_squash or a root that the squashed user may write to"
+                ),
+            })
+        }
+        outcome => outcome.doing(format_args!("prepare {}:{}", directory.server, directory.share)),
+    }
+}
+
+pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<()> {
+    let place = Place::open(root, directory)?;
+    let (id, action) = (&label.volume_id, format!("create {}", directory.source()));
+    let (parents, name) = directory.sub_dir.split();
+
+    let resumed = place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == *id);
+    if !resumed {
+        place.check_ancestors()?;
+        if place
+            .parent()
+            .and_then(|parent| parent.map_or(Ok(false), |parent| parent.contains(name)))
+            .or_refuse(&place)?
+        {
+            return Err(place
+                .taken("it already exists; choose another subDir, or mount it with a hand-written PersistentVolume"));
+        }
+        document::write_if_absent(&place.label_path(&directory.sub_dir), id.random_part(), label).doing(&action)?;
+        if place.owner(&directory.sub_dir)?.is_none_or(|owner| owner.volume_id != *id) {
+            return Err(place.taken("another volume has that path"));
+        }
+    }
+
+    let descend = |dir: Dir, name: &str| dir.child_or_create(name, DIRECTORY_MODE);
+    let parent = root.child(".").and_then(|root| parents.into_iter().try_fold(root, descend)).or_refuse(&place)?;
+    // A volume labels its path before it makes it, so one that has just taken an ancestor shows by now.
+    let made = place.check_ancestors().and_then(|()| match parent.create_child(name, DIRECTORY_MODE) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && resumed => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(place.taken("someone else has just made it")),
+        created => created.or_refuse(&place),
+    });
+    if matches!(made, Err(Error::NotOurs { .. })) {
+        // Whatever is at the path is another's, so the label must not outlast this call and get it removed.
+        document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
+    }
+    made?;
+    if let Some(mode) = directory.mount_permissions {
+        parent.child(name).and_then(|own| own.file().set_permissions(Permissions::from_mode(mode))).doing(&action)?;
+    }
+    Ok(())
+}
+
+/// The directory first moves to a name that holds the volume's id, so that the path is free at once
+/// and a removal that is cut short can go on without a label.
+pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation: &str) -> Result<()> {
+    let place = Place::open(root, directory)?;
+    let action = format!("remove {}", directory.source());
+    let name = directory.sub_dir.split().1;
+    let trash = format!("{RESERVED_PREFIX}-trash-{id}");
+    let parent = match place.parent() {
+        Err(error) if is_not_plain(&error) => None,
+        parent => parent.doing(&action)?,
+    };
+
+    if let Some(owner) = place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id) {
+        check_owner(&directory.source(), Some(&owner.installation), installation)?;
+        let new_name = match directory.on_delete {
+            OnDelete::Delete => Some(trash.clone()),
+            OnDelete::Archive => {
+                Some(format!("archived-{}-{}", &name[..name.floor_char_boundary(200)], id.random_part()))
+            }
+            OnDelete::Retain => None,
+        };
+        if let (Some(parent), Some(new_name)) = (&parent, new_name)
+            && !parent.contains(&new_name).doing(&action)?
+        {
+            if_exists(fs::rename(parent.entry(name), parent.entry(new_name))).doing(&action)?;
+        }
+        document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
+    }
+    parent.map_or(Ok(()), |parent| tree::remove(&parent, &trash)).doing(&action)
+}
+
+struct Place<'a> {
+    root: &'a Dir,
+    labels: Dir,
+    directory: &'a NfsDirectory,
+}
+
+impl<'a> Place<'a> {
+    /// Without `.cistern` this is not the export that was prepared: perhaps the server has lost its disk.
+    /// That must not read as "the volume is gone".
+    fn open(root: &'a Dir, directory: &'a NfsDirectory) -> Result<Self> {
+        let action = format_args!("open {RESERVED_PREFIX} on {}:{}", directory.server, directory.share);
+        Ok(Self { root, labels: root.child(RESERVED_PREFIX).doing(action)?, directory })
+    }
+
+    fn label_path(&self, path: &SubDir) -> PathBuf {
+        self.labels.entry(format!("{}.json", digest(&[&path.to_string()])))
+    }
+
+    fn owner(&self, path: &SubDir) -> Result<Option<Label>> {
+        document::read(&self.label_path(path))
+    }
+
+    fn parent(&self) -> io::Result<Option<Dir>> {
+        let parents = self.directory.sub_dir.split().0;
+        if_exists(parents.into_iter().try_fold(self.root.child(".")?, |dir, name| dir.child(name)))
+    }
+
+    fn check_ancestors(&self) -> Result<()> {
+        for ancestor in self.directory.sub_dir.ancestors() {
+            if self.owner(&ancestor)?.is_some() {
+                return Err(self.taken(&format!("it would lie inside the volume at {ancestor}; choose another subDir")));
+            }
+        }
+        Ok(())
+    }
+
+    fn taken(&self, why: &str) -> Error {
+        Error::not_ours(self.directory.source(), why)
+    }
+}
+
+/// The path runs through a file, a symlink or another filesystem.
+fn is_not_plain(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(nix::libc::ENOTDIR | nix::libc::ELOOP | nix::libc::EXDEV))
+}
+
+trait OrRefuse<T> {
+    /// Tells the failures that no retry will cure from those of the network.
+    fn or_refuse(self, place: &Place) -> Result<T>;
+}
+
+impl<T> OrRefuse<T> for io::Result<T> {
+    fn or_refuse(self, place: &Place) -> Result<T> {
+        match self {
+            Err(error) if is_not_plain(&error) => {
+                Err(place.taken("its path runs through a file, a symlink or another filesystem"))
+            }
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                Err(place.taken("the server denies access to its parent"))
+            }
+            outcome => outcome.doing(format_args!("create {}", place.directory.source())),
+        }
+    }
+}

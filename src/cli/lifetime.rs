@@ -1,0 +1,73 @@
+//! A serving process from start to exit: logging, signals, and a shutdown that lets running work finish.
+
+use std::{io::IsTerminal, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use super::roles::Role;
+use crate::{csi, work::Tasks};
+
+/// Within the chart's grace period. What is cut short then is taken up again at the next start.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(110);
+
+/// `start` runs on the main thread, which is not one of the runtime's, so it may block.
+pub fn run<F: Future<Output = Result<Role>>>(start: impl FnOnce(Tasks) -> F) -> Result<()> {
+    start_logging()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let (tasks, stop) = (Tasks::default(), stop_on_signal()?);
+        let too_slow = async {
+            stop.cancelled().await;
+            tokio::time::sleep(SHUTDOWN_LIMIT).await;
+        };
+        tokio::select! {
+            outcome = serve(start(tasks.clone()), &tasks, &stop) => outcome,
+            () = tasks.crashed() => bail!("a background task crashed"),
+            () = too_slow => bail!("gave up waiting for running work"),
+        }
+    });
+    // A thread stuck on a dead NFS server must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(start: impl Future<Output = Result<Role>>, tasks: &Tasks, stop: &CancellationToken) -> Result<()> {
+    let Some(role) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
+    let socket = csi::Socket::bind(role.endpoint.clone()).await?;
+    if let Some(directory) = &role.registration_dir {
+        csi::register_with_kubelet(tasks, directory, &role.endpoint).await?;
+    }
+    let (endpoint, state_dir) = (role.endpoint.display(), role.state.path.display());
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), %endpoint, %state_dir, "serving");
+    // The agent stops last, since calls in progress may be waiting for it.
+    csi::serve(socket, role.provisioner, role.node, stop.cancelled()).await?;
+    tasks.stop().await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn stop_on_signal() -> Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let trigger = stop.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping once running work has finished");
+        trigger.cancel();
+    });
+    Ok(stop)
+}
+
+fn start_logging() -> Result<()> {
+    let levels = std::env::var("RUST_LOG").ok().filter(|levels| !levels.is_empty());
+    let filter: Targets =
+        levels.as_deref().unwrap_or("warn,cistern=info").parse().context("RUST_LOG is not a list of levels")?;
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    Ok(tracing_subscriber::registry().with(lines.with_ansi(std::io::stderr().is_terminal())).with(filter).try_init()?)
+}

@@ -1,0 +1,90 @@
+//! Puts the parts together for each role.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::Result;
+
+use super::{
+    args::{ControllerArgs, NodeArgs, StandaloneArgs},
+    setup::{self, StateDir},
+};
+use crate::{
+    cluster::LeakGuard,
+    model::config::PoolConfig,
+    node::{Node, Pools},
+    provision::Provisioner,
+    store::{EmbeddedStore, KubernetesStore},
+    work::Tasks,
+};
+
+/// A role that is ready to serve.
+pub struct Role {
+    pub endpoint: PathBuf,
+    pub provisioner: Option<Arc<Provisioner>>,
+    pub node: Option<Arc<Node>>,
+    pub registration_dir: Option<PathBuf>,
+    pub state: StateDir,
+}
+
+pub async fn standalone(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
+    let configs = args.config.as_deref().map(setup::read_config).transpose()?;
+    let name = args.node_id.map_or_else(setup::host_name, Ok)?;
+    let (state, installation) = (StateDir::lock(&args.common.state_dir)?, &args.common.installation);
+    let pools = Pools::open(
+        configs.unwrap_or_else(|| vec![PoolConfig::embedded(state.path.join("pool"))]),
+        installation,
+        false,
+    );
+    pools.check().await?;
+
+    let store = Arc::new(EmbeddedStore::open(&state.path.join("records"), &name)?);
+    let node = Node::open(&name, installation, &state.path, pools, store.clone(), tasks)?;
+    node.publish_report().await?;
+    node.start_agent();
+    let provisioner = Some(Provisioner::new(store, None));
+    Ok(Role { endpoint: args.common.endpoint, provisioner, node: Some(node), registration_dir: None, state })
+}
+
+pub async fn controller(args: ControllerArgs, tasks: Tasks) -> Result<Role> {
+    let state = StateDir::lock(&args.common.state_dir)?;
+    let client = setup::connect().await?;
+    let store = KubernetesStore::new(client.clone());
+    store.check_installation().await?;
+    tracing::info!(namespace = args.namespace, "reading records and nodes");
+    // A half-loaded view would place volumes wrongly and report no capacity.
+    for synced in store.follow_records(&tasks, None).into_iter().chain(store.follow_nodes(&tasks)) {
+        synced.await?;
+    }
+
+    let guard = LeakGuard::new(client, store.clone());
+    guard.start(&tasks);
+    let provisioner = Provisioner::new(store, Some(guard));
+    provisioner.start_steward(&tasks);
+    Ok(Role {
+        endpoint: args.common.endpoint,
+        provisioner: Some(provisioner),
+        node: None,
+        registration_dir: None,
+        state,
+    })
+}
+
+/// It starts with a broken pool or with the API server down: the node's other volumes must still be served.
+pub async fn node(args: NodeArgs, tasks: Tasks) -> Result<Role> {
+    let configs = args.config.as_deref().map(setup::read_config).transpose()?.unwrap_or_default();
+    let (state, installation) = (StateDir::lock(&args.common.state_dir)?, &args.common.installation);
+    let store = KubernetesStore::new(setup::connect().await?);
+    store.check_installation().await?;
+    store.follow_records(&tasks, Some(&args.node_id));
+
+    let pools = Pools::open(configs, installation, args.host_lvm);
+    let node = Node::open(&args.node_id, installation, &state.path, pools, store, tasks)?;
+    node.start_agent();
+    Ok(Role {
+        endpoint: args.common.endpoint,
+        provisioner: None,
+        node: Some(node),
+        registration_dir: args.registration_dir,
+        state,
+    })
+}

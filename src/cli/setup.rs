@@ -1,0 +1,55 @@
+//! What a role needs before it can start: its state directory, its config and its cluster.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::Read,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use crate::model::config::{MAX_CONFIG_BYTES, PoolConfig};
+
+/// A state directory that no other Cistern process is using.
+pub struct StateDir {
+    pub path: PathBuf,
+    _lock: File,
+}
+
+impl StateDir {
+    pub fn lock(path: &Path) -> Result<Self> {
+        let context = || format!("cannot use the state directory {}", path.display());
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(context)?;
+        let lock = File::create(path.join("lock")).with_context(context)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("another cistern is using {}; give each its own --state-dir", path.display())
+            }
+            outcome => outcome.with_context(context)?,
+        }
+        Ok(Self { path: fs::canonicalize(path).with_context(context)?, _lock: lock })
+    }
+}
+
+pub fn read_config(path: &Path) -> Result<Vec<PoolConfig>> {
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_CONFIG_BYTES, "it is larger than 1 MiB");
+        let text = String::from_utf8(bytes).map_err(|_| anyhow!("it is not UTF-8; save it in that encoding"))?;
+        Ok(PoolConfig::parse_all(&text)?)
+    };
+    read().with_context(|| format!("cannot use {}", path.display()))
+}
+
+pub fn host_name() -> Result<String> {
+    let name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    super::args::plain_name::<253>(&name)
+        .map_err(|_| anyhow!("the host name {name:?} cannot name a node; pass --node-id"))
+}
+
+pub async fn connect() -> Result<kube::Client> {
+    let hint = "cannot find the cluster; set KUBECONFIG, or run in a pod with a service account";
+    kube::Client::try_from(kube::Config::infer().await.context(hint)?).context(hint)
+}

@@ -1,0 +1,106 @@
+//! Live reads of claims and PersistentVolumes, and the guard's finalizer on a claim.
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+
+use crate::{
+    model::{error::Result, record::ClaimRef},
+    store::kube_api::{call, unless_gone},
+};
+
+const FINALIZER: &str = "csi.cistern.dev/csi-leak-protection";
+/// For people to read. Cistern never does, since whoever can edit the claim can edit this.
+const ANNOTATION: &str = "csi.cistern.dev/csi-volume-name";
+
+/// The parts of a claim that the guard looks at.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub reference: ClaimRef,
+    pub terminating: bool,
+    /// The name of the PersistentVolume that it is bound to.
+    pub bound_to: Option<String>,
+    pub finalizers: Vec<String>,
+    pub version: String,
+}
+
+impl Claim {
+    pub fn is_guarded(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+    }
+
+    /// No new volume will be made for it.
+    pub fn is_settled(&self) -> bool {
+        self.terminating || self.bound_to.is_some()
+    }
+}
+
+impl From<PersistentVolumeClaim> for Claim {
+    fn from(claim: PersistentVolumeClaim) -> Self {
+        Self {
+            reference: ClaimRef {
+                namespace: claim.namespace().unwrap_or_default(),
+                name: claim.name_any(),
+                uid: claim.uid().unwrap_or_default(),
+            },
+            terminating: claim.metadata.deletion_timestamp.is_some(),
+            bound_to: claim.spec.and_then(|spec| spec.volume_name).filter(|name| !name.is_empty()),
+            finalizers: claim.metadata.finalizers.unwrap_or_default(),
+            version: claim.metadata.resource_version.unwrap_or_default(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Claims(pub Client);
+
+impl Claims {
+    pub async fn named(&self, namespace: &str, name: &str) -> Result<Option<Claim>> {
+        let claim =
+            call("read claim", format!("{namespace}/{name}"), unless_gone(self.api(namespace).get(name))).await?;
+        Ok(claim.map(Claim::from))
+    }
+
+    /// A later claim of the same name is another claim.
+    pub async fn get(&self, claim: &ClaimRef) -> Result<Option<Claim>> {
+        Ok(self.named(&claim.namespace, &claim.name).await?.filter(|found| found.reference == *claim))
+    }
+
+    /// The volume handle of the PersistentVolume of that name; empty if it is not a CSI volume.
+    pub async fn handle_of(&self, name: &str) -> Result<Option<String>> {
+        let api = Api::<PersistentVolume>::all(self.0.clone());
+        let volume = call("read PersistentVolume", name, unless_gone(api.get(name))).await?;
+        Ok(volume.map(|volume| volume.spec.and_then(|spec| spec.csi).map(|csi| csi.volume_handle).unwrap_or_default()))
+    }
+
+    /// False if the claim has gone.
+    pub async fn guard(&self, claim: &Claim, volume_name: &str) -> Result<bool> {
+        self.patch(claim, Some(volume_name)).await
+    }
+
+    pub async fn release(&self, claim: &Claim) -> Result<()> {
+        self.patch(claim, None).await.map(drop)
+    }
+
+    /// The version makes the write conditional, so the other finalizers are put back as they were.
+    async fn patch(&self, claim: &Claim, volume_name: Option<&str>) -> Result<bool> {
+        let others = claim.finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
+        let finalizers: Vec<&str> = others.chain(volume_name.map(|_| FINALIZER)).collect();
+        let patch = Patch::Merge(json!({"metadata": {
+            "resourceVersion": claim.version,
+            "finalizers": finalizers,
+            "annotations": {ANNOTATION: volume_name},
+        }}));
+        let (reference, params) = (&claim.reference, PatchParams::default());
+        let api = self.api(&reference.namespace);
+        let patched = unless_gone(api.patch_metadata(&reference.name, &params, &patch));
+        Ok(call("update", format!("claim {reference}"), patched).await?.is_some())
+    }
+
+    fn api(&self, namespace: &str) -> Api<PersistentVolumeClaim> {
+        Api::namespaced(self.0.clone(), namespace)
+    }
+}

@@ -1,0 +1,143 @@
+//! The Controller service.
+
+use std::sync::Arc;
+
+use tonic::{Request, Response};
+
+use super::{
+    page::Page,
+    reply::{self, Reply, reply},
+    request,
+    wire::{self, controller_server::Controller, controller_service_capability as capability},
+};
+use crate::{
+    model::{
+        error::{Error, Result},
+        id::VolumeId,
+        parameters::Parameters,
+    },
+    provision::{CreateVolume, Provisioner},
+};
+
+pub struct ControllerService(pub Arc<Provisioner>);
+
+#[tonic::async_trait]
+impl Controller for ControllerService {
+    async fn controller_get_capabilities(
+        &self,
+        _: Request<wire::ControllerGetCapabilitiesRequest>,
+    ) -> Reply<wire::ControllerGetCapabilitiesResponse> {
+        use capability::rpc::Type;
+        let capabilities = [
+            Type::CreateDeleteVolume,
+            Type::ListVolumes,
+            Type::GetVolume,
+            Type::GetCapacity,
+            Type::SingleNodeMultiWriter,
+        ]
+        .map(|rpc| capability::Type::Rpc(capability::Rpc { r#type: rpc.into() }))
+        .map(|kind| wire::ControllerServiceCapability { r#type: Some(kind) });
+        Ok(Response::new(wire::ControllerGetCapabilitiesResponse { capabilities: capabilities.into() }))
+    }
+
+    async fn create_volume(&self, call: Request<wire::CreateVolumeRequest>) -> Reply<wire::CreateVolumeResponse> {
+        let call = call.get_ref();
+        reply("CreateVolume", &call.name, async {
+            let create = CreateVolume {
+                name: request::name(&call.name)?,
+                capabilities: request::capabilities(&call.volume_capabilities)?,
+                size: request::size(call.capacity_range.as_ref())?,
+                parameters: Parameters::parse(&call.parameters)?,
+                requirement: request::requirement(call.accessibility_requirements.as_ref()),
+            };
+            if call.volume_content_source.is_some() {
+                return Err(Error::invalid("volume_content_source", "Cistern cannot clone or restore volumes"));
+            }
+            if !call.mutable_parameters.is_empty() {
+                return Err(Error::invalid("mutable_parameters", "Cistern has none; remove the VolumeAttributesClass"));
+            }
+            Ok(wire::CreateVolumeResponse { volume: Some(reply::volume(&self.0.create(&create).await?)) })
+        })
+        .await
+    }
+
+    async fn delete_volume(&self, call: Request<wire::DeleteVolumeRequest>) -> Reply<wire::DeleteVolumeResponse> {
+        let call = call.get_ref();
+        reply("DeleteVolume", &call.volume_id, async {
+            // An id that Cistern did not make names nothing that it may delete.
+            if let Some(id) = VolumeId::parse(&request::volume_id(&call.volume_id)?) {
+                self.0.delete(&id).await?;
+            }
+            Ok(wire::DeleteVolumeResponse {})
+        })
+        .await
+    }
+
+    async fn validate_volume_capabilities(
+        &self,
+        call: Request<wire::ValidateVolumeCapabilitiesRequest>,
+    ) -> Reply<wire::ValidateVolumeCapabilitiesResponse> {
+        let call = call.get_ref();
+        reply("ValidateVolumeCapabilities", &call.volume_id, async {
+            let volume = request::volume_id(&call.volume_id)?;
+            let capabilities = request::capabilities(&call.volume_capabilities)?;
+            let storage = self.0.get(&volume).await?.spec.storage;
+            let refusal = capabilities.iter().find_map(|capability| storage.check(capability).err());
+            // Only the capabilities were checked, so only they are confirmed.
+            let confirmed = wire::validate_volume_capabilities_response::Confirmed {
+                volume_capabilities: call.volume_capabilities.clone(),
+                ..Default::default()
+            };
+            Ok(wire::ValidateVolumeCapabilitiesResponse {
+                confirmed: refusal.is_none().then_some(confirmed),
+                message: refusal.map(|refusal| refusal.to_string()).unwrap_or_default(),
+            })
+        })
+        .await
+    }
+
+    async fn list_volumes(&self, call: Request<wire::ListVolumesRequest>) -> Reply<wire::ListVolumesResponse> {
+        let call = call.get_ref();
+        reply("ListVolumes", "", async {
+            let page = Page::parse(call.max_entries, &call.starting_token)?;
+            let (records, next_token) = page.cut(self.0.list().await?);
+            let entry =
+                |record| wire::list_volumes_response::Entry { volume: Some(reply::volume(record)), status: None };
+            Ok(wire::ListVolumesResponse { entries: records.iter().map(entry).collect(), next_token })
+        })
+        .await
+    }
+
+    async fn controller_get_volume(
+        &self,
+        call: Request<wire::ControllerGetVolumeRequest>,
+    ) -> Reply<wire::ControllerGetVolumeResponse> {
+        let call = call.get_ref();
+        reply("ControllerGetVolume", &call.volume_id, async {
+            let record = self.0.get(&request::volume_id(&call.volume_id)?).await?;
+            let status = wire::controller_get_volume_response::VolumeStatus::default();
+            Ok(wire::ControllerGetVolumeResponse { volume: Some(reply::volume(&record)), status: Some(status) })
+        })
+        .await
+    }
+
+    async fn get_capacity(&self, call: Request<wire::GetCapacityRequest>) -> Reply<wire::GetCapacityResponse> {
+        let call = call.get_ref();
+        reply("GetCapacity", "", async {
+            // The provisioner may send a capability with no access mode, which constrains nothing.
+            let constraining = call
+                .volume_capabilities
+                .iter()
+                .filter(|capability| capability.access_mode.is_some_and(|access| access.mode != 0));
+            let capabilities = constraining.map(Some).map(request::capability).collect::<Result<Vec<_>>>()?;
+            let place = call.accessible_topology.clone().unwrap_or_default().segments;
+            let capacity = self.0.capacity(&Parameters::parse(&call.parameters)?, &capabilities, &place)?;
+            Ok(wire::GetCapacityResponse {
+                available_capacity: capacity.available.signed(),
+                maximum_volume_size: Some(capacity.largest_volume.signed()),
+                minimum_volume_size: None,
+            })
+        })
+        .await
+    }
+}

@@ -1,0 +1,131 @@
+//! The Node service.
+
+use std::sync::Arc;
+
+use tonic::{Request, Response};
+
+use super::{
+    reply::{Reply, reply},
+    request,
+    wire::{self, node_server, node_service_capability as capability, volume_usage::Unit},
+};
+use crate::{
+    model::{error::Error, size::Bytes},
+    node::{Node, Publish, Stage, Usage},
+};
+
+pub struct NodeService(pub Arc<Node>);
+
+#[tonic::async_trait]
+impl node_server::Node for NodeService {
+    async fn node_get_capabilities(
+        &self,
+        _: Request<wire::NodeGetCapabilitiesRequest>,
+    ) -> Reply<wire::NodeGetCapabilitiesResponse> {
+        use capability::rpc::Type;
+        let capabilities =
+            [Type::StageUnstageVolume, Type::GetVolumeStats, Type::SingleNodeMultiWriter, Type::VolumeMountGroup]
+                .map(|rpc| capability::Type::Rpc(capability::Rpc { r#type: rpc.into() }))
+                .map(|kind| wire::NodeServiceCapability { r#type: Some(kind) });
+        Ok(Response::new(wire::NodeGetCapabilitiesResponse { capabilities: capabilities.into() }))
+    }
+
+    async fn node_get_info(&self, _: Request<wire::NodeGetInfoRequest>) -> Reply<wire::NodeGetInfoResponse> {
+        reply("NodeGetInfo", "", async {
+            Ok(wire::NodeGetInfoResponse {
+                node_id: self.0.name().into(),
+                max_volumes_per_node: 0,
+                accessible_topology: Some(wire::Topology { segments: self.0.topology().await?.clone() }),
+            })
+        })
+        .await
+    }
+
+    async fn node_stage_volume(
+        &self,
+        call: Request<wire::NodeStageVolumeRequest>,
+    ) -> Reply<wire::NodeStageVolumeResponse> {
+        let call = call.get_ref();
+        reply("NodeStageVolume", &call.volume_id, async {
+            let stage = Stage {
+                volume: request::volume_id(&call.volume_id)?,
+                path: request::mount_point("staging_target_path", &call.staging_target_path)?,
+                capability: request::capability(call.volume_capability.as_ref())?,
+                context: call.volume_context.clone(),
+            };
+            self.0.stage(stage).await.map(|()| wire::NodeStageVolumeResponse {})
+        })
+        .await
+    }
+
+    async fn node_unstage_volume(
+        &self,
+        call: Request<wire::NodeUnstageVolumeRequest>,
+    ) -> Reply<wire::NodeUnstageVolumeResponse> {
+        let call = call.get_ref();
+        reply("NodeUnstageVolume", &call.volume_id, async {
+            let volume = request::volume_id(&call.volume_id)?;
+            let path = request::mount_point("staging_target_path", &call.staging_target_path)?;
+            self.0.unstage(volume, path).await.map(|()| wire::NodeUnstageVolumeResponse {})
+        })
+        .await
+    }
+
+    async fn node_publish_volume(
+        &self,
+        call: Request<wire::NodePublishVolumeRequest>,
+    ) -> Reply<wire::NodePublishVolumeResponse> {
+        let call = call.get_ref();
+        reply("NodePublishVolume", &call.volume_id, async {
+            let volume = request::volume_id(&call.volume_id)?;
+            let target = request::mount_point("target_path", &call.target_path)?;
+            let mut capability = request::capability(call.volume_capability.as_ref())?;
+            capability.read_only |= call.readonly;
+            if call.staging_target_path.is_empty() {
+                return Err(Error::wrong_use(volume, "staging_target_path is empty; stage the volume first"));
+            }
+            let staging = request::mount_point("staging_target_path", &call.staging_target_path)?;
+            self.0
+                .publish(Publish { volume, staging, target, capability })
+                .await
+                .map(|()| wire::NodePublishVolumeResponse {})
+        })
+        .await
+    }
+
+    async fn node_unpublish_volume(
+        &self,
+        call: Request<wire::NodeUnpublishVolumeRequest>,
+    ) -> Reply<wire::NodeUnpublishVolumeResponse> {
+        let call = call.get_ref();
+        reply("NodeUnpublishVolume", &call.volume_id, async {
+            let volume = request::volume_id(&call.volume_id)?;
+            let target = request::mount_point("target_path", &call.target_path)?;
+            self.0.unpublish(volume, target).await.map(|()| wire::NodeUnpublishVolumeResponse {})
+        })
+        .await
+    }
+
+    async fn node_get_volume_stats(
+        &self,
+        call: Request<wire::NodeGetVolumeStatsRequest>,
+    ) -> Reply<wire::NodeGetVolumeStatsResponse> {
+        let call = call.get_ref();
+        reply("NodeGetVolumeStats", &call.volume_id, async {
+            let volume = request::volume_id(&call.volume_id)?;
+            let usage = match self.0.usage(volume, request::any_path("volume_path", &call.volume_path)?).await? {
+                Usage::Block { size } => vec![usage(Unit::Bytes, size.0, 0, 0)],
+                Usage::Filesystem { bytes, inodes } => [(Unit::Bytes, bytes), (Unit::Inodes, inodes)]
+                    .map(|(unit, count)| usage(unit, count.total, count.used, count.available))
+                    .into(),
+            };
+            Ok(wire::NodeGetVolumeStatsResponse { usage, volume_condition: None })
+        })
+        .await
+    }
+}
+
+fn usage(unit: Unit, total: u64, used: u64, available: u64) -> wire::VolumeUsage {
+    let [total, used, available] = [total, used, available].map(|count| Bytes(count).signed());
+    wire::VolumeUsage { available, total, used, unit: unit.into() }
+}

@@ -1,0 +1,30 @@
+//! Paging. The token is the last id given out, so it stays good while others are made and deleted.
+
+use crate::model::{
+    error::{Error, Result},
+    id::VolumeId,
+    record::Record,
+};
+
+pub struct Page {
+    after: Option<VolumeId>,
+    length: usize,
+}
+
+impl Page {
+    pub fn parse(max_entries: i32, token: &str) -> Result<Self> {
+        let length =
+            usize::try_from(max_entries).map_err(|_| Error::invalid("max_entries", "it cannot be negative"))?;
+        let after = (!token.is_empty()).then(|| VolumeId::parse(token).ok_or(Error::BadToken)).transpose()?;
+        Ok(Self { after, length: if length == 0 { usize::MAX } else { length } })
+    }
+
+    /// This page of `records`, which are in order of id, and the token for the next.
+    pub fn cut(&self, mut records: Vec<Record>) -> (Vec<Record>, String) {
+        records.retain(|record| Some(record.id()) > self.after.as_ref());
+        let more = records.len() > self.length;
+        records.truncate(self.length);
+        let token = records.last().filter(|_| more).map(|last| last.id().to_string());
+        (records, token.unwrap_or_default())
+    }
+}

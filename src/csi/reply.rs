@@ -1,0 +1,54 @@
+//! Turns outcomes into gRPC replies.
+
+use tonic::{Code, Response, Status};
+
+use super::wire;
+use crate::model::{
+    error::{Error, Reason, Result},
+    node::node_topology,
+    record::{Record, Storage},
+};
+
+pub type Reply<T> = std::result::Result<Response<T>, Status>;
+
+/// gRPC sends the message in a header, and clients drop a reply whose headers are too large.
+const MAX_MESSAGE_CHARS: usize = 1500;
+
+/// Requests are never logged, since they can hold secrets: only the call, its subject and its error.
+pub async fn reply<T>(call: &'static str, subject: &str, outcome: impl Future<Output = Result<T>>) -> Reply<T> {
+    let outcome = outcome.await.map(Response::new).map_err(|error| status(&error));
+    let subject = &subject[..subject.floor_char_boundary(200)];
+    match &outcome {
+        Ok(_) => tracing::debug!(call, subject, "ok"),
+        Err(status) => tracing::warn!(call, subject, code = ?status.code(), "{}", status.message()),
+    }
+    outcome
+}
+
+fn status(error: &Error) -> Status {
+    let code = match error.reason() {
+        Reason::Invalid => Code::InvalidArgument,
+        Reason::NotFound => Code::NotFound,
+        Reason::AlreadyExists => Code::AlreadyExists,
+        Reason::OutOfRange => Code::OutOfRange,
+        Reason::Exhausted => Code::ResourceExhausted,
+        Reason::Refused => Code::FailedPrecondition,
+        Reason::Busy => Code::Aborted,
+        Reason::Unavailable => Code::Unavailable,
+        Reason::Internal => Code::Internal,
+    };
+    Status::new(code, error.to_string().chars().take(MAX_MESSAGE_CHARS).collect::<String>())
+}
+
+pub fn volume(record: &Record) -> wire::Volume {
+    wire::Volume {
+        capacity_bytes: record.size().signed(),
+        volume_id: record.id().to_string(),
+        volume_context: record.spec.storage.context(),
+        content_source: None,
+        accessible_topology: match record.spec.storage {
+            Storage::Local { .. } => vec![wire::Topology { segments: node_topology(&record.spec.node) }],
+            Storage::Nfs(_) => vec![],
+        },
+    }
+}

@@ -1,0 +1,143 @@
+//! Runs programs: never through a shell, always with a deadline.
+
+use std::{ffi::OsStr, io, os::unix::fs::PermissionsExt, path::PathBuf, process::Stdio, time::Duration};
+
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+
+use crate::model::error::{Error, IoContext, Result};
+
+const DEFAULT_DEADLINE: Duration = Duration::from_mins(1);
+const MAX_QUOTED_CHARS: usize = 1000;
+
+/// A program, and the Debian package to name when it is missing.
+#[derive(Clone, Copy, Debug)]
+pub struct Tool {
+    pub program: &'static str,
+    pub package: &'static str,
+}
+
+impl Tool {
+    /// Looks on PATH, and then in the system directories that a user's PATH often lacks.
+    pub fn locate(self) -> Result<PathBuf> {
+        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+            .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
+            .map(|directory| directory.join(self.program))
+            .find(|path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0))
+            .ok_or(self.missing())
+    }
+
+    pub fn command(self) -> Command {
+        Command { tool: self, launcher: None, args: Vec::new(), env: Vec::new(), deadline: DEFAULT_DEADLINE }
+    }
+
+    fn missing(self) -> Error {
+        Error::MissingTool { program: self.program, package: self.package }
+    }
+}
+
+#[derive(Clone)]
+pub struct Command {
+    tool: Tool,
+    launcher: Option<Tool>,
+    args: Vec<std::ffi::OsString>,
+    env: Vec<(&'static str, &'static str)>,
+    deadline: Duration,
+}
+
+impl Command {
+    pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
+        self.args.push(arg.as_ref().into());
+        self
+    }
+
+    pub fn args(self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        args.into_iter().fold(self, Self::arg)
+    }
+
+    pub fn env(mut self, name: &'static str, value: &'static str) -> Self {
+        self.env.push((name, value));
+        self
+    }
+
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
+        self
+    }
+
+    /// Starts `launcher` with these arguments, while errors still name the tool that it runs.
+    pub fn through(mut self, launcher: Tool) -> Self {
+        self.launcher = Some(launcher);
+        self
+    }
+
+    /// Returns standard output. Past the deadline it kills the program and its children, and returns only
+    /// once they are gone, so that a caller's lock covers everything they do.
+    pub async fn run(self) -> Result<String> {
+        let (program, executable) = (self.tool.program, self.launcher.unwrap_or(self.tool));
+        let mut command = tokio::process::Command::new(crate::work::blocking(move || executable.locate()).await?);
+        // In a group of its own it also misses a terminal's Ctrl-C, and can finish during shutdown.
+        command.args(self.args).env("LC_ALL", "C").envs(self.env).process_group(0);
+        let child = match command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(executable.missing()),
+            spawned => spawned.doing(format_args!("start {program}"))?,
+        };
+        let group = child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw);
+        let mut output = std::pin::pin!(child.wait_with_output());
+        let Ok(output) = tokio::time::timeout(self.deadline, &mut output).await else {
+            if group.is_some_and(|group| killpg(group, Signal::SIGKILL).is_ok()) {
+                let _ = output.await;
+            }
+            return Err(Error::Timeout { what: program.into(), limit: self.deadline });
+        };
+        let output = output.doing(format_args!("wait for {program}"))?;
+        if !output.status.success() {
+            let text = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
+            return Err(Error::Command { program, status: output.status.to_string(), output: one_line(text) });
+        }
+        if !output.stderr.is_empty() {
+            tracing::debug!(program, "{}", one_line(&output.stderr));
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+fn one_line(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(output);
+    text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(MAX_QUOTED_CHARS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(script: &str) -> Command {
+        Tool { program: "sh", package: "dash" }.command().args(["-c", script])
+    }
+
+    #[tokio::test]
+    async fn warnings_stay_out_of_the_output() {
+        assert_eq!(shell("echo warning >&2; echo data").run().await.unwrap(), "data\n");
+    }
+
+    #[tokio::test]
+    async fn a_failure_quotes_the_program() {
+        let error = shell("echo '  no such\n  disk' >&2; exit 5").run().await.unwrap_err();
+        assert_eq!(error.to_string(), "sh failed (exit status: 5): no such disk");
+    }
+
+    #[tokio::test]
+    async fn a_missing_program_names_its_package() {
+        let error = Tool { program: "no-such-program", package: "some-tools" }.command().run().await.unwrap_err();
+        assert!(error.to_string().contains("install the package some-tools"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn the_deadline_ends_children_too() {
+        // The child holds the pipe open, so this would hang if it survived.
+        let outcome = shell("sleep 100000 & wait").deadline(Duration::from_millis(100)).run().await;
+        assert!(matches!(outcome, Err(Error::Timeout { .. })));
+    }
+}

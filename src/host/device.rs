@@ -1,0 +1,154 @@
+//! Block devices, and which volume each one holds, as the kernel tells it through sysfs.
+//! Nothing here needs LVM, a record or the API server.
+
+use std::{
+    fmt,
+    fs::{self, File},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use nix::libc;
+
+use super::mount_table::Mount;
+use crate::model::{
+    error::{Error, IoContext, Result},
+    id::VolumeId,
+    size::Bytes,
+};
+
+const SYSFS: &str = "/sys/block";
+pub const IMAGE_EXTENSION: &str = "img";
+
+/// A whole device by its kernel name, such as `dm-3` or `loop0`. The kernel reuses these names,
+/// so ask `volume` again rather than remembering the answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device(String);
+
+impl Device {
+    /// Only the kinds of device that can hold a volume.
+    pub fn at(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_str()?;
+        let number = name.strip_prefix("dm-").or_else(|| name.strip_prefix("loop"))?;
+        number.parse::<u32>().is_ok().then(|| Self(name.into()))
+    }
+
+    /// The device that `mount` is a filesystem on, or is the node of.
+    pub fn of(mount: &Mount) -> Option<Self> {
+        match mount.fs_type.as_str() {
+            _ if mount.is_device_node() => Self::at(&mount.root),
+            // btrfs shows a made-up device number.
+            "btrfs" => Self::at(&fs::canonicalize(&mount.source).ok()?),
+            _ => Self::at(&fs::read_link(format!("/sys/dev/block/{}", mount.device)).ok()?),
+        }
+    }
+
+    pub fn all() -> Result<Vec<Self>> {
+        let entries =
+            fs::read_dir(SYSFS).and_then(Iterator::collect::<std::io::Result<Vec<_>>>).doing("list block devices")?;
+        Ok(entries.iter().filter_map(|entry| Self::at(&entry.path())).collect())
+    }
+
+    /// The volume's own device, if it is attached.
+    pub fn find(id: &VolumeId) -> Result<Option<Self>> {
+        Ok(Self::all()?.into_iter().find(|device| device.own_volume().as_ref() == Some(id)))
+    }
+
+    /// The volume that this device is, or is a read-only view of.
+    pub fn volume(&self) -> Option<VolumeId> {
+        self.own_volume().or_else(|| self.view_of()?.own_volume())
+    }
+
+    fn own_volume(&self) -> Option<VolumeId> {
+        if let Some(name) = self.attribute("dm/name") {
+            return VolumeId::parse(&logical_volume_name(&name)?);
+        }
+        let file = self.backing_file()?;
+        VolumeId::parse(file.file_name()?.to_str()?.strip_suffix(IMAGE_EXTENSION)?.strip_suffix('.')?)
+    }
+
+    pub fn view_of(&self) -> Option<Self> {
+        self.is_read_only().then(|| Self::at(&self.backing_file()?)).flatten()
+    }
+
+    fn backing_file(&self) -> Option<PathBuf> {
+        self.attribute("loop/backing_file").map(|path| path.trim_end_matches(" (deleted)").into())
+    }
+
+    pub fn path(&self) -> PathBuf {
+        Path::new("/dev").join(&self.0)
+    }
+
+    pub fn is_loop(&self) -> bool {
+        self.0.starts_with("loop")
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.attribute("ro").as_deref() == Some("1")
+    }
+
+    /// A loop device that will vanish when its last user closes it.
+    pub fn is_detaching(&self) -> bool {
+        self.attribute("loop/autoclear").as_deref() == Some("1")
+    }
+
+    pub fn size(&self) -> Result<Bytes> {
+        self.number("size").map(|sectors| Bytes(sectors * 512))
+    }
+
+    pub fn sector_size(&self) -> Result<u64> {
+        self.number("queue/logical_block_size")
+    }
+
+    /// While the returned file is open, the name cannot pass to another volume.
+    pub fn pin(&self, id: &VolumeId) -> Result<File> {
+        let file = File::open(self.path()).doing(format_args!("open {self}"))?;
+        if self.volume().as_ref() != Some(id) {
+            return Err(Error::Busy { volume: id.to_string(), with: "its device was being detached" });
+        }
+        Ok(file)
+    }
+
+    /// Whether a filesystem has it, in any mount namespace.
+    pub fn is_claimed(&self) -> Result<bool> {
+        match File::options().read(true).custom_flags(libc::O_EXCL).open(self.path()) {
+            Err(error) if error.raw_os_error() == Some(libc::EBUSY) => Ok(true),
+            opened => opened.map(|_| false).doing(format_args!("open {self}")),
+        }
+    }
+
+    fn number(&self, name: &str) -> Result<u64> {
+        let number = self.attribute(name).and_then(|text| text.parse().ok());
+        number.ok_or_else(|| Error::unreadable(format!("{name} of {self}"), "the device is gone"))
+    }
+
+    fn attribute(&self, name: &str) -> Option<String> {
+        fs::read_to_string(format!("{SYSFS}/{}/{name}", self.0)).ok().map(|text| text.trim_end().into())
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "/dev/{}", self.0)
+    }
+}
+
+/// Device-mapper joins group, volume and any inner layer with `-`, and doubles each `-` within them.
+fn logical_volume_name(mapped: &str) -> Option<String> {
+    match mapped.replace("--", "/").split('-').collect::<Vec<_>>()[..] {
+        [_group, volume] => Some(volume.replace('/', "-")),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mapped_names_give_the_volume_but_not_its_layers() {
+        assert_eq!(logical_volume_name("my--vg-local1--a--b").as_deref(), Some("local1-a-b"));
+        assert_eq!(logical_volume_name("vg-local1--a--b-real"), None);
+        assert_eq!(logical_volume_name("cryptroot"), None);
+    }
+}

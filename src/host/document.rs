@@ -1,0 +1,137 @@
+//! Small JSON files that carry their format's version and are never seen half-written.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::model::error::{Error, IoContext, Result, if_exists};
+
+const MAX_BYTES: u64 = 1 << 20;
+const DRAFT_SUFFIX: &str = ".draft";
+
+pub trait Document: Serialize + DeserializeOwned {
+    const VERSION: u32;
+    /// Whether a change must survive a power cut.
+    const DURABLE: bool = true;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    body: T,
+}
+
+pub fn read<T: Document>(path: &Path) -> Result<Option<T>> {
+    let mut text = String::new();
+    let flags = nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK;
+    let opened = File::options().read(true).custom_flags(flags).open(path);
+    let read = if_exists(opened.and_then(|file| file.take(MAX_BYTES).read_to_string(&mut text)));
+    if read.doing(format_args!("read {}", path.display()))?.is_none() {
+        return Ok(None);
+    }
+    let unreadable = |problem: String| Error::unreadable(path.display(), problem);
+    let Versioned::<serde_json::Value> { version, body } =
+        serde_json::from_str(&text).map_err(|error| unreadable(error.to_string()))?;
+    if version != T::VERSION {
+        return Err(unreadable(format!("its format is version {version}; upgrade Cistern to read it")));
+    }
+    serde_json::from_value(body).map(Some).map_err(|error| unreadable(error.to_string()))
+}
+
+pub fn write<T: Document>(path: &Path, body: &T) -> Result<()> {
+    let draft = draft_of(path, "");
+    write_draft(&draft, body)
+        .and_then(|()| fs::rename(&draft, path))
+        .and_then(|()| sync_parent::<T>(path))
+        .doing(format_args!("write {}", path.display()))
+}
+
+/// Writes `path` only if it does not exist, even against a rival on another machine; `writer` tells the two apart.
+pub fn write_if_absent<T: Document>(path: &Path, writer: &str, body: &T) -> io::Result<()> {
+    let draft = draft_of(path, writer);
+    let linked = write_draft(&draft, body).and_then(|()| fs::hard_link(&draft, path));
+    if_exists(fs::remove_file(&draft))?;
+    match linked {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        linked => linked.and_then(|()| sync_parent::<T>(path)),
+    }
+}
+
+pub fn remove<T: Document>(path: &Path) -> Result<()> {
+    if_exists(fs::remove_file(draft_of(path, "")))
+        .and_then(|_| if_exists(fs::remove_file(path)))
+        .and_then(|removed| removed.map_or(Ok(()), |()| sync_parent::<T>(path)))
+        .doing(format_args!("remove {}", path.display()))
+}
+
+/// The documents in `directory`, which is made if it is missing.
+pub fn list(directory: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::create_dir_all(directory).and_then(|()| fs::read_dir(directory));
+    let paths = entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
+    let mut paths = paths.doing(format_args!("list {}", directory.display()))?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+    Ok(paths)
+}
+
+fn draft_of(path: &Path, writer: &str) -> PathBuf {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(format!("{DRAFT_SUFFIX}{writer}"));
+    draft.into()
+}
+
+fn write_draft<T: Document>(draft: &Path, body: &T) -> io::Result<()> {
+    // Never written in place: a leftover draft may be a second name of the finished file.
+    if_exists(fs::remove_file(draft))?;
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(draft)?;
+    file.write_all(&serde_json::to_vec(&Versioned { version: T::VERSION, body })?)?;
+    if T::DURABLE { file.sync_all() } else { Ok(()) }
+}
+
+fn sync_parent<T: Document>(path: &Path) -> io::Result<()> {
+    match path.parent() {
+        Some(parent) if T::DURABLE => File::open(parent)?.sync_all(),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Note {
+        text: String,
+    }
+
+    impl Document for Note {
+        const VERSION: u32 = 1;
+    }
+
+    #[test]
+    fn the_first_writer_wins_and_leaves_no_draft() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("note.json");
+        for text in ["first", "second"] {
+            write_if_absent(&path, text, &Note { text: text.into() }).unwrap();
+        }
+        assert_eq!(read(&path).unwrap(), Some(Note { text: "first".into() }));
+        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn damaged_and_newer_files_are_errors_not_absences() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("note.json");
+        assert_eq!(read::<Note>(&path).unwrap(), None);
+        for text in ["", "{", r#"{"text": "a"}"#, r#"{"version": 2, "text": "a"}"#] {
+            fs::write(&path, text).unwrap();
+            assert!(matches!(read::<Note>(&path), Err(Error::Unreadable { .. })), "{text}");
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Makes filesystems. Their features are pinned to what Linux 5.10 mounts, whatever the tools' own defaults are.
+
+use std::time::Duration;
+
+use super::{command::Tool, device::Device};
+use crate::model::{
+    capability::Content,
+    error::{Error, Result},
+};
+
+const MKFS_DEADLINE: Duration = Duration::from_mins(10);
+
+const EXT4_FEATURES: &str = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,\
+                             sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum";
+
+type Version = (u32, u32);
+
+pub fn mkfs_tool(content: Content) -> Option<Tool> {
+    let (program, package) = match content {
+        Content::Block => return None,
+        Content::Ext4 => ("mkfs.ext4", "e2fsprogs"),
+        Content::Xfs => ("mkfs.xfs", "xfsprogs"),
+        Content::Btrfs => ("mkfs.btrfs", "btrfs-progs"),
+    };
+    Some(Tool { program, package })
+}
+
+/// Overwrites whatever is there. Only the volume's format mark may lead to this call.
+pub async fn format(device: &Device, content: Content) -> Result<()> {
+    let Some(tool) = mkfs_tool(content) else { return Ok(()) };
+    let version = if content == Content::Ext4 { (0, 0) } else { version_of(tool).await? };
+    tool.command().args(arguments(content, version)).arg(device.path()).deadline(MKFS_DEADLINE).run().await.map(drop)
+}
+
+/// A tool refuses to switch off a feature it has never heard of, so each switch starts at a version.
+fn arguments(content: Content, version: Version) -> Vec<&'static str> {
+    let groups: &[(Version, &[&str])] = match content {
+        Content::Block => &[],
+        // The sizes suit a volume that starts small and grows; no blocks are reserved for root.
+        Content::Ext4 => &[
+            ((0, 0), &["-q", "-F", "-T", "default", "-b", "4096", "-I", "256", "-m", "0"]),
+            ((0, 0), &["-E", "nodiscard", "-O", EXT4_FEATURES]),
+        ],
+        Content::Xfs => &[
+            ((0, 0), &["-q", "-f", "-K", "-m", "crc=1,finobt=1,reflink=1,rmapbt=0"]),
+            ((5, 10), &["-m", "bigtime=1,inobtcount=1"]),
+            ((5, 19), &["-i", "nrext64=0"]),
+            ((6, 10), &["-i", "exchange=0", "-n", "parent=0"]),
+            ((6, 13), &["-m", "metadir=0"]),
+        ],
+        Content::Btrfs => &[
+            ((0, 0), &["-q", "-f", "-K", "-O", "extref,skinny-metadata,no-holes"]),
+            ((6, 3), &["-O", "^block-group-tree"]),
+        ],
+    };
+    groups.iter().filter(|(since, _)| version >= *since).flat_map(|(_, arguments)| arguments.iter().copied()).collect()
+}
+
+async fn version_of(tool: Tool) -> Result<Version> {
+    let output = tool.command().arg("-V").run().await?;
+    parse_version(&output).ok_or_else(|| Error::unreadable(format!("the version of {}", tool.program), output))
+}
+
+fn parse_version(output: &str) -> Option<Version> {
+    output.split_whitespace().find_map(|word| {
+        let mut numbers = word.trim_start_matches('v').split(['.', '-']).map(str::parse);
+        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_found_in_each_tools_banner() {
+        assert_eq!(parse_version("mkfs.xfs version 6.13.0\n"), Some((6, 13)));
+        assert_eq!(parse_version("mkfs.btrfs, part of btrfs-progs v6.2\n"), Some((6, 2)));
+        assert_eq!(parse_version("usage: mkfs.xfs"), None);
+    }
+
+    #[test]
+    fn a_feature_is_switched_off_only_in_tools_that_know_it() {
+        assert!(!arguments(Content::Xfs, (5, 13)).contains(&"nrext64=0"));
+        assert!(arguments(Content::Xfs, (6, 5)).contains(&"nrext64=0"));
+    }
+}

@@ -1,0 +1,143 @@
+//! The kernel's mount table. It is the only way Cistern learns what is mounted: a stat could hang on dead NFS.
+
+use std::{
+    ffi::OsString,
+    fs,
+    os::unix::ffi::OsStringExt,
+    path::{Path, PathBuf},
+};
+
+use crate::model::error::{Error, IoContext, Result, if_exists};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mount {
+    /// `major:minor`.
+    pub device: String,
+    /// What part of the filesystem is mounted.
+    pub root: PathBuf,
+    pub point: PathBuf,
+    /// The options of this mount point alone.
+    pub options: String,
+    pub fs_type: String,
+    pub source: PathBuf,
+    /// The options of the filesystem, shared by all its mounts.
+    pub fs_options: String,
+}
+
+impl Mount {
+    pub fn is_read_only(&self) -> bool {
+        self.options.split(',').any(|option| option == "ro")
+    }
+
+    /// Whether it is a bind of something in /dev, as a published block volume is.
+    pub fn is_device_node(&self) -> bool {
+        matches!(self.fs_type.as_str(), "devtmpfs" | "tmpfs")
+    }
+
+    pub fn is_nfs(&self) -> bool {
+        matches!(self.fs_type.as_str(), "nfs" | "nfs4")
+    }
+}
+
+pub struct MountTable(Vec<Mount>);
+
+impl MountTable {
+    pub fn read() -> Result<Self> {
+        Self::parse(&fs::read("/proc/self/mountinfo").doing("read the mount table")?)
+    }
+
+    fn parse(text: &[u8]) -> Result<Self> {
+        let lines = text.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
+        let mounts = lines.map(|line| {
+            parse_line(line).ok_or_else(|| Error::unreadable("the mount table", String::from_utf8_lossy(line)))
+        });
+        mounts.collect::<Result<_>>().map(Self)
+    }
+
+    /// The topmost mount on a path that `resolve` gave.
+    pub fn at(&self, point: &Path) -> Option<&Mount> {
+        self.0.iter().rfind(|mount| mount.point == point)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Mount> {
+        self.0.iter()
+    }
+}
+
+/// A path as the mount table would spell it. The last part is never looked at, since it may be a dead mount.
+pub fn resolve(path: &Path) -> Result<PathBuf> {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(path.into()) };
+    match if_exists(fs::canonicalize(parent)).doing(format_args!("resolve {}", parent.display()))? {
+        Some(parent) => Ok(parent.join(name)),
+        None => Ok(resolve(parent)?.join(name)),
+    }
+}
+
+fn parse_line(line: &[u8]) -> Option<Mount> {
+    let text = |field: &[u8]| String::from_utf8_lossy(field).into_owned();
+    let mut fields = line.split(|byte| *byte == b' ').skip(2);
+    let (device, root, point, options) = (fields.next()?, fields.next()?, fields.next()?, fields.next()?);
+    let mut fields = fields.skip_while(|field| *field != b"-").skip(1);
+    Some(Mount {
+        device: text(device),
+        root: unescape(root),
+        point: unescape(point),
+        options: text(options),
+        fs_type: text(fields.next()?),
+        source: unescape(fields.next()?),
+        fs_options: text(fields.next()?),
+    })
+}
+
+/// The kernel writes white space and backslashes as three octal digits.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut bytes = Vec::with_capacity(field.len());
+    while let [first, rest @ ..] = field {
+        field = if let (b'\\', [a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..]) = (first, rest) {
+            bytes.push((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'));
+            rest
+        } else {
+            bytes.push(*first);
+            rest
+        };
+    }
+    OsString::from_vec(bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_top_of_a_stack_is_found() {
+        let table = MountTable::parse(
+            b"30 1 253:3 / /mnt/a\\040b rw,noatime shared:1 master:2 - ext4 /dev/dm-3 rw\n\
+              31 30 0:40 /sub /mnt/a\\040b ro - nfs4 nas:/x rw,vers=4.2\n\
+              32 1 0:41 / /mnt/c rw - tmpfs  rw\n",
+        )
+        .unwrap();
+        let top = table.at(Path::new("/mnt/a b")).unwrap();
+        assert!(top.is_nfs() && top.is_read_only());
+        assert_eq!((top.root.to_str(), top.source.to_str()), (Some("/sub"), Some("nas:/x")));
+        assert_eq!(table.at(Path::new("/mnt/c")).unwrap().source, PathBuf::new());
+        assert_eq!(table.at(Path::new("/mnt")), None);
+    }
+
+    #[test]
+    fn a_cut_line_is_an_error_not_an_empty_table() {
+        assert!(MountTable::parse(b"30 1 253:3 / /mnt rw").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::seeded())]
+
+        #[test]
+        fn any_path_survives_the_kernels_escaping(path in prop::collection::vec(prop::sample::select(b" \t\n\\-0147a\xff"), 1..20)) {
+            let escape = |byte: &u8| if b" \t\n\\".contains(byte) { format!("\\{byte:03o}").into_bytes() } else { vec![*byte] };
+            let line = [b"1 1 0:1 / ".to_vec(), path.iter().flat_map(escape).collect(), b" rw - xfs x rw".to_vec()].concat();
+            prop_assert_eq!(parse_line(&line).unwrap().point.into_os_string().into_vec(), path);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Gives a pod's `fsGroup` access to a volume.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File, Permissions},
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+};
+
+use nix::{
+    fcntl::AtFlags,
+    unistd::{Gid, fchownat},
+};
+
+use super::{
+    dir::{Dir, path_of},
+    tree::{self, Visitor},
+};
+
+/// Read and write for owner and group; directories also get search and set-group-ID, so that new files follow.
+const FILE_BITS: u32 = 0o660;
+const DIRECTORY_BITS: u32 = 0o2770;
+
+struct Grant(u32);
+
+impl Visitor for Grant {
+    fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
+        grant(&parent.pin(name)?, self.0)
+    }
+
+    fn directory(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
+        self.file(parent, name)
+    }
+}
+
+/// The root changes last, so a root that is right proves that an earlier walk finished.
+pub fn grant_tree(root: &Dir, group: u32) -> io::Result<()> {
+    let metadata = root.file().metadata()?;
+    if metadata.gid() == group && metadata.mode() & DIRECTORY_BITS == DIRECTORY_BITS {
+        return Ok(());
+    }
+    tree::walk(root.child(".")?, &mut Grant(group))?;
+    grant(root.file(), group)
+}
+
+pub fn grant(file: &File, group: u32) -> io::Result<()> {
+    let metadata = file.metadata()?;
+    let regrouped = metadata.gid() != group;
+    if regrouped {
+        fchownat(file, "", None, Some(Gid::from_raw(group)), AtFlags::AT_EMPTY_PATH)?;
+    }
+    let mode = metadata.mode() & 0o7777;
+    let wanted = mode | if metadata.is_dir() { DIRECTORY_BITS } else { FILE_BITS };
+    // A change of group clears the set-ID bits, so the mode is set again after one.
+    if !metadata.is_symlink() && (regrouped || wanted != mode) {
+        fs::set_permissions(path_of(file), Permissions::from_mode(wanted))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! Walks a directory tree that a tenant wrote, and may still be writing.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs, io,
+    os::unix::fs::MetadataExt,
+};
+
+use super::dir::Dir;
+use crate::model::error::if_exists;
+
+pub trait Visitor {
+    /// Any entry that is not a directory.
+    fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()>;
+
+    /// A directory, after everything in it.
+    fn directory(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()>;
+}
+
+struct Level {
+    name: OsString,
+    identity: (u64, u64),
+    unvisited: Vec<OsString>,
+}
+
+/// Visits everything beneath `root`. It neither recurses nor keeps the upper levels open, so any depth is safe.
+/// Entries that vanish meanwhile are passed over; a mount point is an error.
+pub fn walk(root: Dir, visitor: &mut impl Visitor) -> io::Result<()> {
+    let mut current = root;
+    let mut level = scan(&current, OsString::new(), visitor)?;
+    let mut above = Vec::new();
+    loop {
+        if let Some(name) = level.unvisited.pop() {
+            if let Some(child) = if_exists(current.child(&name))? {
+                above.push(std::mem::replace(&mut level, scan(&child, name, visitor)?));
+                current = child;
+            }
+        } else if let Some(upper) = above.pop() {
+            current = current.parent()?;
+            if identity(&current)? != upper.identity {
+                return Err(io::Error::other("a directory was moved during the walk"));
+            }
+            if_exists(visitor.directory(&current, &std::mem::replace(&mut level, upper).name))?;
+        } else {
+            return Ok(());
+        }
+    }
+}
+
+fn scan(dir: &Dir, name: OsString, visitor: &mut impl Visitor) -> io::Result<Level> {
+    let mut unvisited = Vec::new();
+    for entry in dir.entries()? {
+        let entry = entry?;
+        match if_exists(entry.file_type())? {
+            Some(kind) if kind.is_dir() => unvisited.push(entry.file_name()),
+            Some(_) => drop(if_exists(visitor.file(dir, &entry.file_name()))?),
+            None => {}
+        }
+    }
+    Ok(Level { name, identity: identity(dir)?, unvisited })
+}
+
+fn identity(dir: &Dir) -> io::Result<(u64, u64)> {
+    dir.file().metadata().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+/// The only recursive removal in Cistern. The caller must have proved that `name` is one volume's own.
+pub fn remove(parent: &Dir, name: &str) -> io::Result<()> {
+    struct Remover;
+
+    impl Visitor for Remover {
+        fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
+            fs::remove_file(parent.entry(name))
+        }
+
+        fn directory(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
+            fs::remove_dir(parent.entry(name))
+        }
+    }
+
+    let Some(root) = if_exists(parent.child(name))? else { return Ok(()) };
+    walk(root, &mut Remover)?;
+    if_exists(fs::remove_dir(parent.entry(name))).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn removal_follows_no_symlink() {
+        let base = tempfile::tempdir().unwrap();
+        let path = |name| base.path().join(name);
+        fs::create_dir_all(path("volume/inner")).unwrap();
+        fs::create_dir(path("other")).unwrap();
+        fs::write(path("other/canary"), "alive").unwrap();
+        symlink(path("other"), path("volume/inner/link")).unwrap();
+        symlink(path("other"), path("alias")).unwrap();
+
+        let base = Dir::open(base.path()).unwrap();
+        remove(&base, "volume").unwrap();
+        assert!(remove(&base, "alias").is_err());
+        assert!(remove(&base, "..").is_err());
+        assert!(!path("volume").exists());
+        assert_eq!(fs::read_to_string(path("other/canary")).unwrap(), "alive");
+    }
+
+    #[test]
+    fn a_tree_deeper_than_any_path_is_removed() {
+        let scratch = tempfile::tempdir().unwrap();
+        let base = Dir::open(scratch.path()).unwrap();
+        (0..3000).fold(base.child(".").unwrap(), |dir, _| dir.child_or_create("deep", 0o700).unwrap());
+        remove(&base, "deep").unwrap();
+        assert!(!base.contains("deep").unwrap());
+    }
+}

@@ -1,0 +1,68 @@
+//! Writes and checks zeros on a volume.
+
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt, path::Path};
+
+use nix::fcntl::{FallocateFlags, fallocate};
+
+use crate::model::size::Bytes;
+
+/// Filesystems, RAID, LVM, LUKS and partition tables all sign a device within this distance of an end.
+const EDGE: Bytes = Bytes::mib(4);
+
+pub fn edges(size: Bytes) -> [Range<u64>; 2] {
+    let head = size.min(EDGE).0;
+    [0..head, size.minus(EDGE).0.max(head)..size.0]
+}
+
+/// Uses the disk's own write-zeroes command where it has one. `interrupted` is asked between steps.
+pub fn fill(device: &Path, ranges: &[Range<u64>], interrupted: impl Fn() -> bool) -> io::Result<()> {
+    const STEP: u64 = Bytes::mib(256).0;
+    let file = File::options().write(true).open(device)?;
+    let flags = FallocateFlags::FALLOC_FL_ZERO_RANGE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+    for range in ranges {
+        let mut start = range.start;
+        while start < range.end {
+            if interrupted() {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            let length = STEP.min(range.end - start);
+            fallocate(&file, flags, Bytes(start).signed(), Bytes(length).signed())?;
+            start += length;
+        }
+    }
+    file.sync_all()
+}
+
+/// Stricter than a search for known signatures: any byte at all near either end counts as data.
+pub fn edges_are_blank(device: &File, size: Bytes) -> io::Result<bool> {
+    let zeros = vec![0; 1 << 18];
+    let mut buffer = zeros.clone();
+    for range in edges(size) {
+        for start in range.clone().step_by(zeros.len()) {
+            let length = usize::try_from(range.end - start).map_or(zeros.len(), |left| left.min(zeros.len()));
+            device.read_exact_at(&mut buffer[..length], start)?;
+            if buffer[..length] != zeros[..length] {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_byte_at_either_end_is_noticed() {
+        for size in [Bytes(4096), Bytes::mib(5), Bytes::mib(20)] {
+            for offset in [0, size.0 - 1] {
+                let file = tempfile::tempfile().unwrap();
+                file.set_len(size.0).unwrap();
+                assert!(edges_are_blank(&file, size).unwrap());
+                file.write_all_at(&[1], offset).unwrap();
+                assert!(!edges_are_blank(&file, size).unwrap());
+            }
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! Cistern, a CSI driver for node-local LVM volumes and NFS. `docs/architecture.md` is the map.
+
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod backend;
+mod cli;
+mod cluster;
+mod csi;
+mod host;
+mod model;
+mod node;
+mod provision;
+mod store;
+mod work;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    match cli::run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! The node's config file: its pools.
+
+use std::path::{Component, PathBuf};
+
+use serde::{Deserialize, Deserializer};
+
+use super::{
+    error::{Error, Result},
+    node::is_plain_name,
+    size::Bytes,
+};
+
+pub const MAX_CONFIG_BYTES: u64 = 1 << 20;
+const MAX_POOLS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PoolConfig {
+    pub name: String,
+    pub default: bool,
+    pub backing: Backing,
+    /// Space that is never given to volumes.
+    pub spare: Bytes,
+    pub overprovision_ratio: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Backing {
+    Thick { volume_group: String },
+    Thin { volume_group: String, thin_pool: String },
+    File { path: PathBuf, capacity: Option<Bytes> },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default)]
+    pools: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Entry {
+    name: String,
+    #[serde(rename = "type")]
+    kind: PoolType,
+    #[serde(default)]
+    default: bool,
+    volume_group: Option<String>,
+    thin_pool: Option<String>,
+    path: Option<PathBuf>,
+    #[serde(default, deserialize_with = "quantity")]
+    capacity: Option<Bytes>,
+    #[serde(default, deserialize_with = "quantity")]
+    spare: Option<Bytes>,
+    overprovision_ratio: Option<f64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum PoolType {
+    Lvm,
+    LvmThin,
+    File,
+}
+
+fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bytes>, D::Error> {
+    String::deserialize(deserializer)?.parse().map(Some).map_err(serde::de::Error::custom)
+}
+
+impl PoolConfig {
+    /// The pool that `standalone` has without a config file.
+    pub fn embedded(path: PathBuf) -> Self {
+        let backing = Backing::File { path, capacity: None };
+        Self { name: "default".into(), default: true, backing, spare: Bytes(0), overprovision_ratio: 1.0 }
+    }
+
+    pub fn parse_all(text: &str) -> Result<Vec<Self>> {
+        let file: File = serde_saphyr::from_str(text).map_err(|problem| Error::invalid("config", problem))?;
+        if file.pools.len() > MAX_POOLS {
+            return Err(Error::invalid("config", format!("a node can have at most {MAX_POOLS} pools")));
+        }
+        let mut pools: Vec<Self> = Vec::new();
+        for entry in file.pools {
+            let field = format!("pool {:?}", entry.name);
+            let pool = entry.check().map_err(|problem| Error::invalid(&field, problem))?;
+            if let Some(problem) = pools.iter().find_map(|earlier| earlier.clash(&pool)) {
+                return Err(Error::invalid(field, problem));
+            }
+            pools.push(pool);
+        }
+        if let [only] = pools.as_mut_slice() {
+            only.default = true;
+        }
+        Ok(pools)
+    }
+
+    fn clash(&self, later: &Self) -> Option<String> {
+        let same_storage = match (&self.backing, &later.backing) {
+            (Backing::File { path, .. }, Backing::File { path: other, .. }) => path == other,
+            (backing, other) => backing == other,
+        };
+        if self.name == later.name {
+            Some("two pools have this name".into())
+        } else if self.default && later.default {
+            Some(format!("it and {:?} are both the default; choose one", self.name))
+        } else {
+            same_storage
+                .then(|| format!("it has the same storage as {:?}, whose space would be counted twice", self.name))
+        }
+    }
+}
+
+impl Entry {
+    fn check(self) -> Result<PoolConfig, String> {
+        if !is_plain_name(&self.name, 63) {
+            return Err("a name is up to 63 letters, digits, '.', '_' or '-'".into());
+        }
+        for (key, given, applies) in [
+            ("volumeGroup", self.volume_group.is_some(), self.kind != PoolType::File),
+            ("thinPool", self.thin_pool.is_some(), self.kind == PoolType::LvmThin),
+            ("path", self.path.is_some(), self.kind == PoolType::File),
+            ("capacity", self.capacity.is_some(), self.kind == PoolType::File),
+            (
+                "overprovisionRatio",
+                self.overprovision_ratio.is_some_and(|ratio| ratio > 1.0),
+                self.kind != PoolType::Lvm,
+            ),
+        ] {
+            if given && !applies {
+                return Err(format!("{key} does not apply to a pool of this type; remove it or change the type"));
+            }
+        }
+        let overprovision_ratio = self.overprovision_ratio.unwrap_or(1.0);
+        if !(1.0..=1000.0).contains(&overprovision_ratio) {
+            return Err("overprovisionRatio must be between 1 and 1000".into());
+        }
+        let backing = match self.kind {
+            PoolType::Lvm => Backing::Thick { volume_group: lvm_name("volumeGroup", self.volume_group)? },
+            PoolType::LvmThin => Backing::Thin {
+                volume_group: lvm_name("volumeGroup", self.volume_group)?,
+                thin_pool: lvm_name("thinPool", self.thin_pool)?,
+            },
+            PoolType::File => {
+                let path = self.path.ok_or("path is required")?;
+                if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+                    return Err("path must be absolute, without '..'".into());
+                }
+                Backing::File { path, capacity: self.capacity }
+            }
+        };
+        Ok(PoolConfig {
+            name: self.name,
+            default: self.default,
+            backing,
+            spare: self.spare.unwrap_or_default(),
+            overprovision_ratio,
+        })
+    }
+}
+
+fn lvm_name(key: &str, value: Option<String>) -> Result<String, String> {
+    let name = value.ok_or_else(|| format!("{key} is required"))?;
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "+_.-".contains(c);
+    if name.is_empty() || name.len() > 127 || name.starts_with(['-', '.']) || !name.chars().all(allowed) {
+        return Err(format!("{key} {name:?} is not a name that LVM allows"));
+    }
+    Ok(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const THREE_POOLS: &str = "pools:
+  - {name: fast, type: lvm-thin, volumeGroup: vg0, thinPool: pool, overprovisionRatio: 2.5, default: true}
+  - {name: bulk, type: lvm, volumeGroup: vg1, spare: 1048576}
+  - {name: scratch, type: file, path: /var/lib/scratch, capacity: 100Gi}
+";
+
+    #[test]
+    fn each_type_of_pool_is_read() {
+        let pools = PoolConfig::parse_all(THREE_POOLS).unwrap();
+        let thin = Backing::Thin { volume_group: "vg0".into(), thin_pool: "pool".into() };
+        assert_eq!(
+            pools[0],
+            PoolConfig { name: "fast".into(), default: true, backing: thin, spare: Bytes(0), overprovision_ratio: 2.5 }
+        );
+        assert_eq!((pools[1].spare, pools[1].default), (Bytes::mib(1), false));
+        assert_eq!(
+            pools[2].backing,
+            Backing::File { path: "/var/lib/scratch".into(), capacity: Some(Bytes(100 << 30)) }
+        );
+    }
+
+    #[test]
+    fn the_way_a_file_was_saved_does_not_matter() {
+        let saved = format!("\u{feff}# pools\n{}", THREE_POOLS.replace("2.5", "\"2.5\"")).replace('\n', "\r\n");
+        assert_eq!(PoolConfig::parse_all(&saved).unwrap(), PoolConfig::parse_all(THREE_POOLS).unwrap());
+    }
+
+    #[test]
+    fn a_lone_pool_is_the_default() {
+        assert!(PoolConfig::parse_all("pools: [{name: a, type: lvm, volumeGroup: vg}]").unwrap()[0].default);
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (from, to, expected) in [
+            ("volumeGroup: vg1", "volumegroup: vg1", "line 3"),
+            ("type: lvm,", "type: zfs,", "lvm-thin"),
+            ("100Gi", "100GB", "is not a size"),
+            ("thinPool: pool, ", "", "thinPool is required"),
+            ("vg1", "--help", "not a name that LVM allows"),
+            ("spare: 1048576", "thinPool: p", "thinPool does not apply"),
+            ("spare: 1048576", "default: true", "both the default"),
+            ("name: bulk", "name: fast", "two pools have this name"),
+            ("2.5", "0.5", "between 1 and 1000"),
+            ("/var/lib/scratch", "scratch", "must be absolute"),
+            ("type: file, path: /var/lib/scratch, capacity: 100Gi", "type: lvm, volumeGroup: vg1", "same storage"),
+        ] {
+            let message = PoolConfig::parse_all(&THREE_POOLS.replace(from, to)).unwrap_err().to_string();
+            assert!(message.contains(expected), "{to}: {message}");
+        }
+    }
+}

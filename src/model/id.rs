@@ -1,0 +1,161 @@
+//! Volume ids and the names of their records.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+const DIGEST_DIGITS: usize = 32;
+const RANDOM_DIGITS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    Local,
+    Nfs,
+}
+
+impl Kind {
+    pub const ALL: [Self; 2] = [Self::Local, Self::Nfs];
+
+    /// The digit is the version of the id's format.
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Local => "local1",
+            Self::Nfs => "nfs1",
+        }
+    }
+}
+
+/// Where a record is stored.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RecordKey {
+    pub kind: Kind,
+    pub name: String,
+}
+
+impl RecordKey {
+    /// With a `node`, a claim that is rescheduled gets a record on each node it tries.
+    pub fn for_request(kind: Kind, csi_name: &str, node: Option<&str>) -> Self {
+        Self { kind, name: digest(&[csi_name, node.unwrap_or_default()]) }
+    }
+}
+
+impl fmt::Display for RecordKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.kind.prefix(), self.name)
+    }
+}
+
+/// `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+/// The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(with = "String")]
+pub struct VolumeId {
+    key: RecordKey,
+    random: String,
+}
+
+impl VolumeId {
+    pub fn generate(key: RecordKey) -> Self {
+        Self { key, random: random_token() }
+    }
+
+    /// `None` for any text that Cistern did not make.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (prefix, rest) = text.split_once('-')?;
+        let (name, random) = rest.split_once('-')?;
+        let kind = Kind::ALL.into_iter().find(|kind| kind.prefix() == prefix)?;
+        (is_hex(name, DIGEST_DIGITS) && is_hex(random, RANDOM_DIGITS))
+            .then(|| Self { key: RecordKey { kind, name: name.into() }, random: random.into() })
+    }
+
+    pub fn key(&self) -> &RecordKey {
+        &self.key
+    }
+
+    pub fn random_part(&self) -> &str {
+        &self.random
+    }
+}
+
+impl fmt::Display for VolumeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.key, self.random)
+    }
+}
+
+impl From<VolumeId> for String {
+    fn from(id: VolumeId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for VolumeId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::parse(&text).ok_or_else(|| format!("{text:?} is not a volume id"))
+    }
+}
+
+/// A fixed-length name for any list of texts. Stored names depend on it, so it never changes.
+pub fn digest(parts: &[&str]) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u64).to_be_bytes());
+        hash.update(part);
+    }
+    hex::encode(&hash.finalize()[..DIGEST_DIGITS / 2])
+}
+
+pub fn random_token() -> String {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    format!("{:016x}", high ^ low)
+}
+
+fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn record_names_never_change() {
+        assert_eq!(
+            RecordKey::for_request(Kind::Local, "pvc-1", Some("node-1")).name,
+            "f77872091ecc0bd8c16320a2f69ed46e"
+        );
+    }
+
+    #[test]
+    fn the_name_and_the_node_cannot_run_together() {
+        assert_ne!(digest(&["ab", "c"]), digest(&["a", "bc"]));
+    }
+
+    #[test]
+    fn foreign_ids_do_not_parse() {
+        let (name, random) = ("a".repeat(32), "b".repeat(16));
+        assert!(VolumeId::parse(&format!("nfs1-{name}-{random}")).is_some());
+        for text in ["", "fake-vol-id", &format!("nfs2-{name}-{random}"), &format!("nfs1-{name}-{random}/..")] {
+            assert_eq!(VolumeId::parse(text), None, "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::seeded())]
+
+        #[test]
+        fn any_name_gives_a_short_id_that_reads_back(name in ".*", local: bool) {
+            let kind = if local { Kind::Local } else { Kind::Nfs };
+            let id = VolumeId::generate(RecordKey::for_request(kind, &name, None));
+            prop_assert!(id.to_string().len() <= 63);
+            prop_assert_eq!(VolumeId::parse(&id.to_string()), Some(id));
+        }
+    }
+}

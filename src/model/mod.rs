@@ -1,0 +1,24 @@
+//! Cistern's vocabulary, and the decisions that need nothing else. No I/O happens here.
+
+pub mod capability;
+pub mod config;
+pub mod error;
+pub mod id;
+pub mod mount_options;
+pub mod nfs;
+pub mod node;
+pub mod parameters;
+pub mod record;
+pub mod size;
+
+pub const DRIVER_NAME: &str = "csi.cistern.dev";
+
+/// Settings shared by the property tests: few cases, and the same ones on every run.
+#[cfg(test)]
+pub fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

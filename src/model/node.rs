@@ -1,0 +1,98 @@
+//! Nodes: their names, their topology, and what their agents report.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{id::digest, size::Bytes};
+
+pub const NODE_KEY: &str = "csi.cistern.dev/node";
+
+/// Topology segments, such as the node and its zone.
+pub type Topology = BTreeMap<String, String>;
+
+/// Letters, digits, `.`, `_` and `-`, with a letter or digit at each end: safe in a label, a tag, a path and an argument.
+pub fn is_plain_name(text: &str, max_bytes: usize) -> bool {
+    let alphanumeric = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= max_bytes
+        && text.starts_with(alphanumeric)
+        && text.ends_with(alphanumeric)
+        && text.chars().all(|c| alphanumeric(c) || "._-".contains(c))
+}
+
+/// A node's name as a label or topology value, which holds only 63 characters. PVs store it, so it never changes.
+pub fn short_name(node: &str) -> String {
+    if node.len() <= 63 {
+        return node.into();
+    }
+    format!("{}-{}", node.chars().take(30).collect::<String>(), digest(&[node]))
+}
+
+pub fn node_topology(node: &str) -> Topology {
+    Topology::from([(NODE_KEY.into(), short_name(node))])
+}
+
+/// Whether a node with `topology` lies within `segment`.
+pub fn within(topology: &Topology, segment: &Topology) -> bool {
+    segment.iter().all(|(key, value)| topology.get(key) == Some(value))
+}
+
+/// What one node's agent offers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeReport {
+    #[schemars(with = "i32")]
+    pub format_version: u32,
+    pub topology: Topology,
+    pub pools: Vec<PoolReport>,
+}
+
+impl NodeReport {
+    pub const FORMAT_VERSION: u32 = 1;
+
+    /// The named pool, or else the default one.
+    pub fn pool(&self, name: Option<&str>) -> Option<&PoolReport> {
+        self.pools.iter().find(|pool| name.map_or(pool.default, |name| pool.name == name))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolReport {
+    pub name: String,
+    pub default: bool,
+    #[serde(flatten)]
+    pub space: Space,
+    /// Why the pool takes no new volumes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Space {
+    /// The largest volume that can be made now.
+    pub available: Bytes,
+    /// Every volume's size is a multiple of this.
+    pub unit: Bytes,
+}
+
+impl Space {
+    pub fn new(available: Bytes, unit: Bytes) -> Self {
+        Self { available: available.round_down(unit), unit }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_node_names_get_distinct_valid_short_forms() {
+        let name = |last: &str| short_name(&format!("{}{last}", "node.".repeat(20)));
+        assert!(is_plain_name(&name("a"), 63));
+        assert_ne!(name("a"), name("b"));
+        assert_eq!(short_name(&"n".repeat(63)), "n".repeat(63));
+    }
+}

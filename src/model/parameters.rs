@@ -1,0 +1,238 @@
+//! StorageClass parameters, and the attributes of a PersistentVolume.
+
+use std::collections::BTreeMap;
+
+use super::{
+    capability::{Capability, Content, choose_content},
+    error::{Error, Result},
+    mount_options::MountOptions,
+    nfs::{self, NfsDirectory, OnDelete, Server, Share, SubDir},
+    node::is_plain_name,
+    record::Storage,
+};
+
+const LOCAL_KEYS: [&str; 1] = ["pool"];
+const NFS_KEYS: [&str; 5] = ["server", "share", "subDir", "onDelete", "mountPermissions"];
+const FS_TYPE: &str = "fsType";
+const KUBERNETES_PREFIXES: [&str; 2] = ["csi.storage.k8s.io/", "storage.kubernetes.io/"];
+const CLAIM_NAME: &str = "csi.storage.k8s.io/pvc/name";
+const CLAIM_NAMESPACE: &str = "csi.storage.k8s.io/pvc/namespace";
+const PV_NAME: &str = "csi.storage.k8s.io/pv/name";
+
+/// CSI's limit on a map of strings.
+const MAX_BYTES: usize = 4096;
+
+/// A map whose keys are all known. Keys are case-insensitive, values are not.
+#[derive(Clone, Debug, Default)]
+pub struct Parameters(BTreeMap<String, String>);
+
+impl Parameters {
+    pub fn parse(raw: &BTreeMap<String, String>) -> Result<Self> {
+        if raw.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_BYTES {
+            return Err(Error::invalid("parameters", "they are longer than 4 KiB"));
+        }
+        let mut values = BTreeMap::new();
+        for (key, value) in raw {
+            let lower = key.to_ascii_lowercase();
+            let kubernetes_own = KUBERNETES_PREFIXES.iter().any(|prefix| lower.starts_with(prefix));
+            if !kubernetes_own && !known_keys().any(|known| known.eq_ignore_ascii_case(key)) {
+                let nearest =
+                    known_keys().min_by_key(|known| strsim::damerau_levenshtein(&known.to_ascii_lowercase(), &lower));
+                let nearest = nearest.unwrap_or_default();
+                return Err(Error::invalid(
+                    "parameters",
+                    format!("{key:?} is unknown; the nearest known key is {nearest:?}"),
+                ));
+            }
+            if values.insert(lower, value.clone()).is_some() {
+                return Err(Error::invalid("parameters", format!("{key:?} is given twice; keys are case-insensitive")));
+            }
+        }
+        let parameters = Self(values);
+        if parameters.is_nfs() && parameters.get("pool").is_some() {
+            return Err(Error::invalid(
+                "parameters",
+                format!("pool is for local volumes and {NFS_KEYS:?} are for NFS; use one kind"),
+            ));
+        }
+        Ok(parameters)
+    }
+
+    pub fn is_nfs(&self) -> bool {
+        NFS_KEYS.iter().any(|key| self.0.contains_key(&key.to_ascii_lowercase()))
+    }
+
+    pub fn pool(&self) -> Result<Option<&str>> {
+        match self.get("pool") {
+            Some(name) if !is_plain_name(name, 63) => {
+                Err(Error::invalid("pool", format!("{name:?} is not a pool's name")))
+            }
+            name => Ok(name),
+        }
+    }
+
+    /// The namespace and name of the claim, which the provisioner adds with `--extra-create-metadata`.
+    pub fn claim(&self) -> Result<Option<(&str, &str)>> {
+        match (self.get(CLAIM_NAMESPACE), self.get(CLAIM_NAME)) {
+            (None, None) => Ok(None),
+            (Some(namespace), Some(name)) if is_plain_name(namespace, 63) && is_plain_name(name, 253) => {
+                Ok(Some((namespace, name)))
+            }
+            _ => Err(Error::invalid(
+                "parameters",
+                format!("{CLAIM_NAMESPACE} and {CLAIM_NAME} must together name a claim"),
+            )),
+        }
+    }
+
+    pub fn content(&self, capabilities: &[Capability]) -> Result<Content> {
+        choose_content(capabilities, self.get(FS_TYPE).map(Content::filesystem).transpose()?)
+    }
+
+    /// The storage that a new volume called `csi_name` gets.
+    pub fn storage(&self, csi_name: &str, capabilities: &[Capability]) -> Result<Storage> {
+        if !self.is_nfs() {
+            return Ok(Storage::Local { pool: self.pool()?.map(String::from), content: self.content(capabilities)? });
+        }
+        capabilities.iter().try_for_each(Capability::check_nfs)?;
+        self.get(FS_TYPE).map_or(Ok(()), nfs::check_fs_type)?;
+        let (server, share) = self.export()?;
+        Ok(Storage::Nfs(NfsDirectory {
+            server,
+            share,
+            sub_dir: self.sub_dir(Some(csi_name))?.map_or_else(|| SubDir::parse(csi_name), Ok)?,
+            on_delete: self.on_delete()?,
+            mount_permissions: self.mount_permissions()?,
+            mount_options: capabilities.first().map_or_else(MountOptions::default, Capability::options),
+        }))
+    }
+
+    /// What a hand-written PersistentVolume with these attributes mounts.
+    pub fn nfs_source(&self) -> Result<String> {
+        let (server, share) = self.export()?;
+        Ok(nfs::mount_source(&server, &share, self.sub_dir(None)?.as_ref()))
+    }
+
+    pub fn export(&self) -> Result<(Server, Share)> {
+        Ok((
+            Server::parse(self.get("server").ok_or(Error::Missing("for an NFS volume, the parameter server"))?)?,
+            Share::parse(self.get("share").ok_or(Error::Missing("for an NFS volume, the parameter share"))?)?,
+        ))
+    }
+
+    /// Zero means "leave the mode alone".
+    pub fn mount_permissions(&self) -> Result<Option<u32>> {
+        let Some(text) = self.get("mountPermissions") else { return Ok(None) };
+        match u32::from_str_radix(text, 8) {
+            Ok(mode @ 0..=0o7777) => Ok((mode != 0).then_some(mode)),
+            _ => Err(Error::invalid("mountPermissions", format!("{text:?} is not an octal mode, such as \"0770\""))),
+        }
+    }
+
+    fn on_delete(&self) -> Result<OnDelete> {
+        match self.get("onDelete").map(str::to_ascii_lowercase).as_deref() {
+            None | Some("delete") => Ok(OnDelete::Delete),
+            Some("retain") => Ok(OnDelete::Retain),
+            Some("archive") => Ok(OnDelete::Archive),
+            Some(other) => Err(Error::invalid("onDelete", format!("{other:?} is not delete, retain or archive"))),
+        }
+    }
+
+    /// Fills in the template in one pass, so a value is never read as a template itself.
+    fn sub_dir(&self, csi_name: Option<&str>) -> Result<Option<SubDir>> {
+        let Some(mut rest) = self.get("subDir") else { return Ok(None) };
+        let invalid = |problem: String| Error::invalid("subDir", problem);
+        let mut path = String::new();
+        while let Some((before, after)) = rest.split_once("${") {
+            let (variable, after) = after.split_once('}').ok_or_else(|| invalid("a ${ is not closed".into()))?;
+            let value = match variable {
+                "pvc.metadata.name" => self.get(CLAIM_NAME),
+                "pvc.metadata.namespace" => self.get(CLAIM_NAMESPACE),
+                "pv.metadata.name" => self.get(PV_NAME).or(csi_name),
+                _ => {
+                    return Err(invalid(format!(
+                        "${{{variable}}} is unknown; use pvc.metadata.name, pvc.metadata.namespace or pv.metadata.name"
+                    )));
+                }
+            };
+            let value = value
+                .ok_or_else(|| invalid(format!("${{{variable}}} needs the provisioner's --extra-create-metadata")))?;
+            path.extend([before, value]);
+            rest = after;
+        }
+        SubDir::parse(&(path + rest)).map(Some)
+    }
+
+    /// An empty value counts as absent, since that is what an unset chart value renders as.
+    fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(&key.to_ascii_lowercase()).map(String::as_str).filter(|value| !value.is_empty())
+    }
+}
+
+fn known_keys() -> impl Iterator<Item = &'static str> {
+    LOCAL_KEYS.into_iter().chain(NFS_KEYS).chain([FS_TYPE])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn storage(pairs: &[(&str, &str)]) -> Result<Storage> {
+        Parameters::parse(&pairs.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect())?
+            .storage("pvc-1", &[])
+    }
+
+    fn directory(extra: &[(&str, &str)]) -> Result<NfsDirectory> {
+        match storage(&[&[("server", "nas"), ("share", "/x")], extra].concat())? {
+            Storage::Nfs(directory) => Ok(directory),
+            local @ Storage::Local { .. } => panic!("{local:?}"),
+        }
+    }
+
+    #[test]
+    fn keys_ignore_case_and_kubernetes_keys_pass() {
+        let found = storage(&[("POOL", "Fast"), ("fstype", "xfs"), ("csi.storage.k8s.io/anything", "x")]).unwrap();
+        assert_eq!(found, Storage::Local { pool: Some("Fast".into()), content: Content::Xfs });
+    }
+
+    #[test]
+    fn an_unknown_key_names_the_nearest() {
+        for (typo, nearest) in [("pol", "pool"), ("subdirectory", "subDir"), ("on_delete", "onDelete")] {
+            let message = storage(&[(typo, "x")]).unwrap_err().to_string();
+            assert!(message.contains(typo) && message.contains(&format!("\"{nearest}\"")), "{message}");
+        }
+    }
+
+    #[test]
+    fn the_directory_is_named_after_the_volume_or_the_template() {
+        assert_eq!(directory(&[]).unwrap().source(), "nas:/x/pvc-1");
+        let template = ("subDir", "${pvc.metadata.namespace}/${pvc.metadata.name}-${pv.metadata.name}");
+        let found = directory(&[template, (CLAIM_NAMESPACE, "team"), (CLAIM_NAME, "db")]).unwrap();
+        assert_eq!(found.source(), "nas:/x/team/db-pvc-1");
+    }
+
+    #[test]
+    fn wrong_values_name_their_key() {
+        for (key, value) in [
+            ("subDir", "${pvc.metadata.name}"),
+            ("subDir", "${pvc.name}"),
+            ("subDir", "${pv.metadata.name"),
+            ("onDelete", "keep"),
+            ("mountPermissions", "0778"),
+            ("mountPermissions", "17777"),
+            ("fsType", "ext4"),
+            ("pool", "fast"),
+            ("SERVER", "other"),
+        ] {
+            let message = directory(&[(key, value)]).unwrap_err().to_string().to_lowercase();
+            assert!(message.contains(&key.to_lowercase()), "{key}={value}: {message}");
+        }
+    }
+
+    #[test]
+    fn half_an_nfs_class_is_never_taken_for_a_local_one() {
+        for pair in [("server", "nas"), ("share", "/x"), ("server", ""), ("subDir", "a")] {
+            assert!(matches!(storage(&[pair]), Err(Error::Missing(_))), "{pair:?}");
+        }
+    }
+}

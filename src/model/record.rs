@@ -1,0 +1,208 @@
+//! The record of a volume: what should exist, and what its agent has done about it.
+//! `docs/protocol.md` gives the order of writes.
+
+use std::{collections::BTreeMap, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    capability::{Capability, Content},
+    error::{Fault, Result},
+    id::{Kind, RecordKey, VolumeId},
+    nfs::NfsDirectory,
+    size::{Bytes, SizeRange},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(skip)]
+    pub revision: Revision,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+/// The stored state that a record was read in. A write lands only if it is still that state.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Revision {
+    pub uid: String,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    #[schemars(with = "i32")]
+    pub format_version: u32,
+    pub volume_id: VolumeId,
+    /// The name in CreateVolume, which is also the PersistentVolume's.
+    pub volume_name: String,
+    /// The node whose agent looks after the storage.
+    pub node: String,
+    pub state: State,
+    /// The claim that the volume was made for, if the leak guard covers it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<ClaimRef>,
+    pub size: SizeRange,
+    pub storage: Storage,
+}
+
+/// Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum State {
+    Provisional,
+    Kept,
+    Doomed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct ClaimRef {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Storage {
+    Local {
+        /// Absent for the node's default pool.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pool: Option<String>,
+        content: Content,
+    },
+    Nfs(NfsDirectory),
+}
+
+/// Absent fields are written as null, so that a merge patch clears them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Status {
+    pub phase: Phase,
+    /// Written before any storage is touched. While it is absent, there is nothing to remove.
+    pub allocation: Option<Allocation>,
+    /// Why the volume could not be made.
+    pub failure: Option<Fault>,
+    /// What is holding up the work in hand, or why a deletion was turned down.
+    pub obstacle: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Creating,
+    Ready,
+    Failed,
+    Removing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Allocation {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    pub size: Bytes,
+}
+
+impl Record {
+    pub const FORMAT_VERSION: u32 = 1;
+
+    pub fn id(&self) -> &VolumeId {
+        &self.spec.volume_id
+    }
+
+    pub fn key(&self) -> &RecordKey {
+        self.id().key()
+    }
+
+    pub fn size(&self) -> Bytes {
+        self.status.allocation.as_ref().map(|allocation| allocation.size).unwrap_or_default()
+    }
+
+    /// The pool that the storage is in, or else the one that was asked for.
+    pub fn pool(&self) -> Option<&str> {
+        match (&self.status.allocation, &self.spec.storage) {
+            (Some(Allocation { pool, .. }), _) | (None, Storage::Local { pool, .. }) => pool.as_deref(),
+            (None, Storage::Nfs(_)) => None,
+        }
+    }
+
+    /// Whether callers may be told that the volume exists.
+    pub fn is_usable(&self) -> bool {
+        self.status.phase == Phase::Ready && self.spec.state != State::Doomed
+    }
+
+    /// Whether its agent has something to do.
+    pub fn needs_agent(&self) -> bool {
+        self.spec.state == State::Doomed || matches!(self.status.phase, Phase::Pending | Phase::Creating)
+    }
+
+    /// A copy to write back, with `change` applied.
+    pub fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
+        let mut changed = self.clone();
+        change(&mut changed);
+        changed
+    }
+}
+
+impl Storage {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Local { .. } => Kind::Local,
+            Self::Nfs(_) => Kind::Nfs,
+        }
+    }
+
+    pub fn check(&self, capability: &Capability) -> Result<()> {
+        match self {
+            Self::Local { content, .. } => capability.check_local(*content),
+            Self::Nfs(_) => capability.check_nfs(),
+        }
+    }
+
+    /// The facts about mounting it that never change, for the PersistentVolume's attributes.
+    pub fn context(&self) -> BTreeMap<String, String> {
+        let pairs = match self {
+            Self::Local { content: Content::Block, .. } => vec![],
+            Self::Local { content, .. } => vec![("fsType", content.to_string())],
+            Self::Nfs(nfs) => {
+                vec![
+                    ("server", nfs.server.to_string()),
+                    ("share", nfs.share.to_string()),
+                    ("subDir", nfs.sub_dir.to_string()),
+                ]
+            }
+        };
+        pairs.into_iter().map(|(key, value)| (key.into(), value)).collect()
+    }
+}
+
+impl fmt::Display for ClaimRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[cfg(test)]
+impl Record {
+    /// A Provisional, Ready ext4 volume of claim `team/db`.
+    pub fn example() -> Self {
+        serde_json::from_str(include_str!("../../tests/formats/v1/local-record.json")).unwrap()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_records_read_back_whole() {
+        for text in [
+            include_str!("../../tests/formats/v1/local-record.json"),
+            include_str!("../../tests/formats/v1/nfs-record.json"),
+        ] {
+            let record: Record = serde_json::from_str(text).unwrap();
+            assert_eq!(serde_json::to_value(record).unwrap(), serde_json::from_str::<serde_json::Value>(text).unwrap());
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Sizes, and the one function that turns a request into the size of a volume.
+
+use std::{fmt, iter::Sum, str::FromStr};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::error::{Error, Result};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Bytes(#[schemars(with = "i64")] pub u64);
+
+impl Bytes {
+    /// The most that CSI and Kubernetes can express.
+    pub const MAX: Self = Self(i64::MAX.unsigned_abs());
+
+    pub const fn mib(count: u64) -> Self {
+        Self(count << 20)
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0)).min(Self::MAX)
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
+    pub fn times(self, ratio: f64) -> Self {
+        // Thousandths keep whole ratios exact at any size. The cast saturates.
+        #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
+        let thousandths = (ratio * 1000.0).round() as u64;
+        let product = u128::from(self.0) * u128::from(thousandths) / 1000;
+        Self(u64::try_from(product).unwrap_or(u64::MAX)).min(Self::MAX)
+    }
+
+    pub fn round_down(self, unit: Self) -> Self {
+        Self(self.0 - self.0.checked_rem(unit.0).unwrap_or(0))
+    }
+
+    pub fn round_up(self, unit: Self) -> Self {
+        Self(self.0.checked_next_multiple_of(unit.0.max(1)).unwrap_or(u64::MAX))
+    }
+
+    pub fn signed(self) -> i64 {
+        i64::try_from(self.0).unwrap_or(i64::MAX)
+    }
+}
+
+impl Sum for Bytes {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self(0), Self::plus)
+    }
+}
+
+const BINARY_SUFFIXES: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+const DECIMAL_SUFFIXES: [&str; 6] = ["k", "M", "G", "T", "P", "E"];
+
+impl fmt::Display for Bytes {
+    /// Exact, in the largest unit that divides it: two different sizes never read the same.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut count, mut suffix) = (self.0, " bytes");
+        for larger in BINARY_SUFFIXES {
+            if count == 0 || count % 1024 != 0 {
+                break;
+            }
+            (count, suffix) = (count / 1024, larger);
+        }
+        write!(f, "{count}{suffix}")
+    }
+}
+
+impl FromStr for Bytes {
+    type Err = String;
+
+    /// Reads Kubernetes' notation: `1048576`, `10Gi`, `1.5Ti`, `500M`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_quantity(text.trim()).ok_or_else(|| {
+            format!("{text:?} is not a size; write a number with an optional unit, such as 500Mi, 10Gi or 2T")
+        })
+    }
+}
+
+fn parse_quantity(text: &str) -> Option<Bytes> {
+    let (number, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let power = |suffixes: [&str; 6], base: u128| {
+        suffixes.into_iter().zip(1..).find(|(known, _)| *known == suffix).map(|(_, exponent)| base.pow(exponent))
+    };
+    let unit =
+        if suffix.is_empty() { 1 } else { power(BINARY_SUFFIXES, 1024).or_else(|| power(DECIMAL_SUFFIXES, 1000))? };
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let scale = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
+    let bytes = Bytes(digits.checked_mul(unit)?.div_ceil(scale).try_into().ok()?);
+    (bytes <= Bytes::MAX).then_some(bytes)
+}
+
+/// The sizes that a caller will accept.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SizeRange {
+    /// Zero leaves the choice to Cistern.
+    pub required: Bytes,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Bytes>,
+}
+
+impl SizeRange {
+    const DEFAULT: Bytes = Bytes::mib(1024);
+
+    pub fn new(required: i64, limit: i64) -> Result<Self> {
+        let (Ok(required), Ok(limit)) = (u64::try_from(required), u64::try_from(limit)) else {
+            return Err(Error::invalid("capacity_range", "a size cannot be negative"));
+        };
+        if limit != 0 && limit < required {
+            return Err(Error::invalid("capacity_range", "limit_bytes is below required_bytes"));
+        }
+        Ok(Self { required: Bytes(required), limit: (limit != 0).then_some(Bytes(limit)) })
+    }
+
+    pub fn accepts(self, size: Bytes) -> bool {
+        (self.required..=self.ceiling()).contains(&size)
+    }
+
+    /// The size to allocate: a multiple of `unit`, no less than `minimum`, and within the range.
+    pub fn resolve(self, unit: Bytes, minimum: Bytes) -> Result<Bytes> {
+        let limit = self.ceiling();
+        let wanted = match self.required {
+            Bytes(0) => Self::DEFAULT.min(limit.round_down(unit)),
+            required => required,
+        };
+        let smallest = wanted.max(minimum).max(Bytes(1)).round_up(unit);
+        if smallest > limit {
+            return Err(Error::SizeOutOfRange { smallest, limit });
+        }
+        Ok(smallest)
+    }
+
+    fn ceiling(self) -> Bytes {
+        self.limit.unwrap_or(Bytes::MAX)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const EXTENT: Bytes = Bytes::mib(4);
+
+    fn resolve(required: i64, limit: i64, minimum: Bytes) -> Option<Bytes> {
+        SizeRange::new(required, limit).unwrap().resolve(EXTENT, minimum).ok()
+    }
+
+    #[test]
+    fn sizes_are_raised_to_the_unit_and_the_minimum() {
+        assert_eq!(resolve(1, 0, Bytes(0)), Some(EXTENT));
+        assert_eq!(resolve(100 << 20, 0, Bytes::mib(300)), Some(Bytes::mib(300)));
+        assert_eq!(resolve(100 << 20, 100 << 20, Bytes::mib(300)), None);
+        assert_eq!(resolve(i64::MAX, 0, Bytes(0)), None);
+    }
+
+    #[test]
+    fn no_size_means_a_gibibyte_or_the_limit() {
+        assert_eq!(resolve(0, 0, Bytes(0)), Some(Bytes::mib(1024)));
+        assert_eq!(resolve(0, 10 << 20, Bytes(0)), Some(Bytes::mib(8)));
+    }
+
+    #[test]
+    fn impossible_ranges_are_invalid() {
+        for (required, limit) in [(-1, 0), (0, -1), (2, 1)] {
+            assert!(SizeRange::new(required, limit).is_err());
+        }
+    }
+
+    #[test]
+    fn quantities_read_as_in_kubernetes() {
+        for (text, bytes) in [("0", 0), ("4096", 4096), ("10Gi", 10 << 30), ("1.5Ki", 1536), ("2M", 2_000_000)] {
+            assert_eq!(text.parse(), Ok(Bytes(bytes)), "{text}");
+        }
+        for text in ["", "Gi", "-1", "10GB", "10 Gi", "1.2.3", "1,5Gi", "8Ei", "100m"] {
+            assert!(text.parse::<Bytes>().is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::seeded())]
+
+        #[test]
+        fn the_size_is_the_least_that_fits(required in 1..1_i64 << 40, slack in 0..1_i64 << 23, minimum in 0..1_u64 << 30) {
+            let range = SizeRange::new(required, required + slack).unwrap();
+            let floor = range.required.0.max(minimum);
+            let least = Bytes(floor.div_ceil(EXTENT.0) * EXTENT.0);
+            prop_assert_eq!(range.resolve(EXTENT, Bytes(minimum)).ok(), range.accepts(least).then_some(least));
+        }
+
+        #[test]
+        fn a_printed_size_reads_back(count in 0..1_u64 << 20, shift in 0..43_u32) {
+            let size = Bytes(count << shift);
+            prop_assert_eq!(size.to_string().trim_end_matches(" bytes").parse(), Ok(size));
+        }
+    }
+}

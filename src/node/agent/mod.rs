@@ -1,0 +1,65 @@
+//! The agent: it makes this node's storage match its records. `docs/protocol.md` gives the order of writes.
+
+mod create;
+mod remove;
+mod report;
+
+use std::sync::Arc;
+
+use super::Node;
+use crate::{
+    model::{
+        error::{Error, Result},
+        id::RecordKey,
+        record::{Record, State},
+    },
+    store::Change,
+    work::Queue,
+};
+
+impl Node {
+    pub fn start_agent(self: &Arc<Self>) {
+        let node = self.clone();
+        // No limit: pools and exports each have their own, and a shared one would let a stuck pool starve the rest.
+        let queue = Queue::start(&self.tasks, usize::MAX, move |key| node.clone().reconcile(key));
+        let mut changes = self.store.cache().follow_all();
+        self.tasks.background(async move {
+            while let Some(Change { before, after }) = changes.recv().await {
+                // The agent's own reports of progress must not wake it, or a failure would be retried with no pause.
+                let Some(record) = after.filter(|record| record.needs_agent()) else { continue };
+                if before.is_none_or(|before| before.spec != record.spec || !before.needs_agent()) {
+                    queue.push(record.key().clone());
+                }
+            }
+        });
+        self.start_reporting();
+    }
+
+    async fn reconcile(self: Arc<Self>, key: RecordKey) -> Result<()> {
+        let Some(seen) = self.store.cache().get(&key).filter(|record| record.needs_agent()) else { return Ok(()) };
+        let _lock = self.locks.acquire(&seen.id().to_string()).await?;
+        let Some(mut record) = self.store.find(seen.id()).await? else { return Ok(()) };
+        while record.spec.node == self.name && record.needs_agent() {
+            let doomed = record.spec.state == State::Doomed;
+            let outcome = if doomed { self.remove(&mut record).await } else { self.create(&mut record).await };
+            match outcome {
+                Ok(()) if doomed => break,
+                Ok(()) => {}
+                Err(error @ (Error::Conflict(_) | Error::Store { .. })) => return Err(error),
+                Err(error) => {
+                    let obstacle = Some(error.to_string());
+                    if record.status.obstacle != obstacle {
+                        self.save(&mut record, |record| record.status.obstacle = obstacle).await?;
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn save(&self, record: &mut Record, change: impl FnOnce(&mut Record)) -> Result<()> {
+        *record = self.store.update(&record.with(change)).await?;
+        Ok(())
+    }
+}

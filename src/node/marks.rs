@@ -1,0 +1,65 @@
+//! The format mark: the only thing that permits zeroing or formatting a volume.
+//!
+//! It is a file on the node and not a field of the record, because restoring etcd would bring a spent mark back.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    host::document::{self, Document},
+    model::{error::Result, id::VolumeId},
+    work::blocking,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MarkState {
+    /// Being zeroed. That may be redone; the volume may not be used.
+    Filling,
+    /// Empty. It may be formatted, unless it turns out to hold something.
+    Blank,
+    /// mkfs has started, and nobody has seen its result. It may run again.
+    Formatting,
+    /// It may hold data. Cistern never writes to it again.
+    Closed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub state: MarkState,
+    /// The mark counts only for storage whose label has the same nonce.
+    pub nonce: String,
+}
+
+impl Document for Mark {
+    const VERSION: u32 = 1;
+}
+
+pub struct Marks(PathBuf);
+
+impl Marks {
+    pub fn open(directory: PathBuf) -> Result<Self> {
+        document::list(&directory).map(|_| Self(directory))
+    }
+
+    pub async fn read(&self, id: &VolumeId) -> Result<Option<Mark>> {
+        let path = self.path(id);
+        blocking(move || document::read(&path)).await
+    }
+
+    /// Returns once the mark would survive a power cut.
+    pub async fn write(&self, id: &VolumeId, state: MarkState, nonce: &str) -> Result<Mark> {
+        let (path, mark) = (self.path(id), Mark { state, nonce: nonce.into() });
+        blocking(move || document::write(&path, &mark).map(|()| mark)).await
+    }
+
+    pub async fn remove(&self, id: &VolumeId) -> Result<()> {
+        let path = self.path(id);
+        blocking(move || document::remove::<Mark>(&path)).await
+    }
+
+    fn path(&self, id: &VolumeId) -> PathBuf {
+        self.0.join(format!("{id}.json"))
+    }
+}

@@ -1,0 +1,71 @@
+//! What runs on each node: the agent, which makes storage match the records, and the mounts.
+
+mod agent;
+mod marks;
+mod mounts;
+mod pools;
+
+use std::{path::Path, sync::Arc};
+
+pub use mounts::{Publish, Stage, Usage};
+pub use pools::Pools;
+
+use crate::{
+    backend::nfs::Exports,
+    model::{error::Result, node::Topology},
+    store::Store,
+    work::{Locks, Tasks},
+};
+
+pub struct Node {
+    name: String,
+    installation: String,
+    store: Arc<dyn Store>,
+    tasks: Tasks,
+    pools: Pools,
+    exports: Exports,
+    marks: marks::Marks,
+    ledger: mounts::Ledger,
+    scratch: mounts::Scratch,
+    /// Held by whatever changes a volume's storage or mounts, until that has really ended.
+    locks: Locks,
+    /// Held while a volume's usage is read, so that a dead server costs one thread and not one per call.
+    probes: Locks,
+    topology: tokio::sync::OnceCell<Topology>,
+}
+
+impl Node {
+    /// It blocks, but needs neither LVM nor the API server.
+    pub fn open(
+        name: &str,
+        installation: &str,
+        state_dir: &Path,
+        pools: Pools,
+        store: Arc<dyn Store>,
+        tasks: Tasks,
+    ) -> Result<Arc<Self>> {
+        let scratch = mounts::Scratch::open(state_dir.join("scratch"))?;
+        Ok(Arc::new(Self {
+            name: name.into(),
+            installation: installation.into(),
+            store,
+            tasks,
+            pools,
+            exports: Exports::new(scratch.directory().into()),
+            marks: marks::Marks::open(state_dir.join("marks"))?,
+            ledger: mounts::Ledger::open(state_dir.join("mounts"))?,
+            scratch,
+            locks: Locks::default(),
+            probes: Locks::default(),
+            topology: tokio::sync::OnceCell::new(),
+        }))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub async fn topology(&self) -> Result<&Topology> {
+        self.topology.get_or_try_init(|| self.store.topology_of(&self.name)).await
+    }
+}

@@ -1,0 +1,93 @@
+//! Where one volume really is mounted: the kernel's table, read together with the ledger.
+
+use std::path::{Path, PathBuf};
+
+use super::ledger::{Entry, Ledger, Role};
+use crate::{
+    host::{
+        device::Device,
+        mount_table::{Mount, MountTable},
+    },
+    model::{
+        error::{Error, Result},
+        id::{Kind, VolumeId},
+    },
+};
+
+pub enum Occupant<'a> {
+    Nothing,
+    ThisVolume(&'a Mount),
+    AnotherVolume,
+    Stranger(&'a Mount),
+}
+
+/// Its methods block. Paths must have been through `mount_table::resolve`.
+pub struct Actual<'a> {
+    volume: &'a str,
+    ledger: &'a Ledger,
+    table: MountTable,
+}
+
+impl<'a> Actual<'a> {
+    pub fn read(volume: &'a str, ledger: &'a Ledger) -> Result<Self> {
+        Ok(Self { volume, ledger, table: MountTable::read()? })
+    }
+
+    pub fn at(&self, path: &Path) -> Occupant<'_> {
+        let Some(mount) = self.table.at(path) else { return Occupant::Nothing };
+        let local = VolumeId::parse(self.volume).is_some_and(|id| id.key().kind == Kind::Local);
+        let noted = self.ledger.at(path).map(|entry| entry.volume);
+        let owner = if mount.is_nfs() {
+            // With no note, the caller's word is all there is.
+            noted.or_else(|| (!local).then(|| self.volume.into()))
+        } else if mount.root.as_os_str().as_encoded_bytes().ends_with(b"//deleted") {
+            // The node of a device that has since gone.
+            noted
+        } else {
+            volume_of(mount)
+        };
+        match owner {
+            Some(owner) if owner == self.volume => Occupant::ThisVolume(mount),
+            Some(_) => Occupant::AnotherVolume,
+            None => Occupant::Stranger(mount),
+        }
+    }
+
+    pub fn mount_at(&self, path: &Path) -> Option<&Mount> {
+        match self.at(path) {
+            Occupant::ThisVolume(mount) => Some(mount),
+            _ => None,
+        }
+    }
+
+    /// Whether `wanted` is in place already. Anything else at its path is an error.
+    pub fn has(&self, wanted: &Entry, read_only: bool) -> Result<bool> {
+        let difference = match self.at(&wanted.path) {
+            Occupant::Nothing => return Ok(false),
+            Occupant::ThisVolume(mount) => match self.ledger.at(&wanted.path) {
+                Some(noted) if noted == *wanted => return Ok(true),
+                None if mount.is_read_only() == read_only => return self.ledger.record(wanted.clone()).map(|()| true),
+                _ => "other mount options".into(),
+            },
+            Occupant::AnotherVolume => "another volume".into(),
+            Occupant::Stranger(mount) => format!("a {} filesystem that is not this volume", mount.fs_type),
+        };
+        Err(Error::Exists { what: format!("a mount at {}", wanted.path.display()), difference })
+    }
+
+    /// The paths in that role that have a mount, even if a stranger's lies on top.
+    pub fn live(&self, role: Role) -> Vec<PathBuf> {
+        let is_live = |entry: &Entry| matches!(self.at(&entry.path), Occupant::ThisVolume(_) | Occupant::Stranger(_));
+        let entries = self.ledger.of(self.volume).into_iter();
+        entries.filter(|entry| entry.role == role && is_live(entry)).map(|entry| entry.path).collect()
+    }
+
+    /// Any mount of a local volume, whoever made it.
+    pub fn anywhere(&self) -> Option<&Mount> {
+        self.table.iter().find(|mount| !mount.is_nfs() && volume_of(mount).is_some_and(|id| id == self.volume))
+    }
+}
+
+fn volume_of(mount: &Mount) -> Option<String> {
+    Device::of(mount)?.volume().map(String::from)
+}

@@ -1,0 +1,50 @@
+//! Makes a new volume's filesystem, if and only if its format mark says so.
+
+use std::{fs::File, sync::Arc};
+
+use crate::{
+    host::{device::Device, filesystem, zero},
+    model::{
+        capability::Content,
+        error::{Error, IoContext, Result},
+        id::VolumeId,
+    },
+    node::{Node, marks::MarkState, pools::NamedPool},
+    work::blocking,
+};
+
+impl Node {
+    /// After this the mark is closed, durably, or there is none. Either way nothing will format the volume again.
+    pub(super) async fn format_if_new(
+        &self,
+        pool: &NamedPool,
+        id: &VolumeId,
+        (device, pin): (&Device, &Arc<File>),
+        content: Content,
+    ) -> Result<()> {
+        let Some(mark) = self.marks.read(id).await?.filter(|mark| mark.state != MarkState::Closed) else {
+            return Ok(());
+        };
+        let stored = pool.storage.survey(Some(id)).await?.volume.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
+        if stored.nonce != mark.nonce {
+            tracing::warn!(volume = %id, "its format mark was made for other storage, and does not count");
+            return Ok(());
+        }
+        if mark.state == MarkState::Filling {
+            return Err(Error::Waiting(format!("volume {id} to be zeroed")));
+        }
+        if mark.state == MarkState::Blank {
+            let file = pin.clone();
+            if !blocking(move || zero::edges_are_blank(&file, stored.size).doing("read the new volume")).await? {
+                tracing::warn!(volume = %id, "it should be empty but holds data, so it will never be formatted");
+                return self.marks.write(id, MarkState::Closed, &mark.nonce).await.map(drop);
+            }
+            self.marks.write(id, MarkState::Formatting, &mark.nonce).await?;
+        }
+        filesystem::format(device, content).await?;
+        let file = pin.clone();
+        blocking(move || file.sync_all().doing("flush the new filesystem")).await?;
+        tracing::info!(volume = %id, "formatted as {content}");
+        self.marks.write(id, MarkState::Closed, &mark.nonce).await.map(drop)
+    }
+}

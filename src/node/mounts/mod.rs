@@ -1,0 +1,63 @@
+//! Staging and publishing. Each call takes the volume's lock, asks the kernel what is there, and only then acts.
+//! Only staging reads a record; the rest works with the API server down.
+
+mod actual;
+mod format;
+mod ledger;
+mod points;
+mod publish;
+mod stage;
+mod teardown;
+mod usage;
+
+use std::{path::PathBuf, sync::Arc};
+
+pub use ledger::Ledger;
+pub use points::Scratch;
+pub use usage::Usage;
+
+use super::Node;
+use crate::{
+    model::{capability::Capability, error::Result},
+    work::blocking,
+};
+
+/// `volume` is any text, since a hand-written PersistentVolume chooses its own id.
+pub struct Stage {
+    pub volume: String,
+    pub path: PathBuf,
+    pub capability: Capability,
+    pub context: std::collections::BTreeMap<String, String>,
+}
+
+pub struct Publish {
+    pub volume: String,
+    pub staging: PathBuf,
+    pub target: PathBuf,
+    pub capability: Capability,
+}
+
+impl Node {
+    /// The task, not the caller, holds the lock: a cancelled call cannot let a second one in beside its mount.
+    async fn exclusively<F>(self: &Arc<Self>, volume: String, work: impl FnOnce(Arc<Self>) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let lock = self.locks.acquire(&volume).await?;
+        let work = work(self.clone());
+        self.tasks
+            .finish(async move {
+                let _lock = lock;
+                work.await
+            })
+            .await
+    }
+
+    async fn on_host<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let node = self.clone();
+        blocking(move || work(&node)).await
+    }
+}

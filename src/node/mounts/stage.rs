@@ -1,0 +1,143 @@
+//! Staging: a volume's one real mount on this node, which its pods' mounts are bound to.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    sync::Arc,
+};
+
+use super::{
+    Stage,
+    actual::Actual,
+    ledger::{Entry, Role},
+    points,
+};
+use crate::{
+    host::{mount, mount_table},
+    model::{
+        capability::{Access, Content},
+        error::{Error, IoContext, Result},
+        id::VolumeId,
+        mount_options::MountOptions,
+        parameters::Parameters,
+        record::{Phase, Record, State, Storage},
+    },
+    node::Node,
+    work::blocking,
+};
+
+impl Node {
+    pub async fn stage(self: &Arc<Self>, request: Stage) -> Result<()> {
+        self.exclusively(request.volume.clone(), |node| async move {
+            let Some(entry) = node.plan_staging(&request).await? else { return Ok(()) };
+            let repeated =
+                node.ledger.at(&entry.path).is_some_and(|noted| noted == entry && noted.role == Role::BlockStaging);
+            let outcome = node.stage_new(&request, &entry).await;
+            // After a final error kubelet sends no NodeUnstageVolume, so nothing may be left for it.
+            if let Err(error) = &outcome
+                && !repeated
+                && let Err(rollback) = node.unstage_locked(entry.volume, entry.path).await
+            {
+                return Err(Error::Waiting(format!("a failed staging to be undone ({error}; then {rollback})")));
+            }
+            outcome
+        })
+        .await
+    }
+
+    /// `None` if the volume is already mounted as asked.
+    async fn plan_staging(self: &Arc<Self>, request: &Stage) -> Result<Option<Entry>> {
+        let (volume, path, options) = (request.volume.clone(), request.path.clone(), request.capability.options());
+        let role = if request.capability.access == Access::Block { Role::BlockStaging } else { Role::Staging };
+        self.on_host(move |node| {
+            let entry = Entry { path: mount_table::resolve(&path)?, volume, role, options: options.fingerprint() };
+            let actual = Actual::read(&entry.volume, &node.ledger)?;
+            if actual.has(&entry, options.read_only())? {
+                return Ok(None);
+            }
+            match actual.live(Role::Staging).first() {
+                Some(other) => Err(Error::in_use(&entry.volume, format!("it is staged at {}", other.display()))),
+                None => Ok(Some(entry)),
+            }
+        })
+        .await
+    }
+
+    async fn stage_new(self: &Arc<Self>, request: &Stage, entry: &Entry) -> Result<()> {
+        let Stage { volume, capability, context, .. } = request;
+        let unsupported = |error: Error| Error::wrong_use(volume, error);
+        let Some(id) = VolumeId::parse(volume) else {
+            let attributes = Parameters::parse(context)?;
+            if !attributes.is_nfs() {
+                return Err(Error::NoSuchVolume(volume.clone()));
+            }
+            capability.check_nfs().map_err(unsupported)?;
+            let mode = attributes.mount_permissions()?;
+            return self.stage_nfs(&attributes.nfs_source()?, entry, &capability.options(), mode).await;
+        };
+        let record = self.store.find(&id).await?.ok_or_else(|| Error::NoSuchVolume(volume.clone()))?;
+        // This refusal is what makes a Provisional volume safe to delete.
+        if (record.spec.state, record.status.phase) != (State::Kept, Phase::Ready) {
+            let now = format!("{:?} and {:?}", record.spec.state, record.status.phase);
+            return Err(Error::Waiting(format!("volume {id} to be Kept and Ready; it is {now}")));
+        }
+        record.spec.storage.check(capability).map_err(unsupported)?;
+        match &record.spec.storage {
+            Storage::Local { content, .. } => self.stage_local(&record, *content, entry, capability.options()).await,
+            Storage::Nfs(directory) => self.stage_nfs(&directory.source(), entry, &capability.options(), None).await,
+        }
+    }
+
+    async fn stage_local(
+        self: &Arc<Self>,
+        record: &Record,
+        content: Content,
+        entry: &Entry,
+        options: MountOptions,
+    ) -> Result<()> {
+        let id = record.id();
+        if record.spec.node != self.name {
+            return Err(Error::OnAnotherNode { volume: id.to_string(), node: record.spec.node.clone() });
+        }
+        let pool = self.pools.of(record)?;
+        let device = pool.storage.attach(id).await?;
+        let (pinned, pinned_id) = (device.clone(), id.clone());
+        let pin = Arc::new(blocking(move || pinned.pin(&pinned_id)).await?);
+        self.format_if_new(pool, id, (&device, &pin), content).await?;
+
+        let entry = entry.clone();
+        self.on_host(move |node| {
+            let _pin = pin;
+            if content == Content::Block {
+                // A bind of the node holds nothing open, so the device could vanish under a pod and come back as another.
+                if device.is_detaching() {
+                    return Err(Error::Busy {
+                        volume: entry.volume,
+                        with: "its device is still open from an earlier use",
+                    });
+                }
+                return node.ledger.record(entry);
+            }
+            points::create_directory(&entry.path)?;
+            node.ledger.record(entry.clone())?;
+            mount::mount_device(&device, content, &entry.path, &options)
+        })
+        .await
+    }
+
+    async fn stage_nfs(
+        self: &Arc<Self>,
+        source: &str,
+        entry: &Entry,
+        options: &MountOptions,
+        mode: Option<u32>,
+    ) -> Result<()> {
+        let noted = entry.clone();
+        self.on_host(move |node| points::create_directory(&noted.path).and_then(|()| node.ledger.record(noted)))
+            .await?;
+        mount::mount_nfs(source, &entry.path, options).await?;
+        let Some(mode) = mode.filter(|_| !options.read_only()) else { return Ok(()) };
+        let path = entry.path.clone();
+        blocking(move || fs::set_permissions(path, Permissions::from_mode(mode)).doing("apply mountPermissions")).await
+    }
+}

@@ -1,0 +1,155 @@
+//! This node's pools, and the latest word on each.
+
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, MutexGuard, watch};
+
+use crate::{
+    backend::{FilePool, Lvm, LvmPool, Pool, Survey},
+    model::{
+        config::{Backing, PoolConfig},
+        error::{Error, Result},
+        id::VolumeId,
+        node::{PoolReport, Space},
+        record::Record,
+        size::Bytes,
+    },
+};
+
+pub struct Pools {
+    pools: Vec<Arc<NamedPool>>,
+    reports: watch::Sender<Vec<PoolReport>>,
+}
+
+pub struct NamedPool {
+    pub name: String,
+    pub storage: Box<dyn Pool>,
+    default: bool,
+    admission: Mutex<()>,
+    reports: watch::Sender<Vec<PoolReport>>,
+}
+
+/// While this is held, nothing else of Cistern's takes space from the pool.
+pub struct Admission<'a> {
+    pool: &'a NamedPool,
+    _held: MutexGuard<'a, ()>,
+}
+
+impl Pools {
+    /// `in_pod` says that the host's programs are in another mount namespace. It blocks.
+    pub fn open(configs: Vec<PoolConfig>, installation: &str, in_pod: bool) -> Self {
+        let unseen = |config: &PoolConfig| PoolReport {
+            name: config.name.clone(),
+            default: config.default,
+            space: Space::default(),
+            problem: Some("it has not answered yet".into()),
+        };
+        let reports = watch::Sender::new(configs.iter().map(unseen).collect());
+        let lvm = Lvm::detect(in_pod);
+        let open = |config: PoolConfig| {
+            let (name, default) = (config.name.clone(), config.default);
+            let storage = open_storage(config, installation, &lvm);
+            Arc::new(NamedPool { name, storage, default, admission: Mutex::default(), reports: reports.clone() })
+        };
+        Self { pools: configs.into_iter().map(open).collect(), reports }
+    }
+
+    /// Fails on the first pool that cannot be read.
+    pub async fn check(&self) -> Result<()> {
+        for pool in &self.pools {
+            pool.refresh().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn all(&self) -> &[Arc<NamedPool>] {
+        &self.pools
+    }
+
+    pub(super) fn reports(&self) -> watch::Receiver<Vec<PoolReport>> {
+        self.reports.subscribe()
+    }
+
+    /// The pool that a record's storage is in, or else the one that it asks for.
+    pub(super) fn of(&self, record: &Record) -> Result<&Arc<NamedPool>> {
+        let name = record.pool();
+        self.pools.iter().find(|pool| name.map_or(pool.default, |name| pool.name == name)).ok_or_else(|| {
+            Error::PoolUnusable {
+                pool: name.unwrap_or("(default)").into(),
+                problem: format!("it is not in the config of node {}", record.spec.node),
+            }
+        })
+    }
+}
+
+fn open_storage(config: PoolConfig, installation: &str, lvm: &Lvm) -> Box<dyn Pool> {
+    let (group, thin_pool) = match config.backing.clone() {
+        Backing::Thick { volume_group } => (volume_group, None),
+        Backing::Thin { volume_group, thin_pool } => (volume_group, Some(thin_pool)),
+        Backing::File { path, capacity } => {
+            let pool = FilePool::new(config, path, capacity, installation);
+            if let Err(error) = pool.create_directory() {
+                tracing::warn!("{error}");
+            }
+            return Box::new(pool);
+        }
+    };
+    Box::new(LvmPool { lvm: lvm.clone(), config, group, thin_pool, installation: installation.into() })
+}
+
+impl NamedPool {
+    pub async fn admit(&self) -> Admission<'_> {
+        Admission { pool: self, _held: self.admission.lock().await }
+    }
+
+    pub async fn refresh(&self) -> Result<()> {
+        self.admit().await.survey(None).await.map(drop)
+    }
+
+    fn report(&self, space: Space, problem: Option<String>) {
+        let space = if problem.is_some() { Space { available: Bytes(0), ..space } } else { space };
+        self.reports.send_if_modified(|reports| {
+            let Some(report) = reports.iter_mut().find(|report| report.name == self.name) else { return false };
+            if let Some(problem) = problem.as_ref().filter(|_| report.problem != problem) {
+                tracing::warn!(pool = self.name, "taking no new volumes: {problem}");
+            }
+            let new = PoolReport { space, problem, ..report.clone() };
+            std::mem::replace(report, new.clone()) != new
+        });
+    }
+}
+
+impl Admission<'_> {
+    /// Every look at a pool also updates what the node reports about it.
+    pub async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
+        let survey = self.pool.storage.survey(volume).await;
+        let problem = match survey {
+            Ok(survey) => {
+                self.pool.report(survey.space, survey.problem.clone());
+                return Ok(survey);
+            }
+            Err(error @ Error::NotOurs { .. }) => return Err(error),
+            Err(Error::PoolUnusable { problem, .. }) => problem,
+            Err(error) => error.to_string(),
+        };
+        self.pool.report(Space::default(), Some(problem.clone()));
+        Err(Error::PoolUnusable { pool: self.pool.name.clone(), problem })
+    }
+
+    /// Fails unless a pool in the state of `survey` can give `size` more.
+    pub fn check_room(&self, survey: &Survey, size: Bytes) -> Result<()> {
+        let pool = self.pool.name.clone();
+        match &survey.problem {
+            Some(problem) => Err(Error::PoolUnusable { pool, problem: problem.clone() }),
+            None if size > survey.space.available => {
+                Err(Error::NoRoom { pool, needed: size, available: survey.space.available })
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Reports space as taken, without another look at the pool.
+    pub fn took(&self, survey: &Survey, size: Bytes) {
+        self.pool.report(Space::new(survey.space.available.minus(size), survey.space.unit), None);
+    }
+}

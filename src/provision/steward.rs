@@ -1,0 +1,76 @@
+//! Looks after records whose agent is not answering.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{Provisioner, placement};
+use crate::{
+    model::{
+        error::{Error, Result},
+        id::{Kind, RecordKey},
+        record::{Phase, Record, Revision, State},
+    },
+    store::NodeView,
+    work::Tasks,
+};
+
+const ROUND: Duration = Duration::from_secs(5);
+const STALLED_AFTER: Duration = Duration::from_secs(45);
+
+impl Provisioner {
+    pub fn start_steward(self: &Arc<Self>, tasks: &Tasks) {
+        let provisioner = self.clone();
+        tasks.background(async move {
+            let mut unchanged_since: HashMap<RecordKey, (Revision, Instant)> = HashMap::new();
+            loop {
+                tokio::time::sleep(ROUND).await;
+                let (nodes, mut earlier) = (provisioner.store.nodes().all(), std::mem::take(&mut unchanged_since));
+                for record in provisioner.store.cache().select(Record::needs_agent) {
+                    let same = earlier.remove(record.key()).filter(|(revision, _)| *revision == record.revision);
+                    let since = same.map_or_else(Instant::now, |(_, since)| since);
+                    unchanged_since.insert(record.key().clone(), (record.revision.clone(), since));
+                    if is_abandoned(&record, &nodes, since.elapsed()) {
+                        match provisioner.rescue(&record, &nodes).await {
+                            Ok(()) | Err(Error::Conflict(_)) => {}
+                            Err(error) => tracing::warn!(volume = %record.id(), "{error}"),
+                        }
+                    }
+                }
+            }
+        });
+    }
+
+    /// Local storage waits for its node. Everything else can go on without it.
+    async fn rescue(&self, record: &Record, nodes: &[NodeView]) -> Result<()> {
+        if record.spec.state == State::Doomed && record.status.allocation.is_none() {
+            return self.store.remove(record).await;
+        }
+        if record.key().kind != Kind::Nfs {
+            return Ok(());
+        }
+        let next = || placement::nfs_agent(nodes, self.nfs_turn.load(Ordering::Relaxed));
+        if next()? == record.spec.node {
+            self.nfs_turn.fetch_add(1, Ordering::Relaxed);
+        }
+        let node = next()?;
+        if node != record.spec.node {
+            self.store
+                .update(&record.with(|record| (record.spec.node, record.status.obstacle) = (node.clone(), None)))
+                .await?;
+            tracing::info!(volume = %record.id(), "handed from node {} to {node}", record.spec.node);
+        }
+        Ok(())
+    }
+}
+
+/// An agent that has taken up the work and reports no obstacle is left to it: a large removal takes long.
+fn is_abandoned(record: &Record, nodes: &[NodeView], unchanged_for: Duration) -> bool {
+    let node_up = nodes.iter().any(|node| node.name == record.spec.node && node.up);
+    let working = matches!(record.status.phase, Phase::Creating | Phase::Removing) && record.status.obstacle.is_none();
+    !node_up || !working && unchanged_for >= STALLED_AFTER
+}

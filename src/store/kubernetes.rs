@@ -1,0 +1,239 @@
+//! Records as custom resources.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    runtime::watcher,
+};
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::{
+    Cache, Nodes, Store,
+    crds::{self, NodePools, NodePoolsSpec},
+    kube_api::{call, inform, unless_gone},
+};
+use crate::{
+    model::{
+        DRIVER_NAME,
+        error::{Error, Result},
+        id::{Kind, RecordKey},
+        node::{NodeReport, Topology, node_topology, short_name},
+        record::{Record, Revision, Spec, Status},
+    },
+    work::Tasks,
+};
+
+const FINALIZER: &str = "cistern.dev/storage";
+const NODE_LABEL: &str = "cistern.dev/node";
+const CLAIM_LABEL: &str = "cistern.dev/claim-uid";
+const VOLUME_LABEL: &str = "cistern.dev/volume-id";
+
+pub struct KubernetesStore {
+    client: Client,
+    cache: Cache,
+    nodes: Nodes,
+}
+
+impl KubernetesStore {
+    pub fn new(client: Client) -> Arc<Self> {
+        Arc::new(Self { client, cache: Cache::default(), nodes: Nodes::default() })
+    }
+
+    /// Fails if the API server says that the CRDs or the rights to them are missing. One that cannot be reached
+    /// is no failure: it may come back, and a node must unmount volumes meanwhile.
+    pub async fn check_installation(&self) -> Result<()> {
+        for kind in Kind::ALL {
+            let (api, first) = (self.api(kind), ListParams::default().limit(1));
+            let listed = tokio::time::timeout(std::time::Duration::from_secs(5), api.list_metadata(&first)).await;
+            let cause = match listed {
+                Ok(Err(kube::Error::Api(status))) if status.code == 404 => {
+                    "its CRD is missing; run `cistern crds | kubectl apply -f -`".into()
+                }
+                Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+                    format!("{}; install the chart's RBAC rules", status.message)
+                }
+                Ok(Ok(_)) => continue,
+                _ => break,
+            };
+            return Err(Error::Store { action: format!("list {}", crds::resource(kind).plural), cause });
+        }
+        Ok(())
+    }
+
+    /// Fills the cache with one node's records, or with all of them.
+    pub fn follow_records(self: &Arc<Self>, tasks: &Tasks, node: Option<&str>) -> Vec<oneshot::Receiver<()>> {
+        let selector = node.map(|node| format!("{NODE_LABEL}={}", short_name(node)));
+        let config = watcher::Config { label_selector: selector, ..watcher::Config::default() };
+        let follow = |kind| {
+            let store = self.clone();
+            inform(tasks, self.api(kind), config.clone(), move |name, object| {
+                let key = RecordKey { kind, name: name.name.clone() };
+                match object.map(|object| decode(kind, object)).transpose() {
+                    Ok(record) => store.cache.set(&key, record),
+                    Err(error) => tracing::error!("{error}"),
+                }
+            })
+        };
+        Kind::ALL.map(follow).into()
+    }
+
+    pub fn follow_nodes(self: &Arc<Self>, tasks: &Tasks) -> Vec<oneshot::Receiver<()>> {
+        let store = self.clone();
+        let reports = inform(tasks, self.reports(), watcher::Config::default(), move |node, pools| {
+            store.nodes.set_report(&node.name, pools.map(|pools| pools.spec.report));
+        });
+        let store = self.clone();
+        let health =
+            inform(tasks, Api::<Node>::all(self.client.clone()), watcher::Config::default(), move |name, node| {
+                let conditions = node.and_then(|node| node.status?.conditions).unwrap_or_default();
+                let unready =
+                    conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status != "True");
+                store.nodes.set_down(&name.name, unready);
+            });
+        vec![reports, health]
+    }
+
+    fn api(&self, kind: Kind) -> Api<DynamicObject> {
+        Api::all_with(self.client.clone(), &crds::resource(kind))
+    }
+
+    fn reports(&self) -> Api<NodePools> {
+        Api::all(self.client.clone())
+    }
+
+    async fn node(&self, name: &str) -> Result<Option<kube::core::PartialObjectMeta<Node>>> {
+        call("read node", name, unless_gone(Api::<Node>::all(self.client.clone()).get_metadata(name))).await
+    }
+
+    /// A merge patch leaves alone the fields that a newer Cistern, or anyone else, has added.
+    async fn patch(&self, key: &RecordKey, patch: serde_json::Value) -> Result<Option<DynamicObject>> {
+        let (api, params, patch) = (self.api(key.kind), PatchParams::default(), Patch::Merge(patch));
+        call("update", format!("record {key}"), unless_gone(api.patch(&key.name, &params, &patch))).await
+    }
+}
+
+#[async_trait]
+impl Store for KubernetesStore {
+    async fn get(&self, key: &RecordKey) -> Result<Option<Record>> {
+        let object = call("read record", key, unless_gone(self.api(key.kind).get(&key.name))).await?;
+        object.map(|object| decode(key.kind, object)).transpose()
+    }
+
+    async fn list(&self, claim_uid: Option<&str>) -> Result<Vec<Record>> {
+        let label_selector = claim_uid.map(|uid| format!("{CLAIM_LABEL}={uid}"));
+        let mut records = Vec::new();
+        for kind in Kind::ALL {
+            let mut page =
+                ListParams { label_selector: label_selector.clone(), limit: Some(500), ..ListParams::default() };
+            loop {
+                let list = call("list", "records", self.api(kind).list(&page)).await?;
+                for object in list.items {
+                    records.push(decode(kind, object)?);
+                }
+                page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+                if page.continue_token.is_none() {
+                    break;
+                }
+            }
+        }
+        Ok(records)
+    }
+
+    async fn create(&self, spec: Spec) -> Result<Record> {
+        let key = spec.volume_id.key();
+        let mut object = DynamicObject::new(&key.name, &crds::resource(key.kind))
+            .data(json!({"spec": spec, "status": Status::default()}));
+        object.finalizers_mut().push(FINALIZER.into());
+        let labels = object.labels_mut();
+        labels.insert(NODE_LABEL.into(), short_name(&spec.node));
+        labels.insert(VOLUME_LABEL.into(), spec.volume_id.to_string());
+        labels.extend(spec.claim.as_ref().map(|claim| (CLAIM_LABEL.into(), claim.uid.clone())));
+        let (api, params) = (self.api(key.kind), PostParams::default());
+        decode(key.kind, call("create", format!("record {key}"), api.create(&params, &object)).await?)
+    }
+
+    async fn update(&self, record: &Record) -> Result<Record> {
+        let Record { revision, spec, status } = record;
+        let patch = json!({
+            "metadata": {"uid": revision.uid, "resourceVersion": revision.version, "labels": {NODE_LABEL: short_name(&spec.node)}},
+            "spec": {"state": spec.state, "node": spec.node},
+            "status": status,
+        });
+        let key = record.key();
+        decode(key.kind, self.patch(key, patch).await?.ok_or_else(|| Error::Conflict(format!("record {key}")))?)
+    }
+
+    async fn remove(&self, record: &Record) -> Result<()> {
+        let (key, Revision { uid, version }) = (record.key(), record.revision.clone());
+        let params =
+            DeleteParams::default().preconditions(Preconditions { uid: Some(uid), resource_version: Some(version) });
+        let deleted =
+            call("delete", format!("record {key}"), unless_gone(self.api(key.kind).delete(&key.name, &params))).await?;
+        let Some(mut held) = deleted.and_then(|outcome| outcome.either(Some, |_status| None)) else { return Ok(()) };
+        held.finalizers_mut().retain(|finalizer| finalizer != FINALIZER);
+        let metadata =
+            json!({"uid": held.uid(), "resourceVersion": held.resource_version(), "finalizers": held.finalizers()});
+        self.patch(key, json!({"metadata": metadata})).await.map(drop)
+    }
+
+    fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    fn nodes(&self) -> &Nodes {
+        &self.nodes
+    }
+
+    /// CSI allows a driver one prefix, so zone and region are repeated under Cistern's.
+    async fn topology_of(&self, node: &str) -> Result<Topology> {
+        let labels = self.node(node).await?.and_then(|node| node.metadata.labels).unwrap_or_default();
+        let mut topology = node_topology(node);
+        for name in ["zone", "region"] {
+            // kubelet refuses a value that differs from the label it set before, so that label wins.
+            let ours = format!("{DRIVER_NAME}/{name}");
+            if let Some(value) = labels.get(&ours).or_else(|| labels.get(&format!("topology.kubernetes.io/{name}"))) {
+                topology.insert(ours, value.clone());
+            }
+        }
+        Ok(topology)
+    }
+
+    async fn publish(&self, node: &str, report: &NodeReport) -> Result<()> {
+        let (api, what, params) = (self.reports(), format!("the pools of node {node}"), PostParams::default());
+        let stored = call("read", &what, unless_gone(api.get(node))).await?;
+        if stored.as_ref().is_some_and(|stored| stored.spec.report == *report) {
+            return Ok(());
+        }
+        let mut pools = NodePools::new(node, NodePoolsSpec { report: report.clone() });
+        if let Some(stored) = stored {
+            pools.metadata = stored.metadata;
+            return call("update", &what, api.replace(node, &params, &pools)).await.map(drop);
+        }
+        // Owned by the Node, so that a node which leaves stops being offered.
+        pools.metadata.owner_references =
+            self.node(node).await?.and_then(|node| node.owner_ref(&())).map(|owner| vec![owner]);
+        call("create", &what, api.create(&params, &pools)).await.map(drop)
+    }
+}
+
+/// Each object is decoded by itself, so one bad record cannot stop the watch for the rest.
+fn decode(kind: Kind, object: DynamicObject) -> Result<Record> {
+    let key = RecordKey { kind, name: object.name_any() };
+    let unreadable = |cause: String| Error::Store { action: format!("read record {key}"), cause };
+    let version = &object.data["spec"]["formatVersion"];
+    if *version != Record::FORMAT_VERSION {
+        return Err(unreadable(format!("its format is version {version}; upgrade Cistern to read it")));
+    }
+    let revision =
+        Revision { uid: object.uid().unwrap_or_default(), version: object.resource_version().unwrap_or_default() };
+    let record: Record = serde_json::from_value(object.data).map_err(|error| unreadable(error.to_string()))?;
+    if *record.key() != key || record.spec.storage.kind() != kind {
+        return Err(unreadable("its name, id and storage do not belong together".into()));
+    }
+    Ok(Record { revision, ..record })
+}

@@ -1,0 +1,9 @@
+//! Concurrency that the other layers share: tasks, locks by name, and a work queue.
+
+mod locks;
+mod queue;
+mod tasks;
+
+pub use locks::Locks;
+pub use queue::Queue;
+pub use tasks::{Tasks, blocking, locked};

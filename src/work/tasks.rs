@@ -1,0 +1,68 @@
+//! Work that outlives its caller, and a shutdown that waits for it.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::model::error::{IoContext, Result};
+
+#[derive(Clone, Default)]
+pub struct Tasks {
+    tracker: TaskTracker,
+    stopping: CancellationToken,
+    crashed: CancellationToken,
+}
+
+impl Tasks {
+    /// Runs `work` to its end even if the caller is cancelled, as an RPC is when its deadline passes.
+    pub async fn finish<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+        self.tracker.spawn(work).await.doing("finish the operation")?
+    }
+
+    /// Starts a loop that is safe to drop at any point, and drops it at shutdown.
+    pub fn background(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let stopping = self.stopping.clone();
+        self.service(async move {
+            stopping.run_until_cancelled(work).await;
+        });
+    }
+
+    /// Starts a loop that ends by itself once `stopping` resolves.
+    pub fn service(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let (task, crashed) = (self.tracker.spawn(work), self.crashed.clone());
+        tokio::spawn(async move {
+            if task.await.is_err() {
+                crashed.cancel();
+            }
+        });
+    }
+
+    pub async fn stopping(&self) {
+        self.stopping.cancelled().await;
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.is_cancelled()
+    }
+
+    /// Resolves if a loop panics. The process must then exit: it would otherwise look healthy and do nothing.
+    pub async fn crashed(&self) {
+        self.crashed.cancelled().await;
+    }
+
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.tracker.close();
+        self.tracker.wait().await;
+    }
+}
+
+/// Runs system calls off the runtime's threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.doing("finish a system call")?
+}
+
+/// Cistern's mutexes guard maps that are whole after every statement, so a poisoned one is still good.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

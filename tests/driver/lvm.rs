@@ -1,0 +1,100 @@
+//! What is particular to LVM.
+
+mod guest {
+    use std::fs;
+
+    use tonic::Code;
+
+    use crate::{
+        process::assert_exits_saying,
+        support::{Backend, Driver, MIB, assert_refused, eventually, sh},
+    };
+
+    #[tokio::test]
+    #[ignore = "needs LVM: make storage"]
+    async fn a_missing_group_or_thin_pool_stops_standalone_with_the_fix() {
+        let driver = Driver::prepare(Backend::File, 64);
+        for (pool, words) in [
+            ("type: lvm, volumeGroup: absent", "vgcreate absent"),
+            ("type: lvm-thin, volumeGroup: thick, thinPool: absent", "lvcreate --type thin-pool"),
+        ] {
+            fs::write(driver.path("config"), format!("pools: [{{name: a, {pool}}}]")).unwrap();
+            assert_exits_saying(&driver, words);
+        }
+    }
+
+    #[tokio::test]
+    #[ignore = "needs LVM: make storage"]
+    async fn inactive_volumes_are_activated_to_mount_and_really_deleted() {
+        let mut driver = Driver::start(Backend::Thin).await;
+        let (used, unused) = (driver.volume("used").await, driver.volume("unused").await);
+        used.mount(&driver).await;
+        used.write_canary(1).unwrap();
+        used.unmount(&driver).await;
+        sh(&format!("lvchange -qq --setactivationskip y {0}/{1}; vgchange -qq -an {0}", driver.name, used.id));
+        driver.restart().await;
+        used.mount(&driver).await;
+        used.assert_canary(1);
+        unused.delete(&driver).await.unwrap();
+        assert_eq!(driver.stored(), [used.id]);
+    }
+
+    #[tokio::test]
+    #[ignore = "needs LVM: make storage"]
+    async fn a_driver_killed_after_lvcreate_finishes_the_same_volume_over_old_signatures() {
+        let mut driver = Driver::prepare(Backend::Thick, 32);
+        let group = driver.name.clone();
+        sh(&format!("lvcreate -qq -L 32M -n old {group}; mkfs.ext4 -q /dev/{group}/old; lvremove -qqy {group}/old"));
+        driver.wrap(
+            "lvm",
+            r#"echo notice; echo warning >&2; $REAL "$@" || exit; [[ $1 != lvcreate ]] || kill -KILL $PPID"#,
+        );
+        driver.run().await;
+        driver.try_create(driver.request("data", 32, driver.capability(&[]))).await.unwrap_err();
+        driver.exit_status().await;
+        driver.run().await;
+
+        let volume = driver.volume("data").await;
+        assert_eq!(driver.stored(), std::slice::from_ref(&volume.id));
+        volume.mount(&driver).await;
+        assert!(driver.log().contains("formatted as ext4"));
+    }
+
+    #[tokio::test]
+    #[ignore = "needs LVM: make storage"]
+    async fn failing_lvm_is_never_taken_for_an_empty_pool() {
+        let mut driver = Driver::start(Backend::Thick).await;
+        let volume = driver.volume("data").await;
+        driver.wrap("lvm", r#"[[ $1 == lvcreate ]] && { echo "disk on fire" >&2; exit 5; }; exec $REAL "$@""#);
+        assert_refused(
+            driver.try_create(driver.request("new", 32, driver.capability(&[]))).await,
+            Code::Internal,
+            "disk on fire",
+        );
+
+        driver.wrap("lvm", "echo nonsense");
+        assert_refused(volume.delete(&driver).await, Code::Unavailable, "unreadable");
+        fs::remove_file(driver.path("bin/lvm")).unwrap();
+        assert_eq!(driver.stored(), std::slice::from_ref(&volume.id));
+        driver.restart().await;
+        eventually("the deletion", async || volume.delete(&driver).await.is_ok()).await;
+        driver.assert_clean();
+    }
+
+    #[tokio::test]
+    #[ignore = "needs LVM: make storage"]
+    async fn other_peoples_volumes_count_against_a_thin_pool_and_are_never_removed() {
+        let driver = Driver::with_capacity(Backend::Thin, 64).await;
+        let (volume, group) = (driver.volume("data").await, &driver.name);
+        let id = &volume.id;
+        sh(&format!("lvremove -qqy {group}/{id}; lvcreate -qq -V 48M --thinpool pool -n {id} {group}"));
+        assert_refused(
+            driver.try_create(driver.request("new", 32, driver.capability(&[]))).await,
+            Code::ResourceExhausted,
+            "16Mi",
+        );
+        eventually("the smaller figure", async || driver.available().await == 16 * MIB).await;
+        assert_refused(volume.delete(&driver).await, Code::Unavailable, "no label");
+        assert_eq!(driver.stored(), std::slice::from_ref(id));
+    }
+}

@@ -1,0 +1,224 @@
+//! A running `cistern`, with a home directory and storage of its own.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    os::unix::fs::PermissionsExt,
+    process::{Child, Command, ExitStatus},
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use tempfile::TempDir;
+use tonic::{
+    Status,
+    transport::{Channel, Endpoint},
+};
+
+use super::{
+    Backend, MIB, Volume,
+    csi::{self, controller_client::ControllerClient, node_client::NodeClient},
+    eventually, filesystem, map, sh,
+};
+
+pub struct Driver {
+    pub backend: Backend,
+    /// Also the name of its node, and of its volume group or share.
+    pub name: String,
+    pub home: String,
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+    process: Option<Child>,
+    channel: Option<Channel>,
+    _directory: TempDir,
+}
+
+impl Driver {
+    pub async fn start(backend: Backend) -> Self {
+        Self::with_capacity(backend, 1024).await
+    }
+
+    pub async fn with_capacity(backend: Backend, mib: i64) -> Self {
+        let mut driver = Self::prepare(backend, mib);
+        driver.run().await;
+        driver
+    }
+
+    /// A `standalone` that is not running yet.
+    pub fn prepare(backend: Backend, mib: i64) -> Self {
+        assert!(nix::unistd::geteuid().is_root(), "these tests mount, so they need root: run `make check`");
+        let name = format!("t{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
+        let directory = tempfile::Builder::new().prefix("cistern-").tempdir().unwrap();
+        let home = directory.path().display().to_string();
+        let pool = backend.set_up(&name, &home, mib).map(|fields| format!("{{name: main, {fields}}}"));
+        fs::write(format!("{home}/config"), format!("pools: [{}]", pool.unwrap_or_default())).unwrap();
+        fs::create_dir(format!("{home}/bin")).unwrap();
+        let args = ["standalone", "--config", &format!("{home}/config"), "--node-id", &name].map(String::from).into();
+        let env = vec![("PATH".into(), format!("{home}/bin:{}", std::env::var("PATH").unwrap()))];
+        Self { backend, name, home, args, env, process: None, channel: None, _directory: directory }
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(std::env::var("CISTERN_BIN").unwrap_or(env!("CARGO_BIN_EXE_cistern").into()));
+        command.args(&self.args).args(["--endpoint", &self.endpoint(), "--state-dir", &self.path("state")]);
+        command.envs(self.env.iter().cloned());
+        command
+    }
+
+    pub async fn run(&mut self) {
+        let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
+        self.process = Some(self.command().stderr(log).spawn().unwrap());
+        let endpoint = Endpoint::try_from(self.endpoint()).unwrap();
+        eventually("the driver's socket", async || {
+            assert_eq!(self.process.as_mut().unwrap().try_wait().unwrap(), None, "the driver exited");
+            self.channel = endpoint.connect().await.ok();
+            self.channel.is_some()
+        })
+        .await;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.process.as_ref().unwrap().id().try_into().unwrap()), signal).unwrap();
+    }
+
+    pub async fn exit_status(&mut self) -> ExitStatus {
+        let mut process = self.process.take().unwrap();
+        eventually("the driver exit", async || process.try_wait().unwrap().is_some()).await;
+        process.wait().unwrap()
+    }
+
+    pub async fn kill(&mut self) {
+        self.signal(Signal::SIGKILL);
+        self.exit_status().await;
+    }
+
+    pub async fn restart(&mut self) {
+        self.kill().await;
+        self.run().await;
+    }
+
+    /// Puts a script in front of a program. `$REAL` is the program itself and `$HOME` the driver's directory.
+    pub fn wrap(&self, program: &str, script: &str) {
+        let (path, real) = (self.path(&format!("bin/{program}")), sh(&format!("type -P {program}")));
+        // Written by another process, so that no thread of this one can pass the open file to a child.
+        fs::write(self.path("script"), format!("#!/bin/bash\nREAL={real} HOME={}\n{script}\n", self.home)).unwrap();
+        sh(&format!("cp {} {path}", self.path("script")));
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    /// Makes `program` wait, once it has created the file `started`, until the file `go` exists.
+    pub fn hold(&self, program: &str) {
+        self.wrap(
+            program,
+            r#"touch $HOME/started; until [[ -e $HOME/go || ! -d $HOME ]]; do sleep 0.05; done; exec $REAL "$@""#,
+        );
+    }
+
+    pub async fn await_file(&self, name: &str) {
+        eventually(name, async || super::exists(self.path(name))).await;
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.home)
+    }
+
+    fn endpoint(&self) -> String {
+        format!("unix://{}", self.path("csi.sock"))
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap_or_default()
+    }
+
+    pub fn channel(&self) -> Channel {
+        self.channel.clone().unwrap()
+    }
+
+    pub fn controller(&self) -> ControllerClient<Channel> {
+        ControllerClient::new(self.channel())
+    }
+
+    pub fn node(&self) -> NodeClient<Channel> {
+        NodeClient::new(self.channel())
+    }
+
+    pub fn parameters(&self) -> BTreeMap<String, String> {
+        if self.backend.is_nfs() { map(&[("server", "127.0.0.1"), ("share", &self.share())]) } else { BTreeMap::new() }
+    }
+
+    pub fn share(&self) -> String {
+        format!("/srv/nfs/{}", self.name)
+    }
+
+    /// The back end's default filesystem, with these options.
+    pub fn capability(&self, flags: &[&str]) -> csi::VolumeCapability {
+        filesystem("", &[self.backend.mount_flags(), flags].concat())
+    }
+
+    pub fn request(&self, name: &str, mib: i64, capability: csi::VolumeCapability) -> csi::CreateVolumeRequest {
+        csi::CreateVolumeRequest {
+            name: name.into(),
+            capacity_range: Some(csi::CapacityRange { required_bytes: mib * MIB, limit_bytes: 0 }),
+            volume_capabilities: vec![capability],
+            parameters: self.parameters(),
+            ..Default::default()
+        }
+    }
+
+    pub async fn try_create(&self, request: csi::CreateVolumeRequest) -> Result<Volume, Status> {
+        let capability = request.volume_capabilities.first().cloned().unwrap_or_default();
+        let made = self.controller().create_volume(request).await?.into_inner().volume.unwrap();
+        Ok(Volume::new(self, made, capability))
+    }
+
+    pub async fn create(&self, name: &str, mib: i64, capability: csi::VolumeCapability) -> Volume {
+        self.try_create(self.request(name, mib, capability)).await.unwrap()
+    }
+
+    /// A small volume with the default filesystem.
+    pub async fn volume(&self, name: &str) -> Volume {
+        self.create(name, 32, self.capability(&[])).await
+    }
+
+    pub async fn available(&self) -> i64 {
+        let request = csi::GetCapacityRequest { parameters: self.parameters(), ..Default::default() };
+        self.controller().get_capacity(request).await.unwrap().into_inner().available_capacity
+    }
+
+    pub fn stored(&self) -> Vec<String> {
+        self.backend.contents(&self.name, &self.home)
+    }
+
+    /// No storage, record, mark, mount or loop device.
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        assert_eq!(self.stored(), [""; 0]);
+        let home = &self.home;
+        let left = sh(&format!(
+            "find {home}/state -mindepth 2; grep -h {home} /proc/self/mounts /sys/block/loop*/loop/backing_file | grep -v /disk$ || true"
+        ));
+        assert_eq!(left, "");
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+        if std::thread::panicking() {
+            eprintln!("--- log of {} {}\n{}", self.args[0], self.name, self.log());
+        }
+        // Guests are thrown away, but on the host nothing may stay mounted or attached.
+        let script = r#"
+            grep -o " $0/[^ ]*" /proc/self/mounts | tac | while read -r point; do umount --lazy "$(printf "$point")"; done
+            for file in $(grep -ls "^$0/pool/" /sys/block/loop*/loop/backing_file); do
+                device=/dev/$(cut -d/ -f4 <<<"$file")
+                for view in $(losetup --noheadings --output name --associated "$device") "$device"; do losetup -d "$view"; done
+            done"#;
+        let _ = Command::new("bash").args(["-c", script, &self.home]).status();
+    }
+}

@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# A one-node cluster in the lab, with Cistern installed from its chart and image.
+source "$REPO/deploy/image/oci.sh"
+
+# The lab reaches no registry, so it makes the other images it needs from local programs.
+build_lab_images() {
+  local images=$LAB/share/images work=$LAB/images
+  mkdir -p "$images" "$work"/{busybox/bin,provisioner}
+  cp "$GUEST_IMAGE/busybox" "$work/busybox/bin/"
+  ln -s busybox "$work/busybox/bin/sh"
+  oci_layer "$work/busybox" "$work/busybox.tar"
+  oci_archive localhost/pause:lab "$images/pause.tar" '["busybox", "sleep", "1000000"]' "$work/busybox.tar"
+  oci_archive localhost/busybox:lab "$images/busybox.tar" '["sh"]' "$work/busybox.tar"
+  cp "$CISTERN_CACHE/bin/csi-provisioner" "$work/provisioner/"
+  oci_layer "$work/provisioner" "$work/provisioner.tar"
+  oci_archive localhost/csi-provisioner:lab "$images/provisioner.tar" '["/csi-provisioner"]' "$work/provisioner.tar"
+  "$REPO/deploy/image/build.sh" "$CARGO_TARGET_DIR/release/cistern" "$images/cistern.tar"
+  rm -r "$work"
+}
+
+node_has_driver() { kubectl get csinode node-1 -o jsonpath='{.spec.drivers[*].name}' | grep csi.cistern.dev; }
+
+start_cluster() {
+  start_api_server
+  start_controllers
+  start_guest udev
+  build_lab_images
+  say "starting containerd and kubelet"
+  cp "$KUBECONFIG" "$LAB/share/kubelet.kubeconfig"
+  guest_install "$(type -P kubelet)"
+  guest /lab/guest/start-kubelet "$POD_NETWORK"
+  wait_for 240 "the node to be ready" kubectl wait --for condition=Ready node/node-1 --timeout 5s
+  say "installing the chart"
+  helm install cistern "$REPO/deploy/chart" --namespace cistern-system --create-namespace \
+    --values "$REPO/tests/lab/values.yaml" >/dev/null
+  kubectl -n cistern-system rollout status daemonset/cistern-node deployment/cistern-controller --timeout 6m
+  wait_for 120 "the driver to register with kubelet" node_has_driver
+}

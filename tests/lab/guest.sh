@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Boots the guest and runs commands in it. The lab's share/ directory is its /lab.
+
+# guest COMMAND...: runs in the guest, with its output and exit status.
+guest() {
+  local line
+  while IFS= read -r line; do
+    if [[ $line == *"lab-exit-status "* ]]; then
+      printf '%s' "${line%lab-exit-status *}"
+      return "${line##* }"
+    fi
+    printf '%s\n' "$line"
+  done < <(printf '%q ' "$@" | in_lab socat -t 1800 - "TCP:$GUEST_IP:7000,connect-timeout=2")
+  return 255
+}
+
+# guest_install FILE [NAME]: puts a program on the guest's PATH.
+guest_install() {
+  local name=${2:-${1##*/}}
+  cp -L "$1" "$LAB/share/bin/$name"
+  guest install "/lab/bin/$name" /usr/local/bin/
+}
+
+# start_guest udev|no-udev: boots a guest with the volume groups `thick` and `thin` (thin pool `pool`),
+# and NFS 3 and 4 exports at /srv/nfs and, with root squashed, /srv/squashed.
+start_guest() {
+  local disk drives=() accel=tcg
+  build_guest_image
+  say "booting the guest ($1)"
+  [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo && accel=kvm
+  mkdir "$LAB/disks"
+  cp -r "$REPO/tests/lab/guest" "$LAB/share/"
+  cp --sparse=always "$GUEST_IMAGE/root.img" "$LAB/disks/root"
+  truncate -s 8G "$LAB"/disks/{thick,thin,export}
+  mkfs.ext4 -q -E lazy_itable_init=0 "$LAB/disks/export"
+  for disk in root thick thin export; do
+    drives+=(-drive "file=$LAB/disks/$disk,format=raw,if=virtio,cache=unsafe,discard=unmap,detect-zeroes=unmap")
+  done
+  ip -n "$NETNS" -batch - <<EOF
+tuntap add tap0 mode tap
+link set tap0 master lab0 up
+route add $POD_NETWORK via $GUEST_IP
+EOF
+  daemon guest qemu-system-x86_64 -accel "$accel" -cpu max -smp 2 -m 4G -nodefaults -display none -serial stdio -no-reboot \
+    -kernel "$GUEST_IMAGE/kernel" -initrd "$GUEST_IMAGE/initrd" "${drives[@]}" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0 DEVICES=$1 GUEST_IP=$GUEST_IP HOST_IP=$HOST_IP" \
+    -virtfs "local,path=$LAB/share,mount_tag=share,security_model=none" -device virtio-rng-pci \
+    -netdev tap,id=net,ifname=tap0,script=no,downscript=no -device virtio-net-pci,netdev=net,romfile=
+  wait_for 240 "the guest to boot" guest true
+}
