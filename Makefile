@@ -11,9 +11,8 @@ INSTALL := scripts/install.sh
 .PHONY: demo test check lint unit host-tests storage sanity e2e image manifests lab-up lab-down \
         debug release driver-tests go-tools
 
-demo:
-	@$(INSTALL) build storage
-	cargo build --locked --bin cistern --example demo
+demo: debug
+	@$(INSTALL) storage
 	$(ROOT) $(CARGO_TARGET_DIR)/debug/examples/demo $(CARGO_TARGET_DIR)/debug/cistern
 
 test: check storage sanity e2e
@@ -66,9 +65,10 @@ lab-up: release go-tools
 lab-down:
 	$(ROOT) tests/lab/manual down
 
+# With the example, dependencies get the features that the tests use, and are built once for both.
 debug:
 	@$(INSTALL) build
-	cargo build --locked
+	cargo build --locked --bin cistern --example demo
 
 release:
 	@$(INSTALL) build

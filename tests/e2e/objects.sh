@@ -1,0 +1,91 @@
+# shellcheck shell=bash
+# What the scenarios make, and how they look at the result.
+
+CLASSES=(thick thin file nfs3 nfs4)
+
+# expect WHAT EXPECTED COMMAND...: the command must succeed and print exactly EXPECTED.
+expect() {
+  local what=$1 expected=$2 found
+  shift 2
+  found=$("$@") || die "$what: the check itself failed: $found"
+  [[ $found == "$expected" ]] || die "$what: expected '$expected', found '$found'"
+  echo "ok: $what"
+}
+
+# prints EXPECTED COMMAND...: for wait_for.
+prints() {
+  local expected=$1 found
+  shift
+  found=$("$@") && echo "$found" && [[ $found == "$expected" ]]
+}
+
+# claim NAME CLASS [MORE SPEC FIELDS] [SIZE]
+claim() {
+  cat <<EOF
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: $1}, spec: {
+  storageClassName: $2, accessModes: [ReadWriteOnce], resources: {requests: {storage: ${4:-300Mi}}}, ${3:-}}}
+EOF
+}
+
+# pod NAME CLAIM...: an idle, unprivileged pod with each claim at /CLAIM. Names that start with "raw" are devices.
+pod() {
+  local name=$1 claim volumes='' mounts='' devices=''
+  shift
+  for claim; do
+    volumes+="{name: $claim, persistentVolumeClaim: {claimName: $claim}},"
+    if [[ $claim == raw* ]]; then
+      devices+="{name: $claim, devicePath: /dev/$claim},"
+    else
+      mounts+="{name: $claim, mountPath: /$claim},"
+    fi
+  done
+  cat <<EOF
+---
+{apiVersion: v1, kind: Pod, metadata: {name: $name}, spec: {
+  terminationGracePeriodSeconds: 1, automountServiceAccountToken: false, volumes: [$volumes],
+  securityContext: {runAsUser: 1000, runAsGroup: 1000, fsGroup: 2000, supplementalGroups: [6]},
+  containers: [{name: main, image: "localhost/busybox:lab", args: [-c, "sleep 100000"],
+                volumeMounts: [$mounts], volumeDevices: [$devices]}]}}
+EOF
+}
+
+apply() { kubectl apply -f - >/dev/null; }
+await_pod() { kubectl wait --for condition=Ready "pod/$1" --timeout 5m >/dev/null; }
+in_pod() { kubectl exec "$1" -- sh -ec "$2"; }
+count() { kubectl get "$1" -o name | wc -l; }
+
+# Storage as the guest sees it, without asking Cistern: a line for each LV, image or directory.
+storage() {
+  guest bash -c 'set -eo pipefail
+    lvs --noheadings -o vg_name -S "lv_name!=pool" | tr -d " "
+    find /var/lib/cistern/files -name "*.img" -printf "file\n"
+    find /srv/nfs -mindepth 1 -maxdepth 1 ! -name .cistern -printf "nfs\n"' | sort | paste -sd' '
+}
+
+leftovers() {
+  guest bash -c 'find /var/lib/cistern/files /var/lib/cistern/state/{marks,mounts} /srv/nfs/.cistern -mindepth 1
+    losetup --all; grep kubernetes.io.csi /proc/mounts; true'
+}
+
+expect_nothing_left() {
+  wait_for 240 "claims, PVs and records to go" prints "" kubectl get pvc,pv,logicalvolumes,nfsvolumes -o name
+  expect "no LV, image or directory remains" "" storage
+  expect "no label, mark, mount or loop device remains" "" leftovers
+}
+
+# signal_container SIGNAL POD_PREFIX CONTAINER
+signal_container() {
+  local id ids
+  ids=$(kubectl -n cistern-system get pods -o json | jq -r --arg pod "$2" --arg name "$3" '.items[]
+    | select(.metadata.name | startswith($pod)) | .status.containerStatuses[] | select(.name == $name) | .containerID')
+  [[ $ids ]] || die "no container $3 in $2"
+  for id in $ids; do guest ctr -n k8s.io tasks kill --signal "$1" "${id#containerd://}"; done
+}
+
+describe_cluster() {
+  kubectl get pods,pvc,pv,logicalvolumes,nfsvolumes,nodepools -A -o wide
+  kubectl get events --sort-by .lastTimestamp | tail -n 40
+  kubectl -n cistern-system logs -l app.kubernetes.io/name=cistern --all-containers --prefix --tail 30
+  true
+} >&2
