@@ -73,6 +73,8 @@ async fn tour(channel: Channel, home: &Path) -> Result<()> {
     };
     let volume = controller.create_volume(create).await?.into_inner().volume.context("no volume in the reply")?;
     let volume_id = volume.volume_id;
+    let image = home.join(format!("pool/{volume_id}.img"));
+    ensure!(image.exists(), "the volume has no file");
     println!("2. create   {volume_id}, {} MiB in the file pool", volume.capacity_bytes >> 20);
 
     let stage = csi::NodeStageVolumeRequest {
@@ -111,7 +113,7 @@ async fn tour(channel: Channel, home: &Path) -> Result<()> {
     node.node_unpublish_volume(unpublish).await?;
     node.node_unstage_volume(unstage).await?;
     controller.delete_volume(csi::DeleteVolumeRequest { volume_id, ..Default::default() }).await?;
-    ensure!(fs::read_dir(home.join("pool"))?.next().is_none(), "the pool is not empty");
-    println!("7. delete   the pool is empty again");
+    ensure!(!image.exists(), "the volume's file is still there");
+    println!("7. delete   its file is gone from the pool");
     Ok(())
 }

@@ -9,17 +9,19 @@ use std::{
 };
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
 use super::{Label, Pool, Residue, Stored, Survey, capacity, label::check_owner};
 use crate::{
     host::{
         device::{Device, IMAGE_EXTENSION},
-        document, loop_device,
+        document::{self, Document},
+        loop_device,
     },
     model::{
         config::PoolConfig,
         error::{Error, IoContext, Result, if_exists},
-        id::VolumeId,
+        id::{VolumeId, random_token},
         node::Space,
         size::Bytes,
     },
@@ -29,6 +31,17 @@ use crate::{
 const UNIT: Bytes = Bytes(4096);
 /// The filesystem's free space moves all the time. Coarse steps keep an idle node from reporting it.
 const FREE_SPACE_STEP: Bytes = Bytes::mib(16);
+
+const IDENTITY_FILE: &str = ".cistern-pool";
+
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    id: String,
+}
+
+impl Document for Identity {
+    const VERSION: u32 = 1;
+}
 
 #[derive(Clone)]
 pub struct FilePool(Arc<Files>);
@@ -72,7 +85,13 @@ impl Pool for FilePool {
             loop_device::LOSETUP.locate()?;
             let available = files.available().doing(format_args!("measure {}", files.directory.display()))?;
             let volume = volume.map(|id| files.find(&id)).transpose()?.flatten();
-            Ok(Survey { space: Space::new(available, UNIT), problem: None, residue: Residue::None, volume })
+            Ok(Survey {
+                identity: files.identity()?,
+                space: Space::new(available, UNIT),
+                problem: None,
+                residue: Residue::None,
+                volume,
+            })
         })
         .await
     }
@@ -105,16 +124,16 @@ impl Pool for FilePool {
         }
     }
 
-    async fn remove(&self, id: &VolumeId) -> Result<()> {
+    async fn remove(&self, id: &VolumeId) -> Result<bool> {
         let id = id.clone();
         self.with_files(move |files| {
-            files.find(&id)?;
+            let existed = files.find(&id)?.is_some();
             let image = files.image(&id);
             for file in [draft_of(&image), image] {
                 if_exists(fs::remove_file(&file)).doing(format_args!("remove {}", file.display()))?;
             }
             // The label goes last, so that no image is ever without one.
-            document::remove::<Label>(&files.label(&id))
+            document::remove::<Label>(&files.label(&id)).map(|()| existed)
         })
         .await
     }
@@ -127,6 +146,15 @@ impl Files {
 
     fn label(&self, id: &VolumeId) -> PathBuf {
         self.directory.join(format!("{id}.json"))
+    }
+
+    fn identity(&self) -> Result<String> {
+        let path = self.directory.join(IDENTITY_FILE);
+        if let Some(Identity { id }) = document::read(&path)? {
+            return Ok(id);
+        }
+        let identity = Identity { id: random_token() };
+        document::write(&path, &identity).map(|()| identity.id)
     }
 
     fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {

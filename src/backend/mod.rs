@@ -30,12 +30,14 @@ pub trait Pool: Send + Sync {
     /// Makes the volume's device exist.
     async fn attach(&self, id: &VolumeId) -> Result<Device>;
 
-    /// Removes a volume that nothing is using. One that is not there is fine.
-    async fn remove(&self, id: &VolumeId) -> Result<()>;
+    /// Removes a volume that nothing is using. False if it was not there.
+    async fn remove(&self, id: &VolumeId) -> Result<bool>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Survey {
+    /// Differs for other storage at the same path or under the same name.
+    pub identity: String,
     pub space: Space,
     /// Why the pool takes no new volumes, whatever their size.
     pub problem: Option<String>,

@@ -68,7 +68,13 @@ impl Device {
     }
 
     pub fn view_of(&self) -> Option<Self> {
-        self.is_read_only().then(|| Self::at(&self.backing_file()?)).flatten()
+        let file = self.backing_file().filter(|_| self.is_read_only())?;
+        if !file.parent()?.ends_with("mapper") {
+            return Self::at(&file);
+        }
+        // Without udev, losetup opens an LV by its mapped name.
+        let name = file.file_name()?.to_str();
+        Self::all().ok()?.into_iter().find(|device| device.attribute("dm/name").as_deref() == name)
     }
 
     fn backing_file(&self) -> Option<PathBuf> {

@@ -93,7 +93,7 @@ fn write_draft<T: Document>(draft: &Path, body: &T) -> io::Result<()> {
     if T::DURABLE { file.sync_all() } else { Ok(()) }
 }
 
-fn sync_parent<T: Document>(path: &Path) -> io::Result<()> {
+pub fn sync_parent<T: Document>(path: &Path) -> io::Result<()> {
     match path.parent() {
         Some(parent) if T::DURABLE => File::open(parent)?.sync_all(),
         _ => Ok(()),

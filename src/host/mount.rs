@@ -63,11 +63,9 @@ pub fn mount_device(device: &Device, content: Content, point: &Path, options: &M
 
 pub async fn mount_nfs(source: &str, point: &Path, options: &MountOptions) -> Result<()> {
     // The caller retries, and can say why; mount.nfs would try for two minutes in silence.
-    let mut all = options.clone().with_default("retry=0");
-    if all.has("context") {
-        // Mounts of one export share a superblock, and a superblock has one SELinux context.
-        all = all.with_default("nosharecache");
-    }
+    // With a shared superblock, two volumes of one export look like one in the mount table, and kubelet then
+    // unstages neither. They could not have different SELinux contexts either.
+    let all = options.clone().with_default("retry=0").with_default("nosharecache");
     let command = MOUNT_NFS.command().arg(source).arg(point).args(["-n", "-o", &all.joined()]).deadline(NFS_DEADLINE);
     match command.run().await {
         Err(Error::Command { output, .. }) => Err(Error::MountRefused {
@@ -104,13 +102,18 @@ pub fn bind_with(source: &Mount, point: &Path, options: &MountOptions, scratch: 
 
 /// Takes away a temporary mount point. Open handles keep working.
 pub fn clear_scratch(scratch: &Path) -> Result<()> {
-    while sys_mount::unmount(scratch, UnmountFlags::DETACH).is_ok() {}
+    while detach(scratch).is_ok() {}
     if_exists(fs::remove_dir(scratch)).map(drop).doing(format_args!("remove {}", scratch.display()))
 }
 
 /// Never lazy or forced: a filesystem that is busy stays mounted, and the caller hears of it.
 pub fn unmount(point: &Path) -> io::Result<()> {
     sys_mount::unmount(point, UnmountFlags::from_bits_retain(libc::UMOUNT_NOFOLLOW))
+}
+
+/// Takes the mount away at once; whatever still has it open keeps it until it lets go.
+pub fn detach(point: &Path) -> io::Result<()> {
+    sys_mount::unmount(point, UnmountFlags::DETACH | UnmountFlags::from_bits_retain(libc::UMOUNT_NOFOLLOW))
 }
 
 fn call(source: &Path, point: &Path, flags: MountFlags) -> io::Result<()> {

@@ -25,7 +25,11 @@ struct Grant(u32);
 
 impl Visitor for Grant {
     fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
-        grant(&parent.pin(name)?, self.0)
+        match grant(&parent.pin(name)?, self.0) {
+            // An immutable file or a read-only subvolume must not keep the pod from starting.
+            Err(error) if is_refusal(&error) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     fn directory(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
@@ -56,4 +60,8 @@ pub fn grant(file: &File, group: u32) -> io::Result<()> {
         fs::set_permissions(path_of(file), Permissions::from_mode(wanted))?;
     }
     Ok(())
+}
+
+pub fn is_refusal(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
 }

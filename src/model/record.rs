@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     capability::{Capability, Content},
-    error::{Fault, Result},
+    error::{Error, Fault, Result},
     id::{Kind, RecordKey, VolumeId},
     nfs::NfsDirectory,
     size::{Bytes, SizeRange},
@@ -98,14 +98,20 @@ pub enum Phase {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Allocation {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
+    /// Tells the pool from another that has since been given its name or its path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool_identity: Option<String>,
     pub size: Bytes,
 }
 
 impl Record {
     pub const FORMAT_VERSION: u32 = 1;
+    /// The obstacle on half-done work that has changed agents, until the new one takes it up.
+    pub const HANDED_OVER: &str = "it has not yet taken over from an earlier agent";
 
     pub fn id(&self) -> &VolumeId {
         &self.spec.volume_id
@@ -135,6 +141,14 @@ impl Record {
     /// Whether its agent has something to do.
     pub fn needs_agent(&self) -> bool {
         self.spec.state == State::Doomed || matches!(self.status.phase, Phase::Pending | Phase::Creating)
+    }
+
+    /// Gives up on making it.
+    pub fn fail(&mut self, error: &Error) {
+        self.spec.state = State::Doomed;
+        self.status.phase = Phase::Failed;
+        self.status.failure = Some(error.fault());
+        self.status.obstacle = None;
     }
 
     /// A copy to write back, with `change` applied.

@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     host::document::{self, Document},
-    model::{error::Result, id::VolumeId},
+    model::{
+        error::{IoContext, Result},
+        id::VolumeId,
+    },
     work::blocking,
 };
 
@@ -40,12 +43,18 @@ pub struct Marks(PathBuf);
 
 impl Marks {
     pub fn open(directory: PathBuf) -> Result<Self> {
-        document::list(&directory).map(|_| Self(directory))
+        document::list(&directory)?;
+        document::sync_parent::<Mark>(&directory).doing("flush the state directory")?;
+        Ok(Self(directory))
     }
 
     pub async fn read(&self, id: &VolumeId) -> Result<Option<Mark>> {
         let path = self.path(id);
-        blocking(move || document::read(&path)).await
+        // A writer may have died between its rename and its fsync. Nothing is done on a mark that could still revert.
+        blocking(move || {
+            document::sync_parent::<Mark>(&path).doing("flush the format marks").and_then(|()| document::read(&path))
+        })
+        .await
     }
 
     /// Returns once the mark would survive a power cut.

@@ -11,7 +11,7 @@ use crate::{
         error::{Error, Result},
         id::VolumeId,
         node::{PoolReport, Space},
-        record::Record,
+        record::{Allocation, Record},
         size::Bytes,
     },
 };
@@ -100,6 +100,10 @@ fn open_storage(config: PoolConfig, installation: &str, lvm: &Lvm) -> Box<dyn Po
 impl NamedPool {
     pub async fn admit(&self) -> Admission<'_> {
         Admission { pool: self, _held: self.admission.lock().await }
+    }
+
+    pub fn allocation(&self, survey: &Survey, size: Bytes) -> Allocation {
+        Allocation { pool: Some(self.name.clone()), pool_identity: Some(survey.identity.clone()), size }
     }
 
     pub async fn refresh(&self) -> Result<()> {

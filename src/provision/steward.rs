@@ -21,6 +21,8 @@ use crate::{
 
 const ROUND: Duration = Duration::from_secs(5);
 const STALLED_AFTER: Duration = Duration::from_secs(45);
+/// Longer, since on a busy node a volume waits its turn at the pool.
+const LOCAL_STALLED_AFTER: Duration = Duration::from_mins(5);
 
 impl Provisioner {
     pub fn start_steward(self: &Arc<Self>, tasks: &Tasks) {
@@ -35,7 +37,7 @@ impl Provisioner {
                     let since = same.map_or_else(Instant::now, |(_, since)| since);
                     unchanged_since.insert(record.key().clone(), (record.revision.clone(), since));
                     if is_abandoned(&record, &nodes, since.elapsed()) {
-                        match provisioner.rescue(&record, &nodes).await {
+                        match provisioner.rescue(&record, &nodes, since.elapsed()).await {
                             Ok(()) | Err(Error::Conflict(_)) => {}
                             Err(error) => tracing::warn!(volume = %record.id(), "{error}"),
                         }
@@ -46,11 +48,16 @@ impl Provisioner {
     }
 
     /// Local storage waits for its node. Everything else can go on without it.
-    async fn rescue(&self, record: &Record, nodes: &[NodeView]) -> Result<()> {
+    async fn rescue(&self, record: &Record, nodes: &[NodeView], unchanged_for: Duration) -> Result<()> {
         if record.spec.state == State::Doomed && record.status.allocation.is_none() {
             return self.store.remove(record).await;
         }
         if record.key().kind != Kind::Nfs {
+            let limit = if is_up(record, nodes) { LOCAL_STALLED_AFTER } else { STALLED_AFTER };
+            if record.status.allocation.is_none() && unchanged_for >= limit {
+                let error = Error::NoNode(format!("the agent on node {} does not answer", record.spec.node));
+                self.store.update(&record.with(|record| record.fail(&error))).await?;
+            }
             return Ok(());
         }
         let next = || placement::nfs_agent(nodes, self.nfs_turn.load(Ordering::Relaxed));
@@ -59,8 +66,9 @@ impl Provisioner {
         }
         let node = next()?;
         if node != record.spec.node {
+            let obstacle = is_taken_up(record).then(|| Record::HANDED_OVER.into());
             self.store
-                .update(&record.with(|record| (record.spec.node, record.status.obstacle) = (node.clone(), None)))
+                .update(&record.with(|record| (record.spec.node, record.status.obstacle) = (node.clone(), obstacle)))
                 .await?;
             tracing::info!(volume = %record.id(), "handed from node {} to {node}", record.spec.node);
         }
@@ -70,7 +78,14 @@ impl Provisioner {
 
 /// An agent that has taken up the work and reports no obstacle is left to it: a large removal takes long.
 fn is_abandoned(record: &Record, nodes: &[NodeView], unchanged_for: Duration) -> bool {
-    let node_up = nodes.iter().any(|node| node.name == record.spec.node && node.up);
-    let working = matches!(record.status.phase, Phase::Creating | Phase::Removing) && record.status.obstacle.is_none();
-    !node_up || !working && unchanged_for >= STALLED_AFTER
+    let working = is_taken_up(record) && record.status.obstacle.is_none();
+    !is_up(record, nodes) || !working && unchanged_for >= STALLED_AFTER
+}
+
+fn is_taken_up(record: &Record) -> bool {
+    matches!(record.status.phase, Phase::Creating | Phase::Removing)
+}
+
+fn is_up(record: &Record, nodes: &[NodeView]) -> bool {
+    nodes.iter().any(|node| node.name == record.spec.node && node.up)
 }

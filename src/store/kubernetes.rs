@@ -1,6 +1,9 @@
 //! Records as custom resources.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Node;
@@ -37,11 +40,13 @@ pub struct KubernetesStore {
     client: Client,
     cache: Cache,
     nodes: Nodes,
+    /// An agent outside a pod may never have a Node, which differs from having lost it.
+    had_node: AtomicBool,
 }
 
 impl KubernetesStore {
     pub fn new(client: Client) -> Arc<Self> {
-        Arc::new(Self { client, cache: Cache::default(), nodes: Nodes::default() })
+        Arc::new(Self { client, cache: Cache::default(), nodes: Nodes::default(), had_node: AtomicBool::new(false) })
     }
 
     /// Fails if the API server says that the CRDs or the rights to them are missing. One that cannot be reached
@@ -90,10 +95,11 @@ impl KubernetesStore {
         let store = self.clone();
         let health =
             inform(tasks, Api::<Node>::all(self.client.clone()), watcher::Config::default(), move |name, node| {
+                let deleted = node.is_none();
                 let conditions = node.and_then(|node| node.status?.conditions).unwrap_or_default();
                 let unready =
                     conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status != "True");
-                store.nodes.set_down(&name.name, unready);
+                store.nodes.set_down(&name.name, deleted || unready);
             });
         vec![reports, health]
     }
@@ -107,7 +113,10 @@ impl KubernetesStore {
     }
 
     async fn node(&self, name: &str) -> Result<Option<kube::core::PartialObjectMeta<Node>>> {
-        call("read node", name, unless_gone(Api::<Node>::all(self.client.clone()).get_metadata(name))).await
+        let node =
+            call("read node", name, unless_gone(Api::<Node>::all(self.client.clone()).get_metadata(name))).await?;
+        self.had_node.fetch_or(node.is_some(), Ordering::Relaxed);
+        Ok(node)
     }
 
     /// A merge patch leaves alone the fields that a newer Cistern, or anyone else, has added.
@@ -217,6 +226,9 @@ impl Store for KubernetesStore {
         // Owned by the Node, so that a node which leaves stops being offered.
         pools.metadata.owner_references =
             self.node(node).await?.and_then(|node| node.owner_ref(&())).map(|owner| vec![owner]);
+        if pools.metadata.owner_references.is_none() && self.had_node.load(Ordering::Relaxed) {
+            return Ok(());
+        }
         call("create", &what, api.create(&params, &pools)).await.map(drop)
     }
 }

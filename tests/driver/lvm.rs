@@ -68,7 +68,7 @@ mod guest {
         driver.wrap("lvm", r#"[[ $1 == lvcreate ]] && { echo "disk on fire" >&2; exit 5; }; exec $REAL "$@""#);
         assert_refused(
             driver.try_create(driver.request("new", 32, driver.capability(&[]))).await,
-            Code::Internal,
+            Code::ResourceExhausted,
             "disk on fire",
         );
 

@@ -37,6 +37,10 @@ mod guest {
 
         second.mount(&driver).await;
         second.write_canary(1).unwrap();
+        first.mount(&driver).await;
+        let device = |volume: &Volume| fs::metadata(&volume.target).unwrap().dev();
+        assert_ne!(device(&first), device(&second), "kubelet would take each for a use of the other");
+        first.unmount(&driver).await;
         sh(&format!("cd {share}/p/ns1/a; mkdir -p x/y; ln -s {share}/foreign x/y/out"));
         first.delete(&driver).await.unwrap();
         assert_eq!(sh(&format!("ls -A {share}/p/ns1")), "");

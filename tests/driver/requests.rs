@@ -126,3 +126,20 @@ async fn mounts_are_torn_down_after_a_reboot_or_with_their_notes_lost() {
     forgotten.discard(&driver).await;
     driver.assert_clean();
 }
+
+#[tokio::test]
+async fn a_pool_whose_disk_is_not_mounted_does_not_confirm_a_deletion() {
+    let mut driver = Driver::start(Backend::File).await;
+    let volume = driver.volume("data").await;
+    driver.kill().await;
+    fs::rename(driver.path("pool"), driver.path("away")).unwrap();
+    driver.run().await;
+    assert_refused(volume.delete(&driver).await, Code::Unavailable, "is its disk missing?");
+
+    driver.kill().await;
+    fs::remove_dir_all(driver.path("pool")).unwrap();
+    fs::rename(driver.path("away"), driver.path("pool")).unwrap();
+    driver.run().await;
+    crate::support::eventually("the deletion", async || volume.delete(&driver).await.is_ok()).await;
+    driver.assert_clean();
+}

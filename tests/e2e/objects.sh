@@ -64,7 +64,7 @@ storage() {
 }
 
 leftovers() {
-  guest bash -c 'find /var/lib/cistern/files /var/lib/cistern/state/{marks,mounts} /srv/nfs/.cistern -mindepth 1
+  guest bash -c 'find /var/lib/cistern/files /var/lib/cistern/state/{marks,mounts} /srv/nfs/.cistern -mindepth 1 ! -name .cistern-pool
     losetup --all; grep kubernetes.io.csi /proc/mounts; true'
 }
 

@@ -200,6 +200,10 @@ spec:
                   pool:
                     nullable: true
                     type: string
+                  poolIdentity:
+                    description: Tells the pool from another that has since been given its name or its path.
+                    nullable: true
+                    type: string
                   size:
                     format: int64
                     type: integer
@@ -451,6 +455,10 @@ spec:
                 nullable: true
                 properties:
                   pool:
+                    nullable: true
+                    type: string
+                  poolIdentity:
+                    description: Tells the pool from another that has since been given its name or its path.
                     nullable: true
                     type: string
                   size:

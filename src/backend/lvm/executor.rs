@@ -6,7 +6,7 @@ use crate::host::command::{Command, Tool};
 
 const LVM: Tool = Tool { program: "lvm", package: "lvm2" };
 const NSENTER: Tool = Tool { program: "nsenter", package: "util-linux" };
-const HOST_PATHS: [&str; 4] = ["/usr/sbin/lvm", "/sbin/lvm", "/usr/bin/lvm", "/run/current-system/sw/bin/lvm"];
+const HOST_PATHS: [&str; 3] = ["/usr/sbin/lvm", "/sbin/lvm", "/usr/bin/lvm"];
 
 /// Killing LVM can leave a device suspended, so only one that is surely stuck is killed.
 const DEADLINE: Duration = Duration::from_mins(5);
@@ -31,6 +31,9 @@ impl Lvm {
             // Waiting for udev from a pod's own IPC namespace would never end.
             None => (LVM.command(), !in_pod && Path::new("/run/udev/control").exists()),
         };
+        if in_pod {
+            tracing::info!(on_host = HOST_PATHS.iter().any(on_host), udev, "chose which lvm to run");
+        }
         let command = command.env("LVM_SUPPRESS_FD_WARNINGS", "1").deadline(DEADLINE);
         Self(if udev { command } else { command.env("DM_DISABLE_UDEV", "1") })
     }

@@ -43,6 +43,7 @@ impl Pool for LvmPool {
         let missing_disk = (group.missing_disks > 0)
             .then(|| format!("volume group {} is missing a disk; bring it back or repair the group", self.group));
         Ok(Survey {
+            identity: group.uuid.clone(),
             space: Space::new(available, group.extent),
             problem: missing_disk.or(problem),
             residue,
@@ -52,12 +53,11 @@ impl Pool for LvmPool {
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
         let size = format!("{}b", size.0);
-        let create =
-            self.lvm.command("lvcreate").args(["--name", &label.volume_id.to_string(), "--wipesignatures", "n"]);
+        let create = self.lvm.command("lvcreate").args(["--name", &label.volume_id.to_string()]);
         let create = match &self.thin_pool {
-            // Cistern zeroes thick volumes itself, under the format mark.
-            None => create.args(["--size", &size, "--zero", "n"]),
-            Some(pool) => create.args(["--virtualsize", &size, "--thinpool", pool]),
+            // Old signatures go before udev can see them, and assemble an earlier tenant's RAID on the host.
+            None => create.args(["--size", &size, "--zero", "y", "--wipesignatures", "y", "--yes"]),
+            Some(pool) => create.args(["--virtualsize", &size, "--thinpool", pool, "--wipesignatures", "n"]),
         };
         let tags = tags::encode(label).into_iter().flat_map(|tag| ["--addtag".into(), tag]);
         create.args(tags).arg(&self.group).run().await.map(drop)
@@ -78,11 +78,12 @@ impl Pool for LvmPool {
         find().await?.ok_or_else(|| Error::wrong_use(id, problem()))
     }
 
-    async fn remove(&self, id: &VolumeId) -> Result<()> {
-        if self.survey(Some(id)).await?.volume.is_some() {
+    async fn remove(&self, id: &VolumeId) -> Result<bool> {
+        let exists = self.survey(Some(id)).await?.volume.is_some();
+        if exists {
             self.lvm.command("lvremove").args(["--yes", &self.path(id)]).run().await?;
         }
-        Ok(())
+        Ok(exists)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::model::{
 
 /// `fullreport` always prints five tables. The three that are of no use get one column each.
 const COLUMNS: [(&str, &str); 5] = [
-    ("vg", "vg_extent_size,vg_free,vg_missing_pv_count"),
+    ("vg", "vg_uuid,vg_extent_size,vg_free,vg_missing_pv_count"),
     ("lv", "lv_name,lv_attr,lv_size,pool_lv,data_percent,metadata_percent,lv_tags"),
     ("pv", "pv_name"),
     ("seg", "segtype"),
@@ -21,6 +21,8 @@ const COLUMNS: [(&str, &str); 5] = [
 
 #[derive(Debug, Deserialize)]
 pub struct Group {
+    #[serde(rename = "vg_uuid")]
+    pub uuid: String,
     #[serde(rename = "vg_extent_size", deserialize_with = "parsed")]
     pub extent: Bytes,
     #[serde(rename = "vg_free", deserialize_with = "parsed")]
@@ -124,7 +126,7 @@ mod tests {
       "report": [
           {
               "vg": [
-                  {"vg_extent_size":"4194304", "vg_free":"8388608", "vg_missing_pv_count":"0"}
+                  {"vg_uuid":"u", "vg_extent_size":"4194304", "vg_free":"8388608", "vg_missing_pv_count":"0"}
               ]
               ,
   Retrying a lock.

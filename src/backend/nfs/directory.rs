@@ -6,13 +6,13 @@
 use std::{
     fs::{self, Permissions},
     io,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::PathBuf,
 };
 
 use crate::{
     backend::{Label, label::check_owner},
-    host::{dir::Dir, document, tree},
+    host::{dir::Dir, document, ownership, tree},
     model::{
         error::{Error, IoContext, Result, if_exists},
         id::{VolumeId, digest},
@@ -28,20 +28,30 @@ pub fn prepare(root: &Dir, directory: &NfsDirectory) -> Result<()> {
         .child_or_create(RESERVED_PREFIX, 0o700)
         .and_then(|labels| Ok(nix::unistd::access(&labels.entry("."), nix::unistd::AccessFlags::W_OK)?));
     match writable {
-        Err(error) if matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem) => {
-            Err(Error::MountRefused {
-                what: format!("{}:{} for writing", directory.server, directory.share),
-                problem: format!(
-                    "{error}; export it rw, with no_root_squash or a root that the squashed user may write to"
-                ),
-            })
-        }
+        Err(error) if ownership::is_refusal(&error) => Err(Error::MountRefused {
+            what: format!("{}:{} for writing", directory.server, directory.share),
+            problem: format!(
+                "{error}; export it rw, with no_root_squash or a root that the squashed user may write to"
+            ),
+        }),
         outcome => outcome.doing(format_args!("prepare {}:{}", directory.server, directory.share)),
     }
 }
 
+/// After `NotOurs`, nothing of the volume is on the export.
 pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<()> {
     let place = Place::open(root, directory)?;
+    let outcome = label_and_make(&place, label);
+    let labelled =
+        || Ok::<_, Error>(place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == label.volume_id));
+    if matches!(outcome, Err(Error::NotOurs { .. })) && labelled()? {
+        document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
+    }
+    outcome
+}
+
+fn label_and_make(place: &Place, label: &Label) -> Result<()> {
+    let Place { root, directory, .. } = *place;
     let (id, action) = (&label.volume_id, format!("create {}", directory.source()));
     let (parents, name) = directory.sub_dir.split();
 
@@ -51,7 +61,7 @@ pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<()>
         if place
             .parent()
             .and_then(|parent| parent.map_or(Ok(false), |parent| parent.contains(name)))
-            .or_refuse(&place)?
+            .or_refuse(place)?
         {
             return Err(place
                 .taken("it already exists; choose another subDir, or mount it with a hand-written PersistentVolume"));
@@ -63,18 +73,16 @@ pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<()>
     }
 
     let descend = |dir: Dir, name: &str| dir.child_or_create(name, DIRECTORY_MODE);
-    let parent = root.child(".").and_then(|root| parents.into_iter().try_fold(root, descend)).or_refuse(&place)?;
+    let parent = root.child(".").and_then(|root| parents.into_iter().try_fold(root, descend)).or_refuse(place)?;
     // A volume labels its path before it makes it, so one that has just taken an ancestor shows by now.
-    let made = place.check_ancestors().and_then(|()| match parent.create_child(name, DIRECTORY_MODE) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && resumed => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(place.taken("someone else has just made it")),
-        created => created.or_refuse(&place),
-    });
-    if matches!(made, Err(Error::NotOurs { .. })) {
-        // Whatever is at the path is another's, so the label must not outlast this call and get it removed.
-        document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
+    place.check_ancestors()?;
+    match parent.create_child(name, DIRECTORY_MODE) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && resumed => {}
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            return Err(place.taken("someone else has just made it"));
+        }
+        created => created.or_refuse(place)?,
     }
-    made?;
     if let Some(mode) = directory.mount_permissions {
         parent.child(name).and_then(|own| own.file().set_permissions(Permissions::from_mode(mode))).doing(&action)?;
     }
@@ -93,6 +101,11 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
         parent => parent.doing(&action)?,
     };
 
+    let inode = |name: &str| {
+        let found = parent.as_ref().map(|parent| if_exists(parent.entry(name).symlink_metadata()));
+        found.transpose().map(|found| found.flatten().map(|file| file.ino())).doing(&action)
+    };
+    let labelled = inode(name)?;
     if let Some(owner) = place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id) {
         check_owner(&directory.source(), Some(&owner.installation), installation)?;
         let new_name = match directory.on_delete {
@@ -105,7 +118,12 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
         if let (Some(parent), Some(new_name)) = (&parent, new_name)
             && !parent.contains(&new_name).doing(&action)?
         {
-            if_exists(fs::rename(parent.entry(name), parent.entry(new_name))).doing(&action)?;
+            let moved = if_exists(fs::rename(parent.entry(name), parent.entry(&new_name))).doing(&action)?.is_some();
+            // While this agent stalled, another may have finished the removal and a new volume taken the path.
+            if moved && inode(&new_name)? != labelled {
+                fs::rename(parent.entry(&new_name), parent.entry(name)).doing(&action)?;
+                return Err(Error::Conflict(directory.source()));
+            }
         }
         document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
     }

@@ -43,21 +43,15 @@ impl Node {
             Err(error) if record.status.allocation.is_none() => error,
             Err(error) => return Err(error),
         };
-        self.save(record, |record| {
-            record.spec.state = State::Doomed;
-            record.status.phase = Phase::Failed;
-            record.status.failure = Some(refusal.fault());
-            record.status.obstacle = None;
-        })
-        .await
+        self.save(record, |record| record.fail(&refusal)).await
     }
 
     /// Once this write lands, and not before, there may be storage to remove.
-    async fn declare(&self, record: &mut Record, pool: Option<&str>, size: Bytes) -> Result<()> {
+    async fn declare(&self, record: &mut Record, allocation: Allocation) -> Result<()> {
         if record.status.allocation.is_some() {
             return Ok(());
         }
-        let allocation = Some(Allocation { pool: pool.map(String::from), size });
+        let allocation = Some(allocation);
         self.save(record, |record| (record.status.phase, record.status.allocation) = (Phase::Creating, allocation))
             .await
     }
@@ -66,7 +60,7 @@ impl Node {
         if record.status.allocation.is_none() {
             let size = record.spec.size.resolve(Bytes(1), Bytes(1))?;
             self.exports.with_root(&directory, directory::prepare).await?;
-            self.declare(record, None, size).await?;
+            self.declare(record, Allocation { pool: None, pool_identity: None, size }).await?;
         }
         let label = Label::new(&self.installation, record, "");
         match self
@@ -74,7 +68,11 @@ impl Node {
             .with_root(&directory, move |root, directory| directory::create(root, directory, &label))
             .await
         {
-            Err(refusal @ Error::NotOurs { .. }) => Ok(Outcome::Refused(refusal)),
+            Err(refusal @ Error::NotOurs { .. }) => {
+                // The path is not this volume's, so its removal must not even look there.
+                record.status.allocation = None;
+                Ok(Outcome::Refused(refusal))
+            }
             outcome => outcome.map(|()| Outcome::Made),
         }
     }
@@ -87,7 +85,7 @@ impl Node {
         let admission = pool.admit().await;
         let survey = admission.survey(Some(&id)).await?;
         let mark = if let Some(stored) = &survey.volume {
-            self.declare(record, Some(&pool.name), stored.size).await?;
+            self.declare(record, pool.allocation(&survey, stored.size)).await?;
             let mark = self.marks.read(&id).await?.filter(|mark| mark.nonce == stored.nonce);
             mark.ok_or_else(|| Error::not_ours(format!("volume {id}"), "its format mark is lost, so it may hold data"))?
         } else {
@@ -95,7 +93,7 @@ impl Node {
             if let Err(refusal) = admission.check_room(&survey, size) {
                 return Ok(Outcome::Refused(refusal));
             }
-            self.declare(record, Some(&pool.name), size).await?;
+            self.declare(record, pool.allocation(&survey, size)).await?;
             let mark = self.first_mark(record, content, survey.residue).await?;
             if let Err(error) = pool.storage.allocate(&Label::new(&self.installation, record, &mark.nonce), size).await
             {
@@ -125,7 +123,7 @@ impl Node {
     /// so there it is enough that no old signature is left.
     async fn scrub(&self, pool: &NamedPool, record: &Record, content: Content, survey: &Survey) -> Result<()> {
         let (id, device) = (record.id().clone(), pool.storage.attach(record.id()).await?);
-        let whole = content == Content::Block && survey.residue == Residue::Anywhere;
+        let whole = content == Content::Block && survey.residue != Residue::None;
         let (store, tasks) = (self.store.clone(), self.tasks.clone());
         blocking(move || {
             let _pin = device.pin(&id)?;
@@ -147,6 +145,13 @@ fn empty_state(content: Content) -> MarkState {
 async fn failed_allocation(admission: &Admission<'_>, record: &Record, error: Error) -> Result<Outcome> {
     match admission.survey(Some(record.id())).await {
         Ok(survey) if survey.volume.is_none() => {
+            // Another node may do better, and only this reason lets the scheduler try one.
+            let error = match error {
+                Error::Command { .. } | Error::Io { .. } => {
+                    Error::PoolUnusable { pool: record.pool().unwrap_or_default().into(), problem: error.to_string() }
+                }
+                other => other,
+            };
             Ok(Outcome::Refused(admission.check_room(&survey, record.size()).err().unwrap_or(error)))
         }
         _ => Err(error),

@@ -39,6 +39,9 @@ impl Node {
         let Some(seen) = self.store.cache().get(&key).filter(|record| record.needs_agent()) else { return Ok(()) };
         let _lock = self.locks.acquire(&seen.id().to_string()).await?;
         let Some(mut record) = self.store.find(seen.id()).await? else { return Ok(()) };
+        if record.spec.node == self.name && record.status.obstacle.as_deref() == Some(Record::HANDED_OVER) {
+            self.save(&mut record, |record| record.status.obstacle = None).await?;
+        }
         while record.spec.node == self.name && record.needs_agent() {
             let doomed = record.spec.state == State::Doomed;
             let outcome = if doomed { self.remove(&mut record).await } else { self.create(&mut record).await };

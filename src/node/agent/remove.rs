@@ -31,9 +31,16 @@ impl Node {
         match &record.spec.storage {
             Storage::Local { .. } => {
                 let pool = self.pools.of(record)?;
-                pool.storage.remove(&id).await?;
-                if pool.admit().await.survey(Some(&id)).await?.volume.is_some() {
+                let existed = pool.storage.remove(&id).await?;
+                let survey = pool.admit().await.survey(Some(&id)).await?;
+                if survey.volume.is_some() {
                     return Err(Error::Waiting(format!("pool {} to show that the volume is gone", pool.name)));
+                }
+                let made_in =
+                    record.status.allocation.as_ref().and_then(|allocation| allocation.pool_identity.as_ref());
+                if !existed && made_in.is_some_and(|identity| *identity != survey.identity) {
+                    let problem = "it is not the storage that the volume was made in; is its disk missing?".into();
+                    return Err(Error::PoolUnusable { pool: pool.name.clone(), problem });
                 }
                 self.marks.remove(&id).await?;
             }

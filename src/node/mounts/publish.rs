@@ -107,7 +107,7 @@ fn grant_group(staged: &Mount, group: u32) -> io::Result<()> {
         return ownership::grant_tree(&root, group);
     }
     match ownership::grant(root.file(), group) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem) => {
+        Err(error) if ownership::is_refusal(&error) => {
             tracing::warn!(export = %staged.source.display(), "the server does not let fsGroup be applied: {error}");
             Ok(())
         }

@@ -69,7 +69,11 @@ impl Node {
                     let why = format!("a {} filesystem that is not volume {volume} is mounted there", mount.fs_type);
                     return Err(Error::not_ours(path.display(), why));
                 }
-                Occupant::ThisVolume(_) => match mount::unmount(path) {
+                Occupant::ThisVolume(found) => match mount::unmount(path) {
+                    // A call stuck on a dead server holds the mount for good, and no device waits to be reused.
+                    Err(error) if error.kind() == io::ErrorKind::ResourceBusy && found.is_nfs() => {
+                        mount::detach(path).doing(format_args!("detach {}", path.display()))?;
+                    }
                     Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
                         return Err(Error::in_use(volume, format!("a process or a mount is using {}", path.display())));
                     }

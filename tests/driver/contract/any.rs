@@ -88,10 +88,14 @@ pub async fn a_volume_in_use_is_neither_unstaged_nor_deleted(backend: Backend) {
     sh(&format!("mount -t tmpfs stranger {}", volume.target));
     assert_refused(volume.unpublish(&driver).await, Code::FailedPrecondition, "tmpfs");
     sh(&format!("umount {}", volume.target));
-    let open = fs::File::open(volume.file("canary")).unwrap();
-    assert_refused(volume.unpublish(&driver).await, Code::FailedPrecondition, "is using");
-    drop(open);
     volume.assert_canary(1);
+    let open = fs::File::open(volume.file("canary")).unwrap();
+    if backend.is_nfs() {
+        volume.unpublish(&driver).await.unwrap();
+    } else {
+        assert_refused(volume.unpublish(&driver).await, Code::FailedPrecondition, "is using");
+    }
+    drop(open);
 
     // kubelet can forget to unstage.
     volume.unpublish(&driver).await.unwrap();

@@ -51,7 +51,7 @@ impl Backend {
     /// Everything that is stored there, labels included.
     pub(super) fn contents(self, name: &str, home: &str) -> Vec<String> {
         let listing = sh(&match self {
-            Self::File => format!("ls -A {home}/pool"),
+            Self::File => format!("ls -A -I .cistern-pool {home}/pool"),
             Self::Thick | Self::Thin => format!("lvs --noheadings -o lv_name -S 'lv_name!=pool' {name}"),
             Self::Nfs3 | Self::Nfs4 => {
                 format!("cd /srv/nfs/{name}; find . -mindepth 1 ! -name .cistern -printf '%P\\n' | sort")
