@@ -41,9 +41,10 @@ tuntap add tap0 mode tap
 link set tap0 master lab0 up
 route add $POD_NETWORK via $GUEST_IP
 EOF
+  # Without norandmaps, emulation translates each program anew every time it starts.
   daemon guest qemu-system-x86_64 -accel "$accel" -cpu max -smp 2 -m 4G -nodefaults -display none -serial stdio -no-reboot \
     -kernel "$GUEST_IMAGE/kernel" -initrd "$GUEST_IMAGE/initrd" "${drives[@]}" \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0 DEVICES=$1 GUEST_IP=$GUEST_IP HOST_IP=$HOST_IP" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps net.ifnames=0 DEVICES=$1 GUEST_IP=$GUEST_IP HOST_IP=$HOST_IP" \
     -virtfs "local,path=$LAB/share,mount_tag=share,security_model=none" -device virtio-rng-pci \
     -netdev tap,id=net,ifname=tap0,script=no,downscript=no -device virtio-net-pci,netdev=net,romfile=
   wait_for 240 "the guest to boot" guest true
