@@ -11,21 +11,23 @@ use std::{
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Label, Pool, Residue, Stored, Survey, capacity, label::check_owner};
+use super::{Copying, Cut, Label, Pool, Stored, Survey, capacity, label::check_owner};
 use crate::{
     host::{
+        copy,
         device::{Device, IMAGE_EXTENSION},
         document::{self, Document},
         loop_device,
     },
     model::{
+        capability::Content,
         config::PoolConfig,
         error::{Error, IoContext, Result, if_exists},
         id::{VolumeId, random_token},
         node::Space,
         size::Bytes,
     },
-    work::blocking,
+    work::{Stop, blocking},
 };
 
 const UNIT: Bytes = Bytes(4096);
@@ -83,13 +85,15 @@ impl Pool for FilePool {
         let volume = volume.cloned();
         self.with_files(move |files| {
             loop_device::LOSETUP.locate()?;
-            let available = files.available().doing(format_args!("measure {}", files.directory.display()))?;
+            let (available, problem) =
+                files.available().doing(format_args!("measure {}", files.directory.display()))?;
             let volume = volume.map(|id| files.find(&id)).transpose()?.flatten();
             Ok(Survey {
                 identity: files.identity()?,
                 space: Space::new(available, UNIT),
-                problem: None,
-                residue: Residue::None,
+                problem,
+                strained: false,
+                has_residue: false,
                 volume,
             })
         })
@@ -98,24 +102,13 @@ impl Pool for FilePool {
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
         let label = label.clone();
-        self.with_files(move |files| {
-            let image = files.image(&label.volume_id);
-            document::write(&files.label(&label.volume_id), &label)?;
-            match create_sparse(&image, size) {
-                Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Err(Error::invalid(
-                    "size",
-                    format!("the filesystem of {} cannot hold a file of {size}", files.directory.display()),
-                )),
-                created => created.doing(format_args!("create {}", image.display())),
-            }
-        })
-        .await
+        self.with_files(move |files| files.create(&label, size, |_| Ok(()))).await
     }
 
     async fn attach(&self, id: &VolumeId) -> Result<Device> {
         let wanted = id.clone();
         let attached = self.with_files(move |files| {
-            files.find(&wanted)?.ok_or_else(|| Error::NoSuchVolume(files.image(&wanted).display().to_string()))?;
+            files.existing(&wanted)?;
             Device::find(&wanted)
         });
         match attached.await? {
@@ -124,7 +117,52 @@ impl Pool for FilePool {
         }
     }
 
-    async fn remove(&self, id: &VolumeId) -> Result<bool> {
+    async fn grow(&self, id: &VolumeId, size: Bytes, _: Content, _: &Stop) -> Result<()> {
+        let id = id.clone();
+        self.with_files(move |files| {
+            if files.existing(&id)?.size >= size {
+                return Ok(());
+            }
+            let image = File::options().write(true).open(files.image(&id));
+            match image.and_then(|image| image.set_len(size.0).and_then(|()| image.sync_all())) {
+                Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                    Err(Error::CannotGrow { volume: id.to_string(), problem: files.too_large(size) })
+                }
+                grown => grown.doing(format_args!("grow {id}")),
+            }
+        })
+        .await
+    }
+
+    fn copying(&self) -> Copying {
+        Copying::WholeFile
+    }
+
+    async fn cut(&self, cut: &Cut) -> Result<()> {
+        let Cut { source, label, size, live, stop, .. } = cut.clone();
+        self.with_files(move |files| {
+            files.existing(&source)?;
+            files.create(&label, size, |target| {
+                let action = format!("copy {source}");
+                let original = File::open(files.image(&source)).doing(&action)?;
+                if copy::reflink(&original, target).doing(&action)? {
+                    return Ok(());
+                }
+                if live {
+                    let problem = "its pool's filesystem has no reflinks, so a block volume can be copied only while no pod has it";
+                    return Err(Error::wrong_use(&source, problem));
+                }
+                copy::file(&original, target, &stop).doing(action)
+            })
+        })
+        .await
+    }
+
+    async fn fill(&self, _: &VolumeId, _: &VolumeId, _: Bytes, _: Content, _: &Stop) -> Result<()> {
+        Ok(())
+    }
+
+    async fn remove(&self, id: &VolumeId, _: &Stop) -> Result<bool> {
         let id = id.clone();
         self.with_files(move |files| {
             let existed = files.find(&id)?.is_some();
@@ -146,6 +184,33 @@ impl Files {
 
     fn label(&self, id: &VolumeId) -> PathBuf {
         self.directory.join(format!("{id}.json"))
+    }
+
+    fn existing(&self, id: &VolumeId) -> Result<Stored> {
+        self.find(id)?.ok_or_else(|| Error::NoSuchVolume(self.image(id).display().to_string()))
+    }
+
+    /// The image gets its name only once it has its contents and its size.
+    fn create(&self, label: &Label, size: Bytes, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+        let image = self.image(&label.volume_id);
+        let (draft, action) = (draft_of(&image), format!("create {}", image.display()));
+        document::write(&self.label(&label.volume_id), label)?;
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft).doing(&action)?;
+        write(&file)?;
+        match file.set_len(size.0) {
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                return Err(Error::invalid("size", self.too_large(size)));
+            }
+            sized => sized.doing(&action)?,
+        }
+        file.sync_all()
+            .and_then(|()| fs::rename(&draft, &image))
+            .and_then(|()| File::open(&self.directory)?.sync_all())
+            .doing(action)
+    }
+
+    fn too_large(&self, size: Bytes) -> String {
+        format!("the filesystem of {} cannot hold a file of {size}", self.directory.display())
     }
 
     fn identity(&self) -> Result<String> {
@@ -172,7 +237,7 @@ impl Files {
     }
 
     /// The configured capacity, or what the filesystem can really give if that is less.
-    fn available(&self) -> io::Result<Bytes> {
+    fn available(&self) -> io::Result<(Bytes, Option<String>)> {
         let (mut promised, mut written) = (Bytes(0), Bytes(0));
         for entry in fs::read_dir(&self.directory)? {
             let entry = entry?;
@@ -185,21 +250,17 @@ impl Files {
         }
         let filesystem = nix::sys::statvfs::statvfs(&self.directory)?;
         let free = Bytes(filesystem.blocks_available().saturating_mul(filesystem.fragment_size()));
-        let physical = free.plus(written).round_down(FREE_SPACE_STEP).min(self.capacity.unwrap_or(Bytes::MAX));
-        Ok(capacity::unpromised(&self.config, physical, promised))
+        // Files that share blocks each count them, so their sum can exceed what the filesystem holds.
+        let used = Bytes(
+            filesystem.blocks().saturating_sub(filesystem.blocks_free()).saturating_mul(filesystem.fragment_size()),
+        );
+        let physical =
+            free.plus(written.min(used)).round_down(FREE_SPACE_STEP).min(self.capacity.unwrap_or(Bytes::MAX));
+        let full = (free < FREE_SPACE_STEP).then(|| format!("the filesystem of {} is full", self.directory.display()));
+        Ok((capacity::unpromised(&self.config, physical, promised), full))
     }
 }
 
 fn draft_of(image: &Path) -> PathBuf {
     image.with_extension("draft")
-}
-
-/// The image gets its name only once it has its size.
-fn create_sparse(image: &Path, size: Bytes) -> io::Result<()> {
-    let draft = draft_of(image);
-    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.set_len(size.0)?;
-    file.sync_all()?;
-    fs::rename(&draft, image)?;
-    image.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
 }

@@ -20,6 +20,8 @@ pub struct Label {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<ClaimRef>,
     pub storage: Storage,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<VolumeId>,
     /// Ties a local volume to its format mark.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub nonce: String,
@@ -42,6 +44,7 @@ impl Label {
             volume_name: record.spec.volume_name.clone(),
             claim: record.spec.claim.clone(),
             storage,
+            source: record.spec.source.clone(),
             nonce: nonce.into(),
         }
     }

@@ -9,14 +9,15 @@ pub mod nfs;
 use async_trait::async_trait;
 pub use file::FilePool;
 pub use label::Label;
-pub use lvm::{Lvm, LvmPool};
+pub use lvm::{Lvm, ThickPool, ThinPool, VolumeGroup};
 
 use crate::{
     host::device::Device,
-    model::{error::Result, id::VolumeId, node::Space, size::Bytes},
+    model::{capability::Content, error::Result, id::VolumeId, node::Space, size::Bytes},
+    work::Stop,
 };
 
-/// A place for local volumes. The caller holds the volume's lock, and the pool's from `survey` to `allocate`.
+/// A place for local volumes and snapshots. The caller holds the volume's lock, and has made sure of the room.
 /// Every method can be repeated after a crash at any point, and none touches storage without this
 /// installation's label.
 #[async_trait]
@@ -30,8 +31,24 @@ pub trait Pool: Send + Sync {
     /// Makes the volume's device exist.
     async fn attach(&self, id: &VolumeId) -> Result<Device>;
 
+    /// A block volume gains only zeros.
+    async fn grow(&self, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()>;
+
     /// Removes a volume that nothing is using. False if it was not there.
-    async fn remove(&self, id: &VolumeId) -> Result<bool>;
+    async fn remove(&self, id: &VolumeId, stop: &Stop) -> Result<bool>;
+
+    fn copying(&self) -> Copying;
+
+    /// Fixes the point in time of a copy: what is written to the source afterwards does not reach it.
+    async fn cut(&self, cut: &Cut) -> Result<()>;
+
+    /// Completes a copy that has been cut. `Error::CopyLost` means that it never can be.
+    async fn fill(&self, source: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()>;
+
+    /// Drops whatever was set up on the side for a copy or a growth.
+    async fn tidy(&self, _id: &VolumeId) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +58,10 @@ pub struct Survey {
     pub space: Space,
     /// Why the pool takes no new volumes, whatever their size.
     pub problem: Option<String>,
-    pub residue: Residue,
+    /// Writes could soon fill it, so it should be looked at often.
+    pub strained: bool,
+    /// Whether a new volume may show something of an earlier one.
+    pub has_residue: bool,
     pub volume: Option<Stored>,
 }
 
@@ -51,11 +71,25 @@ pub struct Stored {
     pub nonce: String,
 }
 
-/// What a new volume may show of earlier ones.
+/// How a pool copies, which decides what the agent must do around the cut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Residue {
-    None,
-    /// A thin pool whose zeroing is off: the unwritten rest of a chunk that was written to.
-    InPartChunks,
-    Anywhere,
+pub enum Copying {
+    /// Device-mapper makes the copy in one step.
+    Shared,
+    /// The copy is allocated first, and filled from a temporary snapshot that needs room of its own.
+    ThroughSnapshot,
+    /// The cut is the whole copy, and writes must be held back until it is done.
+    WholeFile,
+}
+
+#[derive(Clone)]
+pub struct Cut {
+    pub source: VolumeId,
+    pub label: Label,
+    pub size: Bytes,
+    /// Room for the temporary snapshot.
+    pub scratch: Bytes,
+    /// The source is a raw device that a pod may be writing to, and nothing holds it back.
+    pub live: bool,
+    pub stop: Stop,
 }

@@ -18,6 +18,9 @@ pub enum Command {
     Node(NodeArgs),
     /// Print the custom resource definitions
     Crds,
+    /// Hold back writes for an agent; not for use by hand
+    #[command(hide = true)]
+    Hold { note: PathBuf },
 }
 
 #[derive(Args)]
@@ -43,6 +46,8 @@ pub struct StandaloneArgs {
     /// This node's name; by default the host name
     #[arg(long, value_name = "NAME", value_parser = plain_name::<253>)]
     pub node_id: Option<String>,
+    #[command(flatten)]
+    pub throttle: ThrottleArgs,
 }
 
 #[derive(Args)]
@@ -70,6 +75,15 @@ pub struct NodeArgs {
     /// Run the host's own lvm, in the namespaces of process 1; for a pod with hostPID
     #[arg(long)]
     pub host_lvm: bool,
+    #[command(flatten)]
+    pub throttle: ThrottleArgs,
+}
+
+#[derive(Args)]
+pub struct ThrottleArgs {
+    /// Where the host's cgroups are, for I/O limits
+    #[arg(long, value_name = "DIR", default_value = "/sys/fs/cgroup")]
+    pub cgroup_root: PathBuf,
 }
 
 fn endpoint(text: &str) -> Result<PathBuf, String> {

@@ -16,6 +16,13 @@ pub fn run() -> Result<()> {
         Command::Standalone(args) => lifetime::run(|tasks| roles::standalone(args, tasks)),
         Command::Controller(args) => lifetime::run(|tasks| roles::controller(args, tasks)),
         Command::Node(args) => lifetime::run(|tasks| roles::node(args, tasks)),
+        Command::Hold { note } => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let outcome = runtime.block_on(crate::host::hold::run_holder(&note));
+            // After a timeout a thread is still reading standard input.
+            runtime.shutdown_background();
+            Ok(outcome?)
+        }
         Command::Crds => {
             let yaml = serde_saphyr::to_string_multiple(&crate::store::crds::all()?)?;
             Ok(std::io::stdout().write_all(yaml.as_bytes())?)

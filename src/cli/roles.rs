@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     cluster::LeakGuard,
+    host::cgroup::Throttle,
     model::config::PoolConfig,
     node::{Node, Pools},
     provision::Provisioner,
@@ -38,7 +39,16 @@ pub async fn standalone(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
     pools.check().await?;
 
     let store = Arc::new(EmbeddedStore::open(&state.path.join("records"), &name)?);
-    let node = Node::open(&name, installation, &state.path, pools, store.clone(), tasks)?;
+    let node = Node::open(
+        &name,
+        installation,
+        &state.path,
+        pools,
+        Throttle { cgroup_root: args.throttle.cgroup_root },
+        store.clone(),
+        tasks,
+    )
+    .await?;
     node.publish_report().await?;
     node.start_agent();
     let provisioner = Some(Provisioner::new(store, None));
@@ -78,7 +88,16 @@ pub async fn node(args: NodeArgs, tasks: Tasks) -> Result<Role> {
     store.follow_records(&tasks, Some(&args.node_id));
 
     let pools = Pools::open(configs, installation, args.host_lvm);
-    let node = Node::open(&args.node_id, installation, &state.path, pools, store, tasks)?;
+    let node = Node::open(
+        &args.node_id,
+        installation,
+        &state.path,
+        pools,
+        Throttle { cgroup_root: args.throttle.cgroup_root },
+        store,
+        tasks,
+    )
+    .await?;
     node.start_agent();
     Ok(Role {
         endpoint: args.common.endpoint,

@@ -20,7 +20,7 @@ use crate::{
         id::RecordKey,
         record::{ClaimRef, Record, State},
     },
-    store::{Change, Store, kube_api::inform},
+    store::{Change, Selection, Store, kube_api::inform},
     work::{Queue, Tasks, locked},
 };
 
@@ -131,7 +131,7 @@ impl LeakGuard {
         else {
             return Ok(());
         };
-        let records = self.store.list(Some(&reference.uid)).await?;
+        let records = self.store.list(Selection::Claim(&reference.uid)).await?;
         match records.iter().find(|record| record.spec.state == State::Provisional) {
             // The queue tries again shortly, by when `decide` has dealt with it.
             Some(record) => Err(Error::Conflict(format!("record {}", record.key()))),

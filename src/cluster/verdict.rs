@@ -28,7 +28,8 @@ pub fn judge(record: &Record, claim: Option<&Claim>, handle: Option<&str>) -> St
     let keep_if = |condition| if condition { State::Kept } else { State::Doomed };
     match (handle, claim) {
         (Some(handle), _) => keep_if(handle == record.id().to_string()),
-        (None, None) => State::Doomed,
+        // The guard was not there to see the claim go, and a finished copy may by now be the last one.
+        (None, None) => keep_if(record.spec.source.is_some() && record.status.phase == Phase::Ready),
         // Its PersistentVolume was deleted by force, and may be put back.
         (None, Some(claim)) if claim.bound_to.as_ref() == Some(&record.spec.volume_name) => {
             keep_if(record.status.phase == Phase::Ready)
@@ -61,9 +62,13 @@ mod tests {
     fn without_one_the_claim_decides() {
         let ready = Record::example();
         let unfinished = ready.with(|record| record.status.phase = Phase::Creating);
+        let copy = |record: &Record| record.with(|record| record.spec.source = Some(record.id().clone()));
         let ours = Some(ready.spec.volume_name.as_str());
         for (record, claim, expected) in [
             (&ready, None, State::Doomed),
+            (&copy(&ready), None, State::Kept),
+            (&copy(&unfinished), None, State::Doomed),
+            (&copy(&ready), Some(claim(None, true)), State::Doomed),
             (&ready, Some(claim(None, true)), State::Doomed),
             (&ready, Some(claim(Some("other"), false)), State::Doomed),
             (&ready, Some(claim(None, false)), State::Provisional),

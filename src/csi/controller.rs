@@ -13,8 +13,8 @@ use super::{
 use crate::{
     model::{
         error::{Error, Result},
-        id::VolumeId,
-        parameters::Parameters,
+        limits::IoLimits,
+        parameters::{Parameters, known_values},
     },
     provision::{CreateVolume, Provisioner},
 };
@@ -34,6 +34,13 @@ impl Controller for ControllerService {
             Type::GetVolume,
             Type::GetCapacity,
             Type::SingleNodeMultiWriter,
+            Type::CreateDeleteSnapshot,
+            Type::ListSnapshots,
+            Type::GetSnapshot,
+            Type::CloneVolume,
+            Type::ExpandVolume,
+            Type::ModifyVolume,
+            Type::VolumeCondition,
         ]
         .map(|rpc| capability::Type::Rpc(capability::Rpc { r#type: rpc.into() }))
         .map(|kind| wire::ControllerServiceCapability { r#type: Some(kind) });
@@ -49,14 +56,10 @@ impl Controller for ControllerService {
                 size: request::size(call.capacity_range.as_ref())?,
                 parameters: Parameters::parse(&call.parameters)?,
                 requirement: request::requirement(call.accessibility_requirements.as_ref()),
+                source: request::source(call.volume_content_source.as_ref())?,
+                limits: IoLimits::parse(&call.mutable_parameters)?,
             };
-            if call.volume_content_source.is_some() {
-                return Err(Error::invalid("volume_content_source", "Cistern cannot clone or restore volumes"));
-            }
-            if !call.mutable_parameters.is_empty() {
-                return Err(Error::invalid("mutable_parameters", "Cistern has none; remove the VolumeAttributesClass"));
-            }
-            Ok(wire::CreateVolumeResponse { volume: Some(reply::volume(&self.0.create(&create).await?)) })
+            Ok(wire::CreateVolumeResponse { volume: Some(reply::volume(&Box::pin(self.0.create(&create)).await?)) })
         })
         .await
     }
@@ -64,11 +67,7 @@ impl Controller for ControllerService {
     async fn delete_volume(&self, call: Request<wire::DeleteVolumeRequest>) -> Reply<wire::DeleteVolumeResponse> {
         let call = call.get_ref();
         reply("DeleteVolume", &call.volume_id, async {
-            // An id that Cistern did not make names nothing that it may delete.
-            if let Some(id) = VolumeId::parse(&request::volume_id(&call.volume_id)?) {
-                self.0.delete(&id).await?;
-            }
-            Ok(wire::DeleteVolumeResponse {})
+            self.0.delete_volume(&request::volume_id(&call.volume_id)?).await.map(|()| wire::DeleteVolumeResponse {})
         })
         .await
     }
@@ -101,8 +100,15 @@ impl Controller for ControllerService {
         reply("ListVolumes", "", async {
             let page = Page::parse(call.max_entries, &call.starting_token)?;
             let (records, next_token) = page.cut(self.0.list().await?);
-            let entry =
-                |record| wire::list_volumes_response::Entry { volume: Some(reply::volume(record)), status: None };
+            let health = self.0.health();
+            let status = |record| wire::list_volumes_response::VolumeStatus {
+                volume_condition: Some(reply::condition(health(record))),
+                ..Default::default()
+            };
+            let entry = |record| wire::list_volumes_response::Entry {
+                volume: Some(reply::volume(record)),
+                status: Some(status(record)),
+            };
             Ok(wire::ListVolumesResponse { entries: records.iter().map(entry).collect(), next_token })
         })
         .await
@@ -115,8 +121,81 @@ impl Controller for ControllerService {
         let call = call.get_ref();
         reply("ControllerGetVolume", &call.volume_id, async {
             let record = self.0.get(&request::volume_id(&call.volume_id)?).await?;
-            let status = wire::controller_get_volume_response::VolumeStatus::default();
+            let volume_condition = Some(reply::condition(self.0.health()(&record)));
+            let status = wire::controller_get_volume_response::VolumeStatus { volume_condition, ..Default::default() };
             Ok(wire::ControllerGetVolumeResponse { volume: Some(reply::volume(&record)), status: Some(status) })
+        })
+        .await
+    }
+
+    async fn controller_expand_volume(
+        &self,
+        call: Request<wire::ControllerExpandVolumeRequest>,
+    ) -> Reply<wire::ControllerExpandVolumeResponse> {
+        let call = call.get_ref();
+        reply("ControllerExpandVolume", &call.volume_id, async {
+            let volume = request::volume_id(&call.volume_id)?;
+            let size = request::size(Some(call.capacity_range.as_ref().ok_or(Error::Missing("capacity_range"))?))?;
+            let record = self.0.expand(&volume, size).await?;
+            // Always, even on a replay: only the node knows whether the filesystem has followed.
+            let node_expansion_required = record.key().kind.is_local();
+            Ok(wire::ControllerExpandVolumeResponse { capacity_bytes: record.size().signed(), node_expansion_required })
+        })
+        .await
+    }
+
+    async fn controller_modify_volume(
+        &self,
+        call: Request<wire::ControllerModifyVolumeRequest>,
+    ) -> Reply<wire::ControllerModifyVolumeResponse> {
+        let call = call.get_ref();
+        reply("ControllerModifyVolume", &call.volume_id, async {
+            let (volume, limits) = (request::volume_id(&call.volume_id)?, IoLimits::parse(&call.mutable_parameters)?);
+            self.0.modify(&volume, limits).await.map(|()| wire::ControllerModifyVolumeResponse {})
+        })
+        .await
+    }
+
+    async fn create_snapshot(&self, call: Request<wire::CreateSnapshotRequest>) -> Reply<wire::CreateSnapshotResponse> {
+        let call = call.get_ref();
+        reply("CreateSnapshot", &call.name, async {
+            let (name, source) = (request::name(&call.name)?, request::id("source_volume_id", &call.source_volume_id)?);
+            known_values(&call.parameters, &[])?;
+            Ok(wire::CreateSnapshotResponse {
+                snapshot: Some(reply::snapshot(&self.0.create_snapshot(&name, &source).await?)),
+            })
+        })
+        .await
+    }
+
+    async fn delete_snapshot(&self, call: Request<wire::DeleteSnapshotRequest>) -> Reply<wire::DeleteSnapshotResponse> {
+        let call = call.get_ref();
+        reply("DeleteSnapshot", &call.snapshot_id, async {
+            self.0
+                .delete_snapshot(&request::id("snapshot_id", &call.snapshot_id)?)
+                .await
+                .map(|()| wire::DeleteSnapshotResponse {})
+        })
+        .await
+    }
+
+    async fn get_snapshot(&self, call: Request<wire::GetSnapshotRequest>) -> Reply<wire::GetSnapshotResponse> {
+        let call = call.get_ref();
+        reply("GetSnapshot", &call.snapshot_id, async {
+            let record = self.0.get_snapshot(&request::id("snapshot_id", &call.snapshot_id)?).await?;
+            Ok(wire::GetSnapshotResponse { snapshot: Some(reply::snapshot(&record)) })
+        })
+        .await
+    }
+
+    async fn list_snapshots(&self, call: Request<wire::ListSnapshotsRequest>) -> Reply<wire::ListSnapshotsResponse> {
+        let call = call.get_ref();
+        reply("ListSnapshots", &call.snapshot_id, async {
+            let page = Page::parse(call.max_entries, &call.starting_token)?;
+            let (records, next_token) =
+                page.cut(self.0.list_snapshots(&call.snapshot_id, &call.source_volume_id).await?);
+            let entry = |record| wire::list_snapshots_response::Entry { snapshot: Some(reply::snapshot(record)) };
+            Ok(wire::ListSnapshotsResponse { entries: records.iter().map(entry).collect(), next_token })
         })
         .await
     }

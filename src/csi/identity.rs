@@ -26,10 +26,12 @@ impl Identity for IdentityService {
         _: Request<wire::GetPluginCapabilitiesRequest>,
     ) -> Reply<wire::GetPluginCapabilitiesResponse> {
         use capability::service::Type;
-        let capabilities = [Type::ControllerService, Type::VolumeAccessibilityConstraints]
-            .map(|service| capability::Type::Service(capability::Service { r#type: service.into() }))
-            .map(|kind| wire::PluginCapability { r#type: Some(kind) });
-        Ok(Response::new(wire::GetPluginCapabilitiesResponse { capabilities: capabilities.into() }))
+        let services = [Type::ControllerService, Type::GroupControllerService, Type::VolumeAccessibilityConstraints]
+            .map(|service| capability::Type::Service(capability::Service { r#type: service.into() }));
+        let online = capability::VolumeExpansion { r#type: capability::volume_expansion::Type::Online.into() };
+        let kinds = services.into_iter().chain([capability::Type::VolumeExpansion(online)]);
+        let capabilities = kinds.map(|kind| wire::PluginCapability { r#type: Some(kind) }).collect();
+        Ok(Response::new(wire::GetPluginCapabilitiesResponse { capabilities }))
     }
 
     /// The socket opens only once the role is ready.

@@ -1,6 +1,7 @@
 //! The gRPC edge: the only code that sees CSI's types, and the only place where errors become codes.
 
 mod controller;
+mod group;
 mod identity;
 mod node;
 mod page;

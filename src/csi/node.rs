@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tonic::{Request, Response};
 
 use super::{
-    reply::{Reply, reply},
+    reply::{self, Reply, reply},
     request,
     wire::{self, node_server, node_service_capability as capability, volume_usage::Unit},
 };
@@ -23,10 +23,16 @@ impl node_server::Node for NodeService {
         _: Request<wire::NodeGetCapabilitiesRequest>,
     ) -> Reply<wire::NodeGetCapabilitiesResponse> {
         use capability::rpc::Type;
-        let capabilities =
-            [Type::StageUnstageVolume, Type::GetVolumeStats, Type::SingleNodeMultiWriter, Type::VolumeMountGroup]
-                .map(|rpc| capability::Type::Rpc(capability::Rpc { r#type: rpc.into() }))
-                .map(|kind| wire::NodeServiceCapability { r#type: Some(kind) });
+        let capabilities = [
+            Type::StageUnstageVolume,
+            Type::GetVolumeStats,
+            Type::SingleNodeMultiWriter,
+            Type::VolumeMountGroup,
+            Type::ExpandVolume,
+            Type::VolumeCondition,
+        ]
+        .map(|rpc| capability::Type::Rpc(capability::Rpc { r#type: rpc.into() }))
+        .map(|kind| wire::NodeServiceCapability { r#type: Some(kind) });
         Ok(Response::new(wire::NodeGetCapabilitiesResponse { capabilities: capabilities.into() }))
     }
 
@@ -106,6 +112,20 @@ impl node_server::Node for NodeService {
         .await
     }
 
+    async fn node_expand_volume(
+        &self,
+        call: Request<wire::NodeExpandVolumeRequest>,
+    ) -> Reply<wire::NodeExpandVolumeResponse> {
+        let call = call.get_ref();
+        reply("NodeExpandVolume", &call.volume_id, async {
+            let (volume, path) =
+                (request::volume_id(&call.volume_id)?, request::any_path("volume_path", &call.volume_path)?);
+            let size = self.0.expand(volume, path, request::size(call.capacity_range.as_ref())?).await?;
+            Ok(wire::NodeExpandVolumeResponse { capacity_bytes: size.signed() })
+        })
+        .await
+    }
+
     async fn node_get_volume_stats(
         &self,
         call: Request<wire::NodeGetVolumeStatsRequest>,
@@ -113,13 +133,17 @@ impl node_server::Node for NodeService {
         let call = call.get_ref();
         reply("NodeGetVolumeStats", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
-            let usage = match self.0.usage(volume, request::any_path("volume_path", &call.volume_path)?).await? {
+            let (measured, ailment) =
+                self.0.usage(volume, request::any_path("volume_path", &call.volume_path)?).await?;
+            let usage = match measured {
+                // kubelet drops a reply that has no usage, and the condition with it.
+                Usage::Unknown => vec![usage(Unit::Bytes, 0, 0, 0)],
                 Usage::Block { size } => vec![usage(Unit::Bytes, size.0, 0, 0)],
                 Usage::Filesystem { bytes, inodes } => [(Unit::Bytes, bytes), (Unit::Inodes, inodes)]
                     .map(|(unit, count)| usage(unit, count.total, count.used, count.available))
                     .into(),
             };
-            Ok(wire::NodeGetVolumeStatsResponse { usage, volume_condition: None })
+            Ok(wire::NodeGetVolumeStatsResponse { usage, volume_condition: Some(reply::condition(ailment)) })
         })
         .await
     }

@@ -5,6 +5,8 @@ use tonic::{Code, Response, Status};
 use super::wire;
 use crate::model::{
     error::{Error, Reason, Result},
+    health::Ailment,
+    id::VolumeId,
     node::node_topology,
     record::{Record, Storage},
 };
@@ -45,10 +47,38 @@ pub fn volume(record: &Record) -> wire::Volume {
         capacity_bytes: record.size().signed(),
         volume_id: record.id().to_string(),
         volume_context: record.spec.storage.context(),
-        content_source: None,
+        content_source: record.spec.source.as_ref().map(content_source),
         accessible_topology: match record.spec.storage {
             Storage::Local { .. } => vec![wire::Topology { segments: node_topology(&record.spec.node) }],
             Storage::Nfs(_) => vec![],
         },
+    }
+}
+
+fn content_source(source: &VolumeId) -> wire::VolumeContentSource {
+    use wire::volume_content_source::{SnapshotSource, Type, VolumeSource};
+    let source = if source.key().kind.is_snapshot() {
+        Type::Snapshot(SnapshotSource { snapshot_id: source.to_string() })
+    } else {
+        Type::Volume(VolumeSource { volume_id: source.to_string() })
+    };
+    wire::VolumeContentSource { r#type: Some(source) }
+}
+
+pub fn snapshot(record: &Record) -> wire::Snapshot {
+    wire::Snapshot {
+        size_bytes: record.size().signed(),
+        snapshot_id: record.id().to_string(),
+        source_volume_id: record.spec.source.clone().map(String::from).unwrap_or_default(),
+        creation_time: record.status.cut_at.map(|seconds| prost_types::Timestamp { seconds, nanos: 0 }),
+        ready_to_use: record.is_usable(),
+        group_snapshot_id: record.spec.group.as_ref().map(|group| group.id.clone()).unwrap_or_default(),
+    }
+}
+
+pub fn condition(ailment: Ailment) -> wire::VolumeCondition {
+    wire::VolumeCondition {
+        abnormal: ailment.is_some(),
+        message: ailment.unwrap_or_else(|| "no fault is known".into()),
     }
 }

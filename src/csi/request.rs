@@ -13,7 +13,7 @@ use crate::{
         mount_options::MountOptions,
         size::SizeRange,
     },
-    provision::Requirement,
+    provision::{Requirement, Source},
 };
 
 const MAX_NAME_BYTES: usize = 128;
@@ -26,7 +26,22 @@ pub fn name(text: &str) -> Result<String> {
 }
 
 pub fn volume_id(text: &str) -> Result<String> {
-    text_field("volume_id", text, MAX_ID_BYTES)
+    id("volume_id", text)
+}
+
+pub fn id(field: &'static str, text: &str) -> Result<String> {
+    text_field(field, text, MAX_ID_BYTES)
+}
+
+pub fn source(source: Option<&wire::VolumeContentSource>) -> Result<Option<Source>> {
+    use wire::volume_content_source::Type;
+    let Some(source) = source else { return Ok(None) };
+    Ok(Some(
+        match source.r#type.as_ref().ok_or(Error::Missing("in volume_content_source, a snapshot or a volume"))? {
+            Type::Snapshot(snapshot) => Source::Snapshot(id("snapshot_id", &snapshot.snapshot_id)?),
+            Type::Volume(volume) => Source::Volume(volume_id(&volume.volume_id)?),
+        },
+    ))
 }
 
 /// Where an unknown path means "not found" rather than "invalid".

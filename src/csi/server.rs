@@ -18,9 +18,13 @@ use tonic::transport::Server;
 
 use super::{
     controller::ControllerService,
+    group::GroupService,
     identity::IdentityService,
     node::NodeService,
-    wire::{controller_server::ControllerServer, identity_server::IdentityServer, node_server::NodeServer},
+    wire::{
+        controller_server::ControllerServer, group_controller_server::GroupControllerServer,
+        identity_server::IdentityServer, node_server::NodeServer,
+    },
 };
 use crate::{
     model::error::{IoContext, Result, if_exists},
@@ -82,6 +86,7 @@ pub async fn serve(
 ) -> Result<(), tonic::transport::Error> {
     Server::builder()
         .add_service(IdentityServer::new(IdentityService))
+        .add_optional_service(provisioner.clone().map(GroupService).map(GroupControllerServer::new))
         .add_optional_service(provisioner.map(ControllerService).map(ControllerServer::new))
         .add_optional_service(node.map(NodeService).map(NodeServer::new))
         .serve_with_incoming_shutdown(socket, stop)

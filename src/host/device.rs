@@ -54,14 +54,23 @@ impl Device {
         Ok(Self::all()?.into_iter().find(|device| device.own_volume().as_ref() == Some(id)))
     }
 
+    /// By the LV's name alone, which must therefore hold a volume's id.
+    pub fn of_logical_volume(name: &str) -> Result<Option<Self>> {
+        Ok(Self::all()?.into_iter().find(|device| device.logical_volume().as_deref() == Some(name)))
+    }
+
+    fn logical_volume(&self) -> Option<String> {
+        logical_volume_name(&self.attribute("dm/name")?)
+    }
+
     /// The volume that this device is, or is a read-only view of.
     pub fn volume(&self) -> Option<VolumeId> {
         self.own_volume().or_else(|| self.view_of()?.own_volume())
     }
 
     fn own_volume(&self) -> Option<VolumeId> {
-        if let Some(name) = self.attribute("dm/name") {
-            return VolumeId::parse(&logical_volume_name(&name)?);
+        if let Some(name) = self.logical_volume() {
+            return VolumeId::parse(&name);
         }
         let file = self.backing_file()?;
         VolumeId::parse(file.file_name()?.to_str()?.strip_suffix(IMAGE_EXTENSION)?.strip_suffix('.')?)
@@ -100,6 +109,15 @@ impl Device {
 
     pub fn size(&self) -> Result<Bytes> {
         self.number("size").map(|sectors| Bytes(sectors * 512))
+    }
+
+    pub fn major_minor(&self) -> Result<String> {
+        self.attribute("dev").ok_or_else(|| Error::unreadable(format!("the number of {self}"), "the device is gone"))
+    }
+
+    /// Fails if a filesystem has it.
+    pub fn open_for_writing(&self) -> Result<File> {
+        File::options().write(true).custom_flags(libc::O_EXCL).open(self.path()).doing(format_args!("open {self}"))
     }
 
     pub fn sector_size(&self) -> Result<u64> {

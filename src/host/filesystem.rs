@@ -1,14 +1,14 @@
-//! Makes filesystems. Their features are pinned to what Linux 5.10 mounts, whatever the tools' own defaults are.
+//! Makes, grows and trims filesystems. Their features are pinned to what Linux 5.10 mounts, whatever the tools' own defaults are.
 
-use std::time::Duration;
+use std::{fs::File, os::unix::fs::FileExt, path::Path, time::Duration};
 
 use super::{command::Tool, device::Device};
 use crate::model::{
     capability::Content,
-    error::{Error, Result},
+    error::{Error, IoContext, Result},
 };
 
-const MKFS_DEADLINE: Duration = Duration::from_mins(10);
+const DEADLINE: Duration = Duration::from_mins(10);
 
 const EXT4_FEATURES: &str = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,\
                              sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum";
@@ -29,7 +29,49 @@ pub fn mkfs_tool(content: Content) -> Option<Tool> {
 pub async fn format(device: &Device, content: Content) -> Result<()> {
     let Some(tool) = mkfs_tool(content) else { return Ok(()) };
     let version = if content == Content::Ext4 { (0, 0) } else { version_of(tool).await? };
-    tool.command().args(arguments(content, version)).arg(device.path()).deadline(MKFS_DEADLINE).run().await.map(drop)
+    tool.command().args(arguments(content, version)).arg(device.path()).deadline(DEADLINE).run().await.map(drop)
+}
+
+/// Grows the filesystem mounted at `point` to fill its device. One that does already is left as it is.
+pub async fn grow(device: &Device, content: Content, point: &Path) -> Result<()> {
+    let command = match content {
+        Content::Block => return Ok(()),
+        Content::Ext4 => Tool { program: "resize2fs", package: "e2fsprogs" }.command().arg(device.path()),
+        Content::Xfs => Tool { program: "xfs_growfs", package: "xfsprogs" }.command().arg("-d").arg(point),
+        Content::Btrfs => {
+            Tool { program: "btrfs", package: "btrfs-progs" }.command().args(["filesystem", "resize", "max"]).arg(point)
+        }
+    };
+    command.deadline(DEADLINE).run().await.map(drop)
+}
+
+pub async fn trim(point: &Path) -> Result<()> {
+    Tool { program: "fstrim", package: "util-linux" }.command().arg(point).deadline(DEADLINE).run().await.map(drop)
+}
+
+/// The kernel takes two btrfs devices with one id for the same filesystem, so a copy needs an id of its own.
+pub async fn renew_btrfs_id(device: &Device) -> Result<()> {
+    const LOG_ROOT_OFFSET: u64 = 0x1_0060;
+    let path = device.path();
+    let has_log = crate::work::blocking(move || {
+        let mut log_root = [0; 8];
+        File::open(path)
+            .and_then(|file| file.read_exact_at(&mut log_root, LOG_ROOT_OFFSET))
+            .doing("read the superblock")?;
+        Ok(log_root != [0; 8])
+    });
+    if has_log.await? {
+        // Its source crashed and has not been mounted since. Writing now would lose the synced data in the log.
+        tracing::warn!(%device, "the copy keeps its source's id, so the two cannot be mounted at the same time");
+        return Ok(());
+    }
+    Tool { program: "btrfstune", package: "btrfs-progs" }
+        .command()
+        .args(["-f", "-m"])
+        .arg(device.path())
+        .run()
+        .await
+        .map(drop)
 }
 
 /// A tool refuses to switch off a feature it has never heard of, so each switch starts at a version.

@@ -58,6 +58,14 @@ pub async fn detach_all(id: &VolumeId) -> Result<()> {
     Ok(())
 }
 
+/// Has the volume's loop devices take up a new size, the views last.
+pub async fn resize_all(id: &VolumeId) -> Result<()> {
+    for device in loops_of(id).await?.iter().rev() {
+        LOSETUP.command().arg("--set-capacity").arg(device.path()).run().await?;
+    }
+    Ok(())
+}
+
 /// Waits out the moment for which udev holds a device open after any change.
 pub async fn confirm_detached(id: &VolumeId) -> Result<()> {
     let mut remaining = loops_of(id).await?;

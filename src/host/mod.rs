@@ -1,14 +1,18 @@
 //! The machine: programs, devices, directories, filesystems and mounts.
 //! Functions that are not `async` block, so call them through `work::blocking`.
 
+pub mod cgroup;
 pub mod command;
+pub mod copy;
 pub mod device;
 pub mod dir;
 pub mod document;
 pub mod filesystem;
+pub mod hold;
 pub mod loop_device;
 pub mod mount;
 pub mod mount_table;
 pub mod ownership;
 pub mod tree;
+pub mod tree_copy;
 pub mod zero;

@@ -34,6 +34,12 @@ impl Mount {
         matches!(self.fs_type.as_str(), "devtmpfs" | "tmpfs")
     }
 
+    /// The filesystem has stopped taking writes under a mount that was made for them.
+    pub fn has_turned_read_only(&self) -> bool {
+        !self.is_read_only()
+            && self.fs_options.split(',').any(|option| matches!(option, "ro" | "emergency_ro" | "shutdown"))
+    }
+
     pub fn is_nfs(&self) -> bool {
         matches!(self.fs_type.as_str(), "nfs" | "nfs4")
     }

@@ -13,8 +13,20 @@ pub trait Visitor {
     /// Any entry that is not a directory.
     fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()>;
 
-    /// A directory, after everything in it.
-    fn directory(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()>;
+    /// On the way into a directory.
+    fn enter(&mut self, _name: &OsStr) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// On the way out of it, after everything in it.
+    fn leave(&mut self, _directory: &Dir) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The same directory, once the walk is back in its parent.
+    fn directory(&mut self, _parent: &Dir, _name: &OsStr) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 struct Level {
@@ -32,10 +44,12 @@ pub fn walk(root: Dir, visitor: &mut impl Visitor) -> io::Result<()> {
     loop {
         if let Some(name) = level.unvisited.pop() {
             if let Some(child) = if_exists(current.child(&name))? {
+                visitor.enter(&name)?;
                 above.push(std::mem::replace(&mut level, scan(&child, name, visitor)?));
                 current = child;
             }
         } else if let Some(upper) = above.pop() {
+            visitor.leave(&current)?;
             current = current.parent()?;
             if identity(&current)? != upper.identity {
                 return Err(io::Error::other("a directory was moved during the walk"));

@@ -1,10 +1,10 @@
 //! Writes and checks zeros on a volume.
 
-use std::{fs::File, io, ops::Range, os::unix::fs::FileExt, path::Path};
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 
-use crate::model::size::Bytes;
+use crate::{model::size::Bytes, work::Stop};
 
 /// Filesystems, RAID, LVM, LUKS and partition tables all sign a device within this distance of an end.
 const EDGE: Bytes = Bytes::mib(4);
@@ -14,23 +14,21 @@ pub fn edges(size: Bytes) -> [Range<u64>; 2] {
     [0..head, size.minus(EDGE).0.max(head)..size.0]
 }
 
-/// Uses the disk's own write-zeroes command where it has one. `interrupted` is asked between steps.
-pub fn fill(device: &Path, ranges: &[Range<u64>], interrupted: impl Fn() -> bool) -> io::Result<()> {
+pub fn fill(device: &File, ranges: &[Range<u64>], stop: &Stop) -> io::Result<()> {
     const STEP: u64 = Bytes::mib(256).0;
-    let file = File::options().write(true).open(device)?;
-    let flags = FallocateFlags::FALLOC_FL_ZERO_RANGE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-    for range in ranges {
-        let mut start = range.start;
-        while start < range.end {
-            if interrupted() {
-                return Err(io::ErrorKind::Interrupted.into());
-            }
-            let length = STEP.min(range.end - start);
-            fallocate(&file, flags, Bytes(start).signed(), Bytes(length).signed())?;
-            start += length;
+    for Range { start, end } in ranges.iter().cloned() {
+        for step in 0..end.saturating_sub(start).div_ceil(STEP) {
+            stop.check()?;
+            range(device, start + step * STEP..end.min(start + (step + 1) * STEP))?;
         }
     }
-    file.sync_all()
+    device.sync_all()
+}
+
+/// Uses the disk's own write-zeroes command where it has one.
+pub fn range(device: &File, Range { start, end }: Range<u64>) -> io::Result<()> {
+    let flags = FallocateFlags::FALLOC_FL_ZERO_RANGE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+    Ok(fallocate(device, flags, Bytes(start).signed(), Bytes(end - start).signed())?)
 }
 
 /// Stricter than a search for known signatures: any byte at all near either end counts as data.

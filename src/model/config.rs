@@ -1,6 +1,9 @@
 //! The node's config file: its pools.
 
-use std::path::{Component, PathBuf};
+use std::{
+    path::{Component, Path, PathBuf},
+    time::Duration,
+};
 
 use serde::{Deserialize, Deserializer};
 
@@ -12,6 +15,8 @@ use super::{
 
 pub const MAX_CONFIG_BYTES: u64 = 1 << 20;
 const MAX_POOLS: usize = 64;
+const MAX_STRIPES: u8 = 64;
+const DEFAULT_TRIM_INTERVAL: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PoolConfig {
@@ -21,13 +26,49 @@ pub struct PoolConfig {
     /// Space that is never given to volumes.
     pub spare: Bytes,
     pub overprovision_ratio: f64,
+    /// The disks to make the volume group from, if it does not exist.
+    pub devices: Vec<PathBuf>,
+    pub trim_interval: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Backing {
-    Thick { volume_group: String },
+    Thick { volume_group: String, layout: Layout },
     Thin { volume_group: String, thin_pool: String },
     File { path: PathBuf, capacity: Option<Bytes> },
+}
+
+/// How a thick volume lies on its disks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub stripes: u8,
+    pub raid: Option<Raid>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Raid {
+    One,
+    Ten,
+}
+
+impl Layout {
+    fn new(stripes: Option<u8>, raid: Option<u8>) -> Result<Self, String> {
+        let (stripes, raid) = match (stripes, raid) {
+            (Some(count), _) if !(1..=MAX_STRIPES).contains(&count) => {
+                return Err(format!("stripes must be 1 to {MAX_STRIPES}"));
+            }
+            (stripes, None) => (stripes.unwrap_or(1), None),
+            (None | Some(1), Some(1)) => (1, Some(Raid::One)),
+            (None | Some(2..), Some(10)) => (stripes.unwrap_or(2), Some(Raid::Ten)),
+            _ => return Err("raid must be 1, with no stripes, or 10, with two or more".into()),
+        };
+        Ok(Self { stripes, raid })
+    }
+
+    /// How many disks each volume needs.
+    pub fn disks(self) -> usize {
+        usize::from(self.stripes) * if self.raid.is_some() { 2 } else { 1 }
+    }
 }
 
 #[derive(Deserialize)]
@@ -53,6 +94,11 @@ struct Entry {
     #[serde(default, deserialize_with = "quantity")]
     spare: Option<Bytes>,
     overprovision_ratio: Option<f64>,
+    #[serde(default)]
+    devices: Vec<PathBuf>,
+    stripes: Option<u8>,
+    raid: Option<u8>,
+    trim_interval: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -71,7 +117,15 @@ impl PoolConfig {
     /// The pool that `standalone` has without a config file.
     pub fn embedded(path: PathBuf) -> Self {
         let backing = Backing::File { path, capacity: None };
-        Self { name: "default".into(), default: true, backing, spare: Bytes(0), overprovision_ratio: 1.0 }
+        Self {
+            name: "default".into(),
+            default: true,
+            backing,
+            spare: Bytes(0),
+            overprovision_ratio: 1.0,
+            devices: Vec::new(),
+            trim_interval: Some(DEFAULT_TRIM_INTERVAL),
+        }
     }
 
     pub fn parse_all(text: &str) -> Result<Vec<Self>> {
@@ -97,7 +151,8 @@ impl PoolConfig {
     fn clash(&self, later: &Self) -> Option<String> {
         let same_storage = match (&self.backing, &later.backing) {
             (Backing::File { path, .. }, Backing::File { path: other, .. }) => path == other,
-            (backing, other) => backing == other,
+            (Backing::Thick { volume_group, .. }, Backing::Thick { volume_group: other, .. }) => volume_group == other,
+            (backing, other) => backing == other || later.devices.iter().any(|device| self.devices.contains(device)),
         };
         if self.name == later.name {
             Some("two pools have this name".into())
@@ -118,6 +173,10 @@ impl Entry {
         for (key, given, applies) in [
             ("volumeGroup", self.volume_group.is_some(), self.kind != PoolType::File),
             ("thinPool", self.thin_pool.is_some(), self.kind == PoolType::LvmThin),
+            ("devices", !self.devices.is_empty(), self.kind != PoolType::File),
+            ("stripes", self.stripes.is_some(), self.kind == PoolType::Lvm),
+            ("raid", self.raid.is_some(), self.kind == PoolType::Lvm),
+            ("trimInterval", self.trim_interval.is_some(), self.kind != PoolType::Lvm),
             ("path", self.path.is_some(), self.kind == PoolType::File),
             ("capacity", self.capacity.is_some(), self.kind == PoolType::File),
             (
@@ -134,15 +193,25 @@ impl Entry {
         if !(1.0..=1000.0).contains(&overprovision_ratio) {
             return Err("overprovisionRatio must be between 1 and 1000".into());
         }
+        if let Some(device) = self.devices.iter().find(|device| !is_absolute(device) || !device.starts_with("/dev")) {
+            return Err(format!("device {} is not a path under /dev", device.display()));
+        }
+        let trim_interval = match &self.trim_interval {
+            Some(text) => interval(text)?,
+            None => (self.kind != PoolType::Lvm).then_some(DEFAULT_TRIM_INTERVAL),
+        };
         let backing = match self.kind {
-            PoolType::Lvm => Backing::Thick { volume_group: lvm_name("volumeGroup", self.volume_group)? },
+            PoolType::Lvm => Backing::Thick {
+                volume_group: lvm_name("volumeGroup", self.volume_group)?,
+                layout: Layout::new(self.stripes, self.raid)?,
+            },
             PoolType::LvmThin => Backing::Thin {
                 volume_group: lvm_name("volumeGroup", self.volume_group)?,
                 thin_pool: lvm_name("thinPool", self.thin_pool)?,
             },
             PoolType::File => {
                 let path = self.path.ok_or("path is required")?;
-                if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+                if !is_absolute(&path) {
                     return Err("path must be absolute, without '..'".into());
                 }
                 Backing::File { path, capacity: self.capacity }
@@ -154,7 +223,24 @@ impl Entry {
             backing,
             spare: self.spare.unwrap_or_default(),
             overprovision_ratio,
+            devices: self.devices,
+            trim_interval,
         })
+    }
+}
+
+fn is_absolute(path: &Path) -> bool {
+    path.is_absolute() && path.components().all(|part| part != Component::ParentDir)
+}
+
+fn interval(text: &str) -> Result<Option<Duration>, String> {
+    let seconds = [("s", 1), ("m", 60), ("h", 3600)]
+        .into_iter()
+        .find_map(|(unit, seconds)| Some(u64::from(text.strip_suffix(unit)?.parse::<u16>().ok()?) * seconds));
+    match seconds {
+        Some(seconds @ 1..) => Ok(Some(Duration::from_secs(seconds))),
+        _ if text == "never" => Ok(None),
+        _ => Err(format!("trimInterval {text:?} is not \"never\" or a time such as 90s, 30m or 24h")),
     }
 }
 
@@ -183,7 +269,13 @@ mod tests {
         let thin = Backing::Thin { volume_group: "vg0".into(), thin_pool: "pool".into() };
         assert_eq!(
             pools[0],
-            PoolConfig { name: "fast".into(), default: true, backing: thin, spare: Bytes(0), overprovision_ratio: 2.5 }
+            PoolConfig {
+                name: "fast".into(),
+                default: true,
+                backing: thin,
+                overprovision_ratio: 2.5,
+                ..PoolConfig::embedded(PathBuf::new())
+            }
         );
         assert_eq!((pools[1].spare, pools[1].default), (Bytes::mib(1), false));
         assert_eq!(
@@ -213,6 +305,12 @@ mod tests {
             ("vg1", "--help", "not a name that LVM allows"),
             ("spare: 1048576", "thinPool: p", "thinPool does not apply"),
             ("spare: 1048576", "default: true", "both the default"),
+            ("spare: 1048576", "raid: 5", "raid must be 1"),
+            ("spare: 1048576", "raid: 1, stripes: 2", "raid must be 1"),
+            ("spare: 1048576", "stripes: 0", "stripes must be"),
+            ("spare: 1048576", "devices: [sdb]", "not a path under /dev"),
+            ("default: true", "trimInterval: daily", "such as 90s"),
+            ("default: true", "stripes: 2", "stripes does not apply"),
             ("name: bulk", "name: fast", "two pools have this name"),
             ("2.5", "0.5", "between 1 and 1000"),
             ("/var/lib/scratch", "scratch", "must be absolute"),

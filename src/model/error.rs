@@ -20,6 +20,12 @@ pub enum Error {
     BadToken,
     #[error("volume {0} does not exist")]
     NoSuchVolume(String),
+    #[error("snapshot {0} does not exist")]
+    NoSuchSnapshot(String),
+    #[error("volume {volume} cannot grow: {problem}")]
+    CannotGrow { volume: String, problem: String },
+    #[error("the copy of {source_volume} cannot be finished: {why}")]
+    CopyLost { source_volume: String, why: &'static str },
     #[error("volume {volume} is on node {node}, not on this one")]
     OnAnotherNode { volume: String, node: String },
     #[error("volume {volume} is not mounted at {path}")]
@@ -117,14 +123,17 @@ impl Error {
     pub fn reason(&self) -> Reason {
         match self {
             Self::Missing(_) | Self::Invalid { .. } => Reason::Invalid,
-            Self::NoSuchVolume(_) | Self::OnAnotherNode { .. } | Self::NotMounted { .. } => Reason::NotFound,
+            Self::NoSuchVolume(_) | Self::NoSuchSnapshot(_) | Self::OnAnotherNode { .. } | Self::NotMounted { .. } => {
+                Reason::NotFound
+            }
             Self::Exists { .. } => Reason::AlreadyExists,
-            Self::SizeOutOfRange { .. } => Reason::OutOfRange,
+            Self::SizeOutOfRange { .. } | Self::CannotGrow { .. } => Reason::OutOfRange,
             // This is the one answer that lets the scheduler try another node.
             Self::NoRoom { .. } | Self::NoNode(_) | Self::PoolUnusable { .. } => Reason::Exhausted,
             Self::NotStaged { .. }
             | Self::ClaimUnusable { .. }
             | Self::InUse { .. }
+            | Self::CopyLost { .. }
             | Self::WrongUse { .. }
             | Self::NotOurs { .. }
             | Self::MissingTool { .. }
@@ -134,6 +143,11 @@ impl Error {
             Self::Command { .. } | Self::Io { .. } | Self::Unreadable { .. } => Reason::Internal,
             Self::Reported(fault) => fault.reason,
         }
+    }
+
+    /// It says only "not now".
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Conflict(_) | Self::Store { .. } | Self::Busy { .. } | Self::Waiting(_))
     }
 
     pub fn fault(&self) -> Fault {

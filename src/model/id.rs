@@ -1,4 +1,4 @@
-//! Volume ids and the names of their records.
+//! The ids of volumes and snapshots, and the names of their records.
 
 use std::fmt;
 
@@ -13,16 +13,45 @@ const RANDOM_DIGITS: usize = 16;
 pub enum Kind {
     Local,
     Nfs,
+    LocalSnapshot,
+    NfsSnapshot,
 }
 
 impl Kind {
-    pub const ALL: [Self; 2] = [Self::Local, Self::Nfs];
+    pub const ALL: [Self; 4] = [Self::Local, Self::Nfs, Self::LocalSnapshot, Self::NfsSnapshot];
+
+    fn new(local: bool, snapshot: bool) -> Self {
+        match (local, snapshot) {
+            (true, false) => Self::Local,
+            (false, false) => Self::Nfs,
+            (true, true) => Self::LocalSnapshot,
+            (false, true) => Self::NfsSnapshot,
+        }
+    }
+
+    pub fn is_local(self) -> bool {
+        matches!(self, Self::Local | Self::LocalSnapshot)
+    }
+
+    pub fn is_snapshot(self) -> bool {
+        matches!(self, Self::LocalSnapshot | Self::NfsSnapshot)
+    }
+
+    pub fn for_snapshots(self) -> Self {
+        Self::new(self.is_local(), true)
+    }
+
+    pub fn on_other_back_end(self) -> Self {
+        Self::new(!self.is_local(), self.is_snapshot())
+    }
 
     /// The digit is the version of the id's format.
     fn prefix(self) -> &'static str {
         match self {
             Self::Local => "local1",
             Self::Nfs => "nfs1",
+            Self::LocalSnapshot => "localsnap1",
+            Self::NfsSnapshot => "nfssnap1",
         }
     }
 }
@@ -35,9 +64,9 @@ pub struct RecordKey {
 }
 
 impl RecordKey {
-    /// With a `node`, a claim that is rescheduled gets a record on each node it tries.
-    pub fn for_request(kind: Kind, csi_name: &str, node: Option<&str>) -> Self {
-        Self { kind, name: digest(&[csi_name, node.unwrap_or_default()]) }
+    /// `part` gives one name several records: one on each node that a claim tries, or for each volume of a group.
+    pub fn for_request(kind: Kind, csi_name: &str, part: Option<&str>) -> Self {
+        Self { kind, name: digest(&[csi_name, part.unwrap_or_default()]) }
     }
 }
 
@@ -151,8 +180,7 @@ mod tests {
         #![proptest_config(crate::model::seeded())]
 
         #[test]
-        fn any_name_gives_a_short_id_that_reads_back(name in ".*", local: bool) {
-            let kind = if local { Kind::Local } else { Kind::Nfs };
+        fn any_name_gives_a_short_id_that_reads_back(name in ".*", kind in prop::sample::select(&Kind::ALL[..])) {
             let id = VolumeId::generate(RecordKey::for_request(kind, &name, None));
             prop_assert!(id.to_string().len() <= 63);
             prop_assert_eq!(VolumeId::parse(&id.to_string()), Some(id));

@@ -3,7 +3,9 @@
 pub mod capability;
 pub mod config;
 pub mod error;
+pub mod health;
 pub mod id;
+pub mod limits;
 pub mod mount_options;
 pub mod nfs;
 pub mod node;

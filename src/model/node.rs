@@ -46,6 +46,9 @@ pub struct NodeReport {
     pub format_version: u32,
     pub topology: Topology,
     pub pools: Vec<PoolReport>,
+    /// What is wrong with volumes that are mounted here, by volume id.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ailments: BTreeMap<String, String>,
 }
 
 impl NodeReport {

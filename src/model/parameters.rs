@@ -28,27 +28,7 @@ pub struct Parameters(BTreeMap<String, String>);
 
 impl Parameters {
     pub fn parse(raw: &BTreeMap<String, String>) -> Result<Self> {
-        if raw.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_BYTES {
-            return Err(Error::invalid("parameters", "they are longer than 4 KiB"));
-        }
-        let mut values = BTreeMap::new();
-        for (key, value) in raw {
-            let lower = key.to_ascii_lowercase();
-            let kubernetes_own = KUBERNETES_PREFIXES.iter().any(|prefix| lower.starts_with(prefix));
-            if !kubernetes_own && !known_keys().any(|known| known.eq_ignore_ascii_case(key)) {
-                let nearest =
-                    known_keys().min_by_key(|known| strsim::damerau_levenshtein(&known.to_ascii_lowercase(), &lower));
-                let nearest = nearest.unwrap_or_default();
-                return Err(Error::invalid(
-                    "parameters",
-                    format!("{key:?} is unknown; the nearest known key is {nearest:?}"),
-                ));
-            }
-            if values.insert(lower, value.clone()).is_some() {
-                return Err(Error::invalid("parameters", format!("{key:?} is given twice; keys are case-insensitive")));
-            }
-        }
-        let parameters = Self(values);
+        let parameters = Self(known_values(raw, &[&LOCAL_KEYS[..], &NFS_KEYS, &[FS_TYPE]].concat())?);
         if parameters.is_nfs() && parameters.get("pool").is_some() {
             return Err(Error::invalid(
                 "parameters",
@@ -169,8 +149,28 @@ impl Parameters {
     }
 }
 
-fn known_keys() -> impl Iterator<Item = &'static str> {
-    LOCAL_KEYS.into_iter().chain(NFS_KEYS).chain([FS_TYPE])
+/// The map with its keys in lower case, if each is one of `known` or Kubernetes' own.
+pub fn known_values(raw: &BTreeMap<String, String>, known: &[&str]) -> Result<BTreeMap<String, String>> {
+    let invalid = |problem: String| Err(Error::invalid("parameters", problem));
+    if raw.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_BYTES {
+        return invalid("they are longer than 4 KiB".into());
+    }
+    let mut values = BTreeMap::new();
+    for (key, value) in raw {
+        let lower = key.to_ascii_lowercase();
+        let kubernetes_own = KUBERNETES_PREFIXES.iter().any(|prefix| lower.starts_with(prefix));
+        if !kubernetes_own && !known.iter().any(|known| known.eq_ignore_ascii_case(key)) {
+            let distance = |known: &&&str| strsim::damerau_levenshtein(&known.to_ascii_lowercase(), &lower);
+            return invalid(match known.iter().min_by_key(distance) {
+                Some(nearest) => format!("{key:?} is unknown; the nearest known key is {nearest:?}"),
+                None => format!("{key:?} is unknown; this class takes none"),
+            });
+        }
+        if values.insert(lower, value.clone()).is_some() {
+            return invalid(format!("{key:?} is given twice; keys are case-insensitive"));
+        }
+    }
+    Ok(values)
 }
 
 #[cfg(test)]

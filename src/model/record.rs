@@ -1,4 +1,4 @@
-//! The record of a volume: what should exist, and what its agent has done about it.
+//! The record of a volume or snapshot: what should exist, and what its agent has done about it.
 //! `docs/protocol.md` gives the order of writes.
 
 use std::{collections::BTreeMap, fmt};
@@ -10,6 +10,7 @@ use super::{
     capability::{Capability, Content},
     error::{Error, Fault, Result},
     id::{Kind, RecordKey, VolumeId},
+    limits::IoLimits,
     nfs::NfsDirectory,
     size::{Bytes, SizeRange},
 };
@@ -45,6 +46,40 @@ pub struct Spec {
     pub claim: Option<ClaimRef>,
     pub size: SizeRange,
     pub storage: Storage,
+    /// The volume or snapshot that this is a copy of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<VolumeId>,
+    /// The snapshots that this one is cut together with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Group>,
+    #[serde(default, skip_serializing_if = "IoLimits::is_empty")]
+    pub limits: IoLimits,
+}
+
+impl Spec {
+    /// Kept, empty and unlimited.
+    pub fn new(key: RecordKey, name: &str, node: String, size: SizeRange, storage: Storage) -> Self {
+        Self {
+            format_version: Record::FORMAT_VERSION,
+            volume_id: VolumeId::generate(key),
+            volume_name: name.into(),
+            node,
+            state: State::Kept,
+            claim: None,
+            size,
+            storage,
+            source: None,
+            group: None,
+            limits: IoLimits::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Group {
+    pub id: String,
+    #[schemars(with = "i32")]
+    pub members: u8,
 }
 
 /// Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it.
@@ -74,14 +109,20 @@ pub enum Storage {
     Nfs(NfsDirectory),
 }
 
-/// Absent fields are written as null, so that a merge patch clears them.
+/// Fields that can go away again are written as null, so that a merge patch clears them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub phase: Phase,
     /// Written before any storage is touched. While it is absent, there is nothing to remove.
     pub allocation: Option<Allocation>,
-    /// Why the volume could not be made.
+    /// For a copy, the point in time that it holds, in seconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut_at: Option<i64>,
+    /// The limits that the agent has accepted.
+    #[serde(skip_serializing_if = "IoLimits::is_empty")]
+    pub limits: IoLimits,
+    /// Why the volume could not be made, or why its last change was turned down.
     pub failure: Option<Fault>,
     /// What is holding up the work in hand, or why a deletion was turned down.
     pub obstacle: Option<String>,
@@ -135,17 +176,29 @@ impl Record {
 
     /// Whether callers may be told that the volume exists.
     pub fn is_usable(&self) -> bool {
-        self.status.phase == Phase::Ready && self.spec.state != State::Doomed
+        self.status.phase == Phase::Ready && !self.is_doomed()
+    }
+
+    pub fn is_doomed(&self) -> bool {
+        self.spec.state == State::Doomed
     }
 
     /// Whether its agent has something to do.
     pub fn needs_agent(&self) -> bool {
-        self.spec.state == State::Doomed || matches!(self.status.phase, Phase::Pending | Phase::Creating)
+        self.is_doomed()
+            || match self.status.phase {
+                Phase::Pending | Phase::Creating => true,
+                Phase::Ready => self.spec.size.required > self.size() || self.spec.limits != self.status.limits,
+                Phase::Failed | Phase::Removing => false,
+            }
     }
 
-    /// Gives up on making it.
+    /// Gives up on making it. A snapshot that has been cut stays: its id may have been given out, and a retry
+    /// would otherwise make a later snapshot under the same name.
     pub fn fail(&mut self, error: &Error) {
-        self.spec.state = State::Doomed;
+        if !(self.key().kind.is_snapshot() && self.status.cut_at.is_some()) {
+            self.spec.state = State::Doomed;
+        }
         self.status.phase = Phase::Failed;
         self.status.failure = Some(error.fault());
         self.status.obstacle = None;

@@ -11,6 +11,7 @@ use crate::{
     model::{
         error::{IoContext, Result},
         id::VolumeId,
+        size::Bytes,
     },
     work::blocking,
 };
@@ -18,7 +19,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MarkState {
-    /// Being zeroed. That may be redone; the volume may not be used.
+    /// Being zeroed or copied into. That may be redone; the volume may not be used.
     Filling,
     /// Empty. It may be formatted, unless it turns out to hold something.
     Blank,
@@ -33,6 +34,15 @@ pub struct Mark {
     pub state: MarkState,
     /// The mark counts only for storage whose label has the same nonce.
     pub nonce: String,
+    /// The size of device that the filesystem was last made or grown to fill.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fitted: Option<Bytes>,
+}
+
+impl Mark {
+    pub fn new(state: MarkState, nonce: String) -> Self {
+        Self { state, nonce, fitted: None }
+    }
 }
 
 impl Document for Mark {
@@ -58,8 +68,8 @@ impl Marks {
     }
 
     /// Returns once the mark would survive a power cut.
-    pub async fn write(&self, id: &VolumeId, state: MarkState, nonce: &str) -> Result<Mark> {
-        let (path, mark) = (self.path(id), Mark { state, nonce: nonce.into() });
+    pub async fn write(&self, id: &VolumeId, mark: Mark) -> Result<Mark> {
+        let path = self.path(id);
         blocking(move || document::write(&path, &mark).map(|()| mark)).await
     }
 

@@ -5,13 +5,18 @@ mod marks;
 mod mounts;
 mod pools;
 
-use std::{path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 pub use mounts::{Publish, Stage, Usage};
 pub use pools::Pools;
 
 use crate::{
     backend::nfs::Exports,
+    host::{cgroup::Throttle, hold},
     model::{error::Result, node::Topology},
     store::Store,
     work::{Locks, Tasks},
@@ -27,6 +32,10 @@ pub struct Node {
     marks: marks::Marks,
     ledger: mounts::Ledger,
     scratch: mounts::Scratch,
+    /// Where the notes on frozen filesystems and suspended devices are.
+    holds: PathBuf,
+    throttle: Throttle,
+    ailments: tokio::sync::watch::Sender<BTreeMap<String, String>>,
     /// Held by whatever changes a volume's storage or mounts, until that has really ended.
     locks: Locks,
     /// Held while a volume's usage is read, so that a dead server costs one thread and not one per call.
@@ -36,14 +45,17 @@ pub struct Node {
 
 impl Node {
     /// It blocks, but needs neither LVM nor the API server.
-    pub fn open(
+    pub async fn open(
         name: &str,
         installation: &str,
         state_dir: &Path,
         pools: Pools,
+        throttle: Throttle,
         store: Arc<dyn Store>,
         tasks: Tasks,
     ) -> Result<Arc<Self>> {
+        let holds = state_dir.join("holds");
+        hold::let_go_of_all(&holds).await?;
         let scratch = mounts::Scratch::open(state_dir.join("scratch"))?;
         Ok(Arc::new(Self {
             name: name.into(),
@@ -55,6 +67,9 @@ impl Node {
             marks: marks::Marks::open(state_dir.join("marks"))?,
             ledger: mounts::Ledger::open(state_dir.join("mounts"))?,
             scratch,
+            holds,
+            throttle,
+            ailments: tokio::sync::watch::Sender::default(),
             locks: Locks::default(),
             probes: Locks::default(),
             topology: tokio::sync::OnceCell::new(),

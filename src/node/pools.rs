@@ -1,11 +1,17 @@
 //! This node's pools, and the latest word on each.
 
-use std::sync::Arc;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use tokio::sync::{Mutex, MutexGuard, watch};
 
 use crate::{
-    backend::{FilePool, Lvm, LvmPool, Pool, Survey},
+    backend::{FilePool, Lvm, Pool, Survey, ThickPool, ThinPool, VolumeGroup},
     model::{
         config::{Backing, PoolConfig},
         error::{Error, Result},
@@ -24,8 +30,11 @@ pub struct Pools {
 pub struct NamedPool {
     pub name: String,
     pub storage: Box<dyn Pool>,
+    pub trim_interval: Option<Duration>,
     default: bool,
     admission: Mutex<()>,
+    reserved: Arc<AtomicU64>,
+    strained: AtomicBool,
     reports: watch::Sender<Vec<PoolReport>>,
 }
 
@@ -33,6 +42,15 @@ pub struct NamedPool {
 pub struct Admission<'a> {
     pool: &'a NamedPool,
     _held: MutexGuard<'a, ()>,
+}
+
+/// Space that work in flight is about to take. Surveys count it as taken until this is dropped.
+pub struct Reservation(Arc<AtomicU64>, Bytes);
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1.0, Ordering::SeqCst);
+    }
 }
 
 impl Pools {
@@ -47,9 +65,18 @@ impl Pools {
         let reports = watch::Sender::new(configs.iter().map(unseen).collect());
         let lvm = Lvm::detect(in_pod);
         let open = |config: PoolConfig| {
-            let (name, default) = (config.name.clone(), config.default);
+            let (name, default, trim_interval) = (config.name.clone(), config.default, config.trim_interval);
             let storage = open_storage(config, installation, &lvm);
-            Arc::new(NamedPool { name, storage, default, admission: Mutex::default(), reports: reports.clone() })
+            Arc::new(NamedPool {
+                name,
+                storage,
+                trim_interval,
+                default,
+                admission: Mutex::default(),
+                reserved: Arc::default(),
+                strained: AtomicBool::new(false),
+                reports: reports.clone(),
+            })
         };
         Self { pools: configs.into_iter().map(open).collect(), reports }
     }
@@ -83,18 +110,22 @@ impl Pools {
 }
 
 fn open_storage(config: PoolConfig, installation: &str, lvm: &Lvm) -> Box<dyn Pool> {
-    let (group, thin_pool) = match config.backing.clone() {
-        Backing::Thick { volume_group } => (volume_group, None),
-        Backing::Thin { volume_group, thin_pool } => (volume_group, Some(thin_pool)),
+    let group = |name| VolumeGroup::new(lvm.clone(), name, config.devices.clone(), installation);
+    match config.backing.clone() {
+        Backing::Thick { volume_group, layout } => {
+            Box::new(ThickPool { group: group(volume_group), layout, spare: config.spare })
+        }
+        Backing::Thin { volume_group, thin_pool } => {
+            Box::new(ThinPool { group: group(volume_group), name: thin_pool, config })
+        }
         Backing::File { path, capacity } => {
             let pool = FilePool::new(config, path, capacity, installation);
             if let Err(error) = pool.create_directory() {
                 tracing::warn!("{error}");
             }
-            return Box::new(pool);
+            Box::new(pool)
         }
-    };
-    Box::new(LvmPool { lvm: lvm.clone(), config, group, thin_pool, installation: installation.into() })
+    }
 }
 
 impl NamedPool {
@@ -104,6 +135,16 @@ impl NamedPool {
 
     pub fn allocation(&self, survey: &Survey, size: Bytes) -> Allocation {
         Allocation { pool: Some(self.name.clone()), pool_identity: Some(survey.identity.clone()), size }
+    }
+
+    /// Sleeps until the pool should be looked at again.
+    pub async fn until_due(&self, usual: Duration, when_strained: Duration) {
+        for _ in 0..usual.as_secs() / when_strained.as_secs() {
+            tokio::time::sleep(when_strained).await;
+            if self.strained.load(Ordering::Relaxed) {
+                break;
+            }
+        }
     }
 
     pub async fn refresh(&self) -> Result<()> {
@@ -126,9 +167,13 @@ impl NamedPool {
 impl Admission<'_> {
     /// Every look at a pool also updates what the node reports about it.
     pub async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
+        // Read first: work that ends during the survey is then counted twice rather than not at all.
+        let reserved = Bytes(self.pool.reserved.load(Ordering::SeqCst));
         let survey = self.pool.storage.survey(volume).await;
         let problem = match survey {
-            Ok(survey) => {
+            Ok(mut survey) => {
+                survey.space = Space::new(survey.space.available.minus(reserved), survey.space.unit);
+                self.pool.strained.store(survey.strained, Ordering::Relaxed);
                 self.pool.report(survey.space, survey.problem.clone());
                 return Ok(survey);
             }
@@ -150,6 +195,11 @@ impl Admission<'_> {
             }
             None => Ok(()),
         }
+    }
+
+    pub fn reserve(&self, size: Bytes) -> Reservation {
+        self.pool.reserved.fetch_add(size.0, Ordering::SeqCst);
+        Reservation(self.pool.reserved.clone(), size)
     }
 
     /// Reports space as taken, without another look at the pool.

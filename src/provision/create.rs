@@ -1,15 +1,16 @@
 //! CreateVolume: guard the claim, write or join the record, and wait for its agent.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::atomic::Ordering;
 
-use super::{Provisioner, Requirement, Watch, placement, waiting_for_agent};
+use super::{Provisioner, Requirement, placement, watch::Watch};
 use crate::model::{
     capability::Capability,
     error::{Error, Result},
     id::{Kind, RecordKey, VolumeId},
-    node::node_topology,
+    limits::IoLimits,
+    node::{Topology, node_topology},
     parameters::Parameters,
-    record::{ClaimRef, Phase, Record, Spec, State, Storage},
+    record::{Record, Spec, State, Storage},
     size::SizeRange,
 };
 
@@ -19,15 +20,26 @@ pub struct CreateVolume {
     pub capabilities: Vec<Capability>,
     pub parameters: Parameters,
     pub requirement: Requirement,
+    pub source: Option<Source>,
+    pub limits: IoLimits,
+}
+
+pub enum Source {
+    Volume(String),
+    Snapshot(String),
 }
 
 impl Provisioner {
     pub async fn create(&self, request: &CreateVolume) -> Result<Record> {
         let storage = request.parameters.storage(&request.name, &request.capabilities)?;
+        let kind = storage.kind();
+        if kind == Kind::Nfs {
+            request.limits.check_nfs()?;
+        }
         let guarded = self.guard.as_ref().zip(request.parameters.claim()?);
-        let node = request.requirement.only_node().filter(|_| guarded.is_some() && storage.kind() == Kind::Local);
-        let key = RecordKey::for_request(storage.kind(), &request.name, node);
-        let mut watch = self.watch(&key);
+        let node = request.requirement.only_node().filter(|_| guarded.is_some() && kind == Kind::Local);
+        let key = RecordKey::for_request(kind, &request.name, node);
+        let mut watch = Watch::start(&*self.store, &key);
 
         let claim = match guarded {
             Some((guard, (namespace, name))) => {
@@ -40,98 +52,109 @@ impl Provisioner {
             (Err(Error::ClaimUnusable { .. }), Some(record)) if record.spec.state == State::Kept => record,
             (Err(error), _) => return Err(error),
             (Ok(_), Some(record)) => record,
-            (Ok(claim), None) => self.write_record(request, key, storage.clone(), claim).await?,
+            (Ok(claim), None) => {
+                let state = if claim.is_some() { State::Provisional } else { State::Kept };
+                let spec = self.volume_spec(request, key, storage.clone()).await?;
+                self.create_or_join(Spec { state, claim, limits: request.limits, ..spec }).await?
+            }
         };
-        if record.status.failure.is_none() && record.spec.state != State::Doomed {
+        if !record.is_doomed() {
             self.check_same(&record, request, &storage)?;
         }
-        let record = self.until_ready(&mut watch, record).await?;
+        let record = watch.until(record, Record::is_usable).await.inspect_err(|error| {
+            if kind == Kind::Nfs && matches!(error, Error::Reported(_)) {
+                self.nfs_turn.fetch_add(1, Ordering::Relaxed);
+            }
+        })?;
         if !request.size.accepts(record.size()) {
             return Err(exists(request, &format!("a size of {}", record.size())));
         }
         Ok(record)
     }
 
-    async fn write_record(
-        &self,
-        request: &CreateVolume,
-        key: RecordKey,
-        storage: Storage,
-        claim: Option<ClaimRef>,
-    ) -> Result<Record> {
-        let other_kind =
-            |kind| kind != key.kind && self.store.cache().get(&RecordKey { kind, ..key.clone() }).is_some();
-        if Kind::ALL.into_iter().any(other_kind) {
+    async fn volume_spec(&self, request: &CreateVolume, key: RecordKey, storage: Storage) -> Result<Spec> {
+        if self.has_namesake(&key) {
             return Err(exists(request, "another kind of storage"));
         }
-        let nodes = self.store.nodes().all();
-        let node = match &storage {
-            Storage::Local { pool, .. } => {
-                placement::local_node(&nodes, pool.as_deref(), request.size.required, &request.requirement)?
+        let source = match &request.source {
+            Some(Source::Volume(volume)) => self.get(volume).await?,
+            Some(Source::Snapshot(snapshot)) => self.get_snapshot(snapshot).await?,
+            None => {
+                let node = match &storage {
+                    Storage::Local { pool, .. } => placement::local_node(
+                        &self.store.nodes().all(),
+                        pool.as_deref(),
+                        request.size.required,
+                        &request.requirement,
+                    )?,
+                    Storage::Nfs(_) => self.nfs_agent()?,
+                };
+                return Ok(Spec::new(key, &request.name, node, request.size, storage));
             }
-            Storage::Nfs(_) => placement::nfs_agent(&nodes, self.nfs_turn.load(Ordering::Relaxed))?,
         };
-        let spec = Spec {
-            format_version: Record::FORMAT_VERSION,
-            volume_id: VolumeId::generate(key.clone()),
-            volume_name: request.name.clone(),
-            node,
-            state: if claim.is_some() { State::Provisional } else { State::Kept },
-            claim,
-            size: request.size,
-            storage,
-        };
-        match self.store.create(spec).await {
-            // Another call for the same name got there first.
-            Err(conflict @ Error::Conflict(_)) => self.store.get(&key).await?.ok_or(conflict),
-            outcome => outcome,
+        if !source.is_usable() {
+            return Err(Error::Waiting(format!("snapshot {} to be ready", source.id())));
+        }
+        let (node, storage) = self.place_copy(request, &source, storage)?;
+        if let Some(limit) = request.size.limit.filter(|limit| *limit < source.size()) {
+            return Err(Error::SizeOutOfRange { smallest: source.size(), limit });
+        }
+        let size = SizeRange { required: request.size.required.max(source.size()), ..request.size };
+        Ok(Spec { source: Some(source.id().clone()), ..Spec::new(key, &request.name, node, size, storage) })
+    }
+
+    /// A local copy is made beside its source, and holds what its source holds.
+    fn place_copy(&self, request: &CreateVolume, source: &Record, wanted: Storage) -> Result<(String, Storage)> {
+        let unusable = |problem: String| Error::invalid("volume_content_source", problem);
+        match (wanted, &source.spec.storage) {
+            (directory @ Storage::Nfs(_), Storage::Nfs(_)) => Ok((self.nfs_agent()?, directory)),
+            (Storage::Local { pool, .. }, &Storage::Local { content, .. }) => {
+                request.capabilities.iter().try_for_each(|capability| capability.check_local(content))?;
+                let (node, source_pool) = (&source.spec.node, source.pool().map(String::from));
+                if pool.is_some() && pool != source_pool {
+                    let name = source_pool.unwrap_or_default();
+                    return Err(unusable(format!(
+                        "it is in pool {name}, and can be copied only there; use a class of that pool"
+                    )));
+                }
+                if !request.requirement.allows(&self.topology_of(node)) {
+                    return Err(Error::NoNode(format!(
+                        "its source is on node {node}; give the pod affinity to that node"
+                    )));
+                }
+                Ok((node.clone(), Storage::Local { pool: source_pool, content }))
+            }
+            _ => Err(unusable("local and NFS volumes cannot be copied into each other".into())),
         }
     }
 
     fn check_same(&self, record: &Record, request: &CreateVolume, wanted: &Storage) -> Result<()> {
+        let source = request.source.as_ref().map(|(Source::Volume(id) | Source::Snapshot(id))| VolumeId::parse(id));
+        if source != record.spec.source.clone().map(Some) {
+            return Err(exists(request, "another source"));
+        }
         let (Storage::Local { pool, content }, Storage::Local { pool: asked_for, content: made }) =
             (wanted, &record.spec.storage)
         else {
             return if *wanted == record.spec.storage { Ok(()) } else { Err(exists(request, "other parameters")) };
         };
-        if content != made {
+        let serves = request.capabilities.iter().all(|capability| capability.check_local(*made).is_ok());
+        if !serves || source.is_none() && content != made {
             return Err(exists(request, &format!("{made} on it")));
         }
-        if pool != asked_for && pool.as_deref() != record.pool() {
+        let follows_source = source.is_some() && pool.is_none();
+        if pool != asked_for && pool.as_deref() != record.pool() && !follows_source {
             return Err(exists(request, "its storage in another pool"));
         }
-        let node = &record.spec.node;
-        let reported = self.store.nodes().all().into_iter().find(|view| view.name == *node);
-        let topology = reported.map_or_else(|| node_topology(node), |view| view.report.topology.clone());
-        if !request.requirement.allows(&topology) {
-            return Err(exists(request, &format!("its storage on node {node}")));
+        if !request.requirement.allows(&self.topology_of(&record.spec.node)) {
+            return Err(exists(request, &format!("its storage on node {}", record.spec.node)));
         }
         Ok(())
     }
 
-    /// A failure is passed on only once the record is gone, since a final code promises that nothing is left.
-    async fn until_ready(&self, watch: &mut Watch, mut record: Record) -> Result<Record> {
-        let being_deleted =
-            |record: &Record| Error::Busy { volume: record.id().to_string(), with: "it is being deleted" };
-        loop {
-            if record.spec.state == State::Doomed && record.status.failure.is_none() {
-                return Err(being_deleted(&record));
-            }
-            if record.status.phase == Phase::Ready {
-                return Ok(record);
-            }
-            if record.status.obstacle.is_some() {
-                return Err(waiting_for_agent(&record));
-            }
-            match watch.next(&record).await?.after.filter(|after| after.id() == record.id()) {
-                Some(after) => record = Arc::unwrap_or_clone(after),
-                None => break,
-            }
-        }
-        if record.key().kind == Kind::Nfs {
-            self.nfs_turn.fetch_add(1, Ordering::Relaxed);
-        }
-        Err(record.status.failure.clone().map_or_else(|| being_deleted(&record), Error::Reported))
+    fn topology_of(&self, node: &str) -> Topology {
+        let reported = self.store.nodes().all().into_iter().find(|view| view.name == node);
+        reported.map_or_else(|| node_topology(node), |view| view.report.topology.clone())
     }
 }
 

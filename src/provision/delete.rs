@@ -1,6 +1,9 @@
 //! DeleteVolume: doom the record, and wait for it to go.
 
-use super::{Provisioner, waiting_for_agent};
+use super::{
+    Provisioner,
+    watch::{Watch, waiting_for_agent},
+};
 use crate::model::{
     error::{Error, Result},
     id::VolumeId,
@@ -8,8 +11,16 @@ use crate::model::{
 };
 
 impl Provisioner {
-    pub async fn delete(&self, id: &VolumeId) -> Result<()> {
-        let mut watch = self.watch(id.key());
+    /// An id that Cistern did not make names nothing that it may delete.
+    pub async fn delete_volume(&self, volume: &str) -> Result<()> {
+        match VolumeId::parse(volume).filter(|id| !id.key().kind.is_snapshot()) {
+            Some(id) => self.delete(&id).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn delete(&self, id: &VolumeId) -> Result<()> {
+        let mut watch = Watch::start(&*self.store, id.key());
         let mut doomed = false;
         // Each change only says "look again": the watch may lag, and the answer must rest on a live read.
         while let Some(record) = self.store.find(id).await? {
@@ -23,7 +34,10 @@ impl Provisioner {
                     record.status.obstacle.unwrap_or_else(|| "its record was set back to Kept".into()),
                 ));
             } else {
-                let write = record.with(|record| (record.spec.state, record.status.obstacle) = (State::Doomed, None));
+                let write = record.with(|record| {
+                    record.spec.state = State::Doomed;
+                    (record.status.failure, record.status.obstacle) = (None, None);
+                });
                 match self.store.update(&write).await {
                     Err(Error::Conflict(_)) => continue,
                     outcome => drop(outcome?),

@@ -4,29 +4,28 @@ mod create;
 mod delete;
 mod placement;
 mod query;
+mod revise;
+mod snapshot;
 mod steward;
+mod watch;
 
-use std::{
-    sync::{Arc, atomic::AtomicUsize},
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
 };
 
-pub use create::CreateVolume;
+pub use create::{CreateVolume, Source};
 pub use placement::Requirement;
-use tokio::{sync::mpsc, time::Instant};
 
 use crate::{
     cluster::LeakGuard,
     model::{
         error::{Error, Result},
-        id::RecordKey,
-        record::Record,
+        id::{RecordKey, VolumeId},
+        record::{Record, Spec},
     },
-    store::{Change, Store},
+    store::Store,
 };
-
-/// After this a call answers "still working", and the caller's retry joins the work again.
-const PATIENCE: Duration = Duration::from_secs(50);
 
 pub struct Provisioner {
     store: Arc<dyn Store>,
@@ -41,30 +40,28 @@ impl Provisioner {
         Arc::new(Self { store, guard, nfs_turn: AtomicUsize::new(0) })
     }
 
-    fn watch(&self, key: &RecordKey) -> Watch {
-        Watch { changes: self.store.cache().follow(key), deadline: Instant::now() + PATIENCE }
-    }
-}
-
-/// Wakes a call when its record changes.
-struct Watch {
-    changes: mpsc::UnboundedReceiver<Change>,
-    deadline: Instant,
-}
-
-impl Watch {
-    /// The next change to this very volume. It may be older than `record`.
-    async fn next(&mut self, record: &Record) -> Result<Change> {
-        while let Ok(Some(change)) = tokio::time::timeout_at(self.deadline, self.changes.recv()).await {
-            if [&change.before, &change.after].into_iter().flatten().any(|seen| seen.id() == record.id()) {
-                return Ok(change);
-            }
+    /// A volume's id never finds a snapshot, nor the other way round, and any other text finds nothing.
+    async fn find(&self, id: &str, snapshot: bool) -> Result<Option<Record>> {
+        match VolumeId::parse(id).filter(|id| id.key().kind.is_snapshot() == snapshot) {
+            Some(id) => self.store.find(&id).await,
+            None => Ok(None),
         }
-        Err(waiting_for_agent(record))
     }
-}
 
-fn waiting_for_agent(record: &Record) -> Error {
-    let detail = record.status.obstacle.clone().unwrap_or_else(|| format!("the volume is {:?}", record.status.phase));
-    Error::Waiting(format!("the agent on node {}: {detail}", record.spec.node))
+    async fn create_or_join(&self, spec: Spec) -> Result<Record> {
+        let key = spec.volume_id.key().clone();
+        match self.store.create(spec).await {
+            Err(conflict @ Error::Conflict(_)) => self.store.get(&key).await?.ok_or(conflict),
+            outcome => outcome,
+        }
+    }
+
+    /// Whether the same CSI name is in use on the other kind of back end.
+    fn has_namesake(&self, key: &RecordKey) -> bool {
+        self.store.cache().get(&RecordKey { kind: key.kind.on_other_back_end(), ..key.clone() }).is_some()
+    }
+
+    fn nfs_agent(&self) -> Result<String> {
+        placement::nfs_agent(&self.store.nodes().all(), self.nfs_turn.load(Ordering::Relaxed))
+    }
 }

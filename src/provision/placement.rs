@@ -84,7 +84,7 @@ mod tests {
         let node = |name: &str, up, pool: &str, available| {
             let space = Space::new(Bytes(available), Bytes(1));
             let pools = vec![PoolReport { name: pool.into(), default: true, space, problem: None }];
-            let report = NodeReport { format_version: 1, topology: node_topology(name), pools };
+            let report = NodeReport { topology: node_topology(name), pools, ..NodeReport::default() };
             NodeView { name: name.into(), up, report: Arc::new(report) }
         };
         vec![

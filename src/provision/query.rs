@@ -4,12 +4,13 @@ use super::Provisioner;
 use crate::model::{
     capability::Capability,
     error::{Error, Result},
-    id::VolumeId,
+    health::{self, Ailment},
     node::{Topology, within},
     parameters::Parameters,
     record::Record,
     size::Bytes,
 };
+use crate::store::Selection;
 
 /// An export's free space is the server's business, and the scheduler must not turn a node down over it.
 const NFS_CAPACITY: Bytes = Bytes(1 << 60);
@@ -22,19 +23,31 @@ pub struct Capacity {
 
 impl Provisioner {
     pub async fn get(&self, volume: &str) -> Result<Record> {
-        let record = match VolumeId::parse(volume) {
-            Some(id) => self.store.find(&id).await?,
-            None => None,
-        };
-        record.filter(Record::is_usable).ok_or_else(|| Error::NoSuchVolume(volume.into()))
+        self.find(volume, false).await?.filter(Record::is_usable).ok_or_else(|| Error::NoSuchVolume(volume.into()))
     }
 
     /// In order of id.
     pub async fn list(&self) -> Result<Vec<Record>> {
-        let mut records = self.store.list(None).await?;
+        let mut records = self.store.list(Selection::Volumes).await?;
         records.retain(Record::is_usable);
         records.sort_unstable_by(|a, b| a.id().cmp(b.id()));
         Ok(records)
+    }
+
+    /// Judges volumes by what the nodes have last reported.
+    pub fn health(&self) -> impl Fn(&Record) -> Ailment + use<> {
+        let (nodes, broken) = (self.store.nodes().all(), self.store.cache().select(health::is_broken_snapshot));
+        move |record| {
+            let (volume, home) = (record.id().to_string(), nodes.iter().find(|node| node.name == record.spec.node));
+            let mounted = nodes
+                .iter()
+                .find_map(|node| Some(format!("on node {}: {}", node.name, node.report.ailments.get(&volume)?)));
+            let away = home
+                .filter(|node| !node.up && record.key().kind.is_local())
+                .map(|node| format!("node {} is not ready", node.name));
+            away.or(mounted)
+                .or_else(|| health::of_storage(record, home.map_or(&[], |node| &node.report.pools), &broken))
+        }
     }
 
     /// Zero, not an error, where a volume cannot be made: after an error the scheduler would keep an old figure.

@@ -8,11 +8,11 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Provisioner, placement};
+use super::Provisioner;
 use crate::{
     model::{
         error::{Error, Result},
-        id::{Kind, RecordKey},
+        id::RecordKey,
         record::{Phase, Record, Revision, State},
     },
     store::NodeView,
@@ -52,7 +52,7 @@ impl Provisioner {
         if record.spec.state == State::Doomed && record.status.allocation.is_none() {
             return self.store.remove(record).await;
         }
-        if record.key().kind != Kind::Nfs {
+        if record.key().kind.is_local() {
             let limit = if is_up(record, nodes) { LOCAL_STALLED_AFTER } else { STALLED_AFTER };
             if record.status.allocation.is_none() && unchanged_for >= limit {
                 let error = Error::NoNode(format!("the agent on node {} does not answer", record.spec.node));
@@ -60,11 +60,10 @@ impl Provisioner {
             }
             return Ok(());
         }
-        let next = || placement::nfs_agent(nodes, self.nfs_turn.load(Ordering::Relaxed));
-        if next()? == record.spec.node {
+        if self.nfs_agent()? == record.spec.node {
             self.nfs_turn.fetch_add(1, Ordering::Relaxed);
         }
-        let node = next()?;
+        let node = self.nfs_agent()?;
         if node != record.spec.node {
             let obstacle = is_taken_up(record).then(|| Record::HANDED_OVER.into());
             self.store

@@ -44,6 +44,8 @@ fn describe(kind: Kind) -> (&'static str, &'static str) {
     match kind {
         Kind::Local => ("LogicalVolume", "A volume in a pool on one node."),
         Kind::Nfs => ("NfsVolume", "A directory on an NFS export."),
+        Kind::LocalSnapshot => ("LogicalSnapshot", "A snapshot of a LogicalVolume, in the same pool."),
+        Kind::NfsSnapshot => ("NfsSnapshot", "A copy of an NfsVolume, on the same export."),
     }
 }
 
@@ -75,13 +77,19 @@ fn record_crd(kind: Kind) -> serde_json::Result<CustomResourceDefinition> {
 }
 
 fn columns(kind: Kind) -> Value {
-    let place = match kind {
-        Kind::Local => ("Pool", "string", ".status.allocation.pool", 0),
-        Kind::Nfs => ("Server", "string", ".spec.storage.nfs.server", 0),
+    let place = if kind.is_local() {
+        ("Pool", "string", ".status.allocation.pool", 0)
+    } else {
+        ("Server", "string", ".spec.storage.nfs.server", 0)
+    };
+    let origin = if kind.is_snapshot() {
+        [("Source", "string", ".spec.source", 0), ("Group", "string", ".spec.group.id", 1)]
+    } else {
+        [("Namespace", "string", ".spec.claim.namespace", 0), ("Claim", "string", ".spec.claim.name", 0)]
     };
     let columns = [
-        ("Namespace", "string", ".spec.claim.namespace", 0),
-        ("Claim", "string", ".spec.claim.name", 0),
+        origin[0],
+        origin[1],
         ("Node", "string", ".spec.node", 0),
         place,
         ("Bytes", "integer", ".status.allocation.size", 0),

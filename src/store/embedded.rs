@@ -7,7 +7,7 @@ use std::{
 
 use async_trait::async_trait;
 
-use super::{Cache, Nodes, Store};
+use super::{Cache, Nodes, Selection, Store};
 use crate::{
     host::document::{self, Document},
     model::{
@@ -82,11 +82,8 @@ impl Store for EmbeddedStore {
         Ok(self.cache.get(key).map(Arc::unwrap_or_clone))
     }
 
-    async fn list(&self, claim_uid: Option<&str>) -> Result<Vec<Record>> {
-        let wanted = |record: &Record| {
-            claim_uid.is_none_or(|uid| record.spec.claim.as_ref().is_some_and(|claim| claim.uid == uid))
-        };
-        Ok(self.cache.select(wanted).into_iter().map(Arc::unwrap_or_clone).collect())
+    async fn list(&self, selection: Selection<'_>) -> Result<Vec<Record>> {
+        Ok(self.cache.select(|record| selection.includes(record)).into_iter().map(Arc::unwrap_or_clone).collect())
     }
 
     async fn create(&self, spec: Spec) -> Result<Record> {

@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::{
-    Cache, Nodes, Store,
+    Cache, Nodes, Selection, Store,
     crds::{self, NodePools, NodePoolsSpec},
     kube_api::{call, inform, unless_gone},
 };
@@ -34,6 +34,8 @@ use crate::{
 const FINALIZER: &str = "cistern.dev/storage";
 const NODE_LABEL: &str = "cistern.dev/node";
 const CLAIM_LABEL: &str = "cistern.dev/claim-uid";
+const GROUP_LABEL: &str = "cistern.dev/group";
+const SOURCE_LABEL: &str = "cistern.dev/source";
 const VOLUME_LABEL: &str = "cistern.dev/volume-id";
 
 pub struct KubernetesStore {
@@ -133,10 +135,15 @@ impl Store for KubernetesStore {
         object.map(|object| decode(key.kind, object)).transpose()
     }
 
-    async fn list(&self, claim_uid: Option<&str>) -> Result<Vec<Record>> {
-        let label_selector = claim_uid.map(|uid| format!("{CLAIM_LABEL}={uid}"));
+    async fn list(&self, selection: Selection<'_>) -> Result<Vec<Record>> {
+        let label_selector = match selection {
+            Selection::Volumes | Selection::Snapshots => None,
+            Selection::Claim(uid) => Some(format!("{CLAIM_LABEL}={uid}")),
+            Selection::Group(id) => Some(format!("{GROUP_LABEL}={id}")),
+            Selection::CopiesOf(id) => Some(format!("{SOURCE_LABEL}={id}")),
+        };
         let mut records = Vec::new();
-        for kind in Kind::ALL {
+        for kind in Kind::ALL.into_iter().filter(|kind| selection.covers(*kind)) {
             let mut page =
                 ListParams { label_selector: label_selector.clone(), limit: Some(500), ..ListParams::default() };
             loop {
@@ -161,6 +168,8 @@ impl Store for KubernetesStore {
         let labels = object.labels_mut();
         labels.insert(NODE_LABEL.into(), short_name(&spec.node));
         labels.insert(VOLUME_LABEL.into(), spec.volume_id.to_string());
+        labels.extend(spec.group.as_ref().map(|group| (GROUP_LABEL.into(), group.id.clone())));
+        labels.extend(spec.source.as_ref().map(|source| (SOURCE_LABEL.into(), source.to_string())));
         labels.extend(spec.claim.as_ref().map(|claim| (CLAIM_LABEL.into(), claim.uid.clone())));
         let (api, params) = (self.api(key.kind), PostParams::default());
         decode(key.kind, call("create", format!("record {key}"), api.create(&params, &object)).await?)
@@ -168,11 +177,15 @@ impl Store for KubernetesStore {
 
     async fn update(&self, record: &Record) -> Result<Record> {
         let Record { revision, spec, status } = record;
-        let patch = json!({
+        let mut patch = json!({
             "metadata": {"uid": revision.uid, "resourceVersion": revision.version, "labels": {NODE_LABEL: short_name(&spec.node)}},
-            "spec": {"state": spec.state, "node": spec.node},
+            "spec": {
+                "state": spec.state, "node": spec.node, "limits": spec.limits,
+                "size": {"required": spec.size.required, "limit": spec.size.limit},
+            },
             "status": status,
         });
+        patch["status"]["limits"] = json!(status.limits);
         let key = record.key();
         decode(key.kind, self.patch(key, patch).await?.ok_or_else(|| Error::Conflict(format!("record {key}")))?)
     }
@@ -244,7 +257,7 @@ fn decode(kind: Kind, object: DynamicObject) -> Result<Record> {
     let revision =
         Revision { uid: object.uid().unwrap_or_default(), version: object.resource_version().unwrap_or_default() };
     let record: Record = serde_json::from_value(object.data).map_err(|error| unreadable(error.to_string()))?;
-    if *record.key() != key || record.spec.storage.kind() != kind {
+    if *record.key() != key || record.spec.storage.kind().is_local() != kind.is_local() {
         return Err(unreadable("its name, id and storage do not belong together".into()));
     }
     Ok(Record { revision, ..record })

@@ -15,10 +15,42 @@ pub use nodes::{NodeView, Nodes};
 
 use crate::model::{
     error::Result,
-    id::{RecordKey, VolumeId},
+    id::{Kind, RecordKey, VolumeId},
     node::{NodeReport, Topology},
     record::{Record, Spec},
 };
+
+#[derive(Clone, Copy)]
+pub enum Selection<'a> {
+    Volumes,
+    Snapshots,
+    /// By the claim's UID.
+    Claim(&'a str),
+    Group(&'a str),
+    CopiesOf(&'a VolumeId),
+}
+
+impl Selection<'_> {
+    fn covers(self, kind: Kind) -> bool {
+        match self {
+            Self::Volumes | Self::Claim(_) => !kind.is_snapshot(),
+            Self::Snapshots => kind.is_snapshot(),
+            Self::Group(_) => kind == Kind::LocalSnapshot,
+            Self::CopiesOf(source) => kind.is_local() == source.key().kind.is_local(),
+        }
+    }
+
+    fn includes(self, record: &Record) -> bool {
+        let Spec { claim, group, source, .. } = &record.spec;
+        self.covers(record.key().kind)
+            && match self {
+                Self::Volumes | Self::Snapshots => true,
+                Self::Claim(uid) => claim.as_ref().is_some_and(|claim| claim.uid == uid),
+                Self::Group(id) => group.as_ref().is_some_and(|group| group.id == id),
+                Self::CopiesOf(id) => source.as_ref() == Some(id),
+            }
+    }
+}
 
 /// Reads are live, never from a cache. Writes are conditional on the record's revision, and fail with
 /// `Error::Conflict` if it has moved on. Any other error means "unknown": the write may have landed.
@@ -26,13 +58,12 @@ use crate::model::{
 pub trait Store: Send + Sync {
     async fn get(&self, key: &RecordKey) -> Result<Option<Record>>;
 
-    /// Every record, or those made for one claim.
-    async fn list(&self, claim_uid: Option<&str>) -> Result<Vec<Record>>;
+    async fn list(&self, selection: Selection<'_>) -> Result<Vec<Record>>;
 
     /// The record is protected from the start: only `remove` makes it go.
     async fn create(&self, spec: Spec) -> Result<Record>;
 
-    /// Writes the record's state, node and status.
+    /// Writes the record's state, node, size, limits and status.
     async fn update(&self, record: &Record) -> Result<Record>;
 
     /// For a record that no longer has any storage.

@@ -2,8 +2,10 @@
 
 mod locks;
 mod queue;
+mod stop;
 mod tasks;
 
 pub use locks::Locks;
 pub use queue::Queue;
+pub use stop::Stop;
 pub use tasks::{Tasks, blocking, locked};

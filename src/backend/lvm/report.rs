@@ -10,19 +10,21 @@ use crate::model::{
     size::Bytes,
 };
 
-/// `fullreport` always prints five tables. The three that are of no use get one column each.
+/// `fullreport` always prints five tables. The two that are of no use get one column each.
 const COLUMNS: [(&str, &str); 5] = [
-    ("vg", "vg_uuid,vg_extent_size,vg_free,vg_missing_pv_count"),
-    ("lv", "lv_name,lv_attr,lv_size,pool_lv,data_percent,metadata_percent,lv_tags"),
-    ("pv", "pv_name"),
+    ("vg", "vg_uuid,vg_tags,vg_extent_size,vg_free,vg_missing_pv_count"),
+    ("lv", "lv_name,lv_attr,lv_size,pool_lv,data_percent,metadata_percent,lv_metadata_size,lv_tags"),
+    ("pv", "pv_free,pv_attr"),
     ("seg", "segtype"),
     ("pvseg", "pvseg_start"),
 ];
 
 #[derive(Debug, Deserialize)]
-pub struct Group {
+pub struct Report {
     #[serde(rename = "vg_uuid")]
     pub uuid: String,
+    #[serde(rename = "vg_tags")]
+    pub tags: String,
     #[serde(rename = "vg_extent_size", deserialize_with = "parsed")]
     pub extent: Bytes,
     #[serde(rename = "vg_free", deserialize_with = "parsed")]
@@ -31,6 +33,9 @@ pub struct Group {
     pub missing_disks: u32,
     #[serde(skip)]
     pub volumes: Vec<Volume>,
+    /// For the disks that LVM may allocate from.
+    #[serde(skip)]
+    pub free_on_disks: Vec<Bytes>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -43,25 +48,26 @@ pub struct Volume {
     pub size: Bytes,
     #[serde(rename = "pool_lv")]
     pub pool: String,
-    #[serde(deserialize_with = "percent")]
+    #[serde(deserialize_with = "optional")]
     pub data_percent: f64,
-    #[serde(deserialize_with = "percent")]
+    #[serde(deserialize_with = "optional")]
     pub metadata_percent: f64,
+    #[serde(rename = "lv_metadata_size", deserialize_with = "optional")]
+    pub metadata_size: Bytes,
     #[serde(rename = "lv_tags")]
     pub tags: String,
 }
 
-impl Group {
-    pub async fn read(lvm: &Lvm, name: &str) -> Result<Self> {
+impl Report {
+    /// `None` only if LVM says that there is no such group.
+    pub async fn read(lvm: &Lvm, name: &str) -> Result<Option<Self>> {
         let tables = COLUMNS.into_iter().flat_map(|(table, columns)| ["--configreport", table, "--options", columns]);
         let command = lvm.command("fullreport").args(["--reportformat", "json", "--units", "b", "--nosuffix"]);
         match command.args(tables).arg(name).run().await {
-            Err(Error::Command { program, status, output }) if output.contains("not found") => Err(Error::Command {
-                program,
-                status,
-                output: format!("{output}; make it with `vgcreate {name} DISK`, or correct volumeGroup in the config"),
-            }),
-            output => Self::parse(&output?),
+            Err(Error::Command { output, .. }) if output.contains(&format!("Volume group \"{name}\" not found")) => {
+                Ok(None)
+            }
+            output => Self::parse(&output?).map(Some),
         }
     }
 
@@ -72,15 +78,23 @@ impl Group {
         }
         #[derive(Deserialize)]
         struct Tables {
-            vg: [Group; 1],
+            vg: [Report; 1],
             lv: Vec<Volume>,
+            pv: Vec<Disk>,
+        }
+        #[derive(Deserialize)]
+        struct Disk {
+            #[serde(deserialize_with = "parsed")]
+            pv_free: Bytes,
+            pv_attr: String,
         }
         // LVM prints notices on standard output too, even between the lines of its JSON.
         let is_json = |line: &&str| line.trim_start().starts_with(['{', '}', '[', ']', '"', ',']);
         let json: String = output.lines().filter(is_json).collect();
-        let Output { report: [Tables { vg: [group], lv }] } =
+        let Output { report: [Tables { vg: [group], lv, pv }] } =
             serde_json::from_str(&json).map_err(|problem| Error::unreadable("LVM's report", problem))?;
-        Ok(Self { volumes: lv, ..group })
+        let free_on_disks = pv.iter().filter(|disk| disk.pv_attr.starts_with("a-")).map(|disk| disk.pv_free).collect();
+        Ok(Self { volumes: lv, free_on_disks, ..group })
     }
 
     pub fn volume(&self, name: &str) -> Option<&Volume> {
@@ -91,6 +105,18 @@ impl Group {
 impl Volume {
     pub fn is_thin_pool(&self) -> bool {
         self.attribute(0) == Some('t')
+    }
+
+    pub fn is_origin(&self) -> bool {
+        matches!(self.attribute(0), Some('o' | 'O'))
+    }
+
+    pub fn is_invalid_snapshot(&self) -> bool {
+        matches!(self.attribute(4), Some('I' | 'S'))
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.attribute(5) == Some('o')
     }
 
     pub fn zeroes_new_chunks(&self) -> bool {
@@ -112,9 +138,9 @@ fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(deserializer: D) 
 }
 
 /// Empty for an LV that is inactive, or of a kind that has no such figure.
-fn percent<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+fn optional<'de, D: Deserializer<'de>, T: FromStr<Err: Display> + Default>(deserializer: D) -> Result<T, D::Error> {
     let text = String::deserialize(deserializer)?;
-    if text.is_empty() { Ok(0.0) } else { text.parse().map_err(serde::de::Error::custom) }
+    if text.is_empty() { Ok(T::default()) } else { text.parse().map_err(serde::de::Error::custom) }
 }
 
 #[cfg(test)]
@@ -126,12 +152,13 @@ mod tests {
       "report": [
           {
               "vg": [
-                  {"vg_uuid":"u", "vg_extent_size":"4194304", "vg_free":"8388608", "vg_missing_pv_count":"0"}
+                  {"vg_uuid":"u", "vg_tags":"", "vg_extent_size":"4194304", "vg_free":"8388608", "vg_missing_pv_count":"0"}
               ]
               ,
+  "pv": [{"pv_free":"8388608", "pv_attr":"a--"}],
   Retrying a lock.
               "lv": [
-                  {"lv_name":"pool", "lv_attr":"twi-aotzD-", "lv_size":"4194304", "pool_lv":"", "data_percent":"100.00", "metadata_percent":"", "lv_tags":""}
+                  {"lv_name":"pool", "lv_attr":"twi-aotzD-", "lv_size":"4194304", "pool_lv":"", "data_percent":"100.00", "metadata_percent":"", "lv_metadata_size":"", "lv_tags":""}
               ]
           }
       ]
@@ -139,7 +166,7 @@ mod tests {
 
     #[test]
     fn notices_around_and_inside_the_report_are_passed_over() {
-        let group = Group::parse(REPORT).unwrap();
+        let group = Report::parse(REPORT).unwrap();
         let pool = group.volume("pool").unwrap();
         assert_eq!((group.extent, group.free, pool.size), (Bytes::mib(4), Bytes::mib(8), Bytes::mib(4)));
         assert!(pool.is_thin_pool() && pool.zeroes_new_chunks() && pool.has_failed());
@@ -148,7 +175,7 @@ mod tests {
     #[test]
     fn unreadable_output_is_never_an_empty_group() {
         for output in ["", r#"{"report": []}"#, &REPORT[..300], &REPORT.replace("\"lv\"", "\"other\"")] {
-            assert!(Group::parse(output).is_err(), "{output}");
+            assert!(Report::parse(output).is_err(), "{output}");
         }
     }
 }

@@ -16,7 +16,13 @@ pub fn encode(label: &Label) -> Vec<String> {
         pairs.push(("content", content.to_string()));
     }
     pairs.extend(label.claim.as_ref().map(|claim| ("claim", format!("{claim}/{}", claim.uid))));
+    pairs.extend(label.source.as_ref().map(|source| ("source", source.to_string())));
     pairs.into_iter().map(|(key, value)| format!("{PREFIX}{key}={}", escape(&value))).collect()
+}
+
+/// The one tag of a volume group or a temporary LV.
+pub fn installation(name: &str) -> String {
+    format!("{PREFIX}{INSTALLATION}={name}")
 }
 
 /// The value of a key whose values never need escaping, in LVM's comma-separated list of tags.

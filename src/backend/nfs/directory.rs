@@ -10,6 +10,7 @@ use std::{
     path::PathBuf,
 };
 
+use super::Original;
 use crate::{
     backend::{Label, label::check_owner},
     host::{dir::Dir, document, ownership, tree},
@@ -39,9 +40,9 @@ pub fn prepare(root: &Dir, directory: &NfsDirectory) -> Result<()> {
 }
 
 /// After `NotOurs`, nothing of the volume is on the export.
-pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<()> {
+pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label, original: Option<&Original>) -> Result<()> {
     let place = Place::open(root, directory)?;
-    let outcome = label_and_make(&place, label);
+    let outcome = label_and_make(&place, label, original);
     let labelled =
         || Ok::<_, Error>(place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == label.volume_id));
     if matches!(outcome, Err(Error::NotOurs { .. })) && labelled()? {
@@ -50,7 +51,7 @@ pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<()>
     outcome
 }
 
-fn label_and_make(place: &Place, label: &Label) -> Result<()> {
+fn label_and_make(place: &Place, label: &Label, original: Option<&Original>) -> Result<()> {
     let Place { root, directory, .. } = *place;
     let (id, action) = (&label.volume_id, format!("create {}", directory.source()));
     let (parents, name) = directory.sub_dir.split();
@@ -76,7 +77,11 @@ fn label_and_make(place: &Place, label: &Label) -> Result<()> {
     let parent = root.child(".").and_then(|root| parents.into_iter().try_fold(root, descend)).or_refuse(place)?;
     // A volume labels its path before it makes it, so one that has just taken an ancestor shows by now.
     place.check_ancestors()?;
-    match parent.create_child(name, DIRECTORY_MODE) {
+    let made = match original {
+        Some(original) if !parent.contains(name).doing(&action)? => original.copy_to(&parent, name, id)?,
+        _ => parent.create_child(name, DIRECTORY_MODE),
+    };
+    match made {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists && resumed => {}
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             return Err(place.taken("someone else has just made it"));
@@ -127,7 +132,24 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
         }
         document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
     }
-    parent.map_or(Ok(()), |parent| tree::remove(&parent, &trash)).doing(&action)
+    parent
+        .map_or(Ok(()), |parent| tree::remove(&parent, &trash).and_then(|()| tree::remove(&parent, &workshop_of(id))))
+        .doing(&action)
+}
+
+/// Where a copy is built, beside the place that it will take.
+pub(super) fn workshop_of(id: &VolumeId) -> String {
+    format!("{RESERVED_PREFIX}-copy-{id}")
+}
+
+/// The volume's directory, if it is there and its label says that it is that volume's.
+pub(super) fn open(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<Option<Dir>> {
+    let place = Place::open(root, directory)?;
+    let opened = place
+        .parent()
+        .and_then(|parent| parent.map_or(Ok(None), |parent| if_exists(parent.child(directory.sub_dir.split().1))));
+    let opened = opened.doing(format_args!("open {}", directory.source()))?;
+    Ok(place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id).and(opened))
 }
 
 struct Place<'a> {

@@ -2,5 +2,7 @@
 
 pub mod directory;
 mod exports;
+mod original;
 
 pub use exports::Exports;
+pub use original::Original;

@@ -1,15 +1,15 @@
 //! Takes a record from Pending to Ready, or to Failed.
 
+use std::sync::Arc;
+
 use crate::{
-    backend::{Label, Residue, Survey, nfs::directory},
+    backend::Label,
     host::{filesystem::mkfs_tool, zero},
     model::{
         capability::Content,
         error::{Error, IoContext, Result},
-        id::random_token,
-        nfs::NfsDirectory,
-        record::{Allocation, Phase, Record, State, Storage},
-        size::Bytes,
+        id::{VolumeId, random_token},
+        record::{Allocation, Phase, Record, Storage},
     },
     node::{
         Node,
@@ -19,36 +19,42 @@ use crate::{
     work::blocking,
 };
 
-enum Outcome {
+pub(super) enum Outcome {
     Made,
-    /// It cannot be made, and a fresh look has shown that nothing of it exists.
+    /// It cannot be made, and whatever exists of it holds nobody's data.
     Refused(Error),
 }
 
 impl Node {
-    pub(super) async fn create(&self, record: &mut Record) -> Result<()> {
-        let outcome = match record.spec.storage.clone() {
-            Storage::Local { content, .. } => self.create_local(record, content).await,
-            Storage::Nfs(directory) => self.create_directory(record, directory).await,
+    pub(super) async fn create(self: &Arc<Self>, record: &mut Record) -> Result<()> {
+        let (throttle, limits) = (self.throttle.clone(), record.spec.limits);
+        let enforceable = if limits.is_empty() { Ok(()) } else { blocking(move || throttle.check(&limits)).await };
+        let outcome = match (enforceable, record.spec.storage.clone(), record.spec.source.clone()) {
+            (Err(error), ..) => Err(error),
+            (_, Storage::Local { content, .. }, None) => self.create_local(record, content).await,
+            (_, Storage::Local { content, .. }, Some(source)) => self.copy_local(record, &source, content).await,
+            (_, Storage::Nfs(directory), _) => self.create_directory(record, directory).await,
         };
         let refusal = match outcome {
             Ok(Outcome::Made) => {
                 tracing::info!(volume = %record.id(), name = record.spec.volume_name, size = %record.size(), "created");
                 return self
-                    .save(record, |record| (record.status.phase, record.status.obstacle) = (Phase::Ready, None))
+                    .save(record, |record| {
+                        (record.status.phase, record.status.limits, record.status.obstacle) =
+                            (Phase::Ready, limits, None);
+                    })
                     .await;
             }
             Ok(Outcome::Refused(error)) => error,
-            Err(error @ (Error::Conflict(_) | Error::Store { .. })) => return Err(error),
-            Err(error) if record.status.allocation.is_none() => error,
+            Err(error) if record.status.allocation.is_none() && !error.is_transient() => error,
             Err(error) => return Err(error),
         };
         self.save(record, |record| record.fail(&refusal)).await
     }
 
     /// Once this write lands, and not before, there may be storage to remove.
-    async fn declare(&self, record: &mut Record, allocation: Allocation) -> Result<()> {
-        if record.status.allocation.is_some() {
+    pub(super) async fn declare(&self, record: &mut Record, allocation: Allocation) -> Result<()> {
+        if record.status.allocation.as_ref() == Some(&allocation) {
             return Ok(());
         }
         let allocation = Some(allocation);
@@ -56,28 +62,7 @@ impl Node {
             .await
     }
 
-    async fn create_directory(&self, record: &mut Record, directory: NfsDirectory) -> Result<Outcome> {
-        if record.status.allocation.is_none() {
-            let size = record.spec.size.resolve(Bytes(1), Bytes(1))?;
-            self.exports.with_root(&directory, directory::prepare).await?;
-            self.declare(record, Allocation { pool: None, pool_identity: None, size }).await?;
-        }
-        let label = Label::new(&self.installation, record, "");
-        match self
-            .exports
-            .with_root(&directory, move |root, directory| directory::create(root, directory, &label))
-            .await
-        {
-            Err(refusal @ Error::NotOurs { .. }) => {
-                // The path is not this volume's, so its removal must not even look there.
-                record.status.allocation = None;
-                Ok(Outcome::Refused(refusal))
-            }
-            outcome => outcome.map(|()| Outcome::Made),
-        }
-    }
-
-    async fn create_local(&self, record: &mut Record, content: Content) -> Result<Outcome> {
+    pub(super) async fn create_local(&self, record: &mut Record, content: Content) -> Result<Outcome> {
         if let Some(mkfs) = mkfs_tool(content) {
             blocking(move || mkfs.locate()).await?;
         }
@@ -87,14 +72,14 @@ impl Node {
         let mark = if let Some(stored) = &survey.volume {
             self.declare(record, pool.allocation(&survey, stored.size)).await?;
             let mark = self.marks.read(&id).await?.filter(|mark| mark.nonce == stored.nonce);
-            mark.ok_or_else(|| Error::not_ours(format!("volume {id}"), "its format mark is lost, so it may hold data"))?
+            mark.ok_or_else(|| mark_lost(&id))?
         } else {
             let size = record.spec.size.resolve(survey.space.unit, content.minimum_size())?;
             if let Err(refusal) = admission.check_room(&survey, size) {
                 return Ok(Outcome::Refused(refusal));
             }
             self.declare(record, pool.allocation(&survey, size)).await?;
-            let mark = self.first_mark(record, content, survey.residue).await?;
+            let mark = self.first_mark(record, content, survey.has_residue).await?;
             if let Err(error) = pool.storage.allocate(&Label::new(&self.installation, record, &mark.nonce), size).await
             {
                 return failed_allocation(&admission, record, error).await;
@@ -104,37 +89,36 @@ impl Node {
         };
         drop(admission);
         if mark.state == MarkState::Filling {
-            self.scrub(pool, record, content, &survey).await?;
-            self.marks.write(&id, empty_state(content), &mark.nonce).await?;
+            self.scrub(pool, &id, content).await?;
+            self.marks.write(&id, Mark { state: empty_state(content), ..mark }).await?;
         }
         Ok(Outcome::Made)
     }
 
-    async fn first_mark(&self, record: &Record, content: Content, residue: Residue) -> Result<Mark> {
-        let state = if residue == Residue::None { empty_state(content) } else { MarkState::Filling };
+    async fn first_mark(&self, record: &Record, content: Content, has_residue: bool) -> Result<Mark> {
+        let state = if has_residue { MarkState::Filling } else { empty_state(content) };
         // An lvcreate that outlived a killed agent may yet finish, with the nonce that it was given.
         match self.marks.read(record.id()).await?.filter(|mark| mark.state == state) {
             Some(mark) => Ok(mark),
-            None => self.marks.write(record.id(), state, &random_token()).await,
+            None => self.marks.write(record.id(), Mark::new(state, random_token())).await,
         }
     }
 
     /// A pod can read every byte of a block volume. A filesystem shows only what was written through it,
     /// so there it is enough that no old signature is left.
-    async fn scrub(&self, pool: &NamedPool, record: &Record, content: Content, survey: &Survey) -> Result<()> {
-        let (id, device) = (record.id().clone(), pool.storage.attach(record.id()).await?);
-        let whole = content == Content::Block && survey.residue != Residue::None;
-        let (store, tasks) = (self.store.clone(), self.tasks.clone());
+    async fn scrub(&self, pool: &NamedPool, id: &VolumeId, content: Content) -> Result<()> {
+        let (device, stop) = (pool.storage.attach(id).await?, self.stop_for(id));
         blocking(move || {
-            let _pin = device.pin(&id)?;
             let size = device.size()?;
-            let ranges = if whole { [0..size.0, 0..0] } else { zero::edges(size) };
-            let unwanted = || store.cache().get(id.key()).is_some_and(|record| record.spec.state == State::Doomed);
-            zero::fill(&device.path(), &ranges, || unwanted() || whole && tasks.is_stopping())
-                .doing(format_args!("zero {device}"))
+            let ranges = if content == Content::Block { [0..size.0, 0..0] } else { zero::edges(size) };
+            zero::fill(&device.open_for_writing()?, &ranges, &stop).doing(format_args!("zero {device}"))
         })
         .await
     }
+}
+
+pub(super) fn mark_lost(id: &VolumeId) -> Error {
+    Error::not_ours(format!("volume {id}"), "its format mark is lost, so it may hold data")
 }
 
 fn empty_state(content: Content) -> MarkState {

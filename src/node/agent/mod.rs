@@ -1,8 +1,11 @@
 //! The agent: it makes this node's storage match its records. `docs/protocol.md` gives the order of writes.
 
+mod copy;
 mod create;
+mod directory;
 mod remove;
 mod report;
+mod revise;
 
 use std::sync::Arc;
 
@@ -10,11 +13,11 @@ use super::Node;
 use crate::{
     model::{
         error::{Error, Result},
-        id::RecordKey,
-        record::{Record, State},
+        id::{RecordKey, VolumeId},
+        record::{Phase, Record},
     },
     store::Change,
-    work::Queue,
+    work::{Queue, Stop},
 };
 
 impl Node {
@@ -33,18 +36,25 @@ impl Node {
             }
         });
         self.start_reporting();
+        self.start_trimming();
     }
 
     async fn reconcile(self: Arc<Self>, key: RecordKey) -> Result<()> {
         let Some(seen) = self.store.cache().get(&key).filter(|record| record.needs_agent()) else { return Ok(()) };
-        let _lock = self.locks.acquire(&seen.id().to_string()).await?;
+        // The members of a group write each other's records until they are cut.
+        let group = seen.spec.group.as_ref().filter(|_| seen.status.cut_at.is_none());
+        let _lock = self.locks.acquire(&group.map_or_else(|| seen.id().to_string(), |group| group.id.clone())).await?;
         let Some(mut record) = self.store.find(seen.id()).await? else { return Ok(()) };
         if record.spec.node == self.name && record.status.obstacle.as_deref() == Some(Record::HANDED_OVER) {
             self.save(&mut record, |record| record.status.obstacle = None).await?;
         }
         while record.spec.node == self.name && record.needs_agent() {
-            let doomed = record.spec.state == State::Doomed;
-            let outcome = if doomed { self.remove(&mut record).await } else { self.create(&mut record).await };
+            let doomed = record.is_doomed();
+            let outcome = match record.status.phase {
+                _ if doomed => self.remove(&mut record).await,
+                Phase::Ready => self.revise(&mut record).await,
+                _ => self.create(&mut record).await,
+            };
             match outcome {
                 Ok(()) if doomed => break,
                 Ok(()) => {}
@@ -59,6 +69,17 @@ impl Node {
             }
         }
         Ok(())
+    }
+
+    /// Long work on a volume ends early at shutdown, or when the volume is no longer wanted here.
+    fn stop_for(&self, id: &VolumeId) -> Stop {
+        let (store, key) = (self.store.clone(), id.key().clone());
+        self.stop_at_shutdown().or_when(move || store.cache().get(&key).is_none_or(|record| record.is_doomed()))
+    }
+
+    fn stop_at_shutdown(&self) -> Stop {
+        let tasks = self.tasks.clone();
+        Stop::when(move || tasks.is_stopping())
     }
 
     async fn save(&self, record: &mut Record, change: impl FnOnce(&mut Record)) -> Result<()> {

@@ -9,6 +9,7 @@ use crate::{
         record::{Phase, Record, State, Storage},
     },
     node::Node,
+    store::Selection,
 };
 
 impl Node {
@@ -25,13 +26,18 @@ impl Node {
             }
             self.save(record, |record| (record.status.phase, record.status.obstacle) = (Phase::Removing, None)).await?;
         }
+        // Removing is written first: a copy either shows here, or will see that its source is going.
+        let copies = self.store.list(Selection::CopiesOf(record.id())).await?;
+        if let Some(copy) = copies.iter().find(|copy| copy.status.phase == Phase::Creating) {
+            return Err(Error::Waiting(format!("its copy {} to be finished", copy.spec.volume_name)));
+        }
         self.release(record.id()).await?;
 
         let id = record.id().clone();
         match &record.spec.storage {
             Storage::Local { .. } => {
                 let pool = self.pools.of(record)?;
-                let existed = pool.storage.remove(&id).await?;
+                let existed = pool.storage.remove(&id, &self.stop_at_shutdown()).await?;
                 let survey = pool.admit().await.survey(Some(&id)).await?;
                 if survey.volume.is_some() {
                     return Err(Error::Waiting(format!("pool {} to show that the volume is gone", pool.name)));

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::{
     model::{error::Result, node::NodeReport},
@@ -12,6 +12,8 @@ use crate::{
 
 /// How soon a change made behind Cistern's back, such as a new disk, is noticed.
 const SURVEY_INTERVAL: Duration = Duration::from_mins(1);
+/// Well within the minute for which a full thin pool makes writes wait before it fails them.
+const STRAINED_INTERVAL: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 /// How long a pool that does not answer can keep the others from being offered.
 const FIRST_SURVEY_PATIENCE: Duration = Duration::from_secs(20);
@@ -27,7 +29,7 @@ impl Node {
             self.tasks.background(async move {
                 let _ = surveyed.send(pool.refresh().await);
                 loop {
-                    sleep(SURVEY_INTERVAL).await;
+                    pool.until_due(SURVEY_INTERVAL, STRAINED_INTERVAL).await;
                     let _ = pool.refresh().await;
                 }
             });
@@ -35,13 +37,19 @@ impl Node {
         let node = self.clone();
         self.tasks.background(async move {
             let _ = timeout(FIRST_SURVEY_PATIENCE, join_all(first_surveys)).await;
-            let mut reports = node.pools.reports();
+            let (mut reports, mut ailments) = (node.pools.reports(), node.ailments.subscribe());
             loop {
                 reports.mark_unchanged();
+                ailments.mark_unchanged();
+                let changed = async {
+                    tokio::select! {
+                        _ = reports.changed() => {}
+                        _ = ailments.changed() => {}
+                    }
+                };
                 let outcome = node.publish_report().await.inspect_err(|error| tracing::warn!("{error}"));
                 // With no change this only reads, and puts back a report that someone has deleted.
-                let _ =
-                    timeout(if outcome.is_ok() { SURVEY_INTERVAL } else { RETRY_INTERVAL }, reports.changed()).await;
+                let _ = timeout(if outcome.is_ok() { SURVEY_INTERVAL } else { RETRY_INTERVAL }, changed).await;
             }
         });
     }
@@ -49,8 +57,9 @@ impl Node {
     pub async fn publish_report(&self) -> Result<()> {
         let topology = self.topology().await?.clone();
         let pools = self.pools.reports().borrow().clone();
+        let ailments = self.ailments.borrow().clone();
         self.store
-            .publish(&self.name, &NodeReport { format_version: NodeReport::FORMAT_VERSION, topology, pools })
+            .publish(&self.name, &NodeReport { format_version: NodeReport::FORMAT_VERSION, topology, pools, ailments })
             .await
     }
 }

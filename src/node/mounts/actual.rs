@@ -84,7 +84,17 @@ impl<'a> Actual<'a> {
 
     /// Any mount of a local volume, whoever made it.
     pub fn anywhere(&self) -> Option<&Mount> {
-        self.table.iter().find(|mount| !mount.is_nfs() && volume_of(mount).is_some_and(|id| id == self.volume))
+        self.everywhere().next()
+    }
+
+    /// A mount through which a local volume's filesystem can be changed.
+    pub fn writable(&self) -> Option<&Mount> {
+        self.everywhere().find(|mount| !mount.is_device_node() && !mount.is_read_only())
+    }
+
+    fn everywhere(&self) -> impl Iterator<Item = &Mount> {
+        let is_ours = |mount: &&Mount| !mount.is_nfs() && volume_of(mount).is_some_and(|id| id == self.volume);
+        self.table.iter().filter(is_ours)
     }
 }
 

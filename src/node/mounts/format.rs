@@ -9,7 +9,11 @@ use crate::{
         error::{Error, IoContext, Result},
         id::VolumeId,
     },
-    node::{Node, marks::MarkState, pools::NamedPool},
+    node::{
+        Node,
+        marks::{Mark, MarkState},
+        pools::NamedPool,
+    },
     work::blocking,
 };
 
@@ -31,20 +35,20 @@ impl Node {
             return Ok(());
         }
         if mark.state == MarkState::Filling {
-            return Err(Error::Waiting(format!("volume {id} to be zeroed")));
+            return Err(Error::Waiting(format!("volume {id} to be filled")));
         }
         if mark.state == MarkState::Blank {
             let file = pin.clone();
             if !blocking(move || zero::edges_are_blank(&file, stored.size).doing("read the new volume")).await? {
                 tracing::warn!(volume = %id, "it should be empty but holds data, so it will never be formatted");
-                return self.marks.write(id, MarkState::Closed, &mark.nonce).await.map(drop);
+                return self.marks.write(id, Mark { state: MarkState::Closed, ..mark }).await.map(drop);
             }
-            self.marks.write(id, MarkState::Formatting, &mark.nonce).await?;
+            self.marks.write(id, Mark { state: MarkState::Formatting, ..mark.clone() }).await?;
         }
         filesystem::format(device, content).await?;
         let file = pin.clone();
         blocking(move || file.sync_all().doing("flush the new filesystem")).await?;
         tracing::info!(volume = %id, "formatted as {content}");
-        self.marks.write(id, MarkState::Closed, &mark.nonce).await.map(drop)
+        self.marks.write(id, Mark { state: MarkState::Closed, fitted: Some(stored.size), ..mark }).await.map(drop)
     }
 }

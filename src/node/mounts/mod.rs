@@ -2,12 +2,14 @@
 //! Only staging reads a record; the rest works with the API server down.
 
 mod actual;
+mod expand;
 mod format;
 mod ledger;
 mod points;
 mod publish;
 mod stage;
 mod teardown;
+mod trim;
 mod usage;
 
 use std::{path::PathBuf, sync::Arc};
@@ -39,9 +41,10 @@ pub struct Publish {
 
 impl Node {
     /// The task, not the caller, holds the lock: a cancelled call cannot let a second one in beside its mount.
-    async fn exclusively<F>(self: &Arc<Self>, volume: String, work: impl FnOnce(Arc<Self>) -> F) -> Result<()>
+    async fn exclusively<T, F>(self: &Arc<Self>, volume: String, work: impl FnOnce(Arc<Self>) -> F) -> Result<T>
     where
-        F: Future<Output = Result<()>> + Send + 'static,
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
     {
         let lock = self.locks.acquire(&volume).await?;
         let work = work(self.clone());

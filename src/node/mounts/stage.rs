@@ -75,7 +75,12 @@ impl Node {
             let mode = attributes.mount_permissions()?;
             return self.stage_nfs(&attributes.nfs_source()?, entry, &capability.options(), mode).await;
         };
-        let record = self.store.find(&id).await?.ok_or_else(|| Error::NoSuchVolume(volume.clone()))?;
+        let record = self
+            .store
+            .find(&id)
+            .await?
+            .filter(|_| !id.key().kind.is_snapshot())
+            .ok_or_else(|| Error::NoSuchVolume(volume.clone()))?;
         // This refusal is what makes a Provisional volume safe to delete.
         if (record.spec.state, record.status.phase) != (State::Kept, Phase::Ready) {
             let now = format!("{:?} and {:?}", record.spec.state, record.status.phase);
@@ -105,24 +110,32 @@ impl Node {
         let pin = Arc::new(blocking(move || pinned.pin(&pinned_id)).await?);
         self.format_if_new(pool, id, (&device, &pin), content).await?;
 
-        let entry = entry.clone();
-        self.on_host(move |node| {
-            let _pin = pin;
-            if content == Content::Block {
-                // A bind of the node holds nothing open, so the device could vanish under a pod and come back as another.
-                if device.is_detaching() {
-                    return Err(Error::Busy {
-                        volume: entry.volume,
-                        with: "its device is still open from an earlier use",
-                    });
+        let (entry, point, limits, read_only) =
+            (entry.clone(), entry.path.clone(), record.status.limits, options.read_only());
+        let (device, size) = self
+            .on_host(move |node| {
+                let (_pin, size) = (pin, device.size()?);
+                node.throttle.set(&device, &limits)?;
+                if content == Content::Block {
+                    // A bind of the node holds nothing open, so the device could vanish under a pod and come back as another.
+                    if device.is_detaching() {
+                        return Err(Error::Busy {
+                            volume: entry.volume,
+                            with: "its device is still open from an earlier use",
+                        });
+                    }
+                    return node.ledger.record(entry).map(|()| (device, size));
                 }
-                return node.ledger.record(entry);
-            }
-            points::create_directory(&entry.path)?;
-            node.ledger.record(entry.clone())?;
-            mount::mount_device(&device, content, &entry.path, &options)
-        })
-        .await
+                points::create_directory(&entry.path)?;
+                node.ledger.record(entry.clone())?;
+                mount::mount_device(&device, content, &entry.path, &options).map(|()| (device, size))
+            })
+            .await?;
+        if content == Content::Block || read_only {
+            return Ok(());
+        }
+        // It may be a copy that is larger than its source, or have grown while nothing had it mounted.
+        self.fit_filesystem(id, (&device, size), content, &point).await
     }
 
     async fn stage_nfs(

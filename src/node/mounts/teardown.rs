@@ -16,6 +16,7 @@ use crate::{
     model::{
         error::{Error, IoContext, Result},
         id::{Kind, VolumeId},
+        limits::IoLimits,
     },
     node::Node,
 };
@@ -50,11 +51,12 @@ impl Node {
             }
             node.unmount_all(&volume, &path)?;
             node.ledger.forget(&volume, &path)?;
+            node.note_ailment(&volume, None);
             let staged_elsewhere = node.ledger.of(&volume).iter().any(|entry| entry.role == Role::BlockStaging);
             Ok(!staged_elsewhere && Actual::read(&volume, &node.ledger)?.anywhere().is_none())
         });
         match (idle.await?, id) {
-            (true, Some(id)) => loop_device::detach_all(&id).await,
+            (true, Some(id)) => self.detach(&id).await,
             _ => Ok(()),
         }
     }
@@ -81,6 +83,12 @@ impl Node {
                 },
             }
         }
+    }
+
+    pub(in crate::node) async fn any_mount_of(self: &Arc<Self>, id: &VolumeId) -> Result<Option<PathBuf>> {
+        let volume = id.to_string();
+        self.on_host(move |node| Ok(Actual::read(&volume, &node.ledger)?.anywhere().map(|mount| mount.point.clone())))
+            .await
     }
 
     /// Who, on this node, stands in the way of deleting the volume. A staging mount alone does not.
@@ -118,8 +126,19 @@ impl Node {
             }
         })
         .await?;
-        loop_device::detach_all(id).await?;
+        self.detach(id).await?;
         loop_device::confirm_detached(id).await
+    }
+
+    /// A loop device's number is used again, and its limits would go with it.
+    async fn detach(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
+        let detached = id.clone();
+        self.on_host(move |node| match Device::find(&detached)? {
+            Some(device) if !device.is_detaching() => node.throttle.set(&device, &IoLimits::default()),
+            _ => Ok(()),
+        })
+        .await?;
+        loop_device::detach_all(id).await
     }
 }
 

@@ -1,22 +1,29 @@
-//! How full a mounted volume is. It starts no process and does not wait for the volume's lock.
+//! How full and how well a mounted volume is. It starts no process and does not wait for the volume's lock.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use super::actual::Actual;
 use crate::{
-    host::{device::Device, mount_table},
+    host::{
+        device::Device,
+        mount_table::{self, Mount},
+    },
     model::{
         error::{Error, IoContext, Result},
+        health::{self, Ailment},
+        id::VolumeId,
         size::Bytes,
     },
     node::Node,
+    work::blocking,
 };
 
-const DEADLINE: Duration = Duration::from_secs(10);
+const DEADLINE: Duration = Duration::from_secs(5);
 
 pub enum Usage {
     Block { size: Bytes },
     Filesystem { bytes: Count, inodes: Count },
+    Unknown,
 }
 
 pub struct Count {
@@ -26,28 +33,70 @@ pub struct Count {
 }
 
 impl Node {
-    pub async fn usage(self: &Arc<Self>, volume: String, path: PathBuf) -> Result<Usage> {
-        let probe = self.probes.acquire(&volume).await?;
-        let what = format!("reading the usage of volume {volume}");
-        let measured = self.on_host(move |node| {
-            let _probe = probe;
-            let (actual, path) = (Actual::read(&volume, &node.ledger)?, mount_table::resolve(&path)?);
-            let not_mounted = || Error::NotMounted { volume: volume.clone(), path: path.display().to_string() };
-            let mount = actual.mount_at(&path).ok_or_else(not_mounted)?;
-            if mount.is_device_node() {
-                return Ok(Usage::Block { size: Device::of(mount).ok_or_else(not_mounted)?.size()? });
-            }
-            let stats = nix::sys::statvfs::statvfs(&path).doing(format_args!("measure {}", path.display()))?;
-            let count = |total: u64, free: u64, available: u64, unit: u64| Count {
-                total: total.saturating_mul(unit),
-                used: total.saturating_sub(free).saturating_mul(unit),
-                available: available.saturating_mul(unit),
-            };
-            Ok(Usage::Filesystem {
-                bytes: count(stats.blocks(), stats.blocks_free(), stats.blocks_available(), stats.fragment_size()),
-                inodes: count(stats.files(), stats.files_free(), stats.files_available(), 1),
-            })
+    pub async fn usage(self: &Arc<Self>, volume: String, path: PathBuf) -> Result<(Usage, Ailment)> {
+        let wanted = volume.clone();
+        let mount = self.on_host(move |node| {
+            let (actual, path) = (Actual::read(&wanted, &node.ledger)?, mount_table::resolve(&path)?);
+            actual
+                .mount_at(&path)
+                .cloned()
+                .ok_or_else(|| Error::NotMounted { volume: wanted.clone(), path: path.display().to_string() })
         });
-        tokio::time::timeout(DEADLINE, measured).await.map_err(|_| Error::Timeout { what, limit: DEADLINE })?
+        let mount = mount.await?;
+        let (turned_read_only, is_nfs) = (mount.has_turned_read_only(), mount.is_nfs());
+        let measured = async {
+            let probe = self.probes.acquire(&volume).await?;
+            blocking(move || {
+                let _probe = probe;
+                measure(&mount)
+            })
+            .await
+        };
+        let what = if is_nfs { "the NFS mount" } else { "the volume" };
+        let (usage, ailment) = match tokio::time::timeout(DEADLINE, measured).await {
+            Ok(Ok(usage)) => {
+                (usage, turned_read_only.then(|| "the filesystem has turned read-only after an error".into()))
+            }
+            Ok(Err(error)) => (Usage::Unknown, Some(format!("{what} is broken: {error}"))),
+            Err(_) => {
+                (Usage::Unknown, Some(format!("{what} is unreachable: no answer within {}s", DEADLINE.as_secs())))
+            }
+        };
+        self.note_ailment(&volume, ailment.clone());
+        Ok((usage, ailment.or_else(|| self.storage_ailment(&volume))))
     }
+
+    /// Passes what only this node can see on to the controller, through the node's report.
+    pub(super) fn note_ailment(&self, volume: &str, ailment: Ailment) {
+        self.ailments.send_if_modified(|ailments| match ailment {
+            Some(ailment) => ailments.insert(volume.into(), ailment.clone()) != Some(ailment),
+            None => ailments.remove(volume).is_some(),
+        });
+    }
+
+    fn storage_ailment(&self, volume: &str) -> Ailment {
+        let (id, cache) = (VolumeId::parse(volume)?, self.store.cache());
+        let record = cache.get(id.key()).filter(|record| *record.id() == id)?;
+        let pools = self.pools.reports().borrow().clone();
+        health::of_storage(&record, &pools, &cache.select(health::is_broken_snapshot))
+    }
+}
+
+fn measure(mount: &Mount) -> Result<Usage> {
+    if mount.is_device_node() {
+        let device = Device::of(mount).ok_or_else(|| Error::unreadable("its device", "it is gone"))?;
+        return Ok(Usage::Block { size: device.size()? });
+    }
+    // An xfs that has shut down still answers statfs, but not stat.
+    let stats =
+        mount.point.metadata().and_then(|_| Ok(nix::sys::statvfs::statvfs(&mount.point)?)).doing("measure it")?;
+    let count = |total: u64, free: u64, available: u64, unit: u64| Count {
+        total: total.saturating_mul(unit),
+        used: total.saturating_sub(free).saturating_mul(unit),
+        available: available.saturating_mul(unit),
+    };
+    Ok(Usage::Filesystem {
+        bytes: count(stats.blocks(), stats.blocks_free(), stats.blocks_available(), stats.fragment_size()),
+        inodes: count(stats.files(), stats.files_free(), stats.files_available(), 1),
+    })
 }

@@ -1,0 +1,156 @@
+//! What thick and thin pools do alike in their volume group, making it included.
+
+use std::{fmt::Display, path::PathBuf};
+
+use tokio::sync::{Mutex, MutexGuard, OnceCell};
+
+use super::{
+    Lvm,
+    report::{Report, Volume},
+    tags,
+};
+use crate::{
+    backend::{Label, Stored, label::check_owner},
+    host::{
+        command::{Command, Tool},
+        device::Device,
+    },
+    model::{
+        error::{Error, Result},
+        id::VolumeId,
+        size::Bytes,
+    },
+    work::blocking,
+};
+
+const WIPEFS: Tool = Tool { program: "wipefs", package: "util-linux" };
+
+pub struct VolumeGroup {
+    pub(super) lvm: Lvm,
+    pub(super) name: String,
+    installation: String,
+    /// The disks to make the group from, if it does not exist.
+    devices: Vec<PathBuf>,
+    /// Set once the group has been seen. After that, its absence is a fault and never a reason to make it.
+    seen: OnceCell<()>,
+    extents: Mutex<()>,
+}
+
+impl VolumeGroup {
+    pub fn new(lvm: Lvm, name: String, devices: Vec<PathBuf>, installation: &str) -> Self {
+        Self { lvm, name, installation: installation.into(), devices, seen: OnceCell::new(), extents: Mutex::default() }
+    }
+
+    pub(super) async fn read(&self) -> Result<Report> {
+        if !self.devices.is_empty() {
+            self.seen.get_or_try_init(|| self.create_if_absent()).await?;
+        }
+        Report::read(&self.lvm, &self.name).await?.ok_or_else(|| Error::PoolUnusable {
+            pool: self.name.clone(),
+            problem: format!(
+                "volume group {0} was not found; make it with `vgcreate {0} DISK`, list its devices in the config, \
+                 or correct volumeGroup",
+                self.name
+            ),
+        })
+    }
+
+    async fn create_if_absent(&self) -> Result<()> {
+        if Report::read(&self.lvm, &self.name).await?.is_some() {
+            return Ok(());
+        }
+        for device in &self.devices {
+            // Unlike blkid, wipefs tells "no signature" from "could not look".
+            let found =
+                WIPEFS.command().args(["--no-act", "--noheadings", "--output", "TYPE"]).arg(device).run().await?;
+            if let Some(signature) = found.split_whitespace().next() {
+                let problem = format!(
+                    "{} carries a signature ({signature}); wipe it yourself if it is to be used",
+                    device.display()
+                );
+                return Err(Error::PoolUnusable { pool: self.name.clone(), problem });
+            }
+        }
+        // With no --yes, LVM too refuses a disk that has gained a signature since.
+        let create =
+            self.lvm.command("vgcreate").args(["--addtag", &tags::installation(&self.installation), &self.name]);
+        create.args(&self.devices).run().await?;
+        tracing::info!(volume_group = self.name, devices = ?self.devices, "created");
+        Ok(())
+    }
+
+    /// Whether Cistern made the group, and so may make a thin pool in it.
+    pub(super) fn is_ours(&self, report: &Report) -> bool {
+        !self.devices.is_empty() && tags::value(&report.tags, tags::INSTALLATION) == Some(&self.installation)
+    }
+
+    /// Held by whatever takes free extents, for the steps that count on finding certain ones free.
+    pub(super) async fn lock_extents(&self) -> MutexGuard<'_, ()> {
+        self.extents.lock().await
+    }
+
+    pub(super) fn path(&self, name: impl Display) -> String {
+        format!("{}/{name}", self.name)
+    }
+
+    /// The LV of that name, if there is one. One that is not this installation's is an error.
+    pub(super) fn ours<'a>(&self, report: &'a Report, name: impl Display) -> Result<Option<&'a Volume>> {
+        let Some(volume) = report.volume(&name.to_string()) else { return Ok(None) };
+        let what = format!("logical volume {}", self.path(name));
+        check_owner(&what, tags::value(&volume.tags, tags::INSTALLATION), &self.installation)?;
+        Ok(Some(volume))
+    }
+
+    pub(super) fn existing<'a>(&self, report: &'a Report, id: &VolumeId) -> Result<&'a Volume> {
+        self.ours(report, id)?.ok_or_else(|| Error::NoSuchVolume(self.path(id)))
+    }
+
+    pub(super) fn stored(&self, report: &Report, id: Option<&VolumeId>) -> Result<Option<Stored>> {
+        let volume = id.map(|id| self.ours(report, id)).transpose()?.flatten();
+        Ok(volume
+            .map(|lv| Stored { size: lv.size, nonce: tags::value(&lv.tags, tags::NONCE).unwrap_or_default().into() }))
+    }
+
+    pub(super) fn missing_disk(&self, report: &Report) -> Option<String> {
+        let problem = || format!("volume group {} is missing a disk; bring it back or repair the group", self.name);
+        (report.missing_disks > 0).then(problem)
+    }
+
+    pub(super) fn lvcreate(&self, label: &Label) -> Command {
+        let tags = tags::encode(label).into_iter().flat_map(|tag| ["--addtag".into(), tag]);
+        self.lvm.command("lvcreate").args(["--name", &label.volume_id.to_string()]).args(tags)
+    }
+
+    pub(super) fn lvcreate_temporary(&self, name: &str) -> Command {
+        self.lvm.command("lvcreate").args(["--name", name, "--addtag", &tags::installation(&self.installation)])
+    }
+
+    pub(super) fn lvextend(&self, id: &VolumeId, size: Bytes) -> Command {
+        self.lvm.command("lvextend").args(["--size", &exactly(size), &self.path(id)])
+    }
+
+    pub(super) async fn lvremove(&self, name: impl Display) -> Result<()> {
+        self.lvm.command("lvremove").args(["--yes", &self.path(name)]).run().await.map(drop)
+    }
+
+    pub(super) async fn attach(&self, name: impl Display) -> Result<Device> {
+        let name = name.to_string();
+        let find = || {
+            let name = name.clone();
+            blocking(move || Device::of_logical_volume(&name))
+        };
+        if let Some(device) = find().await? {
+            return Ok(device);
+        }
+        let path = self.path(&name);
+        self.ours(&self.read().await?, &name)?.ok_or_else(|| Error::NoSuchVolume(path.clone()))?;
+        self.lvm.command("lvchange").args(["--yes", "--activate", "y", "--ignoreactivationskip", &path]).run().await?;
+        let problem = || format!("{path} did not activate; check volume_list in the host's lvm.conf");
+        find().await?.ok_or_else(|| Error::wrong_use(&name, problem()))
+    }
+}
+
+/// A size as LVM's options take it.
+pub(super) fn exactly(size: Bytes) -> String {
+    format!("{}b", size.0)
+}

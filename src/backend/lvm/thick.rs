@@ -1,0 +1,222 @@
+//! A thick pool: each volume has extents of its own, which are zeroed on their way in and out.
+
+use async_trait::async_trait;
+
+use super::{
+    VolumeGroup,
+    group::exactly,
+    report::{Report, Volume},
+};
+use crate::{
+    backend::{Copying, Cut, Label, Pool, Survey, capacity},
+    host::{command::Command, copy, device::Device, zero},
+    model::{
+        capability::Content,
+        config::{Layout, Raid},
+        error::{Error, IoContext, Result},
+        id::VolumeId,
+        size::Bytes,
+    },
+    work::{Stop, blocking},
+};
+
+pub struct ThickPool {
+    pub group: VolumeGroup,
+    pub layout: Layout,
+    pub spare: Bytes,
+}
+
+/// The temporary snapshot that a copy is filled from.
+fn cut_of(id: &VolumeId) -> String {
+    format!("{id}-cut")
+}
+
+/// The temporary LV that zeroes the extents which a block volume is about to gain.
+fn addition_to(id: &VolumeId) -> String {
+    format!("{id}-more")
+}
+
+#[async_trait]
+impl Pool for ThickPool {
+    async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
+        let report = self.group.read().await?;
+        let (needed, found) = (self.layout.disks(), report.free_on_disks.len());
+        let too_few =
+            (found < needed).then(|| format!("its layout needs {needed} disks, and {} has {found}", self.group.name));
+        Ok(Survey {
+            identity: report.uuid.clone(),
+            space: capacity::thick(self.layout, &report.free_on_disks, report.extent, self.spare),
+            problem: self.group.missing_disk(&report).or(too_few),
+            strained: false,
+            has_residue: true,
+            volume: self.group.stored(&report, volume)?,
+        })
+    }
+
+    async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
+        self.create(self.group.lvcreate(label), size).await
+    }
+
+    async fn attach(&self, id: &VolumeId) -> Result<Device> {
+        self.group.attach(id).await
+    }
+
+    async fn grow(&self, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
+        let report = self.group.read().await?;
+        let volume = self.group.existing(&report, id)?;
+        if volume.size >= size {
+            return Ok(());
+        }
+        check_no_cut(volume)?;
+        if content != Content::Block {
+            let _extents = self.group.lock_extents().await;
+            return self.group.lvextend(id, size).run().await.map(drop);
+        }
+        // A pod sees new extents the moment they are added, so they are zeroed under another name first.
+        let addition = addition_to(id);
+        self.create(self.group.lvcreate_temporary(&addition), size.minus(volume.size)).await?;
+        zero_all(self.group.attach(&addition).await?, stop).await?;
+        let _extents = self.group.lock_extents().await;
+        let zeroed = self.extents_of(&addition).await?;
+        self.group.lvremove(&addition).await?;
+        self.group.lvextend(id, size).args(zeroed).run().await.map(drop)
+    }
+
+    async fn remove(&self, id: &VolumeId, stop: &Stop) -> Result<bool> {
+        let report = self.group.read().await?;
+        self.remove_temporaries(&report, id).await?;
+        let Some(volume) = self.group.ours(&report, id)? else { return Ok(false) };
+        check_no_cut(volume)?;
+        // lvremove would refuse an open volume, but only after it had been zeroed.
+        if volume.is_open() {
+            self.await_closed(id).await?;
+        }
+        if let Err(error) = async { zero_all(self.group.attach(id).await?, stop).await }.await {
+            if stop.is_due() {
+                return Err(error);
+            }
+            // A failing disk must not keep its volumes for ever, and new volumes are zeroed in any case.
+            tracing::warn!(volume = %id, "removing it without zeroing: {error}");
+        }
+        self.group.lvremove(id).await.map(|()| true)
+    }
+
+    fn copying(&self) -> Copying {
+        Copying::ThroughSnapshot
+    }
+
+    async fn cut(&self, cut: &Cut) -> Result<()> {
+        if cut.source.key().kind.is_snapshot() {
+            return Ok(());
+        }
+        let _extents = self.group.lock_extents().await;
+        let snapshot = ["--snapshot", "--permission", "r", "--chunksize", "64k", "--size", &exactly(cut.scratch)];
+        let create = self.group.lvcreate_temporary(&cut_of(&cut.label.volume_id));
+        create.args(snapshot).arg(self.group.path(&cut.source)).run().await.map(drop)
+    }
+
+    async fn fill(&self, source: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
+        let unchanging = source.key().kind.is_snapshot();
+        let name = if unchanging { source.to_string() } else { cut_of(id) };
+        let copied = async {
+            let (from, to, stop) = (self.group.attach(&name).await?, self.group.attach(id).await?, stop.clone());
+            blocking(move || {
+                let (length, action) = (from.size()?, format!("copy {from} to {to}"));
+                let target = to.open_for_writing()?;
+                copy::device(&std::fs::File::open(from.path()).doing(&action)?, &target, length, &stop)
+                    .doing(&action)?;
+                let added = if content == Content::Block {
+                    length.0..size.0
+                } else {
+                    zero::edges(size)[1].start.max(length.0)..size.0
+                };
+                zero::fill(&target, &[added], &stop).doing(action)
+            })
+            .await
+        }
+        .await;
+        // Every read of a snapshot that has overflowed fails, so a copy that succeeded is whole.
+        if copied.is_err() && self.group.read().await?.volume(&name).is_none_or(Volume::is_invalid_snapshot) {
+            let why = "its temporary snapshot overflowed or was removed; leave more of the volume group free";
+            return Err(Error::CopyLost { source_volume: source.to_string(), why });
+        }
+        copied
+    }
+
+    async fn tidy(&self, id: &VolumeId) -> Result<()> {
+        self.remove_temporaries(&self.group.read().await?, id).await
+    }
+}
+
+impl ThickPool {
+    async fn create(&self, lvcreate: Command, size: Bytes) -> Result<()> {
+        let kind: &[&str] = match self.layout.raid {
+            None if self.layout.stripes == 1 => &["--type", "linear"],
+            None => &["--type", "striped"],
+            Some(Raid::One) => &["--type", "raid1", "--mirrors", "1"],
+            Some(Raid::Ten) => &["--type", "raid10", "--mirrors", "1"],
+        };
+        let stripes = (self.layout.stripes > 1).then(|| format!("--stripes={}", self.layout.stripes));
+        // Old signatures go before udev can see them, and assemble an earlier tenant's RAID on the host.
+        let rest = ["--size", &exactly(size), "--zero", "y", "--wipesignatures", "y", "--yes", &self.group.name];
+        let _extents = self.group.lock_extents().await;
+        lvcreate.args(kind).args(stripes).args(rest).run().await.map(drop)
+    }
+
+    async fn remove_temporaries(&self, report: &Report, id: &VolumeId) -> Result<()> {
+        for name in [cut_of(id), addition_to(id)] {
+            if self.group.ours(report, &name)?.is_some() {
+                self.group.lvremove(name).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// udev opens a device for a moment after each change to it.
+    async fn await_closed(&self, id: &VolumeId) -> Result<()> {
+        for _ in 0..4 {
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            if !self.group.existing(&self.group.read().await?, id)?.is_open() {
+                return Ok(());
+            }
+        }
+        Err(Error::in_use(id, "a process has its device open"))
+    }
+
+    /// The ranges that hold an LV's data, each as `DISK:FIRST-LAST`.
+    async fn extents_of(&self, name: &str) -> Result<Vec<String>> {
+        let list = self.group.lvm.command("lvs").args(["--all", "--noheadings", "--options", "lv_name,seg_pe_ranges"]);
+        let output = list.arg(&self.group.name).run().await?;
+        let mut ranges = Vec::new();
+        for line in output.lines() {
+            let mut words = line.split([' ', ',']).filter(|word| !word.is_empty());
+            if words.next().is_some_and(|lv| lv == name || lv.starts_with(&format!("[{name}_rimage_"))) {
+                ranges.extend(words.filter(|range| range.starts_with('/')).map(String::from));
+            }
+        }
+        // With no ranges, lvextend would be free to take any.
+        if ranges.is_empty() {
+            Err(Error::unreadable(format!("the extents of {name}"), "LVM lists none"))
+        } else {
+            Ok(ranges)
+        }
+    }
+}
+
+/// LVM cannot grow an LV in use that has a snapshot, and would remove the snapshot along with it.
+fn check_no_cut(volume: &Volume) -> Result<()> {
+    if volume.is_origin() {
+        Err(Error::Waiting(format!("the snapshots that are reading {} to go", volume.name)))
+    } else {
+        Ok(())
+    }
+}
+
+async fn zero_all(device: Device, stop: &Stop) -> Result<()> {
+    let stop = stop.clone();
+    blocking(move || {
+        let whole = 0..device.size()?.0;
+        zero::fill(&device.open_for_writing()?, &[whole], &stop).doing(format_args!("zero {device}"))
+    })
+    .await
+}

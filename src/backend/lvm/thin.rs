@@ -1,0 +1,161 @@
+//! A thin pool: volumes take space as they are written, and copies share it.
+
+use async_trait::async_trait;
+
+use super::{
+    VolumeGroup,
+    group::exactly,
+    report::{Report, Volume},
+};
+use crate::{
+    backend::{Copying, Cut, Label, Pool, Survey, capacity},
+    host::device::Device,
+    model::{
+        capability::Content,
+        config::PoolConfig,
+        error::{Error, Result},
+        id::VolumeId,
+        node::Space,
+        size::Bytes,
+    },
+    work::Stop,
+};
+
+/// Shares of its data or metadata at which the pool is watched closely, is grown, and takes no new volumes.
+const STRAINED_PERCENT: f64 = 50.0;
+const GROW_PERCENT: f64 = 80.0;
+const FULL_PERCENT: f64 = 90.0;
+
+pub struct ThinPool {
+    pub group: VolumeGroup,
+    pub name: String,
+    pub config: PoolConfig,
+}
+
+#[async_trait]
+impl Pool for ThinPool {
+    async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
+        let mut report = self.group.read().await?;
+        if self.upkeep(&report).is_some() {
+            report = self.keep_up().await?;
+        }
+        let pool = self.pool_in(&report)?;
+        // Volumes made by others share the pool, so they count too.
+        let promised = report.volumes.iter().filter(|lv| lv.pool == self.name).map(|lv| lv.size).sum();
+        Ok(Survey {
+            identity: report.uuid.clone(),
+            space: Space::new(capacity::unpromised(&self.config, pool.size, promised), report.extent),
+            problem: self.group.missing_disk(&report).or_else(|| self.trouble(pool)),
+            strained: pool.metadata_percent >= STRAINED_PERCENT
+                || promised > pool.size && pool.data_percent >= STRAINED_PERCENT,
+            has_residue: !pool.zeroes_new_chunks(),
+            volume: self.group.stored(&report, volume)?,
+        })
+    }
+
+    async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
+        let place =
+            ["--virtualsize", &exactly(size), "--thinpool", &self.name, "--wipesignatures", "n", &self.group.name];
+        self.group.lvcreate(label).args(place).run().await.map(drop)
+    }
+
+    async fn attach(&self, id: &VolumeId) -> Result<Device> {
+        self.group.attach(id).await
+    }
+
+    async fn grow(&self, id: &VolumeId, size: Bytes, content: Content, _: &Stop) -> Result<()> {
+        let report = self.group.read().await?;
+        if self.group.existing(&report, id)?.size >= size {
+            return Ok(());
+        }
+        if content == Content::Block && !self.pool_in(&report)?.zeroes_new_chunks() {
+            let problem =
+                format!("a block volume would gain old data; run `lvchange --zero y {}`", self.group.path(&self.name));
+            return Err(Error::CannotGrow { volume: id.to_string(), problem });
+        }
+        self.group.lvextend(id, size).run().await.map(drop)
+    }
+
+    async fn remove(&self, id: &VolumeId, _: &Stop) -> Result<bool> {
+        let exists = self.group.ours(&self.group.read().await?, id)?.is_some();
+        if exists {
+            self.group.lvremove(id).await?;
+        }
+        Ok(exists)
+    }
+
+    fn copying(&self) -> Copying {
+        Copying::Shared
+    }
+
+    /// The copy stays inactive until something attaches it.
+    async fn cut(&self, cut: &Cut) -> Result<()> {
+        self.group.lvcreate(&cut.label).args(["--snapshot", &self.group.path(&cut.source)]).run().await.map(drop)
+    }
+
+    async fn fill(&self, _: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
+        if id.key().kind.is_snapshot() { Ok(()) } else { self.grow(id, size, content, stop).await }
+    }
+}
+
+impl ThinPool {
+    fn pool_in<'a>(&self, report: &'a Report) -> Result<&'a Volume> {
+        let Self { name, group, .. } = self;
+        report.volume(name).filter(|lv| lv.is_thin_pool()).ok_or_else(|| Error::PoolUnusable {
+            pool: self.config.name.clone(),
+            problem: format!(
+                "{} is not a thin pool; make one with `lvcreate --type thin-pool --size SIZE --name {name} {}`",
+                group.path(name),
+                group.name
+            ),
+        })
+    }
+
+    fn trouble(&self, pool: &Volume) -> Option<String> {
+        let path = self.group.path(&self.name);
+        let full = [("data", pool.data_percent), ("metadata", pool.metadata_percent)]
+            .into_iter()
+            .find(|(_, percent)| *percent >= FULL_PERCENT)
+            .map(|(part, _)| {
+                format!("the {part} of thin pool {path} is over {FULL_PERCENT}% full and cannot grow; add a disk")
+            });
+        full.or_else(|| pool.has_failed().then(|| format!("thin pool {path} has failed; see `lvs {path}`")))
+    }
+
+    /// The LVM command, if any, that the pool needs next.
+    fn upkeep(&self, report: &Report) -> Option<(&'static str, Vec<String>)> {
+        let path = self.group.path(&self.name);
+        let Some(pool) = report.volume(&self.name) else {
+            // The rest is left for the metadata to grow into.
+            let create =
+                ["--type", "thin-pool", "--extents", "90%FREE", "--zero", "y", "--name", &self.name, &self.group.name];
+            return self.group.is_ours(report).then(|| ("lvcreate", create.map(String::from).into()));
+        };
+        let growth = |percent: f64, wanted: Bytes, room: Bytes| {
+            let size = wanted.round_up(report.extent).min(room.round_down(report.extent));
+            (pool.is_thin_pool() && percent >= GROW_PERCENT && size > Bytes(0)).then(|| format!("+{}", exactly(size)))
+        };
+        // LVM keeps a spare as large as the metadata, and grows it too.
+        let metadata = growth(pool.metadata_percent, pool.metadata_size, report.free.times(0.5));
+        let data = || growth(pool.data_percent, pool.size.times(0.3), report.free);
+        let (option, size) = metadata.map(|size| ("--poolmetadatasize", size)).or_else(|| Some(("--size", data()?)))?;
+        Some(("lvextend", vec![option.into(), size, path]))
+    }
+
+    /// A failure is only logged: the pool's volumes must stay reachable, and its fullness is reported anyway.
+    async fn keep_up(&self) -> Result<Report> {
+        const MOST_STEPS: usize = 3;
+        let _extents = self.group.lock_extents().await;
+        let mut report = self.group.read().await?;
+        for _ in 0..MOST_STEPS {
+            let Some((command, args)) = self.upkeep(&report) else { break };
+            if let Err(error) = self.group.lvm.command(command).args(&args).run().await {
+                tracing::warn!(pool = self.config.name, "{error}");
+                break;
+            }
+            tracing::info!(pool = self.config.name, "ran {command} {}", args.join(" "));
+            report = self.group.read().await?;
+        }
+        Ok(report)
+    }
+}

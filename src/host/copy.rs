@@ -1,0 +1,79 @@
+//! Copies the bytes of a file or a device, without filling in its holes.
+
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
+
+use rustix::{
+    fs::{Advice, SeekFrom, fadvise, ioctl_ficlone, seek},
+    io::Errno,
+};
+
+use super::zero;
+use crate::{model::size::Bytes, work::Stop};
+
+const CHUNK: usize = 1 << 20;
+/// Written out and dropped from the page cache this often, so that a large copy does not push pods' data out of it.
+const FLUSH_EVERY: u64 = Bytes::mib(64).0;
+
+/// Makes `target` share `source`'s blocks, in one step. False if the filesystem cannot.
+pub fn reflink(source: &File, target: &File) -> io::Result<bool> {
+    match ioctl_ficlone(target, source) {
+        Err(Errno::OPNOTSUPP | Errno::XDEV | Errno::INVAL | Errno::NOTTY) => Ok(false),
+        cloned => Ok(cloned.map(|()| true)?),
+    }
+}
+
+/// `target` must be empty. Zeros become holes even where the filesystem cannot say where its holes are.
+pub fn file(source: &File, target: &File, stop: &Stop) -> io::Result<()> {
+    let (length, mut offset) = (source.metadata()?.len(), 0);
+    while offset < length {
+        let start = match seek(source, SeekFrom::Data(offset)) {
+            Err(Errno::NXIO) => break,
+            start => start?,
+        };
+        let end = seek(source, SeekFrom::Hole(start))?.min(length);
+        range(source, target, start..end, stop, |_zeros| Ok(()))?;
+        offset = end.max(start + 1);
+    }
+    target.set_len(length)
+}
+
+/// `target` may hold anything, so runs of zeros are cleared on it too.
+pub fn device(source: &File, target: &File, size: Bytes, stop: &Stop) -> io::Result<()> {
+    range(source, target, 0..size.0, stop, |zeros| zero::range(target, zeros))?;
+    target.sync_all()
+}
+
+fn range(
+    source: &File,
+    target: &File,
+    range: Range<u64>,
+    stop: &Stop,
+    on_zeros: impl Fn(Range<u64>) -> io::Result<()>,
+) -> io::Result<()> {
+    let left = |offset: u64| usize::try_from(range.end.saturating_sub(offset)).map_or(CHUNK, |left| left.min(CHUNK));
+    let zeros = vec![0; left(range.start)];
+    let (mut buffer, mut offset, mut flushed) = (zeros.clone(), range.start, range.start);
+    while offset < range.end {
+        stop.check()?;
+        let count = source.read_at(&mut buffer[..left(offset)], offset)?;
+        if count == 0 {
+            // A live file has been cut short.
+            break;
+        }
+        let end = offset + count as u64;
+        if buffer[..count] == zeros[..count] {
+            on_zeros(offset..end)?;
+        } else {
+            target.write_all_at(&buffer[..count], offset)?;
+        }
+        offset = end;
+        if offset - flushed >= FLUSH_EVERY {
+            target.sync_data()?;
+            for file in [source, target] {
+                fadvise(file, flushed, (offset - flushed).try_into().ok(), Advice::DontNeed)?;
+            }
+            flushed = offset;
+        }
+    }
+    Ok(())
+}

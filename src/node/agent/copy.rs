@@ -1,0 +1,266 @@
+//! Snapshots, restores and clones in a pool. A copy is first cut, at one point in time, and then filled.
+//! Until the record says that it was cut, whatever exists of it is thrown away and made again.
+
+use std::{
+    sync::Arc,
+    time::{Instant, SystemTime},
+};
+
+use super::create::Outcome;
+use crate::{
+    backend::{Copying, Cut, Label},
+    host::{
+        device::Device,
+        filesystem,
+        hold::{self, Grip, Hold},
+        loop_device,
+    },
+    model::{
+        capability::Content,
+        error::{Error, Result},
+        id::{VolumeId, random_token},
+        record::{Record, Storage},
+        size::Bytes,
+    },
+    node::{
+        Node,
+        marks::{Mark, MarkState},
+        pools::{NamedPool, Reservation},
+    },
+    store::Selection,
+    work::blocking,
+};
+
+/// One copy that is ready to be cut.
+struct Planned<'a> {
+    pool: &'a NamedPool,
+    cut: Cut,
+    grips: Vec<Grip>,
+    _room: Reservation,
+}
+
+impl Node {
+    pub(super) async fn copy_local(
+        self: &Arc<Self>,
+        record: &mut Record,
+        source: &VolumeId,
+        content: Content,
+    ) -> Result<Outcome> {
+        let (pool, id) = (self.pools.of(record)?, record.id().clone());
+        // A record that etcd has taken back in time must not undo a copy that is in use.
+        let finished = self
+            .marks
+            .read(&id)
+            .await?
+            .is_some_and(|mark| matches!(mark.state, MarkState::Closed | MarkState::Formatting));
+        if record.status.cut_at.is_none() && !(finished && record.status.allocation.is_some()) {
+            let mut members = self.members_of(record).await?;
+            let outcome = self.cut_together(&mut members).await;
+            *record = members.swap_remove(0);
+            match outcome {
+                Err(error) if self.tasks.is_stopping() || can_pass(&error) => return Err(error),
+                Err(error) => return Ok(Outcome::Refused(error)),
+                Ok(()) => {}
+            }
+        }
+
+        let mark = self.marks.read(&id).await?.ok_or_else(|| super::create::mark_lost(&id))?;
+        let mut outcome = Outcome::Made;
+        if mark.state == MarkState::Filling {
+            match pool.storage.fill(source, &id, record.size(), content, &self.stop_for(&id)).await {
+                Err(lost @ (Error::CopyLost { .. } | Error::CannotGrow { .. })) => outcome = Outcome::Refused(lost),
+                filled => {
+                    filled?;
+                    if content == Content::Btrfs && !id.key().kind.is_snapshot() {
+                        filesystem::renew_btrfs_id(&pool.storage.attach(&id).await?).await?;
+                        loop_device::detach_all(&id).await?;
+                    }
+                    self.marks.write(&id, Mark { state: MarkState::Closed, ..mark }).await?;
+                }
+            }
+        }
+        pool.storage.tidy(&id).await?;
+        pool.refresh().await.map(|()| outcome)
+    }
+
+    /// The record, and after it the rest of its group.
+    async fn members_of(&self, record: &Record) -> Result<Vec<Record>> {
+        let mut members = vec![record.clone()];
+        let Some(group) = &record.spec.group else { return Ok(members) };
+        members.extend(
+            self.store.list(Selection::Group(&group.id)).await?.into_iter().filter(|other| other.id() != record.id()),
+        );
+        if members.len() != usize::from(group.members) || members.iter().any(Record::is_doomed) {
+            // The controller is still writing the group's records, or is about to take them all back.
+            return Err(Error::Conflict(format!("group {}", group.id)));
+        }
+        Ok(members)
+    }
+
+    async fn cut_together(self: &Arc<Self>, members: &mut [Record]) -> Result<()> {
+        // The time is written only after every member is cut, so one that has it speaks for all that took part.
+        let mut cut_at = members.iter().find_map(|member| member.status.cut_at);
+        if cut_at.is_some() && members.iter().any(|member| member.status.allocation.is_none()) {
+            return Err(Error::wrong_use(members[0].id(), "the rest of its group was cut without it"));
+        }
+        if cut_at.is_none() {
+            let mut sources: Vec<String> =
+                members.iter().filter_map(|member| member.spec.source.clone().map(String::from)).collect();
+            sources.sort();
+            let mut locks = Vec::new();
+            for source in sources {
+                locks.push(self.locks.acquire(&source).await?);
+            }
+            let (mut planned, count) = (Vec::new(), members.len());
+            for (index, member) in members.iter_mut().enumerate() {
+                planned.extend(self.plan(member, count - index, count > 1).await?);
+            }
+            self.cut_planned(planned).await?;
+            cut_at = Some(now());
+        }
+        for member in members.iter_mut().filter(|member| member.status.cut_at.is_none()) {
+            self.save(member, |member| (member.status.cut_at, member.status.obstacle) = (cut_at, None)).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes the room and writes the mark. `None` if the source was never formatted: its copy is just a new volume.
+    async fn plan(
+        self: &Arc<Self>,
+        member: &mut Record,
+        still_to_plan: usize,
+        grouped: bool,
+    ) -> Result<Option<Planned<'_>>> {
+        let (Some(source), &Storage::Local { content, .. }) = (member.spec.source.clone(), &member.spec.storage) else {
+            return Err(Error::wrong_use(member.id(), "it is not a copy of a local volume"));
+        };
+        let (pool, id) = (self.pools.of(member)?, member.id().clone());
+        if member.status.allocation.is_some() {
+            self.discard_unfinished(pool, &id).await?;
+        }
+        let missing = || Error::NoSuchVolume(source.to_string());
+        self.store.find(&source).await?.filter(Record::is_usable).ok_or_else(missing)?;
+
+        let admission = pool.admit().await;
+        let survey = admission.survey(Some(&source)).await?;
+        let original = survey.volume.clone().ok_or_else(missing)?;
+        let source_mark = self.marks.read(&source).await?.filter(|mark| mark.nonce == original.nonce);
+        if source_mark.is_some_and(|mark| matches!(mark.state, MarkState::Blank | MarkState::Formatting)) {
+            drop(admission);
+            return match self.create_local(member, content).await? {
+                Outcome::Made => Ok(None),
+                Outcome::Refused(error) => Err(Error::Reported(error.fault())),
+            };
+        }
+
+        let (copying, unit) = (pool.storage.copying(), survey.space.unit);
+        let size = member.spec.size.resolve(unit, original.size)?;
+        let (least, most) = if copying == Copying::ThroughSnapshot && !source.key().kind.is_snapshot() {
+            // With the most, it cannot overflow even if every block is rewritten during the copy.
+            (original.size.times(0.1).round_up(unit), original.size.times(1.01).round_up(unit))
+        } else {
+            (Bytes(0), Bytes(0))
+        };
+        admission.check_room(&survey, size.plus(least))?;
+        let share = Bytes(survey.space.available.minus(size).0 / (2 * still_to_plan as u64 - 1));
+        let scratch = share.round_down(unit).clamp(least, most);
+
+        self.declare(member, pool.allocation(&survey, size)).await?;
+        let mark = self.marks.write(&id, Mark::new(MarkState::Filling, random_token())).await?;
+        let label = Label::new(&self.installation, member, &mark.nonce);
+        let room = if copying == Copying::ThroughSnapshot {
+            pool.storage.allocate(&label, size).await?;
+            admission.reserve(scratch)
+        } else {
+            admission.reserve(size)
+        };
+        drop(admission);
+        if copying == Copying::ThroughSnapshot {
+            pool.storage.attach(&source).await?;
+        }
+
+        let (grips, live) = self.grips_for(&source, content, copying, grouped).await?;
+        let cut = Cut { source, label, size, scratch, live, stop: self.stop_for(&id) };
+        Ok(Some(Planned { pool, cut, grips, _room: room }))
+    }
+
+    async fn discard_unfinished(&self, pool: &NamedPool, id: &VolumeId) -> Result<()> {
+        if let Some(stored) = pool.admit().await.survey(Some(id)).await?.volume {
+            let unused =
+                |mark: Mark| mark.nonce == stored.nonce && matches!(mark.state, MarkState::Filling | MarkState::Blank);
+            if !self.marks.read(id).await?.is_some_and(unused) {
+                return Err(super::create::mark_lost(id));
+            }
+        }
+        pool.storage.remove(id, &self.stop_for(id)).await.map(drop)
+    }
+
+    /// How to hold back writes to the source, and whether some will get through all the same.
+    async fn grips_for(
+        self: &Arc<Self>,
+        source: &VolumeId,
+        content: Content,
+        copying: Copying,
+        grouped: bool,
+    ) -> Result<(Vec<Grip>, bool)> {
+        let Some(point) = self.any_mount_of(source).await? else { return Ok((Vec::new(), false)) };
+        if copying == Copying::WholeFile {
+            return match content {
+                Content::Block if grouped => Err(Error::wrong_use(
+                    source,
+                    "a file pool cannot keep the order of writes to a published block volume",
+                )),
+                Content::Block => Ok((Vec::new(), true)),
+                _ => Ok((vec![Grip::Freeze(point)], false)),
+            };
+        }
+        // LVM suspends the device for its snapshot. That freezes ext4 and xfs, which older kernels then refuse
+        // to freeze twice, but it does not reach btrfs.
+        let mut grips: Vec<Grip> = (content == Content::Btrfs).then_some(Grip::Freeze(point)).into_iter().collect();
+        if grouped {
+            // All are suspended before any is cut, and each resumes only once it has been.
+            let source = source.clone();
+            grips.extend(blocking(move || Device::find(&source)).await?.map(|device| Grip::Suspend(device.path())));
+        }
+        Ok((grips, false))
+    }
+
+    async fn cut_planned(&self, mut planned: Vec<Planned<'_>>) -> Result<()> {
+        let grips: Vec<Grip> = planned.iter().flat_map(|copy| copy.grips.clone()).collect();
+        let hold = if grips.is_empty() { None } else { Some(Hold::take(&self.holds, grips).await?) };
+        let deadline = hold.as_ref().map(|hold| hold.deadline);
+        let late = move || deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        let mut outcome = Ok(());
+        for copy in &mut planned {
+            copy.cut.stop = copy.cut.stop.clone().or_when(late);
+            outcome = copy.pool.storage.cut(&copy.cut).await;
+            if outcome.is_err() {
+                break;
+            }
+        }
+        if let Some(hold) = hold {
+            outcome = outcome.and(hold.release().await);
+        }
+        match planned.first() {
+            Some(copy) if outcome.is_err() && late() => Err(Error::wrong_use(
+                &copy.cut.source,
+                format!(
+                    "it cannot be copied in the {}s for which its writes may be held; stop its pod first, \
+                     or keep a file pool on a filesystem with reflinks",
+                    hold::LIMIT.as_secs()
+                ),
+            )),
+            _ => outcome,
+        }
+    }
+}
+
+/// Failures that say nothing about whether the copy can be made.
+fn can_pass(error: &Error) -> bool {
+    error.is_transient() || matches!(error, Error::NotOurs { .. } | Error::PoolUnusable { .. })
+}
+
+/// Seconds since 1970.
+pub(super) fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs().cast_signed())
+}

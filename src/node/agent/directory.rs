@@ -1,0 +1,65 @@
+//! Makes an NFS volume or snapshot: an empty directory, or a copy of another.
+
+use super::create::Outcome;
+use crate::{
+    backend::{
+        Label,
+        nfs::{Original, directory},
+    },
+    model::{
+        error::{Error, Result},
+        id::VolumeId,
+        nfs::NfsDirectory,
+        record::{Allocation, Phase, Record, Storage},
+        size::Bytes,
+    },
+    node::Node,
+};
+
+impl Node {
+    pub(super) async fn create_directory(&self, record: &mut Record, nfs: NfsDirectory) -> Result<Outcome> {
+        if record.status.allocation.is_none() {
+            let size = record.spec.size.resolve(Bytes(1), Bytes(1))?;
+            self.exports.with_root(&nfs, directory::prepare).await?;
+            let cut_at = record.spec.source.as_ref().map(|_| super::copy::now());
+            let mut declared = record.with(|record| record.status.cut_at = cut_at);
+            self.declare(&mut declared, Allocation { pool: None, pool_identity: None, size }).await?;
+            *record = declared;
+        }
+        let original = match &record.spec.source {
+            Some(source) => match self.open_original(record.id(), source).await {
+                Err(gone @ Error::NoSuchVolume(_)) => return Ok(Outcome::Refused(gone)),
+                original => Some(original?),
+            },
+            None => None,
+        };
+        let label = Label::new(&self.installation, record, "");
+        match self
+            .exports
+            .with_root(&nfs, move |root, nfs| directory::create(root, nfs, &label, original.as_ref()))
+            .await
+        {
+            Err(refusal @ Error::NotOurs { .. }) => {
+                // The path is not this volume's, so its removal must not even look there.
+                record.status.allocation = None;
+                Ok(Outcome::Refused(refusal))
+            }
+            Err(lost @ Error::CopyLost { .. }) => Ok(Outcome::Refused(lost)),
+            outcome => outcome.map(|()| Outcome::Made),
+        }
+    }
+
+    /// A source that is being removed is still whole: its agent waits for the copies that are Creating.
+    async fn open_original(&self, id: &VolumeId, source: &VolumeId) -> Result<Original> {
+        let record = self
+            .store
+            .find(source)
+            .await?
+            .filter(|record| matches!(record.status.phase, Phase::Ready | Phase::Removing));
+        let Some(Storage::Nfs(nfs)) = record.map(|record| record.spec.storage) else {
+            return Err(Error::NoSuchVolume(source.to_string()));
+        };
+        let (source, stop) = (source.clone(), self.stop_for(id));
+        self.exports.with_root(&nfs, move |root, nfs| Original::open(root, nfs, source, stop)).await
+    }
+}

@@ -1,0 +1,83 @@
+//! Changes a Ready volume: its size, and its I/O limits.
+//! A change that cannot be made is taken back out of the record, with the reason in `status.failure`.
+
+use crate::{
+    host::{device::Device, loop_device},
+    model::{
+        capability::Content,
+        error::{Error, Result},
+        record::{Record, Storage},
+        size::{Bytes, SizeRange},
+    },
+    node::Node,
+    work::blocking,
+};
+
+impl Node {
+    pub(super) async fn revise(&self, record: &mut Record) -> Result<()> {
+        let growing = record.spec.size.required > record.size();
+        let outcome = match record.spec.storage {
+            Storage::Local { content, .. } if growing => self.grow(record, content).await,
+            // Nothing enforces a directory's size, so there is only the record to change.
+            Storage::Nfs(_) if growing => Ok(record.spec.size.required),
+            _ => self.apply_limits(record).await.map(|()| record.size()),
+        };
+        let outcome = match outcome {
+            Err(Error::NoRoom { pool, needed, available }) => Err(Error::CannotGrow {
+                volume: record.id().to_string(),
+                problem: format!("it needs {needed} more and pool {pool} has {available} available"),
+            }),
+            Err(error)
+                if !matches!(
+                    error,
+                    Error::CannotGrow { .. } | Error::SizeOutOfRange { .. } | Error::Invalid { .. }
+                ) =>
+            {
+                return Err(error);
+            }
+            outcome => outcome,
+        };
+        self.save(record, |record| {
+            record.status.obstacle = None;
+            record.status.failure = outcome.as_ref().err().map(Error::fault);
+            match (outcome, &mut record.status.allocation) {
+                (Ok(size), Some(allocation)) if growing => allocation.size = size,
+                (Ok(_), _) if !growing => record.status.limits = record.spec.limits,
+                _ if growing => record.spec.size = SizeRange { required: record.size(), limit: None },
+                _ => record.spec.limits = record.status.limits,
+            }
+        })
+        .await
+    }
+
+    async fn grow(&self, record: &Record, content: Content) -> Result<Bytes> {
+        let (pool, id) = (self.pools.of(record)?, record.id());
+        pool.storage.tidy(id).await?;
+        let admission = pool.admit().await;
+        let survey = admission.survey(Some(id)).await?;
+        let current = survey.volume.as_ref().ok_or_else(|| Error::NoSuchVolume(id.to_string()))?.size;
+        let size = record.spec.size.resolve(survey.space.unit, current)?;
+        if size > current {
+            admission.check_room(&survey, size.minus(current)).map_err(|error| match error {
+                Error::PoolUnusable { .. } => Error::CannotGrow { volume: id.to_string(), problem: error.to_string() },
+                other => other,
+            })?;
+        }
+        let room = admission.reserve(size.minus(current));
+        drop(admission);
+        pool.storage.grow(id, size, content, &self.stop_for(id)).await?;
+        drop(room);
+        loop_device::resize_all(id).await?;
+        tracing::info!(volume = %id, %size, "grown");
+        pool.refresh().await.map(|()| size)
+    }
+
+    /// A volume that is not attached gets its limits when it is staged.
+    async fn apply_limits(&self, record: &Record) -> Result<()> {
+        let (throttle, id, limits) = (self.throttle.clone(), record.id().clone(), record.spec.limits);
+        blocking(move || {
+            Device::find(&id)?.map_or_else(|| throttle.check(&limits), |device| throttle.set(&device, &limits))
+        })
+        .await
+    }
+}

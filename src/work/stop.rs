@@ -1,0 +1,24 @@
+//! Lets long blocking work be called off between its steps.
+
+use std::{io, sync::Arc};
+
+#[derive(Clone)]
+pub struct Stop(Arc<dyn Fn() -> bool + Send + Sync>);
+
+impl Stop {
+    pub fn when(condition: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self(Arc::new(condition))
+    }
+
+    pub fn or_when(self, condition: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self::when(move || self.is_due() || condition())
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.0()
+    }
+
+    pub fn check(&self) -> io::Result<()> {
+        if self.is_due() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
+    }
+}
