@@ -87,6 +87,41 @@ spec:
               formatVersion:
                 format: int32
                 type: integer
+              group:
+                description: The snapshots that this one is cut together with.
+                nullable: true
+                properties:
+                  id:
+                    type: string
+                  members:
+                    format: int32
+                    type: integer
+                required:
+                - id
+                - members
+                type: object
+              limits:
+                description: >-
+                  Operations and bytes a second. Absent means no limit, and is written as null so
+                  that a merge patch clears it.
+                properties:
+                  readBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  readIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
               node:
                 description: The node whose agent looks after the storage.
                 type: string
@@ -104,6 +139,10 @@ spec:
                 required:
                 - required
                 type: object
+              source:
+                description: The volume or snapshot that this is a copy of.
+                nullable: true
+                type: string
               state:
                 description: "Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it."
                 enum:
@@ -194,7 +233,9 @@ spec:
             - message: nothing returns to Provisional
               rule: self.state != 'Provisional' || oldSelf.state == 'Provisional'
           status:
-            description: Absent fields are written as null, so that a merge patch clears them.
+            description: >-
+              Fields that can go away again are written as null, so that a merge patch clears
+              them.
             nullable: true
             properties:
               allocation:
@@ -216,8 +257,13 @@ spec:
                 required:
                 - size
                 type: object
+              cutAt:
+                description: For a copy, the point in time that it holds, in seconds since 1970.
+                format: int64
+                nullable: true
+                type: integer
               failure:
-                description: Why the volume could not be made.
+                description: Why the volume could not be made, or why its last change was turned down.
                 nullable: true
                 properties:
                   message:
@@ -240,6 +286,26 @@ spec:
                 required:
                 - message
                 - reason
+                type: object
+              limits:
+                description: The limits that the agent has accepted.
+                properties:
+                  readBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  readIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeIops:
+                    format: int64
+                    nullable: true
+                    type: integer
                 type: object
               obstacle:
                 description: What is holding up the work in hand, or why a deletion was turned down.
@@ -344,6 +410,41 @@ spec:
               formatVersion:
                 format: int32
                 type: integer
+              group:
+                description: The snapshots that this one is cut together with.
+                nullable: true
+                properties:
+                  id:
+                    type: string
+                  members:
+                    format: int32
+                    type: integer
+                required:
+                - id
+                - members
+                type: object
+              limits:
+                description: >-
+                  Operations and bytes a second. Absent means no limit, and is written as null so
+                  that a merge patch clears it.
+                properties:
+                  readBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  readIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
               node:
                 description: The node whose agent looks after the storage.
                 type: string
@@ -361,6 +462,10 @@ spec:
                 required:
                 - required
                 type: object
+              source:
+                description: The volume or snapshot that this is a copy of.
+                nullable: true
+                type: string
               state:
                 description: "Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it."
                 enum:
@@ -451,7 +556,9 @@ spec:
             - message: nothing returns to Provisional
               rule: self.state != 'Provisional' || oldSelf.state == 'Provisional'
           status:
-            description: Absent fields are written as null, so that a merge patch clears them.
+            description: >-
+              Fields that can go away again are written as null, so that a merge patch clears
+              them.
             nullable: true
             properties:
               allocation:
@@ -473,8 +580,13 @@ spec:
                 required:
                 - size
                 type: object
+              cutAt:
+                description: For a copy, the point in time that it holds, in seconds since 1970.
+                format: int64
+                nullable: true
+                type: integer
               failure:
-                description: Why the volume could not be made.
+                description: Why the volume could not be made, or why its last change was turned down.
                 nullable: true
                 properties:
                   message:
@@ -498,6 +610,26 @@ spec:
                 - message
                 - reason
                 type: object
+              limits:
+                description: The limits that the agent has accepted.
+                properties:
+                  readBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  readIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
               obstacle:
                 description: What is holding up the work in hand, or why a deletion was turned down.
                 nullable: true
@@ -515,6 +647,652 @@ spec:
         required:
         - spec
         title: NfsVolume
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: logicalsnapshots.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: LogicalSnapshot
+    plural: logicalsnapshots
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.source
+      name: Source
+      priority: 0
+      type: string
+    - jsonPath: .spec.group.id
+      name: Group
+      priority: 1
+      type: string
+    - jsonPath: .spec.node
+      name: Node
+      priority: 0
+      type: string
+    - jsonPath: .status.allocation.pool
+      name: Pool
+      priority: 0
+      type: string
+    - jsonPath: .status.allocation.size
+      name: Bytes
+      priority: 0
+      type: integer
+    - jsonPath: .spec.state
+      name: State
+      priority: 0
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    - jsonPath: .spec.volumeName
+      name: Volume
+      priority: 1
+      type: string
+    - jsonPath: .status.obstacle
+      name: Obstacle
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A snapshot of a LogicalVolume, in the same pool. Cistern manages it; deleting
+          it by hand destroys nothing.
+        properties:
+          spec:
+            description: What should exist.
+            properties:
+              claim:
+                description: The claim that the volume was made for, if the leak guard covers it.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    type: string
+                required:
+                - name
+                - namespace
+                - uid
+                type: object
+              formatVersion:
+                format: int32
+                type: integer
+              group:
+                description: The snapshots that this one is cut together with.
+                nullable: true
+                properties:
+                  id:
+                    type: string
+                  members:
+                    format: int32
+                    type: integer
+                required:
+                - id
+                - members
+                type: object
+              limits:
+                description: >-
+                  Operations and bytes a second. Absent means no limit, and is written as null so
+                  that a merge patch clears it.
+                properties:
+                  readBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  readIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
+              node:
+                description: The node whose agent looks after the storage.
+                type: string
+              size:
+                description: The sizes that a caller will accept.
+                properties:
+                  limit:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  required:
+                    description: Zero leaves the choice to Cistern.
+                    format: int64
+                    type: integer
+                required:
+                - required
+                type: object
+              source:
+                description: The volume or snapshot that this is a copy of.
+                nullable: true
+                type: string
+              state:
+                description: "Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it."
+                enum:
+                - Provisional
+                - Kept
+                - Doomed
+                type: string
+              storage:
+                oneOf:
+                - required:
+                  - local
+                - required:
+                  - nfs
+                properties:
+                  local:
+                    properties:
+                      content:
+                        description: What is on a local volume. It is fixed when the volume is made.
+                        enum:
+                        - block
+                        - ext4
+                        - xfs
+                        - btrfs
+                        type: string
+                      pool:
+                        description: Absent for the node's default pool.
+                        nullable: true
+                        type: string
+                    required:
+                    - content
+                    type: object
+                  nfs:
+                    description: A directory that Cistern makes on an export.
+                    properties:
+                      mountOptions:
+                        description: Kept because deleting the volume needs them and DeleteVolume carries none.
+                        items:
+                          type: string
+                        type: array
+                      mountPermissions:
+                        description: The directory's mode.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      onDelete:
+                        description: What happens to the directory when its volume is deleted.
+                        enum:
+                        - delete
+                        - retain
+                        - archive
+                        type: string
+                      server:
+                        description: A host name, an IPv4 address, or an IPv6 address in brackets.
+                        type: string
+                      share:
+                        description: An absolute path on the server.
+                        type: string
+                      subDir:
+                        description: A relative path that stays beneath the share.
+                        type: string
+                    required:
+                    - onDelete
+                    - server
+                    - share
+                    - subDir
+                    type: object
+                type: object
+              volumeId:
+                description: |-
+                  `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                  The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                type: string
+              volumeName:
+                description: The name in CreateVolume, which is also the PersistentVolume's.
+                type: string
+            required:
+            - formatVersion
+            - node
+            - size
+            - state
+            - storage
+            - volumeId
+            - volumeName
+            type: object
+            x-kubernetes-validations:
+            - message: volumeId cannot change
+              rule: self.volumeId == oldSelf.volumeId
+            - message: nothing returns to Provisional
+              rule: self.state != 'Provisional' || oldSelf.state == 'Provisional'
+          status:
+            description: >-
+              Fields that can go away again are written as null, so that a merge patch clears
+              them.
+            nullable: true
+            properties:
+              allocation:
+                description: >-
+                  Written before any storage is touched. While it is absent, there is nothing to
+                  remove.
+                nullable: true
+                properties:
+                  pool:
+                    nullable: true
+                    type: string
+                  poolIdentity:
+                    description: Tells the pool from another that has since been given its name or its path.
+                    nullable: true
+                    type: string
+                  size:
+                    format: int64
+                    type: integer
+                required:
+                - size
+                type: object
+              cutAt:
+                description: For a copy, the point in time that it holds, in seconds since 1970.
+                format: int64
+                nullable: true
+                type: integer
+              failure:
+                description: Why the volume could not be made, or why its last change was turned down.
+                nullable: true
+                properties:
+                  message:
+                    type: string
+                  reason:
+                    description: |-
+                      What an error means to the caller. `Busy` and `Unavailable` say that work may still be under way;
+                      every other reason promises that nothing was left behind.
+                    enum:
+                    - Invalid
+                    - NotFound
+                    - AlreadyExists
+                    - OutOfRange
+                    - Exhausted
+                    - Refused
+                    - Busy
+                    - Unavailable
+                    - Internal
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
+              limits:
+                description: The limits that the agent has accepted.
+                properties:
+                  readBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  readIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
+              obstacle:
+                description: What is holding up the work in hand, or why a deletion was turned down.
+                nullable: true
+                type: string
+              phase:
+                default: Pending
+                enum:
+                - Pending
+                - Creating
+                - Ready
+                - Failed
+                - Removing
+                type: string
+            type: object
+        required:
+        - spec
+        title: LogicalSnapshot
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nfssnapshots.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: NfsSnapshot
+    plural: nfssnapshots
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.source
+      name: Source
+      priority: 0
+      type: string
+    - jsonPath: .spec.group.id
+      name: Group
+      priority: 1
+      type: string
+    - jsonPath: .spec.node
+      name: Node
+      priority: 0
+      type: string
+    - jsonPath: .spec.storage.nfs.server
+      name: Server
+      priority: 0
+      type: string
+    - jsonPath: .status.allocation.size
+      name: Bytes
+      priority: 0
+      type: integer
+    - jsonPath: .spec.state
+      name: State
+      priority: 0
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    - jsonPath: .spec.volumeName
+      name: Volume
+      priority: 1
+      type: string
+    - jsonPath: .status.obstacle
+      name: Obstacle
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A copy of an NfsVolume, on the same export. Cistern manages it; deleting it by
+          hand destroys nothing.
+        properties:
+          spec:
+            description: What should exist.
+            properties:
+              claim:
+                description: The claim that the volume was made for, if the leak guard covers it.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    type: string
+                required:
+                - name
+                - namespace
+                - uid
+                type: object
+              formatVersion:
+                format: int32
+                type: integer
+              group:
+                description: The snapshots that this one is cut together with.
+                nullable: true
+                properties:
+                  id:
+                    type: string
+                  members:
+                    format: int32
+                    type: integer
+                required:
+                - id
+                - members
+                type: object
+              limits:
+                description: >-
+                  Operations and bytes a second. Absent means no limit, and is written as null so
+                  that a merge patch clears it.
+                properties:
+                  readBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  readIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
+              node:
+                description: The node whose agent looks after the storage.
+                type: string
+              size:
+                description: The sizes that a caller will accept.
+                properties:
+                  limit:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  required:
+                    description: Zero leaves the choice to Cistern.
+                    format: int64
+                    type: integer
+                required:
+                - required
+                type: object
+              source:
+                description: The volume or snapshot that this is a copy of.
+                nullable: true
+                type: string
+              state:
+                description: "Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it."
+                enum:
+                - Provisional
+                - Kept
+                - Doomed
+                type: string
+              storage:
+                oneOf:
+                - required:
+                  - local
+                - required:
+                  - nfs
+                properties:
+                  local:
+                    properties:
+                      content:
+                        description: What is on a local volume. It is fixed when the volume is made.
+                        enum:
+                        - block
+                        - ext4
+                        - xfs
+                        - btrfs
+                        type: string
+                      pool:
+                        description: Absent for the node's default pool.
+                        nullable: true
+                        type: string
+                    required:
+                    - content
+                    type: object
+                  nfs:
+                    description: A directory that Cistern makes on an export.
+                    properties:
+                      mountOptions:
+                        description: Kept because deleting the volume needs them and DeleteVolume carries none.
+                        items:
+                          type: string
+                        type: array
+                      mountPermissions:
+                        description: The directory's mode.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      onDelete:
+                        description: What happens to the directory when its volume is deleted.
+                        enum:
+                        - delete
+                        - retain
+                        - archive
+                        type: string
+                      server:
+                        description: A host name, an IPv4 address, or an IPv6 address in brackets.
+                        type: string
+                      share:
+                        description: An absolute path on the server.
+                        type: string
+                      subDir:
+                        description: A relative path that stays beneath the share.
+                        type: string
+                    required:
+                    - onDelete
+                    - server
+                    - share
+                    - subDir
+                    type: object
+                type: object
+              volumeId:
+                description: |-
+                  `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                  The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                type: string
+              volumeName:
+                description: The name in CreateVolume, which is also the PersistentVolume's.
+                type: string
+            required:
+            - formatVersion
+            - node
+            - size
+            - state
+            - storage
+            - volumeId
+            - volumeName
+            type: object
+            x-kubernetes-validations:
+            - message: volumeId cannot change
+              rule: self.volumeId == oldSelf.volumeId
+            - message: nothing returns to Provisional
+              rule: self.state != 'Provisional' || oldSelf.state == 'Provisional'
+          status:
+            description: >-
+              Fields that can go away again are written as null, so that a merge patch clears
+              them.
+            nullable: true
+            properties:
+              allocation:
+                description: >-
+                  Written before any storage is touched. While it is absent, there is nothing to
+                  remove.
+                nullable: true
+                properties:
+                  pool:
+                    nullable: true
+                    type: string
+                  poolIdentity:
+                    description: Tells the pool from another that has since been given its name or its path.
+                    nullable: true
+                    type: string
+                  size:
+                    format: int64
+                    type: integer
+                required:
+                - size
+                type: object
+              cutAt:
+                description: For a copy, the point in time that it holds, in seconds since 1970.
+                format: int64
+                nullable: true
+                type: integer
+              failure:
+                description: Why the volume could not be made, or why its last change was turned down.
+                nullable: true
+                properties:
+                  message:
+                    type: string
+                  reason:
+                    description: |-
+                      What an error means to the caller. `Busy` and `Unavailable` say that work may still be under way;
+                      every other reason promises that nothing was left behind.
+                    enum:
+                    - Invalid
+                    - NotFound
+                    - AlreadyExists
+                    - OutOfRange
+                    - Exhausted
+                    - Refused
+                    - Busy
+                    - Unavailable
+                    - Internal
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
+              limits:
+                description: The limits that the agent has accepted.
+                properties:
+                  readBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  readIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeBandwidth:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  writeIops:
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
+              obstacle:
+                description: What is holding up the work in hand, or why a deletion was turned down.
+                nullable: true
+                type: string
+              phase:
+                default: Pending
+                enum:
+                - Pending
+                - Creating
+                - Ready
+                - Failed
+                - Removing
+                type: string
+            type: object
+        required:
+        - spec
+        title: NfsSnapshot
         type: object
     served: true
     storage: true
@@ -548,6 +1326,11 @@ spec:
           spec:
             description: What one node's agent offers.
             properties:
+              ailments:
+                additionalProperties:
+                  type: string
+                description: What is wrong with volumes that are mounted here, by volume id.
+                type: object
               formatVersion:
                 format: int32
                 type: integer
@@ -622,7 +1405,7 @@ kind: ClusterRole
 metadata:
   name: cistern-node
 rules:
-  - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes, logicalsnapshots, nfssnapshots], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [get, create, update]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
 ---
@@ -632,7 +1415,7 @@ metadata:
   name: cistern-controller
 rules:
   # Cistern
-  - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes, logicalsnapshots, nfssnapshots], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumes, nodes], verbs: [get, list, watch]}
@@ -640,7 +1423,11 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattributesclasses], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [get, list, watch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotcontents], verbs: [get, list, watch, update, patch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [update, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -723,6 +1510,7 @@ spec:
             - --node-id=$(NODE_NAME)
             - --installation=default
             - --host-lvm
+            - --cgroup-root=/host/cgroup
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: RUST_LOG, value: "warn,cistern=info"}
@@ -730,11 +1518,13 @@ spec:
           securityContext: {privileged: true}
           volumeMounts:
             - {name: config, mountPath: /etc/cistern, readOnly: true}
+            - {name: cgroup, mountPath: /host/cgroup}
             - {name: dev, mountPath: /dev}
             - {name: kubelet, mountPath: "/var/lib/kubelet", mountPropagation: Bidirectional}
             - {name: state, mountPath: "/var/lib/cistern/state"}
       volumes:
         - {name: config, configMap: {name: cistern-node}}
+        - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         - {name: kubelet, hostPath: {path: "/var/lib/kubelet", type: Directory}}
         - {name: state, hostPath: {path: "/var/lib/cistern/state", type: DirectoryOrCreate}}
@@ -803,12 +1593,45 @@ spec:
             - --csi-address=/csi/csi.sock
             - --leader-election
             - --timeout=60s
-            # The leak guard finds the claim through this.
-            - --extra-create-metadata
-            - --strict-topology
-            - --immediate-topology=false
-            - --enable-capacity
-            - --capacity-ownerref-level=2
+            - "--extra-create-metadata"
+            - "--strict-topology"
+            - "--immediate-topology=false"
+            - "--enable-capacity"
+            - "--capacity-ownerref-level=2"
+          env:
+            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+          resources: {"requests":{"cpu":"10m","memory":"32Mi"}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: socket, mountPath: /csi}
+        - name: resizer
+          image: "registry.k8s.io/sig-storage/csi-resizer:v2.2.0"
+          args:
+            - --csi-address=/csi/csi.sock
+            - --leader-election
+            - --timeout=60s
+            - "--handle-volume-inuse-error=false"
+          env:
+            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+          resources: {"requests":{"cpu":"10m","memory":"32Mi"}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: socket, mountPath: /csi}
+        - name: snapshotter
+          image: "registry.k8s.io/sig-storage/csi-snapshotter:v8.6.0"
+          args:
+            - --csi-address=/csi/csi.sock
+            - --leader-election
+            - --timeout=60s
+            - "--feature-gates=CSIVolumeGroupSnapshot=false"
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

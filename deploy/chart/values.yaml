@@ -19,6 +19,12 @@ storageClasses: []
 #  - {name: fast, parameters: {pool: fast}, default: true}
 #  - {name: nfs, parameters: {server: nas.example, share: /export}, mountOptions: [vers=4.2]}
 
+# Snapshots need the cluster's snapshot CRDs and snapshot controller, which the chart does not install.
+snapshots:
+  enabled: true
+  # Needs the group snapshot CRDs too, and the controller's feature gate CSIVolumeGroupSnapshot.
+  groups: false
+
 # Levels in the form of RUST_LOG.
 logLevel: warn,cistern=info
 
@@ -46,4 +52,10 @@ sidecars:
     requests: {cpu: 10m, memory: 32Mi}
   provisioner:
     image: registry.k8s.io/sig-storage/csi-provisioner:v6.3.0
+    extraArgs: []
+  resizer:
+    image: registry.k8s.io/sig-storage/csi-resizer:v2.2.0
+    extraArgs: []
+  snapshotter:
+    image: registry.k8s.io/sig-storage/csi-snapshotter:v8.6.0
     extraArgs: []

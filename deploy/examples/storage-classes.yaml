@@ -4,6 +4,7 @@ kind: StorageClass
 metadata:
   name: cistern-local
 provisioner: csi.cistern.dev
+allowVolumeExpansion: true
 volumeBindingMode: WaitForFirstConsumer
 parameters:
   fsType: xfs
@@ -13,6 +14,7 @@ kind: StorageClass
 metadata:
   name: cistern-nfs
 provisioner: csi.cistern.dev
+allowVolumeExpansion: true
 mountOptions: [vers=4.2]
 parameters:
   server: nas.example

@@ -42,7 +42,13 @@ pub async fn grow(device: &Device, content: Content, point: &Path) -> Result<()>
             Tool { program: "btrfs", package: "btrfs-progs" }.command().args(["filesystem", "resize", "max"]).arg(point)
         }
     };
-    command.deadline(DEADLINE).run().await.map(drop)
+    match command.deadline(DEADLINE).run().await {
+        Err(Error::Command { output, .. }) if output.contains("Permission denied to resize") => Err(Error::wrong_use(
+            device,
+            "the kernel will not grow its ext4: Cistern needs CAP_SYS_RESOURCE, and the filesystem must have no errors",
+        )),
+        outcome => outcome.map(drop),
+    }
 }
 
 pub async fn trim(point: &Path) -> Result<()> {

@@ -3,9 +3,11 @@
 
 mod cluster;
 mod contract;
+mod copying;
 mod formatting;
 mod lvm;
 mod nfs;
 mod process;
 mod requests;
 mod support;
+mod upkeep;

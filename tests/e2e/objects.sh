@@ -69,7 +69,7 @@ leftovers() {
 }
 
 expect_nothing_left() {
-  wait_for 240 "claims, PVs and records to go" prints "" kubectl get pvc,pv,logicalvolumes,nfsvolumes -o name
+  wait_for 240 "claims, PVs and records to go" prints "" kubectl get pvc,pv,logicalvolumes,nfsvolumes,logicalsnapshots,nfssnapshots -o name
   expect "no LV, image or directory remains" "" storage
   expect "no label, mark, mount or loop device remains" "" leftovers
 }
@@ -84,8 +84,8 @@ signal_container() {
 }
 
 describe_cluster() {
-  kubectl get pods,pvc,pv,logicalvolumes,nfsvolumes,nodepools -A -o wide
+  kubectl get pods,pvc,pv,volumesnapshots,cistern -A -o wide
   kubectl get events --sort-by .lastTimestamp | tail -n 40
-  kubectl -n cistern-system logs -l app.kubernetes.io/name=cistern --all-containers --prefix --tail 30
+  kubectl -n cistern-system logs -l app.kubernetes.io/name=cistern --all-containers --prefix --tail 15
   true
 } >&2

@@ -4,18 +4,29 @@ source "$REPO/deploy/image/oci.sh"
 
 # The lab reaches no registry, so it makes the other images it needs from local programs.
 build_lab_images() {
-  local images=$LAB/share/images work=$LAB/images
-  mkdir -p "$images" "$work"/{busybox/bin,provisioner}
+  local images=$LAB/share/images work=$LAB/images sidecar
+  mkdir -p "$images" "$work/busybox/bin"
   cp "$GUEST_IMAGE/busybox" "$work/busybox/bin/"
   ln -s busybox "$work/busybox/bin/sh"
   oci_layer "$work/busybox" "$work/busybox.tar"
   oci_archive localhost/pause:lab "$images/pause.tar" '["busybox", "sleep", "1000000"]' "$work/busybox.tar"
   oci_archive localhost/busybox:lab "$images/busybox.tar" '["sh"]' "$work/busybox.tar"
-  cp "$CISTERN_CACHE/bin/csi-provisioner" "$work/provisioner/"
-  oci_layer "$work/provisioner" "$work/provisioner.tar"
-  oci_archive localhost/csi-provisioner:lab "$images/provisioner.tar" '["/csi-provisioner"]' "$work/provisioner.tar"
+  for sidecar in csi-provisioner csi-resizer csi-snapshotter; do
+    install -D "$CISTERN_CACHE/bin/$sidecar" "$work/$sidecar/sidecar"
+    oci_layer "$work/$sidecar" "$work/$sidecar.tar"
+    oci_archive "localhost/$sidecar:lab" "$images/$sidecar.tar" '["/sidecar"]' "$work/$sidecar.tar"
+  done
   "$REPO/deploy/image/build.sh" "$CARGO_TARGET_DIR/release/cistern" "$images/cistern.tar"
   rm -r "$work"
+}
+
+# What a cluster's distribution provides for snapshots, from the module that go.mod pins.
+start_snapshot_controller() {
+  local client
+  client=$(cd "$REPO/csi-sanity" && go mod download -json github.com/kubernetes-csi/external-snapshotter/client/v8 | jq -r .Dir)
+  kubectl apply --server-side -k "$client/config/crd" >/dev/null
+  kubectl wait --for condition=Established crd --all >/dev/null
+  daemon snapshot-controller snapshot-controller --kubeconfig "$KUBECONFIG" --feature-gates CSIVolumeGroupSnapshot=true
 }
 
 node_has_driver() { kubectl get csinode node-1 -o jsonpath='{.spec.drivers[*].name}' | grep csi.cistern.dev; }
@@ -23,6 +34,7 @@ node_has_driver() { kubectl get csinode node-1 -o jsonpath='{.spec.drivers[*].na
 start_cluster() {
   start_api_server
   start_controllers
+  start_snapshot_controller
   start_guest udev
   build_lab_images
   say "starting containerd and kubelet"

@@ -8,6 +8,15 @@ storageClasses:
   - {name: file, parameters: {pool: file, fsType: btrfs}}
   - {name: nfs3, parameters: {server: 10.77.0.2, share: /srv/nfs}, mountOptions: [vers=3]}
   - {name: nfs4, parameters: {server: 10.77.0.2, share: /srv/nfs}, mountOptions: [vers=4.2]}
+snapshots: {groups: true}
+# An emulated guest under load can miss a lease's renewal.
 sidecars:
   provisioner:
     image: localhost/csi-provisioner:lab
+    extraArgs: [--leader-election-lease-duration=25s, --leader-election-renew-deadline=20s]
+  resizer:
+    image: localhost/csi-resizer:lab
+    extraArgs: &patient [--leader-election-lease-duration=2m, --leader-election-renew-deadline=90s, --leader-election-retry-period=20s]
+  snapshotter:
+    image: localhost/csi-snapshotter:lab
+    extraArgs: *patient

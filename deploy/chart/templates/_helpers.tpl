@@ -26,3 +26,26 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
 {{- end }}
+
+{{/* One of the controller's stock sidecars. Called with (list $ name flags...). */}}
+{{- define "cistern.sidecar" -}}
+{{- $root := index . 0 }}
+{{- $name := index . 1 }}
+{{- $sidecar := index $root.Values.sidecars $name -}}
+- name: {{ $name }}
+  image: {{ $sidecar.image | quote }}
+  args:
+    - --csi-address=/csi/csi.sock
+    - --leader-election
+    - --timeout=60s
+    {{- range concat (slice . 2) $sidecar.extraArgs }}
+    - {{ quote . }}
+    {{- end }}
+  env:
+    - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+    - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+  resources: {{ toJson $root.Values.sidecars.resources }}
+  {{- include "cistern.unprivileged" $root | nindent 2 }}
+  volumeMounts:
+    - {name: socket, mountPath: /csi}
+{{- end }}

@@ -40,27 +40,14 @@ spec:
           {{- include "cistern.unprivileged" . | nindent 10 }}
           volumeMounts:
             - {name: socket, mountPath: /csi}
-        - name: provisioner
-          image: {{ .Values.sidecars.provisioner.image | quote }}
-          args:
-            - --csi-address=/csi/csi.sock
-            - --leader-election
-            - --timeout=60s
-            # The leak guard finds the claim through this.
-            - --extra-create-metadata
-            - --strict-topology
-            - --immediate-topology=false
-            - --enable-capacity
-            - --capacity-ownerref-level=2
-            {{- range .Values.sidecars.provisioner.extraArgs }}
-            - {{ quote . }}
-            {{- end }}
-          env:
-            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-          resources: {{ toJson .Values.sidecars.resources }}
-          {{- include "cistern.unprivileged" . | nindent 10 }}
-          volumeMounts:
-            - {name: socket, mountPath: /csi}
+        {{- /* The leak guard finds the claim through --extra-create-metadata. */}}
+        {{- include "cistern.sidecar" (list . "provisioner" "--extra-create-metadata" "--strict-topology"
+              "--immediate-topology=false" "--enable-capacity" "--capacity-ownerref-level=2") | nindent 8 }}
+        {{- /* Volumes grow while in use, so it need not watch every pod. */}}
+        {{- include "cistern.sidecar" (list . "resizer" "--handle-volume-inuse-error=false") | nindent 8 }}
+        {{- if .Values.snapshots.enabled }}
+        {{- include "cistern.sidecar" (list . "snapshotter"
+              (printf "--feature-gates=CSIVolumeGroupSnapshot=%t" .Values.snapshots.groups)) | nindent 8 }}
+        {{- end }}
       volumes:
         - {name: socket, emptyDir: {}}

@@ -28,6 +28,7 @@ metadata:
 provisioner: csi.cistern.dev
 parameters: {{ toJson $parameters }}
 mountOptions: {{ toJson (.mountOptions | default list) }}
+allowVolumeExpansion: true
 reclaimPolicy: {{ .reclaimPolicy | default "Delete" }}
 volumeBindingMode: {{ .volumeBindingMode | default (ternary "Immediate" "WaitForFirstConsumer" $nfs) }}
 {{- end }}

@@ -42,6 +42,7 @@ spec:
             - --node-id=$(NODE_NAME)
             - --installation={{ .Values.installation }}
             - --host-lvm
+            - --cgroup-root=/host/cgroup
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}
@@ -49,6 +50,7 @@ spec:
           securityContext: {privileged: true}
           volumeMounts:
             - {name: config, mountPath: /etc/cistern, readOnly: true}
+            - {name: cgroup, mountPath: /host/cgroup}
             - {name: dev, mountPath: /dev}
             - {name: kubelet, mountPath: {{ quote $kubelet }}, mountPropagation: Bidirectional}
             - {name: state, mountPath: {{ quote .Values.node.stateDir }}}
@@ -57,6 +59,7 @@ spec:
             {{- end }}{{ end }}
       volumes:
         - {name: config, configMap: {name: cistern-node}}
+        - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         - {name: kubelet, hostPath: {path: {{ quote $kubelet }}, type: Directory}}
         - {name: state, hostPath: {path: {{ quote .Values.node.stateDir }}, type: DirectoryOrCreate}}

@@ -19,7 +19,7 @@ kind: ClusterRole
 metadata:
   name: cistern-node
 rules:
-  - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes, logicalsnapshots, nfssnapshots], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [get, create, update]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
 ---
@@ -29,7 +29,7 @@ metadata:
   name: cistern-controller
 rules:
   # Cistern
-  - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes, logicalsnapshots, nfssnapshots], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumes, nodes], verbs: [get, list, watch]}
@@ -37,7 +37,18 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattributesclasses], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
+  {{- if .Values.snapshots.enabled }}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [get, list, watch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotcontents], verbs: [get, list, watch, update, patch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [update, patch]}
+  {{- end }}
+  {{- if .Values.snapshots.groups }}
+  - {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotclasses], verbs: [get, list, watch]}
+  - {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotcontents], verbs: [get, list, watch, update, patch]}
+  - {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotcontents/status], verbs: [update, patch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

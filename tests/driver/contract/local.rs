@@ -59,10 +59,14 @@ pub async fn a_new_block_volume_shows_nothing_of_an_earlier_one(backend: Backend
     sh(&format!("head -c 28M <(yes secret) | dd of={} bs=1M iflag=fullblock conv=fsync status=none", first.target));
     first.discard(&driver).await;
 
-    let second = driver.create("second", 32, block()).await;
+    let second = driver.create("second", 16, block()).await;
     second.mount(&driver).await;
+    second.grow(&driver, 32).await;
     // A write into a thin chunk must not bring the rest of that chunk's past with it.
-    sh(&format!("dd if=/dev/zero of={} bs=4096 count=1 oflag=direct status=none", second.target));
+    sh(&format!(
+        "for at in 2000 5000; do dd if=/dev/zero of={} bs=4k seek=$at count=1 oflag=direct status=none; done",
+        second.target
+    ));
     assert!(fs::read(&second.target).unwrap() == vec![0; 32 << 20]);
 }
 

@@ -1,6 +1,7 @@
 //! What every back end must do. Each case is written once and run on all the back ends it applies to.
 
 mod any;
+mod copies;
 mod local;
 
 /// Declares one test for each case, on one back end.
@@ -36,6 +37,24 @@ macro_rules! local_backend {
             concurrent_creates_never_overfill_the_pool,
             another_installations_storage_is_not_deleted
         );
+        cases!($backend, $attribute, copies: a_group_keeps_the_order_of_writes);
+    };
+}
+
+/// Growing a mounted ext4 takes CAP_SYS_RESOURCE, which root in a container often lacks.
+macro_rules! growing {
+    ($backend:ident) => {
+        cases!($backend, [#[ignore = "needs the guest: make storage"]], copies:
+            data_survives_snapshot_restore_clone_and_growth,
+            copies_and_growth_are_admitted_like_any_volume
+        );
+    };
+}
+
+macro_rules! nfs_backend {
+    ($backend:ident) => {
+        any_backend!($backend, [#[ignore = "needs NFS: make storage"]]);
+        cases!($backend, [#[ignore = "needs NFS: make storage"]], copies: data_survives_snapshot_restore_clone_and_growth);
     };
 }
 
@@ -44,16 +63,21 @@ mod file {
 }
 
 mod guest {
+    mod file {
+        growing!(File);
+    }
     mod thick {
         local_backend!(Thick, [#[ignore = "needs LVM: make storage"]]);
+        growing!(Thick);
     }
     mod thin {
         local_backend!(Thin, [#[ignore = "needs LVM: make storage"]]);
+        growing!(Thin);
     }
     mod nfs3 {
-        any_backend!(Nfs3, [#[ignore = "needs NFS: make storage"]]);
+        nfs_backend!(Nfs3);
     }
     mod nfs4 {
-        any_backend!(Nfs4, [#[ignore = "needs NFS: make storage"]]);
+        nfs_backend!(Nfs4);
     }
 }

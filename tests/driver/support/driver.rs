@@ -124,6 +124,11 @@ impl Driver {
         format!("{}/{name}", self.home)
     }
 
+    /// Whether it has a note of a frozen filesystem or a suspended device.
+    pub fn is_holding(&self) -> bool {
+        fs::read_dir(self.path("state/holds")).unwrap().next().is_some()
+    }
+
     fn endpoint(&self) -> String {
         format!("unix://{}", self.path("csi.sock"))
     }
@@ -214,11 +219,11 @@ impl Drop for Driver {
         }
         // Guests are thrown away, but on the host nothing may stay mounted or attached.
         let script = r#"
-            grep -o " $0/[^ ]*" /proc/self/mounts | tac | while read -r point; do umount --lazy "$(printf "$point")"; done
             for file in $(grep -ls "^$0/pool/" /sys/block/loop*/loop/backing_file); do
                 device=/dev/$(cut -d/ -f4 <<<"$file")
                 for view in $(losetup --noheadings --output name --associated "$device") "$device"; do losetup -d "$view"; done
-            done"#;
+            done
+            grep -o " $0/[^ ]*" /proc/self/mounts | tac | while read -r point; do umount --lazy "$(printf "$point")"; done"#;
         let _ = Command::new("bash").args(["-c", script, &self.home]).status();
     }
 }

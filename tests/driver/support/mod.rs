@@ -1,6 +1,8 @@
 mod backend;
+mod copies;
 mod driver;
 mod volume;
+mod writer;
 
 use std::{path::Path, process::Command, time::Duration};
 
@@ -8,6 +10,7 @@ pub use backend::Backend;
 pub use driver::Driver;
 use tonic::{Code, Status};
 pub use volume::{Volume, block, filesystem, with_mode};
+pub use writer::{Writer, counter_at};
 
 #[allow(clippy::all, clippy::pedantic, dead_code)]
 pub mod csi {

@@ -133,12 +133,12 @@ impl Volume {
         format!("{}/{name}", self.target)
     }
 
+    pub fn is_block(&self) -> bool {
+        matches!(self.capability.access_type, Some(AccessType::Block(_)))
+    }
+
     fn canary_path(&self) -> String {
-        if matches!(self.capability.access_type, Some(AccessType::Block(_))) {
-            self.target.clone()
-        } else {
-            self.file("canary")
-        }
+        if self.is_block() { self.target.clone() } else { self.file("canary") }
     }
 
     /// A megabyte that depends on `seed`, in a file or at the start of a block volume.
