@@ -9,6 +9,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use nix::sys::statfs::{EXT4_SUPER_MAGIC, TMPFS_MAGIC};
 use serde::{Deserialize, Serialize};
 
 use super::{Copying, Cut, Label, Pool, Stored, Survey, capacity, label::check_owner};
@@ -94,6 +95,7 @@ impl Pool for FilePool {
                 problem,
                 strained: false,
                 has_residue: false,
+                room_beside: None,
                 volume,
             })
         })
@@ -134,7 +136,7 @@ impl Pool for FilePool {
         .await
     }
 
-    fn copying(&self) -> Copying {
+    fn copying(&self, _grouped: bool) -> Copying {
         Copying::WholeFile
     }
 
@@ -156,10 +158,6 @@ impl Pool for FilePool {
             })
         })
         .await
-    }
-
-    async fn fill(&self, _: &VolumeId, _: &VolumeId, _: Bytes, _: Content, _: &Stop) -> Result<()> {
-        Ok(())
     }
 
     async fn remove(&self, id: &VolumeId, _: &Stop) -> Result<bool> {
@@ -238,6 +236,8 @@ impl Files {
 
     /// The configured capacity, or what the filesystem can really give if that is less.
     fn available(&self) -> io::Result<(Bytes, Option<String>)> {
+        let kind = nix::sys::statfs::statfs(&self.directory)?.filesystem_type();
+        let shares_blocks = ![EXT4_SUPER_MAGIC, TMPFS_MAGIC].contains(&kind);
         let (mut promised, mut written) = (Bytes(0), Bytes(0));
         for entry in fs::read_dir(&self.directory)? {
             let entry = entry?;
@@ -245,17 +245,19 @@ impl Files {
                 && let Some(file) = if_exists(entry.metadata())?
             {
                 promised = promised.plus(Bytes(file.len()));
-                written = written.plus(Bytes(file.blocks() * 512));
+                // A reflinked copy counts its source's blocks as its own, and they must not be counted twice.
+                let is_copy = || {
+                    document::read::<Label>(&entry.path().with_extension("json"))
+                        .is_ok_and(|label| label.is_some_and(|label| label.source.is_some()))
+                };
+                if !(shares_blocks && is_copy()) {
+                    written = written.plus(Bytes(file.blocks() * 512));
+                }
             }
         }
         let filesystem = nix::sys::statvfs::statvfs(&self.directory)?;
         let free = Bytes(filesystem.blocks_available().saturating_mul(filesystem.fragment_size()));
-        // Files that share blocks each count them, so their sum can exceed what the filesystem holds.
-        let used = Bytes(
-            filesystem.blocks().saturating_sub(filesystem.blocks_free()).saturating_mul(filesystem.fragment_size()),
-        );
-        let physical =
-            free.plus(written.min(used)).round_down(FREE_SPACE_STEP).min(self.capacity.unwrap_or(Bytes::MAX));
+        let physical = free.plus(written).round_down(FREE_SPACE_STEP).min(self.capacity.unwrap_or(Bytes::MAX));
         let full = (free < FREE_SPACE_STEP).then(|| format!("the filesystem of {} is full", self.directory.display()));
         Ok((capacity::unpromised(&self.config, physical, promised), full))
     }

@@ -37,13 +37,16 @@ pub trait Pool: Send + Sync {
     /// Removes a volume that nothing is using. False if it was not there.
     async fn remove(&self, id: &VolumeId, stop: &Stop) -> Result<bool>;
 
-    fn copying(&self) -> Copying;
+    /// `grouped` copies are cut together with others, while their sources are held.
+    fn copying(&self, grouped: bool) -> Copying;
 
     /// Fixes the point in time of a copy: what is written to the source afterwards does not reach it.
     async fn cut(&self, cut: &Cut) -> Result<()>;
 
-    /// Completes a copy that has been cut. `Error::CopyLost` means that it never can be.
-    async fn fill(&self, source: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()>;
+    /// Completes a copy that goes through a snapshot. `Error::CopyLost` means that it never can be.
+    async fn fill(&self, _source: &VolumeId, _id: &VolumeId, _: Bytes, _: Content, _: &Stop) -> Result<()> {
+        Ok(())
+    }
 
     /// Drops whatever was set up on the side for a copy or a growth.
     async fn tidy(&self, _id: &VolumeId) -> Result<()> {
@@ -62,6 +65,8 @@ pub struct Survey {
     pub strained: bool,
     /// Whether a new volume may show something of an earlier one.
     pub has_residue: bool,
+    /// The room for temporary snapshots, where that is not part of `space`.
+    pub room_beside: Option<Bytes>,
     pub volume: Option<Stored>,
 }
 
@@ -86,6 +91,8 @@ pub enum Copying {
 pub struct Cut {
     pub source: VolumeId,
     pub label: Label,
+    pub content: Content,
+    pub copying: Copying,
     pub size: Bytes,
     /// Room for the temporary snapshot.
     pub scratch: Bytes,

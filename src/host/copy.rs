@@ -43,6 +43,12 @@ pub fn device(source: &File, target: &File, size: Bytes, stop: &Stop) -> io::Res
     target.sync_all()
 }
 
+/// `target` reads as zeros, and takes space only where it is written.
+pub fn device_to_blank(source: &File, target: &File, size: Bytes, stop: &Stop) -> io::Result<()> {
+    range(source, target, 0..size.0, stop, |_zeros| Ok(()))?;
+    target.sync_all()
+}
+
 fn range(
     source: &File,
     target: &File,

@@ -102,6 +102,10 @@ impl Device {
         self.attribute("ro").as_deref() == Some("1")
     }
 
+    pub fn is_suspended(&self) -> bool {
+        self.attribute("dm/suspended").as_deref() == Some("1")
+    }
+
     /// A loop device that will vanish when its last user closes it.
     pub fn is_detaching(&self) -> bool {
         self.attribute("loop/autoclear").as_deref() == Some("1")

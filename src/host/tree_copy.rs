@@ -54,9 +54,25 @@ impl Visitor for Copier<'_> {
 
     fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
         self.stop.check()?;
+        match self.copy_entry(parent, name) {
+            // Another client has deleted it meanwhile, which the server confirms.
+            Err(error)
+                if error.kind() == io::ErrorKind::StaleNetworkFileHandle && if_exists(parent.pin(name))?.is_none() =>
+            {
+                if_exists(fs::remove_file(self.target.entry(name))).map(drop)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+impl Copier<'_> {
+    fn copy_entry(&self, parent: &Dir, name: &OsStr) -> io::Result<()> {
         let pinned = parent.pin(name)?;
         let (metadata, path) = (pinned.metadata()?, self.target.entry(name));
-        let link = (metadata.nlink() > 1).then(|| self.links.entry(metadata.ino().to_string()));
+        // The number alone could by now be another file's.
+        let identity = format!("{}-{}-{}.{}", metadata.ino(), metadata.len(), metadata.mtime(), metadata.mtime_nsec());
+        let link = (metadata.nlink() > 1).then(|| self.links.entry(identity));
         if let Some(link) = &link
             && if_exists(fs::hard_link(link, &path))?.is_some()
         {

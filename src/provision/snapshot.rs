@@ -86,21 +86,23 @@ impl Provisioner {
         if !existing.iter().all(belongs) {
             return Err(taken(name, "other volumes"));
         }
-        // Every source is checked before any record is written.
-        let mut specs: Vec<Spec> = Vec::new();
-        for source in sources {
-            let spec = match existing.iter().find(|record| *record.key() == key_for(source)) {
-                Some(record) => record.spec.clone(),
-                None => self.snapshot_spec(key_for(source), name, &self.get(source).await?, Some(group.clone()))?,
-            };
-            if specs.first().is_some_and(|first| first.node != spec.node) {
-                return Err(Error::wrong_use(source, "the volumes of a group snapshot must be on one node"));
+        let outcome = async {
+            // Every source is checked before any record is written.
+            let mut specs: Vec<Spec> = Vec::new();
+            for source in sources {
+                let spec = match existing.iter().find(|record| *record.key() == key_for(source)) {
+                    Some(record) => record.spec.clone(),
+                    None => self.snapshot_spec(key_for(source), name, &self.get(source).await?, Some(group.clone()))?,
+                };
+                if specs.first().is_some_and(|first| first.node != spec.node) {
+                    return Err(Error::wrong_use(source, "the volumes of a group snapshot must be on one node"));
+                }
+                specs.push(spec);
             }
-            specs.push(spec);
+            let records = try_join_all(specs.into_iter().map(|spec| self.create_or_join(spec))).await?;
+            try_join_all(watches.into_iter().zip(records).map(|(watch, record)| until_cut(watch, record))).await
         }
-        let records = try_join_all(specs.into_iter().map(|spec| self.create_or_join(spec))).await?;
-        let outcome =
-            try_join_all(watches.into_iter().zip(records).map(|(watch, record)| until_cut(watch, record))).await;
+        .await;
         if outcome.as_ref().is_err_and(|error| !matches!(error.reason(), Reason::Busy | Reason::Unavailable)) {
             // Once it has been cut its id may have been given out, and then deleting it is the caller's part.
             let left = self.store.list(Selection::Group(&group.id)).await?;

@@ -59,6 +59,36 @@ async fn with_reflinks_a_published_block_volume_is_cut_at_one_instant() {
 }
 
 #[tokio::test]
+async fn a_reflinked_snapshot_takes_its_full_size_from_the_pool() {
+    let mut driver = Driver::prepare(Backend::File, 4096);
+    pool_on(&driver, "xfs");
+    sh(&format!("fallocate -l 100M {}", driver.path("pool/other-data")));
+    driver.run().await;
+    let raw = driver.create("raw", 64, block()).await;
+    raw.mount(&driver).await;
+    sh(&format!("head -c 64M <(yes) | dd of={} bs=1M iflag=fullblock conv=fsync status=none", raw.target));
+    let before = driver.available().await;
+    raw.snapshot(&driver, "snapshot").await;
+    assert!(driver.available().await <= before - (48 << 20));
+}
+
+#[tokio::test]
+async fn a_record_taken_back_in_time_does_not_undo_a_clone_that_is_in_use() {
+    let mut driver = Driver::start(Backend::File).await;
+    let source = driver.create("source", 8, block()).await;
+    let clone = driver.clone_of(&source, "clone", 8).await.unwrap();
+    clone.mount(&driver).await;
+    clone.write_canary(1).unwrap();
+    clone.unmount(&driver).await;
+    driver.kill().await;
+    let record = driver.path(&format!("state/records/{}.json", clone.id.rsplit_once('-').unwrap().0));
+    sh(&format!("jq '.status = {{}}' {record} >{record}.old; mv {record}.old {record}"));
+    driver.run().await;
+    driver.clone_of(&source, "clone", 8).await.unwrap().mount(&driver).await;
+    clone.assert_canary(1);
+}
+
+#[tokio::test]
 async fn nothing_stays_frozen_when_the_agent_is_killed_with_or_without_its_holder() {
     for victims in ["$agent", "$agent $PPID"] {
         let mut driver = Driver::start(Backend::File).await;
@@ -155,6 +185,7 @@ mod guest {
     #[ignore = "needs LVM: make storage"]
     async fn nothing_stays_suspended_when_the_agent_is_killed_halfway_through_a_group() {
         let mut driver = Driver::start(Backend::Thin).await;
+        driver.add_disk(64);
         let (a, b) = (driver.create("a", 16, block()).await, driver.create("b", 16, block()).await);
         a.mount(&driver).await;
         b.mount(&driver).await;

@@ -25,7 +25,7 @@ mod guest {
 
     #[tokio::test]
     #[ignore = "needs LVM: make storage"]
-    async fn inactive_volumes_are_activated_to_mount_and_really_deleted() {
+    async fn inactive_and_suspended_volumes_are_brought_back_or_really_deleted() {
         let mut driver = Driver::start(Backend::Thin).await;
         let (used, unused) = (driver.volume("used").await, driver.volume("unused").await);
         used.mount(&driver).await;
@@ -35,6 +35,12 @@ mod guest {
         driver.restart().await;
         used.mount(&driver).await;
         used.assert_canary(1);
+
+        // As an lvm killed at the worst moment would leave it.
+        let device = format!("/dev/{}/{}", driver.name, used.id);
+        sh(&format!("dmsetup suspend {device}"));
+        driver.restart().await;
+        assert_eq!(sh(&format!("dmsetup info --columns --noheadings -o suspended {device}")), "Active");
         unused.delete(&driver).await.unwrap();
         assert_eq!(driver.stored(), [used.id]);
     }

@@ -160,9 +160,9 @@ mod guest {
     #[ignore = "needs LVM: make storage"]
     async fn a_thin_pool_grows_while_it_can_and_then_refuses_and_says_so() {
         let mut driver = Driver::prepare(Backend::Thin, 32);
-        let (group, home) = (driver.name.clone(), driver.home.clone());
+        let group = driver.name.clone();
         configure(&driver, "overprovisionRatio: 10");
-        sh(&format!("truncate -s 9M {home}/more; vgextend -qq {group} $(losetup --find --show {home}/more)"));
+        driver.add_disk(8);
         driver.run().await;
         let volume = driver.create("data", 100, block()).await;
         volume.mount(&driver).await;
@@ -209,7 +209,7 @@ mod guest {
         );
         volume.await_health(&driver, Some("metadata of thin pool")).await;
 
-        sh(&format!("truncate -s 17M {home}/more; vgextend -qq {group} $(losetup --find --show {home}/more)"));
+        driver.add_disk(16);
         driver.create("more", 4, block()).await;
         assert_eq!(sh(&format!("lvs --noheadings --units m -o lv_metadata_size {group}/pool")), "4.00m");
     }

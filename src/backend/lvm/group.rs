@@ -31,7 +31,7 @@ pub struct VolumeGroup {
     installation: String,
     /// The disks to make the group from, if it does not exist.
     devices: Vec<PathBuf>,
-    /// Set once the group has been seen. After that, its absence is a fault and never a reason to make it.
+    /// Set after the first look at the group. From then on, its absence is a fault and never a reason to make it.
     seen: OnceCell<()>,
     extents: Mutex<()>,
 }
@@ -42,9 +42,7 @@ impl VolumeGroup {
     }
 
     pub(super) async fn read(&self) -> Result<Report> {
-        if !self.devices.is_empty() {
-            self.seen.get_or_try_init(|| self.create_if_absent()).await?;
-        }
+        self.seen.get_or_try_init(|| self.first_look()).await?;
         Report::read(&self.lvm, &self.name).await?.ok_or_else(|| Error::PoolUnusable {
             pool: self.name.clone(),
             problem: format!(
@@ -55,10 +53,21 @@ impl VolumeGroup {
         })
     }
 
-    async fn create_if_absent(&self) -> Result<()> {
-        if Report::read(&self.lvm, &self.name).await?.is_some() {
-            return Ok(());
+    async fn first_look(&self) -> Result<()> {
+        let Some(report) = Report::read(&self.lvm, &self.name).await? else {
+            return if self.devices.is_empty() { Ok(()) } else { self.create().await };
+        };
+        // An lvm that died with the agent's container may have left a volume suspended.
+        for volume in report.volumes.iter().filter(|lv| lv.is_suspended() && self.ours(&report, &lv.name).is_ok()) {
+            match self.lvm.command("lvchange").args(["--refresh", &self.path(&volume.name)]).run().await {
+                Ok(_) => tracing::warn!(volume = volume.name, "resumed; it had been left suspended"),
+                Err(error) => tracing::error!(volume = volume.name, "it has been left suspended: {error}"),
+            }
         }
+        Ok(())
+    }
+
+    async fn create(&self) -> Result<()> {
         for device in &self.devices {
             // Unlike blkid, wipefs tells "no signature" from "could not look".
             let found =
@@ -131,6 +140,14 @@ impl VolumeGroup {
 
     pub(super) async fn lvremove(&self, name: impl Display) -> Result<()> {
         self.lvm.command("lvremove").args(["--yes", &self.path(name)]).run().await.map(drop)
+    }
+
+    pub(super) async fn remove_if_there(&self, report: &Report, name: &str) -> Result<bool> {
+        let exists = self.ours(report, name)?.is_some();
+        if exists {
+            self.lvremove(name).await?;
+        }
+        Ok(exists)
     }
 
     pub(super) async fn attach(&self, name: impl Display) -> Result<Device> {

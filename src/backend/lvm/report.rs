@@ -115,6 +115,10 @@ impl Volume {
         matches!(self.attribute(4), Some('I' | 'S'))
     }
 
+    pub fn is_suspended(&self) -> bool {
+        self.attribute(4) == Some('s')
+    }
+
     pub fn is_open(&self) -> bool {
         self.attribute(5) == Some('o')
     }

@@ -1,5 +1,7 @@
 //! A thick pool: each volume has extents of its own, which are zeroed on their way in and out.
 
+use std::fs::File;
+
 use async_trait::async_trait;
 
 use super::{
@@ -26,11 +28,6 @@ pub struct ThickPool {
     pub spare: Bytes,
 }
 
-/// The temporary snapshot that a copy is filled from.
-fn cut_of(id: &VolumeId) -> String {
-    format!("{id}-cut")
-}
-
 /// The temporary LV that zeroes the extents which a block volume is about to gain.
 fn addition_to(id: &VolumeId) -> String {
     format!("{id}-more")
@@ -49,6 +46,7 @@ impl Pool for ThickPool {
             problem: self.group.missing_disk(&report).or(too_few),
             strained: false,
             has_residue: true,
+            room_beside: None,
             volume: self.group.stored(&report, volume)?,
         })
     }
@@ -101,46 +99,22 @@ impl Pool for ThickPool {
         self.group.lvremove(id).await.map(|()| true)
     }
 
-    fn copying(&self) -> Copying {
+    fn copying(&self, _grouped: bool) -> Copying {
         Copying::ThroughSnapshot
     }
 
     async fn cut(&self, cut: &Cut) -> Result<()> {
-        if cut.source.key().kind.is_snapshot() {
-            return Ok(());
-        }
-        let _extents = self.group.lock_extents().await;
-        let snapshot = ["--snapshot", "--permission", "r", "--chunksize", "64k", "--size", &exactly(cut.scratch)];
-        let create = self.group.lvcreate_temporary(&cut_of(&cut.label.volume_id));
-        create.args(snapshot).arg(self.group.path(&cut.source)).run().await.map(drop)
+        if cut.source.key().kind.is_snapshot() { Ok(()) } else { self.group.cut(cut).await }
     }
 
     async fn fill(&self, source: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
-        let unchanging = source.key().kind.is_snapshot();
-        let name = if unchanging { source.to_string() } else { cut_of(id) };
-        let copied = async {
-            let (from, to, stop) = (self.group.attach(&name).await?, self.group.attach(id).await?, stop.clone());
-            blocking(move || {
-                let (length, action) = (from.size()?, format!("copy {from} to {to}"));
-                let target = to.open_for_writing()?;
-                copy::device(&std::fs::File::open(from.path()).doing(&action)?, &target, length, &stop)
-                    .doing(&action)?;
-                let added = if content == Content::Block {
-                    length.0..size.0
-                } else {
-                    zero::edges(size)[1].start.max(length.0)..size.0
-                };
-                zero::fill(&target, &[added], &stop).doing(action)
-            })
-            .await
-        }
-        .await;
-        // Every read of a snapshot that has overflowed fails, so a copy that succeeded is whole.
-        if copied.is_err() && self.group.read().await?.volume(&name).is_none_or(Volume::is_invalid_snapshot) {
-            let why = "its temporary snapshot overflowed or was removed; leave more of the volume group free";
-            return Err(Error::CopyLost { source_volume: source.to_string(), why });
-        }
-        copied
+        let stop = stop.clone();
+        let copy = move |source: &File, target: &File, length: Bytes| {
+            copy::device(source, target, length, &stop)?;
+            let from = if content == Content::Block { length.0 } else { zero::edges(size)[1].start.max(length.0) };
+            zero::fill(target, std::slice::from_ref(&(from..size.0)), &stop)
+        };
+        self.group.fill(source, id, copy).await
     }
 
     async fn tidy(&self, id: &VolumeId) -> Result<()> {
@@ -164,12 +138,8 @@ impl ThickPool {
     }
 
     async fn remove_temporaries(&self, report: &Report, id: &VolumeId) -> Result<()> {
-        for name in [cut_of(id), addition_to(id)] {
-            if self.group.ours(report, &name)?.is_some() {
-                self.group.lvremove(name).await?;
-            }
-        }
-        Ok(())
+        self.group.drop_cut(report, id).await?;
+        self.group.remove_if_there(report, &addition_to(id)).await.map(drop)
     }
 
     /// udev opens a device for a moment after each change to it.

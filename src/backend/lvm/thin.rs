@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     backend::{Copying, Cut, Label, Pool, Survey, capacity},
-    host::device::Device,
+    host::{copy, device::Device},
     model::{
         capability::Content,
         config::PoolConfig,
@@ -18,7 +18,7 @@ use crate::{
         node::Space,
         size::Bytes,
     },
-    work::Stop,
+    work::{Stop, blocking},
 };
 
 /// Shares of its data or metadata at which the pool is watched closely, is grown, and takes no new volumes.
@@ -49,6 +49,7 @@ impl Pool for ThinPool {
             strained: pool.metadata_percent >= STRAINED_PERCENT
                 || promised > pool.size && pool.data_percent >= STRAINED_PERCENT,
             has_residue: !pool.zeroes_new_chunks(),
+            room_beside: Some(report.free),
             volume: self.group.stored(&report, volume)?,
         })
     }
@@ -77,24 +78,40 @@ impl Pool for ThinPool {
     }
 
     async fn remove(&self, id: &VolumeId, _: &Stop) -> Result<bool> {
-        let exists = self.group.ours(&self.group.read().await?, id)?.is_some();
-        if exists {
-            self.group.lvremove(id).await?;
-        }
-        Ok(exists)
+        let report = self.group.read().await?;
+        self.group.drop_cut(&report, id).await?;
+        self.group.remove_if_there(&report, &id.to_string()).await
     }
 
-    fn copying(&self) -> Copying {
-        Copying::Shared
+    /// A group's sources are suspended. Asked for a thin snapshot of a suspended LV, LVM records it without
+    /// telling the pool, and the two disagree from then on. A copy-on-write snapshot has no such trouble.
+    fn copying(&self, grouped: bool) -> Copying {
+        if grouped { Copying::ThroughSnapshot } else { Copying::Shared }
     }
 
-    /// The copy stays inactive until something attaches it.
+    async fn fill(&self, source: &VolumeId, id: &VolumeId, _: Bytes, _: Content, stop: &Stop) -> Result<()> {
+        let stop = stop.clone();
+        self.group
+            .fill(source, id, move |source, target, length| copy::device_to_blank(source, target, length, &stop))
+            .await
+    }
+
+    async fn tidy(&self, id: &VolumeId) -> Result<()> {
+        if id.key().kind.is_snapshot() { self.group.drop_cut(&self.group.read().await?, id).await } else { Ok(()) }
+    }
+
     async fn cut(&self, cut: &Cut) -> Result<()> {
-        self.group.lvcreate(&cut.label).args(["--snapshot", &self.group.path(&cut.source)]).run().await.map(drop)
-    }
-
-    async fn fill(&self, _: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
-        if id.key().kind.is_snapshot() { Ok(()) } else { self.grow(id, size, content, stop).await }
+        if cut.copying == Copying::ThroughSnapshot {
+            return self.group.cut(cut).await;
+        }
+        let source = cut.source.clone();
+        if blocking(move || Ok(Device::find(&source)?.is_some_and(|device| device.is_suspended()))).await? {
+            return Err(Error::Busy { volume: cut.source.to_string(), with: "something has suspended its device" });
+        }
+        self.group.lvcreate(&cut.label).args(["--snapshot", &self.group.path(&cut.source)]).run().await?;
+        // Here and not later, while the room for it is still reserved.
+        let id = &cut.label.volume_id;
+        if id.key().kind.is_snapshot() { Ok(()) } else { self.grow(id, cut.size, cut.content, &cut.stop).await }
     }
 }
 

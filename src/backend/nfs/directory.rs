@@ -10,7 +10,7 @@ use std::{
     path::PathBuf,
 };
 
-use super::Original;
+use super::{Original, original::clear_workshop};
 use crate::{
     backend::{Label, label::check_owner},
     host::{dir::Dir, document, ownership, tree},
@@ -133,13 +133,8 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
         document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
     }
     parent
-        .map_or(Ok(()), |parent| tree::remove(&parent, &trash).and_then(|()| tree::remove(&parent, &workshop_of(id))))
+        .map_or(Ok(()), |parent| tree::remove(&parent, &trash).and_then(|()| clear_workshop(&parent, id)))
         .doing(&action)
-}
-
-/// Where a copy is built, beside the place that it will take.
-pub(super) fn workshop_of(id: &VolumeId) -> String {
-    format!("{RESERVED_PREFIX}-copy-{id}")
 }
 
 /// The volume's directory, if it is there and its label says that it is that volume's.

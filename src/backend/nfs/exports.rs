@@ -13,7 +13,7 @@ use crate::{
     host::{dir::Dir, mount},
     model::{
         error::{Error, IoContext, Result},
-        id::digest,
+        id::{digest, random_token},
         mount_options::MountOptions,
         nfs::{NfsDirectory, mount_source},
     },
@@ -49,9 +49,7 @@ impl Exports {
         directory: &NfsDirectory,
         work: impl FnOnce(&Dir, &NfsDirectory) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let source = mount_source(&directory.server, &directory.share, None);
-        let options = directory.mount_options.clone().without(&REPLACED_OPTIONS);
-        let options = OWN_OPTIONS.into_iter().fold(options, MountOptions::with_default);
+        let (source, options) = how_to_mount(directory);
         let key = digest(&[&source, &options.joined()]);
         let new = || Arc::new(Export { root: tokio::sync::Mutex::default(), calls: Semaphore::new(CALLS_PER_EXPORT) });
         let export = locked(&self.known).entry(key.clone()).or_insert_with(new).clone();
@@ -74,6 +72,13 @@ impl Exports {
         outcome
     }
 
+    /// A mount of its own, with nothing cached. Pods on this node write through other superblocks, and since they
+    /// are the same client, the server never tells a long-lived mount that what it has cached is old.
+    pub async fn fresh_root(&self, directory: &NfsDirectory) -> Result<Dir> {
+        let (source, options) = how_to_mount(directory);
+        self.open(&random_token(), &source, &options).await
+    }
+
     /// The mount is detached as soon as it is open. It then lasts exactly as long as the handle,
     /// and an `rm -rf` of the state directory cannot reach the export.
     async fn open(&self, key: &str, source: &str, options: &MountOptions) -> Result<Dir> {
@@ -91,4 +96,12 @@ impl Exports {
         })
         .await
     }
+}
+
+fn how_to_mount(directory: &NfsDirectory) -> (String, MountOptions) {
+    let options = directory.mount_options.clone().without(&REPLACED_OPTIONS);
+    (
+        mount_source(&directory.server, &directory.share, None),
+        OWN_OPTIONS.into_iter().fold(options, MountOptions::with_default),
+    )
 }

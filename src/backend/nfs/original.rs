@@ -2,40 +2,44 @@
 
 use std::{fs, io};
 
-use super::directory::{self, workshop_of};
+use super::directory;
 use crate::{
     host::{dir::Dir, ownership, tree, tree_copy::copy_tree},
     model::{
-        error::{Error, IoContext, Result},
-        id::VolumeId,
-        nfs::NfsDirectory,
+        error::{Error, IoContext, Result, if_exists},
+        id::{VolumeId, random_token},
+        nfs::{NfsDirectory, RESERVED_PREFIX},
     },
     work::Stop,
 };
 
 pub struct Original {
-    export: Dir,
-    directory: NfsDirectory,
-    id: VolumeId,
-    stop: Stop,
+    pub export: Dir,
+    pub directory: NfsDirectory,
+    pub id: VolumeId,
+    pub stop: Stop,
 }
 
 impl Original {
-    pub fn open(root: &Dir, directory: &NfsDirectory, id: VolumeId, stop: Stop) -> Result<Self> {
-        Ok(Self { export: root.child(".").doing("open the source's export")?, directory: directory.clone(), id, stop })
-    }
-
     /// Builds the copy in private, from the start each time, and gives it its name by one rename.
     /// The inner result is that of taking the name.
     pub(super) fn copy_to(&self, parent: &Dir, name: &str, copy: &VolumeId) -> Result<io::Result<()>> {
-        let (workshop, action) = (workshop_of(copy), format!("copy {}", self.directory.source()));
-        let source = self.still_there()?;
-        let built = tree::remove(parent, &workshop).and_then(|()| {
-            let workshop = parent.child_or_create(&workshop, 0o700)?;
-            let (tree, links) = (workshop.child_or_create("tree", 0o700)?, workshop.child_or_create("links", 0o700)?);
+        let outcome = self.build_and_name(parent, name, copy);
+        // Also after a failure: a half-made copy may be what has filled the export.
+        let cleared = clear_workshop(parent, copy).doing(format_args!("clear up after copying {}", self.id));
+        outcome.and_then(|named| cleared.map(|()| named))
+    }
+
+    fn build_and_name(&self, parent: &Dir, name: &str, copy: &VolumeId) -> Result<io::Result<()>> {
+        let (source, attempt, action) =
+            (self.still_there()?, random_token(), format!("copy {}", self.directory.source()));
+        let built = clear_workshop(parent, copy).and_then(|()| {
+            let workshop = parent.child_or_create(&workshop_of(copy), 0o700)?;
+            let tree = workshop.child_or_create(&attempt, 0o700)?;
+            let links = workshop.child_or_create(&format!("{attempt}-links"), 0o700)?;
             copy_tree(&source, &tree, &links, &self.stop).map(|()| workshop)
         });
-        let built = match built {
+        let workshop = match built {
             Err(error) if ownership::is_refusal(&error) => {
                 return Err(
                     self.lost("the server denies reading it or keeping its owners; export it with no_root_squash")
@@ -51,13 +55,10 @@ impl Original {
         };
         // A removal takes the directory from its path before it deletes anything in it.
         self.still_there()?;
-        let named = if parent.contains(name).doing(&action)? {
-            Err(io::ErrorKind::AlreadyExists.into())
-        } else {
-            fs::rename(built.entry("tree"), parent.entry(name))
-        };
-        drop(built);
-        tree::remove(parent, &workshop).doing(action).map(|()| named)
+        if parent.contains(name).doing(action)? {
+            return Ok(Err(io::ErrorKind::AlreadyExists.into()));
+        }
+        Ok(fs::rename(workshop.entry(attempt), parent.entry(name)))
     }
 
     fn still_there(&self) -> Result<Dir> {
@@ -67,4 +68,19 @@ impl Original {
     fn lost(&self, why: &'static str) -> Error {
         Error::CopyLost { source_volume: self.id.to_string(), why }
     }
+}
+
+/// Each tree loses its name before it loses a file, so an agent that has been replaced but is still copying
+/// can never publish a part of one.
+pub(super) fn clear_workshop(parent: &Dir, copy: &VolumeId) -> io::Result<()> {
+    let Some(workshop) = if_exists(parent.child(workshop_of(copy)))? else { return Ok(()) };
+    for entry in workshop.entries()?.collect::<io::Result<Vec<_>>>()? {
+        if_exists(fs::rename(workshop.entry(entry.file_name()), workshop.entry(format!("old-{}", random_token()))))?;
+    }
+    tree::remove(parent, &workshop_of(copy))
+}
+
+/// Where a copy is built, beside the place that it will take.
+fn workshop_of(copy: &VolumeId) -> String {
+    format!("{RESERVED_PREFIX}-copy-{copy}")
 }

@@ -8,7 +8,7 @@ use std::{
 
 use super::create::Outcome;
 use crate::{
-    backend::{Copying, Cut, Label},
+    backend::{Copying, Cut, Label, Survey},
     host::{
         device::Device,
         filesystem,
@@ -47,13 +47,17 @@ impl Node {
         content: Content,
     ) -> Result<Outcome> {
         let (pool, id) = (self.pools.of(record)?, record.id().clone());
-        // A record that etcd has taken back in time must not undo a copy that is in use.
-        let finished = self
-            .marks
-            .read(&id)
-            .await?
-            .is_some_and(|mark| matches!(mark.state, MarkState::Closed | MarkState::Formatting));
-        if record.status.cut_at.is_none() && !(finished && record.status.allocation.is_some()) {
+        let finished =
+            self.marks.read(&id).await?.filter(|mark| matches!(mark.state, MarkState::Closed | MarkState::Formatting));
+        if let (None, Some(mark)) = (record.status.cut_at, finished) {
+            // etcd has taken the record back in time, and the copy may be in use.
+            let survey = pool.admit().await.survey(Some(&id)).await?;
+            let stored = survey.volume.as_ref().filter(|stored| stored.nonce == mark.nonce);
+            self.declare(record, pool.allocation(&survey, stored.ok_or_else(|| super::create::mark_lost(&id))?.size))
+                .await?;
+            self.save(record, |record| record.status.cut_at = Some(now())).await?;
+        }
+        if record.status.cut_at.is_none() {
             let mut members = self.members_of(record).await?;
             let outcome = self.cut_together(&mut members).await;
             *record = members.swap_remove(0);
@@ -65,10 +69,20 @@ impl Node {
         }
 
         let mark = self.marks.read(&id).await?.ok_or_else(|| super::create::mark_lost(&id))?;
-        let mut outcome = Outcome::Made;
+        let (copying, mut outcome) = (pool.storage.copying(is_grouped(record)), Outcome::Made);
         if mark.state == MarkState::Filling {
-            match pool.storage.fill(source, &id, record.size(), content, &self.stop_for(&id)).await {
-                Err(lost @ (Error::CopyLost { .. } | Error::CannotGrow { .. })) => outcome = Outcome::Refused(lost),
+            let filled = match copying {
+                Copying::ThroughSnapshot => {
+                    pool.storage.fill(source, &id, record.size(), content, &self.stop_for(&id)).await
+                }
+                Copying::Shared | Copying::WholeFile => Ok(()),
+            };
+            match filled {
+                Err(lost @ Error::CopyLost { .. }) => {
+                    // A snapshot's record outlives its failure, but need not hold the space.
+                    pool.storage.remove(&id, &self.stop_at_shutdown()).await?;
+                    outcome = Outcome::Refused(lost);
+                }
                 filled => {
                     filled?;
                     if content == Content::Btrfs && !id.key().kind.is_snapshot() {
@@ -79,7 +93,9 @@ impl Node {
                 }
             }
         }
-        pool.storage.tidy(&id).await?;
+        if copying == Copying::ThroughSnapshot {
+            pool.storage.tidy(&id).await?;
+        }
         pool.refresh().await.map(|()| outcome)
     }
 
@@ -113,7 +129,7 @@ impl Node {
             }
             let (mut planned, count) = (Vec::new(), members.len());
             for (index, member) in members.iter_mut().enumerate() {
-                planned.extend(self.plan(member, count - index, count > 1).await?);
+                planned.extend(self.plan(member, count - index).await?);
             }
             self.cut_planned(planned).await?;
             cut_at = Some(now());
@@ -125,19 +141,12 @@ impl Node {
     }
 
     /// Takes the room and writes the mark. `None` if the source was never formatted: its copy is just a new volume.
-    async fn plan(
-        self: &Arc<Self>,
-        member: &mut Record,
-        still_to_plan: usize,
-        grouped: bool,
-    ) -> Result<Option<Planned<'_>>> {
+    async fn plan(self: &Arc<Self>, member: &mut Record, still_to_plan: usize) -> Result<Option<Planned<'_>>> {
         let (Some(source), &Storage::Local { content, .. }) = (member.spec.source.clone(), &member.spec.storage) else {
             return Err(Error::wrong_use(member.id(), "it is not a copy of a local volume"));
         };
         let (pool, id) = (self.pools.of(member)?, member.id().clone());
-        if member.status.allocation.is_some() {
-            self.discard_unfinished(pool, &id).await?;
-        }
+        self.discard_unfinished(pool, member).await?;
         let missing = || Error::NoSuchVolume(source.to_string());
         self.store.find(&source).await?.filter(Record::is_usable).ok_or_else(missing)?;
 
@@ -153,24 +162,22 @@ impl Node {
             };
         }
 
-        let (copying, unit) = (pool.storage.copying(), survey.space.unit);
+        let (grouped, unit) = (is_grouped(member), survey.space.unit);
+        let copying = pool.storage.copying(grouped);
         let size = member.spec.size.resolve(unit, original.size)?;
-        let (least, most) = if copying == Copying::ThroughSnapshot && !source.key().kind.is_snapshot() {
-            // With the most, it cannot overflow even if every block is rewritten during the copy.
-            (original.size.times(0.1).round_up(unit), original.size.times(1.01).round_up(unit))
+        admission.check_room(&survey, size)?;
+        let scratch = if copying == Copying::ThroughSnapshot && !source.key().kind.is_snapshot() {
+            scratch_for(&pool.name, &survey, original.size, size, still_to_plan)?
         } else {
-            (Bytes(0), Bytes(0))
+            Bytes(0)
         };
-        admission.check_room(&survey, size.plus(least))?;
-        let share = Bytes(survey.space.available.minus(size).0 / (2 * still_to_plan as u64 - 1));
-        let scratch = share.round_down(unit).clamp(least, most);
 
         self.declare(member, pool.allocation(&survey, size)).await?;
         let mark = self.marks.write(&id, Mark::new(MarkState::Filling, random_token())).await?;
         let label = Label::new(&self.installation, member, &mark.nonce);
         let room = if copying == Copying::ThroughSnapshot {
             pool.storage.allocate(&label, size).await?;
-            admission.reserve(scratch)
+            admission.reserve(if survey.room_beside.is_some() { Bytes(0) } else { scratch })
         } else {
             admission.reserve(size)
         };
@@ -180,12 +187,17 @@ impl Node {
         }
 
         let (grips, live) = self.grips_for(&source, content, copying, grouped).await?;
-        let cut = Cut { source, label, size, scratch, live, stop: self.stop_for(&id) };
+        let cut = Cut { source, label, content, copying, size, scratch, live, stop: self.stop_for(&id) };
         Ok(Some(Planned { pool, cut, grips, _room: room }))
     }
 
-    async fn discard_unfinished(&self, pool: &NamedPool, id: &VolumeId) -> Result<()> {
-        if let Some(stored) = pool.admit().await.survey(Some(id)).await?.volume {
+    async fn discard_unfinished(&self, pool: &NamedPool, copy: &Record) -> Result<()> {
+        let id = copy.id();
+        let stored = pool.admit().await.survey(Some(id)).await?.volume;
+        if stored.is_none() && copy.status.allocation.is_none() {
+            return Ok(());
+        }
+        if let Some(stored) = stored {
             let unused =
                 |mark: Mark| mark.nonce == stored.nonce && matches!(mark.state, MarkState::Filling | MarkState::Blank);
             if !self.marks.read(id).await?.is_some_and(unused) {
@@ -253,6 +265,23 @@ impl Node {
             _ => outcome,
         }
     }
+}
+
+fn is_grouped(record: &Record) -> bool {
+    record.spec.group.as_ref().is_some_and(|group| group.members > 1)
+}
+
+/// Room for a temporary snapshot: at least a tenth of its source, and if there is that much to spare, enough that it
+/// cannot overflow even if every block is rewritten. Some is left for the members of its group that follow.
+fn scratch_for(pool: &str, survey: &Survey, source: Bytes, copy: Bytes, still_to_plan: usize) -> Result<Bytes> {
+    let unit = survey.space.unit;
+    let (least, most) = (source.times(0.1).round_up(unit), source.times(1.01).round_up(unit));
+    let room = survey.room_beside.unwrap_or(survey.space.available.minus(copy));
+    if room < least {
+        let pool = format!("{pool}, for a temporary snapshot in its volume group,");
+        return Err(Error::NoRoom { pool, needed: least, available: room });
+    }
+    Ok(Bytes(room.0 / (2 * still_to_plan as u64 - 1)).round_down(unit).clamp(least, most))
 }
 
 /// Failures that say nothing about whether the copy can be made.

@@ -26,6 +26,10 @@ impl Node {
             self.declare(&mut declared, Allocation { pool: None, pool_identity: None, size }).await?;
             *record = declared;
         }
+        if record.spec.source.is_some() && record.status.obstacle.is_some() {
+            // A copy can take long, and an old obstacle would get it handed to another agent.
+            self.save(record, |record| record.status.obstacle = None).await?;
+        }
         let original = match &record.spec.source {
             Some(source) => match self.open_original(record.id(), source).await {
                 Err(gone @ Error::NoSuchVolume(_)) => return Ok(Outcome::Refused(gone)),
@@ -59,7 +63,11 @@ impl Node {
         let Some(Storage::Nfs(nfs)) = record.map(|record| record.spec.storage) else {
             return Err(Error::NoSuchVolume(source.to_string()));
         };
-        let (source, stop) = (source.clone(), self.stop_for(id));
-        self.exports.with_root(&nfs, move |root, nfs| Original::open(root, nfs, source, stop)).await
+        Ok(Original {
+            export: self.exports.fresh_root(&nfs).await?,
+            directory: nfs,
+            id: source.clone(),
+            stop: self.stop_for(id),
+        })
     }
 }

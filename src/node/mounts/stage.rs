@@ -21,6 +21,7 @@ use crate::{
         mount_options::MountOptions,
         parameters::Parameters,
         record::{Phase, Record, State, Storage},
+        size::Bytes,
     },
     node::Node,
     work::blocking,
@@ -29,10 +30,14 @@ use crate::{
 impl Node {
     pub async fn stage(self: &Arc<Self>, request: Stage) -> Result<()> {
         self.exclusively(request.volume.clone(), |node| async move {
-            let Some(entry) = node.plan_staging(&request).await? else { return Ok(()) };
+            let Some(entry) = node.plan_staging(&request).await? else { return node.fit(&request).await };
             let repeated =
                 node.ledger.at(&entry.path).is_some_and(|noted| noted == entry && noted.role == Role::BlockStaging);
-            let outcome = node.stage_new(&request, &entry).await;
+            let outcome = async {
+                node.stage_new(&request, &entry).await?;
+                node.fit(&request).await
+            }
+            .await;
             // After a final error kubelet sends no NodeUnstageVolume, so nothing may be left for it.
             if let Err(error) = &outcome
                 && !repeated
@@ -43,6 +48,14 @@ impl Node {
             outcome
         })
         .await
+    }
+
+    /// It may be a copy that is larger than its source, or have grown while nothing had it mounted.
+    async fn fit(self: &Arc<Self>, Stage { volume, path, capability, .. }: &Stage) -> Result<()> {
+        if capability.access == Access::Block || capability.options().read_only() {
+            return Ok(());
+        }
+        self.expand_locked(volume.clone(), path.clone(), Bytes(0)).await.map(drop)
     }
 
     /// `None` if the volume is already mounted as asked.
@@ -110,32 +123,25 @@ impl Node {
         let pin = Arc::new(blocking(move || pinned.pin(&pinned_id)).await?);
         self.format_if_new(pool, id, (&device, &pin), content).await?;
 
-        let (entry, point, limits, read_only) =
-            (entry.clone(), entry.path.clone(), record.status.limits, options.read_only());
-        let (device, size) = self
-            .on_host(move |node| {
-                let (_pin, size) = (pin, device.size()?);
-                node.throttle.set(&device, &limits)?;
-                if content == Content::Block {
-                    // A bind of the node holds nothing open, so the device could vanish under a pod and come back as another.
-                    if device.is_detaching() {
-                        return Err(Error::Busy {
-                            volume: entry.volume,
-                            with: "its device is still open from an earlier use",
-                        });
-                    }
-                    return node.ledger.record(entry).map(|()| (device, size));
+        let (entry, limits) = (entry.clone(), record.status.limits);
+        self.on_host(move |node| {
+            let _pin = pin;
+            node.throttle.set(&device, &limits)?;
+            if content == Content::Block {
+                // A bind of the node holds nothing open, so the device could vanish under a pod and come back as another.
+                if device.is_detaching() {
+                    return Err(Error::Busy {
+                        volume: entry.volume,
+                        with: "its device is still open from an earlier use",
+                    });
                 }
-                points::create_directory(&entry.path)?;
-                node.ledger.record(entry.clone())?;
-                mount::mount_device(&device, content, &entry.path, &options).map(|()| (device, size))
-            })
-            .await?;
-        if content == Content::Block || read_only {
-            return Ok(());
-        }
-        // It may be a copy that is larger than its source, or have grown while nothing had it mounted.
-        self.fit_filesystem(id, (&device, size), content, &point).await
+                return node.ledger.record(entry);
+            }
+            points::create_directory(&entry.path)?;
+            node.ledger.record(entry.clone())?;
+            mount::mount_device(&device, content, &entry.path, &options)
+        })
+        .await
     }
 
     async fn stage_nfs(

@@ -80,6 +80,10 @@ pub async fn a_group_keeps_the_order_of_writes(backend: Backend) {
     for volume in [&a, &b, &c] {
         volume.mount(&driver).await;
     }
+    if backend == Backend::Thin {
+        assert_refused(driver.group_snapshot("all", &[&a, &c]).await, Code::ResourceExhausted, "temporary snapshot");
+        driver.add_disk(512);
+    }
     let writer = Writer::start(&[(&a, 0), (&b, 0), (&c, 0)]).await;
     let synced = writer.await_progress().await;
     eventually("a ready group", async || driver.group_snapshot("all", &[&a, &b, &c]).await.unwrap().ready_to_use).await;

@@ -116,6 +116,12 @@ impl Driver {
         );
     }
 
+    /// Gives its volume group this much more room, on a new disk.
+    pub fn add_disk(&self, mib: i64) {
+        let disk = self.path("more");
+        sh(&format!("truncate -s {}M {disk}; vgextend -qq {} $(losetup --find --show {disk})", mib + 1, self.name));
+    }
+
     pub async fn await_file(&self, name: &str) {
         eventually(name, async || super::exists(self.path(name))).await;
     }

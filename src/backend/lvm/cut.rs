@@ -1,0 +1,67 @@
+//! Copies an LV through a temporary copy-on-write snapshot, which needs free extents of its own.
+
+use std::fs::File;
+
+use super::{
+    VolumeGroup,
+    group::exactly,
+    report::{Report, Volume},
+};
+use crate::{
+    backend::Cut,
+    model::{
+        error::{Error, IoContext, Result},
+        id::VolumeId,
+        size::Bytes,
+    },
+    work::blocking,
+};
+
+fn name_for(copy: &VolumeId) -> String {
+    format!("{copy}-cut")
+}
+
+impl VolumeGroup {
+    pub(super) async fn cut(&self, cut: &Cut) -> Result<()> {
+        let _extents = self.lock_extents().await;
+        let snapshot = ["--snapshot", "--permission", "r", "--chunksize", "64k", "--size", &exactly(cut.scratch)];
+        self.lvcreate_temporary(&name_for(&cut.label.volume_id))
+            .args(snapshot)
+            .arg(self.path(&cut.source))
+            .run()
+            .await
+            .map(drop)
+    }
+
+    /// Gives `copy` the source as it was cut, the LV to fill, and the source's size.
+    /// A source that is a snapshot never changes, and is read directly.
+    pub(super) async fn fill(
+        &self,
+        source: &VolumeId,
+        id: &VolumeId,
+        copy: impl FnOnce(&File, &File, Bytes) -> std::io::Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let name = if source.key().kind.is_snapshot() { source.to_string() } else { name_for(id) };
+        let copied = async {
+            let (from, to) = (self.attach(&name).await?, self.attach(id).await?);
+            blocking(move || {
+                let (length, target) = (from.size()?, to.open_for_writing()?);
+                File::open(from.path())
+                    .and_then(|source| copy(&source, &target, length))
+                    .doing(format_args!("copy {from} to {to}"))
+            })
+            .await
+        }
+        .await;
+        // Every read of a snapshot that has overflowed fails, so a copy that succeeded is whole.
+        if copied.is_err() && self.read().await?.volume(&name).is_none_or(Volume::is_invalid_snapshot) {
+            let why = "its temporary snapshot overflowed or was removed; leave more of the volume group free";
+            return Err(Error::CopyLost { source_volume: source.to_string(), why });
+        }
+        copied
+    }
+
+    pub(super) async fn drop_cut(&self, report: &Report, id: &VolumeId) -> Result<()> {
+        self.remove_if_there(report, &name_for(id)).await.map(drop)
+    }
+}
