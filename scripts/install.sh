@@ -40,7 +40,7 @@ install_image() { packages mmdebstrap jq; }
 
 install_lint() {
   packages shellcheck
-  cargo clippy --version &>/dev/null && cargo fmt --version &>/dev/null || rustup component add clippy rustfmt
+  { cargo clippy --version && cargo fmt --version; } &>/dev/null || rustup component add clippy rustfmt
 }
 
 install_go() {

@@ -1,8 +1,6 @@
 # shellcheck shell=bash
 # What the scenarios make, and how they look at the result.
 
-CLASSES=(thick thin file nfs3 nfs4)
-
 # expect WHAT EXPECTED COMMAND...: the command must succeed and print exactly EXPECTED.
 expect() {
   local what=$1 expected=$2 found

@@ -4,7 +4,7 @@ source "$REPO/deploy/image/oci.sh"
 
 # The lab reaches no registry, so it makes the other images it needs from local programs.
 build_lab_images() {
-  local images=$LAB/share/images work=$LAB/images sidecar
+  local images=$LAB/images work=$LAB/layers sidecar
   mkdir -p "$images" "$work/busybox/bin"
   cp "$GUEST_IMAGE/busybox" "$work/busybox/bin/"
   ln -s busybox "$work/busybox/bin/sh"
@@ -35,8 +35,9 @@ start_cluster() {
   start_api_server
   start_controllers
   start_snapshot_controller
-  start_guest udev
+  build_guest_image
   build_lab_images
+  start_guest udev
   say "starting containerd and kubelet"
   cp "$KUBECONFIG" "$LAB/share/kubelet.kubeconfig"
   guest_install "$(type -P kubelet)"

@@ -31,6 +31,7 @@ make_credentials() {
 }
 
 # start_api_server [FLAGS...]
+# shellcheck disable=SC2120 # most callers need no flags
 start_api_server() {
   say "starting etcd and kube-apiserver"
   make_credentials

@@ -23,14 +23,17 @@ guest_install() {
 
 # start_guest udev|no-udev: boots a guest with the volume groups `thick` and `thin` (thin pool `pool`),
 # and NFS 3 and 4 exports at /srv/nfs and, with root squashed, /srv/squashed.
+# The archives in the lab's images/ directory are put into its containerd.
 start_guest() {
-  local disk drives=() accel=tcg
+  local disk drives=() accel=(-accel tcg -cpu Nehalem)
   build_guest_image
   say "booting the guest ($1)"
-  [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo && accel=kvm
+  # An old CPU is emulated faster: programs then avoid AVX and byte-wise string moves.
+  [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo && accel=(-accel kvm -cpu host)
   mkdir "$LAB/disks"
   cp -r "$REPO/tests/lab/guest" "$LAB/share/"
   cp --sparse=always "$GUEST_IMAGE/root.img" "$LAB/disks/root"
+  [[ ! -d $LAB/images ]] || unshare --mount --pid --net --fork "$REPO/tests/lab/import-images" "$LAB/disks/root" "$LAB/images"
   truncate -s 8G "$LAB"/disks/{thick,thin,export}
   mkfs.ext4 -q -E lazy_itable_init=0 "$LAB/disks/export"
   for disk in root thick thin export; do
@@ -42,7 +45,7 @@ link set tap0 master lab0 up
 route add $POD_NETWORK via $GUEST_IP
 EOF
   # Without norandmaps, emulation translates each program anew every time it starts.
-  daemon guest qemu-system-x86_64 -accel "$accel" -cpu max -smp 2 -m 4G -nodefaults -display none -serial stdio -no-reboot \
+  daemon guest qemu-system-x86_64 "${accel[@]}" -smp 2 -m 4G -nodefaults -display none -serial stdio -no-reboot \
     -kernel "$GUEST_IMAGE/kernel" -initrd "$GUEST_IMAGE/initrd" "${drives[@]}" \
     -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps net.ifnames=0 DEVICES=$1 GUEST_IP=$GUEST_IP HOST_IP=$HOST_IP" \
     -virtfs "local,path=$LAB/share,mount_tag=share,security_model=none" -device virtio-rng-pci \

@@ -56,7 +56,7 @@ lab_down() {
     timeout 10 tail --sleep-interval=0.05 --pid="$pid" -f /dev/null || true
   done
   ip netns delete "$NETNS"
-  rm -rf "$LAB"/{pids,etcd,disks,share}
+  rm -rf "$LAB"/{pids,etcd,disks,share,images}
 }
 
 # A lab that lasts as long as the calling script.
