@@ -50,7 +50,8 @@ EOF
 
 apply() { kubectl apply -f - >/dev/null; }
 await_pod() { kubectl wait --for condition=Ready "pod/$1" --timeout 5m >/dev/null; }
-in_pod() { kubectl exec "$1" -- sh -ec "$2"; }
+# Over websockets, kubectl can drop the output of a command that ends quickly.
+in_pod() { KUBECTL_REMOTE_COMMAND_WEBSOCKETS=false kubectl exec "$1" -- sh -ec "$2"; }
 count() { kubectl get "$1" -o name | wc -l; }
 
 # Storage as the guest sees it, without asking Cistern: a line for each LV, image or directory.

@@ -64,6 +64,7 @@ limit_slows_writes() {
 group_snapshot_is_cut() {
   kubectl label pvc thin file group=database >/dev/null
   apply <<EOF
+---
 {apiVersion: groupsnapshot.storage.k8s.io/v1, kind: VolumeGroupSnapshot, metadata: {name: database},
  spec: {volumeGroupSnapshotClassName: cistern, source: {selector: {matchLabels: {group: database}}}}}
 EOF
