@@ -98,6 +98,12 @@ impl Device {
         self.0.starts_with("loop")
     }
 
+    /// A loop device that shows a volume: one of Cistern's, or the one that kubelet puts over each block volume.
+    pub fn is_tenants_loop(&self) -> bool {
+        let is_kubelets = |file: PathBuf| file.iter().any(|part| part == "volumeDevices");
+        self.is_loop() && (self.volume().is_some() || self.backing_file().is_some_and(is_kubelets))
+    }
+
     pub fn is_read_only(&self) -> bool {
         self.attribute("ro").as_deref() == Some("1")
     }

@@ -7,7 +7,7 @@ mod guest {
 
     use crate::{
         process::assert_exits_saying,
-        support::{Backend, Driver, MIB, assert_refused, eventually, sh},
+        support::{Backend, Driver, MIB, assert_refused, block, eventually, sh},
     };
 
     #[tokio::test]
@@ -30,6 +30,7 @@ mod guest {
         let (used, unused) = (driver.volume("used").await, driver.volume("unused").await);
         used.mount(&driver).await;
         used.write_canary(1).unwrap();
+        let snapshot = used.snapshot(&driver, "snapshot").await;
         used.unmount(&driver).await;
         sh(&format!("lvchange -qq --setactivationskip y {0}/{1}; vgchange -qq -an {0}", driver.name, used.id));
         driver.restart().await;
@@ -41,6 +42,11 @@ mod guest {
         sh(&format!("dmsetup suspend {device}"));
         driver.restart().await;
         assert_eq!(sh(&format!("dmsetup info --columns --noheadings -o suspended {device}")), "Active");
+        let restored = driver.restore(&snapshot, "restored", 32, &used).await.unwrap();
+        restored.mount(&driver).await;
+        restored.assert_canary(1);
+        restored.discard(&driver).await;
+        driver.delete_snapshot(&snapshot).await.unwrap();
         unused.delete(&driver).await.unwrap();
         assert_eq!(driver.stored(), [used.id]);
     }
@@ -64,6 +70,30 @@ mod guest {
         assert_eq!(driver.stored(), std::slice::from_ref(&volume.id));
         volume.mount(&driver).await;
         assert!(driver.log().contains("formatted as ext4"));
+    }
+
+    #[tokio::test]
+    #[ignore = "needs LVM: make storage"]
+    async fn a_volume_group_inside_a_block_volume_is_never_taken_for_the_nodes_own() {
+        let mut driver = Driver::with_capacity(Backend::Thick, 64).await;
+        let (group, image) = (driver.name.clone(), driver.path("image"));
+        sh(&format!(
+            "truncate -s 16M {image}; disk=$(losetup --find --show {image})
+             vgcreate -qq --devices $disk {group} $disk; losetup --detach $disk"
+        ));
+        let volume = driver.create("raw", 16, block()).await;
+        volume.mount(&driver).await;
+        sh(&format!("dd if={image} of={} bs=1M conv=fsync status=none", volume.target));
+        // A reader gets a loop device, which LVM would scan.
+        let reader = volume.for_pod("reader");
+        reader.publish(&driver, true).await.unwrap();
+
+        driver.restart().await;
+        assert_eq!(driver.available().await, 48 * MIB);
+        driver.volume("other").await.delete(&driver).await.unwrap();
+        sh(&format!("cmp {image} {}", volume.target));
+        reader.unpublish(&driver).await.unwrap();
+        volume.discard(&driver).await;
     }
 
     #[tokio::test]

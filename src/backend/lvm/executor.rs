@@ -1,8 +1,21 @@
 //! The one way in which Cistern runs LVM.
 
-use std::{path::Path, time::Duration};
+use std::{
+    fs::File,
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use crate::host::command::{Command, Tool};
+use crate::{
+    host::{
+        command::{Command, Tool},
+        device::Device,
+    },
+    model::error::Result,
+    work::{blocking, locked},
+};
 
 const LVM: Tool = Tool { program: "lvm", package: "lvm2" };
 const NSENTER: Tool = Tool { program: "nsenter", package: "util-linux" };
@@ -16,7 +29,11 @@ const PINNED_CONFIG: &str = "devices/scan_lvs=0 log/report_command_log=0 report/
                              report/list_item_separator=\",\" global/test=0";
 
 #[derive(Clone)]
-pub struct Lvm(Command);
+pub struct Lvm {
+    command: Command,
+    /// Loop devices on which a tenant has made a physical volume.
+    hidden: Arc<Mutex<Vec<Device>>>,
+}
 
 impl Lvm {
     /// From a pod, prefers the host's own `lvm` in the host's namespaces, so that locks, udev and the devices file
@@ -35,10 +52,32 @@ impl Lvm {
             tracing::info!(on_host = HOST_PATHS.iter().any(on_host), udev, "chose which lvm to run");
         }
         let command = command.env("LVM_SUPPRESS_FD_WARNINGS", "1").deadline(DEADLINE);
-        Self(if udev { command } else { command.env("DM_DISABLE_UDEV", "1") })
+        Self { command: if udev { command } else { command.env("DM_DISABLE_UDEV", "1") }, hidden: Arc::default() }
     }
 
     pub(super) fn command(&self, name: &str) -> Command {
-        self.0.clone().args([name, "--config", PINNED_CONFIG])
+        let rejections: Vec<String> = locked(&self.hidden).iter().map(|device| format!("\"r|^{device}$|\"")).collect();
+        // A filter replaces the host's own, so there is one only while there is something to hide.
+        let filter =
+            if rejections.is_empty() { String::new() } else { format!(" devices/filter=[{}]", rejections.join(",")) };
+        self.command.clone().args([name, "--config", &format!("{PINNED_CONFIG}{filter}")])
     }
+
+    /// LVM does not look inside LVs, but it does look at loop devices. A tenant's volume group on one could
+    /// pass for the node's own, or make its name ambiguous.
+    pub(super) async fn hide_tenants_disks(&self) -> Result<()> {
+        let hidden = blocking(|| {
+            Ok(Device::all()?.into_iter().filter(|device| device.is_tenants_loop() && has_label(device)).collect())
+        });
+        let hidden = hidden.await?;
+        *locked(&self.hidden) = hidden;
+        Ok(())
+    }
+}
+
+/// LVM's label starts one of the first four sectors.
+fn has_label(device: &Device) -> bool {
+    let mut start = [0; 2048];
+    File::open(device.path()).and_then(|file| file.read_exact_at(&mut start, 0)).is_ok()
+        && start.chunks(512).any(|sector| sector.starts_with(b"LABELONE"))
 }

@@ -61,6 +61,7 @@ pub struct Volume {
 impl Report {
     /// `None` only if LVM says that there is no such group.
     pub async fn read(lvm: &Lvm, name: &str) -> Result<Option<Self>> {
+        lvm.hide_tenants_disks().await?;
         let tables = COLUMNS.into_iter().flat_map(|(table, columns)| ["--configreport", table, "--options", columns]);
         let command = lvm.command("fullreport").args(["--reportformat", "json", "--units", "b", "--nosuffix"]);
         match command.args(tables).arg(name).run().await {

@@ -1,6 +1,6 @@
 //! One volume, and the calls that kubelet would make for it.
 
-use std::{fs, io::Write};
+use std::{fs, io::Write, time::Duration};
 
 use tonic::Status;
 
@@ -91,6 +91,15 @@ impl Volume {
 
     pub async fn unpublish(&self, driver: &Driver) -> Result<(), Status> {
         let request = csi::NodeUnpublishVolumeRequest { volume_id: self.id.clone(), target_path: self.target.clone() };
+        // A program that another test is just starting holds a copy of this one's open files for a moment.
+        for _ in 0..4 {
+            match driver.node().node_unpublish_volume(request.clone()).await {
+                Err(status) if status.message().contains("is using") => {
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                }
+                outcome => return outcome.map(drop),
+            }
+        }
         driver.node().node_unpublish_volume(request).await.map(drop)
     }
 
