@@ -2,20 +2,22 @@
 export CISTERN_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cistern
 export CARGO_TARGET_DIR ?= $(CISTERN_CACHE)/target
 export PATH := $(CISTERN_CACHE)/bin:$(CISTERN_CACHE)/go/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
+# The sidecars must be static, and with one setting throughout, vet, tests and builds share what they compile.
+export CGO_ENABLED := 0
 
 SHELL := /bin/bash
 ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH)")
 INSTALL := scripts/install.sh
 
 .NOTPARALLEL:
-.PHONY: demo test check lint unit host-tests storage sanity e2e image manifests lab-up lab-down \
-        debug release driver-tests go-tools
+.PHONY: demo test check lint unit host-tests reliability soak crash-points storage sanity e2e image manifests \
+        lab-up lab-down debug release driver-tests go-tools
 
 demo: debug
 	@$(INSTALL) storage
 	$(ROOT) $(CARGO_TARGET_DIR)/debug/examples/demo $(CARGO_TARGET_DIR)/debug/cistern
 
-test: check storage sanity e2e
+test: check reliability storage sanity e2e
 
 check: lint unit host-tests
 
@@ -35,11 +37,27 @@ unit: debug
 # File pools and the real API server, on this machine.
 host-tests: demo driver-tests
 	@$(INSTALL) kubernetes
-	$(ROOT) tests/lab/host-tests
+	$(ROOT) tests/lab/host-tests --skip slow::
+
+# Crash points on file pools, Kubernetes' own controllers, and a short soak.
+reliability: driver-tests go-tools
+	@$(INSTALL) storage kubernetes
+	$(ROOT) tests/lab/host-tests slow:: --show-output
+
+# The full soak, with a new seed each time unless SOAK_SEED is given.
+soak: release driver-tests go-tools
+	@$(INSTALL) storage kubernetes
+	$(ROOT) env CISTERN_BIN=$(CARGO_TARGET_DIR)/release/cistern SOAK_SEED=$(or $(SOAK_SEED),$$RANDOM) \
+	  SOAK_OPERATIONS=$(or $(SOAK_OPERATIONS),10000) SOAK_KILLS=$(or $(SOAK_KILLS),200) tests/lab/host-tests slow::soak --nocapture
+
+# Every crash point on thick LVM, thin LVM and NFS.
+crash-points: release driver-tests
+	@$(INSTALL) guest kubernetes
+	$(ROOT) tests/lab/storage-tests slow::crashes::guest --show-output
 
 # Real LVM and NFS, in the guest.
 storage: release driver-tests
-	@$(INSTALL) guest
+	@$(INSTALL) guest kubernetes
 	$(ROOT) tests/lab/storage-tests
 
 sanity: release go-tools
@@ -81,4 +99,4 @@ driver-tests: debug
 
 go-tools:
 	@$(INSTALL) build go
-	cd csi-sanity && CGO_ENABLED=0 go build -ldflags='-s -w' -o $(CISTERN_CACHE)/bin/ tool
+	cd csi-sanity && go build -ldflags='-s -w' -o $(CISTERN_CACHE)/bin/ tool

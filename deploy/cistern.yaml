@@ -84,6 +84,9 @@ spec:
                 - namespace
                 - uid
                 type: object
+              doomedAsUnused:
+                description: It is Doomed because no pod can have had it. Any sign of use overrules that.
+                type: boolean
               formatVersion:
                 format: int32
                 type: integer
@@ -125,6 +128,9 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
+              retain:
+                description: Its PersistentVolume's reclaim policy was Retain when last seen.
+                type: boolean
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -144,11 +150,14 @@ spec:
                 nullable: true
                 type: string
               state:
-                description: "Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it."
+                description: |-
+                  Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it.
+                  Retired: its node or disk is lost, and the record is about to go while the storage is left alone.
                 enum:
                 - Provisional
                 - Kept
                 - Doomed
+                - Retired
                 type: string
               storage:
                 oneOf:
@@ -209,6 +218,21 @@ spec:
                     - share
                     - subDir
                     type: object
+                type: object
+              terms:
+                description: What the claim asked for, for rebuilding a lost PersistentVolume.
+                properties:
+                  accessModes:
+                    default: []
+                    items:
+                      type: string
+                    type: array
+                  attributesClass:
+                    nullable: true
+                    type: string
+                  storageClass:
+                    nullable: true
+                    type: string
                 type: object
               volumeId:
                 description: |-
@@ -320,6 +344,9 @@ spec:
                 - Failed
                 - Removing
                 type: string
+              retain:
+                description: What the storage's own label says about being retained.
+                type: boolean
             type: object
         required:
         - spec
@@ -407,6 +434,9 @@ spec:
                 - namespace
                 - uid
                 type: object
+              doomedAsUnused:
+                description: It is Doomed because no pod can have had it. Any sign of use overrules that.
+                type: boolean
               formatVersion:
                 format: int32
                 type: integer
@@ -448,6 +478,9 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
+              retain:
+                description: Its PersistentVolume's reclaim policy was Retain when last seen.
+                type: boolean
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -467,11 +500,14 @@ spec:
                 nullable: true
                 type: string
               state:
-                description: "Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it."
+                description: |-
+                  Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it.
+                  Retired: its node or disk is lost, and the record is about to go while the storage is left alone.
                 enum:
                 - Provisional
                 - Kept
                 - Doomed
+                - Retired
                 type: string
               storage:
                 oneOf:
@@ -532,6 +568,21 @@ spec:
                     - share
                     - subDir
                     type: object
+                type: object
+              terms:
+                description: What the claim asked for, for rebuilding a lost PersistentVolume.
+                properties:
+                  accessModes:
+                    default: []
+                    items:
+                      type: string
+                    type: array
+                  attributesClass:
+                    nullable: true
+                    type: string
+                  storageClass:
+                    nullable: true
+                    type: string
                 type: object
               volumeId:
                 description: |-
@@ -643,6 +694,9 @@ spec:
                 - Failed
                 - Removing
                 type: string
+              retain:
+                description: What the storage's own label says about being retained.
+                type: boolean
             type: object
         required:
         - spec
@@ -730,6 +784,9 @@ spec:
                 - namespace
                 - uid
                 type: object
+              doomedAsUnused:
+                description: It is Doomed because no pod can have had it. Any sign of use overrules that.
+                type: boolean
               formatVersion:
                 format: int32
                 type: integer
@@ -771,6 +828,9 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
+              retain:
+                description: Its PersistentVolume's reclaim policy was Retain when last seen.
+                type: boolean
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -790,11 +850,14 @@ spec:
                 nullable: true
                 type: string
               state:
-                description: "Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it."
+                description: |-
+                  Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it.
+                  Retired: its node or disk is lost, and the record is about to go while the storage is left alone.
                 enum:
                 - Provisional
                 - Kept
                 - Doomed
+                - Retired
                 type: string
               storage:
                 oneOf:
@@ -855,6 +918,21 @@ spec:
                     - share
                     - subDir
                     type: object
+                type: object
+              terms:
+                description: What the claim asked for, for rebuilding a lost PersistentVolume.
+                properties:
+                  accessModes:
+                    default: []
+                    items:
+                      type: string
+                    type: array
+                  attributesClass:
+                    nullable: true
+                    type: string
+                  storageClass:
+                    nullable: true
+                    type: string
                 type: object
               volumeId:
                 description: |-
@@ -966,6 +1044,9 @@ spec:
                 - Failed
                 - Removing
                 type: string
+              retain:
+                description: What the storage's own label says about being retained.
+                type: boolean
             type: object
         required:
         - spec
@@ -1053,6 +1134,9 @@ spec:
                 - namespace
                 - uid
                 type: object
+              doomedAsUnused:
+                description: It is Doomed because no pod can have had it. Any sign of use overrules that.
+                type: boolean
               formatVersion:
                 format: int32
                 type: integer
@@ -1094,6 +1178,9 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
+              retain:
+                description: Its PersistentVolume's reclaim policy was Retain when last seen.
+                type: boolean
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -1113,11 +1200,14 @@ spec:
                 nullable: true
                 type: string
               state:
-                description: "Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it."
+                description: |-
+                  Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it.
+                  Retired: its node or disk is lost, and the record is about to go while the storage is left alone.
                 enum:
                 - Provisional
                 - Kept
                 - Doomed
+                - Retired
                 type: string
               storage:
                 oneOf:
@@ -1178,6 +1268,21 @@ spec:
                     - share
                     - subDir
                     type: object
+                type: object
+              terms:
+                description: What the claim asked for, for rebuilding a lost PersistentVolume.
+                properties:
+                  accessModes:
+                    default: []
+                    items:
+                      type: string
+                    type: array
+                  attributesClass:
+                    nullable: true
+                    type: string
+                  storageClass:
+                    nullable: true
+                    type: string
                 type: object
               volumeId:
                 description: |-
@@ -1289,6 +1394,9 @@ spec:
                 - Failed
                 - Removing
                 type: string
+              retain:
+                description: What the storage's own label says about being retained.
+                type: boolean
             type: object
         required:
         - spec
@@ -1360,6 +1468,227 @@ spec:
                   - unit
                   type: object
                 type: array
+              published:
+                description: >-
+                  The NFS volumes that pods here have, which their agent on another node cannot
+                  see.
+                items:
+                  type: string
+                type: array
+              sweep:
+                description: What the latest sweep found.
+                properties:
+                  closed:
+                    default: []
+                    description: The volumes whose marks it had closed.
+                    items:
+                      description: |-
+                        `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                        The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                      type: string
+                    type: array
+                  errand:
+                    default: ""
+                    description: The token of the last errand that was carried out.
+                    type: string
+                  lost:
+                    additionalProperties:
+                      type: string
+                    default: {}
+                    description: "For that errand's pool: the volumes whose data is out of reach, and why."
+                    type: object
+                  problems:
+                    default: []
+                    description: Pools and exports that could not be read, and removals that were refused.
+                    items:
+                      type: string
+                    type: array
+                  removed:
+                    default: []
+                    description: The strays that it had removed.
+                    items:
+                      description: |-
+                        `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                        The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                      type: string
+                    type: array
+                  strays:
+                    default: []
+                    items:
+                      description: Storage with this installation's label, and no record that places it there.
+                      properties:
+                        allocation:
+                          properties:
+                            pool:
+                              nullable: true
+                              type: string
+                            poolIdentity:
+                              description: Tells the pool from another that has since been given its name or its path.
+                              nullable: true
+                              type: string
+                            size:
+                              format: int64
+                              type: integer
+                          required:
+                          - size
+                          type: object
+                        contents:
+                          description: "Unknown: it may hold data. Blank: it has never been formatted. Unfinished: it was never completely made."
+                          enum:
+                          - Unknown
+                          - Blank
+                          - Unfinished
+                          type: string
+                        label:
+                          properties:
+                            claim:
+                              nullable: true
+                              properties:
+                                name:
+                                  type: string
+                                namespace:
+                                  type: string
+                                uid:
+                                  type: string
+                              required:
+                              - name
+                              - namespace
+                              - uid
+                              type: object
+                            group:
+                              nullable: true
+                              properties:
+                                id:
+                                  type: string
+                                members:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - id
+                              - members
+                              type: object
+                            installation:
+                              type: string
+                            madeAt:
+                              default: 0
+                              description: In seconds since 1970.
+                              format: int64
+                              type: integer
+                            nonce:
+                              description: Ties a local volume to its format mark.
+                              type: string
+                            retain:
+                              type: boolean
+                            size:
+                              description: Only for a directory, which has no size of its own.
+                              format: int64
+                              nullable: true
+                              type: integer
+                            source:
+                              description: |-
+                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                              nullable: true
+                              type: string
+                            storage:
+                              oneOf:
+                              - required:
+                                - local
+                              - required:
+                                - nfs
+                              properties:
+                                local:
+                                  properties:
+                                    content:
+                                      description: What is on a local volume. It is fixed when the volume is made.
+                                      enum:
+                                      - block
+                                      - ext4
+                                      - xfs
+                                      - btrfs
+                                      type: string
+                                    pool:
+                                      description: Absent for the node's default pool.
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - content
+                                  type: object
+                                nfs:
+                                  description: A directory that Cistern makes on an export.
+                                  properties:
+                                    mountOptions:
+                                      description: Kept because deleting the volume needs them and DeleteVolume carries none.
+                                      items:
+                                        type: string
+                                      type: array
+                                    mountPermissions:
+                                      description: The directory's mode.
+                                      format: int32
+                                      nullable: true
+                                      type: integer
+                                    onDelete:
+                                      description: What happens to the directory when its volume is deleted.
+                                      enum:
+                                      - delete
+                                      - retain
+                                      - archive
+                                      type: string
+                                    server:
+                                      description: A host name, an IPv4 address, or an IPv6 address in brackets.
+                                      type: string
+                                    share:
+                                      description: An absolute path on the server.
+                                      type: string
+                                    subDir:
+                                      description: A relative path that stays beneath the share.
+                                      type: string
+                                  required:
+                                  - onDelete
+                                  - server
+                                  - share
+                                  - subDir
+                                  type: object
+                              type: object
+                            terms:
+                              properties:
+                                accessModes:
+                                  default: []
+                                  items:
+                                    type: string
+                                  type: array
+                                attributesClass:
+                                  nullable: true
+                                  type: string
+                                storageClass:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            volumeId:
+                              description: |-
+                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                              type: string
+                            volumeName:
+                              type: string
+                          required:
+                          - installation
+                          - storage
+                          - volumeId
+                          - volumeName
+                          type: object
+                      required:
+                      - allocation
+                      - contents
+                      - label
+                      type: object
+                    type: array
+                  unlisted:
+                    default: 0
+                    description: How many more strays there are than a report can hold.
+                    format: int64
+                    type: integer
+                type: object
               topology:
                 additionalProperties:
                   type: string
@@ -1406,8 +1735,10 @@ metadata:
   name: cistern-node
 rules:
   - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes, logicalsnapshots, nfssnapshots], verbs: [get, list, watch, patch, delete]}
-  - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [get, create, update]}
+  - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [get, list, watch, create, update]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # The sweep removes nothing that a PersistentVolume names.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1416,13 +1747,14 @@ metadata:
 rules:
   # Cistern
   - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes, logicalsnapshots, nfssnapshots], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [list, watch]}
+  - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumes, nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
   # The sidecars, which share its pod
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
-  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattributesclasses], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [get, list, watch]}
@@ -1509,6 +1841,7 @@ spec:
             - --config=/etc/cistern/config.yaml
             - --node-id=$(NODE_NAME)
             - --installation=default
+            - --orphan-grace=1h
             - --host-lvm
             - --cgroup-root=/host/cgroup
           env:
@@ -1578,6 +1911,10 @@ spec:
             - --state-dir=/csi/state
             - --namespace=cistern-system
             - --installation=default
+            - --orphan-grace=1h
+            - --metrics-address=0.0.0.0:9808
+          ports:
+            - {name: metrics, containerPort: 9808}
           env:
             - {name: RUST_LOG, value: "warn,cistern=info"}
           resources: {"requests":{"cpu":"10m","memory":"64Mi"}}

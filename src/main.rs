@@ -7,6 +7,8 @@ mod cli;
 mod cluster;
 mod csi;
 mod host;
+mod metrics;
+mod migrate;
 mod model;
 mod node;
 mod provision;

@@ -25,11 +25,19 @@ snapshots:
   # Needs the group snapshot CRDs too, and the controller's feature gate CSIVolumeGroupSnapshot.
   groups: false
 
+# When a Node is deleted, delete its local claims and their pods, so that StatefulSets start again elsewhere
+# with empty volumes. Leave it off if nodes are ever deleted and return with their disks.
+nodeFinalize: false
+
+# How long storage that never reached a user may lie without a record before it is removed.
+orphanGrace: 1h
+
 # Levels in the form of RUST_LOG.
 logLevel: warn,cistern=info
 
 controller:
   replicas: 2
+  metricsPort: 9808  # 0 for none
   resources:
     requests: {cpu: 10m, memory: 64Mi}
   nodeSelector: {}

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, TMPFS_MAGIC};
 use serde::{Deserialize, Serialize};
 
-use super::{Copying, Cut, Label, Pool, Stored, Survey, capacity, label::check_owner};
+use super::{Copying, Cut, Found, Pool, Stored, Survey, capacity, labels_in};
 use crate::{
     host::{
         copy,
@@ -25,10 +25,11 @@ use crate::{
         config::PoolConfig,
         error::{Error, IoContext, Result, if_exists},
         id::{VolumeId, random_token},
+        label::{Label, check_owner},
         node::Space,
         size::Bytes,
     },
-    work::{Stop, blocking},
+    work::{Stop, blocking, crash},
 };
 
 const UNIT: Bytes = Bytes(4096);
@@ -102,6 +103,33 @@ impl Pool for FilePool {
         .await
     }
 
+    async fn inventory(&self) -> Result<Vec<Found>> {
+        self.with_files(|files| {
+            let mut found = Vec::new();
+            for (path, label) in labels_in(&files.directory, &files.installation)? {
+                if path == files.label(&label.volume_id) {
+                    found.push(Found { size: files.find(&label.volume_id)?.map(|stored| stored.size), label });
+                }
+            }
+            Ok(found)
+        })
+        .await
+    }
+
+    async fn intact(&self) -> Result<Vec<VolumeId>> {
+        Ok(self.inventory().await?.into_iter().filter_map(|found| found.size.map(|_| found.label.volume_id)).collect())
+    }
+
+    async fn set_retain(&self, id: &VolumeId, retain: bool) -> Result<()> {
+        let id = id.clone();
+        self.with_files(move |files| {
+            files.existing(&id)?;
+            let label = document::read::<Label>(&files.label(&id))?;
+            label.map_or(Ok(()), |label| document::write(&files.label(&id), &Label { retain, ..label }))
+        })
+        .await
+    }
+
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
         let label = label.clone();
         self.with_files(move |files| files.create(&label, size, |_| Ok(()))).await
@@ -130,7 +158,7 @@ impl Pool for FilePool {
                 Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
                     Err(Error::CannotGrow { volume: id.to_string(), problem: files.too_large(size) })
                 }
-                grown => grown.doing(format_args!("grow {id}")),
+                grown => grown.inspect(|()| crash::point("growing the image")).doing(format_args!("grow {id}")),
             }
         })
         .await
@@ -168,6 +196,7 @@ impl Pool for FilePool {
             for file in [draft_of(&image), image] {
                 if_exists(fs::remove_file(&file)).doing(format_args!("remove {}", file.display()))?;
             }
+            crash::point("removing the image");
             // The label goes last, so that no image is ever without one.
             document::remove::<Label>(&files.label(&id)).map(|()| existed)
         })
@@ -195,6 +224,7 @@ impl Files {
         document::write(&self.label(&label.volume_id), label)?;
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft).doing(&action)?;
         write(&file)?;
+        crash::point("writing the image");
         match file.set_len(size.0) {
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
                 return Err(Error::invalid("size", self.too_large(size)));
@@ -204,6 +234,7 @@ impl Files {
         file.sync_all()
             .and_then(|()| fs::rename(&draft, &image))
             .and_then(|()| File::open(&self.directory)?.sync_all())
+            .inspect(|()| crash::point("naming the image"))
             .doing(action)
     }
 

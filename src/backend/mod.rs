@@ -2,20 +2,36 @@
 
 mod capacity;
 mod file;
-mod label;
+
 mod lvm;
 pub mod nfs;
 
+use std::path::{Path, PathBuf};
+
 use async_trait::async_trait;
 pub use file::FilePool;
-pub use label::Label;
+
 pub use lvm::{Lvm, ThickPool, ThinPool, VolumeGroup};
 
 use crate::{
-    host::device::Device,
-    model::{capability::Content, error::Result, id::VolumeId, node::Space, size::Bytes},
+    host::{
+        device::Device,
+        document::{self, Document},
+    },
+    model::{
+        capability::Content,
+        error::{Error, Result},
+        id::VolumeId,
+        label::Label,
+        node::Space,
+        size::Bytes,
+    },
     work::Stop,
 };
+
+impl Document for Label {
+    const VERSION: u32 = 1;
+}
 
 /// A place for local volumes and snapshots. The caller holds the volume's lock, and has made sure of the room.
 /// Every method can be repeated after a crash at any point, and none touches storage without this
@@ -24,6 +40,20 @@ use crate::{
 pub trait Pool: Send + Sync {
     /// A fresh look at the pool, and at one volume in it. A pool that cannot be read is an error, never empty.
     async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey>;
+
+    /// Everything in it that has this installation's label.
+    async fn inventory(&self) -> Result<Vec<Found>>;
+
+    /// The volumes that can still be read whole.
+    async fn intact(&self) -> Result<Vec<VolumeId>>;
+
+    /// Puts disks that have been added to its config to use. It costs nothing when there are none.
+    async fn absorb_disks(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Notes in the volume's label whether it is retained.
+    async fn set_retain(&self, id: &VolumeId, retain: bool) -> Result<()>;
 
     /// Storage and label appear together or not at all.
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()>;
@@ -76,6 +106,12 @@ pub struct Stored {
     pub nonce: String,
 }
 
+pub struct Found {
+    pub label: Label,
+    /// `None` if there is only the label.
+    pub size: Option<Bytes>,
+}
+
 /// How a pool copies, which decides what the agent must do around the cut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Copying {
@@ -99,4 +135,19 @@ pub struct Cut {
     /// The source is a raw device that a pod may be writing to, and nothing holds it back.
     pub live: bool,
     pub stop: Stop,
+}
+
+/// The labels in a directory that are this installation's. A file that is no label is someone else's. It blocks.
+fn labels_in(directory: &Path, installation: &str) -> Result<Vec<(PathBuf, Label)>> {
+    let mut labels = Vec::new();
+    for path in document::list(directory)? {
+        match document::read::<Label>(&path) {
+            Ok(label) => {
+                labels.extend(label.filter(|label| label.installation == installation).map(|label| (path, label)));
+            }
+            Err(error @ Error::Unreadable { .. }) => tracing::debug!("{error}"),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(labels)
 }

@@ -1,10 +1,10 @@
 //! The flags. Their doc comments are the `--help` text.
 
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser};
 
-use crate::model::node::is_plain_name;
+use crate::model::{config::parse_duration, id::VolumeId, node::is_plain_name};
 
 /// A CSI driver for node-local LVM volumes and NFS.
 #[derive(Parser)]
@@ -16,6 +16,12 @@ pub enum Command {
     Controller(ControllerArgs),
     /// Serve the Node service and look after this node's storage
     Node(NodeArgs),
+    /// List storage that has no record and records that have no owner, and delete them on request
+    Orphans(OrphansArgs),
+    /// Rebuild records and PersistentVolumes from what the storage says about itself
+    Recover(RecoverArgs),
+    /// Delete the claims and pods that a lost node or disk holds up, and retire their records
+    RetireNode(RetireArgs),
     /// Print the custom resource definitions
     Crds,
     /// Hold back writes for an agent; not for use by hand
@@ -34,6 +40,9 @@ pub struct CommonArgs {
     /// Marks storage as this installation's; never change it once volumes exist
     #[arg(long, value_name = "NAME", default_value = "default", value_parser = plain_name::<63>)]
     pub installation: String,
+    /// How long storage that never reached a user may lie without a record before it is removed
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
+    pub orphan_grace: Duration,
 }
 
 #[derive(Args)]
@@ -57,6 +66,12 @@ pub struct ControllerArgs {
     /// The namespace that Cistern is installed in
     #[arg(long, value_name = "NS", value_parser = plain_name::<63>)]
     pub namespace: String,
+    /// When a Node is deleted, delete its local claims and their pods
+    #[arg(long)]
+    pub node_finalize: bool,
+    /// Serve Prometheus metrics at /metrics
+    #[arg(long, value_name = "IP:PORT")]
+    pub metrics_address: Option<SocketAddr>,
 }
 
 #[derive(Args)]
@@ -84,6 +99,59 @@ pub struct ThrottleArgs {
     /// Where the host's cgroups are, for I/O limits
     #[arg(long, value_name = "DIR", default_value = "/sys/fs/cgroup")]
     pub cgroup_root: PathBuf,
+}
+
+#[derive(Args)]
+pub struct AskingArgs {
+    /// How long to wait for each node's agent
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct OrphansArgs {
+    /// Only these; a retained volume or a snapshot is deleted only if it is named
+    #[arg(value_name = "ID", value_parser = volume_id)]
+    pub ids: Vec<VolumeId>,
+    /// Destroy them and their data
+    #[arg(long)]
+    pub delete: bool,
+    /// Do not ask first
+    #[arg(long, short, requires = "delete")]
+    pub yes: bool,
+    #[command(flatten)]
+    pub asking: AskingArgs,
+}
+
+#[derive(Args)]
+pub struct RecoverArgs {
+    /// Only show what would be done
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub asking: AskingArgs,
+}
+
+#[derive(Args)]
+pub struct RetireArgs {
+    #[arg(value_name = "NAME", value_parser = plain_name::<253>)]
+    pub node: String,
+    /// The node lives on: retire only the volumes that this pool has lost
+    #[arg(long, value_name = "POOL", value_parser = plain_name::<63>)]
+    pub pool: Option<String>,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub asking: AskingArgs,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    parse_duration(text).ok_or("write a time such as 90s, 30m or 24h")
+}
+
+fn volume_id(text: &str) -> Result<VolumeId, &'static str> {
+    VolumeId::parse(text).ok_or("write an id as `cistern orphans` lists it")
 }
 
 fn endpoint(text: &str) -> Result<PathBuf, String> {

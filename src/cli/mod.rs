@@ -1,7 +1,11 @@
 //! The command line, and the wiring of each role.
 
 mod args;
+mod console;
 mod lifetime;
+mod orphans;
+mod recover;
+mod retire;
 mod roles;
 mod setup;
 
@@ -16,16 +20,21 @@ pub fn run() -> Result<()> {
         Command::Standalone(args) => lifetime::run(|tasks| roles::standalone(args, tasks)),
         Command::Controller(args) => lifetime::run(|tasks| roles::controller(args, tasks)),
         Command::Node(args) => lifetime::run(|tasks| roles::node(args, tasks)),
-        Command::Hold { note } => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let outcome = runtime.block_on(crate::host::hold::run_holder(&note));
-            // After a timeout a thread is still reading standard input.
-            runtime.shutdown_background();
-            Ok(outcome?)
-        }
+        Command::Orphans(args) => run_once(orphans::run(args)),
+        Command::Recover(args) => run_once(recover::run(args)),
+        Command::RetireNode(args) => run_once(retire::run(args)),
+        Command::Hold { note } => run_once(async { Ok(crate::host::hold::run_holder(&note).await?) }),
         Command::Crds => {
             let yaml = serde_saphyr::to_string_multiple(&crate::store::crds::all()?)?;
             Ok(std::io::stdout().write_all(yaml.as_bytes())?)
         }
     }
+}
+
+fn run_once(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A thread may still be reading standard input.
+    runtime.shutdown_background();
+    outcome
 }

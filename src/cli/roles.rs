@@ -9,12 +9,13 @@ use super::{
     setup::{self, StateDir},
 };
 use crate::{
-    cluster::LeakGuard,
+    cluster::{LeakGuard, NodeLoss, start_sweep},
     host::cgroup::Throttle,
+    metrics::Metrics,
     model::config::PoolConfig,
     node::{Node, Pools},
     provision::Provisioner,
-    store::{EmbeddedStore, KubernetesStore},
+    store::EmbeddedStore,
     work::Tasks,
 };
 
@@ -50,22 +51,26 @@ pub async fn standalone(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
     )
     .await?;
     node.publish_report().await?;
-    node.start_agent();
+    node.start_agent(args.common.orphan_grace);
     let provisioner = Some(Provisioner::new(store, None));
     Ok(Role { endpoint: args.common.endpoint, provisioner, node: Some(node), registration_dir: None, state })
 }
 
 pub async fn controller(args: ControllerArgs, tasks: Tasks) -> Result<Role> {
     let state = StateDir::lock(&args.common.state_dir)?;
-    let client = setup::connect().await?;
-    let store = KubernetesStore::new(client.clone());
-    store.check_installation().await?;
+    let (client, store) = setup::connect_to_installation().await?;
     tracing::info!(namespace = args.namespace, "reading records and nodes");
     // A half-loaded view would place volumes wrongly and report no capacity.
     for synced in store.follow_records(&tasks, None).into_iter().chain(store.follow_nodes(&tasks)) {
         synced.await?;
     }
 
+    let metrics = Metrics::new();
+    if let Some(address) = args.metrics_address {
+        metrics.clone().serve(&tasks, address).await?;
+    }
+    start_sweep(&tasks, client.clone(), store.clone(), metrics, args.common.orphan_grace);
+    NodeLoss { client: client.clone(), store: store.clone(), finalize: args.node_finalize }.start(&tasks);
     let guard = LeakGuard::new(client, store.clone());
     guard.start(&tasks);
     let provisioner = Provisioner::new(store, Some(guard));
@@ -83,9 +88,9 @@ pub async fn controller(args: ControllerArgs, tasks: Tasks) -> Result<Role> {
 pub async fn node(args: NodeArgs, tasks: Tasks) -> Result<Role> {
     let configs = args.config.as_deref().map(setup::read_config).transpose()?.unwrap_or_default();
     let (state, installation) = (StateDir::lock(&args.common.state_dir)?, &args.common.installation);
-    let store = KubernetesStore::new(setup::connect().await?);
-    store.check_installation().await?;
+    let (_, store) = setup::connect_to_installation().await?;
     store.follow_records(&tasks, Some(&args.node_id));
+    store.follow_errands(&tasks, &args.node_id);
 
     let pools = Pools::open(configs, installation, args.host_lvm);
     let node = Node::open(
@@ -98,7 +103,7 @@ pub async fn node(args: NodeArgs, tasks: Tasks) -> Result<Role> {
         tasks,
     )
     .await?;
-    node.start_agent();
+    node.start_agent(args.common.orphan_grace);
     Ok(Role {
         endpoint: args.common.endpoint,
         provisioner: None,

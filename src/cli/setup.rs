@@ -5,11 +5,15 @@ use std::{
     io::Read,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::model::config::{MAX_CONFIG_BYTES, PoolConfig};
+use crate::{
+    model::config::{MAX_CONFIG_BYTES, PoolConfig},
+    store::KubernetesStore,
+};
 
 /// A state directory that no other Cistern process is using.
 pub struct StateDir {
@@ -47,6 +51,13 @@ pub fn host_name() -> Result<String> {
     let name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
     super::args::plain_name::<253>(&name)
         .map_err(|_| anyhow!("the host name {name:?} cannot name a node; pass --node-id"))
+}
+
+pub async fn connect_to_installation() -> Result<(kube::Client, Arc<KubernetesStore>)> {
+    let client = connect().await?;
+    let store = KubernetesStore::new(client.clone());
+    store.check_installation().await?;
+    Ok((client, store))
 }
 
 pub async fn connect() -> Result<kube::Client> {

@@ -8,8 +8,11 @@ use kube::{
 use serde_json::json;
 
 use crate::{
-    model::{error::Result, record::ClaimRef},
-    store::kube_api::{call, unless_gone},
+    model::{
+        error::Result,
+        record::{ClaimRef, Terms},
+    },
+    store::kube_api::{call, unless_gone, write},
 };
 
 const FINALIZER: &str = "csi.cistern.dev/csi-leak-protection";
@@ -23,6 +26,7 @@ pub struct Claim {
     pub terminating: bool,
     /// The name of the PersistentVolume that it is bound to.
     pub bound_to: Option<String>,
+    pub terms: Terms,
     pub finalizers: Vec<String>,
     pub version: String,
 }
@@ -39,7 +43,8 @@ impl Claim {
 }
 
 impl From<PersistentVolumeClaim> for Claim {
-    fn from(claim: PersistentVolumeClaim) -> Self {
+    fn from(mut claim: PersistentVolumeClaim) -> Self {
+        let spec = claim.spec.take().unwrap_or_default();
         Self {
             reference: ClaimRef {
                 namespace: claim.namespace().unwrap_or_default(),
@@ -47,7 +52,12 @@ impl From<PersistentVolumeClaim> for Claim {
                 uid: claim.uid().unwrap_or_default(),
             },
             terminating: claim.metadata.deletion_timestamp.is_some(),
-            bound_to: claim.spec.and_then(|spec| spec.volume_name).filter(|name| !name.is_empty()),
+            bound_to: spec.volume_name.filter(|name| !name.is_empty()),
+            terms: Terms {
+                storage_class: spec.storage_class_name,
+                attributes_class: spec.volume_attributes_class_name,
+                access_modes: spec.access_modes.unwrap_or_default(),
+            },
             finalizers: claim.metadata.finalizers.unwrap_or_default(),
             version: claim.metadata.resource_version.unwrap_or_default(),
         }
@@ -69,10 +79,13 @@ impl Claims {
         Ok(self.named(&claim.namespace, &claim.name).await?.filter(|found| found.reference == *claim))
     }
 
+    pub async fn volume(&self, name: &str) -> Result<Option<PersistentVolume>> {
+        call("read PersistentVolume", name, unless_gone(Api::all(self.0.clone()).get(name))).await
+    }
+
     /// The volume handle of the PersistentVolume of that name; empty if it is not a CSI volume.
     pub async fn handle_of(&self, name: &str) -> Result<Option<String>> {
-        let api = Api::<PersistentVolume>::all(self.0.clone());
-        let volume = call("read PersistentVolume", name, unless_gone(api.get(name))).await?;
+        let volume = self.volume(name).await?;
         Ok(volume.map(|volume| volume.spec.and_then(|spec| spec.csi).map(|csi| csi.volume_handle).unwrap_or_default()))
     }
 
@@ -97,7 +110,7 @@ impl Claims {
         let (reference, params) = (&claim.reference, PatchParams::default());
         let api = self.api(&reference.namespace);
         let patched = unless_gone(api.patch_metadata(&reference.name, &params, &patch));
-        Ok(call("update", format!("claim {reference}"), patched).await?.is_some())
+        Ok(write("update", format!("claim {reference}"), patched).await?.is_some())
     }
 
     fn api(&self, namespace: &str) -> Api<PersistentVolumeClaim> {

@@ -8,17 +8,18 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use kube::{Api, Client, core::PartialObjectMeta, runtime::watcher};
+use kube::{Api, Client, runtime::watcher};
 
 use super::{
     claims::{Claim, Claims},
+    retention::Retention,
     verdict,
 };
 use crate::{
     model::{
         error::{Error, Result},
         id::RecordKey,
-        record::{ClaimRef, Record, State},
+        record::{ClaimRef, Record, State, Terms},
     },
     store::{Change, Selection, Store, kube_api::inform},
     work::{Queue, Tasks, locked},
@@ -56,16 +57,21 @@ impl LeakGuard {
 
     /// Call this before anything is allocated for a claim, and put what it returns into the record.
     /// There is nothing to end: from here on the guard needs neither this call nor this process.
-    pub async fn begin_create_volume(&self, namespace: &str, name: &str, volume_name: &str) -> Result<ClaimRef> {
+    pub async fn begin_create_volume(
+        &self,
+        namespace: &str,
+        name: &str,
+        volume_name: &str,
+    ) -> Result<(ClaimRef, Terms)> {
         let described_as = format!("{namespace}/{name}");
         for _ in 0..CONFLICT_ATTEMPTS {
             let claim = verdict::admit(&described_as, self.claims.named(namespace, name).await?, volume_name)?;
             // Writing only once matters: each write makes the provisioner's rescheduling conflict.
             if claim.is_guarded() {
-                return Ok(claim.reference);
+                return Ok((claim.reference, claim.terms));
             }
             match self.claims.guard(&claim, volume_name).await {
-                Ok(true) => return Ok(claim.reference),
+                Ok(true) => return Ok((claim.reference, claim.terms)),
                 Ok(false) | Err(Error::Conflict(_)) => {}
                 Err(error) => return Err(error),
             }
@@ -94,9 +100,12 @@ impl LeakGuard {
                 }
             },
         );
-        let (volumes, woken) = (Api::<PartialObjectMeta<PersistentVolume>>::all(client.clone()), undecided.clone());
-        inform(tasks, volumes, watcher::Config::default(), move |seen, _| {
+        let (retention, woken) = (Retention::start(tasks, self.claims.clone(), self.store.clone()), undecided.clone());
+        inform(tasks, Api::<PersistentVolume>::all(client.clone()), watcher::Config::default(), move |seen, volume| {
             woken.wake(|record| record.spec.volume_name == seen.name);
+            if let Some(volume) = volume {
+                retention.notice(&volume);
+            }
         });
         tasks.background(async move {
             loop {
@@ -119,7 +128,9 @@ impl LeakGuard {
         }
         let state = verdict::judge(&record, claim.as_ref(), handle.as_deref());
         if state != State::Provisional {
-            self.store.update(&record.with(|record| record.spec.state = state)).await?;
+            let decided = record
+                .with(|record| (record.spec.state, record.spec.doomed_as_unused) = (state, state == State::Doomed));
+            self.store.update(&decided).await?;
             tracing::info!(volume = %record.id(), claim = %reference, "now {state:?}");
         }
         Ok(())

@@ -1,7 +1,21 @@
 //! Cistern's dealings with Kubernetes' own objects.
 
+mod agents;
 mod claims;
 mod guard;
+mod node_loss;
+pub mod orphans;
+mod owners;
+mod retention;
+mod retire;
+mod sweep;
 mod verdict;
 
+pub use agents::{Agents, Search};
+pub use claims::Claim;
 pub use guard::LeakGuard;
+pub use node_loss::{FINALIZER as NODE_FINALIZER, NodeLoss};
+pub use owners::Owners;
+pub use retention::is_retained;
+pub use retire::Retirement;
+pub use sweep::start_sweep;

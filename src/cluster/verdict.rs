@@ -46,7 +46,14 @@ mod tests {
 
     fn claim(bound_to: Option<&str>, terminating: bool) -> Claim {
         let reference = Record::example().spec.claim.unwrap();
-        Claim { reference, terminating, bound_to: bound_to.map(String::from), finalizers: vec![], version: "1".into() }
+        Claim {
+            reference,
+            terminating,
+            terms: crate::model::record::Terms::default(),
+            bound_to: bound_to.map(String::from),
+            finalizers: vec![],
+            version: "1".into(),
+        }
     }
 
     #[test]

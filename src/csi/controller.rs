@@ -162,7 +162,7 @@ impl Controller for ControllerService {
             let (name, source) = (request::name(&call.name)?, request::id("source_volume_id", &call.source_volume_id)?);
             known_values(&call.parameters, &[])?;
             Ok(wire::CreateSnapshotResponse {
-                snapshot: Some(reply::snapshot(&self.0.create_snapshot(&name, &source).await?)),
+                snapshot: Some(reply::snapshot(&Box::pin(self.0.create_snapshot(&name, &source)).await?)),
             })
         })
         .await

@@ -85,14 +85,14 @@ impl node_server::Node for NodeService {
         reply("NodePublishVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let target = request::mount_point("target_path", &call.target_path)?;
-            let mut capability = request::capability(call.volume_capability.as_ref())?;
-            capability.read_only |= call.readonly;
+            let capability = request::capability(call.volume_capability.as_ref())?;
+
             if call.staging_target_path.is_empty() {
                 return Err(Error::wrong_use(volume, "staging_target_path is empty; stage the volume first"));
             }
-            let staging = request::mount_point("staging_target_path", &call.staging_target_path)?;
-            self.0
-                .publish(Publish { volume, staging, target, capability })
+            let path = request::mount_point("staging_target_path", &call.staging_target_path)?;
+            let staged = Stage { volume, path, capability, context: call.volume_context.clone() };
+            Box::pin(self.0.publish(Publish { staged, target, read_only: call.readonly }))
                 .await
                 .map(|()| wire::NodePublishVolumeResponse {})
         })

@@ -7,10 +7,15 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::model::error::{Error, IoContext, Result};
+use super::children;
+use crate::{
+    model::error::{Error, IoContext, Result},
+    work::{blocking, crash},
+};
 
 const DEFAULT_DEADLINE: Duration = Duration::from_mins(1);
 const MAX_QUOTED_CHARS: usize = 1000;
+const SETPRIV: Tool = Tool { program: "setpriv", package: "util-linux" };
 
 /// A program, and the Debian package to name when it is missing.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +35,14 @@ impl Tool {
     }
 
     pub fn command(self) -> Command {
-        Command { tool: self, launcher: None, args: Vec::new(), env: Vec::new(), deadline: DEFAULT_DEADLINE }
+        Command {
+            tool: self,
+            launcher: None,
+            args: Vec::new(),
+            env: Vec::new(),
+            deadline: DEFAULT_DEADLINE,
+            dies_with_us: false,
+        }
     }
 
     fn missing(self) -> Error {
@@ -45,6 +57,7 @@ pub struct Command {
     args: Vec<std::ffi::OsString>,
     env: Vec<(&'static str, &'static str)>,
     deadline: Duration,
+    dies_with_us: bool,
 }
 
 impl Command {
@@ -73,14 +86,33 @@ impl Command {
         self
     }
 
+    /// For a program that may hang and is safe to kill: the kernel ends it if this process dies.
+    pub fn dying_with_us(mut self) -> Self {
+        self.dies_with_us = true;
+        self
+    }
+
     /// Returns standard output. Past the deadline it kills the program and its children, and returns only
     /// once they are gone, so that a caller's lock covers everything they do.
     pub async fn run(self) -> Result<String> {
+        let program = self.tool.program;
+        self.query().await.inspect(|_| crash::point(program))
+    }
+
+    /// The same, for a program that changes nothing.
+    pub async fn query(self) -> Result<String> {
         let (program, executable) = (self.tool.program, self.launcher.unwrap_or(self.tool));
-        let mut command = tokio::process::Command::new(crate::work::blocking(move || executable.locate()).await?);
+        let path = blocking(move || executable.locate()).await?;
+        let (mut command, input) = if self.dies_with_us {
+            let mut setpriv = tokio::process::Command::new(blocking(|| SETPRIV.locate()).await?);
+            setpriv.args(["--pdeathsig", "KILL", "--"]).arg(path);
+            (setpriv, Stdio::null())
+        } else {
+            (tokio::process::Command::new(path), children::standard_input().doing("share the lock on programs")?)
+        };
         // In a group of its own it also misses a terminal's Ctrl-C, and can finish during shutdown.
         command.args(self.args).env("LC_ALL", "C").envs(self.env).process_group(0);
-        let child = match command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
+        let child = match command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(executable.missing()),
             spawned => spawned.doing(format_args!("start {program}"))?,
         };

@@ -9,7 +9,10 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::model::error::{Error, IoContext, Result, if_exists};
+use crate::{
+    model::error::{Error, IoContext, Result, if_exists},
+    work::crash,
+};
 
 const MAX_BYTES: u64 = 1 << 20;
 const DRAFT_SUFFIX: &str = ".draft";
@@ -48,7 +51,7 @@ pub fn write<T: Document>(path: &Path, body: &T) -> Result<()> {
     let draft = draft_of(path, "");
     write_draft(&draft, body)
         .and_then(|()| fs::rename(&draft, path))
-        .and_then(|()| sync_parent::<T>(path))
+        .and_then(|()| commit::<T>(path))
         .doing(format_args!("write {}", path.display()))
 }
 
@@ -59,20 +62,25 @@ pub fn write_if_absent<T: Document>(path: &Path, writer: &str, body: &T) -> io::
     if_exists(fs::remove_file(&draft))?;
     match linked {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        linked => linked.and_then(|()| sync_parent::<T>(path)),
+        linked => linked.and_then(|()| commit::<T>(path)),
     }
 }
 
 pub fn remove<T: Document>(path: &Path) -> Result<()> {
     if_exists(fs::remove_file(draft_of(path, "")))
         .and_then(|_| if_exists(fs::remove_file(path)))
-        .and_then(|removed| removed.map_or(Ok(()), |()| sync_parent::<T>(path)))
+        .and_then(|removed| removed.map_or(Ok(()), |()| commit::<T>(path)))
         .doing(format_args!("remove {}", path.display()))
 }
 
 /// The documents in `directory`, which is made if it is missing.
+pub fn open_directory(directory: &Path) -> Result<Vec<PathBuf>> {
+    fs::create_dir_all(directory).doing(format_args!("create {}", directory.display()))?;
+    list(directory)
+}
+
 pub fn list(directory: &Path) -> Result<Vec<PathBuf>> {
-    let entries = fs::create_dir_all(directory).and_then(|()| fs::read_dir(directory));
+    let entries = fs::read_dir(directory);
     let paths = entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
     let mut paths = paths.doing(format_args!("list {}", directory.display()))?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
@@ -91,6 +99,10 @@ fn write_draft<T: Document>(draft: &Path, body: &T) -> io::Result<()> {
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(draft)?;
     file.write_all(&serde_json::to_vec(&Versioned { version: T::VERSION, body })?)?;
     if T::DURABLE { file.sync_all() } else { Ok(()) }
+}
+
+fn commit<T: Document>(path: &Path) -> io::Result<()> {
+    sync_parent::<T>(path).inspect(|()| crash::point(std::any::type_name::<T>()))
 }
 
 pub fn sync_parent<T: Document>(path: &Path) -> io::Result<()> {

@@ -105,7 +105,7 @@ fn arguments(content: Content, version: Version) -> Vec<&'static str> {
 }
 
 async fn version_of(tool: Tool) -> Result<Version> {
-    let output = tool.command().arg("-V").run().await?;
+    let output = tool.command().arg("-V").query().await?;
     parse_version(&output).ok_or_else(|| Error::unreadable(format!("the version of {}", tool.program), output))
 }
 

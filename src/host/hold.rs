@@ -134,7 +134,7 @@ pub async fn run_holder(note: &Path) -> Result<()> {
 
 /// Undoes the holds of processes that were killed.
 pub async fn let_go_of_all(notes: &Path) -> Result<()> {
-    for note in document::list(notes)? {
+    for note in document::open_directory(notes)? {
         let_go_of(&note).await?;
     }
     Ok(())

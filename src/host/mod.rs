@@ -2,6 +2,8 @@
 //! Functions that are not `async` block, so call them through `work::blocking`.
 
 pub mod cgroup;
+pub mod children;
+pub mod clock;
 pub mod command;
 pub mod copy;
 pub mod device;

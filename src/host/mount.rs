@@ -11,9 +11,12 @@ use crate::model::{
     error::{Error, IoContext, Result, if_exists},
     mount_options::MountOptions,
 };
+use crate::work::crash;
 
 const MOUNT_NFS: Tool = Tool { program: "mount.nfs", package: "nfs-common" };
+const UMOUNT: Tool = Tool { program: "umount", package: "mount" };
 const NFS_DEADLINE: Duration = Duration::from_secs(40);
+const NFS_UNMOUNT_PATIENCE: Duration = Duration::from_secs(5);
 
 const NOSYMFOLLOW: MountFlags = MountFlags::from_bits_retain(256);
 const ATIME: MountFlags = MountFlags::NOATIME.union(MountFlags::RELATIME).union(MountFlags::STRICTATIME);
@@ -47,6 +50,11 @@ fn split<'a>(options: impl Iterator<Item = &'a str>) -> (MountFlags, String) {
     (flags, data.join(","))
 }
 
+/// The options that belong to the filesystem, and that a bind mount therefore cannot change.
+pub fn filesystem_options(options: &MountOptions) -> impl Iterator<Item = &str> {
+    options.iter().filter(|option| !split(std::iter::once(*option)).1.is_empty())
+}
+
 pub fn mount_device(device: &Device, content: Content, point: &Path, options: &MountOptions) -> Result<()> {
     // XFS refuses a second filesystem with the same UUID, and a tenant can choose its UUID.
     let all = if content == Content::Xfs { options.clone().with_default("nouuid") } else { options.clone() };
@@ -56,7 +64,9 @@ pub fn mount_device(device: &Device, content: Content, point: &Path, options: &M
         Some(libc::EINVAL) if options.is_empty() => format!("it holds no sound {content} filesystem"),
         Some(libc::EINVAL) => format!("{content} rejects one of the options {options}, or the filesystem is not sound"),
         Some(libc::ENODEV) => format!("this node's kernel has no {content}"),
-        _ => return mounted.map(drop).doing(format_args!("mount {device} on {}", point.display())),
+        _ => {
+            return mounted.map(|_| crash::point("mount")).doing(format_args!("mount {device} on {}", point.display()));
+        }
     };
     Err(Error::MountRefused { what: device.to_string(), problem: format!("{problem}; the node's kernel log has more") })
 }
@@ -67,7 +77,7 @@ pub async fn mount_nfs(source: &str, point: &Path, options: &MountOptions) -> Re
     // unstages neither. They could not have different SELinux contexts either.
     let all = options.clone().with_default("retry=0").with_default("nosharecache");
     let command = MOUNT_NFS.command().arg(source).arg(point).args(["-n", "-o", &all.joined()]).deadline(NFS_DEADLINE);
-    match command.run().await {
+    match command.dying_with_us().run().await {
         Err(Error::Command { output, .. }) => Err(Error::MountRefused {
             what: source.into(),
             problem: format!("{output}; check the server, its exports and the mount options {options}"),
@@ -109,6 +119,20 @@ pub fn clear_scratch(scratch: &Path) -> Result<()> {
 /// Never lazy or forced: a filesystem that is busy stays mounted, and the caller hears of it.
 pub fn unmount(point: &Path) -> io::Result<()> {
     sys_mount::unmount(point, UnmountFlags::from_bits_retain(libc::UMOUNT_NOFOLLOW))
+        .inspect(|()| crash::point("unmount"))
+}
+
+/// Takes away what may be the last mount of an NFS filesystem. The kernel then flushes it and takes leave of the
+/// server, which lasts as long as the server is away; so a process does that, and is left to it after a while.
+pub async fn unmount_nfs(point: &Path) -> Result<()> {
+    let umount =
+        UMOUNT.command().args(["--lazy", "--no-canonicalize", "--internal-only", "--no-mtab", "--"]).arg(point);
+    let unmounting = tokio::spawn(umount.deadline(Duration::from_hours(24)).dying_with_us().run());
+    let Ok(outcome) = tokio::time::timeout(NFS_UNMOUNT_PATIENCE, unmounting).await else {
+        tracing::warn!(point = %point.display(), "not waiting for the NFS server to acknowledge the unmount");
+        return Ok(());
+    };
+    outcome.doing("wait for umount")?.map(drop)
 }
 
 /// Takes the mount away at once; whatever still has it open keeps it until it lets go.
@@ -117,7 +141,7 @@ pub fn detach(point: &Path) -> io::Result<()> {
 }
 
 fn call(source: &Path, point: &Path, flags: MountFlags) -> io::Result<()> {
-    MountBuilder::default().fstype("none").flags(flags).mount(source, point).map(drop)
+    MountBuilder::default().fstype("none").flags(flags).mount(source, point).map(|_| crash::point("bind"))
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs,
-    os::unix::ffi::OsStringExt,
+    os::unix::{ffi::OsStringExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -38,6 +38,17 @@ impl Mount {
     pub fn has_turned_read_only(&self) -> bool {
         !self.is_read_only()
             && self.fs_options.split(',').any(|option| matches!(option, "ro" | "emergency_ro" | "shutdown"))
+    }
+
+    /// Which NFS server it talks to.
+    pub fn server(&self) -> String {
+        self.fs_options.split(',').filter(|option| option.starts_with("addr=") || option.starts_with("port=")).collect()
+    }
+
+    /// Whether the two are one mount, which propagation shows under two paths. It blocks.
+    pub fn is_twin_of(&self, other: &Self) -> bool {
+        let parent = |mount: &Self| mount.point.parent()?.metadata().ok().map(|parent| (parent.dev(), parent.ino()));
+        self.point.file_name() == other.point.file_name() && parent(self) == parent(other)
     }
 
     pub fn is_nfs(&self) -> bool {

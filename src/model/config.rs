@@ -26,7 +26,7 @@ pub struct PoolConfig {
     /// Space that is never given to volumes.
     pub spare: Bytes,
     pub overprovision_ratio: f64,
-    /// The disks to make the volume group from, if it does not exist.
+    /// The disks to make the volume group from, or to add to it.
     pub devices: Vec<PathBuf>,
     pub trim_interval: Option<Duration>,
 }
@@ -233,14 +233,20 @@ fn is_absolute(path: &Path) -> bool {
     path.is_absolute() && path.components().all(|part| part != Component::ParentDir)
 }
 
-fn interval(text: &str) -> Result<Option<Duration>, String> {
+/// A time such as `90s`, `30m` or `24h`, above zero.
+pub fn parse_duration(text: &str) -> Option<Duration> {
     let seconds = [("s", 1), ("m", 60), ("h", 3600)]
         .into_iter()
         .find_map(|(unit, seconds)| Some(u64::from(text.strip_suffix(unit)?.parse::<u16>().ok()?) * seconds));
-    match seconds {
-        Some(seconds @ 1..) => Ok(Some(Duration::from_secs(seconds))),
-        _ if text == "never" => Ok(None),
-        _ => Err(format!("trimInterval {text:?} is not \"never\" or a time such as 90s, 30m or 24h")),
+    seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs)
+}
+
+fn interval(text: &str) -> Result<Option<Duration>, String> {
+    match parse_duration(text) {
+        None if text != "never" => {
+            Err(format!("trimInterval {text:?} is not \"never\" or a time such as 90s, 30m or 24h"))
+        }
+        interval => Ok(interval),
     }
 }
 

@@ -48,6 +48,13 @@ pub enum Error {
     InUse { volume: String, by: String },
     #[error("volume {volume} cannot be used this way: {problem}")]
     WrongUse { volume: String, problem: String },
+    #[error("volume {volume} must be mounted afresh, since {why}; stop the pods that have it on this node")]
+    NeedsRemount { volume: String, why: String },
+    #[error(
+        "volume {volume} is mounted with SELinux context {mounted}, and this pod needs {wanted}; \
+         give all its pods one label, or set seLinuxChangePolicy: Recursive"
+    )]
+    ContextMismatch { volume: String, mounted: String, wanted: String },
     /// Storage that Cistern cannot prove is its own to write to.
     #[error("refusing to touch {what}: {why}")]
     NotOurs { what: String, why: String },
@@ -126,7 +133,7 @@ impl Error {
             Self::NoSuchVolume(_) | Self::NoSuchSnapshot(_) | Self::OnAnotherNode { .. } | Self::NotMounted { .. } => {
                 Reason::NotFound
             }
-            Self::Exists { .. } => Reason::AlreadyExists,
+            Self::Exists { .. } | Self::ContextMismatch { .. } => Reason::AlreadyExists,
             Self::SizeOutOfRange { .. } | Self::CannotGrow { .. } => Reason::OutOfRange,
             // This is the one answer that lets the scheduler try another node.
             Self::NoRoom { .. } | Self::NoNode(_) | Self::PoolUnusable { .. } => Reason::Exhausted,
@@ -135,6 +142,7 @@ impl Error {
             | Self::InUse { .. }
             | Self::CopyLost { .. }
             | Self::WrongUse { .. }
+            | Self::NeedsRemount { .. }
             | Self::NotOurs { .. }
             | Self::MissingTool { .. }
             | Self::MountRefused { .. } => Reason::Refused,

@@ -5,6 +5,7 @@ pub mod config;
 pub mod error;
 pub mod health;
 pub mod id;
+pub mod label;
 pub mod limits;
 pub mod mount_options;
 pub mod nfs;
@@ -12,6 +13,7 @@ pub mod node;
 pub mod parameters;
 pub mod record;
 pub mod size;
+pub mod sweep;
 
 pub const DRIVER_NAME: &str = "csi.cistern.dev";
 

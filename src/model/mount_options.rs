@@ -77,6 +77,11 @@ impl MountOptions {
         self.iter().any(|option| name_of(option) == name)
     }
 
+    /// The SELinux context, without its quotes.
+    pub fn context(&self) -> Option<&str> {
+        self.iter().rev().find_map(|option| option.strip_prefix("context=")).map(|context| context.trim_matches('"'))
+    }
+
     pub fn read_only(&self) -> bool {
         self.iter().rfind(|option| matches!(*option, "ro" | "rw")) == Some("ro")
     }

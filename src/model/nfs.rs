@@ -169,7 +169,26 @@ pub struct NfsDirectory {
     pub mount_options: MountOptions,
 }
 
+/// A share, and how to mount it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Export {
+    pub server: Server,
+    pub share: Share,
+    pub mount_options: MountOptions,
+}
+
+impl Export {
+    pub fn source(&self) -> String {
+        mount_source(&self.server, &self.share, None)
+    }
+}
+
 impl NfsDirectory {
+    pub fn export(&self) -> Export {
+        Export { server: self.server.clone(), share: self.share.clone(), mount_options: self.mount_options.clone() }
+    }
+
     pub fn source(&self) -> String {
         mount_source(&self.server, &self.share, Some(&self.sub_dir))
     }

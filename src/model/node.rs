@@ -1,11 +1,11 @@
 //! Nodes: their names, their topology, and what their agents report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{id::digest, size::Bytes};
+use super::{id::digest, size::Bytes, sweep::Findings};
 
 pub const NODE_KEY: &str = "csi.cistern.dev/node";
 
@@ -49,6 +49,12 @@ pub struct NodeReport {
     /// What is wrong with volumes that are mounted here, by volume id.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub ailments: BTreeMap<String, String>,
+    /// The NFS volumes that pods here have, which their agent on another node cannot see.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub published: BTreeSet<String>,
+    /// What the latest sweep found.
+    #[serde(default, skip_serializing_if = "Findings::is_empty")]
+    pub sweep: Findings,
 }
 
 impl NodeReport {

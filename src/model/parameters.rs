@@ -177,6 +177,24 @@ pub fn known_values(raw: &BTreeMap<String, String>, known: &[&str]) -> Result<BT
 mod tests {
     use super::*;
 
+    proptest::proptest! {
+        #![proptest_config(crate::model::seeded())]
+
+        #[test]
+        fn a_template_gives_a_path_beneath_the_share_or_nothing(
+            template in r"(\$\{pvc\.metadata\.name(space)?\}|\$\{|\}|\.\.?|/|a){1,8}",
+            name in r"(\$\{pv\.metadata\.name\}|\.\.?|/|b){1,4}",
+        ) {
+            let raw = [("subDir", &template), (CLAIM_NAME, &name), (CLAIM_NAMESPACE, &"team".into())];
+            let parameters = Parameters::parse(&raw.map(|(key, value)| (key.into(), value.clone())).into()).unwrap();
+            if let Ok(Some(path)) = parameters.sub_dir(Some("expanded-twice")) {
+                let path = path.to_string();
+                assert!(path.split('/').all(|part| !["", ".", ".."].contains(&part)), "{path}");
+                assert!(!path.contains("expanded-twice"), "{path}");
+            }
+        }
+    }
+
     fn storage(pairs: &[(&str, &str)]) -> Result<Storage> {
         Parameters::parse(&pairs.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect())?
             .storage("pvc-1", &[])

@@ -54,6 +54,36 @@ pub struct Spec {
     pub group: Option<Group>,
     #[serde(default, skip_serializing_if = "IoLimits::is_empty")]
     pub limits: IoLimits,
+    /// What the claim asked for, for rebuilding a lost PersistentVolume.
+    #[serde(default, skip_serializing_if = "Terms::is_empty")]
+    pub terms: Terms,
+    /// Its PersistentVolume's reclaim policy was Retain when last seen.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub retain: bool,
+    /// It is Doomed because no pod can have had it. Any sign of use overrules that.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub doomed_as_unused: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Terms {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage_class: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attributes_class: Option<String>,
+    pub access_modes: Vec<String>,
+}
+
+impl Terms {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+pub(super) fn is_false(value: &bool) -> bool {
+    !value
 }
 
 impl Spec {
@@ -71,6 +101,9 @@ impl Spec {
             source: None,
             group: None,
             limits: IoLimits::default(),
+            terms: Terms::default(),
+            retain: false,
+            doomed_as_unused: false,
         }
     }
 }
@@ -83,11 +116,13 @@ pub struct Group {
 }
 
 /// Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it.
+/// Retired: its node or disk is lost, and the record is about to go while the storage is left alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum State {
     Provisional,
     Kept,
     Doomed,
+    Retired,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -122,6 +157,9 @@ pub struct Status {
     /// The limits that the agent has accepted.
     #[serde(skip_serializing_if = "IoLimits::is_empty")]
     pub limits: IoLimits,
+    /// What the storage's own label says about being retained.
+    #[serde(skip_serializing_if = "is_false")]
+    pub retain: bool,
     /// Why the volume could not be made, or why its last change was turned down.
     pub failure: Option<Fault>,
     /// What is holding up the work in hand, or why a deletion was turned down.
@@ -176,7 +214,7 @@ impl Record {
 
     /// Whether callers may be told that the volume exists.
     pub fn is_usable(&self) -> bool {
-        self.status.phase == Phase::Ready && !self.is_doomed()
+        self.status.phase == Phase::Ready && matches!(self.spec.state, State::Provisional | State::Kept)
     }
 
     pub fn is_doomed(&self) -> bool {
@@ -185,12 +223,15 @@ impl Record {
 
     /// Whether its agent has something to do.
     pub fn needs_agent(&self) -> bool {
-        self.is_doomed()
-            || match self.status.phase {
-                Phase::Pending | Phase::Creating => true,
-                Phase::Ready => self.spec.size.required > self.size() || self.spec.limits != self.status.limits,
-                Phase::Failed | Phase::Removing => false,
+        let Self { spec, status, .. } = self;
+        match (spec.state, status.phase) {
+            (State::Doomed, _) => true,
+            (State::Retired, _) | (_, Phase::Failed | Phase::Removing) => false,
+            (_, Phase::Pending | Phase::Creating) => true,
+            (_, Phase::Ready) => {
+                spec.size.required > self.size() || spec.limits != status.limits || spec.retain != status.retain
             }
+        }
     }
 
     /// Gives up on making it. A snapshot that has been cut stays: its id may have been given out, and a retry
@@ -202,6 +243,12 @@ impl Record {
         self.status.phase = Phase::Failed;
         self.status.failure = Some(error.fault());
         self.status.obstacle = None;
+    }
+
+    /// Asks its agent to remove it, whatever it holds.
+    pub fn doom(&mut self) {
+        (self.spec.state, self.spec.doomed_as_unused) = (State::Doomed, false);
+        (self.status.failure, self.status.obstacle) = (None, None);
     }
 
     /// A copy to write back, with `change` applied.

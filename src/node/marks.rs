@@ -37,11 +37,14 @@ pub struct Mark {
     /// The size of device that the filesystem was last made or grown to fill.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fitted: Option<Bytes>,
+    /// It has been staged, whatever a record that etcd has taken back in time may say.
+    #[serde(default)]
+    pub staged: bool,
 }
 
 impl Mark {
     pub fn new(state: MarkState, nonce: String) -> Self {
-        Self { state, nonce, fitted: None }
+        Self { state, nonce, fitted: None, staged: false }
     }
 }
 
@@ -53,7 +56,7 @@ pub struct Marks(PathBuf);
 
 impl Marks {
     pub fn open(directory: PathBuf) -> Result<Self> {
-        document::list(&directory)?;
+        document::open_directory(&directory)?;
         document::sync_parent::<Mark>(&directory).doing("flush the state directory")?;
         Ok(Self(directory))
     }
@@ -71,6 +74,14 @@ impl Marks {
     pub async fn write(&self, id: &VolumeId, mark: Mark) -> Result<Mark> {
         let path = self.path(id);
         blocking(move || document::write(&path, &mark).map(|()| mark)).await
+    }
+
+    /// With no mark, as on a node that the disks were moved to, it writes one that permits nothing.
+    pub async fn note_staging(&self, id: &VolumeId) -> Result<()> {
+        match self.read(id).await?.unwrap_or(Mark::new(MarkState::Closed, String::new())) {
+            Mark { staged: true, .. } => Ok(()),
+            mark => self.write(id, Mark { staged: true, ..mark }).await.map(drop),
+        }
     }
 
     pub async fn remove(&self, id: &VolumeId) -> Result<()> {

@@ -15,9 +15,9 @@ pub use mounts::{Publish, Stage, Usage};
 pub use pools::Pools;
 
 use crate::{
-    backend::nfs::Exports,
-    host::{cgroup::Throttle, hold},
-    model::{error::Result, node::Topology},
+    backend::nfs::{Exports, History},
+    host::{cgroup::Throttle, children, hold},
+    model::{error::Result, node::Topology, sweep::Findings},
     store::Store,
     work::{Locks, Tasks},
 };
@@ -29,6 +29,7 @@ pub struct Node {
     tasks: Tasks,
     pools: Pools,
     exports: Exports,
+    history: History,
     marks: marks::Marks,
     ledger: mounts::Ledger,
     scratch: mounts::Scratch,
@@ -36,10 +37,10 @@ pub struct Node {
     holds: PathBuf,
     throttle: Throttle,
     ailments: tokio::sync::watch::Sender<BTreeMap<String, String>>,
+    findings: tokio::sync::watch::Sender<Findings>,
     /// Held by whatever changes a volume's storage or mounts, until that has really ended.
     locks: Locks,
-    /// Held while a volume's usage is read, so that a dead server costs one thread and not one per call.
-    probes: Locks,
+    probes: mounts::Probes,
     topology: tokio::sync::OnceCell<Topology>,
 }
 
@@ -56,6 +57,8 @@ impl Node {
     ) -> Result<Arc<Self>> {
         let holds = state_dir.join("holds");
         hold::let_go_of_all(&holds).await?;
+        // Only now: a program may be waiting for a device that was left suspended.
+        children::outwait_earlier(&state_dir.join("programs.lock"))?;
         let scratch = mounts::Scratch::open(state_dir.join("scratch"))?;
         Ok(Arc::new(Self {
             name: name.into(),
@@ -64,6 +67,7 @@ impl Node {
             tasks,
             pools,
             exports: Exports::new(scratch.directory().into()),
+            history: History::open(state_dir.join("exports"))?,
             marks: marks::Marks::open(state_dir.join("marks"))?,
             ledger: mounts::Ledger::open(state_dir.join("mounts"))?,
             scratch,
@@ -71,7 +75,8 @@ impl Node {
             throttle,
             ailments: tokio::sync::watch::Sender::default(),
             locks: Locks::default(),
-            probes: Locks::default(),
+            findings: tokio::sync::watch::Sender::default(),
+            probes: mounts::Probes::default(),
             topology: tokio::sync::OnceCell::new(),
         }))
     }

@@ -84,7 +84,7 @@ impl Pools {
     /// Fails on the first pool that cannot be read.
     pub async fn check(&self) -> Result<()> {
         for pool in &self.pools {
-            pool.refresh().await?;
+            pool.keep_up().await?;
         }
         Ok(())
     }
@@ -145,6 +145,14 @@ impl NamedPool {
                 break;
             }
         }
+    }
+
+    /// A disk that cannot be added is only logged: the pool is as good as it was.
+    pub async fn keep_up(&self) -> Result<()> {
+        if let Err(error) = self.storage.absorb_disks().await {
+            tracing::warn!(pool = self.name, "its devices are not all in use yet: {error}");
+        }
+        self.refresh().await
     }
 
     pub async fn refresh(&self) -> Result<()> {

@@ -54,10 +54,21 @@ impl Provisioner {
             (Ok(_), Some(record)) => record,
             (Ok(claim), None) => {
                 let state = if claim.is_some() { State::Provisional } else { State::Kept };
+                let (claim, terms) = claim.unzip();
                 let spec = self.volume_spec(request, key, storage.clone()).await?;
-                self.create_or_join(Spec { state, claim, limits: request.limits, ..spec }).await?
+                self.create_or_join(Spec {
+                    state,
+                    claim,
+                    terms: terms.unwrap_or_default(),
+                    limits: request.limits,
+                    ..spec
+                })
+                .await?
             }
         };
+        if record.spec.state == State::Retired {
+            return Err(Error::Busy { volume: record.id().to_string(), with: "its record is being retired" });
+        }
         if !record.is_doomed() {
             self.check_same(&record, request, &storage)?;
         }

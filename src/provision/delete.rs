@@ -7,7 +7,7 @@ use super::{
 use crate::model::{
     error::{Error, Result},
     id::VolumeId,
-    record::State,
+    record::{Record, State},
 };
 
 impl Provisioner {
@@ -23,22 +23,20 @@ impl Provisioner {
         let mut watch = Watch::start(&*self.store, id.key());
         let mut doomed = false;
         // Each change only says "look again": the watch may lag, and the answer must rest on a live read.
-        while let Some(record) = self.store.find(id).await? {
+        while let Some(record) = self.store.find(id).await?.filter(|record| record.spec.state != State::Retired) {
             if record.spec.state == State::Doomed {
                 if record.status.obstacle.is_some() {
                     return Err(waiting_for_agent(&record));
                 }
+                self.check_agent_can_answer(&record)?;
             } else if doomed {
                 return Err(Error::in_use(
                     id,
                     record.status.obstacle.unwrap_or_else(|| "its record was set back to Kept".into()),
                 ));
             } else {
-                let write = record.with(|record| {
-                    record.spec.state = State::Doomed;
-                    (record.status.failure, record.status.obstacle) = (None, None);
-                });
-                match self.store.update(&write).await {
+                self.check_not_published_elsewhere(&record)?;
+                match self.store.update(&record.with(Record::doom)).await {
                     Err(Error::Conflict(_)) => continue,
                     outcome => drop(outcome?),
                 }
@@ -47,5 +45,29 @@ impl Provisioner {
             watch.next(&record).await?;
         }
         Ok(())
+    }
+
+    /// Waiting for a dead node would tie up the provisioner's workers, which all nodes share.
+    fn check_agent_can_answer(&self, record: &Record) -> Result<()> {
+        let node = &record.spec.node;
+        let needs_its_node = record.key().kind.is_local() && record.status.allocation.is_some();
+        if needs_its_node && !self.store.nodes().is_up(node) {
+            return Err(Error::Waiting(format!(
+                "node {node} to return; if it never will, run `cistern retire-node {node}`"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The record's own agent judges its own node, and knows better than its last report.
+    fn check_not_published_elsewhere(&self, record: &Record) -> Result<()> {
+        let (volume, nodes) = (record.id().to_string(), self.store.nodes().all());
+        match nodes
+            .iter()
+            .find(|node| node.up && node.name != record.spec.node && node.report.published.contains(&volume))
+        {
+            Some(node) => Err(Error::in_use(volume, format!("a pod on node {} has it", node.name))),
+            None => Ok(()),
+        }
     }
 }

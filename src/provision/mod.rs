@@ -22,7 +22,7 @@ use crate::{
     model::{
         error::{Error, Result},
         id::{RecordKey, VolumeId},
-        record::{Record, Spec},
+        record::{Record, Spec, Status},
     },
     store::Store,
 };
@@ -50,7 +50,7 @@ impl Provisioner {
 
     async fn create_or_join(&self, spec: Spec) -> Result<Record> {
         let key = spec.volume_id.key().clone();
-        match self.store.create(spec).await {
+        match self.store.insert(spec, Status::default()).await {
             Err(conflict @ Error::Conflict(_)) => self.store.get(&key).await?.ok_or(conflict),
             outcome => outcome,
         }

@@ -15,7 +15,6 @@ use crate::{
         id::RecordKey,
         record::{Phase, Record, Revision, State},
     },
-    store::NodeView,
     work::Tasks,
 };
 
@@ -31,13 +30,14 @@ impl Provisioner {
             let mut unchanged_since: HashMap<RecordKey, (Revision, Instant)> = HashMap::new();
             loop {
                 tokio::time::sleep(ROUND).await;
-                let (nodes, mut earlier) = (provisioner.store.nodes().all(), std::mem::take(&mut unchanged_since));
+                let mut earlier = std::mem::take(&mut unchanged_since);
                 for record in provisioner.store.cache().select(Record::needs_agent) {
                     let same = earlier.remove(record.key()).filter(|(revision, _)| *revision == record.revision);
                     let since = same.map_or_else(Instant::now, |(_, since)| since);
                     unchanged_since.insert(record.key().clone(), (record.revision.clone(), since));
-                    if is_abandoned(&record, &nodes, since.elapsed()) {
-                        match provisioner.rescue(&record, &nodes, since.elapsed()).await {
+                    let is_up = provisioner.store.nodes().is_up(&record.spec.node);
+                    if is_abandoned(&record, is_up, since.elapsed()) {
+                        match provisioner.rescue(&record, is_up, since.elapsed()).await {
                             Ok(()) | Err(Error::Conflict(_)) => {}
                             Err(error) => tracing::warn!(volume = %record.id(), "{error}"),
                         }
@@ -48,12 +48,12 @@ impl Provisioner {
     }
 
     /// Local storage waits for its node. Everything else can go on without it.
-    async fn rescue(&self, record: &Record, nodes: &[NodeView], unchanged_for: Duration) -> Result<()> {
+    async fn rescue(&self, record: &Record, is_up: bool, unchanged_for: Duration) -> Result<()> {
         if record.spec.state == State::Doomed && record.status.allocation.is_none() {
             return self.store.remove(record).await;
         }
         if record.key().kind.is_local() {
-            let limit = if is_up(record, nodes) { LOCAL_STALLED_AFTER } else { STALLED_AFTER };
+            let limit = if is_up { LOCAL_STALLED_AFTER } else { STALLED_AFTER };
             if record.status.allocation.is_none() && unchanged_for >= limit {
                 let error = Error::NoNode(format!("the agent on node {} does not answer", record.spec.node));
                 self.store.update(&record.with(|record| record.fail(&error))).await?;
@@ -76,15 +76,11 @@ impl Provisioner {
 }
 
 /// An agent that has taken up the work and reports no obstacle is left to it: a large removal takes long.
-fn is_abandoned(record: &Record, nodes: &[NodeView], unchanged_for: Duration) -> bool {
+fn is_abandoned(record: &Record, is_up: bool, unchanged_for: Duration) -> bool {
     let working = is_taken_up(record) && record.status.obstacle.is_none();
-    !is_up(record, nodes) || !working && unchanged_for >= STALLED_AFTER
+    !is_up || !working && unchanged_for >= STALLED_AFTER
 }
 
 fn is_taken_up(record: &Record) -> bool {
     matches!(record.status.phase, Phase::Creating | Phase::Removing)
-}
-
-fn is_up(record: &Record, nodes: &[NodeView]) -> bool {
-    nodes.iter().any(|node| node.name == record.spec.node && node.up)
 }

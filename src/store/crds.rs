@@ -16,7 +16,7 @@ use crate::model::{
 };
 
 const GROUP: &str = "cistern.dev";
-const VERSION: &str = "v1alpha1";
+pub const VERSION: &str = "v1alpha1";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "cistern.dev", version = "v1alpha1", kind = "NodePools", plural = "nodepools", category = "cistern")]

@@ -1,11 +1,13 @@
 //! Records as files in a directory, for `standalone`.
 
 use std::{
+    collections::HashSet,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use async_trait::async_trait;
+use tokio::sync::watch;
 
 use super::{Cache, Nodes, Selection, Store};
 use crate::{
@@ -15,6 +17,7 @@ use crate::{
         id::{RecordKey, random_token},
         node::{NodeReport, Topology, node_topology},
         record::{Record, Revision, Spec, Status},
+        sweep::Errand,
     },
     work::blocking,
 };
@@ -28,6 +31,8 @@ pub struct EmbeddedStore {
     directory: PathBuf,
     cache: Arc<Cache>,
     nodes: Nodes,
+    /// Nobody sends any.
+    errands: watch::Sender<Option<Errand>>,
     writing: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -35,7 +40,7 @@ impl EmbeddedStore {
     /// Every record in the directory is taken to be `node`'s, so that a new host name loses nothing.
     pub fn open(directory: &Path, node: &str) -> Result<Self> {
         let cache = Cache::default();
-        for path in document::list(directory)? {
+        for path in document::open_directory(directory)? {
             if let Some(mut record) = document::read::<Record>(&path)? {
                 record.spec.node = node.into();
                 cache.set(&record.key().clone(), Some(record));
@@ -45,6 +50,7 @@ impl EmbeddedStore {
             directory: directory.into(),
             cache: Arc::new(cache),
             nodes: Nodes::default(),
+            errands: watch::Sender::default(),
             writing: Arc::default(),
         })
     }
@@ -86,8 +92,8 @@ impl Store for EmbeddedStore {
         Ok(self.cache.select(|record| selection.includes(record)).into_iter().map(Arc::unwrap_or_clone).collect())
     }
 
-    async fn create(&self, spec: Spec) -> Result<Record> {
-        self.put(None, Record { revision: Revision::default(), spec, status: Status::default() }).await
+    async fn insert(&self, spec: Spec, status: Status) -> Result<Record> {
+        self.put(None, Record { revision: Revision::default(), spec, status }).await
     }
 
     async fn update(&self, record: &Record) -> Result<Record> {
@@ -104,6 +110,14 @@ impl Store for EmbeddedStore {
 
     fn nodes(&self) -> &Nodes {
         &self.nodes
+    }
+
+    fn errands(&self) -> watch::Receiver<Option<Errand>> {
+        self.errands.subscribe()
+    }
+
+    async fn handles_in_use(&self) -> Result<HashSet<String>> {
+        Ok(HashSet::new())
     }
 
     async fn topology_of(&self, node: &str) -> Result<Topology> {
@@ -125,13 +139,13 @@ mod tests {
     async fn a_write_decided_on_an_old_revision_does_not_land() {
         let directory = tempfile::tempdir().unwrap();
         let store = EmbeddedStore::open(directory.path(), "node-1").unwrap();
-        let first = store.create(Record::example().spec).await.unwrap();
+        let first = store.insert(Record::example().spec, Status::default()).await.unwrap();
         store.update(&first.with(|record| record.spec.state = State::Kept)).await.unwrap();
 
         let doomed = first.with(|record| record.spec.state = State::Doomed);
         assert!(matches!(store.update(&doomed).await, Err(Error::Conflict(_))));
         assert!(matches!(store.remove(&doomed).await, Err(Error::Conflict(_))));
-        assert!(matches!(store.create(doomed.spec).await, Err(Error::Conflict(_))));
+        assert!(matches!(store.insert(doomed.spec, Status::default()).await, Err(Error::Conflict(_))));
 
         let reopened = EmbeddedStore::open(directory.path(), "node-1").unwrap();
         assert_eq!(reopened.find(first.id()).await.unwrap().unwrap().spec.state, State::Kept);

@@ -7,16 +7,22 @@ use std::{
 };
 
 use futures::StreamExt;
+use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{
-    Api, Resource,
+    Api, Resource, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
     runtime::{WatchStreamExt, watcher},
 };
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use crate::{
-    model::error::{Error, Result},
-    work::Tasks,
+    model::{
+        DRIVER_NAME,
+        error::{Error, Result},
+    },
+    work::{Tasks, crash},
 };
 
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -44,6 +50,72 @@ pub async fn unless_gone<T>(request: impl Future<Output = kube::Result<T>>) -> k
         }
         outcome => outcome.map(Some),
     }
+}
+
+/// The same for a request that changes something.
+pub async fn write<T>(verb: &str, object: impl Display, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    call(verb, object, request).await.inspect(|_| crash::point(verb))
+}
+
+/// Every object that has these labels, read live and page by page.
+pub async fn list_all<K: Clone + DeserializeOwned + Debug>(
+    what: &str,
+    api: &Api<K>,
+    labels: Option<String>,
+) -> Result<Vec<K>> {
+    let mut page = ListParams { label_selector: labels, limit: Some(500), ..ListParams::default() };
+    let mut objects = Vec::new();
+    loop {
+        let list = call("list", what, api.list(&page)).await?;
+        objects.extend(list.items);
+        page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            return Ok(objects);
+        }
+    }
+}
+
+/// Deletes this very object, and not a later one of its name.
+pub async fn delete_exactly<K>(what: &str, api: &Api<K>, object: &K, grace_seconds: Option<u32>) -> Result<()>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    let preconditions = Some(Preconditions { uid: object.uid(), resource_version: None });
+    let params = DeleteParams { preconditions, grace_period_seconds: grace_seconds, ..DeleteParams::default() };
+    let name = object.name_any();
+    match write("delete", format!("{what} {name}"), unless_gone(api.delete(&name, &params))).await {
+        Ok(_) | Err(Error::Conflict(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// A merge patch that lands only on the object as it was read. `None` if that has gone.
+pub async fn patch_exactly<K>(what: &str, api: &Api<K>, object: &K, mut patch: Value) -> Result<Option<K>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    patch["metadata"]["resourceVersion"] = object.resource_version().into();
+    let (name, params, patch) = (object.name_any(), PatchParams::default(), Patch::Merge(patch));
+    write("update", format!("{what} {name}"), unless_gone(api.patch(&name, &params, &patch))).await
+}
+
+/// Gives the object `finalizer` or takes it away, and writes nothing if it is that way already.
+pub async fn set_finalizer<K>(what: &str, api: &Api<K>, object: &K, finalizer: &str, wanted: bool) -> Result<()>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    let all = object.finalizers().iter().map(String::as_str);
+    if all.clone().any(|found| found == finalizer) == wanted {
+        return Ok(());
+    }
+    let finalizers: Vec<&str> = all.filter(|found| *found != finalizer).chain(wanted.then_some(finalizer)).collect();
+    patch_exactly(what, api, object, json!({"metadata": {"finalizers": finalizers}})).await.map(drop)
+}
+
+/// The id of the volume, if it is one of this driver's.
+pub fn handle_of(volume: &PersistentVolume) -> Option<&str> {
+    let csi = volume.spec.as_ref()?.csi.as_ref()?;
+    (csi.driver == DRIVER_NAME).then_some(&csi.volume_handle)
 }
 
 /// Which object an informer is telling of.

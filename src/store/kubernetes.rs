@@ -1,24 +1,28 @@
 //! Records as custom resources.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use async_trait::async_trait;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, PersistentVolume};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    core::PartialObjectMeta,
     runtime::watcher,
 };
 use serde_json::json;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::{
     Cache, Nodes, Selection, Store,
     crds::{self, NodePools, NodePoolsSpec},
-    kube_api::{call, inform, unless_gone},
+    kube_api::{call, handle_of, inform, list_all, set_finalizer, unless_gone, write},
 };
 use crate::{
     model::{
@@ -27,11 +31,12 @@ use crate::{
         id::{Kind, RecordKey},
         node::{NodeReport, Topology, node_topology, short_name},
         record::{Record, Revision, Spec, Status},
+        sweep::Errand,
     },
     work::Tasks,
 };
 
-const FINALIZER: &str = "cistern.dev/storage";
+pub const FINALIZER: &str = "cistern.dev/storage";
 const NODE_LABEL: &str = "cistern.dev/node";
 const CLAIM_LABEL: &str = "cistern.dev/claim-uid";
 const GROUP_LABEL: &str = "cistern.dev/group";
@@ -42,13 +47,20 @@ pub struct KubernetesStore {
     client: Client,
     cache: Cache,
     nodes: Nodes,
+    errands: watch::Sender<Option<Errand>>,
     /// An agent outside a pod may never have a Node, which differs from having lost it.
     had_node: AtomicBool,
 }
 
 impl KubernetesStore {
     pub fn new(client: Client) -> Arc<Self> {
-        Arc::new(Self { client, cache: Cache::default(), nodes: Nodes::default(), had_node: AtomicBool::new(false) })
+        Arc::new(Self {
+            client,
+            cache: Cache::default(),
+            nodes: Nodes::default(),
+            errands: watch::Sender::default(),
+            had_node: AtomicBool::new(false),
+        })
     }
 
     /// Fails if the API server says that the CRDs or the rights to them are missing. One that cannot be reached
@@ -59,7 +71,7 @@ impl KubernetesStore {
             let listed = tokio::time::timeout(std::time::Duration::from_secs(5), api.list_metadata(&first)).await;
             let cause = match listed {
                 Ok(Err(kube::Error::Api(status))) if status.code == 404 => {
-                    "its CRD is missing; run `cistern crds | kubectl apply -f -`".into()
+                    "its CRD is missing; run `cistern crds | kubectl apply -f -`, or `cistern recover` if there were volumes".into()
                 }
                 Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
                     format!("{}; install the chart's RBAC rules", status.message)
@@ -89,6 +101,17 @@ impl KubernetesStore {
         Kind::ALL.map(follow).into()
     }
 
+    pub fn follow_errands(self: &Arc<Self>, tasks: &Tasks, node: &str) {
+        let (store, own) = (self.clone(), watcher::Config::default().fields(&format!("metadata.name={node}")));
+        inform(tasks, Api::<PartialObjectMeta<NodePools>>::all(self.client.clone()), own, move |_, report| {
+            let text = report.as_ref().and_then(|report| report.annotations().get(Errand::ANNOTATION));
+            let errand = text.and_then(|text| {
+                serde_json::from_str(text).inspect_err(|error| tracing::warn!("cannot read an errand: {error}")).ok()
+            });
+            store.errands.send_if_modified(|known| std::mem::replace(known, errand) != *known || report.is_none());
+        });
+    }
+
     pub fn follow_nodes(self: &Arc<Self>, tasks: &Tasks) -> Vec<oneshot::Receiver<()>> {
         let store = self.clone();
         let reports = inform(tasks, self.reports(), watcher::Config::default(), move |node, pools| {
@@ -97,11 +120,7 @@ impl KubernetesStore {
         let store = self.clone();
         let health =
             inform(tasks, Api::<Node>::all(self.client.clone()), watcher::Config::default(), move |name, node| {
-                let deleted = node.is_none();
-                let conditions = node.and_then(|node| node.status?.conditions).unwrap_or_default();
-                let unready =
-                    conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status != "True");
-                store.nodes.set_down(&name.name, deleted || unready);
+                store.nodes.set_down(&name.name, node.as_ref().is_none_or(is_unready));
             });
         vec![reports, health]
     }
@@ -114,17 +133,11 @@ impl KubernetesStore {
         Api::all(self.client.clone())
     }
 
-    async fn node(&self, name: &str) -> Result<Option<kube::core::PartialObjectMeta<Node>>> {
+    async fn node(&self, name: &str) -> Result<Option<PartialObjectMeta<Node>>> {
         let node =
             call("read node", name, unless_gone(Api::<Node>::all(self.client.clone()).get_metadata(name))).await?;
         self.had_node.fetch_or(node.is_some(), Ordering::Relaxed);
         Ok(node)
-    }
-
-    /// A merge patch leaves alone the fields that a newer Cistern, or anyone else, has added.
-    async fn patch(&self, key: &RecordKey, patch: serde_json::Value) -> Result<Option<DynamicObject>> {
-        let (api, params, patch) = (self.api(key.kind), PatchParams::default(), Patch::Merge(patch));
-        call("update", format!("record {key}"), unless_gone(api.patch(&key.name, &params, &patch))).await
     }
 }
 
@@ -137,33 +150,25 @@ impl Store for KubernetesStore {
 
     async fn list(&self, selection: Selection<'_>) -> Result<Vec<Record>> {
         let label_selector = match selection {
-            Selection::Volumes | Selection::Snapshots => None,
+            Selection::Volumes | Selection::Snapshots | Selection::Nfs | Selection::All => None,
+            Selection::Node(name) => Some(format!("{NODE_LABEL}={}", short_name(name))),
             Selection::Claim(uid) => Some(format!("{CLAIM_LABEL}={uid}")),
             Selection::Group(id) => Some(format!("{GROUP_LABEL}={id}")),
             Selection::CopiesOf(id) => Some(format!("{SOURCE_LABEL}={id}")),
         };
         let mut records = Vec::new();
         for kind in Kind::ALL.into_iter().filter(|kind| selection.covers(*kind)) {
-            let mut page =
-                ListParams { label_selector: label_selector.clone(), limit: Some(500), ..ListParams::default() };
-            loop {
-                let list = call("list", "records", self.api(kind).list(&page)).await?;
-                for object in list.items {
-                    records.push(decode(kind, object)?);
-                }
-                page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-                if page.continue_token.is_none() {
-                    break;
-                }
+            for object in list_all("records", &self.api(kind), label_selector.clone()).await? {
+                records.push(decode(kind, object)?);
             }
         }
         Ok(records)
     }
 
-    async fn create(&self, spec: Spec) -> Result<Record> {
+    async fn insert(&self, spec: Spec, status: Status) -> Result<Record> {
         let key = spec.volume_id.key();
-        let mut object = DynamicObject::new(&key.name, &crds::resource(key.kind))
-            .data(json!({"spec": spec, "status": Status::default()}));
+        let mut object =
+            DynamicObject::new(&key.name, &crds::resource(key.kind)).data(json!({"spec": spec, "status": status}));
         object.finalizers_mut().push(FINALIZER.into());
         let labels = object.labels_mut();
         labels.insert(NODE_LABEL.into(), short_name(&spec.node));
@@ -172,7 +177,7 @@ impl Store for KubernetesStore {
         labels.extend(spec.source.as_ref().map(|source| (SOURCE_LABEL.into(), source.to_string())));
         labels.extend(spec.claim.as_ref().map(|claim| (CLAIM_LABEL.into(), claim.uid.clone())));
         let (api, params) = (self.api(key.kind), PostParams::default());
-        decode(key.kind, call("create", format!("record {key}"), api.create(&params, &object)).await?)
+        decode(key.kind, write("create", format!("record {key}"), api.create(&params, &object)).await?)
     }
 
     async fn update(&self, record: &Record) -> Result<Record> {
@@ -181,13 +186,18 @@ impl Store for KubernetesStore {
             "metadata": {"uid": revision.uid, "resourceVersion": revision.version, "labels": {NODE_LABEL: short_name(&spec.node)}},
             "spec": {
                 "state": spec.state, "node": spec.node, "limits": spec.limits,
+                "retain": spec.retain, "doomedAsUnused": spec.doomed_as_unused,
                 "size": {"required": spec.size.required, "limit": spec.size.limit},
             },
             "status": status,
         });
         patch["status"]["limits"] = json!(status.limits);
-        let key = record.key();
-        decode(key.kind, self.patch(key, patch).await?.ok_or_else(|| Error::Conflict(format!("record {key}")))?)
+        patch["status"]["retain"] = json!(status.retain);
+        // A merge patch leaves alone the fields that a newer Cistern, or anyone else, has added.
+        let (key, params, patch) = (record.key(), PatchParams::default(), Patch::Merge(patch));
+        let (api, what) = (self.api(key.kind), format!("record {key}"));
+        let written = write("update", &what, unless_gone(api.patch(&key.name, &params, &patch))).await?;
+        decode(key.kind, written.ok_or(Error::Conflict(what))?)
     }
 
     async fn remove(&self, record: &Record) -> Result<()> {
@@ -195,12 +205,10 @@ impl Store for KubernetesStore {
         let params =
             DeleteParams::default().preconditions(Preconditions { uid: Some(uid), resource_version: Some(version) });
         let deleted =
-            call("delete", format!("record {key}"), unless_gone(self.api(key.kind).delete(&key.name, &params))).await?;
-        let Some(mut held) = deleted.and_then(|outcome| outcome.either(Some, |_status| None)) else { return Ok(()) };
-        held.finalizers_mut().retain(|finalizer| finalizer != FINALIZER);
-        let metadata =
-            json!({"uid": held.uid(), "resourceVersion": held.resource_version(), "finalizers": held.finalizers()});
-        self.patch(key, json!({"metadata": metadata})).await.map(drop)
+            write("delete", format!("record {key}"), unless_gone(self.api(key.kind).delete(&key.name, &params)))
+                .await?;
+        let Some(held) = deleted.and_then(|outcome| outcome.either(Some, |_status| None)) else { return Ok(()) };
+        set_finalizer("record", &self.api(key.kind), &held, FINALIZER, false).await
     }
 
     fn cache(&self) -> &Cache {
@@ -209,6 +217,15 @@ impl Store for KubernetesStore {
 
     fn nodes(&self) -> &Nodes {
         &self.nodes
+    }
+
+    fn errands(&self) -> watch::Receiver<Option<Errand>> {
+        self.errands.subscribe()
+    }
+
+    async fn handles_in_use(&self) -> Result<HashSet<String>> {
+        let volumes = list_all("PersistentVolumes", &Api::<PersistentVolume>::all(self.client.clone()), None).await?;
+        Ok(volumes.iter().filter_map(handle_of).map(String::from).collect())
     }
 
     /// CSI allows a driver one prefix, so zone and region are repeated under Cistern's.
@@ -244,6 +261,11 @@ impl Store for KubernetesStore {
         }
         call("create", &what, api.create(&params, &pools)).await.map(drop)
     }
+}
+
+pub fn is_unready(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True")
 }
 
 /// Each object is decoded by itself, so one bad record cannot stop the watch for the rest.

@@ -7,17 +7,21 @@ pub mod kube_api;
 mod kubernetes;
 mod nodes;
 
+use std::collections::HashSet;
+
 use async_trait::async_trait;
 pub use cache::{Cache, Change};
 pub use embedded::EmbeddedStore;
-pub use kubernetes::KubernetesStore;
+pub use kubernetes::{FINALIZER as RECORD_FINALIZER, KubernetesStore, is_unready};
 pub use nodes::{NodeView, Nodes};
+use tokio::sync::watch;
 
 use crate::model::{
     error::Result,
     id::{Kind, RecordKey, VolumeId},
     node::{NodeReport, Topology},
-    record::{Record, Spec},
+    record::{Record, Spec, Status},
+    sweep::Errand,
 };
 
 #[derive(Clone, Copy)]
@@ -28,6 +32,11 @@ pub enum Selection<'a> {
     Claim(&'a str),
     Group(&'a str),
     CopiesOf(&'a VolumeId),
+    /// The local volumes and snapshots of a node.
+    Node(&'a str),
+    /// NFS volumes and snapshots.
+    Nfs,
+    All,
 }
 
 impl Selection<'_> {
@@ -37,14 +46,18 @@ impl Selection<'_> {
             Self::Snapshots => kind.is_snapshot(),
             Self::Group(_) => kind == Kind::LocalSnapshot,
             Self::CopiesOf(source) => kind.is_local() == source.key().kind.is_local(),
+            Self::Node(_) => kind.is_local(),
+            Self::Nfs => !kind.is_local(),
+            Self::All => true,
         }
     }
 
     fn includes(self, record: &Record) -> bool {
-        let Spec { claim, group, source, .. } = &record.spec;
+        let Spec { claim, group, source, node, .. } = &record.spec;
         self.covers(record.key().kind)
             && match self {
-                Self::Volumes | Self::Snapshots => true,
+                Self::Volumes | Self::Snapshots | Self::Nfs | Self::All => true,
+                Self::Node(name) => node == name,
                 Self::Claim(uid) => claim.as_ref().is_some_and(|claim| claim.uid == uid),
                 Self::Group(id) => group.as_ref().is_some_and(|group| group.id == id),
                 Self::CopiesOf(id) => source.as_ref() == Some(id),
@@ -61,12 +74,12 @@ pub trait Store: Send + Sync {
     async fn list(&self, selection: Selection<'_>) -> Result<Vec<Record>>;
 
     /// The record is protected from the start: only `remove` makes it go.
-    async fn create(&self, spec: Spec) -> Result<Record>;
+    async fn insert(&self, spec: Spec, status: Status) -> Result<Record>;
 
-    /// Writes the record's state, node, size, limits and status.
+    /// Writes the record's status, and the parts of its spec that can change.
     async fn update(&self, record: &Record) -> Result<Record>;
 
-    /// For a record that no longer has any storage.
+    /// For a record that no longer has any storage, or is Retired.
     async fn remove(&self, record: &Record) -> Result<()>;
 
     /// Follows the records, perhaps late. It says when to look, not what to destroy.
@@ -78,6 +91,12 @@ pub trait Store: Send + Sync {
 
     /// Writes nothing if the stored report is the same.
     async fn publish(&self, node: &str, report: &NodeReport) -> Result<()>;
+
+    /// What the agent has been asked to do. It also wakes when the node's report has been deleted.
+    fn errands(&self) -> watch::Receiver<Option<Errand>>;
+
+    /// The ids that PersistentVolumes name.
+    async fn handles_in_use(&self) -> Result<HashSet<String>>;
 
     /// The record with exactly this id, and not a later one of the same name.
     async fn find(&self, id: &VolumeId) -> Result<Option<Record>> {

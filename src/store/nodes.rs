@@ -33,6 +33,11 @@ impl Nodes {
         reports.iter().map(view).collect()
     }
 
+    /// It has an agent, and Kubernetes has not marked it as unready.
+    pub fn is_up(&self, node: &str) -> bool {
+        locked(&self.reports).contains_key(node) && !locked(&self.down).contains(node)
+    }
+
     pub(super) fn set_report(&self, node: &str, report: Option<NodeReport>) {
         match report {
             Some(report) => locked(&self.reports).insert(node.into(), Arc::new(report)),

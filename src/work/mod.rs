@@ -1,5 +1,6 @@
 //! Concurrency that the other layers share: tasks, locks by name, and a work queue.
 
+pub mod crash;
 mod locks;
 mod queue;
 mod stop;

@@ -1,13 +1,16 @@
 //! Drives the real binary over gRPC, as root. `docs/testing.md` says where each part runs:
-//! modules named `guest` need LVM or NFS, and `cluster` needs an API server.
+//! modules named `guest` need LVM or NFS, `cluster` needs an API server, and `slow` is left out of `make check`.
 
 mod cluster;
 mod contract;
 mod copying;
 mod formatting;
 mod lvm;
+mod mounts;
 mod nfs;
 mod process;
 mod requests;
+mod slow;
 mod support;
+mod udev;
 mod upkeep;

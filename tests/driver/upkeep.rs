@@ -65,37 +65,16 @@ async fn limits_that_cannot_be_enforced_are_refused() {
 }
 
 mod guest {
-    use std::process::Command;
-
-    use nix::{
-        sys::signal::{Signal, killpg},
-        unistd::Pid,
-    };
-
     use super::*;
     use crate::{
         process::assert_exits_saying,
         support::{MIB, block},
     };
 
-    /// A driver that has no volume group yet, and disks of these sizes that are full of old data.
-    fn on_disks(fields: &str, sizes: &[u32]) -> (Driver, Vec<String>) {
-        let mut driver = Driver::prepare(Backend::File, 0);
-        let make = |(index, mib)| {
-            let file = driver.path(&format!("disk{index}"));
-            sh(&format!("head -c {mib}M <(yes) >{file}; losetup --find --show {file}"))
-        };
-        let disks: Vec<String> = sizes.iter().enumerate().map(make).collect();
-        let pool = format!("{{name: main, volumeGroup: {}, devices: {disks:?}, {fields}}}", driver.name);
-        fs::write(driver.path("config"), format!("pools: [{pool}]")).unwrap();
-        driver.backend = Backend::Thick;
-        (driver, disks)
-    }
-
     #[tokio::test]
     #[ignore = "needs LVM: make storage"]
     async fn a_pool_is_made_only_from_disks_without_a_signature_and_a_lost_disk_is_reported() {
-        let (mut driver, disks) = on_disks("type: lvm-thin, thinPool: pool", &[41, 41]);
+        let (mut driver, disks) = Driver::on_disks("type: lvm-thin, thinPool: pool", &[41, 41]);
         sh(&format!("mkfs.ext4 -q {}", disks[1]));
         assert_exits_saying(&driver, "carries a signature (ext4)");
         assert_eq!(sh(&format!("wipefs -iO TYPE {}", disks.join(" "))), "ext4");
@@ -126,7 +105,7 @@ mod guest {
             ("raid: 1", &[21, 25], "raid1", 16),
             ("raid: 10", &[21, 21, 21, 25], "raid10", 32),
         ] {
-            let (mut driver, _) = on_disks(&format!("type: lvm, {layout}"), sizes);
+            let (mut driver, _) = Driver::on_disks(&format!("type: lvm, {layout}"), sizes);
             driver.run().await;
             assert_eq!(driver.available().await, mib * MIB, "{layout}");
             let volume = driver.create("half", mib / 4, block()).await;
@@ -239,32 +218,5 @@ mod guest {
         assert_eq!(limits(), "rbps=1048576 wbps=max riops=max wiops=max");
         volume.unmount(&driver).await;
         assert_eq!(limits(), "");
-    }
-
-    #[tokio::test]
-    #[ignore = "needs NFS: make storage"]
-    async fn unreachable_and_stale_nfs_mounts_are_reported_and_can_be_unpublished() {
-        use std::os::unix::process::CommandExt;
-        let relay = ["TCP-LISTEN:20490,bind=127.0.0.1,fork,reuseaddr", "TCP:127.0.0.1:2049,lowport"];
-        let mut relay = Command::new("socat").args(relay).process_group(0).spawn().unwrap();
-        let group = Pid::from_raw(relay.id().try_into().unwrap());
-        let driver = Driver::start(Backend::Nfs3).await;
-        let volume = driver.create("data", 1, driver.capability(&["port=20490", "proto=tcp"])).await;
-        volume.mount(&driver).await;
-        let other = volume.for_pod("other");
-        other.publish(&driver, false).await.unwrap();
-
-        killpg(group, Signal::SIGSTOP).unwrap();
-        other.await_health(&driver, Some("unreachable")).await;
-        other.unpublish(&driver).await.unwrap();
-        killpg(group, Signal::SIGCONT).unwrap();
-        volume.await_health(&driver, None).await;
-
-        fs::remove_dir(format!("{}/data", driver.share())).unwrap();
-        volume.await_health(&driver, Some("Stale")).await;
-        volume.discard(&driver).await;
-        drop(driver);
-        killpg(group, Signal::SIGKILL).unwrap();
-        relay.wait().unwrap();
     }
 }

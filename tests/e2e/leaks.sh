@@ -2,10 +2,7 @@
 # The claim is deleted while CreateVolume is in flight, and the provisioner is killed.
 
 claims_deleted_mid_create() {
-  local class
-  for class in "${CLASSES[@]}"; do
-    kubectl get storageclass "$class" -o json | jq '.metadata = {name: (.metadata.name + "-now")} | .volumeBindingMode = "Immediate"'
-  done | apply
+  add_immediate_classes
 
   say "the storage is made, but the provisioner never reads the reply"
   start_creates_that_hang

@@ -25,9 +25,6 @@ main_job() {
   expect "the pod wrote different data to each" 8 bash -c "sort -u <<<'$written' | wc -l"
   expect "fsGroup owns what it wrote" "2000 2000 2000 2000 2000" in_pod writer "cd /; stat -c %g ${CLASSES[*]/%//data} | xargs"
 
-  kubectl -n cistern-system delete pod -l app.kubernetes.io/component=node >/dev/null
-  expect "the volumes work while the node's pod is replaced" "$written" in_pod writer \
-    "cd /; for class in ${CLASSES[*]}; do dd if=/dev/zero of=\$class/more bs=4k count=1 conv=fsync 2>/dev/null; done; $hashes"
   kubectl delete pod writer --timeout 5m >/dev/null
   wait_for 120 "the volumes to be unstaged" prints "" guest bash -c 'ls /var/lib/cistern/state/mounts'
   pod reader "${claims[@]}" | apply

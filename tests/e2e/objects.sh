@@ -48,6 +48,14 @@ pod() {
 EOF
 }
 
+# For each class, CLASS-now provisions without waiting for a pod.
+add_immediate_classes() {
+  local class
+  for class in "${CLASSES[@]}"; do
+    kubectl get storageclass "$class" -o json | jq '.metadata = {name: (.metadata.name + "-now")} | .volumeBindingMode = "Immediate"'
+  done | apply
+}
+
 apply() { kubectl apply -f - >/dev/null; }
 await_pod() { kubectl wait --for condition=Ready "pod/$1" --timeout 5m >/dev/null; }
 # Over websockets, kubectl can drop the output of a command that ends quickly.

@@ -38,14 +38,24 @@ start_cluster() {
   build_guest_image
   build_lab_images
   start_guest udev
-  say "starting containerd and kubelet"
   cp "$KUBECONFIG" "$LAB/share/kubelet.kubeconfig"
   guest_install "$(type -P kubelet)"
+  start_kubelet
+  install_chart
+}
+
+start_kubelet() {
+  say "starting containerd and kubelet"
   guest /lab/guest/start-kubelet "$POD_NETWORK"
   wait_for 240 "the node to be ready" kubectl wait --for condition=Ready node/node-1 --timeout 5s
+}
+
+# install_chart [HELM OPTIONS...]: or upgrades it.
+# shellcheck disable=SC2120 # most callers need no options
+install_chart() {
   say "installing the chart"
-  helm install cistern "$REPO/deploy/chart" --namespace cistern-system --create-namespace \
-    --values "$REPO/tests/lab/values.yaml" >/dev/null
+  helm upgrade --install cistern "$REPO/deploy/chart" --namespace cistern-system --create-namespace \
+    --values "$REPO/tests/lab/values.yaml" "$@" >/dev/null
   kubectl -n cistern-system rollout status daemonset/cistern-node deployment/cistern-controller --timeout 6m
   wait_for 120 "the driver to register with kubelet" node_has_driver
 }

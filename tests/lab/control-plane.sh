@@ -59,11 +59,17 @@ start_controllers() {
 install_accounts() {
   local role
   kubectl create namespace cistern-system >/dev/null
-  helm template cistern "$REPO/deploy/chart" --namespace cistern-system --show-only templates/rbac.yaml |
+  helm template cistern "$REPO/deploy/chart" --namespace cistern-system --set nodeFinalize=true --show-only templates/rbac.yaml |
     kubectl apply -f "$REPO/deploy/chart/crds" -f - >/dev/null
   kubectl wait --for condition=Established crd --all >/dev/null
   for role in controller node; do
     write_kubeconfig "$LAB/share/$role.kubeconfig" \
       "$(kubectl -n cistern-system create token "cistern-$role" --duration 6h)"
   done
+}
+
+# An API server for tests that decide for themselves when a claim binds, and whose pods and nodes are only objects.
+start_bare_api_server() {
+  start_api_server --disable-admission-plugins StorageObjectInUseProtection,ServiceAccount,TaintNodesByCondition
+  install_accounts
 }

@@ -3,15 +3,18 @@
 
 # guest COMMAND...: runs in the guest, with its output and exit status.
 guest() {
-  local line
+  local line status=255
   while IFS= read -r line; do
     if [[ $line == *"lab-exit-status "* ]]; then
       printf '%s' "${line%lab-exit-status *}"
-      return "${line##* }"
+      status=${line##* }
+      break
     fi
     printf '%s\n' "$line"
-  done < <(printf '%q ' "$@" | in_lab socat -t 1800 - "TCP:$GUEST_IP:7000,connect-timeout=2")
-  return 255
+  done < <(exec ip netns exec "$NETNS" socat -t 3600 - "TCP:$GUEST_IP:7000,connect-timeout=2" <<<"$(printf '%q ' "$@")")
+  # If the guest is stopped before it closes the connection, socat would wait on, and hold the caller's output open.
+  kill "$!" 2>/dev/null || true
+  return "$status"
 }
 
 # guest_install FILE [NAME]: puts a program on the guest's PATH.
@@ -25,25 +28,35 @@ guest_install() {
 # and NFS 3 and 4 exports at /srv/nfs and, with root squashed, /srv/squashed.
 # The archives in the lab's images/ directory are put into its containerd.
 start_guest() {
-  local disk drives=() accel=(-accel tcg -cpu Nehalem)
   build_guest_image
-  say "booting the guest ($1)"
-  # An old CPU is emulated faster: programs then avoid AVX and byte-wise string moves.
-  [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo && accel=(-accel kvm -cpu host)
   mkdir "$LAB/disks"
   cp -r "$REPO/tests/lab/guest" "$LAB/share/"
   cp --sparse=always "$GUEST_IMAGE/root.img" "$LAB/disks/root"
   [[ ! -d $LAB/images ]] || unshare --mount --pid --net --fork "$REPO/tests/lab/import-images" "$LAB/disks/root" "$LAB/images"
   truncate -s 8G "$LAB"/disks/{thick,thin,export}
   mkfs.ext4 -q -E lazy_itable_init=0 "$LAB/disks/export"
-  for disk in root thick thin export; do
-    drives+=(-drive "file=$LAB/disks/$disk,format=raw,if=virtio,cache=unsafe,discard=unmap,detect-zeroes=unmap")
-  done
   ip -n "$NETNS" -batch - <<EOF
 tuntap add tap0 mode tap
 link set tap0 master lab0 up
 route add $POD_NETWORK via $GUEST_IP
 EOF
+  boot_guest "$1"
+}
+
+# The guest loses everything that it has not written to its disks.
+cut_power() {
+  end_daemon "$(<"$LAB/pids/guest")"
+}
+
+# boot_guest udev|no-udev
+boot_guest() {
+  local disk drives=() accel=(-accel tcg -cpu Nehalem)
+  say "booting the guest ($1)"
+  # An old CPU is emulated faster: programs then avoid AVX and byte-wise string moves.
+  [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo && accel=(-accel kvm -cpu host)
+  for disk in root thick thin export; do
+    drives+=(-drive "file=$LAB/disks/$disk,format=raw,if=virtio,cache=unsafe,discard=unmap,detect-zeroes=unmap")
+  done
   # Without norandmaps, emulation translates each program anew every time it starts.
   daemon guest qemu-system-x86_64 "${accel[@]}" -smp 2 -m 4G -nodefaults -display none -serial stdio -no-reboot \
     -kernel "$GUEST_IMAGE/kernel" -initrd "$GUEST_IMAGE/initrd" "${drives[@]}" \

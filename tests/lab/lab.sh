@@ -31,6 +31,11 @@ daemon() {
   disown
 }
 
+end_daemon() {
+  kill -KILL "$1"
+  timeout 10 tail --sleep-interval=0.05 --pid="$1" -f /dev/null || true
+}
+
 lab_up() {
   lab_down
   rm -rf --one-file-system "$LAB"
@@ -52,8 +57,7 @@ lab_down() {
   local pid
   # A recorded id counts only while that process is still in the lab's namespace.
   for pid in $(ip netns pids "$NETNS" | grep -Fx -f <(cat "$LAB"/pids/* 2>/dev/null)); do
-    kill -KILL "$pid"
-    timeout 10 tail --sleep-interval=0.05 --pid="$pid" -f /dev/null || true
+    end_daemon "$pid"
   done
   ip netns delete "$NETNS"
   rm -rf "$LAB"/{pids,etcd,disks,share,images}

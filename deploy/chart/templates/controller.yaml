@@ -34,6 +34,15 @@ spec:
             - --state-dir=/csi/state
             - --namespace={{ .Release.Namespace }}
             - --installation={{ .Values.installation }}
+            - --orphan-grace={{ .Values.orphanGrace }}
+            {{- if .Values.nodeFinalize }}
+            - --node-finalize
+            {{- end }}
+          {{- with .Values.controller.metricsPort }}
+            - --metrics-address=0.0.0.0:{{ . }}
+          ports:
+            - {name: metrics, containerPort: {{ . }}}
+          {{- end }}
           env:
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}
           resources: {{ toJson .Values.controller.resources }}

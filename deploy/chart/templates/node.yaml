@@ -41,6 +41,7 @@ spec:
             - --config=/etc/cistern/config.yaml
             - --node-id=$(NODE_NAME)
             - --installation={{ .Values.installation }}
+            - --orphan-grace={{ .Values.orphanGrace }}
             - --host-lvm
             - --cgroup-root=/host/cgroup
           env:

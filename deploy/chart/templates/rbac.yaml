@@ -20,8 +20,10 @@ metadata:
   name: cistern-node
 rules:
   - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes, logicalsnapshots, nfssnapshots], verbs: [get, list, watch, patch, delete]}
-  - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [get, create, update]}
+  - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [get, list, watch, create, update]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # The sweep removes nothing that a PersistentVolume names.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -30,13 +32,19 @@ metadata:
 rules:
   # Cistern
   - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes, logicalsnapshots, nfssnapshots], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [list, watch]}
+  - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumes, nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if .Values.nodeFinalize }}
+  - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  {{- end }}
   # The sidecars, which share its pod
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
-  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattributesclasses], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
   {{- if .Values.snapshots.enabled }}

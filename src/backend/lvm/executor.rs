@@ -40,13 +40,17 @@ impl Lvm {
     /// are the host's. It blocks.
     pub fn detect(in_pod: bool) -> Self {
         let on_host = |path: &&str| Path::new(&format!("/proc/1/root{path}")).symlink_metadata().is_ok();
+        let has_udev = !in_pod && Path::new("/run/udev/control").exists();
         let (command, udev) = match HOST_PATHS.into_iter().find(on_host).filter(|_| in_pod) {
             Some(lvm) => {
                 let command = LVM.command().through(NSENTER).args(["--target", "1", "--mount", "--ipc", "--", lvm]);
                 (command, on_host(&"/run/udev/control"))
             }
-            // Waiting for udev from a pod's own IPC namespace would never end.
-            None => (LVM.command(), !in_pod && Path::new("/run/udev/control").exists()),
+            // udev answers through a semaphore, so waiting for it in another IPC namespace would never end.
+            None if has_udev && !has_hosts_ipc("self") && has_hosts_ipc("1") => {
+                (LVM.command().through(NSENTER).args(["--target", "1", "--ipc", "--", "lvm"]), true)
+            }
+            None => (LVM.command(), has_udev && has_hosts_ipc("self")),
         };
         if in_pod {
             tracing::info!(on_host = HOST_PATHS.iter().any(on_host), udev, "chose which lvm to run");
@@ -73,6 +77,11 @@ impl Lvm {
         *locked(&self.hidden) = hidden;
         Ok(())
     }
+}
+
+/// The kernel gives its first IPC namespace a fixed number.
+fn has_hosts_ipc(process: &str) -> bool {
+    std::fs::read_link(format!("/proc/{process}/ns/ipc")).is_ok_and(|name| name == Path::new("ipc:[4026531839]"))
 }
 
 /// LVM's label starts one of the first four sectors.

@@ -1,6 +1,6 @@
-//! What thick and thin pools do alike in their volume group, making it included.
+//! What thick and thin pools do alike in their volume group.
 
-use std::{fmt::Display, path::PathBuf};
+use std::{fmt::Display, path::PathBuf, sync::atomic::AtomicBool};
 
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
@@ -10,27 +10,25 @@ use super::{
     tags,
 };
 use crate::{
-    backend::{Label, Stored, label::check_owner},
-    host::{
-        command::{Command, Tool},
-        device::Device,
-    },
+    backend::{Found, Stored},
+    host::{command::Command, device::Device},
     model::{
         error::{Error, Result},
         id::VolumeId,
+        label::{Label, check_owner},
         size::Bytes,
     },
     work::blocking,
 };
 
-const WIPEFS: Tool = Tool { program: "wipefs", package: "util-linux" };
-
 pub struct VolumeGroup {
     pub(super) lvm: Lvm,
     pub(super) name: String,
-    installation: String,
-    /// The disks to make the group from, if it does not exist.
-    devices: Vec<PathBuf>,
+    pub(super) installation: String,
+    /// The disks to make the group from, or to add to it.
+    pub(super) devices: Vec<PathBuf>,
+    /// The disks are all in the group and in use.
+    pub(super) absorbed: AtomicBool,
     /// Set after the first look at the group. From then on, its absence is a fault and never a reason to make it.
     seen: OnceCell<()>,
     extents: Mutex<()>,
@@ -38,7 +36,15 @@ pub struct VolumeGroup {
 
 impl VolumeGroup {
     pub fn new(lvm: Lvm, name: String, devices: Vec<PathBuf>, installation: &str) -> Self {
-        Self { lvm, name, installation: installation.into(), devices, seen: OnceCell::new(), extents: Mutex::default() }
+        Self {
+            lvm,
+            name,
+            installation: installation.into(),
+            absorbed: AtomicBool::new(devices.is_empty()),
+            devices,
+            seen: OnceCell::new(),
+            extents: Mutex::default(),
+        }
     }
 
     pub(super) async fn read(&self) -> Result<Report> {
@@ -64,27 +70,6 @@ impl VolumeGroup {
                 Err(error) => tracing::error!(volume = volume.name, "it has been left suspended: {error}"),
             }
         }
-        Ok(())
-    }
-
-    async fn create(&self) -> Result<()> {
-        for device in &self.devices {
-            // Unlike blkid, wipefs tells "no signature" from "could not look".
-            let found =
-                WIPEFS.command().args(["--no-act", "--noheadings", "--output", "TYPE"]).arg(device).run().await?;
-            if let Some(signature) = found.split_whitespace().next() {
-                let problem = format!(
-                    "{} carries a signature ({signature}); wipe it yourself if it is to be used",
-                    device.display()
-                );
-                return Err(Error::PoolUnusable { pool: self.name.clone(), problem });
-            }
-        }
-        // With no --yes, LVM too refuses a disk that has gained a signature since.
-        let create =
-            self.lvm.command("vgcreate").args(["--addtag", &tags::installation(&self.installation), &self.name]);
-        create.args(&self.devices).run().await?;
-        tracing::info!(volume_group = self.name, devices = ?self.devices, "created");
         Ok(())
     }
 
@@ -120,8 +105,29 @@ impl VolumeGroup {
             .map(|lv| Stored { size: lv.size, nonce: tags::value(&lv.tags, tags::NONCE).unwrap_or_default().into() }))
     }
 
+    pub(super) async fn inventory(&self, in_pool: impl Fn(&Volume) -> bool) -> Result<Vec<Found>> {
+        let found = |lv: &Volume| {
+            let label = tags::decode(&lv.name, &lv.tags).filter(|label| label.installation == self.installation)?;
+            Some(Found { label, size: Some(lv.size) })
+        };
+        Ok(self.read().await?.volumes.iter().filter(|lv| in_pool(lv)).filter_map(found).collect())
+    }
+
+    pub(super) async fn set_retain(&self, id: &VolumeId, retain: bool) -> Result<()> {
+        if tags::has(&self.existing(&self.read().await?, id)?.tags, tags::RETAIN) == retain {
+            return Ok(());
+        }
+        let change = if retain { "--addtag" } else { "--deltag" };
+        self.lvm.command("lvchange").args([change, tags::RETAIN, &self.path(id)]).run().await.map(drop)
+    }
+
     pub(super) fn missing_disk(&self, report: &Report) -> Option<String> {
-        let problem = || format!("volume group {} is missing a disk; bring it back or repair the group", self.name);
+        let problem = || {
+            format!(
+                "volume group {} is missing a disk; bring it back, or add a new one to the pool's devices",
+                self.name
+            )
+        };
         (report.missing_disks > 0).then(problem)
     }
 

@@ -1,6 +1,7 @@
 //! Thick and thin pools in an LVM volume group. A volume is an LV named by its id and labelled by its tags.
 
 mod cut;
+mod disks;
 mod executor;
 mod group;
 mod report;

@@ -1,6 +1,6 @@
 //! Reads a volume group and all its LVs with one command.
 
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, path::PathBuf, str::FromStr};
 
 use serde::{Deserialize, Deserializer};
 
@@ -12,9 +12,9 @@ use crate::model::{
 
 /// `fullreport` always prints five tables. The two that are of no use get one column each.
 const COLUMNS: [(&str, &str); 5] = [
-    ("vg", "vg_uuid,vg_tags,vg_extent_size,vg_free,vg_missing_pv_count"),
+    ("vg", "vg_uuid,vg_tags,vg_extent_size,vg_size,vg_free,vg_missing_pv_count"),
     ("lv", "lv_name,lv_attr,lv_size,pool_lv,data_percent,metadata_percent,lv_metadata_size,lv_tags"),
-    ("pv", "pv_free,pv_attr"),
+    ("pv", "pv_name,pv_free,pv_attr"),
     ("seg", "segtype"),
     ("pvseg", "pvseg_start"),
 ];
@@ -27,6 +27,8 @@ pub struct Report {
     pub tags: String,
     #[serde(rename = "vg_extent_size", deserialize_with = "parsed")]
     pub extent: Bytes,
+    #[serde(rename = "vg_size", deserialize_with = "parsed")]
+    pub size: Bytes,
     #[serde(rename = "vg_free", deserialize_with = "parsed")]
     pub free: Bytes,
     #[serde(rename = "vg_missing_pv_count", deserialize_with = "parsed")]
@@ -36,6 +38,8 @@ pub struct Report {
     /// For the disks that LVM may allocate from.
     #[serde(skip)]
     pub free_on_disks: Vec<Bytes>,
+    #[serde(skip)]
+    pub disks: Vec<PathBuf>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -64,7 +68,7 @@ impl Report {
         lvm.hide_tenants_disks().await?;
         let tables = COLUMNS.into_iter().flat_map(|(table, columns)| ["--configreport", table, "--options", columns]);
         let command = lvm.command("fullreport").args(["--reportformat", "json", "--units", "b", "--nosuffix"]);
-        match command.args(tables).arg(name).run().await {
+        match command.args(tables).arg(name).query().await {
             Err(Error::Command { output, .. }) if output.contains(&format!("Volume group \"{name}\" not found")) => {
                 Ok(None)
             }
@@ -84,10 +88,12 @@ impl Report {
             pv: Vec<Disk>,
         }
         #[derive(Deserialize)]
+        #[expect(clippy::struct_field_names, reason = "they are LVM's")]
         struct Disk {
             #[serde(deserialize_with = "parsed")]
             pv_free: Bytes,
             pv_attr: String,
+            pv_name: PathBuf,
         }
         // LVM prints notices on standard output too, even between the lines of its JSON.
         let is_json = |line: &&str| line.trim_start().starts_with(['{', '}', '[', ']', '"', ',']);
@@ -95,7 +101,7 @@ impl Report {
         let Output { report: [Tables { vg: [group], lv, pv }] } =
             serde_json::from_str(&json).map_err(|problem| Error::unreadable("LVM's report", problem))?;
         let free_on_disks = pv.iter().filter(|disk| disk.pv_attr.starts_with("a-")).map(|disk| disk.pv_free).collect();
-        Ok(Self { volumes: lv, free_on_disks, ..group })
+        Ok(Self { volumes: lv, free_on_disks, disks: pv.into_iter().map(|disk| disk.pv_name).collect(), ..group })
     }
 
     pub fn volume(&self, name: &str) -> Option<&Volume> {
@@ -106,6 +112,15 @@ impl Report {
 impl Volume {
     pub fn is_thin_pool(&self) -> bool {
         self.attribute(0) == Some('t')
+    }
+
+    pub fn is_raid(&self) -> bool {
+        matches!(self.attribute(0), Some('r' | 'R'))
+    }
+
+    /// Some of it lies on a missing disk.
+    pub fn is_partial(&self) -> bool {
+        self.attribute(8) == Some('p')
     }
 
     pub fn is_origin(&self) -> bool {
@@ -157,10 +172,10 @@ mod tests {
       "report": [
           {
               "vg": [
-                  {"vg_uuid":"u", "vg_tags":"", "vg_extent_size":"4194304", "vg_free":"8388608", "vg_missing_pv_count":"0"}
+                  {"vg_uuid":"u", "vg_tags":"", "vg_extent_size":"4194304", "vg_size":"16777216", "vg_free":"8388608", "vg_missing_pv_count":"0"}
               ]
               ,
-  "pv": [{"pv_free":"8388608", "pv_attr":"a--"}],
+  "pv": [{"pv_name":"/dev/a", "pv_free":"8388608", "pv_attr":"a--"}],
   Retrying a lock.
               "lv": [
                   {"lv_name":"pool", "lv_attr":"twi-aotzD-", "lv_size":"4194304", "pool_lv":"", "data_percent":"100.00", "metadata_percent":"", "lv_metadata_size":"", "lv_tags":""}

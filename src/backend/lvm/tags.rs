@@ -1,10 +1,18 @@
 //! A label as LV tags, each `cistern1/<key>=<value>`. The digit is the format's version.
 
-use crate::{backend::Label, model::record::Storage};
+use crate::model::{
+    capability::Content,
+    id::VolumeId,
+    label::Label,
+    record::{ClaimRef, Group, Storage, Terms},
+};
 
 const PREFIX: &str = "cistern1/";
 pub const INSTALLATION: &str = "installation";
 pub const NONCE: &str = "nonce";
+pub const RETAIN: &str = "cistern1/retain=true";
+/// On a volume group, from just before it gains a disk until that disk has been put to use.
+pub const NEW_DISK: &str = "cistern1/new-disk=true";
 
 pub fn encode(label: &Label) -> Vec<String> {
     let mut pairs = vec![
@@ -17,7 +25,49 @@ pub fn encode(label: &Label) -> Vec<String> {
     }
     pairs.extend(label.claim.as_ref().map(|claim| ("claim", format!("{claim}/{}", claim.uid))));
     pairs.extend(label.source.as_ref().map(|source| ("source", source.to_string())));
-    pairs.into_iter().map(|(key, value)| format!("{PREFIX}{key}={}", escape(&value))).collect()
+    pairs.extend(label.group.as_ref().map(|group| ("group", format!("{}/{}", group.id, group.members))));
+    pairs.extend(label.terms.storage_class.clone().map(|class| ("class", class)));
+    pairs.extend(label.terms.attributes_class.clone().map(|class| ("attributes", class)));
+    pairs.extend((!label.terms.access_modes.is_empty()).then(|| ("modes", label.terms.access_modes.join("/"))));
+    pairs.push(("made", label.made_at.to_string()));
+    let tags = pairs.into_iter().map(|(key, value)| format!("{PREFIX}{key}={}", escape(&value)));
+    tags.chain(label.retain.then(|| RETAIN.into())).collect()
+}
+
+/// `None` unless the LV is a volume or snapshot of Cistern's.
+pub fn decode(name: &str, tags: &str) -> Option<Label> {
+    let text = |key| value(tags, key).and_then(unescape);
+    let content = match text("content")?.as_str() {
+        "block" => Content::Block,
+        filesystem => Content::filesystem(filesystem).ok()?,
+    };
+    let claim = text("claim").and_then(|claim| match claim.split('/').collect::<Vec<_>>()[..] {
+        [namespace, name, uid] => Some(ClaimRef { namespace: namespace.into(), name: name.into(), uid: uid.into() }),
+        _ => None,
+    });
+    let group = text("group").and_then(|group| {
+        let (id, members) = group.split_once('/')?;
+        Some(Group { id: id.into(), members: members.parse().ok()? })
+    });
+    let access_modes = text("modes").map(|modes| modes.split('/').map(String::from).collect()).unwrap_or_default();
+    Some(Label {
+        installation: text(INSTALLATION)?,
+        volume_id: VolumeId::parse(name).filter(|id| id.key().kind.is_local())?,
+        volume_name: text("name")?,
+        claim,
+        terms: Terms { storage_class: text("class"), attributes_class: text("attributes"), access_modes },
+        storage: Storage::Local { pool: None, content },
+        source: text("source").as_deref().and_then(VolumeId::parse),
+        group,
+        made_at: text("made").and_then(|seconds| seconds.parse().ok()).unwrap_or_default(),
+        size: None,
+        retain: has(tags, RETAIN),
+        nonce: text(NONCE)?,
+    })
+}
+
+pub fn has(tags: &str, wanted: &str) -> bool {
+    tags.split(',').any(|tag| tag == wanted)
 }
 
 /// The one tag of a volume group or a temporary LV.
@@ -42,6 +92,17 @@ fn escape(text: &str) -> String {
     text.bytes().map(escaped).collect()
 }
 
+fn unescape(text: &str) -> Option<String> {
+    let mut parts = text.split('+');
+    let mut bytes = parts.next()?.as_bytes().to_vec();
+    for part in parts {
+        let (digits, plain) = part.split_at_checked(2)?;
+        bytes.push(u8::from_str_radix(digits, 16).ok()?);
+        bytes.extend(plain.as_bytes());
+    }
+    String::from_utf8(bytes).ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -50,13 +111,33 @@ mod tests {
     #[test]
     fn version_1_tags_keep_their_form_and_a_name_cannot_forge_one() {
         let record = Record::example().with(|record| record.spec.volume_name = "a,cistern1/nonce=x".into());
-        let tags = encode(&Label::new("default", &record, "00ff")).join(",");
+        let tags = encode(&Label::new("default", &record, "00ff", 7)).join(",");
         assert_eq!(
             tags,
             "cistern1/installation=default,cistern1/nonce=00ff,cistern1/name=a+2ccistern1/nonce+3dx,\
-             cistern1/content=ext4,cistern1/claim=team/db/0c5f1f0e-8a55-4b0b-9d39-6f3d1c1f7a10"
+             cistern1/content=ext4,cistern1/claim=team/db/0c5f1f0e-8a55-4b0b-9d39-6f3d1c1f7a10,cistern1/made=7"
         );
         assert_eq!((value(&tags, NONCE), value(&tags, INSTALLATION)), (Some("00ff"), Some("default")));
         assert_eq!(value("cistern2/nonce=1,other", NONCE), None);
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::model::seeded())]
+
+        #[test]
+        fn a_label_is_read_back_whole_from_its_tags(name in ".{1,40}", class in "[a-z.-]{1,20}", retain: bool, members: u8) {
+            let label = Label {
+                volume_name: name,
+                terms: Terms { attributes_class: Some("slow".into()), storage_class: Some(class), access_modes: vec!["ReadWriteOnce".into(), "ReadOnlyMany".into()] },
+                storage: Storage::Local { pool: None, content: Content::Block },
+                source: Some(Record::example().id().clone()),
+                group: Some(Group { id: "group1-ab".into(), members }),
+                retain,
+                ..Label::new("default", &Record::example(), "00ff", 7)
+            };
+            let (name, tags) = (label.volume_id.to_string(), encode(&label).join(","));
+            assert_eq!(decode(&format!("{name}-cut"), &tags), None);
+            assert_eq!(decode(&name, &tags), Some(label));
+        }
     }
 }

@@ -10,13 +10,14 @@ use super::{
     report::{Report, Volume},
 };
 use crate::{
-    backend::{Copying, Cut, Label, Pool, Survey, capacity},
+    backend::{Copying, Cut, Found, Pool, Survey, capacity},
     host::{command::Command, copy, device::Device, zero},
     model::{
         capability::Content,
         config::{Layout, Raid},
         error::{Error, IoContext, Result},
         id::VolumeId,
+        label::Label,
         size::Bytes,
     },
     work::{Stop, blocking},
@@ -49,6 +50,22 @@ impl Pool for ThickPool {
             room_beside: None,
             volume: self.group.stored(&report, volume)?,
         })
+    }
+
+    async fn inventory(&self) -> Result<Vec<Found>> {
+        self.group.inventory(|lv| lv.pool.is_empty()).await
+    }
+
+    async fn intact(&self) -> Result<Vec<VolumeId>> {
+        self.group.intact().await
+    }
+
+    async fn absorb_disks(&self) -> Result<()> {
+        self.group.absorb_disks(|_| None).await
+    }
+
+    async fn set_retain(&self, id: &VolumeId, retain: bool) -> Result<()> {
+        self.group.set_retain(id, retain).await
     }
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
@@ -156,7 +173,7 @@ impl ThickPool {
     /// The ranges that hold an LV's data, each as `DISK:FIRST-LAST`.
     async fn extents_of(&self, name: &str) -> Result<Vec<String>> {
         let list = self.group.lvm.command("lvs").args(["--all", "--noheadings", "--options", "lv_name,seg_pe_ranges"]);
-        let output = list.arg(&self.group.name).run().await?;
+        let output = list.arg(&self.group.name).query().await?;
         let mut ranges = Vec::new();
         for line in output.lines() {
             let mut words = line.split([' ', ',']).filter(|word| !word.is_empty());

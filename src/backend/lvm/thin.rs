@@ -8,13 +8,14 @@ use super::{
     report::{Report, Volume},
 };
 use crate::{
-    backend::{Copying, Cut, Label, Pool, Survey, capacity},
+    backend::{Copying, Cut, Found, Pool, Survey, capacity},
     host::{copy, device::Device},
     model::{
         capability::Content,
         config::PoolConfig,
         error::{Error, Result},
         id::VolumeId,
+        label::Label,
         node::Space,
         size::Bytes,
     },
@@ -52,6 +53,22 @@ impl Pool for ThinPool {
             room_beside: Some(report.free),
             volume: self.group.stored(&report, volume)?,
         })
+    }
+
+    async fn inventory(&self) -> Result<Vec<Found>> {
+        self.group.inventory(|lv| lv.pool == self.name).await
+    }
+
+    async fn intact(&self) -> Result<Vec<VolumeId>> {
+        self.group.intact().await
+    }
+
+    async fn absorb_disks(&self) -> Result<()> {
+        self.group.absorb_disks(|report| self.growth_into_new_disks(report)).await
+    }
+
+    async fn set_retain(&self, id: &VolumeId, retain: bool) -> Result<()> {
+        self.group.set_retain(id, retain).await
     }
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
@@ -137,6 +154,13 @@ impl ThinPool {
                 format!("the {part} of thin pool {path} is over {FULL_PERCENT}% full and cannot grow; add a disk")
             });
         full.or_else(|| pool.has_failed().then(|| format!("thin pool {path} has failed; see `lvs {path}`")))
+    }
+
+    /// In a group of Cistern's own, the pool keeps the share that it was made with.
+    fn growth_into_new_disks(&self, report: &Report) -> Option<[String; 3]> {
+        let more = report.free.minus(report.size.times(0.1)).round_down(report.extent);
+        (self.group.is_ours(report) && self.pool_in(report).is_ok() && more > Bytes(0))
+            .then(|| ["--size".into(), format!("+{}", exactly(more)), self.group.path(&self.name)])
     }
 
     /// The LVM command, if any, that the pool needs next.

@@ -1,4 +1,4 @@
-//! Makes and removes a volume's directory. These functions block.
+//! Makes, lists and removes volumes' directories. These functions block.
 //!
 //! The label is a file in `.cistern` at the export's root, outside the tenant's reach. Its name comes from the
 //! directory's path, so creating it is also how agents, even of different clusters, agree on who owns that path.
@@ -12,13 +12,17 @@ use std::{
 
 use super::{Original, original::clear_workshop};
 use crate::{
-    backend::{Label, label::check_owner},
+    backend::{Found, labels_in},
     host::{dir::Dir, document, ownership, tree},
     model::{
         error::{Error, IoContext, Result, if_exists},
         id::{VolumeId, digest},
-        nfs::{NfsDirectory, OnDelete, RESERVED_PREFIX, SubDir},
+        label::{Label, check_owner},
+        nfs::{Export, NfsDirectory, OnDelete, RESERVED_PREFIX, SubDir},
+        record::Storage,
+        size::Bytes,
     },
+    work::crash,
 };
 
 const DIRECTORY_MODE: u32 = 0o755;
@@ -88,6 +92,7 @@ fn label_and_make(place: &Place, label: &Label, original: Option<&Original>) -> 
         }
         created => created.or_refuse(place)?,
     }
+    crash::point("making the directory");
     if let Some(mode) = directory.mount_permissions {
         parent.child(name).and_then(|own| own.file().set_permissions(Permissions::from_mode(mode))).doing(&action)?;
     }
@@ -124,6 +129,7 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
             && !parent.contains(&new_name).doing(&action)?
         {
             let moved = if_exists(fs::rename(parent.entry(name), parent.entry(&new_name))).doing(&action)?.is_some();
+            crash::point("renaming the directory");
             // While this agent stalled, another may have finished the removal and a new volume taken the path.
             if moved && inode(&new_name)? != labelled {
                 fs::rename(parent.entry(&new_name), parent.entry(name)).doing(&action)?;
@@ -134,7 +140,40 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
     }
     parent
         .map_or(Ok(()), |parent| tree::remove(&parent, &trash).and_then(|()| clear_workshop(&parent, id)))
+        .inspect(|()| crash::point("removing the directory"))
         .doing(&action)
+}
+
+/// Brings the parts of a label that can change up to date.
+pub fn relabel(root: &Dir, directory: &NfsDirectory, id: &VolumeId, size: Bytes, retain: bool) -> Result<()> {
+    let place = Place::open(root, directory)?;
+    let label = place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id);
+    let label = label.ok_or_else(|| Error::NoSuchVolume(directory.source()))?;
+    document::write(&place.label_path(&directory.sub_dir), &Label { size: Some(size), retain, ..label })
+}
+
+/// This installation's volumes on the export, each addressed the way that the export has just been reached.
+pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<Found>> {
+    let action = format!("open {RESERVED_PREFIX} on {}", export.source());
+    let Some(labels) = if_exists(root.child(RESERVED_PREFIX)).doing(action)? else { return Ok(Vec::new()) };
+    let mut found = Vec::new();
+    for (_, mut label) in labels_in(&labels.entry("."), installation)? {
+        let Storage::Nfs(directory) = &mut label.storage else { continue };
+        Export { server: directory.server, share: directory.share, mount_options: directory.mount_options } =
+            export.clone();
+        let exists = match open(root, directory, &label.volume_id) {
+            Err(Error::Io { cause, .. }) if is_not_plain(&cause) || ownership::is_refusal(&cause) => true,
+            opened => opened?.is_some(),
+        };
+        found.push(Found { size: exists.then(|| label.size.unwrap_or(Bytes(1))), label });
+    }
+    Ok(found)
+}
+
+/// Whether anything has been put into the volume's directory.
+pub fn has_contents(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<bool> {
+    let Some(own) = open(root, directory, id)? else { return Ok(false) };
+    Ok(own.entries().doing(format_args!("list {}", directory.source()))?.next().is_some())
 }
 
 /// The volume's directory, if it is there and its label says that it is that volume's.

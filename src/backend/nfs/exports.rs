@@ -15,7 +15,7 @@ use crate::{
         error::{Error, IoContext, Result},
         id::{digest, random_token},
         mount_options::MountOptions,
-        nfs::{NfsDirectory, mount_source},
+        nfs::{Export, NfsDirectory},
     },
     work::{blocking, locked},
 };
@@ -30,10 +30,10 @@ const REPLACED_OPTIONS: [&str; 8] = ["ro", "hard", "softerr", "timeo", "retrans"
 
 pub struct Exports {
     scratch: PathBuf,
-    known: Mutex<HashMap<String, Arc<Export>>>,
+    known: Mutex<HashMap<String, Arc<Mounted>>>,
 }
 
-struct Export {
+struct Mounted {
     root: tokio::sync::Mutex<Option<Arc<Dir>>>,
     calls: Semaphore,
 }
@@ -49,9 +49,9 @@ impl Exports {
         directory: &NfsDirectory,
         work: impl FnOnce(&Dir, &NfsDirectory) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (source, options) = how_to_mount(directory);
+        let (source, options) = how_to_mount(&directory.export());
         let key = digest(&[&source, &options.joined()]);
-        let new = || Arc::new(Export { root: tokio::sync::Mutex::default(), calls: Semaphore::new(CALLS_PER_EXPORT) });
+        let new = || Arc::new(Mounted { root: tokio::sync::Mutex::default(), calls: Semaphore::new(CALLS_PER_EXPORT) });
         let export = locked(&self.known).entry(key.clone()).or_insert_with(new).clone();
 
         let _call = export.calls.acquire().await;
@@ -74,8 +74,8 @@ impl Exports {
 
     /// A mount of its own, with nothing cached. Pods on this node write through other superblocks, and since they
     /// are the same client, the server never tells a long-lived mount that what it has cached is old.
-    pub async fn fresh_root(&self, directory: &NfsDirectory) -> Result<Dir> {
-        let (source, options) = how_to_mount(directory);
+    pub async fn fresh_root(&self, export: &Export) -> Result<Dir> {
+        let (source, options) = how_to_mount(export);
         self.open(&random_token(), &source, &options).await
     }
 
@@ -98,10 +98,7 @@ impl Exports {
     }
 }
 
-fn how_to_mount(directory: &NfsDirectory) -> (String, MountOptions) {
-    let options = directory.mount_options.clone().without(&REPLACED_OPTIONS);
-    (
-        mount_source(&directory.server, &directory.share, None),
-        OWN_OPTIONS.into_iter().fold(options, MountOptions::with_default),
-    )
+fn how_to_mount(export: &Export) -> (String, MountOptions) {
+    let options = export.mount_options.clone().without(&REPLACED_OPTIONS);
+    (export.source(), OWN_OPTIONS.into_iter().fold(options, MountOptions::with_default))
 }

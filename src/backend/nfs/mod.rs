@@ -2,7 +2,9 @@
 
 pub mod directory;
 mod exports;
+mod history;
 mod original;
 
 pub use exports::Exports;
+pub use history::History;
 pub use original::Original;

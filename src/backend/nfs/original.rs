@@ -10,7 +10,7 @@ use crate::{
         id::{VolumeId, random_token},
         nfs::{NfsDirectory, RESERVED_PREFIX},
     },
-    work::Stop,
+    work::{Stop, crash},
 };
 
 pub struct Original {
@@ -53,6 +53,7 @@ impl Original {
             }
             built => built.doing(&action)?,
         };
+        crash::point("copying the tree");
         // A removal takes the directory from its path before it deletes anything in it.
         self.still_there()?;
         if parent.contains(name).doing(action)? {

@@ -1,20 +1,12 @@
 //! Snapshots, restores and clones in a pool. A copy is first cut, at one point in time, and then filled.
 //! Until the record says that it was cut, whatever exists of it is thrown away and made again.
 
-use std::{
-    sync::Arc,
-    time::{Instant, SystemTime},
-};
+use std::sync::Arc;
 
-use super::create::Outcome;
+use super::{create::Outcome, cut::Planned};
 use crate::{
-    backend::{Copying, Cut, Label, Survey},
-    host::{
-        device::Device,
-        filesystem,
-        hold::{self, Grip, Hold},
-        loop_device,
-    },
+    backend::{Copying, Cut, Survey},
+    host::{clock::now, filesystem, loop_device},
     model::{
         capability::Content,
         error::{Error, Result},
@@ -25,19 +17,10 @@ use crate::{
     node::{
         Node,
         marks::{Mark, MarkState},
-        pools::{NamedPool, Reservation},
+        pools::NamedPool,
     },
     store::Selection,
-    work::blocking,
 };
-
-/// One copy that is ready to be cut.
-struct Planned<'a> {
-    pool: &'a NamedPool,
-    cut: Cut,
-    grips: Vec<Grip>,
-    _room: Reservation,
-}
 
 impl Node {
     pub(super) async fn copy_local(
@@ -174,7 +157,7 @@ impl Node {
 
         self.declare(member, pool.allocation(&survey, size)).await?;
         let mark = self.marks.write(&id, Mark::new(MarkState::Filling, random_token())).await?;
-        let label = Label::new(&self.installation, member, &mark.nonce);
+        let label = self.label(member, &mark.nonce);
         let room = if copying == Copying::ThroughSnapshot {
             pool.storage.allocate(&label, size).await?;
             admission.reserve(if survey.room_beside.is_some() { Bytes(0) } else { scratch })
@@ -188,7 +171,7 @@ impl Node {
 
         let (grips, live) = self.grips_for(&source, content, copying, grouped).await?;
         let cut = Cut { source, label, content, copying, size, scratch, live, stop: self.stop_for(&id) };
-        Ok(Some(Planned { pool, cut, grips, _room: room }))
+        Ok(Some(Planned { pool, cut, grips, room }))
     }
 
     async fn discard_unfinished(&self, pool: &NamedPool, copy: &Record) -> Result<()> {
@@ -205,65 +188,6 @@ impl Node {
             }
         }
         pool.storage.remove(id, &self.stop_for(id)).await.map(drop)
-    }
-
-    /// How to hold back writes to the source, and whether some will get through all the same.
-    async fn grips_for(
-        self: &Arc<Self>,
-        source: &VolumeId,
-        content: Content,
-        copying: Copying,
-        grouped: bool,
-    ) -> Result<(Vec<Grip>, bool)> {
-        let Some(point) = self.any_mount_of(source).await? else { return Ok((Vec::new(), false)) };
-        if copying == Copying::WholeFile {
-            return match content {
-                Content::Block if grouped => Err(Error::wrong_use(
-                    source,
-                    "a file pool cannot keep the order of writes to a published block volume",
-                )),
-                Content::Block => Ok((Vec::new(), true)),
-                _ => Ok((vec![Grip::Freeze(point)], false)),
-            };
-        }
-        // LVM suspends the device for its snapshot. That freezes ext4 and xfs, which older kernels then refuse
-        // to freeze twice, but it does not reach btrfs.
-        let mut grips: Vec<Grip> = (content == Content::Btrfs).then_some(Grip::Freeze(point)).into_iter().collect();
-        if grouped {
-            // All are suspended before any is cut, and each resumes only once it has been.
-            let source = source.clone();
-            grips.extend(blocking(move || Device::find(&source)).await?.map(|device| Grip::Suspend(device.path())));
-        }
-        Ok((grips, false))
-    }
-
-    async fn cut_planned(&self, mut planned: Vec<Planned<'_>>) -> Result<()> {
-        let grips: Vec<Grip> = planned.iter().flat_map(|copy| copy.grips.clone()).collect();
-        let hold = if grips.is_empty() { None } else { Some(Hold::take(&self.holds, grips).await?) };
-        let deadline = hold.as_ref().map(|hold| hold.deadline);
-        let late = move || deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        let mut outcome = Ok(());
-        for copy in &mut planned {
-            copy.cut.stop = copy.cut.stop.clone().or_when(late);
-            outcome = copy.pool.storage.cut(&copy.cut).await;
-            if outcome.is_err() {
-                break;
-            }
-        }
-        if let Some(hold) = hold {
-            outcome = outcome.and(hold.release().await);
-        }
-        match planned.first() {
-            Some(copy) if outcome.is_err() && late() => Err(Error::wrong_use(
-                &copy.cut.source,
-                format!(
-                    "it cannot be copied in the {}s for which its writes may be held; stop its pod first, \
-                     or keep a file pool on a filesystem with reflinks",
-                    hold::LIMIT.as_secs()
-                ),
-            )),
-            _ => outcome,
-        }
     }
 }
 
@@ -287,9 +211,4 @@ fn scratch_for(pool: &str, survey: &Survey, source: Bytes, copy: Bytes, still_to
 /// Failures that say nothing about whether the copy can be made.
 fn can_pass(error: &Error) -> bool {
     error.is_transient() || matches!(error, Error::NotOurs { .. } | Error::PoolUnusable { .. })
-}
-
-/// Seconds since 1970.
-pub(super) fn now() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs().cast_signed())
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use crate::{
-    backend::Label,
     host::{filesystem::mkfs_tool, zero},
     model::{
         capability::Content,
@@ -80,8 +79,7 @@ impl Node {
             }
             self.declare(record, pool.allocation(&survey, size)).await?;
             let mark = self.first_mark(record, content, survey.has_residue).await?;
-            if let Err(error) = pool.storage.allocate(&Label::new(&self.installation, record, &mark.nonce), size).await
-            {
+            if let Err(error) = pool.storage.allocate(&self.label(record, &mark.nonce), size).await {
                 return failed_allocation(&admission, record, error).await;
             }
             admission.took(&survey, size);

@@ -2,10 +2,8 @@
 
 use super::create::Outcome;
 use crate::{
-    backend::{
-        Label,
-        nfs::{Original, directory},
-    },
+    backend::nfs::{Original, directory},
+    host::clock,
     model::{
         error::{Error, Result},
         id::VolumeId,
@@ -21,7 +19,8 @@ impl Node {
         if record.status.allocation.is_none() {
             let size = record.spec.size.resolve(Bytes(1), Bytes(1))?;
             self.exports.with_root(&nfs, directory::prepare).await?;
-            let cut_at = record.spec.source.as_ref().map(|_| super::copy::now());
+            self.history.remember(nfs.export()).await?;
+            let cut_at = record.spec.source.as_ref().map(|_| clock::now());
             let mut declared = record.with(|record| record.status.cut_at = cut_at);
             self.declare(&mut declared, Allocation { pool: None, pool_identity: None, size }).await?;
             *record = declared;
@@ -37,7 +36,7 @@ impl Node {
             },
             None => None,
         };
-        let label = Label::new(&self.installation, record, "");
+        let label = self.label(record, "");
         match self
             .exports
             .with_root(&nfs, move |root, nfs| directory::create(root, nfs, &label, original.as_ref()))
@@ -64,7 +63,7 @@ impl Node {
             return Err(Error::NoSuchVolume(source.to_string()));
         };
         Ok(Original {
-            export: self.exports.fresh_root(&nfs).await?,
+            export: self.exports.fresh_root(&nfs.export()).await?,
             directory: nfs,
             id: source.clone(),
             stop: self.stop_for(id),

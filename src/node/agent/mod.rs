@@ -2,18 +2,23 @@
 
 mod copy;
 mod create;
+mod cut;
 mod directory;
 mod remove;
 mod report;
 mod revise;
+mod strays;
+mod sweep;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::Node;
 use crate::{
+    host::clock,
     model::{
         error::{Error, Result},
         id::{RecordKey, VolumeId},
+        label::Label,
         record::{Phase, Record},
     },
     store::Change,
@@ -21,7 +26,7 @@ use crate::{
 };
 
 impl Node {
-    pub fn start_agent(self: &Arc<Self>) {
+    pub fn start_agent(self: &Arc<Self>, orphan_grace: Duration) {
         let node = self.clone();
         // No limit: pools and exports each have their own, and a shared one would let a stuck pool starve the rest.
         let queue = Queue::start(&self.tasks, usize::MAX, move |key| node.clone().reconcile(key));
@@ -37,6 +42,7 @@ impl Node {
         });
         self.start_reporting();
         self.start_trimming();
+        self.start_sweeping(orphan_grace);
     }
 
     async fn reconcile(self: Arc<Self>, key: RecordKey) -> Result<()> {
@@ -75,6 +81,10 @@ impl Node {
     fn stop_for(&self, id: &VolumeId) -> Stop {
         let (store, key) = (self.store.clone(), id.key().clone());
         self.stop_at_shutdown().or_when(move || store.cache().get(&key).is_none_or(|record| record.is_doomed()))
+    }
+
+    fn label(&self, record: &Record, nonce: &str) -> Label {
+        Label::new(&self.installation, record, nonce, clock::now())
     }
 
     fn stop_at_shutdown(&self) -> Stop {

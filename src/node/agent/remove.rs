@@ -18,11 +18,17 @@ impl Node {
             return self.store.remove(record).await;
         }
         if record.status.phase != Phase::Removing {
-            if let Some(user) = self.user_of(record.id()).await? {
-                tracing::warn!(volume = %record.id(), "not deleting: {user}");
-                return self
-                    .save(record, |record| (record.spec.state, record.status.obstacle) = (State::Kept, Some(user)))
-                    .await;
+            let objection = match self.user_of(record.id()).await? {
+                None if record.spec.doomed_as_unused => self.sign_of_use(record).await?,
+                user => user,
+            };
+            if let Some(objection) = objection {
+                tracing::warn!(volume = %record.id(), "not deleting: {objection}");
+                let kept = |record: &mut Record| {
+                    (record.spec.state, record.spec.doomed_as_unused) = (State::Kept, false);
+                    record.status.obstacle = Some(objection);
+                };
+                return self.save(record, kept).await;
             }
             self.save(record, |record| (record.status.phase, record.status.obstacle) = (Phase::Removing, None)).await?;
         }
@@ -57,5 +63,18 @@ impl Node {
         }
         tracing::info!(volume = %record.id(), name = record.spec.volume_name, "removed");
         self.store.remove(record).await
+    }
+
+    /// After etcd is restored, a volume that pods have used can read as Provisional again.
+    async fn sign_of_use(&self, record: &Record) -> Result<Option<String>> {
+        let id = record.id().clone();
+        let used = match &record.spec.storage {
+            Storage::Local { .. } => self.marks.read(&id).await?.is_some_and(|mark| mark.staged),
+            Storage::Nfs(_) if record.spec.source.is_some() => false,
+            Storage::Nfs(nfs) => {
+                self.exports.with_root(nfs, move |root, nfs| directory::has_contents(root, nfs, &id)).await?
+            }
+        };
+        Ok(used.then(|| "its record says that no pod has had it, but one has; was etcd restored?".into()))
     }
 }

@@ -1,4 +1,4 @@
-//! Tells the controller what this node's pools can give.
+//! Tells the controller what this node's pools can give, and what the agent has found.
 
 use std::{sync::Arc, time::Duration};
 
@@ -27,10 +27,10 @@ impl Node {
             first_surveys.push(first_survey);
             // Failures are logged and reported by the survey itself.
             self.tasks.background(async move {
-                let _ = surveyed.send(pool.refresh().await);
+                let _ = surveyed.send(pool.keep_up().await);
                 loop {
                     pool.until_due(SURVEY_INTERVAL, STRAINED_INTERVAL).await;
-                    let _ = pool.refresh().await;
+                    let _ = pool.keep_up().await;
                 }
             });
         }
@@ -38,6 +38,8 @@ impl Node {
         self.tasks.background(async move {
             let _ = timeout(FIRST_SURVEY_PATIENCE, join_all(first_surveys)).await;
             let (mut reports, mut ailments) = (node.pools.reports(), node.ailments.subscribe());
+            let (mut findings, mut published) = (node.findings.subscribe(), node.ledger.published());
+            let mut errands = node.store.errands();
             loop {
                 reports.mark_unchanged();
                 ailments.mark_unchanged();
@@ -45,6 +47,9 @@ impl Node {
                     tokio::select! {
                         _ = reports.changed() => {}
                         _ = ailments.changed() => {}
+                        _ = findings.changed() => {}
+                        _ = published.changed() => {}
+                        _ = errands.changed() => {}
                     }
                 };
                 let outcome = node.publish_report().await.inspect_err(|error| tracing::warn!("{error}"));
@@ -56,10 +61,14 @@ impl Node {
 
     pub async fn publish_report(&self) -> Result<()> {
         let topology = self.topology().await?.clone();
-        let pools = self.pools.reports().borrow().clone();
-        let ailments = self.ailments.borrow().clone();
-        self.store
-            .publish(&self.name, &NodeReport { format_version: NodeReport::FORMAT_VERSION, topology, pools, ailments })
-            .await
+        let report = NodeReport {
+            format_version: NodeReport::FORMAT_VERSION,
+            topology,
+            pools: self.pools.reports().borrow().clone(),
+            ailments: self.ailments.borrow().clone(),
+            published: self.ledger.published().borrow().clone(),
+            sweep: self.findings.borrow().clone(),
+        };
+        self.store.publish(&self.name, &report).await
     }
 }

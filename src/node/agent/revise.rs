@@ -1,7 +1,8 @@
-//! Changes a Ready volume: its size, and its I/O limits.
+//! Changes a Ready volume: its size, its I/O limits, and what its label says about being retained.
 //! A change that cannot be made is taken back out of the record, with the reason in `status.failure`.
 
 use crate::{
+    backend::nfs::directory,
     host::{device::Device, loop_device},
     model::{
         capability::Content,
@@ -16,10 +17,19 @@ use crate::{
 impl Node {
     pub(super) async fn revise(&self, record: &mut Record) -> Result<()> {
         let growing = record.spec.size.required > record.size();
+        if !growing && record.spec.limits == record.status.limits {
+            self.relabel(record, record.size(), record.spec.retain).await?;
+            return self
+                .save(record, |record| (record.status.retain, record.status.obstacle) = (record.spec.retain, None))
+                .await;
+        }
         let outcome = match record.spec.storage {
             Storage::Local { content, .. } if growing => self.grow(record, content).await,
-            // Nothing enforces a directory's size, so there is only the record to change.
-            Storage::Nfs(_) if growing => Ok(record.spec.size.required),
+            // Nothing enforces a directory's size, so there is only its label to change.
+            Storage::Nfs(_) if growing => {
+                let size = record.spec.size.required;
+                self.relabel(record, size, record.status.retain).await.map(|()| size)
+            }
             _ => self.apply_limits(record).await.map(|()| record.size()),
         };
         let outcome = match outcome {
@@ -48,6 +58,16 @@ impl Node {
             }
         })
         .await
+    }
+
+    async fn relabel(&self, record: &Record, size: Bytes, retain: bool) -> Result<()> {
+        let id = record.id().clone();
+        match &record.spec.storage {
+            Storage::Local { .. } => self.pools.of(record)?.storage.set_retain(&id, retain).await,
+            Storage::Nfs(nfs) => {
+                self.exports.with_root(nfs, move |root, nfs| directory::relabel(root, nfs, &id, size, retain)).await
+            }
+        }
     }
 
     async fn grow(&self, record: &Record, content: Content) -> Result<Bytes> {

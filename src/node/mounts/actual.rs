@@ -1,6 +1,9 @@
 //! Where one volume really is mounted: the kernel's table, read together with the ledger.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::ledger::{Entry, Ledger, Role};
 use crate::{
@@ -12,6 +15,7 @@ use crate::{
         error::{Error, Result},
         id::{Kind, VolumeId},
     },
+    node::Node,
 };
 
 pub enum Occupant<'a> {
@@ -66,6 +70,7 @@ impl<'a> Actual<'a> {
             Occupant::Nothing => return Ok(false),
             Occupant::ThisVolume(mount) => match self.ledger.at(&wanted.path) {
                 Some(noted) if noted == *wanted => return Ok(true),
+                Some(noted) if noted.context != wanted.context => return Err(context_mismatch(&noted, wanted)),
                 None if mount.is_read_only() == read_only => return self.ledger.record(wanted.clone()).map(|()| true),
                 _ => "other mount options".into(),
             },
@@ -82,6 +87,18 @@ impl<'a> Actual<'a> {
         entries.filter(|entry| entry.role == role && is_live(entry)).map(|entry| entry.path).collect()
     }
 
+    /// Where pods have the volume that is staged at `staging`. The kernel's word is enough, if the notes are lost.
+    pub fn holders(&self, staging: &Path) -> Vec<PathBuf> {
+        let mut holders = self.live(Role::Target);
+        if let Some(staged) = self.mount_at(staging) {
+            let is_bound = |mount: &&Mount| {
+                mount.device == staged.device && self.ledger.at(&mount.point).is_none() && !mount.is_twin_of(staged)
+            };
+            holders.extend(self.table.iter().filter(is_bound).map(|mount| mount.point.clone()));
+        }
+        holders
+    }
+
     /// Any mount of a local volume, whoever made it.
     pub fn anywhere(&self) -> Option<&Mount> {
         self.everywhere().next()
@@ -96,6 +113,33 @@ impl<'a> Actual<'a> {
         let is_ours = |mount: &&Mount| !mount.is_nfs() && volume_of(mount).is_some_and(|id| id == self.volume);
         self.table.iter().filter(is_ours)
     }
+}
+
+impl Node {
+    pub(in crate::node) async fn any_mount_of(self: &Arc<Self>, id: &VolumeId) -> Result<Option<PathBuf>> {
+        let volume = id.to_string();
+        self.on_host(move |node| Ok(Actual::read(&volume, &node.ledger)?.anywhere().map(|mount| mount.point.clone())))
+            .await
+    }
+
+    /// Who, on this node, stands in the way of deleting the volume. A staging mount alone does not.
+    pub(in crate::node) async fn user_of(self: &Arc<Self>, id: &VolumeId) -> Result<Option<String>> {
+        let volume = id.to_string();
+        self.on_host(move |node| {
+            let actual = Actual::read(&volume, &node.ledger)?;
+            let point = match actual.live(Role::Staging).first() {
+                Some(staging) => actual.holders(staging).pop(),
+                None => actual.live(Role::Target).pop().or_else(|| actual.anywhere().map(|mount| mount.point.clone())),
+            };
+            Ok(point.map(|point| format!("it is mounted at {} on node {}", point.display(), node.name)))
+        })
+        .await
+    }
+}
+
+pub fn context_mismatch(mounted: &Entry, wanted: &Entry) -> Error {
+    let [mounted_with, wanted] = [mounted, wanted].map(|entry| entry.context.clone().unwrap_or_else(|| "none".into()));
+    Error::ContextMismatch { volume: mounted.volume.clone(), mounted: mounted_with, wanted }
 }
 
 fn volume_of(mount: &Mount) -> Option<String> {

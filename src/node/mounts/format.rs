@@ -49,6 +49,9 @@ impl Node {
         let file = pin.clone();
         blocking(move || file.sync_all().doing("flush the new filesystem")).await?;
         tracing::info!(volume = %id, "formatted as {content}");
-        self.marks.write(id, Mark { state: MarkState::Closed, fitted: Some(stored.size), ..mark }).await.map(drop)
+        self.marks
+            .write(id, Mark { state: MarkState::Closed, fitted: Some(stored.size), staged: true, ..mark })
+            .await
+            .map(drop)
     }
 }

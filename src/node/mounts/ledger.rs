@@ -4,16 +4,27 @@
 //! whose an NFS mount is, and which options were asked for.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     path::{Path, PathBuf},
     sync::Mutex,
 };
 
 use serde::{Deserialize, Serialize};
 
+use tokio::sync::watch;
+
 use crate::{
-    host::document::{self, Document},
-    model::{error::Result, id::digest},
+    host::{
+        device::Device,
+        document::{self, Document},
+        mount,
+        mount_table::MountTable,
+    },
+    model::{
+        error::Result,
+        id::{Kind, VolumeId, digest},
+        mount_options::MountOptions,
+    },
     work::locked,
 };
 
@@ -33,6 +44,40 @@ pub struct Entry {
     pub role: Role,
     /// A fingerprint of the mount options.
     pub options: String,
+    /// A fingerprint of each option that belongs to the filesystem.
+    #[serde(default)]
+    pub filesystem_options: BTreeSet<String>,
+    /// The SELinux context.
+    #[serde(default)]
+    pub context: Option<String>,
+}
+
+impl Entry {
+    pub fn new(path: PathBuf, volume: &str, role: Role, options: &MountOptions) -> Self {
+        Self {
+            path,
+            volume: volume.into(),
+            role,
+            options: options.fingerprint(),
+            filesystem_options: mount::filesystem_options(options).map(|option| digest(&[option])).collect(),
+            context: options.context().map(String::from),
+        }
+    }
+
+    /// Whether the kernel still bears it out. A staging that kubelet still counts on can be mounted again.
+    fn still_holds(&self, table: &MountTable) -> Result<bool> {
+        Ok(match self.role {
+            Role::Target => table.at(&self.path).is_some(),
+            Role::Staging => table.at(&self.path).is_some() || self.path.exists(),
+            Role::BlockStaging => {
+                VolumeId::parse(&self.volume).map(|id| Device::find(&id)).transpose()?.flatten().is_some()
+            }
+        })
+    }
+
+    fn is_nfs_target(&self) -> bool {
+        self.role == Role::Target && VolumeId::parse(&self.volume).is_some_and(|id| id.key().kind == Kind::Nfs)
+    }
 }
 
 impl Document for Entry {
@@ -45,18 +90,27 @@ impl Document for Entry {
 pub struct Ledger {
     directory: PathBuf,
     entries: Mutex<HashMap<PathBuf, Entry>>,
+    published: watch::Sender<BTreeSet<String>>,
 }
 
 impl Ledger {
+    /// Drops the notes that a reboot or a crash has outdated.
     pub fn open(directory: PathBuf) -> Result<Self> {
-        let mut entries = HashMap::new();
-        for file in document::list(&directory)? {
+        let (table, mut entries) = (MountTable::read()?, HashMap::new());
+        for file in document::open_directory(&directory)? {
             match document::read::<Entry>(&file) {
-                Ok(entry) => entries.extend(entry.map(|entry| (entry.path.clone(), entry))),
-                Err(error) => tracing::warn!("passing over a note that was cut short: {error}"),
+                Ok(Some(entry)) if entry.still_holds(&table)? => drop(entries.insert(entry.path.clone(), entry)),
+                _ => document::remove::<Entry>(&file)?,
             }
         }
-        Ok(Self { directory, entries: Mutex::new(entries) })
+        let ledger = Self { directory, entries: Mutex::new(entries), published: watch::Sender::default() };
+        ledger.change(|_| ());
+        Ok(ledger)
+    }
+
+    /// The NFS volumes that are published here.
+    pub fn published(&self) -> watch::Receiver<BTreeSet<String>> {
+        self.published.subscribe()
     }
 
     pub fn at(&self, path: &Path) -> Option<Entry> {
@@ -69,7 +123,7 @@ impl Ledger {
 
     pub fn record(&self, entry: Entry) -> Result<()> {
         document::write(&self.file(&entry.path), &entry)?;
-        locked(&self.entries).insert(entry.path.clone(), entry);
+        self.change(|entries| drop(entries.insert(entry.path.clone(), entry)));
         Ok(())
     }
 
@@ -77,9 +131,16 @@ impl Ledger {
     pub fn forget(&self, volume: &str, path: &Path) -> Result<()> {
         if self.at(path).is_none_or(|entry| entry.volume == volume) {
             document::remove::<Entry>(&self.file(path))?;
-            locked(&self.entries).remove(path);
+            self.change(|entries| drop(entries.remove(path)));
         }
         Ok(())
+    }
+
+    fn change(&self, change: impl FnOnce(&mut HashMap<PathBuf, Entry>)) {
+        let mut entries = locked(&self.entries);
+        change(&mut entries);
+        let now = entries.values().filter(|entry| entry.is_nfs_target()).map(|entry| entry.volume.clone()).collect();
+        self.published.send_if_modified(|known| std::mem::replace(known, now) != *known);
     }
 
     fn file(&self, path: &Path) -> PathBuf {

@@ -1,13 +1,15 @@
 //! Staging and publishing. Each call takes the volume's lock, asks the kernel what is there, and only then acts.
-//! Only staging reads a record; the rest works with the API server down.
+//! Only mounting a volume itself reads a record; the rest works with the API server down.
 
 mod actual;
 mod expand;
 mod format;
 mod ledger;
 mod points;
+mod probes;
 mod publish;
 mod stage;
+mod standing;
 mod teardown;
 mod trim;
 mod usage;
@@ -16,6 +18,7 @@ use std::{path::PathBuf, sync::Arc};
 
 pub use ledger::Ledger;
 pub use points::Scratch;
+pub use probes::Probes;
 pub use usage::Usage;
 
 use super::Node;
@@ -33,10 +36,10 @@ pub struct Stage {
 }
 
 pub struct Publish {
-    pub volume: String,
-    pub staging: PathBuf,
+    /// How the volume is staged.
+    pub staged: Stage,
     pub target: PathBuf,
-    pub capability: Capability,
+    pub read_only: bool,
 }
 
 impl Node {

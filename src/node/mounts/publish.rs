@@ -1,9 +1,13 @@
 //! Publishing: binds a staged volume to a pod's path.
 
-use std::{io, path::Path, sync::Arc};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::{
-    Publish,
+    Publish, Stage,
     actual::Actual,
     ledger::{Entry, Role},
     points,
@@ -20,73 +24,108 @@ use crate::{
         capability::{Access, Sharing},
         error::{Error, IoContext, Result},
         id::VolumeId,
+        mount_options::MountOptions,
     },
     node::Node,
+    work::blocking,
 };
 
-/// What is left to do once the checks have passed.
-enum Step {
-    Done,
-    BindDevice(Device, Entry),
+/// A publish that has passed its checks and is not in place yet.
+struct Plan {
+    staging: PathBuf,
+    entry: Entry,
+    options: MountOptions,
 }
 
 impl Node {
     pub async fn publish(self: &Arc<Self>, request: Publish) -> Result<()> {
-        self.exclusively(request.volume.clone(), |node| async move {
-            let read_only = request.capability.options().read_only();
-            let Step::BindDevice(device, entry) = node.on_host(move |node| node.check_and_publish(&request)).await?
-            else {
-                return Ok(());
-            };
-            let device = if read_only { loop_device::read_only_view(&device).await? } else { device };
-            node.on_host(move |node| {
-                node.bind_noted(entry, |target| {
-                    points::create_file(target).and_then(|()| mount::bind(&device.path(), target))
-                })
-            })
-            .await
+        let request = Arc::new(request);
+        self.exclusively(request.staged.volume.clone(), |node| async move {
+            let checked = request.clone();
+            match (node.on_host(move |node| node.plan_publishing(&checked)).await?, &request.staged.capability.access) {
+                (None, _) => Ok(()),
+                (Some(plan), Access::Block) => node.publish_device(plan).await,
+                (Some(plan), Access::Mount { group, .. }) => {
+                    node.publish_filesystem(&request.staged, plan, *group).await
+                }
+            }
         })
         .await
     }
 
-    fn check_and_publish(&self, request: &Publish) -> Result<Step> {
-        let Publish { volume, capability, .. } = request;
-        let (staging, options) = (mount_table::resolve(&request.staging)?, capability.options());
-        let path = mount_table::resolve(&request.target)?;
-        if path.starts_with(&staging) {
+    fn plan_publishing(&self, request: &Publish) -> Result<Option<Plan>> {
+        let Stage { volume, capability, path, .. } = &request.staged;
+        let (staging, options) = (mount_table::resolve(path)?, capability.options().read_only_if(request.read_only));
+        let entry = Entry::new(mount_table::resolve(&request.target)?, volume, Role::Target, &options);
+        if entry.path.starts_with(&staging) {
             return Err(Error::invalid("target_path", "it must lie outside the staging path"));
         }
-        let entry = Entry { path, volume: volume.clone(), role: Role::Target, options: options.fingerprint() };
         let actual = Actual::read(volume, &self.ledger)?;
         if actual.has(&entry, options.read_only())? {
-            return Ok(Step::Done);
+            return Ok(None);
         }
-        if let (Sharing::OneTarget, Some(other)) = (capability.sharing, actual.live(Role::Target).first()) {
+        if let (Sharing::OneTarget, Some(other)) = (capability.sharing, actual.holders(&staging).first()) {
             return Err(Error::in_use(
                 volume,
                 format!("its access mode allows one target, and it is at {}", other.display()),
             ));
         }
+        Ok(Some(Plan { staging, entry, options }))
+    }
 
-        let not_staged = || Error::NotStaged { volume: volume.clone(), path: staging.display().to_string() };
-        let Access::Mount { group, .. } = capability.access else {
-            let noted =
-                self.ledger.at(&staging).filter(|noted| noted.volume == *volume && noted.role == Role::BlockStaging);
-            let id = noted.and_then(|_| VolumeId::parse(volume)).ok_or_else(not_staged)?;
-            return Ok(Step::BindDevice(Device::find(&id)?.ok_or_else(not_staged)?, entry));
-        };
-        let staged = actual.mount_at(&staging).ok_or_else(not_staged)?;
+    async fn publish_device(self: &Arc<Self>, Plan { staging, entry, options }: Plan) -> Result<()> {
+        let volume = entry.volume.clone();
+        let device = self.on_host(move |node| {
+            let is_staged = match node.ledger.at(&staging) {
+                Some(noted) => noted.volume == volume && noted.role == Role::BlockStaging,
+                None => Actual::read(&volume, &node.ledger)?.anywhere().is_some_and(Mount::is_device_node),
+            };
+            let device = VolumeId::parse(&volume).filter(|_| is_staged).map(|id| Device::find(&id)).transpose()?;
+            device.flatten().ok_or_else(|| Error::NotStaged { volume, path: staging.display().to_string() })
+        });
+        let device = device.await?;
+        let device = if options.read_only() { loop_device::read_only_view(&device).await? } else { device };
+        self.on_host(move |node| {
+            node.bind_noted(entry, |target| {
+                points::create_file(target).and_then(|()| mount::bind(&device.path(), target))
+            })
+        })
+        .await
+    }
+
+    async fn publish_filesystem(self: &Arc<Self>, request: &Stage, plan: Plan, group: Option<u32>) -> Result<()> {
+        let (Plan { staging, entry, options }, volume) = (plan, request.volume.clone());
+        self.make_sound(request, &Entry::new(staging.clone(), &volume, Role::Staging, &request.capability.options()))
+            .await?;
+        let staged = self.on_host(move |node| {
+            let staged = Actual::read(&volume, &node.ledger)?.mount_at(&staging).cloned();
+            staged.ok_or_else(|| Error::NotStaged { volume, path: staging.display().to_string() })
+        });
+        let staged = staged.await?;
         if staged.is_read_only() && !options.read_only() {
-            return Err(Error::wrong_use(volume, "it is staged read-only, so it cannot be published for writing"));
+            return Err(Error::wrong_use(
+                &entry.volume,
+                "it is staged read-only, so it cannot be published for writing",
+            ));
         }
         if let Some(group) = group.filter(|_| !options.read_only()) {
-            grant_group(staged, group).doing(format_args!("give group {group} access to the volume"))?;
+            let grant = move |staged: &Mount| {
+                grant_group(staged, group).doing(format_args!("give group {group} access to the volume"))
+            };
+            let granted = staged.clone();
+            if staged.is_nfs() {
+                self.probes.run(&entry.volume, granted, grant).await?;
+            } else {
+                blocking(move || grant(&granted)).await?;
+            }
         }
-        self.bind_noted(entry, |target| {
-            points::create_directory(target)?;
-            mount::bind_with(staged, target, &options, &self.scratch.point_for(volume))
-        })?;
-        Ok(Step::Done)
+        self.on_host(move |node| {
+            let scratch = node.scratch.point_for(&entry.volume);
+            node.bind_noted(entry, |target| {
+                points::create_directory(target).and_then(|()| mount::bind_with(&staged, target, &options, &scratch))
+            })
+        })
+        .await
     }
 
     fn bind_noted(&self, entry: Entry, bind: impl FnOnce(&Path) -> Result<()>) -> Result<()> {

@@ -13,7 +13,10 @@ use super::{
     points,
 };
 use crate::{
-    host::{mount, mount_table},
+    host::{
+        mount,
+        mount_table::{self, Mount, MountTable},
+    },
     model::{
         capability::{Access, Content},
         error::{Error, IoContext, Result},
@@ -30,7 +33,10 @@ use crate::{
 impl Node {
     pub async fn stage(self: &Arc<Self>, request: Stage) -> Result<()> {
         self.exclusively(request.volume.clone(), |node| async move {
-            let Some(entry) = node.plan_staging(&request).await? else { return node.fit(&request).await };
+            let (entry, mounted) = node.plan_staging(&request).await?;
+            if mounted {
+                return node.make_sound(&request, &entry).await;
+            }
             let repeated =
                 node.ledger.at(&entry.path).is_some_and(|noted| noted == entry && noted.role == Role::BlockStaging);
             let outcome = async {
@@ -51,32 +57,32 @@ impl Node {
     }
 
     /// It may be a copy that is larger than its source, or have grown while nothing had it mounted.
-    async fn fit(self: &Arc<Self>, Stage { volume, path, capability, .. }: &Stage) -> Result<()> {
+    pub(super) async fn fit(self: &Arc<Self>, Stage { volume, path, capability, .. }: &Stage) -> Result<()> {
         if capability.access == Access::Block || capability.options().read_only() {
             return Ok(());
         }
         self.expand_locked(volume.clone(), path.clone(), Bytes(0)).await.map(drop)
     }
 
-    /// `None` if the volume is already mounted as asked.
-    async fn plan_staging(self: &Arc<Self>, request: &Stage) -> Result<Option<Entry>> {
+    /// The note that the staging gets, and whether the volume is already mounted that way.
+    async fn plan_staging(self: &Arc<Self>, request: &Stage) -> Result<(Entry, bool)> {
         let (volume, path, options) = (request.volume.clone(), request.path.clone(), request.capability.options());
         let role = if request.capability.access == Access::Block { Role::BlockStaging } else { Role::Staging };
         self.on_host(move |node| {
-            let entry = Entry { path: mount_table::resolve(&path)?, volume, role, options: options.fingerprint() };
+            let entry = Entry::new(mount_table::resolve(&path)?, &volume, role, &options);
             let actual = Actual::read(&entry.volume, &node.ledger)?;
             if actual.has(&entry, options.read_only())? {
-                return Ok(None);
+                return Ok((entry, true));
             }
             match actual.live(Role::Staging).first() {
                 Some(other) => Err(Error::in_use(&entry.volume, format!("it is staged at {}", other.display()))),
-                None => Ok(Some(entry)),
+                None => Ok((entry, false)),
             }
         })
         .await
     }
 
-    async fn stage_new(self: &Arc<Self>, request: &Stage, entry: &Entry) -> Result<()> {
+    pub(super) async fn stage_new(self: &Arc<Self>, request: &Stage, entry: &Entry) -> Result<()> {
         let Stage { volume, capability, context, .. } = request;
         let unsupported = |error: Error| Error::wrong_use(volume, error);
         let Some(id) = VolumeId::parse(volume) else {
@@ -122,6 +128,7 @@ impl Node {
         let (pinned, pinned_id) = (device.clone(), id.clone());
         let pin = Arc::new(blocking(move || pinned.pin(&pinned_id)).await?);
         self.format_if_new(pool, id, (&device, &pin), content).await?;
+        self.marks.note_staging(id).await?;
 
         let (entry, limits) = (entry.clone(), record.status.limits);
         self.on_host(move |node| {
@@ -157,6 +164,10 @@ impl Node {
         mount::mount_nfs(source, &entry.path, options).await?;
         let Some(mode) = mode.filter(|_| !options.read_only()) else { return Ok(()) };
         let path = entry.path.clone();
-        blocking(move || fs::set_permissions(path, Permissions::from_mode(mode)).doing("apply mountPermissions")).await
+        let Some(mount) = blocking(move || Ok(MountTable::read()?.at(&path).cloned())).await? else { return Ok(()) };
+        let apply = move |mount: &Mount| {
+            fs::set_permissions(&mount.point, Permissions::from_mode(mode)).doing("apply mountPermissions")
+        };
+        self.probes.run(&entry.volume, mount, apply).await
     }
 }

@@ -12,7 +12,11 @@ use super::{
     points,
 };
 use crate::{
-    host::{device::Device, loop_device, mount, mount_table},
+    host::{
+        device::Device,
+        loop_device, mount,
+        mount_table::{self, Mount},
+    },
     model::{
         error::{Error, IoContext, Result},
         id::{Kind, VolumeId},
@@ -42,14 +46,8 @@ impl Node {
 
     pub(super) async fn unstage_locked(self: &Arc<Self>, volume: String, path: PathBuf) -> Result<()> {
         let id = VolumeId::parse(&volume).filter(|id| id.key().kind == Kind::Local);
+        let path = self.unmount_staging(&volume, path).await?;
         let idle = self.on_host(move |node| {
-            let path = mount_table::resolve(&path)?;
-            let actual = Actual::read(&volume, &node.ledger)?;
-            let staged_here = node.ledger.at(&path).is_some_and(|entry| entry.volume == volume);
-            if let Some(target) = actual.live(Role::Target).first().filter(|_| staged_here) {
-                return Err(published_at(&volume, target));
-            }
-            node.unmount_all(&volume, &path)?;
             node.ledger.forget(&volume, &path)?;
             node.note_ailment(&volume, None);
             let staged_elsewhere = node.ledger.of(&volume).iter().any(|entry| entry.role == Role::BlockStaging);
@@ -59,6 +57,27 @@ impl Node {
             (true, Some(id)) => self.detach(&id).await,
             _ => Ok(()),
         }
+    }
+
+    /// Fails while a pod has the volume. It leaves the note, and returns the path as the note has it.
+    pub(super) async fn unmount_staging(self: &Arc<Self>, volume: &str, path: PathBuf) -> Result<PathBuf> {
+        let checked = volume.to_owned();
+        let (path, is_nfs) = self
+            .on_host(move |node| {
+                let (path, actual) = (mount_table::resolve(&path)?, Actual::read(&checked, &node.ledger)?);
+                let mount = actual.mount_at(&path);
+                let staged_here = mount.is_some() || node.ledger.at(&path).is_some_and(|entry| entry.volume == checked);
+                match actual.holders(&path).first().filter(|_| staged_here) {
+                    Some(target) => Err(published_at(&checked, target)),
+                    None => Ok((path, mount.is_some_and(Mount::is_nfs))),
+                }
+            })
+            .await?;
+        if is_nfs {
+            mount::unmount_nfs(&path).await?;
+        }
+        let volume = volume.to_owned();
+        self.on_host(move |node| node.unmount_all(&volume, &path).map(|_| path)).await
     }
 
     /// Takes every layer of this volume off `path`. False if the path turns out to be another volume's.
@@ -85,34 +104,17 @@ impl Node {
         }
     }
 
-    pub(in crate::node) async fn any_mount_of(self: &Arc<Self>, id: &VolumeId) -> Result<Option<PathBuf>> {
-        let volume = id.to_string();
-        self.on_host(move |node| Ok(Actual::read(&volume, &node.ledger)?.anywhere().map(|mount| mount.point.clone())))
-            .await
-    }
-
-    /// Who, on this node, stands in the way of deleting the volume. A staging mount alone does not.
-    pub(in crate::node) async fn user_of(self: &Arc<Self>, id: &VolumeId) -> Result<Option<String>> {
-        let volume = id.to_string();
-        self.on_host(move |node| {
-            let actual = Actual::read(&volume, &node.ledger)?;
-            let unexplained = || actual.anywhere().filter(|_| actual.live(Role::Staging).is_empty());
-            let point = actual.live(Role::Target).pop().or_else(|| unexplained().map(|mount| mount.point.clone()));
-            Ok(point.map(|point| format!("it is mounted at {} on node {}", point.display(), node.name)))
-        })
-        .await
-    }
-
     /// Undoes a staging that kubelet forgot, and fails unless the volume is then wholly unused.
     pub(in crate::node) async fn release(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
-        let released = id.clone();
+        let (released, volume) = (id.clone(), id.to_string());
+        for entry in self.ledger.of(&volume).into_iter().filter(|entry| entry.role != Role::Target) {
+            self.unmount_staging(&volume, entry.path).await?;
+        }
         self.on_host(move |node| {
-            let volume = released.to_string();
             if let Some(target) = Actual::read(&volume, &node.ledger)?.live(Role::Target).first() {
                 return Err(published_at(&volume, target));
             }
             for entry in node.ledger.of(&volume) {
-                node.unmount_all(&volume, &entry.path)?;
                 node.ledger.forget(&volume, &entry.path)?;
             }
             if let Some(mount) = Actual::read(&volume, &node.ledger)?.anywhere() {

@@ -1,6 +1,6 @@
 //! How full and how well a mounted volume is. It starts no process and does not wait for the volume's lock.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc};
 
 use super::actual::Actual;
 use crate::{
@@ -15,10 +15,9 @@ use crate::{
         size::Bytes,
     },
     node::Node,
-    work::blocking,
 };
 
-const DEADLINE: Duration = Duration::from_secs(5);
+pub(super) const TURNED_READ_ONLY: &str = "the filesystem has turned read-only after an error";
 
 pub enum Usage {
     Block { size: Bytes },
@@ -43,24 +42,14 @@ impl Node {
                 .ok_or_else(|| Error::NotMounted { volume: wanted.clone(), path: path.display().to_string() })
         });
         let mount = mount.await?;
-        let (turned_read_only, is_nfs) = (mount.has_turned_read_only(), mount.is_nfs());
-        let measured = async {
-            let probe = self.probes.acquire(&volume).await?;
-            blocking(move || {
-                let _probe = probe;
-                measure(&mount)
-            })
-            .await
-        };
-        let what = if is_nfs { "the NFS mount" } else { "the volume" };
-        let (usage, ailment) = match tokio::time::timeout(DEADLINE, measured).await {
-            Ok(Ok(usage)) => {
-                (usage, turned_read_only.then(|| "the filesystem has turned read-only after an error".into()))
+        let what = if mount.is_nfs() { "the NFS mount" } else { "the volume" };
+        let turned_read_only = mount.has_turned_read_only().then(|| TURNED_READ_ONLY.into());
+        let (usage, ailment) = match self.probes.run(&volume, mount, measure).await {
+            Ok(usage) => (usage, turned_read_only),
+            Err(Error::Timeout { limit, .. }) => {
+                (Usage::Unknown, Some(format!("{what} is unreachable: no answer within {}s", limit.as_secs())))
             }
-            Ok(Err(error)) => (Usage::Unknown, Some(format!("{what} is broken: {error}"))),
-            Err(_) => {
-                (Usage::Unknown, Some(format!("{what} is unreachable: no answer within {}s", DEADLINE.as_secs())))
-            }
+            Err(error) => (Usage::Unknown, Some(format!("{what} is broken: {error}"))),
         };
         self.note_ailment(&volume, ailment.clone());
         Ok((usage, ailment.or_else(|| self.storage_ailment(&volume))))
@@ -82,7 +71,7 @@ impl Node {
     }
 }
 
-fn measure(mount: &Mount) -> Result<Usage> {
+pub(super) fn measure(mount: &Mount) -> Result<Usage> {
     if mount.is_device_node() {
         let device = Device::of(mount).ok_or_else(|| Error::unreadable("its device", "it is gone"))?;
         return Ok(Usage::Block { size: device.size()? });

@@ -4,14 +4,19 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use tonic::Code;
 
-use super::{Claim, Cluster, patch, records_of, start_controller, start_node};
-use crate::support::{assert_refused, eventually, sh};
+use crate::support::{
+    Backend, Driver, Volume,
+    api::{self, CLAIM, VOLUME},
+    assert_refused,
+    cluster::{Claim, Cluster, FINALIZER, as_node, prepare_controller, prepare_node, records_of, start_controller},
+    eventually, filesystem,
+};
 
 #[tokio::test]
 #[ignore = "needs an API server: make check"]
 async fn a_claim_is_guarded_until_a_pv_takes_over_and_only_then_can_be_mounted() {
     let cluster = Cluster::start().await;
-    let claim = cluster.claim();
+    let claim = Claim::create("db");
     let volume = cluster.provision(&claim).await.unwrap();
     let guarded = claim.object().unwrap();
     assert!(claim.is_guarded());
@@ -20,7 +25,7 @@ async fn a_claim_is_guarded_until_a_pv_takes_over_and_only_then_can_be_mounted()
     assert_eq!(cluster.provision(&claim).await.unwrap().id, volume.id);
     assert_eq!(claim.object().unwrap(), guarded, "a retry must not write to the claim");
 
-    claim.save_pv(&volume.id);
+    claim.save_pv(&volume);
     claim.bind(&claim.volume_name);
     eventually("the claim released", async || !claim.is_guarded()).await;
     assert_eq!(cluster.provision(&claim).await.unwrap().id, volume.id);
@@ -35,14 +40,14 @@ async fn a_claim_is_guarded_until_a_pv_takes_over_and_only_then_can_be_mounted()
 #[ignore = "needs an API server: make check"]
 async fn missing_terminating_bound_and_recreated_claims_get_nothing() {
     let cluster = Cluster::start().await;
-    let old = cluster.claim();
+    let old = Claim::create("db");
     old.delete();
     assert_refused(cluster.provision(&old).await, Code::FailedPrecondition, "does not exist");
-    let new = cluster.claim();
+    let new = Claim::create("db");
     assert_refused(cluster.provision(&old).await, Code::FailedPrecondition, "made again");
     new.bind("another");
     assert_refused(cluster.provision(&new).await, Code::FailedPrecondition, "already bound");
-    patch("pvc", &new.name, &json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    new.patch(json!({"metadata": {"finalizers": ["example.com/hold"]}}));
     new.delete();
     assert_refused(cluster.provision(&new).await, Code::FailedPrecondition, "being deleted");
     assert!(!new.is_guarded() && records_of(&cluster.node).is_empty());
@@ -52,15 +57,11 @@ async fn missing_terminating_bound_and_recreated_claims_get_nothing() {
 #[ignore = "needs an API server: make check"]
 async fn a_claim_deleted_while_no_controller_runs_loses_its_volume_and_no_other() {
     let mut cluster = Cluster::start().await;
-    let (victim, claim) = (Claim::create(&format!("{}-victim", cluster.node.name)), cluster.claim());
+    let (victim, claim) = (Claim::create("victim"), Claim::create("db"));
     let kept = cluster.bound_volume(&victim).await;
     cluster.provision(&claim).await.unwrap();
     cluster.controller.kill().await;
-    patch(
-        "pvc",
-        &claim.name,
-        &json!({"metadata": {"annotations": {"csi.cistern.dev/csi-volume-name": victim.volume_name}}}),
-    );
+    claim.patch(json!({"metadata": {"annotations": {"csi.cistern.dev/csi-volume-name": victim.volume_name}}}));
     claim.delete();
 
     cluster.controller = start_controller().await;
@@ -73,9 +74,10 @@ async fn a_claim_deleted_while_no_controller_runs_loses_its_volume_and_no_other(
 #[ignore = "needs an API server: make check"]
 async fn a_claim_does_not_wait_for_a_stopped_node_and_its_storage_goes_when_the_node_returns() {
     let cluster = Cluster::start().await;
-    let claim = cluster.claim();
+    let claim = Claim::create("db");
     cluster.provision(&claim).await.unwrap();
     cluster.node.signal(Signal::SIGSTOP);
+    claim.patch(json!({"metadata": {"annotations": null}}));
     claim.delete();
     claim.await_gone().await;
     assert_eq!(records_of(&cluster.node)[0]["spec"]["state"], "Doomed");
@@ -87,7 +89,7 @@ async fn a_claim_does_not_wait_for_a_stopped_node_and_its_storage_goes_when_the_
 #[ignore = "needs an API server: make check"]
 async fn a_claim_deleted_during_the_call_ends_the_call_and_leaves_nothing() {
     let cluster = Cluster::start().await;
-    let (_second_replica, claim) = (start_controller().await, cluster.claim());
+    let (_second_replica, claim) = (start_controller().await, Claim::create("db"));
     cluster.node.signal(Signal::SIGSTOP);
     let interfere = async {
         eventually("the record", async || !records_of(&cluster.node).is_empty()).await;
@@ -104,16 +106,16 @@ async fn a_claim_deleted_during_the_call_ends_the_call_and_leaves_nothing() {
 #[ignore = "needs an API server: make check"]
 async fn a_claim_that_binds_elsewhere_or_is_stripped_of_its_finalizer_does_not_leak() {
     let cluster = Cluster::start().await;
-    let claim = cluster.claim();
+    let claim = Claim::create("db");
     cluster.provision(&claim).await.unwrap();
     claim.bind("some-other-volume");
     cluster.await_nothing_left().await;
     eventually("the claim released", async || !claim.is_guarded()).await;
     claim.delete();
 
-    let claim = cluster.claim();
+    let claim = Claim::create("db");
     cluster.provision(&claim).await.unwrap();
-    patch("pvc", &claim.name, &json!({"metadata": {"finalizers": null}}));
+    claim.patch(json!({"metadata": {"finalizers": null}}));
     claim.delete();
     cluster.await_nothing_left().await;
 }
@@ -122,15 +124,15 @@ async fn a_claim_that_binds_elsewhere_or_is_stripped_of_its_finalizer_does_not_l
 #[ignore = "needs an API server: make check"]
 async fn a_saved_pv_keeps_the_volume_even_if_claim_and_pv_are_then_deleted() {
     let mut cluster = Cluster::start().await;
-    let claim = cluster.claim();
+    let claim = Claim::create("db");
     let volume = cluster.provision(&claim).await.unwrap();
     cluster.controller.kill().await;
-    claim.save_pv(&volume.id);
+    claim.save_pv(&volume);
     claim.delete();
     cluster.controller.run().await;
     claim.await_gone().await;
 
-    sh(&format!("kubectl delete pv {}", claim.volume_name));
+    api::delete(VOLUME, &claim.volume_name);
     cluster.controller.restart().await;
     assert_eq!(records_of(&cluster.node)[0]["spec"]["state"], "Kept");
     volume.mount(&cluster.node).await;
@@ -140,19 +142,198 @@ async fn a_saved_pv_keeps_the_volume_even_if_claim_and_pv_are_then_deleted() {
 #[ignore = "needs an API server: make check"]
 async fn a_rescheduled_claim_keeps_only_the_volume_that_its_pv_names() {
     let cluster = Cluster::start().await;
-    let (second, claim) = (start_node().await, cluster.claim());
+    let (second, claim) = (cluster.add_node(prepare_node()).await, Claim::create("db"));
     assert_refused(cluster.provision_on(&cluster.node, &claim, 512).await, Code::ResourceExhausted, "256Mi available");
     assert!(records_of(&cluster.node).is_empty() && claim.is_guarded());
 
     let loser = cluster.provision(&claim).await.unwrap();
     let winner = cluster.provision_on(&second, &claim, 32).await.unwrap();
     assert_ne!(loser.id, winner.id);
-    claim.save_pv(&winner.id);
+    claim.save_pv(&winner);
     cluster.await_nothing_left().await;
     eventually("the winner staged", async || winner.stage(&second).await.is_ok()).await;
     assert_refused(
-        crate::support::Volume { staging: loser.staging, ..winner }.stage(&cluster.node).await,
+        Volume { staging: loser.staging, ..winner }.stage(&cluster.node).await,
         Code::NotFound,
         "is on node",
     );
+}
+
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
+async fn a_claim_made_again_under_its_old_name_is_guarded_and_the_old_volume_goes() {
+    let mut cluster = Cluster::start().await;
+    let old = Claim::create("db");
+    cluster.provision(&old).await.unwrap();
+    cluster.controller.kill().await;
+    api::erase(CLAIM, "db");
+    let new = Claim::create("db");
+    cluster.controller.run().await;
+    cluster.await_nothing_left().await;
+    assert_refused(cluster.provision(&old).await, Code::FailedPrecondition, "made again");
+    cluster.provision(&new).await.unwrap();
+    assert!(new.is_guarded());
+}
+
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
+async fn a_record_that_lands_after_its_claim_was_cleaned_up_goes_too() {
+    let mut cluster = Cluster::start().await;
+    let claim = Claim::create("db");
+    let record = cluster.provision(&claim).await.unwrap().record().unwrap();
+    claim.delete();
+    claim.await_gone().await;
+    cluster.await_nothing_left().await;
+
+    // As from a replica that read the claim and then stalled.
+    cluster.controller.kill().await;
+    let metadata = &record["metadata"];
+    let metadata =
+        json!({"name": metadata["name"], "labels": metadata["labels"], "finalizers": metadata["finalizers"]});
+    api::create("LogicalVolume", json!({"metadata": metadata, "spec": record["spec"], "status": {}}));
+    eventually("the late storage", async || cluster.node.stored().len() == 2).await;
+    cluster.controller.run().await;
+    cluster.await_nothing_left().await;
+}
+
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
+async fn a_pv_that_is_saved_too_late_can_be_deleted_and_a_replayed_create_is_refused() {
+    let cluster = Cluster::start().await;
+    let claim = Claim::create("db");
+    let volume = cluster.provision(&claim).await.unwrap();
+    claim.delete();
+    cluster.await_nothing_left().await;
+    claim.save_pv(&volume);
+    volume.delete(&cluster.controller).await.unwrap();
+
+    let claim = Claim::create("other");
+    let volume = cluster.bound_volume(&claim).await;
+    claim.vanish();
+    volume.delete(&cluster.controller).await.unwrap();
+    assert_refused(cluster.provision(&claim).await, Code::FailedPrecondition, "does not exist");
+    cluster.await_nothing_left().await;
+}
+
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
+async fn a_claim_that_was_bound_lost_and_deleted_unseen_keeps_its_volume() {
+    let mut cluster = Cluster::start().await;
+    let claim = Claim::create("db");
+    let volume = cluster.provision(&claim).await.unwrap();
+    cluster.controller.kill().await;
+    claim.save_pv(&volume);
+    claim.bind(&claim.volume_name);
+    api::erase(VOLUME, &claim.volume_name);
+    claim.delete();
+    cluster.controller.run().await;
+    claim.await_gone().await;
+    volume.await_state("Kept").await;
+    volume.mount(&cluster.node).await;
+}
+
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
+async fn a_second_replica_leaves_a_running_create_alone() {
+    let cluster = Cluster::start().await;
+    let claim = Claim::create("db");
+    cluster.node.signal(Signal::SIGSTOP);
+    let second_replica = async {
+        eventually("the record", async || !records_of(&cluster.node).is_empty()).await;
+        let replica = start_controller().await;
+        // Once it has dealt with a later claim, it has judged the first.
+        cluster.controller.signal(Signal::SIGSTOP);
+        let mut later = Claim::manifest("later");
+        later["metadata"]["finalizers"] = json!([FINALIZER]);
+        let later = Claim::from(&api::create(CLAIM, later));
+        later.delete();
+        later.await_gone().await;
+        cluster.controller.signal(Signal::SIGCONT);
+        cluster.node.signal(Signal::SIGCONT);
+        replica.try_create(Cluster::request(&cluster.node, &claim, 16)).await.unwrap()
+    };
+    let (first, second) = tokio::join!(cluster.provision(&claim), second_replica);
+    assert_eq!((first.unwrap().id, records_of(&cluster.node).len()), (second.id, 1));
+}
+
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
+async fn a_slow_restore_whose_claim_and_snapshot_are_deleted_leaves_neither() {
+    let cluster = Cluster::of(as_node(Driver::prepare(Backend::File, 1024)), prepare_controller()).await;
+    let Cluster { controller, node, .. } = &cluster;
+    let made = controller.create("source", 256, filesystem("btrfs", &[])).await;
+    let source = Volume::new(node, made.made, made.capability);
+    source.mount(node).await;
+    let snapshot = source.snapshot(controller, "snapshot").await;
+    source.unmount(node).await;
+    source.delete(controller).await.unwrap();
+
+    node.hold("btrfstune");
+    let claim = Claim::create("db");
+    tokio::select! {
+        outcome = cluster.provision_from(&snapshot, &claim) => panic!("{outcome:?}"),
+        () = node.await_file("started") => {}
+    }
+    claim.delete();
+    claim.await_gone().await;
+    assert_refused(controller.delete_snapshot(&snapshot).await, Code::Unavailable, "to be finished");
+    std::fs::write(node.path("go"), "").unwrap();
+    cluster.await_nothing_left().await;
+}
+
+/// Takes the right to read PersistentVolumes from the controller, until it is dropped.
+struct Blindfold(serde_json::Value);
+
+impl Blindfold {
+    fn put_on() -> Self {
+        let rules = api::get("ClusterRole", "cistern-controller").unwrap()["rules"].clone();
+        let fewer: serde_json::Value =
+            rules.to_string().replace("\"persistentvolumes\"", "\"nothing\"").parse().unwrap();
+        api::patch("ClusterRole", "cistern-controller", json!({"rules": fewer}));
+        Self(rules)
+    }
+}
+
+impl Drop for Blindfold {
+    fn drop(&mut self) {
+        api::patch("ClusterRole", "cistern-controller", json!({"rules": self.0}));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
+async fn a_controller_whose_reads_fail_removes_nothing() {
+    let mut cluster = Cluster::start().await;
+    let claim = Claim::create("db");
+    let volume = cluster.provision(&claim).await.unwrap();
+    cluster.controller.kill().await;
+    claim.save_pv(&volume);
+    api::erase(CLAIM, "db");
+    let blindfold = Blindfold::put_on();
+    cluster.controller.run().await;
+    eventually("the failed read", async || cluster.controller.log().contains("cannot read PersistentVolume")).await;
+    volume.await_state("Provisional").await;
+    drop(blindfold);
+    volume.await_state("Kept").await;
+}
+
+mod guest {
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "needs the guest: make storage"]
+    async fn a_claim_deleted_while_the_node_is_in_lvcreate_leaves_no_volume() {
+        let cluster = Cluster::on(Backend::Thick).await;
+        let (node, claim) = (&cluster.node, Claim::create("db"));
+        node.wrap("lvm", r#"[[ $1 != lvcreate ]] || { touch $HOME/started; until [[ -e $HOME/go ]]; do sleep 0.2; done; }; exec $REAL "$@""#);
+        tokio::select! {
+            outcome = cluster.provision(&claim) => panic!("{outcome:?}"),
+            () = node.await_file("started") => {}
+        }
+        claim.delete();
+        claim.await_gone().await;
+        assert_eq!(records_of(node).len(), 1, "the record must outlast the lvcreate");
+        std::fs::write(node.path("go"), "").unwrap();
+        cluster.await_nothing_left().await;
+    }
 }

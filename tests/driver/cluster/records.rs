@@ -5,8 +5,11 @@ use std::fs;
 use serde_json::json;
 use tonic::Code;
 
-use super::{Cluster, create, get, record_name, records_of, role, start_node};
-use crate::support::{Driver, MIB, assert_refused, csi, eventually, map, sh};
+use crate::support::{
+    Driver, MIB, api, assert_refused,
+    cluster::{Claim, Cluster, prepare_node, records_of, start_node},
+    csi, eventually, map, sh,
+};
 
 async fn capacity(controller: &Driver, pool: &str, node: &str) -> i64 {
     let request = csi::GetCapacityRequest {
@@ -21,12 +24,12 @@ async fn capacity(controller: &Driver, pool: &str, node: &str) -> i64 {
 #[ignore = "needs an API server: make check"]
 async fn deleting_a_record_by_hand_destroys_nothing() {
     let mut cluster = Cluster::start().await;
-    let volume = cluster.bound_volume(&cluster.claim()).await;
+    let volume = cluster.bound_volume(&Claim::create("db")).await;
     volume.mount(&cluster.node).await;
     volume.write_canary(1).unwrap();
     volume.unmount(&cluster.node).await;
 
-    let name = record_name(&volume);
+    let name = volume.record_key().1;
     sh(&format!("kubectl delete logicalvolume {name} --wait=false"));
     let reopened = sh(&format!(
         r#"kubectl patch logicalvolume {name} --type merge -p '{{"spec": {{"state": "Provisional"}}}}' 2>&1 || true"#
@@ -44,7 +47,7 @@ async fn deleting_a_record_by_hand_destroys_nothing() {
 #[ignore = "needs an API server: make check"]
 async fn a_node_unmounts_and_measures_with_the_api_server_out_of_reach() {
     let mut cluster = Cluster::start().await;
-    let volume = cluster.bound_volume(&cluster.claim()).await;
+    let volume = cluster.bound_volume(&Claim::create("db")).await;
     volume.mount(&cluster.node).await;
     let (_, account) = cluster.node.env.pop().unwrap();
     let unreachable = cluster.node.path("kubeconfig");
@@ -68,8 +71,10 @@ async fn capacity_follows_each_node_and_a_broken_pool_fails_alone() {
     );
     fs::write(cluster.node.path("config"), format!("pools: [{pools}]")).unwrap();
     cluster.node.restart().await;
-    eventually("the new report", async || get("nodepools", &node).unwrap()["spec"]["pools"][1]["problem"].is_string())
-        .await;
+    eventually("the new report", async || {
+        api::get("NodePools", &node).unwrap()["spec"]["pools"][1]["problem"].is_string()
+    })
+    .await;
 
     let controller = &cluster.controller;
     let in_pool = |pool| csi::CreateVolumeRequest {
@@ -90,11 +95,9 @@ async fn capacity_follows_each_node_and_a_broken_pool_fails_alone() {
 #[ignore = "needs an API server: make check"]
 async fn a_long_named_node_gets_a_short_topology_value_and_its_zone() {
     let _cluster = Cluster::start().await;
-    let mut node = role(&["node"]);
+    let mut node = prepare_node();
     let name = format!("{}.{}example", node.name, "a-long-domain.".repeat(5));
-    create(
-        &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"topology.kubernetes.io/zone": "east"}}}),
-    );
+    api::create("Node", json!({"metadata": {"name": name, "labels": {"topology.kubernetes.io/zone": "east"}}}));
     *node.args.last_mut().unwrap() = name.clone();
     node.run().await;
     let info = node.node().node_get_info(csi::NodeGetInfoRequest {}).await.unwrap().into_inner();
@@ -104,7 +107,7 @@ async fn a_long_named_node_gets_a_short_topology_value_and_its_zone() {
         (name.clone(), 63, "east")
     );
     eventually("a report that its Node owns", async || {
-        get("nodepools", &name).is_some_and(|report| report["metadata"]["ownerReferences"][0]["name"] == name)
+        api::get("NodePools", &name).is_some_and(|report| report["metadata"]["ownerReferences"][0]["name"] == name)
     })
     .await;
 }
@@ -118,7 +121,7 @@ async fn nfs_work_passes_to_another_agent_when_its_own_is_gone() {
     request.parameters = map(&[("server", "127.0.0.1"), ("share", "/export")]);
     let replace = async {
         eventually("the record", async || !records_of(&cluster.node).is_empty()).await;
-        let heir = start_node().await;
+        let heir = start_node(prepare_node()).await;
         // This machine's kernel may have no NFS. All that matters here is which agent tries the mount.
         fs::write(heir.path("script"), "#!/bin/sh\necho the heir tried >&2; exit 32").unwrap();
         sh(&format!(

@@ -3,7 +3,7 @@ use std::{fs, io::ErrorKind, os::unix::fs::MetadataExt};
 use tonic::Code;
 
 use crate::support::{
-    Backend, Driver, MIB, Volume, assert_refused,
+    Backend, Driver, MIB, Volume, Writer, assert_refused,
     csi::{self, volume_capability::access_mode::Mode},
     exists, mount_options, sh, with_mode,
 };
@@ -19,7 +19,14 @@ pub async fn data_outlives_remounts_and_restarts_and_deletion_leaves_nothing(bac
     let options = mount_options(&volume.target).unwrap();
     assert!(backend.mount_flags().iter().all(|flag| options.contains(&flag.to_string())), "{options:?}");
 
+    // An upgrade, and then a crash, under a busy pod.
+    let writer = Writer::start(&[(&volume, 0)]).await;
+    driver.signal(nix::sys::signal::Signal::SIGTERM);
+    driver.exit_status().await;
+    writer.await_progress().await;
+    driver.run().await;
     driver.restart().await;
+    writer.finish().await;
     volume.assert_canary(1);
     assert_eq!(driver.volume("Data 1").await.made, volume.made);
     let get = csi::ControllerGetVolumeRequest { volume_id: volume.id.clone() };

@@ -80,6 +80,10 @@ impl Volume {
             let reply = self.expand(driver, mib).await.unwrap();
             assert_eq!((reply.capacity_bytes, reply.node_expansion_required), (mib * MIB, !driver.backend.is_nfs()));
         }
+        assert_eq!(self.expand_on_node(driver, mib).await.unwrap(), mib * MIB);
+    }
+
+    pub async fn expand_on_node(&self, driver: &Driver, mib: i64) -> Result<i64, Status> {
         let (volume_id, volume_path) = (self.id.clone(), self.target.clone());
         let request = csi::NodeExpandVolumeRequest {
             volume_id,
@@ -87,7 +91,7 @@ impl Volume {
             capacity_range: Some(range(mib)),
             ..Default::default()
         };
-        assert_eq!(driver.node().node_expand_volume(request).await.unwrap().into_inner().capacity_bytes, mib * MIB);
+        Ok(driver.node().node_expand_volume(request).await?.into_inner().capacity_bytes)
     }
 
     pub async fn total(&self, driver: &Driver) -> i64 {

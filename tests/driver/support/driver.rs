@@ -28,11 +28,18 @@ pub struct Driver {
     /// Also the name of its node, and of its volume group or share.
     pub name: String,
     pub home: String,
+    /// The program, after whatever launches it.
+    pub program: Vec<String>,
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
     process: Option<Child>,
     channel: Option<Channel>,
     _directory: TempDir,
+}
+
+/// The guest has its programs elsewhere, and says where.
+pub fn binary(variable: &str) -> String {
+    std::env::var(variable).unwrap_or(env!("CARGO_BIN_EXE_cistern").into())
 }
 
 impl Driver {
@@ -57,11 +64,22 @@ impl Driver {
         fs::create_dir(format!("{home}/bin")).unwrap();
         let args = ["standalone", "--config", &format!("{home}/config"), "--node-id", &name].map(String::from).into();
         let env = vec![("PATH".into(), format!("{home}/bin:{}", std::env::var("PATH").unwrap()))];
-        Self { backend, name, home, args, env, process: None, channel: None, _directory: directory }
+        Self {
+            backend,
+            name,
+            home,
+            program: vec![binary("CISTERN_BIN")],
+            args,
+            env,
+            process: None,
+            channel: None,
+            _directory: directory,
+        }
     }
 
     pub fn command(&self) -> Command {
-        let mut command = Command::new(std::env::var("CISTERN_BIN").unwrap_or(env!("CARGO_BIN_EXE_cistern").into()));
+        let mut command = Command::new(&self.program[0]);
+        command.args(&self.program[1..]);
         command.args(&self.args).args(["--endpoint", &self.endpoint(), "--state-dir", &self.path("state")]);
         command.envs(self.env.iter().cloned());
         command
@@ -79,8 +97,17 @@ impl Driver {
         .await;
     }
 
+    /// For a process that something else starts, and starts again.
+    pub fn connect_lazily(&mut self) {
+        self.channel = Some(Endpoint::try_from(self.endpoint()).unwrap().connect_lazy());
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.process.as_ref().unwrap().id().try_into().unwrap()), signal).unwrap();
+        kill(Pid::from_raw(self.pid().try_into().unwrap()), signal).unwrap();
     }
 
     pub async fn exit_status(&mut self) -> ExitStatus {
@@ -114,6 +141,25 @@ impl Driver {
             program,
             r#"touch $HOME/started; until [[ -e $HOME/go || ! -d $HOME ]]; do sleep 0.05; done; exec $REAL "$@""#,
         );
+    }
+
+    /// A driver that has no volume group yet, and disks of these sizes that are full of old data.
+    pub fn on_disks(fields: &str, sizes: &[u32]) -> (Self, Vec<String>) {
+        let mut driver = Self::prepare(Backend::File, 0);
+        driver.backend = Backend::Thick;
+        let disks: Vec<String> = sizes.iter().enumerate().map(|(index, mib)| driver.new_disk(index, *mib)).collect();
+        driver.list_disks(fields, &disks);
+        (driver, disks)
+    }
+
+    pub fn new_disk(&self, index: usize, mib: u32) -> String {
+        let file = self.path(&format!("disk{index}"));
+        sh(&format!("head -c {mib}M <(yes) >{file}; losetup --find --show {file}"))
+    }
+
+    pub fn list_disks(&self, fields: &str, disks: &[String]) {
+        let pool = format!("{{name: main, volumeGroup: {}, devices: {disks:?}, {fields}}}", self.name);
+        fs::write(self.path("config"), format!("pools: [{pool}]")).unwrap();
     }
 
     /// Gives its volume group this much more room, on a new disk.
@@ -202,15 +248,19 @@ impl Driver {
         self.backend.contents(&self.name, &self.home)
     }
 
-    /// No storage, record, mark, mount or loop device.
+    /// Its storage, records, marks, notes, mounts and loop devices.
+    pub fn belongings(&self) -> Vec<String> {
+        let home = &self.home;
+        let others = sh(&format!(
+            "find {home}/state -mindepth 2 ! -path '*/exports/*' | sort
+             grep -hs {home} /proc/self/mounts /sys/block/loop*/loop/backing_file | grep -vE '/(disk.?|more)$' | sort || true"
+        ));
+        self.stored().into_iter().chain(others.lines().map(String::from)).collect()
+    }
+
     #[track_caller]
     pub fn assert_clean(&self) {
-        assert_eq!(self.stored(), [""; 0]);
-        let home = &self.home;
-        let left = sh(&format!(
-            "find {home}/state -mindepth 2; grep -h {home} /proc/self/mounts /sys/block/loop*/loop/backing_file | grep -v /disk$ || true"
-        ));
-        assert_eq!(left, "");
+        assert_eq!(self.belongings(), [""; 0]);
     }
 }
 

@@ -1,13 +1,17 @@
+pub mod api;
 mod backend;
+pub mod cluster;
 mod copies;
 mod driver;
+mod relay;
 mod volume;
 mod writer;
 
 use std::{path::Path, process::Command, time::Duration};
 
 pub use backend::Backend;
-pub use driver::Driver;
+pub use driver::{Driver, binary};
+pub use relay::Relay;
 use tonic::{Code, Status};
 pub use volume::{Volume, block, filesystem, with_mode};
 pub use writer::{Writer, counter_at};

@@ -84,6 +84,7 @@ impl Volume {
             target_path: self.target.clone(),
             volume_capability: Some(self.capability.clone()),
             readonly,
+            volume_context: self.made.volume_context.clone(),
             ..Default::default()
         };
         driver.node().node_publish_volume(request).await.map(drop)

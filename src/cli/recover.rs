@@ -1,0 +1,53 @@
+//! `cistern recover`.
+
+use anyhow::Result;
+use kube::ResourceExt;
+
+use super::{args::RecoverArgs, console, setup};
+use crate::{
+    cluster::Agents,
+    migrate::{Recovery, damaged_definitions, restore_definitions},
+    store::KubernetesStore,
+};
+
+pub async fn run(args: RecoverArgs) -> Result<()> {
+    let client = setup::connect().await?;
+    let damaged = damaged_definitions(&client).await?;
+    for definition in &damaged {
+        console::say(format_args!("{}: new definition", definition.name_any()))?;
+    }
+    if args.dry_run && !damaged.is_empty() {
+        return console::say("Nothing was changed. The agents can report their storage only once these exist.");
+    }
+    restore_definitions(&client, &damaged).await?;
+
+    let store = KubernetesStore::new(client.clone());
+    let recovery = Recovery { agents: Agents { client, patience: args.asking.timeout }, store };
+    let mut recovered = 0;
+    // An agent lists only so many at once.
+    loop {
+        let search = recovery.agents.search().await?;
+        let plan = recovery.plan(&search).await?;
+        if !args.dry_run {
+            recovery.close_marks(&plan).await?;
+        }
+        for step in &plan.steps {
+            if !args.dry_run {
+                recovery.carry_out(step).await?;
+            }
+            console::say(step)?;
+        }
+        recovered += plan.steps.len();
+        if args.dry_run || plan.steps.is_empty() || search.reports.values().all(|report| report.sweep.unlisted == 0) {
+            for left in &plan.left {
+                console::say(format_args!("left as it is: {left}"))?;
+            }
+            console::say(format_args!(
+                "{recovered} {}.",
+                if args.dry_run { "would be recovered" } else { "recovered" }
+            ))?;
+            console::warn(&search.absences());
+            return console::fail_on(&search.gaps());
+        }
+    }
+}

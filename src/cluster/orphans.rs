@@ -1,0 +1,160 @@
+//! Which storage has no record and which records have no owner, as a pure function.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::Owners;
+use crate::model::{
+    id::VolumeId,
+    node::NodeReport,
+    record::{Phase, Record, State},
+    sweep::Contents,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Problem {
+    /// Storage with no record, which nothing in the cluster names.
+    NoRecord,
+    /// Storage with no record, which a PersistentVolume, a claim or a pod still has.
+    RecordLost,
+    /// Storage whose record is on another node.
+    Moved,
+    /// A record with neither claim nor PersistentVolume, or a snapshot with no VolumeSnapshotContent.
+    NoOwner,
+}
+
+impl Problem {
+    pub const ALL: [Self; 4] = [Self::NoRecord, Self::RecordLost, Self::Moved, Self::NoOwner];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NoRecord => "NoRecord",
+            Self::RecordLost => "RecordLost",
+            Self::Moved => "Moved",
+            Self::NoOwner => "NoOwner",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Orphan {
+    pub problem: Problem,
+    /// For storage without one, the record that it would have.
+    pub record: Record,
+    pub contents: Contents,
+}
+
+/// What `cistern orphans --delete` may do with an orphan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Deletable,
+    /// It is retained, or is a snapshot, whose deletion policy is not known once its content has gone.
+    OnlyByName,
+    Recover,
+}
+
+impl Orphan {
+    pub fn id(&self) -> &VolumeId {
+        self.record.id()
+    }
+
+    pub fn fate(&self) -> Fate {
+        let is_whole_snapshot = self.id().key().kind.is_snapshot() && self.contents != Contents::Unfinished;
+        match self.problem {
+            Problem::RecordLost | Problem::Moved => Fate::Recover,
+            _ if self.record.spec.retain || is_whole_snapshot => Fate::OnlyByName,
+            Problem::NoRecord | Problem::NoOwner => Fate::Deletable,
+        }
+    }
+
+    pub fn advice(&self) -> &'static str {
+        match (self.fate(), self.contents) {
+            (Fate::Recover, _) => "still wanted; run `cistern recover`",
+            (Fate::OnlyByName, _) if self.record.spec.retain => "retained; deleted only by its id",
+            (Fate::OnlyByName, _) => "a snapshot; deleted only by its id",
+            (Fate::Deletable, Contents::Unknown) => "may hold data",
+            (Fate::Deletable, Contents::Blank) => "never formatted",
+            (Fate::Deletable, Contents::Unfinished) => "never finished",
+        }
+    }
+}
+
+/// In order of id. `reports` may be older than `records`.
+pub fn find(records: &[Record], reports: &BTreeMap<String, NodeReport>, owners: &Owners) -> Vec<Orphan> {
+    let recorded: HashMap<&VolumeId, &Record> = records.iter().map(|record| (record.id(), record)).collect();
+    let is_published = |id: &VolumeId| reports.values().any(|report| report.published.contains(&id.to_string()));
+    let mut orphans = BTreeMap::new();
+    for record in records {
+        if matches!(record.spec.state, State::Kept | State::Retired) && owners.own(&record.spec) == Some(false) {
+            let contents = if record.status.phase == Phase::Failed { Contents::Unfinished } else { Contents::Unknown };
+            orphans.insert(record.id(), Orphan { problem: Problem::NoOwner, record: record.clone(), contents });
+        }
+    }
+    for (node, report) in reports {
+        for stray in &report.sweep.strays {
+            let record = stray.record(node);
+            let problem = match recorded.get(stray.id()) {
+                Some(found) if found.key().kind.is_local() && found.spec.node != *node => Problem::Moved,
+                Some(_) => continue,
+                None if owners.own(&record.spec) == Some(true) || is_published(stray.id()) => Problem::RecordLost,
+                None => Problem::NoRecord,
+            };
+            orphans.insert(stray.id(), Orphan { problem, record, contents: stray.contents });
+        }
+    }
+    orphans.into_values().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use k8s_openapi::api::core::v1::PersistentVolume;
+
+    use super::*;
+    use crate::model::{
+        id::{Kind, RecordKey},
+        sweep::Stray,
+    };
+
+    fn judge(records: &[Record], stray_on: Option<&str>, owners: &Owners) -> Vec<(Problem, Fate)> {
+        let mut report = NodeReport::default();
+        report.sweep.strays.push(Stray::example());
+        let reports = stray_on.map(|node| (node.into(), report)).into_iter().collect();
+        find(records, &reports, owners).iter().map(|orphan| (orphan.problem, orphan.fate())).collect()
+    }
+
+    #[test]
+    fn only_what_nothing_names_and_nobody_retains_is_deletable() {
+        let kept = Record::example().with(|record| record.spec.state = State::Kept);
+        let (nobody, node) = (Owners::default(), kept.spec.node.clone());
+        let volume =
+            Owners { volumes: [(kept.id().to_string(), PersistentVolume::default())].into(), ..Owners::default() };
+        let retained = [kept.with(|record| record.spec.retain = true)];
+        let kept = [kept];
+        assert_eq!(judge(&[Record::example()], None, &nobody), [], "the leak guard has it");
+        assert_eq!(judge(&kept, None, &nobody), [(Problem::NoOwner, Fate::Deletable)]);
+        assert_eq!(judge(&retained, None, &nobody), [(Problem::NoOwner, Fate::OnlyByName)]);
+        assert_eq!(judge(&kept, Some(&node), &volume), [], "the report is merely old");
+        assert_eq!(judge(&[], Some(&node), &nobody), [(Problem::NoRecord, Fate::Deletable)]);
+        assert_eq!(judge(&[], Some(&node), &volume), [(Problem::RecordLost, Fate::Recover)]);
+        assert_eq!(judge(&kept, Some("another"), &nobody), [(Problem::Moved, Fate::Recover)]);
+    }
+
+    #[test]
+    fn a_snapshot_is_judged_only_when_its_owners_can_be_read() {
+        let snapshot = Record::example().with(|record| {
+            record.spec.volume_id = VolumeId::generate(RecordKey::for_request(Kind::LocalSnapshot, "name", None));
+            record.spec.state = State::Kept;
+        });
+        let broken = [snapshot.with(|record| record.status.phase = Phase::Failed)];
+        let owners = |known: &[&str]| Owners {
+            snapshots: Some(known.iter().map(ToString::to_string).collect::<HashSet<_>>()),
+            ..Owners::default()
+        };
+        let (name, snapshot) = (snapshot.spec.volume_name.clone(), [snapshot]);
+        assert_eq!(judge(&snapshot, None, &Owners::default()), []);
+        assert_eq!(judge(&snapshot, None, &owners(&[&name])), []);
+        assert_eq!(judge(&snapshot, None, &owners(&[])), [(Problem::NoOwner, Fate::OnlyByName)]);
+        assert_eq!(judge(&broken, None, &owners(&[])), [(Problem::NoOwner, Fate::Deletable)]);
+    }
+}

@@ -1,0 +1,86 @@
+//! Brings back custom resource definitions that were deleted, or that are stuck on their way out.
+
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, PostParams},
+};
+
+use crate::{
+    cluster::NODE_FINALIZER,
+    model::error::{Error, Result},
+    store::{
+        RECORD_FINALIZER, crds,
+        kube_api::{call, list_all, set_finalizer, unless_gone},
+    },
+};
+
+const PATIENCE: Duration = Duration::from_mins(2);
+
+pub async fn damaged_definitions(client: &Client) -> Result<Vec<CustomResourceDefinition>> {
+    let mut damaged = Vec::new();
+    for wanted in crds::all().map_err(|error| Error::unreadable("Cistern's own CRDs", error))? {
+        if read(client, &wanted).await?.is_none_or(|found| found.metadata.deletion_timestamp.is_some()) {
+            damaged.push(wanted);
+        }
+    }
+    Ok(damaged)
+}
+
+/// A deleted definition cannot be kept, and waits for the records' finalizers. So the records are let go and written
+/// anew. If this is cut short in between, they are rebuilt from the storage like any that are lost.
+pub async fn restore_definitions(client: &Client, damaged: &[CustomResourceDefinition]) -> Result<()> {
+    for wanted in damaged {
+        let (name, spec, params) = (wanted.name_any(), &wanted.spec, PostParams::default());
+        let kind = GroupVersionKind::gvk(&spec.group, crds::VERSION, &spec.names.kind);
+        let api = Api::<DynamicObject>::all_with(
+            client.clone(),
+            &ApiResource::from_gvk_with_plural(&kind, &spec.names.plural),
+        );
+        let mut records = Vec::new();
+        if read(client, wanted).await?.is_some() {
+            records = list_all(&name, &api, None).await?;
+            records.retain(|object| object.finalizers().iter().any(|finalizer| finalizer == RECORD_FINALIZER));
+        }
+        until(&format!("{name} to go; has anything else a finalizer on its objects?"), async || {
+            for object in list_all(&name, &api, None).await.unwrap_or_default() {
+                for finalizer in [RECORD_FINALIZER, NODE_FINALIZER] {
+                    set_finalizer(&name, &api, &object, finalizer, false).await?;
+                }
+            }
+            Ok(read(client, wanted).await?.is_none_or(|found| found.metadata.deletion_timestamp.is_none()))
+        })
+        .await?;
+        match call("create", &name, Api::all(client.clone()).create(&params, wanted)).await {
+            Ok(_) | Err(Error::Conflict(_)) => {}
+            Err(error) => return Err(error),
+        }
+        until(&format!("{name} to be served"), async || Ok(list_all(&name, &api, None).await.is_ok())).await?;
+        for record in records {
+            let ObjectMeta { name, labels, finalizers, .. } = record.metadata;
+            let record =
+                DynamicObject { metadata: ObjectMeta { name, labels, finalizers, ..ObjectMeta::default() }, ..record };
+            call("create record", record.name_any(), api.create(&params, &record)).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn read(client: &Client, wanted: &CustomResourceDefinition) -> Result<Option<CustomResourceDefinition>> {
+    let name = wanted.name_any();
+    call("read", &name, unless_gone(Api::all(client.clone()).get(&name))).await
+}
+
+pub(super) async fn until(what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<()> {
+    let deadline = tokio::time::Instant::now() + PATIENCE;
+    loop {
+        match holds().await {
+            Ok(true) => return Ok(()),
+            _ if tokio::time::Instant::now() >= deadline => return Err(Error::Waiting(what.into())),
+            Ok(false) | Err(Error::Conflict(_)) => tokio::time::sleep(Duration::from_millis(200)).await,
+            Err(error) => return Err(error),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Writes the PersistentVolume of a volume that exists already.
+
+use k8s_openapi::{
+    api::{
+        core::v1::{
+            CSIPersistentVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, ObjectReference,
+            PersistentVolume, PersistentVolumeSpec, VolumeNodeAffinity,
+        },
+        storage::v1::StorageClass,
+    },
+    apimachinery::pkg::api::resource::Quantity,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ObjectMeta, PostParams},
+};
+use serde_json::json;
+
+use super::definitions::until;
+use crate::{
+    cluster::is_retained,
+    model::{
+        DRIVER_NAME,
+        capability::Content,
+        error::Result,
+        node::{NODE_KEY, short_name},
+        record::{Record, Storage},
+    },
+    store::kube_api::{call, delete_exactly, patch_exactly, unless_gone, write},
+};
+
+/// It is retained, since the policy that its predecessor had at the end is not known for sure.
+pub async fn create(client: &Client, name: &str, record: &Record, claim: Option<ObjectReference>) -> Result<()> {
+    let (terms, storage) = (record.spec.terms.clone(), &record.spec.storage);
+    let class = match &terms.storage_class {
+        Some(class) => {
+            call("read class", class, unless_gone(Api::<StorageClass>::all(client.clone()).get(class))).await?
+        }
+        None => None,
+    };
+    let (usual_mode, own_options) = match storage {
+        Storage::Local { .. } => ("ReadWriteOnce", None),
+        Storage::Nfs(nfs) => ("ReadWriteMany", Some(nfs.mount_options.iter().map(String::from).collect())),
+    };
+    let is_block = matches!(storage, Storage::Local { content: Content::Block, .. });
+    let spec = PersistentVolumeSpec {
+        access_modes: Some(if terms.access_modes.is_empty() { vec![usual_mode.into()] } else { terms.access_modes }),
+        capacity: Some([("storage".into(), Quantity(record.size().0.to_string()))].into()),
+        claim_ref: claim,
+        csi: Some(CSIPersistentVolumeSource {
+            driver: DRIVER_NAME.into(),
+            volume_handle: record.id().to_string(),
+            volume_attributes: Some(storage.context()),
+            ..CSIPersistentVolumeSource::default()
+        }),
+        mount_options: class.map_or(own_options, |class| class.mount_options),
+        node_affinity: affinity(record),
+        persistent_volume_reclaim_policy: Some("Retain".into()),
+        storage_class_name: terms.storage_class,
+        volume_attributes_class_name: terms.attributes_class,
+        volume_mode: Some(if is_block { "Block" } else { "Filesystem" }.into()),
+        ..PersistentVolumeSpec::default()
+    };
+    // Without it, the provisioner would ignore a later change of the policy to Delete.
+    let annotations = Some([("pv.kubernetes.io/provisioned-by".into(), DRIVER_NAME.into())].into());
+    save(client, ObjectMeta { name: Some(name.into()), annotations, ..ObjectMeta::default() }, spec).await
+}
+
+pub fn is_on_another_node(volume: &PersistentVolume, record: &Record) -> bool {
+    let required = volume.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
+    let terms = required.iter().flat_map(|selector| &selector.node_selector_terms);
+    let mut expressions = terms.flat_map(|term| term.match_expressions.iter().flatten());
+    let node = short_name(&record.spec.node);
+    expressions.any(|found| found.key == NODE_KEY && !found.values.iter().flatten().any(|value| *value == node))
+}
+
+/// Node affinity cannot change, so the object is replaced. It is retained meanwhile, and its claim waits as Lost.
+pub async fn move_to_node_of(client: &Client, volume: &PersistentVolume, record: &Record) -> Result<()> {
+    let (api, name) = (Api::<PersistentVolume>::all(client.clone()), volume.name_any());
+    until(&format!("PersistentVolume {name} to go"), async || {
+        let found = call("read PersistentVolume", &name, unless_gone(api.get(&name))).await?;
+        let Some(found) = found.filter(|found| found.uid() == volume.uid()) else { return Ok(true) };
+        if !is_retained(&found) {
+            patch_exactly(
+                "PersistentVolume",
+                &api,
+                &found,
+                json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}),
+            )
+            .await?;
+        }
+        if found.metadata.deletion_timestamp.is_none() {
+            delete_exactly("PersistentVolume", &api, &found, None).await?;
+        } else {
+            patch_exactly("PersistentVolume", &api, &found, json!({"metadata": {"finalizers": null}})).await?;
+        }
+        Ok(false)
+    })
+    .await?;
+    let ObjectMeta { name, labels, annotations, .. } = volume.metadata.clone();
+    let spec = PersistentVolumeSpec { node_affinity: affinity(record), ..volume.spec.clone().unwrap_or_default() };
+    save(client, ObjectMeta { name, labels, annotations, ..ObjectMeta::default() }, spec).await
+}
+
+async fn save(client: &Client, metadata: ObjectMeta, spec: PersistentVolumeSpec) -> Result<()> {
+    let volume = PersistentVolume { metadata, spec: Some(spec), status: None };
+    let what = format!("PersistentVolume {}", volume.name_any());
+    write("create", what, Api::all(client.clone()).create(&PostParams::default(), &volume)).await.map(drop)
+}
+
+fn affinity(record: &Record) -> Option<VolumeNodeAffinity> {
+    let values = Some(vec![short_name(&record.spec.node)]);
+    let on_node = NodeSelectorRequirement { key: NODE_KEY.into(), operator: "In".into(), values };
+    let node_selector_terms = vec![NodeSelectorTerm { match_expressions: Some(vec![on_node]), match_fields: None }];
+    record.key().kind.is_local().then_some(VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms }) })
+}

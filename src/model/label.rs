@@ -1,0 +1,77 @@
+//! What storage says about itself, so that it can be recognised, and its record rebuilt, without that record.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    error::{Error, Result},
+    id::VolumeId,
+    mount_options::MountOptions,
+    record::{ClaimRef, Group, Record, Storage, Terms, is_false},
+    size::Bytes,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Label {
+    pub installation: String,
+    pub volume_id: VolumeId,
+    pub volume_name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<ClaimRef>,
+    #[serde(default, skip_serializing_if = "Terms::is_empty")]
+    pub terms: Terms,
+    pub storage: Storage,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<VolumeId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Group>,
+    /// In seconds since 1970.
+    #[serde(default)]
+    pub made_at: i64,
+    /// Only for a directory, which has no size of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<Bytes>,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub retain: bool,
+    /// Ties a local volume to its format mark.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub nonce: String,
+}
+
+impl Label {
+    pub fn new(installation: &str, record: &Record, nonce: &str, made_at: i64) -> Self {
+        let mut spec = record.spec.clone();
+        let mut size = None;
+        if let Storage::Nfs(directory) = &mut spec.storage {
+            // Other clients of the export may be able to read the label.
+            directory.mount_options = MountOptions::default();
+            size = Some(record.size());
+        }
+        Self {
+            installation: installation.into(),
+            volume_id: spec.volume_id,
+            volume_name: spec.volume_name,
+            claim: spec.claim,
+            terms: spec.terms,
+            storage: spec.storage,
+            source: spec.source,
+            group: spec.group,
+            made_at,
+            size,
+            retain: false,
+            nonce: nonce.into(),
+        }
+    }
+}
+
+/// Fails unless the storage is labelled as belonging to the installation `ours`.
+pub fn check_owner(what: &str, labelled: Option<&str>, ours: &str) -> Result<()> {
+    match labelled {
+        Some(installation) if installation == ours => Ok(()),
+        Some(other) => {
+            Err(Error::not_ours(what, format!("it belongs to installation {other:?}, and --installation is {ours:?}")))
+        }
+        None => Err(Error::not_ours(what, "it has no label that this Cistern can read")),
+    }
+}

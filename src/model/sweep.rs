@@ -1,0 +1,147 @@
+//! What an agent finds when it compares its storage with the records, and what an administrator can ask of it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    id::VolumeId,
+    label::Label,
+    nfs::Export,
+    record::{Allocation, Phase, Record, Revision, Spec, Status},
+    size::SizeRange,
+};
+
+/// The time between two sweeps.
+pub fn sweep_interval(grace: Duration) -> Duration {
+    grace / 4
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Findings {
+    pub strays: Vec<Stray>,
+    /// How many more strays there are than a report can hold.
+    #[schemars(with = "i64")]
+    pub unlisted: usize,
+    /// Pools and exports that could not be read, and removals that were refused.
+    pub problems: Vec<String>,
+    /// The token of the last errand that was carried out.
+    pub errand: String,
+    /// The strays that it had removed.
+    pub removed: Vec<VolumeId>,
+    /// The volumes whose marks it had closed.
+    pub closed: Vec<VolumeId>,
+    /// For that errand's pool: the volumes whose data is out of reach, and why.
+    pub lost: BTreeMap<String, String>,
+}
+
+impl Findings {
+    /// Keeps a report well within what etcd stores in one object.
+    pub const MAX_STRAYS: usize = 500;
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// Storage with this installation's label, and no record that places it there.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Stray {
+    pub label: Label,
+    pub allocation: Allocation,
+    pub contents: Contents,
+}
+
+/// Unknown: it may hold data. Blank: it has never been formatted. Unfinished: it was never completely made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Contents {
+    Unknown,
+    Blank,
+    Unfinished,
+}
+
+impl Stray {
+    pub fn id(&self) -> &VolumeId {
+        &self.label.volume_id
+    }
+
+    /// Whether the sweep may remove it unasked. A blank snapshot may have been handed out, and no PV would show that.
+    pub fn never_reached_a_user(&self) -> bool {
+        !self.label.retain
+            && match self.contents {
+                Contents::Unknown => false,
+                Contents::Blank => !self.id().key().kind.is_snapshot(),
+                Contents::Unfinished => true,
+            }
+    }
+
+    /// The record that it would have on `node`: Kept and Ready.
+    pub fn record(&self, node: &str) -> Record {
+        let Self { label, allocation, .. } = self.clone();
+        let size = SizeRange { required: allocation.size, limit: None };
+        let status = Status {
+            phase: Phase::Ready,
+            allocation: Some(allocation),
+            cut_at: label.source.as_ref().map(|_| label.made_at),
+            retain: label.retain,
+            ..Status::default()
+        };
+        let plain = Spec::new(self.id().key().clone(), &label.volume_name, node.into(), size, label.storage);
+        let Label { volume_id, claim, terms, source, group, retain, .. } = label;
+        let spec = Spec { volume_id, claim, source, group, terms, retain, ..plain };
+        Record { revision: Revision::default(), spec, status }
+    }
+}
+
+/// Asks an agent to sweep now, and to do these things first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Errand {
+    pub token: String,
+    /// In seconds since 1970. An agent that returns later must not act on an old wish.
+    pub expires_at: i64,
+    /// To be searched, besides those that the agent has used.
+    pub exports: Vec<Export>,
+    /// Strays to remove, whatever they hold.
+    pub remove: Vec<VolumeId>,
+    /// Volumes that may have been used elsewhere, so that no mark on this node may permit overwriting them.
+    pub close: Vec<VolumeId>,
+    /// The pool whose lost volumes to list.
+    pub examine_pool: Option<String>,
+}
+
+impl Errand {
+    /// On the node's `NodePools`. The digit is the version of the format.
+    pub const ANNOTATION: &str = "cistern.dev/errand1";
+}
+
+#[cfg(test)]
+impl Stray {
+    /// What `Record::example` leaves behind.
+    pub fn example() -> Self {
+        let record = Record::example();
+        let label = Label::new("default", &record, "00ff", 1);
+        Self { label, allocation: record.status.allocation.unwrap(), contents: Contents::Unknown }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::id::{Kind, RecordKey};
+
+    #[test]
+    fn only_what_cannot_hold_a_users_data_may_go_unasked() {
+        let stray = |kind, contents, retain| {
+            let volume_id = VolumeId::generate(RecordKey::for_request(kind, "name", None));
+            let label = Label { volume_id, retain, ..Stray::example().label };
+            Stray { label, contents, ..Stray::example() }.never_reached_a_user()
+        };
+        assert!(stray(Kind::Local, Contents::Blank, false) && stray(Kind::LocalSnapshot, Contents::Unfinished, false));
+        assert!(!stray(Kind::Local, Contents::Unknown, false));
+        assert!(!stray(Kind::Local, Contents::Blank, true));
+        assert!(!stray(Kind::LocalSnapshot, Contents::Blank, false));
+    }
+}

@@ -1,0 +1,55 @@
+//! System calls on a mount that may never answer. A dead NFS server holds a few threads, however often it is asked.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tokio::sync::Semaphore;
+
+use crate::{
+    host::mount_table::Mount,
+    model::error::{Error, Result},
+    work::{Locks, blocking, locked},
+};
+
+const DEADLINE: Duration = Duration::from_secs(5);
+const CALLS_PER_SERVER: usize = 4;
+
+#[derive(Default)]
+pub struct Probes {
+    volumes: Locks,
+    servers: Mutex<HashMap<String, Arc<Semaphore>>>,
+}
+
+impl Probes {
+    /// Gives `Error::Timeout` if there is no answer. `call` may then still run, so it must be harmless when late.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        volume: &str,
+        mount: Mount,
+        call: impl FnOnce(&Mount) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let what = format!("a call to {}", mount.source.display());
+        let server = mount.is_nfs().then(|| {
+            locked(&self.servers)
+                .entry(mount.server())
+                .or_insert_with(|| Semaphore::new(CALLS_PER_SERVER).into())
+                .clone()
+        });
+        let answer = async {
+            let turn = self.volumes.acquire(volume).await?;
+            let permit = match server {
+                Some(server) => server.acquire_owned().await.ok(),
+                None => None,
+            };
+            blocking(move || {
+                let _held = (turn, permit);
+                call(&mount)
+            })
+            .await
+        };
+        tokio::time::timeout(DEADLINE, answer).await.map_err(|_| Error::Timeout { what, limit: DEADLINE })?
+    }
+}

@@ -1,0 +1,6 @@
+//! The long proofs: crash points, Kubernetes' own controllers, and the soak.
+
+mod controllers;
+mod crashes;
+mod service;
+mod soak;

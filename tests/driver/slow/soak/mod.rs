@@ -1,0 +1,175 @@
+//! The soak: tenants use claims, mounts and snapshots while processes are killed around them.
+//!
+//! The seed fixes what each tenant does and the order of the faults. How the two interleave is up to the machine.
+
+mod faults;
+mod tenant;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use futures::future::join_all;
+
+use super::service::Service;
+use crate::support::{
+    Backend, Driver,
+    api::{self, CLAIM, RECORDS, VOLUME},
+    cluster::{CLASS, as_node, create_class, prepare_controller, register, take_turn},
+    eventually,
+};
+
+const TENANTS: usize = 8;
+/// Longer than the slowest retry of any party.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+struct Plan {
+    seed: u64,
+    operations: usize,
+    kills: usize,
+    guarded: bool,
+}
+
+/// Two controller pods and two nodes. The services come first, so that they end before their homes go.
+struct World {
+    provisioners: RefCell<Vec<Service>>,
+    controller_processes: RefCell<Vec<Service>>,
+    agents: RefCell<Vec<Service>>,
+    controllers: Vec<Driver>,
+    nodes: Vec<Driver>,
+    plan: Plan,
+    tally: RefCell<BTreeMap<&'static str, usize>>,
+    operations: Cell<usize>,
+    kills: Cell<usize>,
+    claims: Cell<u64>,
+}
+
+impl World {
+    fn start(plan: Plan) -> Self {
+        let mut nodes =
+            vec![as_node(Driver::prepare(Backend::File, 4096)), as_node(Driver::prepare(Backend::File, 4096))];
+        let mut controllers = vec![prepare_controller(), prepare_controller()];
+        for node in &nodes {
+            register(&node.name);
+        }
+        create_class(CLASS, &nodes[0], "Delete");
+        nodes.iter_mut().chain(&mut controllers).for_each(Driver::connect_lazily);
+        let run = |drivers: &[Driver]| {
+            drivers.iter().map(|driver| Service::start(driver.command(), driver.path("output"))).collect()
+        };
+        Self {
+            agents: RefCell::new(run(&nodes)),
+            controller_processes: RefCell::new(run(&controllers)),
+            provisioners: RefCell::new(
+                controllers.iter().map(|controller| Service::provisioner(controller, plan.guarded)).collect(),
+            ),
+            controllers,
+            nodes,
+            plan,
+            tally: RefCell::default(),
+            operations: Cell::new(0),
+            kills: Cell::new(0),
+            claims: Cell::new(0),
+        }
+    }
+
+    fn note(&self, what: &'static str) {
+        *self.tally.borrow_mut().entry(what).or_default() += 1;
+    }
+
+    fn count_operation(&self, what: &'static str) {
+        self.note(what);
+        self.operations.set(self.operations.get() + 1);
+    }
+
+    fn is_over(&self) -> bool {
+        self.operations.get() >= self.plan.operations && self.kills.get() >= self.plan.kills
+    }
+
+    async fn keep_alive(&self) {
+        loop {
+            for services in [&self.agents, &self.controller_processes, &self.provisioners] {
+                services.borrow_mut().iter_mut().for_each(Service::revive);
+            }
+            tokio::time::sleep(Duration::from_millis(300)).await;
+        }
+    }
+
+    /// What is left now that every tenant has deleted all that it made.
+    fn leftovers(&self) -> Vec<String> {
+        let describe = |kind: &'static str| {
+            api::list(kind).into_iter().map(move |object| {
+                let (name, finalizers) = (api::name_of(&object), &object["metadata"]["finalizers"]);
+                format!(
+                    "{kind} {name}: finalizers {finalizers}, state {}, status {}",
+                    object["spec"]["state"], object["status"]
+                )
+            })
+        };
+        let on_nodes = self.nodes.iter().flat_map(Driver::belongings).map(|left| format!("on a node: {left}"));
+        [CLAIM, VOLUME].into_iter().chain(RECORDS).flat_map(describe).chain(on_nodes).collect()
+    }
+
+    async fn settle(&self, patience: Duration) -> Vec<String> {
+        let (mut left, mut since) = (self.leftovers(), Instant::now());
+        while !left.is_empty() && since.elapsed() < patience {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            let now = self.leftovers();
+            if now != left {
+                (left, since) = (now, Instant::now());
+            }
+        }
+        left
+    }
+}
+
+/// Returns what has leaked or is stuck. Lost data fails at once.
+async fn soak(plan: Plan, patience: Duration) -> Vec<String> {
+    let _turn = take_turn().await;
+    println!("soak: repeat this run with SOAK_SEED={}", plan.seed);
+    let (started, world) = (Instant::now(), World::start(plan));
+    let _kubernetes = Service::controller_manager(&world.nodes[0]);
+    let run = async {
+        eventually("both nodes", async || api::list("NodePools").len() == 2).await;
+        tokio::join!(faults::inflict(&world), join_all((0..TENANTS).map(|_| tenant::live(&world))));
+        world.settle(patience).await
+    };
+    let left = tokio::select! {
+        left = run => left,
+        () = world.keep_alive() => unreachable!(),
+    };
+    let leaders: u64 = api::list("Lease").iter().filter_map(|lease| lease["spec"]["leaseTransitions"].as_u64()).sum();
+    println!(
+        "soak: {} operations, {} kills and {leaders} changes of leader in {}s; {} things left\nsoak: {:?}",
+        world.operations.get(),
+        world.kills.get(),
+        started.elapsed().as_secs(),
+        left.len(),
+        world.tally.borrow()
+    );
+    left
+}
+
+fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(name: &str, default: T) -> T {
+    std::env::var(name).ok().filter(|text| !text.is_empty()).map_or(default, |text| text.parse().expect(name))
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: make reliability"]
+async fn nothing_leaks_sticks_or_is_lost() {
+    let seed = setting("SOAK_SEED", 1);
+    let plan =
+        Plan { seed, operations: setting("SOAK_OPERATIONS", 500), kills: setting("SOAK_KILLS", 12), guarded: true };
+    assert_eq!(soak(plan, PATIENCE).await, [""; 0], "SOAK_SEED={seed}");
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: make reliability"]
+async fn with_the_guard_off_the_checker_finds_leaks() {
+    let left = soak(Plan { seed: 1, operations: 50, kills: 2, guarded: false }, Duration::from_secs(5)).await;
+    let leaked = left.iter().filter(|left| left.starts_with("on a node: local1") && left.contains(".img")).count();
+    println!("soak: with the guard off, {leaked} volumes leaked");
+    assert!(leaked > 0, "{left:?}");
+}

@@ -1,0 +1,104 @@
+//! LVM beside a running udev, as on a real node.
+
+mod guest {
+    use std::{fmt::Write, fs, process::Command, time::Duration};
+
+    use futures::future::join_all;
+
+    use crate::support::{Backend, Driver, block, eventually, exists, sh};
+
+    fn prepare(backend: Backend, mib: i64) -> Driver {
+        assert!(exists("/run/udev/control") && std::env::var_os("DM_DISABLE_UDEV").is_none(), "udev is not in use");
+        Driver::prepare(backend, mib)
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the guest: make storage"]
+    async fn from_a_private_ipc_namespace_fifty_volumes_come_and_go_beside_the_hosts_own_lvm() {
+        let mut driver = prepare(Backend::Thin, 256);
+        driver.program.splice(..0, ["unshare".into(), "--ipc".into()]);
+        driver.run().await;
+        let scan = format!(
+            "while [[ ! -e {} ]]; do lvs {} >/dev/null || exit; sleep 1; done",
+            driver.path("done"),
+            driver.name
+        );
+        let mut host = Command::new("bash").args(["-c", &scan]).spawn().unwrap();
+
+        let life = async |index| {
+            let (request, mut made) = (driver.request(&format!("v{index}"), 4, block()), None);
+            while made.is_none() {
+                made = driver
+                    .try_create(request.clone())
+                    .await
+                    .inspect_err(|status| assert_eq!(status.code(), tonic::Code::Unavailable))
+                    .ok();
+            }
+            let volume = made.unwrap();
+            assert!(exists(format!("/dev/{}/{}", driver.name, volume.id)), "udev has not made its link");
+            while let Err(status) = volume.delete(&driver).await {
+                assert_eq!(status.code(), tonic::Code::Unavailable);
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_mins(15), join_all((0..50).map(life))).await.expect("lvm hangs");
+        fs::write(driver.path("done"), "").unwrap();
+        assert!(host.wait().unwrap().success());
+        driver.assert_clean();
+    }
+
+    /// Writes LVs and records like the one that the driver has, without a command for each.
+    fn multiply(driver: &Driver, id: &str, count: usize) {
+        let (backup, records) = (driver.path("metadata"), driver.path("state/records"));
+        sh(&format!("vgcfgbackup -qq --file {backup} {}", driver.name));
+        let record = fs::read_to_string(format!("{records}/{}.json", id.rsplit_once('-').unwrap().0)).unwrap();
+        let mut volumes = String::from("logical_volumes {\n");
+        for index in 1..count {
+            let copy = format!("local1-{index:032x}-{index:016x}");
+            fs::write(format!("{records}/local1-{index:032x}.json"), record.replace(id, &copy)).unwrap();
+            let tags =
+                ["installation=default", "nonce=0", "name=copy", "content=block"].map(|tag| format!("cistern1/{tag}"));
+            writeln!(
+                volumes,
+                r#"{copy} {{ id = "{index:032}" status = ["READ", "WRITE", "VISIBLE"] flags = [] tags = {tags:?} segment_count = 1
+                   segment1 {{ start_extent = 0 extent_count = 1 type = "striped" stripe_count = 1 stripes = ["pv0", {index}] }} }}"#
+            )
+            .unwrap();
+        }
+        fs::write(&backup, fs::read_to_string(&backup).unwrap().replace("logical_volumes {", &volumes)).unwrap();
+        sh(&format!("vgcfgrestore -qq --yes --file {backup} {}", driver.name));
+    }
+
+    /// How many lvm commands a create and delete, and an idle minute, take beside `count` volumes.
+    async fn commands_beside(count: usize) -> (u64, u64) {
+        let mut driver = prepare(Backend::Thick, 2048);
+        driver.run().await;
+        let first = driver.create("first", 4, block()).await;
+        driver.kill().await;
+        multiply(&driver, &first.id, count);
+        assert_eq!(driver.stored().len(), count);
+
+        // It also warns on both streams, which must change nothing.
+        driver.wrap("lvm", r#"echo >>$HOME/runs; echo notice; echo warning >&2; exec $REAL "$@""#);
+        driver.run().await;
+        let runs = || fs::metadata(driver.path("runs")).unwrap().len();
+        eventually("the surveys at start", async || runs() >= 3).await;
+        let before = runs();
+        assert_eq!(driver.available().await, (2048 - 4 * i64::try_from(count).unwrap()) << 20);
+        driver.create("new", 4, block()).await.delete(&driver).await.unwrap();
+        let busy = runs();
+        tokio::time::sleep(Duration::from_mins(1)).await;
+        (busy - before, runs() - busy)
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the guest: make storage"]
+    async fn the_number_of_lvm_commands_does_not_grow_with_the_number_of_volumes() {
+        let ((few, few_idle), (many, many_idle)) = tokio::join!(commands_beside(10), commands_beside(500));
+        // The survey of each minute may fall into either span.
+        assert!(
+            few.abs_diff(many) <= 1 && few_idle <= 1 && many_idle <= 1,
+            "{few} and {few_idle}, then {many} and {many_idle}"
+        );
+    }
+}

@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# One busy pod lives through an upgrade, a power cut, and the deletion of Cistern itself.
+
+disasters() {
+  local class
+  add_immediate_classes
+  { for class in "${CLASSES[@]}"; do claim "$class" "$class"; done && pod database "${CLASSES[@]}"; } | apply
+  await_pod database
+  # What the lab has installed must survive. Everything from here on is up to Cistern and the pod.
+  guest sync
+  start_writing
+  upgrade_under_load
+  power_cut
+  cistern_is_pruned
+  kubectl delete pod,pvc --all --wait=false >/dev/null
+  expect_nothing_left
+}
+
+# Each round syncs a new file on every volume, and only then prints its number.
+start_writing() {
+  in_pod database "round=1; while :; do
+    for class in ${CLASSES[*]}; do
+      echo \$class \$round | dd of=/\$class/\$round conv=fsync 2>/dev/null
+    done
+    echo \$round; round=\$((round + 1)); sleep 0.5
+  done" >"$LAB/acknowledged" 2>"$LAB/logs/writer.log" &
+  await_more_writes
+}
+
+acknowledged() { wc -l <"$LAB/acknowledged"; }
+has_written() { (($(acknowledged) >= $1)); }
+await_more_writes() { wait_for 120 "the pod to go on writing" has_written $(($(acknowledged) + 2)); }
+
+# expect_rounds COUNT: that many rounds can be read back from every volume.
+expect_rounds() {
+  local class round
+  expect "all $1 synced rounds are on every volume" \
+    "$(for class in "${CLASSES[@]}"; do for ((round = 1; round <= $1; round++)); do echo "$class $round"; done; done)" \
+    in_pod database "for class in ${CLASSES[*]}; do cd /\$class; cat \$(seq $1); done"
+}
+
+node_pod() { kubectl -n cistern-system get pods -l app.kubernetes.io/component=node -o name; }
+
+upgrade_under_load() {
+  local old
+  old=$(node_pod)
+  install_chart --set node.resources.requests.memory=33Mi
+  [[ $(node_pod) != "$old" ]] || die "the upgrade did not replace the node's pod"
+  # One failed write would have ended the writer.
+  await_more_writes
+  echo "ok: the pod kept writing while Cistern was upgraded"
+}
+
+is_creating() { kubectl get logicalvolumes -o jsonpath='{.items[*].status.phase}' | grep -q Creating; }
+
+power_cut() {
+  local class rounds late=("${CLASSES[@]/#/late-}")
+  for class in "${CLASSES[@]}"; do claim "late-$class" "$class-now"; done | apply
+  local deadline=$((SECONDS + 120))
+  until is_creating; do ((SECONDS < deadline)) || die "no volume was seen being created"; done
+  cut_power
+  rounds=$(acknowledged)
+  say "the power is cut after $rounds rounds, with records $(kubectl get logicalvolumes,nfsvolumes -o jsonpath='{.items[*].status.phase}')"
+
+  boot_guest udev
+  start_kubelet
+  pod late "${late[@]}" | apply
+  wait_for 400 "the pod to run again" in_pod database true
+  expect_rounds "$rounds"
+  await_pod late
+  in_pod late "for claim in ${late[*]}; do echo new >/\$claim/file; done"
+  expect "each claim that was being provisioned has exactly one volume" "file file nfs nfs nfs nfs thick thick thin thin" storage
+}
+
+cistern_is_pruned() {
+  local before
+  before=$(storage)
+  kubectl delete -f "$REPO/deploy/chart/crds" --wait=false >/dev/null
+  kubectl delete namespace cistern-system --timeout 5m >/dev/null
+  kubectl get logicalvolumes,nfsvolumes -o name | while read -r record; do
+    kubectl patch "$record" --type merge -p '{"metadata": {"finalizers": null}}' >/dev/null
+  done
+  kubectl wait --for delete -f "$REPO/deploy/chart/crds" --timeout 2m >/dev/null
+  expect "deleting the namespace, the CRDs and the records destroys no storage" "$before" storage
+
+  install_chart
+  in_lab "$CARGO_TARGET_DIR/release/cistern" recover | tee /dev/stderr | grep -qx "$((2 * ${#CLASSES[@]})) recovered." ||
+    die "not every volume was recovered"
+  expect_rounds 3
+}
