@@ -128,9 +128,6 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
-              retain:
-                description: Its PersistentVolume's reclaim policy was Retain when last seen.
-                type: boolean
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -218,6 +215,18 @@ spec:
                     - share
                     - subDir
                     type: object
+                type: object
+              tenure:
+                description: What was last seen of its PersistentVolume, and must outlast that.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
                 type: object
               terms:
                 description: What the claim asked for, for rebuilding a lost PersistentVolume.
@@ -344,9 +353,18 @@ spec:
                 - Failed
                 - Removing
                 type: string
-              retain:
-                description: What the storage's own label says about being retained.
-                type: boolean
+              tenure:
+                description: What the storage's own label says.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
+                type: object
             type: object
         required:
         - spec
@@ -478,9 +496,6 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
-              retain:
-                description: Its PersistentVolume's reclaim policy was Retain when last seen.
-                type: boolean
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -568,6 +583,18 @@ spec:
                     - share
                     - subDir
                     type: object
+                type: object
+              tenure:
+                description: What was last seen of its PersistentVolume, and must outlast that.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
                 type: object
               terms:
                 description: What the claim asked for, for rebuilding a lost PersistentVolume.
@@ -694,9 +721,18 @@ spec:
                 - Failed
                 - Removing
                 type: string
-              retain:
-                description: What the storage's own label says about being retained.
-                type: boolean
+              tenure:
+                description: What the storage's own label says.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
+                type: object
             type: object
         required:
         - spec
@@ -828,9 +864,6 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
-              retain:
-                description: Its PersistentVolume's reclaim policy was Retain when last seen.
-                type: boolean
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -918,6 +951,18 @@ spec:
                     - share
                     - subDir
                     type: object
+                type: object
+              tenure:
+                description: What was last seen of its PersistentVolume, and must outlast that.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
                 type: object
               terms:
                 description: What the claim asked for, for rebuilding a lost PersistentVolume.
@@ -1044,9 +1089,18 @@ spec:
                 - Failed
                 - Removing
                 type: string
-              retain:
-                description: What the storage's own label says about being retained.
-                type: boolean
+              tenure:
+                description: What the storage's own label says.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
+                type: object
             type: object
         required:
         - spec
@@ -1178,9 +1232,6 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
-              retain:
-                description: Its PersistentVolume's reclaim policy was Retain when last seen.
-                type: boolean
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -1268,6 +1319,18 @@ spec:
                     - share
                     - subDir
                     type: object
+                type: object
+              tenure:
+                description: What was last seen of its PersistentVolume, and must outlast that.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
                 type: object
               terms:
                 description: What the claim asked for, for rebuilding a lost PersistentVolume.
@@ -1394,9 +1457,18 @@ spec:
                 - Failed
                 - Removing
                 type: string
-              retain:
-                description: What the storage's own label says about being retained.
-                type: boolean
+              tenure:
+                description: What the storage's own label says.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
+                type: object
             type: object
         required:
         - spec
@@ -1533,10 +1605,13 @@ spec:
                           - size
                           type: object
                         contents:
-                          description: "Unknown: it may hold data. Blank: it has never been formatted. Unfinished: it was never completely made."
+                          description: |-
+                            Unknown: it may hold data. Blank: it has never been formatted. Unfinished: it was never completely made.
+                            Suspect: its label says that it is unfinished, but no format mark bears that out.
                           enum:
                           - Unknown
                           - Blank
+                          - Suspect
                           - Unfinished
                           type: string
                         label:
@@ -1577,8 +1652,6 @@ spec:
                             nonce:
                               description: Ties a local volume to its format mark.
                               type: string
-                            retain:
-                              type: boolean
                             size:
                               description: Only for a directory, which has no size of its own.
                               format: int64
@@ -1650,6 +1723,18 @@ spec:
                                   - subDir
                                   type: object
                               type: object
+                            tenure:
+                              description: What was last seen of its PersistentVolume, and must outlast that.
+                              properties:
+                                rebound:
+                                  default: false
+                                  description: It has been given to a claim of another name than the one that it was made for.
+                                  type: boolean
+                                retain:
+                                  default: false
+                                  description: The reclaim policy is Retain.
+                                  type: boolean
+                              type: object
                             terms:
                               properties:
                                 accessModes:
@@ -1664,6 +1749,11 @@ spec:
                                   nullable: true
                                   type: string
                               type: object
+                            unfinished:
+                              description: >-
+                                It has yet to be zeroed or copied into. Unlike the format mark this travels
+                                with the disks, and permits nothing.
+                              type: boolean
                             volumeId:
                               description: |-
                                 `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.

@@ -27,6 +27,7 @@ use crate::{
         id::{VolumeId, random_token},
         label::{Label, check_owner},
         node::Space,
+        record::Tenure,
         size::Bytes,
     },
     work::{Stop, blocking, crash},
@@ -94,6 +95,7 @@ impl Pool for FilePool {
                 identity: files.identity()?,
                 space: Space::new(available, UNIT),
                 problem,
+                lacks_a_disk: false,
                 strained: false,
                 has_residue: false,
                 room_beside: None,
@@ -120,12 +122,12 @@ impl Pool for FilePool {
         Ok(self.inventory().await?.into_iter().filter_map(|found| found.size.map(|_| found.label.volume_id)).collect())
     }
 
-    async fn set_retain(&self, id: &VolumeId, retain: bool) -> Result<()> {
+    async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
         let id = id.clone();
         self.with_files(move |files| {
             files.existing(&id)?;
             let label = document::read::<Label>(&files.label(&id))?;
-            label.map_or(Ok(()), |label| document::write(&files.label(&id), &Label { retain, ..label }))
+            label.map_or(Ok(()), |label| document::write(&files.label(&id), &Label { tenure, ..label }))
         })
         .await
     }

@@ -24,6 +24,7 @@ use crate::{
         id::VolumeId,
         label::Label,
         node::Space,
+        record::Tenure,
         size::Bytes,
     },
     work::Stop,
@@ -52,8 +53,12 @@ pub trait Pool: Send + Sync {
         Ok(())
     }
 
-    /// Notes in the volume's label whether it is retained.
-    async fn set_retain(&self, id: &VolumeId, retain: bool) -> Result<()>;
+    async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()>;
+
+    /// Takes `unfinished` off the label of a volume that was allocated with it.
+    async fn finish(&self, _id: &VolumeId) -> Result<()> {
+        Ok(())
+    }
 
     /// Storage and label appear together or not at all.
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()>;
@@ -91,6 +96,7 @@ pub struct Survey {
     pub space: Space,
     /// Why the pool takes no new volumes, whatever their size.
     pub problem: Option<String>,
+    pub lacks_a_disk: bool,
     /// Writes could soon fill it, so it should be looked at often.
     pub strained: bool,
     /// Whether a new volume may show something of an earlier one.

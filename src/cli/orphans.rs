@@ -41,6 +41,11 @@ pub async fn run(args: OrphansArgs) -> Result<()> {
         problems
             .extend(spared.iter().filter(|_| named).map(|orphan| format!("{} is {}", orphan.id(), orphan.advice())));
         if !doomed.is_empty() {
+            if doomed.iter().any(|orphan| orphan.problem == Problem::NoRecord && !orphan.id().key().kind.is_local()) {
+                console::warn(&[
+                    "if another cluster uses an export under the same --installation, these include its volumes".into(),
+                ]);
+            }
             let question = format!("Destroy {} of these and their data, and leave {}?", doomed.len(), spared.len());
             console::confirm(&question, args.yes).await?;
             // The answer may have taken long.

@@ -1,12 +1,13 @@
 //! `cistern recover`.
 
 use anyhow::Result;
+use futures::future::try_join_all;
 use kube::ResourceExt;
 
 use super::{args::RecoverArgs, console, setup};
 use crate::{
     cluster::Agents,
-    migrate::{Recovery, damaged_definitions, restore_definitions},
+    migrate::{Recovery, damaged_definitions, restore_definition},
     store::KubernetesStore,
 };
 
@@ -19,7 +20,7 @@ pub async fn run(args: RecoverArgs) -> Result<()> {
     if args.dry_run && !damaged.is_empty() {
         return console::say("Nothing was changed. The agents can report their storage only once these exist.");
     }
-    restore_definitions(&client, &damaged).await?;
+    try_join_all(damaged.iter().map(|definition| restore_definition(&client, definition))).await?;
 
     let store = KubernetesStore::new(client.clone());
     let recovery = Recovery { agents: Agents { client, patience: args.asking.timeout }, store };

@@ -12,7 +12,7 @@ use kube::{Api, Client, runtime::watcher};
 
 use super::{
     claims::{Claim, Claims},
-    retention::Retention,
+    tenure::TenureKeeper,
     verdict,
 };
 use crate::{
@@ -100,11 +100,11 @@ impl LeakGuard {
                 }
             },
         );
-        let (retention, woken) = (Retention::start(tasks, self.claims.clone(), self.store.clone()), undecided.clone());
+        let (keeper, woken) = (TenureKeeper::start(tasks, self.claims.clone(), self.store.clone()), undecided.clone());
         inform(tasks, Api::<PersistentVolume>::all(client.clone()), watcher::Config::default(), move |seen, volume| {
             woken.wake(|record| record.spec.volume_name == seen.name);
             if let Some(volume) = volume {
-                retention.notice(&volume);
+                keeper.notice(&volume);
             }
         });
         tasks.background(async move {

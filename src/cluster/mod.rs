@@ -6,9 +6,9 @@ mod guard;
 mod node_loss;
 pub mod orphans;
 mod owners;
-mod retention;
 mod retire;
 mod sweep;
+mod tenure;
 mod verdict;
 
 pub use agents::{Agents, Search};
@@ -16,6 +16,6 @@ pub use claims::Claim;
 pub use guard::LeakGuard;
 pub use node_loss::{FINALIZER as NODE_FINALIZER, NodeLoss};
 pub use owners::Owners;
-pub use retention::is_retained;
 pub use retire::Retirement;
 pub use sweep::start_sweep;
+pub use tenure::{is_retained, tenure_of};

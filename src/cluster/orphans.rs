@@ -58,10 +58,11 @@ impl Orphan {
     }
 
     pub fn fate(&self) -> Fate {
-        let is_whole_snapshot = self.id().key().kind.is_snapshot() && self.contents != Contents::Unfinished;
+        let is_whole_snapshot =
+            self.id().key().kind.is_snapshot() && !matches!(self.contents, Contents::Suspect | Contents::Unfinished);
         match self.problem {
             Problem::RecordLost | Problem::Moved => Fate::Recover,
-            _ if self.record.spec.retain || is_whole_snapshot => Fate::OnlyByName,
+            _ if self.record.spec.tenure.retain || is_whole_snapshot => Fate::OnlyByName,
             Problem::NoRecord | Problem::NoOwner => Fate::Deletable,
         }
     }
@@ -69,11 +70,11 @@ impl Orphan {
     pub fn advice(&self) -> &'static str {
         match (self.fate(), self.contents) {
             (Fate::Recover, _) => "still wanted; run `cistern recover`",
-            (Fate::OnlyByName, _) if self.record.spec.retain => "retained; deleted only by its id",
+            (Fate::OnlyByName, _) if self.record.spec.tenure.retain => "retained; deleted only by its id",
             (Fate::OnlyByName, _) => "a snapshot; deleted only by its id",
             (Fate::Deletable, Contents::Unknown) => "may hold data",
             (Fate::Deletable, Contents::Blank) => "never formatted",
-            (Fate::Deletable, Contents::Unfinished) => "never finished",
+            (Fate::Deletable, Contents::Suspect | Contents::Unfinished) => "never finished",
         }
     }
 }
@@ -129,7 +130,7 @@ mod tests {
         let (nobody, node) = (Owners::default(), kept.spec.node.clone());
         let volume =
             Owners { volumes: [(kept.id().to_string(), PersistentVolume::default())].into(), ..Owners::default() };
-        let retained = [kept.with(|record| record.spec.retain = true)];
+        let retained = [kept.with(|record| record.spec.tenure.retain = true)];
         let kept = [kept];
         assert_eq!(judge(&[Record::example()], None, &nobody), [], "the leak guard has it");
         assert_eq!(judge(&kept, None, &nobody), [(Problem::NoOwner, Fate::Deletable)]);
@@ -138,6 +139,15 @@ mod tests {
         assert_eq!(judge(&[], Some(&node), &nobody), [(Problem::NoRecord, Fate::Deletable)]);
         assert_eq!(judge(&[], Some(&node), &volume), [(Problem::RecordLost, Fate::Recover)]);
         assert_eq!(judge(&kept, Some("another"), &nobody), [(Problem::Moved, Fate::Recover)]);
+    }
+
+    #[test]
+    fn a_directory_is_wanted_while_any_persistent_volume_mounts_a_part_of_it() {
+        let record: Record = serde_json::from_str(include_str!("../../tests/formats/v1/nfs-record.json")).unwrap();
+        let crate::model::record::Storage::Nfs(directory) = record.spec.storage.clone() else { unreachable!() };
+        let records = [record.with(|record| record.spec.state = State::Kept)];
+        let mounting = |path| judge(&records, None, &Owners { directories: vec![path], ..Owners::default() }).len();
+        assert_eq!((mounting(directory.path().join("inner")), mounting(directory.path().with_extension("2"))), (0, 1));
     }
 
     #[test]

@@ -1,6 +1,9 @@
 //! A live view of the Kubernetes objects that can own storage. Read it after the records that it is to judge.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    path::{Path, PathBuf},
+};
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{
@@ -12,7 +15,7 @@ use super::Claim;
 use crate::{
     model::{
         error::Result,
-        record::{ClaimRef, Spec},
+        record::{ClaimRef, Spec, Storage},
     },
     store::kube_api::{handle_of, list_all},
 };
@@ -23,6 +26,8 @@ pub struct Owners {
     pub claims: HashMap<(String, String), Claim>,
     /// This driver's, by volume id.
     pub volumes: HashMap<String, PersistentVolume>,
+    /// The paths that PersistentVolumes of any driver mount from NFS servers, whose names can have aliases.
+    pub directories: Vec<PathBuf>,
     /// The ids and the CSI names in VolumeSnapshotContents, if those can be read.
     pub snapshots: Option<HashSet<String>>,
 }
@@ -34,8 +39,9 @@ impl Owners {
         let keyed = |claim: Claim| ((claim.reference.namespace.clone(), claim.reference.name.clone()), claim);
         let claims = claims.into_iter().map(Claim::from).map(keyed).collect();
         let volumes = list_all("PersistentVolumes", &Api::<PersistentVolume>::all(client.clone()), None).await?;
+        let directories = volumes.iter().filter_map(directory_of).collect();
         let volumes = volumes.into_iter().filter_map(|volume| Some((handle_of(&volume)?.into(), volume))).collect();
-        Ok(Self { claims, volumes, snapshots: snapshots(client).await })
+        Ok(Self { claims, volumes, directories, snapshots: snapshots(client).await })
     }
 
     /// The claim that now has this one's name, whatever its UID.
@@ -58,10 +64,34 @@ impl Owners {
         if spec.volume_id.key().kind.is_snapshot() {
             return self.snapshots.as_ref().map(|known| known.contains(&id) || known.contains(&spec.volume_name));
         }
+        if self.volumes.contains_key(&id) {
+            return Some(true);
+        }
+        if let Storage::Nfs(directory) = &spec.storage
+            && self.directories.iter().any(|mounted| mounted.starts_with(directory.path()))
+        {
+            return Some(true);
+        }
         // Of a rescheduled claim's two volumes, the one that its PersistentVolume names is the claim's.
-        let has_rival = || self.volumes.values().any(|volume| volume.name_any() == spec.volume_name);
-        Some(self.volumes.contains_key(&id) || self.claim_of(spec).is_some() && !has_rival())
+        let has_rival = self.volumes.values().any(|volume| volume.name_any() == spec.volume_name);
+        let is_named = self.claims.values().any(|claim| claim.bound_to.as_ref() == Some(&spec.volume_name));
+        Some(!has_rival && (is_named || self.claim_of(spec).is_some()))
     }
+}
+
+fn directory_of(volume: &PersistentVolume) -> Option<PathBuf> {
+    let spec = volume.spec.as_ref()?;
+    if let Some(nfs) = &spec.nfs {
+        return Some(nfs.path.clone().into());
+    }
+    let attributes = spec.csi.as_ref()?.volume_attributes.as_ref()?;
+    let value = |key: &str| {
+        attributes
+            .iter()
+            .find(|(found, _)| found.eq_ignore_ascii_case(key))
+            .map(|(_, value)| value.trim_start_matches('/'))
+    };
+    Some(Path::new("/").join(value("share")?).join(value("subDir").unwrap_or_default()))
 }
 
 async fn snapshots(client: &Client) -> Option<HashSet<String>> {

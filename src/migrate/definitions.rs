@@ -1,6 +1,6 @@
 //! Brings back custom resource definitions that were deleted, or that are stuck on their way out.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
@@ -31,41 +31,45 @@ pub async fn damaged_definitions(client: &Client) -> Result<Vec<CustomResourceDe
 
 /// A deleted definition cannot be kept, and waits for the records' finalizers. So the records are let go and written
 /// anew. If this is cut short in between, they are rebuilt from the storage like any that are lost.
-pub async fn restore_definitions(client: &Client, damaged: &[CustomResourceDefinition]) -> Result<()> {
-    for wanted in damaged {
-        let (name, spec, params) = (wanted.name_any(), &wanted.spec, PostParams::default());
-        let kind = GroupVersionKind::gvk(&spec.group, crds::VERSION, &spec.names.kind);
-        let api = Api::<DynamicObject>::all_with(
-            client.clone(),
-            &ApiResource::from_gvk_with_plural(&kind, &spec.names.plural),
-        );
-        let mut records = Vec::new();
-        if read(client, wanted).await?.is_some() {
-            records = list_all(&name, &api, None).await?;
-            records.retain(|object| object.finalizers().iter().any(|finalizer| finalizer == RECORD_FINALIZER));
+pub async fn restore_definition(client: &Client, wanted: &CustomResourceDefinition) -> Result<()> {
+    let (name, spec, params) = (wanted.name_any(), &wanted.spec, PostParams::default());
+    let kind = GroupVersionKind::gvk(&spec.group, crds::VERSION, &spec.names.kind);
+    let api =
+        Api::<DynamicObject>::all_with(client.clone(), &ApiResource::from_gvk_with_plural(&kind, &spec.names.plural));
+    let mut records = HashMap::new();
+    until(&format!("{name} to go; has anything else a finalizer on its objects?"), async || {
+        // Something else may have made it anew meanwhile, and then its objects are live.
+        if read(client, wanted).await?.is_none_or(|found| found.metadata.deletion_timestamp.is_none()) {
+            return Ok(true);
         }
-        until(&format!("{name} to go; has anything else a finalizer on its objects?"), async || {
-            for object in list_all(&name, &api, None).await.unwrap_or_default() {
-                for finalizer in [RECORD_FINALIZER, NODE_FINALIZER] {
-                    set_finalizer(&name, &api, &object, finalizer, false).await?;
-                }
+        let objects = list_all(&name, &api, None).await.unwrap_or_default();
+        for object in objects.into_iter().filter(|object| object.metadata.deletion_timestamp.is_some()) {
+            if object.finalizers().iter().any(|finalizer| finalizer == RECORD_FINALIZER) {
+                records.insert(object.name_any(), object.clone());
             }
-            Ok(read(client, wanted).await?.is_none_or(|found| found.metadata.deletion_timestamp.is_none()))
-        })
-        .await?;
-        match call("create", &name, Api::all(client.clone()).create(&params, wanted)).await {
-            Ok(_) | Err(Error::Conflict(_)) => {}
-            Err(error) => return Err(error),
+            for finalizer in [RECORD_FINALIZER, NODE_FINALIZER] {
+                set_finalizer(&name, &api, &object, finalizer, false).await?;
+            }
         }
-        until(&format!("{name} to be served"), async || Ok(list_all(&name, &api, None).await.is_ok())).await?;
-        for record in records {
-            let ObjectMeta { name, labels, finalizers, .. } = record.metadata;
-            let record =
-                DynamicObject { metadata: ObjectMeta { name, labels, finalizers, ..ObjectMeta::default() }, ..record };
-            call("create record", record.name_any(), api.create(&params, &record)).await?;
-        }
+        Ok(false)
+    })
+    .await?;
+    unless_there(call("create", &name, Api::all(client.clone()).create(&params, wanted)).await)?;
+    until(&format!("{name} to be served"), async || Ok(list_all(&name, &api, None).await.is_ok())).await?;
+    for record in records.into_values() {
+        let ObjectMeta { name, labels, finalizers, .. } = record.metadata;
+        let record =
+            DynamicObject { metadata: ObjectMeta { name, labels, finalizers, ..ObjectMeta::default() }, ..record };
+        unless_there(call("create record", record.name_any(), api.create(&params, &record)).await)?;
     }
     Ok(())
+}
+
+fn unless_there<T>(created: Result<T>) -> Result<()> {
+    match created {
+        Ok(_) | Err(Error::Conflict(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
 }
 
 async fn read(client: &Client, wanted: &CustomResourceDefinition) -> Result<Option<CustomResourceDefinition>> {
@@ -73,7 +77,7 @@ async fn read(client: &Client, wanted: &CustomResourceDefinition) -> Result<Opti
     call("read", &name, unless_gone(Api::all(client.clone()).get(&name))).await
 }
 
-pub(super) async fn until(what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<()> {
+pub(super) async fn until(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
     let deadline = tokio::time::Instant::now() + PATIENCE;
     loop {
         match holds().await {

@@ -29,8 +29,11 @@ use crate::{
     store::kube_api::{call, delete_exactly, patch_exactly, unless_gone, write},
 };
 
+/// So that a move which is cut short and repeated still ends with the policy that it began with.
+const POLICY_BEFORE_MOVE: &str = "cistern.dev/policy-before-move";
+
 /// It is retained, since the policy that its predecessor had at the end is not known for sure.
-pub async fn create(client: &Client, name: &str, record: &Record, claim: Option<ObjectReference>) -> Result<()> {
+pub async fn create(client: &Client, name: &str, record: &Record, claim: ObjectReference) -> Result<()> {
     let (terms, storage) = (record.spec.terms.clone(), &record.spec.storage);
     let class = match &terms.storage_class {
         Some(class) => {
@@ -46,7 +49,7 @@ pub async fn create(client: &Client, name: &str, record: &Record, claim: Option<
     let spec = PersistentVolumeSpec {
         access_modes: Some(if terms.access_modes.is_empty() { vec![usual_mode.into()] } else { terms.access_modes }),
         capacity: Some([("storage".into(), Quantity(record.size().0.to_string()))].into()),
-        claim_ref: claim,
+        claim_ref: Some(claim),
         csi: Some(CSIPersistentVolumeSource {
             driver: DRIVER_NAME.into(),
             volume_handle: record.id().to_string(),
@@ -66,12 +69,12 @@ pub async fn create(client: &Client, name: &str, record: &Record, claim: Option<
     save(client, ObjectMeta { name: Some(name.into()), annotations, ..ObjectMeta::default() }, spec).await
 }
 
-pub fn is_on_another_node(volume: &PersistentVolume, record: &Record) -> bool {
-    let required = volume.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
-    let terms = required.iter().flat_map(|selector| &selector.node_selector_terms);
-    let mut expressions = terms.flat_map(|term| term.match_expressions.iter().flatten());
-    let node = short_name(&record.spec.node);
-    expressions.any(|found| found.key == NODE_KEY && !found.values.iter().flatten().any(|value| *value == node))
+/// The node that it is pinned to, in its short form, if that is not the record's.
+pub fn other_node<'a>(volume: &'a PersistentVolume, record: &Record) -> Option<&'a String> {
+    let terms = &volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
+    let mut expressions = terms.iter().flat_map(|term| term.match_expressions.iter().flatten());
+    let nodes = expressions.find(|found| found.key == NODE_KEY)?.values.as_ref()?;
+    nodes.first().filter(|_| !nodes.contains(&short_name(&record.spec.node)))
 }
 
 /// Node affinity cannot change, so the object is replaced. It is retained meanwhile, and its claim waits as Lost.
@@ -85,7 +88,7 @@ pub async fn move_to_node_of(client: &Client, volume: &PersistentVolume, record:
                 "PersistentVolume",
                 &api,
                 &found,
-                json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}),
+                json!({"metadata": {"annotations": {POLICY_BEFORE_MOVE: "Delete"}}, "spec": {"persistentVolumeReclaimPolicy": "Retain"}}),
             )
             .await?;
         }
@@ -97,8 +100,12 @@ pub async fn move_to_node_of(client: &Client, volume: &PersistentVolume, record:
         Ok(false)
     })
     .await?;
-    let ObjectMeta { name, labels, annotations, .. } = volume.metadata.clone();
-    let spec = PersistentVolumeSpec { node_affinity: affinity(record), ..volume.spec.clone().unwrap_or_default() };
+    let (ObjectMeta { name, labels, mut annotations, .. }, mut spec) =
+        (volume.metadata.clone(), volume.spec.clone().unwrap_or_default());
+    spec.node_affinity = affinity(record);
+    if let Some(policy) = annotations.as_mut().and_then(|annotations| annotations.remove(POLICY_BEFORE_MOVE)) {
+        spec.persistent_volume_reclaim_policy = Some(policy);
+    }
     save(client, ObjectMeta { name, labels, annotations, ..ObjectMeta::default() }, spec).await
 }
 

@@ -1,31 +1,34 @@
 //! Rebuilds records and PersistentVolumes from what storage says about itself. It destroys no storage, and a run
 //! that is cut short can be repeated: each volume's record is written last.
 
-use std::{
-    cmp::Reverse,
-    collections::{HashMap, HashSet},
-    fmt,
-    sync::Arc,
-};
+use std::{cmp::Reverse, collections::HashMap, fmt, sync::Arc};
 
-use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume};
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
 
-use super::persistent_volume;
+use super::{
+    binding::{Binding, Taken},
+    definitions::until,
+    persistent_volume,
+};
 use crate::{
-    cluster::{Agents, Owners, Search, is_retained},
+    cluster::{Agents, Owners, Search, tenure_of},
     model::{
         error::{Error, Result},
-        id::RecordKey,
+        id::{RecordKey, VolumeId},
         limits::IoLimits,
+        node::short_name,
         record::{Record, State},
         size::Bytes,
         sweep::{Contents, Errand, Stray},
     },
-    store::{Selection, Store, kube_api::call},
+    store::{
+        Selection, Store,
+        kube_api::{call, unless_gone},
+    },
 };
 
 pub struct Recovery {
@@ -53,18 +56,18 @@ enum Writing {
     Nothing,
     NewRecord,
     MovedFrom(String),
+    Reinstated,
+}
+
+enum Verdict {
+    Write(Box<Record>, Writing),
+    Leave(String),
+    InOrder,
 }
 
 enum Volume {
-    New { name: String, claim: Option<ObjectReference>, binds: bool },
+    New(Box<Binding>),
     Moved(Box<PersistentVolume>),
-}
-
-/// What earlier steps, and the PersistentVolumes that exist, have taken.
-struct Taken {
-    names: HashSet<String>,
-    /// Claims that do not exist yet, or are not bound yet, by namespace and name.
-    claims: HashSet<(String, String)>,
 }
 
 impl Recovery {
@@ -73,62 +76,103 @@ impl Recovery {
         let owners = Owners::read(&self.agents.client).await?;
         let mut known: HashMap<RecordKey, Record> =
             records.iter().map(|record| (record.key().clone(), record.clone())).collect();
-        let (mut plan, mut taken, mut seen) = (Plan::default(), Taken::by(&owners), HashSet::new());
-
-        // Of two volumes that were made for one name, the one that holds data comes first, and then the newer.
-        let mut strays: Vec<(&String, &Stray)> = search
-            .reports
-            .iter()
-            .flat_map(|(node, report)| report.sweep.strays.iter().map(move |stray| (node, stray)))
-            .collect();
-        strays.sort_by_key(|(_, stray)| (stray.contents, Reverse(stray.label.made_at)));
-        for (node, stray) in strays.into_iter().filter(|(_, stray)| seen.insert(stray.id().clone())) {
-            let (id, found) = (stray.id(), stray.record(node));
-            let has_volume = owners.volumes.contains_key(&id.to_string());
-            let (record, writing) = match known.get(id.key()) {
-                _ if found.size() == Bytes(0) || stray.contents == Contents::Unfinished && !has_volume => {
-                    plan.left.push(format!("{id} was never finished"));
-                    continue;
-                }
-                Some(other) if other.id() != id => {
-                    plan.left.push(format!("{id} has been replaced by {}; see `cistern orphans`", other.id()));
-                    continue;
-                }
-                Some(old) if !id.key().kind.is_local() || old.spec.node == *node => continue,
-                Some(old) if !self.has_left(old, search).await? => {
-                    plan.left.push(format!("{id} is on node {node}, but node {} may still have it too", old.spec.node));
-                    continue;
-                }
-                Some(old) => (moved(old, &found), Writing::MovedFrom(old.spec.node.clone())),
-                None => (found, Writing::NewRecord),
-            };
-            known.insert(id.key().clone(), record.clone());
-            plan.steps.push(Step::new(record, writing, &owners, &mut taken));
+        let (mut plan, mut taken) = (Plan::default(), Taken::by(&owners));
+        let mut sightings: HashMap<&VolumeId, Vec<(&String, &Stray)>> = HashMap::new();
+        for (node, report) in &search.reports {
+            for stray in &report.sweep.strays {
+                sightings.entry(stray.id()).or_default().push((node, stray));
+            }
         }
-        for record in
-            records.into_iter().filter(|record| record.spec.state == State::Kept && !seen.contains(record.id()))
-        {
-            let step = Step::new(record, Writing::Nothing, &owners, &mut taken);
-            plan.steps.extend(step.volume.is_some().then_some(step));
+        // Of two volumes that were made for one name, the one that holds data comes first, and then the newer.
+        let mut in_order: Vec<&Vec<(&String, &Stray)>> = sightings.values().collect();
+        in_order.sort_by_key(|seen| (seen[0].1.contents, Reverse(seen[0].1.label.made_at), seen[0].1.id()));
+        for seen in in_order {
+            let id = seen[0].1.id();
+            match self.place(seen, known.get(id.key()), &owners, search).await? {
+                Verdict::Write(record, writing) => {
+                    known.insert(id.key().clone(), *record.clone());
+                    plan.steps.push(Step::new(*record, writing, &owners, &mut taken));
+                }
+                Verdict::Leave(why) => plan.left.push(format!("{id} {why}")),
+                Verdict::InOrder => {}
+            }
+        }
+        for record in records.into_iter().filter(|record| !sightings.contains_key(record.id())) {
+            let writing = match record.spec.state {
+                State::Kept => Writing::Nothing,
+                // The retirement was cut short, and its node is back.
+                State::Retired if search.reports.contains_key(&record.spec.node) => Writing::Reinstated,
+                _ => continue,
+            };
+            let step = Step::new(placed(&record, &record), writing, &owners, &mut taken);
+            plan.steps.extend((step.volume.is_some() || step.writing != Writing::Nothing).then_some(step));
         }
         Ok(plan)
     }
 
-    /// Two nodes can see one volume group. Then nothing has moved.
+    /// `seen` are the nodes that report one stray, and `old` is the record that has its name.
+    async fn place(
+        &self,
+        seen: &[(&String, &Stray)],
+        old: Option<&Record>,
+        owners: &Owners,
+        search: &Search,
+    ) -> Result<Verdict> {
+        let id = seen[0].1.id();
+        let (volume, is_local) = (owners.volumes.get(&id.to_string()), id.key().kind.is_local());
+        let pinned_elsewhere = |found: &Record| persistent_volume::other_node(volume?, found);
+        let at_home =
+            seen.iter().find(|(node, stray)| volume.is_some() && pinned_elsewhere(&stray.record(node)).is_none());
+        if is_local && seen.len() > 1 && at_home.is_none() {
+            return Ok(Verdict::Leave(format!("is on both node {} and node {}", seen[0].0, seen[1].0)));
+        }
+        let (node, stray) = *at_home.unwrap_or(&seen[0]);
+        let found = stray.record(node);
+        let is_unfinished = matches!(stray.contents, Contents::Suspect | Contents::Unfinished);
+        let still_there = |old: &str| {
+            Verdict::Leave(format!("is on node {node}, but node {old} may still have it too; if not, delete that Node"))
+        };
+        Ok(match old {
+            _ if found.size() == Bytes(0) || is_unfinished && volume.is_none() && old.is_none() => {
+                Verdict::Leave("was never finished".into())
+            }
+            Some(other) if other.id() != id => {
+                Verdict::Leave(format!("has been replaced by {}; see `cistern orphans`", other.id()))
+            }
+            Some(old) if !is_local || old.spec.node == *node => Verdict::InOrder,
+            Some(old) if !self.has_left(old, search).await? => still_there(&old.spec.node),
+            Some(old) => Verdict::Write(placed(old, &found).into(), Writing::MovedFrom(old.spec.node.clone())),
+            None => {
+                let unheard = search.silent.iter().chain(&search.down);
+                match unheard.into_iter().find(|old| Some(&short_name(old)) == pinned_elsewhere(&found)) {
+                    Some(old) if !self.is_deleted(old).await? => still_there(old),
+                    _ => Verdict::Write(found.into(), Writing::NewRecord),
+                }
+            }
+        })
+    }
+
+    /// Two nodes can see one volume group, and a node that is not ready may only be cut off.
     async fn has_left(&self, old: &Record, search: &Search) -> Result<bool> {
         if !search.reports.contains_key(&old.spec.node) {
-            return Ok(!search.silent.contains(&old.spec.node));
+            return self.is_deleted(&old.spec.node).await;
         }
         let errand = Errand { examine_pool: old.pool().map(String::from), ..Errand::default() };
         let answer = self.agents.ask(&old.spec.node, errand).await?;
         Ok(answer.is_some_and(|report| report.sweep.lost.contains_key(&old.id().to_string())))
     }
 
+    async fn is_deleted(&self, node: &str) -> Result<bool> {
+        let api = Api::<Node>::all(self.agents.client.clone());
+        Ok(call("read node", node, unless_gone(api.get(node))).await?.is_none())
+    }
+
     /// Comes before the steps: a disk that was used elsewhere may return to a mark that would permit a format.
     pub async fn close_marks(&self, plan: &Plan) -> Result<()> {
         let mut errands: HashMap<&str, Errand> = HashMap::new();
         for Step { record, .. } in plan.steps.iter().filter(|step| step.writing != Writing::Nothing) {
-            if record.key().kind.is_local() {
+            // A record that says so knows that its storage is unfinished.
+            if record.key().kind.is_local() && record.is_usable() {
                 errands.entry(&record.spec.node).or_default().close.push(record.id().clone());
             }
         }
@@ -143,8 +187,8 @@ impl Recovery {
 
     pub async fn carry_out(&self, Step { record, writing, volume }: &Step) -> Result<()> {
         match volume {
-            Some(Volume::New { name, claim, .. }) => {
-                persistent_volume::create(&self.agents.client, name, record, claim.clone()).await?;
+            Some(Volume::New(binding)) => {
+                persistent_volume::create(&self.agents.client, &binding.name, record, binding.claim.clone()).await?;
             }
             Some(Volume::Moved(volume)) => {
                 persistent_volume::move_to_node_of(&self.agents.client, volume, record).await?;
@@ -159,12 +203,12 @@ impl Recovery {
                 self.store.insert(record.spec, record.status).await.map(drop)
             }
             // Replacing its PersistentVolume has changed the record meanwhile.
-            Writing::MovedFrom(_) => {
+            Writing::MovedFrom(_) | Writing::Reinstated => {
                 let write = async || match self.store.find(record.id()).await? {
-                    Some(old) => self.store.update(&moved(&old, record)).await.map(|_| true),
+                    Some(old) => self.store.update(&placed(&old, record)).await.map(|_| true),
                     None => Ok(true),
                 };
-                super::definitions::until(&format!("record {} to stay unchanged", record.key()), write).await
+                until(&format!("record {} to stay unchanged", record.key()), write).await
             }
         }
     }
@@ -185,7 +229,8 @@ impl Recovery {
     }
 }
 
-fn moved(old: &Record, found: &Record) -> Record {
+/// `old`, in force, where `found` is.
+fn placed(old: &Record, found: &Record) -> Record {
     old.with(|record| {
         record.spec.node.clone_from(&found.spec.node);
         (record.status.allocation, record.status.obstacle) = (found.status.allocation.clone(), None);
@@ -199,58 +244,18 @@ impl Step {
     fn new(mut record: Record, writing: Writing, owners: &Owners, taken: &mut Taken) -> Self {
         let volume = match owners.volumes.get(&record.id().to_string()) {
             Some(volume) => {
-                record.spec.retain = is_retained(volume);
+                record.spec.tenure = tenure_of(volume, &record.spec);
                 record.spec.terms.attributes_class =
                     volume.spec.as_ref().and_then(|spec| spec.volume_attributes_class_name.clone());
-                persistent_volume::is_on_another_node(volume, &record).then(|| Volume::Moved(volume.clone().into()))
+                persistent_volume::other_node(volume, &record).map(|_| Volume::Moved(volume.clone().into()))
             }
             None if record.key().kind.is_snapshot() || !record.is_usable() => None,
             None => {
-                record.spec.retain = true;
-                Some(taken.new_volume(&record, owners, writing == Writing::NewRecord))
+                record.spec.tenure.retain = true;
+                Some(Volume::New(taken.bind(&record, owners, writing == Writing::NewRecord).into()))
             }
         };
         Self { record, writing, volume }
-    }
-}
-
-impl Taken {
-    fn by(owners: &Owners) -> Self {
-        let waiting = owners.volumes.values().filter_map(|volume| volume.spec.as_ref()?.claim_ref.clone());
-        let claims = waiting.filter(|claim| claim.uid.is_none()).filter_map(|claim| claim.namespace.zip(claim.name));
-        Self { names: owners.volumes.values().map(ResourceExt::name_any).collect(), claims: claims.collect() }
-    }
-
-    /// A volume goes to the claim that names it. If its record was lost too, it waits for a claim of its old name.
-    /// Any other keeps the UID of a claim that is gone, so that it is Released and nothing can bind to it.
-    fn new_volume(&mut self, record: &Record, owners: &Owners, may_wait: bool) -> Volume {
-        let spec = &record.spec;
-        let is_valid = spec
-            .volume_name
-            .split(['-', '.'])
-            .all(|part| !part.is_empty() && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit()));
-        let has_own_name = is_valid && self.names.insert(spec.volume_name.clone());
-        let name = if has_own_name { spec.volume_name.clone() } else { record.id().to_string() };
-        let reference = |namespace: &str, name: &str, uid: Option<&str>| ObjectReference {
-            api_version: Some("v1".into()),
-            kind: Some("PersistentVolumeClaim".into()),
-            namespace: Some(namespace.into()),
-            name: Some(name.into()),
-            uid: uid.map(String::from),
-            ..ObjectReference::default()
-        };
-        let Some(made_for) = spec.claim.as_ref().filter(|_| has_own_name) else {
-            return Volume::New { name, claim: Some(reference("default", "unknown", Some("unknown"))), binds: false };
-        };
-        let is_free = owners.namesake(made_for).is_none_or(|claim| !claim.is_settled());
-        let (uid, binds) = match owners.claim_of(spec) {
-            Some(claim) => (Some(claim.reference.uid.as_str()), true),
-            None if may_wait && is_free && self.claims.insert((made_for.namespace.clone(), made_for.name.clone())) => {
-                (None, true)
-            }
-            None => (Some(made_for.uid.as_str()), false),
-        };
-        Volume::New { name, claim: Some(reference(&made_for.namespace, &made_for.name, uid)), binds }
     }
 }
 
@@ -259,6 +264,7 @@ impl fmt::Display for Step {
         let Self { record, writing, volume } = self;
         let record_part = match writing {
             Writing::Nothing => None,
+            Writing::Reinstated => Some("record no longer retired".into()),
             Writing::NewRecord if record.key().kind.is_local() => {
                 Some(format!("new record on node {}", record.spec.node))
             }
@@ -266,10 +272,10 @@ impl fmt::Display for Step {
             Writing::MovedFrom(old) => Some(format!("record moved from node {old} to {}", record.spec.node)),
         };
         let volume_part = volume.as_ref().map(|volume| match (volume, &record.spec.claim) {
-            (Volume::New { name, binds: true, .. }, Some(claim)) => {
-                format!("new PersistentVolume {name} for claim {claim}")
+            (Volume::New(binding), Some(claim)) if binding.binds => {
+                format!("new PersistentVolume {} for claim {claim}", binding.name)
             }
-            (Volume::New { name, .. }, _) => format!("new PersistentVolume {name}, released"),
+            (Volume::New(binding), _) => format!("new PersistentVolume {}, released", binding.name),
             (Volume::Moved(volume), _) => {
                 format!("PersistentVolume {} moved to node {}", volume.name_any(), record.spec.node)
             }

@@ -7,7 +7,7 @@ use super::{
     error::{Error, Result},
     id::VolumeId,
     mount_options::MountOptions,
-    record::{ClaimRef, Group, Record, Storage, Terms, is_false},
+    record::{ClaimRef, Group, Record, Storage, Tenure, Terms, is_false},
     size::Bytes,
 };
 
@@ -32,8 +32,11 @@ pub struct Label {
     /// Only for a directory, which has no size of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<Bytes>,
+    #[serde(default, skip_serializing_if = "Tenure::is_plain")]
+    pub tenure: Tenure,
+    /// It has yet to be zeroed or copied into. Unlike the format mark this travels with the disks, and permits nothing.
     #[serde(default, skip_serializing_if = "is_false")]
-    pub retain: bool,
+    pub unfinished: bool,
     /// Ties a local volume to its format mark.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub nonce: String,
@@ -59,7 +62,8 @@ impl Label {
             group: spec.group,
             made_at,
             size,
-            retain: false,
+            tenure: Tenure::default(),
+            unfinished: false,
             nonce: nonce.into(),
         }
     }

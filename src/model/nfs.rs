@@ -185,6 +185,11 @@ impl Export {
 }
 
 impl NfsDirectory {
+    /// On the server.
+    pub fn path(&self) -> std::path::PathBuf {
+        std::path::Path::new(&self.share.0).join(&self.sub_dir.0)
+    }
+
     pub fn export(&self) -> Export {
         Export { server: self.server.clone(), share: self.share.clone(), mount_options: self.mount_options.clone() }
     }

@@ -57,9 +57,8 @@ pub struct Spec {
     /// What the claim asked for, for rebuilding a lost PersistentVolume.
     #[serde(default, skip_serializing_if = "Terms::is_empty")]
     pub terms: Terms,
-    /// Its PersistentVolume's reclaim policy was Retain when last seen.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub retain: bool,
+    #[serde(default, skip_serializing_if = "Tenure::is_plain")]
+    pub tenure: Tenure,
     /// It is Doomed because no pod can have had it. Any sign of use overrules that.
     #[serde(default, skip_serializing_if = "is_false")]
     pub doomed_as_unused: bool,
@@ -73,6 +72,23 @@ pub struct Terms {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attributes_class: Option<String>,
     pub access_modes: Vec<String>,
+}
+
+/// What was last seen of its PersistentVolume, and must outlast that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Tenure {
+    /// The reclaim policy is Retain.
+    pub retain: bool,
+    /// It has been given to a claim of another name than the one that it was made for.
+    pub rebound: bool,
+}
+
+impl Tenure {
+    #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+    pub fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Terms {
@@ -102,7 +118,7 @@ impl Spec {
             group: None,
             limits: IoLimits::default(),
             terms: Terms::default(),
-            retain: false,
+            tenure: Tenure::default(),
             doomed_as_unused: false,
         }
     }
@@ -157,9 +173,9 @@ pub struct Status {
     /// The limits that the agent has accepted.
     #[serde(skip_serializing_if = "IoLimits::is_empty")]
     pub limits: IoLimits,
-    /// What the storage's own label says about being retained.
-    #[serde(skip_serializing_if = "is_false")]
-    pub retain: bool,
+    /// What the storage's own label says.
+    #[serde(skip_serializing_if = "Tenure::is_plain")]
+    pub tenure: Tenure,
     /// Why the volume could not be made, or why its last change was turned down.
     pub failure: Option<Fault>,
     /// What is holding up the work in hand, or why a deletion was turned down.
@@ -229,7 +245,7 @@ impl Record {
             (State::Retired, _) | (_, Phase::Failed | Phase::Removing) => false,
             (_, Phase::Pending | Phase::Creating) => true,
             (_, Phase::Ready) => {
-                spec.size.required > self.size() || spec.limits != status.limits || spec.retain != status.retain
+                spec.size.required > self.size() || spec.limits != status.limits || spec.tenure != status.tenure
             }
         }
     }

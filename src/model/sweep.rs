@@ -55,10 +55,12 @@ pub struct Stray {
 }
 
 /// Unknown: it may hold data. Blank: it has never been formatted. Unfinished: it was never completely made.
+/// Suspect: its label says that it is unfinished, but no format mark bears that out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum Contents {
     Unknown,
     Blank,
+    Suspect,
     Unfinished,
 }
 
@@ -68,13 +70,12 @@ impl Stray {
     }
 
     /// Whether the sweep may remove it unasked. A blank snapshot may have been handed out, and no PV would show that.
+    /// A directory has no format mark, and may be the work in progress of another cluster with the same name.
     pub fn never_reached_a_user(&self) -> bool {
-        !self.label.retain
-            && match self.contents {
-                Contents::Unknown => false,
-                Contents::Blank => !self.id().key().kind.is_snapshot(),
-                Contents::Unfinished => true,
-            }
+        let kind = self.id().key().kind;
+        let is_unused =
+            self.contents == Contents::Unfinished || self.contents == Contents::Blank && !kind.is_snapshot();
+        is_unused && kind.is_local() && !self.label.tenure.retain
     }
 
     /// The record that it would have on `node`: Kept and Ready.
@@ -85,12 +86,12 @@ impl Stray {
             phase: Phase::Ready,
             allocation: Some(allocation),
             cut_at: label.source.as_ref().map(|_| label.made_at),
-            retain: label.retain,
+            tenure: label.tenure,
             ..Status::default()
         };
         let plain = Spec::new(self.id().key().clone(), &label.volume_name, node.into(), size, label.storage);
-        let Label { volume_id, claim, terms, source, group, retain, .. } = label;
-        let spec = Spec { volume_id, claim, source, group, terms, retain, ..plain };
+        let Label { volume_id, claim, terms, source, group, tenure, .. } = label;
+        let spec = Spec { volume_id, claim, source, group, terms, tenure, ..plain };
         Record { revision: Revision::default(), spec, status }
     }
 }
@@ -130,17 +131,22 @@ impl Stray {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::id::{Kind, RecordKey};
+    use crate::model::{
+        id::{Kind, RecordKey},
+        record::Tenure,
+    };
 
     #[test]
     fn only_what_cannot_hold_a_users_data_may_go_unasked() {
         let stray = |kind, contents, retain| {
             let volume_id = VolumeId::generate(RecordKey::for_request(kind, "name", None));
-            let label = Label { volume_id, retain, ..Stray::example().label };
+            let label = Label { volume_id, tenure: Tenure { retain, rebound: false }, ..Stray::example().label };
             Stray { label, contents, ..Stray::example() }.never_reached_a_user()
         };
         assert!(stray(Kind::Local, Contents::Blank, false) && stray(Kind::LocalSnapshot, Contents::Unfinished, false));
         assert!(!stray(Kind::Local, Contents::Unknown, false));
+        assert!(!stray(Kind::Local, Contents::Suspect, false));
+        assert!(!stray(Kind::Nfs, Contents::Unfinished, false));
         assert!(!stray(Kind::Local, Contents::Blank, true));
         assert!(!stray(Kind::LocalSnapshot, Contents::Blank, false));
     }

@@ -60,12 +60,10 @@ impl Provisioner {
     }
 
     /// The record's own agent judges its own node, and knows better than its last report.
+    /// A node that is not ready still counts: its pods may be running.
     fn check_not_published_elsewhere(&self, record: &Record) -> Result<()> {
         let (volume, nodes) = (record.id().to_string(), self.store.nodes().all());
-        match nodes
-            .iter()
-            .find(|node| node.up && node.name != record.spec.node && node.report.published.contains(&volume))
-        {
+        match nodes.iter().find(|node| node.name != record.spec.node && node.report.published.contains(&volume)) {
             Some(node) => Err(Error::in_use(volume, format!("a pod on node {} has it", node.name))),
             None => Ok(()),
         }

@@ -186,13 +186,13 @@ impl Store for KubernetesStore {
             "metadata": {"uid": revision.uid, "resourceVersion": revision.version, "labels": {NODE_LABEL: short_name(&spec.node)}},
             "spec": {
                 "state": spec.state, "node": spec.node, "limits": spec.limits,
-                "retain": spec.retain, "doomedAsUnused": spec.doomed_as_unused,
+                "tenure": spec.tenure, "doomedAsUnused": spec.doomed_as_unused,
                 "size": {"required": spec.size.required, "limit": spec.size.limit},
             },
             "status": status,
         });
         patch["status"]["limits"] = json!(status.limits);
-        patch["status"]["retain"] = json!(status.retain);
+        patch["status"]["tenure"] = json!(status.tenure);
         // A merge patch leaves alone the fields that a newer Cistern, or anyone else, has added.
         let (key, params, patch) = (record.key(), PatchParams::default(), Patch::Merge(patch));
         let (api, what) = (self.api(key.kind), format!("record {key}"));

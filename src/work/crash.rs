@@ -1,6 +1,7 @@
 //! Crash points, for the tests: one follows every durable step. A release build has none.
 
-/// If the file that `CISTERN_CRASH_COUNTDOWN` names holds a number, counts it down, and at zero dies on the spot.
+/// If the file that `CISTERN_CRASH_COUNTDOWN` names holds this process's id and a number, counts the number down,
+/// and at zero dies on the spot.
 #[cfg(debug_assertions)]
 pub fn point(step: &str) {
     use std::{fs, sync::Mutex};
@@ -10,9 +11,10 @@ pub fn point(step: &str) {
     static TURN: Mutex<()> = Mutex::new(());
     let Some(file) = std::env::var_os("CISTERN_CRASH_COUNTDOWN") else { return };
     let _turn = super::locked(&TURN);
-    let Some(left) = fs::read_to_string(&file).ok().and_then(|text| text.parse::<u32>().ok()) else { return };
+    let (own, text) = (format!("{} ", std::process::id()), fs::read_to_string(&file).unwrap_or_default());
+    let Some(left) = text.strip_prefix(&own).and_then(|left| left.parse::<u32>().ok()) else { return };
     if left > 1 {
-        let _ = fs::write(file, (left - 1).to_string());
+        let _ = fs::write(file, format!("{own}{}", left - 1));
     } else {
         let _ = fs::write(file, format!("after {step}"));
         let _ = raise(Signal::SIGKILL);

@@ -1,6 +1,10 @@
 //! The node's actual state: what it makes of mounts that are broken, forgotten, doubled or out of reach.
 
-use std::fs;
+use std::{
+    fs,
+    io::Read,
+    process::{Command, Stdio},
+};
 
 use tonic::Code;
 
@@ -15,12 +19,21 @@ async fn a_broken_or_vanished_staging_is_mounted_afresh_but_never_under_a_pod() 
     let next = first.for_pod("next");
     first.mount(&driver).await;
     first.write_canary(1).unwrap();
+    // A container that has the host's root, and with it a private copy of every mount.
+    let mut bystander = Command::new("unshare")
+        .args(["--mount", "sh", "-c", "echo; cat"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    bystander.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     sh(&format!("xfs_io -x -c shutdown {}", first.target));
     assert_refused(next.publish(&driver, false).await, Code::FailedPrecondition, "must be mounted afresh");
     first.unpublish(&driver).await.unwrap();
     // kubelet does not unstage between one pod and the next.
     next.publish(&driver, false).await.unwrap();
     next.assert_canary(1);
+    bystander.wait().unwrap();
 
     next.unpublish(&driver).await.unwrap();
     sh(&format!("umount '{}'", first.staging));
@@ -38,6 +51,20 @@ async fn a_filesystem_that_lags_behind_its_device_is_grown_for_the_next_pod() {
     volume.expand(&driver, 600).await.unwrap();
     volume.publish(&driver, false).await.unwrap();
     assert!(volume.total(&driver).await > 500 * MIB);
+}
+
+#[tokio::test]
+async fn a_filesystem_that_cannot_grow_can_still_be_mounted() {
+    let driver = Driver::start(Backend::File).await;
+    let volume = driver.volume("data").await;
+    volume.mount(&driver).await;
+    volume.write_canary(1).unwrap();
+    volume.unmount(&driver).await;
+    volume.expand(&driver, 64).await.unwrap();
+    driver.wrap("resize2fs", "echo it has errors >&2; exit 1");
+    volume.mount(&driver).await;
+    volume.assert_canary(1);
+    assert_refused(volume.expand_on_node(&driver, 64).await, Code::Internal, "it has errors");
 }
 
 #[tokio::test]

@@ -106,6 +106,11 @@ mod guest {
         let volume = create(&driver, &driver.name, &parameters).await.unwrap().with_group("3000");
         volume.mount(&driver).await;
         volume.write_canary(1).unwrap();
+        let directory = format!("/srv/squashed/{}", driver.name);
+        sh(&format!("chown 0:3000 {directory}; chmod 770 {directory}"));
+        volume.unmount(&driver).await;
+        volume.mount(&driver).await;
+        sh(&format!("chmod 777 {directory}"));
         volume.discard(&driver).await;
         assert!(!exists(format!("/srv/squashed/{}", driver.name)));
     }

@@ -122,9 +122,6 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
-              retain:
-                description: Its PersistentVolume's reclaim policy was Retain when last seen.
-                type: boolean
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -212,6 +209,18 @@ spec:
                     - share
                     - subDir
                     type: object
+                type: object
+              tenure:
+                description: What was last seen of its PersistentVolume, and must outlast that.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
                 type: object
               terms:
                 description: What the claim asked for, for rebuilding a lost PersistentVolume.
@@ -338,9 +347,18 @@ spec:
                 - Failed
                 - Removing
                 type: string
-              retain:
-                description: What the storage's own label says about being retained.
-                type: boolean
+              tenure:
+                description: What the storage's own label says.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
+                type: object
             type: object
         required:
         - spec
@@ -472,9 +490,6 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
-              retain:
-                description: Its PersistentVolume's reclaim policy was Retain when last seen.
-                type: boolean
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -562,6 +577,18 @@ spec:
                     - share
                     - subDir
                     type: object
+                type: object
+              tenure:
+                description: What was last seen of its PersistentVolume, and must outlast that.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
                 type: object
               terms:
                 description: What the claim asked for, for rebuilding a lost PersistentVolume.
@@ -688,9 +715,18 @@ spec:
                 - Failed
                 - Removing
                 type: string
-              retain:
-                description: What the storage's own label says about being retained.
-                type: boolean
+              tenure:
+                description: What the storage's own label says.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
+                type: object
             type: object
         required:
         - spec
@@ -822,9 +858,6 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
-              retain:
-                description: Its PersistentVolume's reclaim policy was Retain when last seen.
-                type: boolean
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -912,6 +945,18 @@ spec:
                     - share
                     - subDir
                     type: object
+                type: object
+              tenure:
+                description: What was last seen of its PersistentVolume, and must outlast that.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
                 type: object
               terms:
                 description: What the claim asked for, for rebuilding a lost PersistentVolume.
@@ -1038,9 +1083,18 @@ spec:
                 - Failed
                 - Removing
                 type: string
-              retain:
-                description: What the storage's own label says about being retained.
-                type: boolean
+              tenure:
+                description: What the storage's own label says.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
+                type: object
             type: object
         required:
         - spec
@@ -1172,9 +1226,6 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
-              retain:
-                description: Its PersistentVolume's reclaim policy was Retain when last seen.
-                type: boolean
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -1262,6 +1313,18 @@ spec:
                     - share
                     - subDir
                     type: object
+                type: object
+              tenure:
+                description: What was last seen of its PersistentVolume, and must outlast that.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
                 type: object
               terms:
                 description: What the claim asked for, for rebuilding a lost PersistentVolume.
@@ -1388,9 +1451,18 @@ spec:
                 - Failed
                 - Removing
                 type: string
-              retain:
-                description: What the storage's own label says about being retained.
-                type: boolean
+              tenure:
+                description: What the storage's own label says.
+                properties:
+                  rebound:
+                    default: false
+                    description: It has been given to a claim of another name than the one that it was made for.
+                    type: boolean
+                  retain:
+                    default: false
+                    description: The reclaim policy is Retain.
+                    type: boolean
+                type: object
             type: object
         required:
         - spec
@@ -1527,10 +1599,13 @@ spec:
                           - size
                           type: object
                         contents:
-                          description: "Unknown: it may hold data. Blank: it has never been formatted. Unfinished: it was never completely made."
+                          description: |-
+                            Unknown: it may hold data. Blank: it has never been formatted. Unfinished: it was never completely made.
+                            Suspect: its label says that it is unfinished, but no format mark bears that out.
                           enum:
                           - Unknown
                           - Blank
+                          - Suspect
                           - Unfinished
                           type: string
                         label:
@@ -1571,8 +1646,6 @@ spec:
                             nonce:
                               description: Ties a local volume to its format mark.
                               type: string
-                            retain:
-                              type: boolean
                             size:
                               description: Only for a directory, which has no size of its own.
                               format: int64
@@ -1644,6 +1717,18 @@ spec:
                                   - subDir
                                   type: object
                               type: object
+                            tenure:
+                              description: What was last seen of its PersistentVolume, and must outlast that.
+                              properties:
+                                rebound:
+                                  default: false
+                                  description: It has been given to a claim of another name than the one that it was made for.
+                                  type: boolean
+                                retain:
+                                  default: false
+                                  description: The reclaim policy is Retain.
+                                  type: boolean
+                              type: object
                             terms:
                               properties:
                                 accessModes:
@@ -1658,6 +1743,11 @@ spec:
                                   nullable: true
                                   type: string
                               type: object
+                            unfinished:
+                              description: >-
+                                It has yet to be zeroed or copied into. Unlike the format mark this travels
+                                with the disks, and permits nothing.
+                              type: boolean
                             volumeId:
                               description: |-
                                 `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.

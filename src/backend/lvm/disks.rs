@@ -50,8 +50,9 @@ impl VolumeGroup {
         let _extents = self.lock_extents().await;
         let mut report = self.read().await?;
         let mut outcome = Ok(());
-        for disk in self.new_disks(&report).await? {
-            outcome = outcome.and(self.add(&disk).await);
+        let (new, all_exist) = self.new_disks(&report).await?;
+        for disk in new {
+            outcome = outcome.and(self.add(&report, &disk).await);
             report = self.read().await?;
         }
         if tags::has(&report.tags, tags::NEW_DISK) {
@@ -62,32 +63,41 @@ impl VolumeGroup {
             if let Some(args) = growth(&report) {
                 self.lvm.command("lvextend").args(args).run().await?;
             }
-            self.lvm.command("vgchange").args(["--deltag", tags::NEW_DISK, &self.name]).run().await?;
+            self.note_new_disk(false).await?;
         }
-        outcome.inspect(|()| self.absorbed.store(true, Ordering::Relaxed))
+        outcome.inspect(|()| self.absorbed.store(all_exist && report.missing_disks == 0, Ordering::Relaxed))
     }
 
-    /// A listed disk that does not exist may be the very one that has died.
-    async fn new_disks(&self, report: &Report) -> Result<Vec<PathBuf>> {
+    /// Also says whether all the listed disks exist. One that does not may have died, or may be about to be plugged in.
+    async fn new_disks(&self, report: &Report) -> Result<(Vec<PathBuf>, bool)> {
         let (mut listed, members) = (self.devices.clone(), report.disks.clone());
         blocking(move || {
             let members: Vec<PathBuf> = members.iter().filter_map(|disk| fs::canonicalize(disk).ok()).collect();
+            let all_exist = listed.iter().all(|disk| disk.exists());
             listed.retain(|disk| fs::canonicalize(disk).is_ok_and(|disk| !members.contains(&disk)));
-            Ok(listed)
+            Ok((listed, all_exist))
         })
         .await
     }
 
-    async fn add(&self, disk: &Path) -> Result<()> {
+    async fn add(&self, report: &Report, disk: &Path) -> Result<()> {
         // A kill can leave it a physical volume of no group, which LVM itself tells from one that has a group.
         let pvs = self.lvm.command("pvs").args(["--noheadings", "--options", "pv_in_use"]).arg(disk);
         if !pvs.query().await.is_ok_and(|in_use| in_use.trim().is_empty()) {
             self.check_unused(disk).await?;
         }
-        self.lvm.command("vgchange").args(["--addtag", tags::NEW_DISK, &self.name]).run().await?;
-        self.lvm.command("vgextend").arg(&self.name).arg(disk).run().await?;
+        self.note_new_disk(true).await?;
+        if let Err(error) = self.lvm.command("vgextend").arg(&self.name).arg(disk).run().await {
+            // Without a new disk, one that is only away for a while must not be given up.
+            return self.note_new_disk(tags::has(&report.tags, tags::NEW_DISK)).await.and(Err(error));
+        }
         tracing::info!(volume_group = self.name, disk = %disk.display(), "added");
         Ok(())
+    }
+
+    async fn note_new_disk(&self, pending: bool) -> Result<()> {
+        let change = if pending { "--addtag" } else { "--deltag" };
+        self.lvm.command("vgchange").args([change, tags::NEW_DISK, &self.name]).run().await.map(drop)
     }
 
     /// Fails for as long as any LV still lies on a missing disk: nothing here gives up data.

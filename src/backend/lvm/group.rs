@@ -1,6 +1,10 @@
 //! What thick and thin pools do alike in their volume group.
 
-use std::{fmt::Display, path::PathBuf, sync::atomic::AtomicBool};
+use std::{
+    fmt::Display,
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
@@ -16,6 +20,7 @@ use crate::{
         error::{Error, Result},
         id::VolumeId,
         label::{Label, check_owner},
+        record::Tenure,
         size::Bytes,
     },
     work::blocking,
@@ -49,7 +54,12 @@ impl VolumeGroup {
 
     pub(super) async fn read(&self) -> Result<Report> {
         self.seen.get_or_try_init(|| self.first_look()).await?;
-        Report::read(&self.lvm, &self.name).await?.ok_or_else(|| Error::PoolUnusable {
+        let report = Report::read(&self.lvm, &self.name).await?;
+        if report.as_ref().is_some_and(|report| report.missing_disks > 0) && !self.devices.is_empty() {
+            // Its replacement may turn up under the same path.
+            self.absorbed.store(false, Ordering::Relaxed);
+        }
+        report.ok_or_else(|| Error::PoolUnusable {
             pool: self.name.clone(),
             problem: format!(
                 "volume group {0} was not found; make it with `vgcreate {0} DISK`, list its devices in the config, \
@@ -113,12 +123,14 @@ impl VolumeGroup {
         Ok(self.read().await?.volumes.iter().filter(|lv| in_pool(lv)).filter_map(found).collect())
     }
 
-    pub(super) async fn set_retain(&self, id: &VolumeId, retain: bool) -> Result<()> {
-        if tags::has(&self.existing(&self.read().await?, id)?.tags, tags::RETAIN) == retain {
-            return Ok(());
-        }
-        let change = if retain { "--addtag" } else { "--deltag" };
-        self.lvm.command("lvchange").args([change, tags::RETAIN, &self.path(id)]).run().await.map(drop)
+    pub(super) async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
+        self.existing(&self.read().await?, id)?;
+        let changes = tags::of_tenure(tenure).map(|(tag, set)| [if set { "--addtag" } else { "--deltag" }, tag]);
+        self.lvm.command("lvchange").args(changes.concat()).arg(self.path(id)).run().await.map(drop)
+    }
+
+    pub(super) async fn finish(&self, id: &VolumeId) -> Result<()> {
+        self.lvm.command("lvchange").args(["--deltag", tags::UNFINISHED, &self.path(id)]).run().await.map(drop)
     }
 
     pub(super) fn missing_disk(&self, report: &Report) -> Option<String> {

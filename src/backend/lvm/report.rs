@@ -13,7 +13,7 @@ use crate::model::{
 /// `fullreport` always prints five tables. The two that are of no use get one column each.
 const COLUMNS: [(&str, &str); 5] = [
     ("vg", "vg_uuid,vg_tags,vg_extent_size,vg_size,vg_free,vg_missing_pv_count"),
-    ("lv", "lv_name,lv_attr,lv_size,pool_lv,data_percent,metadata_percent,lv_metadata_size,lv_tags"),
+    ("lv", "lv_name,lv_attr,lv_layout,lv_size,pool_lv,data_percent,metadata_percent,lv_metadata_size,lv_tags"),
     ("pv", "pv_name,pv_free,pv_attr"),
     ("seg", "segtype"),
     ("pvseg", "pvseg_start"),
@@ -48,6 +48,8 @@ pub struct Volume {
     pub name: String,
     #[serde(rename = "lv_attr")]
     attributes: String,
+    #[serde(rename = "lv_layout")]
+    layout: String,
     #[serde(rename = "lv_size", deserialize_with = "parsed")]
     pub size: Bytes,
     #[serde(rename = "pool_lv")]
@@ -115,7 +117,7 @@ impl Volume {
     }
 
     pub fn is_raid(&self) -> bool {
-        matches!(self.attribute(0), Some('r' | 'R'))
+        self.layout.starts_with("raid")
     }
 
     /// Some of it lies on a missing disk.
@@ -178,7 +180,7 @@ mod tests {
   "pv": [{"pv_name":"/dev/a", "pv_free":"8388608", "pv_attr":"a--"}],
   Retrying a lock.
               "lv": [
-                  {"lv_name":"pool", "lv_attr":"twi-aotzD-", "lv_size":"4194304", "pool_lv":"", "data_percent":"100.00", "metadata_percent":"", "lv_metadata_size":"", "lv_tags":""}
+                  {"lv_name":"pool", "lv_attr":"twi-aotzD-", "lv_layout":"thin,pool", "lv_size":"4194304", "pool_lv":"", "data_percent":"100.00", "metadata_percent":"", "lv_metadata_size":"", "lv_tags":""}
               ]
           }
       ]

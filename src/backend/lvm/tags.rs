@@ -4,13 +4,15 @@ use crate::model::{
     capability::Content,
     id::VolumeId,
     label::Label,
-    record::{ClaimRef, Group, Storage, Terms},
+    record::{ClaimRef, Group, Storage, Tenure, Terms},
 };
 
 const PREFIX: &str = "cistern1/";
 pub const INSTALLATION: &str = "installation";
 pub const NONCE: &str = "nonce";
-pub const RETAIN: &str = "cistern1/retain=true";
+const RETAIN: &str = "cistern1/retain=true";
+const REBOUND: &str = "cistern1/rebound=true";
+pub const UNFINISHED: &str = "cistern1/unfinished=true";
 /// On a volume group, from just before it gains a disk until that disk has been put to use.
 pub const NEW_DISK: &str = "cistern1/new-disk=true";
 
@@ -31,7 +33,13 @@ pub fn encode(label: &Label) -> Vec<String> {
     pairs.extend((!label.terms.access_modes.is_empty()).then(|| ("modes", label.terms.access_modes.join("/"))));
     pairs.push(("made", label.made_at.to_string()));
     let tags = pairs.into_iter().map(|(key, value)| format!("{PREFIX}{key}={}", escape(&value)));
-    tags.chain(label.retain.then(|| RETAIN.into())).collect()
+    let flags = of_tenure(label.tenure).into_iter().chain([(UNFINISHED, label.unfinished)]);
+    tags.chain(flags.filter(|(_, set)| *set).map(|(tag, _)| tag.into())).collect()
+}
+
+/// Each tag, and whether the LV is to have it.
+pub fn of_tenure(tenure: Tenure) -> [(&'static str, bool); 2] {
+    [(RETAIN, tenure.retain), (REBOUND, tenure.rebound)]
 }
 
 /// `None` unless the LV is a volume or snapshot of Cistern's.
@@ -61,7 +69,8 @@ pub fn decode(name: &str, tags: &str) -> Option<Label> {
         group,
         made_at: text("made").and_then(|seconds| seconds.parse().ok()).unwrap_or_default(),
         size: None,
-        retain: has(tags, RETAIN),
+        tenure: Tenure { retain: has(tags, RETAIN), rebound: has(tags, REBOUND) },
+        unfinished: has(tags, UNFINISHED),
         nonce: text(NONCE)?,
     })
 }
@@ -125,14 +134,15 @@ mod tests {
         #![proptest_config(crate::model::seeded())]
 
         #[test]
-        fn a_label_is_read_back_whole_from_its_tags(name in ".{1,40}", class in "[a-z.-]{1,20}", retain: bool, members: u8) {
+        fn a_label_is_read_back_whole_from_its_tags(name in ".{1,40}", class in "[a-z.-]{1,20}", flags: [bool; 3], members: u8) {
             let label = Label {
                 volume_name: name,
                 terms: Terms { attributes_class: Some("slow".into()), storage_class: Some(class), access_modes: vec!["ReadWriteOnce".into(), "ReadOnlyMany".into()] },
                 storage: Storage::Local { pool: None, content: Content::Block },
                 source: Some(Record::example().id().clone()),
                 group: Some(Group { id: "group1-ab".into(), members }),
-                retain,
+                tenure: Tenure { retain: flags[0], rebound: flags[1] },
+                unfinished: flags[2],
                 ..Label::new("default", &Record::example(), "00ff", 7)
             };
             let (name, tags) = (label.volume_id.to_string(), encode(&label).join(","));

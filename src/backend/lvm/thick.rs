@@ -18,6 +18,7 @@ use crate::{
         error::{Error, IoContext, Result},
         id::VolumeId,
         label::Label,
+        record::Tenure,
         size::Bytes,
     },
     work::{Stop, blocking},
@@ -45,6 +46,7 @@ impl Pool for ThickPool {
             identity: report.uuid.clone(),
             space: capacity::thick(self.layout, &report.free_on_disks, report.extent, self.spare),
             problem: self.group.missing_disk(&report).or(too_few),
+            lacks_a_disk: report.missing_disks > 0,
             strained: false,
             has_residue: true,
             room_beside: None,
@@ -64,8 +66,12 @@ impl Pool for ThickPool {
         self.group.absorb_disks(|_| None).await
     }
 
-    async fn set_retain(&self, id: &VolumeId, retain: bool) -> Result<()> {
-        self.group.set_retain(id, retain).await
+    async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
+        self.group.set_tenure(id, tenure).await
+    }
+
+    async fn finish(&self, id: &VolumeId) -> Result<()> {
+        self.group.finish(id).await
     }
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {

@@ -17,6 +17,7 @@ use crate::{
         id::VolumeId,
         label::Label,
         node::Space,
+        record::Tenure,
         size::Bytes,
     },
     work::{Stop, blocking},
@@ -47,6 +48,7 @@ impl Pool for ThinPool {
             identity: report.uuid.clone(),
             space: Space::new(capacity::unpromised(&self.config, pool.size, promised), report.extent),
             problem: self.group.missing_disk(&report).or_else(|| self.trouble(pool)),
+            lacks_a_disk: report.missing_disks > 0,
             strained: pool.metadata_percent >= STRAINED_PERCENT
                 || promised > pool.size && pool.data_percent >= STRAINED_PERCENT,
             has_residue: !pool.zeroes_new_chunks(),
@@ -67,8 +69,12 @@ impl Pool for ThinPool {
         self.group.absorb_disks(|report| self.growth_into_new_disks(report)).await
     }
 
-    async fn set_retain(&self, id: &VolumeId, retain: bool) -> Result<()> {
-        self.group.set_retain(id, retain).await
+    async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
+        self.group.set_tenure(id, tenure).await
+    }
+
+    async fn finish(&self, id: &VolumeId) -> Result<()> {
+        self.group.finish(id).await
     }
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {

@@ -19,7 +19,7 @@ use crate::{
         id::{VolumeId, digest},
         label::{Label, check_owner},
         nfs::{Export, NfsDirectory, OnDelete, RESERVED_PREFIX, SubDir},
-        record::Storage,
+        record::{Storage, Tenure},
         size::Bytes,
     },
     work::crash,
@@ -99,9 +99,9 @@ fn label_and_make(place: &Place, label: &Label, original: Option<&Original>) -> 
     Ok(())
 }
 
-/// The directory first moves to a name that holds the volume's id, so that the path is free at once
-/// and a removal that is cut short can go on without a label.
-pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation: &str) -> Result<()> {
+/// The directory first moves to a name that holds the volume's id. With a record to go on from, the label goes next,
+/// so that the path is free at once. Without one it goes last, since nothing else would tell of what is left.
+pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation: &str, has_record: bool) -> Result<()> {
     let place = Place::open(root, directory)?;
     let action = format!("remove {}", directory.source());
     let name = directory.sub_dir.split().1;
@@ -114,6 +114,11 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
     let inode = |name: &str| {
         let found = parent.as_ref().map(|parent| if_exists(parent.entry(name).symlink_metadata()));
         found.transpose().map(|found| found.flatten().map(|file| file.ino())).doing(&action)
+    };
+    let empty_trash = || {
+        let emptied =
+            parent.as_ref().map(|parent| tree::remove(parent, &trash).and_then(|()| clear_workshop(parent, id)));
+        emptied.transpose().map(|_| crash::point("removing the directory")).doing(&action)
     };
     let labelled = inode(name)?;
     if let Some(owner) = place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id) {
@@ -136,20 +141,20 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
                 return Err(Error::Conflict(directory.source()));
             }
         }
+        if !has_record {
+            empty_trash()?;
+        }
         document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
     }
-    parent
-        .map_or(Ok(()), |parent| tree::remove(&parent, &trash).and_then(|()| clear_workshop(&parent, id)))
-        .inspect(|()| crash::point("removing the directory"))
-        .doing(&action)
+    empty_trash()
 }
 
 /// Brings the parts of a label that can change up to date.
-pub fn relabel(root: &Dir, directory: &NfsDirectory, id: &VolumeId, size: Bytes, retain: bool) -> Result<()> {
+pub fn relabel(root: &Dir, directory: &NfsDirectory, id: &VolumeId, size: Bytes, tenure: Tenure) -> Result<()> {
     let place = Place::open(root, directory)?;
     let label = place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id);
     let label = label.ok_or_else(|| Error::NoSuchVolume(directory.source()))?;
-    document::write(&place.label_path(&directory.sub_dir), &Label { size: Some(size), retain, ..label })
+    document::write(&place.label_path(&directory.sub_dir), &Label { size: Some(size), tenure, ..label })
 }
 
 /// This installation's volumes on the export, each addressed the way that the export has just been reached.

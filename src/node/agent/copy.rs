@@ -11,6 +11,7 @@ use crate::{
         capability::Content,
         error::{Error, Result},
         id::{VolumeId, random_token},
+        label::Label,
         record::{Record, Storage},
         size::Bytes,
     },
@@ -71,6 +72,9 @@ impl Node {
                     if content == Content::Btrfs && !id.key().kind.is_snapshot() {
                         filesystem::renew_btrfs_id(&pool.storage.attach(&id).await?).await?;
                         loop_device::detach_all(&id).await?;
+                    }
+                    if copying == Copying::ThroughSnapshot {
+                        pool.storage.finish(&id).await?;
                     }
                     self.marks.write(&id, Mark { state: MarkState::Closed, ..mark }).await?;
                 }
@@ -157,7 +161,7 @@ impl Node {
 
         self.declare(member, pool.allocation(&survey, size)).await?;
         let mark = self.marks.write(&id, Mark::new(MarkState::Filling, random_token())).await?;
-        let label = self.label(member, &mark.nonce);
+        let label = Label { unfinished: copying == Copying::ThroughSnapshot, ..self.label(member, &mark.nonce) };
         let room = if copying == Copying::ThroughSnapshot {
             pool.storage.allocate(&label, size).await?;
             admission.reserve(if survey.room_beside.is_some() { Bytes(0) } else { scratch })

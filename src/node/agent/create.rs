@@ -8,6 +8,7 @@ use crate::{
         capability::Content,
         error::{Error, IoContext, Result},
         id::{VolumeId, random_token},
+        label::Label,
         record::{Allocation, Phase, Record, Storage},
     },
     node::{
@@ -79,7 +80,11 @@ impl Node {
             }
             self.declare(record, pool.allocation(&survey, size)).await?;
             let mark = self.first_mark(record, content, survey.has_residue).await?;
-            if let Err(error) = pool.storage.allocate(&self.label(record, &mark.nonce), size).await {
+            let label = Label {
+                unfinished: mark.state == MarkState::Filling && content == Content::Block,
+                ..self.label(record, &mark.nonce)
+            };
+            if let Err(error) = pool.storage.allocate(&label, size).await {
                 return failed_allocation(&admission, record, error).await;
             }
             admission.took(&survey, size);
@@ -88,6 +93,9 @@ impl Node {
         drop(admission);
         if mark.state == MarkState::Filling {
             self.scrub(pool, &id, content).await?;
+            if content == Content::Block {
+                pool.storage.finish(&id).await?;
+            }
             self.marks.write(&id, Mark { state: empty_state(content), ..mark }).await?;
         }
         Ok(Outcome::Made)

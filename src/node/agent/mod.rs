@@ -49,7 +49,9 @@ impl Node {
         let Some(seen) = self.store.cache().get(&key).filter(|record| record.needs_agent()) else { return Ok(()) };
         // The members of a group write each other's records until they are cut.
         let group = seen.spec.group.as_ref().filter(|_| seen.status.cut_at.is_none());
-        let _lock = self.locks.acquire(&group.map_or_else(|| seen.id().to_string(), |group| group.id.clone())).await?;
+        let name = group.map_or_else(|| seen.id().to_string(), |group| group.id.clone());
+        // Only a directory's removal touches mounts. Other work can wait for a dead server, and must not make pods wait.
+        let lock = if key.kind.is_local() || seen.is_doomed() { Some(self.locks.acquire(&name).await?) } else { None };
         let Some(mut record) = self.store.find(seen.id()).await? else { return Ok(()) };
         if record.spec.node == self.name && record.status.obstacle.as_deref() == Some(Record::HANDED_OVER) {
             self.save(&mut record, |record| record.status.obstacle = None).await?;
@@ -57,6 +59,7 @@ impl Node {
         while record.spec.node == self.name && record.needs_agent() {
             let doomed = record.is_doomed();
             let outcome = match record.status.phase {
+                _ if doomed && lock.is_none() => Err(Error::Conflict(format!("record {key}"))),
                 _ if doomed => self.remove(&mut record).await,
                 Phase::Ready => self.revise(&mut record).await,
                 _ => self.create(&mut record).await,

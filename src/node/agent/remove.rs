@@ -58,7 +58,9 @@ impl Node {
             }
             Storage::Nfs(nfs) => {
                 let installation = self.installation.clone();
-                self.exports.with_root(nfs, move |root, nfs| directory::remove(root, nfs, &id, &installation)).await?;
+                self.exports
+                    .with_root(nfs, move |root, nfs| directory::remove(root, nfs, &id, &installation, true))
+                    .await?;
             }
         }
         tracing::info!(volume = %record.id(), name = record.spec.volume_name, "removed");

@@ -1,4 +1,4 @@
-//! Changes a Ready volume: its size, its I/O limits, and what its label says about being retained.
+//! Changes a Ready volume: its size, its I/O limits, and its label.
 //! A change that cannot be made is taken back out of the record, with the reason in `status.failure`.
 
 use crate::{
@@ -7,7 +7,7 @@ use crate::{
     model::{
         capability::Content,
         error::{Error, Result},
-        record::{Record, Storage},
+        record::{Record, Storage, Tenure},
         size::{Bytes, SizeRange},
     },
     node::Node,
@@ -18,9 +18,9 @@ impl Node {
     pub(super) async fn revise(&self, record: &mut Record) -> Result<()> {
         let growing = record.spec.size.required > record.size();
         if !growing && record.spec.limits == record.status.limits {
-            self.relabel(record, record.size(), record.spec.retain).await?;
+            self.relabel(record, record.size(), record.spec.tenure).await?;
             return self
-                .save(record, |record| (record.status.retain, record.status.obstacle) = (record.spec.retain, None))
+                .save(record, |record| (record.status.tenure, record.status.obstacle) = (record.spec.tenure, None))
                 .await;
         }
         let outcome = match record.spec.storage {
@@ -28,7 +28,7 @@ impl Node {
             // Nothing enforces a directory's size, so there is only its label to change.
             Storage::Nfs(_) if growing => {
                 let size = record.spec.size.required;
-                self.relabel(record, size, record.status.retain).await.map(|()| size)
+                self.relabel(record, size, record.status.tenure).await.map(|()| size)
             }
             _ => self.apply_limits(record).await.map(|()| record.size()),
         };
@@ -60,12 +60,12 @@ impl Node {
         .await
     }
 
-    async fn relabel(&self, record: &Record, size: Bytes, retain: bool) -> Result<()> {
+    async fn relabel(&self, record: &Record, size: Bytes, tenure: Tenure) -> Result<()> {
         let id = record.id().clone();
         match &record.spec.storage {
-            Storage::Local { .. } => self.pools.of(record)?.storage.set_retain(&id, retain).await,
+            Storage::Local { .. } => self.pools.of(record)?.storage.set_tenure(&id, tenure).await,
             Storage::Nfs(nfs) => {
-                self.exports.with_root(nfs, move |root, nfs| directory::relabel(root, nfs, &id, size, retain)).await
+                self.exports.with_root(nfs, move |root, nfs| directory::relabel(root, nfs, &id, size, tenure)).await
             }
         }
     }

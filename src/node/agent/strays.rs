@@ -12,6 +12,7 @@ use crate::{
     model::{
         error::{Error, Result},
         id::VolumeId,
+        label::Label,
         nfs::Export,
         record::{Allocation, Phase, Record},
         sweep::{Contents, Stray},
@@ -73,7 +74,7 @@ impl Node {
         for Found { label, size } in self.inventory(place).await? {
             if suspects.contains(&label.volume_id) {
                 let contents = match size {
-                    Some(_) => self.contents_of(&label.volume_id, &label.nonce).await?,
+                    Some(_) => self.contents_of(&label).await?,
                     None => Contents::Unfinished,
                 };
                 let (pool, pool_identity) = (pool.clone(), pool_identity.clone());
@@ -98,10 +99,12 @@ impl Node {
         }
     }
 
-    pub(super) async fn contents_of(&self, id: &VolumeId, nonce: &str) -> Result<Contents> {
-        Ok(match self.marks.read(id).await?.filter(|mark| mark.nonce == nonce && !mark.staged).map(|mark| mark.state) {
+    pub(super) async fn contents_of(&self, label: &Label) -> Result<Contents> {
+        let mark = self.marks.read(&label.volume_id).await?.filter(|mark| mark.nonce == label.nonce && !mark.staged);
+        Ok(match mark.map(|mark| mark.state) {
             Some(MarkState::Filling) => Contents::Unfinished,
             Some(MarkState::Blank) => Contents::Blank,
+            None if label.unfinished => Contents::Suspect,
             Some(MarkState::Formatting | MarkState::Closed) | None => Contents::Unknown,
         })
     }
@@ -115,17 +118,29 @@ impl Node {
             let storage = &self.pools.of(first)?.storage;
             Ok((storage.survey(None).await?, storage.intact().await?.into_iter().collect::<HashSet<_>>()))
         });
-        let look = look.await;
+        let look = match look.await {
+            // A lock that is held, or a command that is slow, says nothing about the disks.
+            Err(error) if !shows_loss(&error) => return Err(error),
+            look => look,
+        };
         let loss = |record: &Record| match &look {
             Err(error) => Some(error.to_string()),
             Ok((_, intact)) if intact.contains(record.id()) => None,
-            Ok((survey, _)) => survey.problem.clone().or_else(|| {
+            Ok((survey, _)) => survey.problem.clone().filter(|_| survey.lacks_a_disk).or_else(|| {
                 let made_in = record.status.allocation.as_ref()?.pool_identity.as_ref()?;
                 let should_exist = record.status.phase == Phase::Ready || *made_in != survey.identity;
                 should_exist.then(|| "it is not in the pool".into())
             }),
         };
         Ok(records.iter().filter_map(|record| Some((record.id().to_string(), loss(record)?))).collect())
+    }
+}
+
+fn shows_loss(error: &Error) -> bool {
+    match error {
+        Error::PoolUnusable { .. } => true,
+        Error::Io { cause, .. } => matches!(cause.raw_os_error(), Some(nix::libc::ENOENT | nix::libc::EIO)),
+        _ => false,
     }
 }
 

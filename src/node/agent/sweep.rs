@@ -150,7 +150,9 @@ impl Node {
             }
             Storage::Nfs(nfs) => {
                 let installation = self.installation.clone();
-                self.exports.with_root(nfs, move |root, nfs| directory::remove(root, nfs, &id, &installation)).await?;
+                self.exports
+                    .with_root(nfs, move |root, nfs| directory::remove(root, nfs, &id, &installation, false))
+                    .await?;
             }
         }
         tracing::info!(volume = %stray.id(), name = stray.label.volume_name, requested, "removed a stray");
@@ -160,8 +162,8 @@ impl Node {
     /// The mark is read again under the lock, and a blank one must be borne out by the bytes.
     async fn confirm_unused(&self, stray: &Stray) -> Result<()> {
         let (id, nonce) = (stray.id(), &stray.label.nonce);
-        let is_unused = match self.contents_of(id, nonce).await? {
-            Contents::Unknown => false,
+        let is_unused = match self.contents_of(&stray.label).await? {
+            Contents::Unknown | Contents::Suspect => false,
             Contents::Unfinished => true,
             Contents::Blank => {
                 let device = self.pools.of(&stray.record(&self.name))?.storage.attach(id).await?;

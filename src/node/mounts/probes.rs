@@ -19,7 +19,7 @@ const CALLS_PER_SERVER: usize = 4;
 
 #[derive(Default)]
 pub struct Probes {
-    volumes: Locks,
+    filesystems: Locks,
     servers: Mutex<HashMap<String, Arc<Semaphore>>>,
 }
 
@@ -27,7 +27,7 @@ impl Probes {
     /// Gives `Error::Timeout` if there is no answer. `call` may then still run, so it must be harmless when late.
     pub async fn run<T: Send + 'static>(
         &self,
-        volume: &str,
+
         mount: Mount,
         call: impl FnOnce(&Mount) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -39,7 +39,7 @@ impl Probes {
                 .clone()
         });
         let answer = async {
-            let turn = self.volumes.acquire(volume).await?;
+            let turn = self.filesystems.acquire(&mount.device).await?;
             let permit = match server {
                 Some(server) => server.acquire_owned().await.ok(),
                 None => None,

@@ -114,7 +114,7 @@ impl Node {
             };
             let granted = staged.clone();
             if staged.is_nfs() {
-                self.probes.run(&entry.volume, granted, grant).await?;
+                self.probes.run(granted, grant).await?;
             } else {
                 blocking(move || grant(&granted)).await?;
             }
@@ -141,11 +141,11 @@ impl Node {
 
 /// Others may share an NFS tree, so there only the root changes, and only if the server lets it.
 fn grant_group(staged: &Mount, group: u32) -> io::Result<()> {
-    let root = Dir::open(&staged.point)?;
+    let root = Dir::open(&staged.point);
     if !staged.is_nfs() {
-        return ownership::grant_tree(&root, group);
+        return ownership::grant_tree(&root?, group);
     }
-    match ownership::grant(root.file(), group) {
+    match root.and_then(|root| ownership::grant(root.file(), group)) {
         Err(error) if ownership::is_refusal(&error) => {
             tracing::warn!(export = %staged.source.display(), "the server does not let fsGroup be applied: {error}");
             Ok(())

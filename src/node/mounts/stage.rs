@@ -61,7 +61,15 @@ impl Node {
         if capability.access == Access::Block || capability.options().read_only() {
             return Ok(());
         }
-        self.expand_locked(volume.clone(), path.clone(), Bytes(0)).await.map(drop)
+        let Err(error) = self.expand_locked(volume.clone(), path.clone(), Bytes(0)).await else { return Ok(()) };
+        // A filesystem with errors cannot grow, and its data must stay in reach. NodeExpandVolume says why.
+        match VolumeId::parse(volume) {
+            Some(id) if self.marks.read(&id).await?.is_some_and(|mark| mark.fitted.is_some()) => {
+                tracing::warn!(volume, "it keeps its old size: {error}");
+                Ok(())
+            }
+            _ => Err(error),
+        }
     }
 
     /// The note that the staging gets, and whether the volume is already mounted that way.
@@ -168,6 +176,6 @@ impl Node {
         let apply = move |mount: &Mount| {
             fs::set_permissions(&mount.point, Permissions::from_mode(mode)).doing("apply mountPermissions")
         };
-        self.probes.run(&entry.volume, mount, apply).await
+        self.probes.run(mount, apply).await
     }
 }

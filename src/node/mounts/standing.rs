@@ -44,9 +44,9 @@ impl Node {
             // Only the options that it was staged with may mount it again.
             Standing::NeedsRemount(why) if noted.as_ref() != Some(wanted) => Err(Error::NeedsRemount { volume, why }),
             Standing::NeedsRemount(why) => {
-                match self.unmount_staging(&volume, wanted.path.clone()).await {
+                match self.unmount_staging_everywhere(&volume, wanted.path.clone()).await {
                     Err(Error::InUse { .. }) => return Err(Error::NeedsRemount { volume, why }),
-                    unmounted => drop(unmounted?),
+                    unmounted => unmounted?,
                 }
                 tracing::warn!(volume, "mounting it afresh, since {why}");
                 self.stage_new(request, wanted).await?;
@@ -75,7 +75,7 @@ impl Node {
             return Ok(Standing::NeedsRemount(TURNED_READ_ONLY.into()));
         }
         let (is_nfs, is_writable) = (mount.is_nfs(), !mount.is_read_only());
-        match self.probes.run(&wanted.volume, mount, measure).await {
+        match self.probes.run(mount, measure).await {
             // A pod that was given this mount would hang before it had even started.
             Err(silence @ Error::Timeout { .. }) if is_nfs => return Err(silence),
             Ok(_) | Err(Error::Timeout { .. }) => {}

@@ -23,6 +23,7 @@ use crate::{
         limits::IoLimits,
     },
     node::Node,
+    work::blocking,
 };
 
 impl Node {
@@ -60,7 +61,7 @@ impl Node {
     }
 
     /// Fails while a pod has the volume. It leaves the note, and returns the path as the note has it.
-    pub(super) async fn unmount_staging(self: &Arc<Self>, volume: &str, path: PathBuf) -> Result<PathBuf> {
+    async fn unmount_staging(self: &Arc<Self>, volume: &str, path: PathBuf) -> Result<PathBuf> {
         let checked = volume.to_owned();
         let (path, is_nfs) = self
             .on_host(move |node| {
@@ -78,6 +79,14 @@ impl Node {
         }
         let volume = volume.to_owned();
         self.on_host(move |node| node.unmount_all(&volume, &path).map(|_| path)).await
+    }
+
+    /// For an unstaging that kubelet will not follow up by removing the directory. Until that is removed, copies of
+    /// the mount live on in any container that has the host's root, and keep the filesystem open.
+    pub(super) async fn unmount_staging_everywhere(self: &Arc<Self>, volume: &str, path: PathBuf) -> Result<()> {
+        let path = self.unmount_staging(volume, path).await?;
+        blocking(move || if std::fs::remove_dir(&path).is_ok() { points::create_directory(&path) } else { Ok(()) })
+            .await
     }
 
     /// Takes every layer of this volume off `path`. False if the path turns out to be another volume's.
@@ -108,7 +117,7 @@ impl Node {
     pub(in crate::node) async fn release(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
         let (released, volume) = (id.clone(), id.to_string());
         for entry in self.ledger.of(&volume).into_iter().filter(|entry| entry.role != Role::Target) {
-            self.unmount_staging(&volume, entry.path).await?;
+            self.unmount_staging_everywhere(&volume, entry.path).await?;
         }
         self.on_host(move |node| {
             if let Some(target) = Actual::read(&volume, &node.ledger)?.live(Role::Target).first() {

@@ -44,7 +44,7 @@ impl Node {
         let mount = mount.await?;
         let what = if mount.is_nfs() { "the NFS mount" } else { "the volume" };
         let turned_read_only = mount.has_turned_read_only().then(|| TURNED_READ_ONLY.into());
-        let (usage, ailment) = match self.probes.run(&volume, mount, measure).await {
+        let (usage, ailment) = match self.probes.run(mount, measure).await {
             Ok(usage) => (usage, turned_read_only),
             Err(Error::Timeout { limit, .. }) => {
                 (Usage::Unknown, Some(format!("{what} is unreachable: no answer within {}s", limit.as_secs())))

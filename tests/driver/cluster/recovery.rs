@@ -134,6 +134,9 @@ async fn volumes_follow_their_disks_to_a_new_node() {
     let mark = format!("state/marks/{}.json", volume.id);
     sh(&format!("jq '.state = \"formatting\" | .staged = false' {} >{}", cluster.node.path(&mark), heir.path(&mark)));
     cluster.node.kill().await;
+    let not_ready = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    sh(&format!("kubectl patch node {} --subresource status -p '{not_ready}'", cluster.node.name));
+    assert_says("recover", true, &["delete that Node", "0 recovered"]);
     api::delete("Node", &cluster.node.name);
     assert_says("recover", true, &[&format!("moved from node {} to {}", cluster.node.name, heir.name), "is not ready"]);
     let spec = &api::get(VOLUME, &claim.volume_name).unwrap()["spec"];
@@ -165,6 +168,32 @@ async fn a_claim_from_a_backup_provisions_normally_and_its_old_marks_authorise_n
     kept.assert_intact(&cluster.node).await;
 }
 
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
+async fn a_volume_that_was_given_to_another_claim_is_not_offered_to_its_first_again() {
+    let cluster = Cluster::start().await;
+    let claim = Claim::create("db");
+    let volume = cluster.used_volume(&claim).await;
+    api::patch(VOLUME, &claim.volume_name, json!({"spec": {"claimRef": {"namespace": "other"}}}));
+    eventually("the label", async || volume.record().unwrap()["status"]["tenure"]["rebound"] == true).await;
+    lose_etcd();
+    Claim::create("db").bind(&claim.volume_name);
+    assert_says("recover", true, &["released"]);
+    assert_eq!(api::get(VOLUME, &claim.volume_name).unwrap()["spec"]["claimRef"]["uid"], "unknown");
+}
+
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
+async fn a_retirement_that_was_cut_short_is_undone_once_the_node_is_back() {
+    let cluster = Cluster::start().await;
+    let volume = cluster.used_volume(&Claim::create("db")).await;
+    let (kind, name) = volume.record_key();
+    api::patch(kind, name, json!({"spec": {"state": "Retired"}}));
+    assert_refused(volume.stage(&cluster.node).await, Code::Unavailable, "Retired");
+    assert_says("recover", true, &["no longer retired"]);
+    volume.assert_intact(&cluster.node).await;
+}
+
 async fn after_etcd_is_taken_back(backend: Backend) {
     let mut cluster = Cluster::on(backend).await;
     let claim = Claim::create("db");
@@ -187,6 +216,22 @@ async fn a_used_volume_that_reads_as_provisional_again_is_kept() {
 
 mod guest {
     use super::*;
+
+    #[tokio::test]
+    #[ignore = "needs the guest: make storage"]
+    async fn a_half_zeroed_volume_is_not_recovered_even_without_its_mark() {
+        let mut cluster = Cluster::on(Backend::Thick).await;
+        cluster.node.wrap("lvm", r#"$REAL "$@" || exit; [[ $1 != lvcreate ]] || kill -KILL $PPID"#);
+        let request = cluster.node.request("raw", 4, crate::support::block());
+        tokio::select! {
+            outcome = cluster.controller.try_create(request) => panic!("{outcome:?}"),
+            _ = cluster.node.exit_status() => {}
+        }
+        lose_etcd();
+        sh(&format!("cd {}; rm bin/lvm state/marks/*", cluster.node.home));
+        cluster.node.run().await;
+        assert_says("recover", true, &["was never finished", "0 recovered"]);
+    }
 
     #[tokio::test]
     #[ignore = "needs the guest: make storage"]

@@ -73,7 +73,7 @@ async fn whichever_of_claim_class_and_pv_goes_first_the_reclaim_policy_is_honour
     }
     let (deleted, retained) = (claim_on(node, "deleted", "deleting"), claim_on(node, "retained", "retaining"));
     with(&mut provisioner, "both bound", || is_bound(&deleted) && is_bound(&retained)).await;
-    let is_retained = |record: &Value| record["status"]["retain"] == true;
+    let is_retained = |record: &Value| record["status"]["tenure"]["retain"] == true;
     eventually("the policy noted", async || records_of(node).iter().any(is_retained)).await;
 
     // With its class gone, as when its namespace is deleted, the provisioner never calls again.

@@ -25,7 +25,7 @@ async fn start(backend: Backend) -> Driver {
 }
 
 fn arm(driver: &Driver, step: usize) {
-    fs::write(driver.path("countdown"), step.to_string()).unwrap();
+    fs::write(driver.path("countdown"), format!("{} {step}", driver.pid())).unwrap();
 }
 
 /// Where the driver has died, if it has.

@@ -50,7 +50,15 @@ impl Service {
 
     /// Without the claim's name in its calls, Cistern's leak guard is off.
     pub fn provisioner(controller: &Driver, guarded: bool) -> Self {
-        let mut command = Command::new("csi-provisioner");
+        // Its name in the lease is its host's.
+        let mut command = Command::new("unshare");
+        command.args([
+            "--uts",
+            "sh",
+            "-c",
+            r#"echo "$0" >/proc/sys/kernel/hostname && exec csi-provisioner "$@""#,
+            &controller.name,
+        ]);
         command.args(["--kubeconfig", &account("controller"), "--csi-address", &controller.path("csi.sock")]);
         command.arg(format!("--extra-create-metadata={guarded}")).args([
             "--strict-topology",

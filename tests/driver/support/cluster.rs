@@ -299,7 +299,7 @@ impl Claim {
     /// Sets the policy of its PersistentVolume, and waits until that has reached the storage.
     pub async fn retain(&self, volume: &Volume) {
         api::patch(VOLUME, &self.volume_name, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
-        eventually("the label retained", async || volume.record().unwrap()["status"]["retain"] == true).await;
+        eventually("the label retained", async || volume.record().unwrap()["status"]["tenure"]["retain"] == true).await;
     }
 
     /// Deletes it and its PersistentVolume, without any call to the driver.

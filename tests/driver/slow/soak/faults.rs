@@ -24,15 +24,15 @@ enum Fault {
     KillController,
     KillProvisioner,
     PauseApiServer,
-    /// For longer than its lease, so that two provisioners think that they lead.
-    PauseProvisioner,
+    /// Until the other provisioner has the lease, so that for a moment both think that they lead.
+    PauseLeader,
     /// The provisioners die during a create, and the claim is deleted before they are back.
     Ambush,
 }
 
 /// Spreads the kills evenly over the operations.
 pub async fn inflict(world: &World) {
-    use Fault::{Ambush, KillAgent, KillController, KillProvisioner, PauseApiServer, PauseProvisioner};
+    use Fault::{Ambush, KillAgent, KillController, KillProvisioner, PauseApiServer, PauseLeader};
     let (mut rng, plan) = (Rng::with_seed(world.plan.seed), &world.plan);
     // The first fault is certain to test the guard.
     let mut deck = vec![Ambush];
@@ -44,7 +44,7 @@ pub async fn inflict(world: &World) {
             deck = [
                 [KillAgent; 5].as_slice(),
                 &[KillController; 2],
-                &[KillProvisioner, PauseApiServer, PauseProvisioner, Ambush],
+                &[KillProvisioner, PauseApiServer, PauseLeader, Ambush],
             ]
             .concat();
             rng.shuffle(&mut deck);
@@ -60,13 +60,7 @@ pub async fn inflict(world: &World) {
                 sleep(Duration::from_millis(rng.u64(500..3500))).await;
                 world.note("API server paused");
             }
-            PauseProvisioner => {
-                alive(&world.provisioners, which).await;
-                world.provisioners.borrow()[which].signal(Signal::SIGSTOP);
-                sleep(Duration::from_secs(4)).await;
-                world.provisioners.borrow()[which].signal(Signal::SIGCONT);
-                world.note("provisioner paused");
-            }
+            PauseLeader => pause_leader(world).await,
             Ambush => ambush(world, which).await,
         }
     }
@@ -81,6 +75,17 @@ async fn kill_one(world: &World, services: &RefCell<Vec<Service>>, which: usize,
     services.borrow_mut()[which].kill();
     world.kills.set(world.kills.get() + 1);
     world.note(what);
+}
+
+async fn pause_leader(world: &World) {
+    let holder = || api::list("Lease")[0]["spec"]["holderIdentity"].clone();
+    let first = holder();
+    let which = usize::from(first != world.controllers[0].name);
+    alive(&world.provisioners, which).await;
+    world.provisioners.borrow()[which].signal(Signal::SIGSTOP);
+    eventually("a new leader", async || holder() != first).await;
+    world.provisioners.borrow()[which].signal(Signal::SIGCONT);
+    world.note("leader paused");
 }
 
 async fn ambush(world: &World, node: usize) {
