@@ -11,13 +11,19 @@ INSTALL := scripts/install.sh
 
 .NOTPARALLEL:
 .PHONY: demo test check lint unit host-tests reliability soak crash-points storage sanity e2e image manifests \
-        lab-up lab-down debug release driver-tests go-tools
+        lab-up lab-down debug release driver-tests go-tools roots
 
 demo: debug
 	@$(INSTALL) storage
 	$(ROOT) $(CARGO_TARGET_DIR)/debug/examples/demo $(CARGO_TARGET_DIR)/debug/cistern
 
-test: check reliability storage sanity e2e
+# Downloads and builds fill the gaps in the early tiers. The roots must be done before any test mounts anything:
+# they are built in mount namespaces, which would keep copies of those mounts.
+test:
+	@$(INSTALL) build storage image lint go kubernetes guest
+	$(MAKE) roots & $(MAKE) lint unit go-tools; status=$$?; wait $$! && exit $$status
+	nice -n 19 $(MAKE) release & $(MAKE) host-tests reliability; status=$$?; wait $$! && exit $$status
+	$(MAKE) storage sanity e2e
 
 check: lint unit host-tests
 
@@ -37,7 +43,8 @@ unit: debug
 # File pools and the real API server, on this machine.
 host-tests: demo driver-tests
 	@$(INSTALL) kubernetes
-	$(ROOT) tests/lab/host-tests --skip slow::
+	$(ROOT) tests/lab/host-tests --skip slow:: --skip alone::
+	$(ROOT) $(CISTERN_CACHE)/bin/driver-tests --ignored alone::
 
 # Crash points on file pools, Kubernetes' own controllers, and a short soak.
 reliability: driver-tests go-tools
@@ -100,3 +107,9 @@ driver-tests: debug
 go-tools:
 	@$(INSTALL) build go
 	cd csi-sanity && go build -ldflags='-s -w' -o $(CISTERN_CACHE)/bin/ tool
+
+# The guest's disk and the image's tools layer.
+roots:
+	@$(INSTALL) guest image
+	$(ROOT) bash -c 'source scripts/common.sh && source tests/lab/guest-image.sh && build_guest_image'
+	deploy/image/build.sh

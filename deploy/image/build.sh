@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # build.sh BINARY OUTPUT: the image of deploy/Dockerfile, built without a container engine.
+# With no arguments it only prepares the tools layer.
 source "$(dirname "$0")/../../scripts/common.sh"
 source "$REPO/deploy/image/oci.sh"
 
-binary=$1 output=$2
 packages=$(paste -sd, "$REPO/deploy/image/packages.txt")
 
 # The tools are a layer of their own, so a new binary is a small download.
@@ -14,6 +14,8 @@ if [[ ! -f $tools ]]; then
   mv "$tools.new" "$tools"
 fi
 
+(($#)) || exit 0
+binary=$1 output=$2
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 install -D "$binary" "$work/root/usr/local/bin/cistern"

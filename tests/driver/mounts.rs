@@ -13,37 +13,6 @@ use crate::support::{
 };
 
 #[tokio::test]
-async fn a_broken_or_vanished_staging_is_mounted_afresh_but_never_under_a_pod() {
-    let driver = Driver::start(Backend::File).await;
-    let first = driver.create("data", 300, filesystem("xfs", &[])).await;
-    let next = first.for_pod("next");
-    first.mount(&driver).await;
-    first.write_canary(1).unwrap();
-    // A container that has the host's root, and with it a private copy of every mount.
-    let mut bystander = Command::new("unshare")
-        .args(["--mount", "sh", "-c", "echo; cat"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    bystander.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-    sh(&format!("xfs_io -x -c shutdown {}", first.target));
-    assert_refused(next.publish(&driver, false).await, Code::FailedPrecondition, "must be mounted afresh");
-    first.unpublish(&driver).await.unwrap();
-    // kubelet does not unstage between one pod and the next.
-    next.publish(&driver, false).await.unwrap();
-    next.assert_canary(1);
-    bystander.wait().unwrap();
-
-    next.unpublish(&driver).await.unwrap();
-    sh(&format!("umount '{}'", first.staging));
-    first.publish(&driver, false).await.unwrap();
-    first.assert_canary(1);
-    first.discard(&driver).await;
-    driver.assert_clean();
-}
-
-#[tokio::test]
 async fn a_filesystem_that_lags_behind_its_device_is_grown_for_the_next_pod() {
     let driver = Driver::start(Backend::File).await;
     let volume = driver.create("data", 300, filesystem("xfs", &[])).await;
@@ -154,6 +123,42 @@ async fn a_program_that_outlives_a_killed_driver_ends_before_the_next_one_serves
     assert!(exists(driver.path("ended")));
     volume.discard(&driver).await;
     driver.assert_clean();
+}
+
+mod alone {
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "would hold other tests' mounts: make check"]
+    async fn a_broken_or_vanished_staging_is_mounted_afresh_but_never_under_a_pod() {
+        let driver = Driver::start(Backend::File).await;
+        let first = driver.create("data", 300, filesystem("xfs", &[])).await;
+        let next = first.for_pod("next");
+        first.mount(&driver).await;
+        first.write_canary(1).unwrap();
+        // A container that has the host's root, and with it a private copy of every mount.
+        let mut bystander = Command::new("unshare")
+            .args(["--mount", "sh", "-c", "echo; cat"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        bystander.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        sh(&format!("xfs_io -x -c shutdown {}", first.target));
+        assert_refused(next.publish(&driver, false).await, Code::FailedPrecondition, "must be mounted afresh");
+        first.unpublish(&driver).await.unwrap();
+        // kubelet does not unstage between one pod and the next.
+        next.publish(&driver, false).await.unwrap();
+        next.assert_canary(1);
+        bystander.wait().unwrap();
+
+        next.unpublish(&driver).await.unwrap();
+        sh(&format!("umount '{}'", first.staging));
+        first.publish(&driver, false).await.unwrap();
+        first.assert_canary(1);
+        first.discard(&driver).await;
+        driver.assert_clean();
+    }
 }
 
 mod guest {

@@ -86,34 +86,6 @@ async fn retiring_a_node_shows_what_goes_spares_the_rest_and_leaves_the_storage(
 
 #[tokio::test]
 #[ignore = "needs an API server: make check"]
-async fn a_dead_nodes_records_cost_the_others_nothing_and_go_in_one_step() {
-    let mut cluster = Cluster::start().await;
-    let template = cluster.bound_volume(&Claim::create("first")).await;
-    let record = template.record().unwrap();
-    let other = cluster.add_node(prepare_node()).await;
-    cluster.node.kill().await;
-    api::delete("Node", &cluster.node.name);
-    let mut dead = Vec::new();
-    for index in 0..200 {
-        let (name, mut spec) = (format!("{index:032x}"), record["spec"].clone());
-        dead.push(Volume { id: format!("local1-{name}-{index:016x}"), ..template.clone() });
-        spec["volumeId"] = json!(dead[index].id);
-        let metadata = json!({"name": name, "labels": {"cistern.dev/node": cluster.node.name}, "finalizers": record["metadata"]["finalizers"]});
-        api::create("LogicalVolume", json!({"metadata": metadata, "spec": spec, "status": record["status"]}));
-    }
-    // A call that waited for the agent would end in other words.
-    for outcome in futures::future::join_all(dead.iter().map(|volume| volume.delete(&cluster.controller))).await {
-        assert_refused(outcome, Code::Unavailable, "cistern retire-node");
-    }
-    let before = records_of(&cluster.node);
-    cluster.provision_on(&other, &Claim::create("new"), 16).await.unwrap();
-    assert_eq!(records_of(&cluster.node), before, "nothing may keep writing to them");
-    assert_says(&format!("retire-node {} --yes", cluster.node.name), true, &[]);
-    assert!(records_of(&cluster.node).is_empty());
-}
-
-#[tokio::test]
-#[ignore = "needs an API server: make check"]
 async fn retiring_a_pool_releases_only_what_it_has_lost() {
     let cluster = Cluster::start().await;
     let (lost, whole) = (Claim::create("lost"), Claim::create("whole"));
@@ -129,6 +101,38 @@ async fn retiring_a_pool_releases_only_what_it_has_lost() {
     assert_says(&retire, true, &["default/lost", "it is not in the pool"]);
     assert_eq!(names(CLAIM), ["whole"]);
     kept.assert_intact(&cluster.node).await;
+}
+
+mod slow {
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn a_dead_nodes_records_cost_the_others_nothing_and_go_in_one_step() {
+        let mut cluster = Cluster::start().await;
+        let template = cluster.bound_volume(&Claim::create("first")).await;
+        let record = template.record().unwrap();
+        let other = cluster.add_node(prepare_node()).await;
+        cluster.node.kill().await;
+        api::delete("Node", &cluster.node.name);
+        let mut dead = Vec::new();
+        for index in 0..200 {
+            let (name, mut spec) = (format!("{index:032x}"), record["spec"].clone());
+            dead.push(Volume { id: format!("local1-{name}-{index:016x}"), ..template.clone() });
+            spec["volumeId"] = json!(dead[index].id);
+            let metadata = json!({"name": name, "labels": {"cistern.dev/node": cluster.node.name}, "finalizers": record["metadata"]["finalizers"]});
+            api::create("LogicalVolume", json!({"metadata": metadata, "spec": spec, "status": record["status"]}));
+        }
+        // A call that waited for the agent would end in other words.
+        for outcome in futures::future::join_all(dead.iter().map(|volume| volume.delete(&cluster.controller))).await {
+            assert_refused(outcome, Code::Unavailable, "cistern retire-node");
+        }
+        let before = records_of(&cluster.node);
+        cluster.provision_on(&other, &Claim::create("new"), 16).await.unwrap();
+        assert_eq!(records_of(&cluster.node), before, "nothing may keep writing to them");
+        assert_says(&format!("retire-node {} --yes", cluster.node.name), true, &[]);
+        assert!(records_of(&cluster.node).is_empty());
+    }
 }
 
 mod guest {

@@ -62,34 +62,6 @@ async fn records_and_pvs_are_rebuilt_after_etcd_is_lost() {
 
 #[tokio::test]
 #[ignore = "needs an API server: make check"]
-async fn deleting_the_definitions_destroys_nothing_whether_or_not_the_records_are_forced_out() {
-    let cluster = Cluster::start().await;
-    let claim = Claim::create("db");
-    let volume = cluster.used_volume(&claim).await;
-    let saved = api::get(VOLUME, &claim.volume_name);
-    volume.mount(&cluster.node).await;
-    for (forced, outcome) in [(false, "0 recovered"), (true, "1 recovered")] {
-        for plural in RECORDS.map(|kind| format!("{kind}s")).into_iter().chain(["NodePools".into()]) {
-            api::delete("CustomResourceDefinition", &format!("{}.cistern.dev", plural.to_lowercase()));
-        }
-        eventually("the record held", async || volume.record().unwrap()["metadata"]["deletionTimestamp"].is_string())
-            .await;
-        if forced {
-            volume.lose_record();
-            eventually("no definition", async || api::list("CustomResourceDefinition").is_empty()).await;
-            assert_says("orphans", false, &["cistern recover"]);
-        }
-        volume.assert_canary(1);
-        assert_says("recover", true, &["logicalvolumes.cistern.dev: new definition", outcome]);
-        assert_eq!(volume.record().unwrap()["metadata"]["deletionTimestamp"], json!(null));
-    }
-    assert_eq!(api::get(VOLUME, &claim.volume_name), saved);
-    volume.unmount(&cluster.node).await;
-    volume.assert_intact(&cluster.node).await;
-}
-
-#[tokio::test]
-#[ignore = "needs an API server: make check"]
 async fn a_volume_goes_only_to_a_claim_that_names_it_or_to_the_newest_of_its_name() {
     let cluster = Cluster::start().await;
     let older = Claim::create("db");
@@ -212,6 +184,40 @@ async fn after_etcd_is_taken_back(backend: Backend) {
 #[ignore = "needs an API server: make check"]
 async fn a_used_volume_that_reads_as_provisional_again_is_kept() {
     after_etcd_is_taken_back(Backend::File).await;
+}
+
+mod slow {
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn deleting_the_definitions_destroys_nothing_whether_or_not_the_records_are_forced_out() {
+        let cluster = Cluster::start().await;
+        let claim = Claim::create("db");
+        let volume = cluster.used_volume(&claim).await;
+        let saved = api::get(VOLUME, &claim.volume_name);
+        volume.mount(&cluster.node).await;
+        for (forced, outcome) in [(false, "0 recovered"), (true, "1 recovered")] {
+            for plural in RECORDS.map(|kind| format!("{kind}s")).into_iter().chain(["NodePools".into()]) {
+                api::delete("CustomResourceDefinition", &format!("{}.cistern.dev", plural.to_lowercase()));
+            }
+            eventually("the record held", async || {
+                volume.record().unwrap()["metadata"]["deletionTimestamp"].is_string()
+            })
+            .await;
+            if forced {
+                volume.lose_record();
+                eventually("no definition", async || api::list("CustomResourceDefinition").is_empty()).await;
+                assert_says("orphans", false, &["cistern recover"]);
+            }
+            volume.assert_canary(1);
+            assert_says("recover", true, &["logicalvolumes.cistern.dev: new definition", outcome]);
+            assert_eq!(volume.record().unwrap()["metadata"]["deletionTimestamp"], json!(null));
+        }
+        assert_eq!(api::get(VOLUME, &claim.volume_name), saved);
+        volume.unmount(&cluster.node).await;
+        volume.assert_intact(&cluster.node).await;
+    }
 }
 
 mod guest {
