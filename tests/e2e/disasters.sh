@@ -72,6 +72,8 @@ power_cut() {
   expect "each claim that was being provisioned has exactly one volume" "file file nfs nfs nfs nfs thick thick thin thin" storage
 }
 
+recover() { in_lab "$CARGO_TARGET_DIR/release/cistern" recover | tail -n 1; }
+
 cistern_is_pruned() {
   local before
   before=$(storage)
@@ -84,7 +86,6 @@ cistern_is_pruned() {
   expect "deleting the namespace, the CRDs and the records destroys no storage" "$before" storage
 
   install_chart
-  in_lab "$CARGO_TARGET_DIR/release/cistern" recover | tee /dev/stderr | grep -qx "$((2 * ${#CLASSES[@]})) recovered." ||
-    die "not every volume was recovered"
+  expect "every volume is recovered" "$((2 * ${#CLASSES[@]})) recovered." recover
   expect_rounds 3
 }

@@ -7,7 +7,7 @@ use tonic::Status;
 use crate::support::{
     Backend, Driver, Volume,
     api::{self, VOLUME},
-    binary,
+    binary, block,
     cluster::{Claim, Cluster, prepare_controller, prepare_node},
     csi, eventually, exists, filesystem,
 };
@@ -219,10 +219,35 @@ async fn publish(backend: Backend) {
     at_every_step(&mut driver, "publish", async |_| (), call, check).await;
 }
 
+/// A block volume has steps of its own in each operation: it is zeroed, and a reader gets a second device.
+async fn raw_block(backend: Backend) {
+    let make = async |driver: &Driver| driver.try_create(driver.request("raw", 4, block())).await;
+    let made = std::cell::RefCell::new(None);
+    let call = async |driver: &Driver, (): &()| {
+        let known = made.borrow().clone();
+        let volume: Volume = match known {
+            Some(volume) => volume,
+            None => make(driver).await?,
+        };
+        made.replace(Some(volume.clone()));
+        volume.stage(driver).await?;
+        volume.publish(driver, true).await?;
+        volume.expand(driver, 8).await.map(drop)
+    };
+    let check = async |driver: &Driver, (), done: bool| {
+        if let Some(volume) = made.take() {
+            assert!(!done || fs::read(&volume.target).unwrap() == vec![0; 8 << 20]);
+            volume.unmount(driver).await;
+        }
+        delete_all_but(driver, &[]).await;
+    };
+    at_every_step(&mut start(backend).await, "raw block", async |_| (), call, check).await;
+}
+
 macro_rules! on_backend {
-    ($module:ident, $backend:ident, $needs:literal) => {
+    ($module:ident, $backend:ident, $needs:literal $(, $more:ident)?) => {
         mod $module {
-            on_backend!(@ $backend, $needs, create, delete, snapshot, restore, expand, stage, publish);
+            on_backend!(@ $backend, $needs, create, delete, snapshot, restore, expand, stage, publish $(, $more)?);
         }
     };
     (@ $backend:ident, $needs:literal, $($operation:ident),*) => {
@@ -236,11 +261,11 @@ macro_rules! on_backend {
     };
 }
 
-on_backend!(file, File, "slow: make reliability");
+on_backend!(file, File, "slow: make reliability", raw_block);
 
 mod guest {
-    on_backend!(thick, Thick, "needs the guest: make crash-points");
-    on_backend!(thin, Thin, "needs the guest: make crash-points");
+    on_backend!(thick, Thick, "needs the guest: make crash-points", raw_block);
+    on_backend!(thin, Thin, "needs the guest: make crash-points", raw_block);
     on_backend!(nfs, Nfs4, "needs the guest: make crash-points");
 }
 
