@@ -4,14 +4,16 @@ export CARGO_TARGET_DIR ?= $(CISTERN_CACHE)/target
 export PATH := $(CISTERN_CACHE)/bin:$(CISTERN_CACHE)/go/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 # The sidecars must be static, and with one setting throughout, vet, tests and builds share what they compile.
 export CGO_ENABLED := 0
+# They are only run by tests, so a quick build matters more than debugging or the last bit of speed.
+GO_FLAGS := -gcflags='all=-dwarf=false -l'
 
 SHELL := /bin/bash
 ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH)")
 INSTALL := scripts/install.sh
 
 .NOTPARALLEL:
-.PHONY: demo test check lint unit host-tests reliability soak crash-points storage sanity e2e image manifests \
-        lab-up lab-down debug release driver-tests go-tools roots
+.PHONY: demo test check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e image manifests \
+        lab-up lab-down debug release test-programs go-tools roots
 
 demo: debug
 	@$(INSTALL) storage
@@ -20,9 +22,9 @@ demo: debug
 # Downloads and builds fill the gaps in the early tiers. The roots must be done before any test mounts anything:
 # they are built in mount namespaces, which would keep copies of those mounts.
 test:
-	@$(INSTALL) build storage image lint go kubernetes guest
+	@$(INSTALL) build storage image lint go kubernetes guest servers
 	$(MAKE) roots & $(MAKE) lint unit go-tools; status=$$?; wait $$! && exit $$status
-	nice -n 19 $(MAKE) release & $(MAKE) host-tests reliability; status=$$?; wait $$! && exit $$status
+	nice -n 19 $(MAKE) release & $(MAKE) host-tests sync-tests reliability; status=$$?; wait $$! && exit $$status
 	$(MAKE) storage sanity e2e
 
 check: lint unit host-tests
@@ -31,39 +33,43 @@ lint: debug
 	@$(INSTALL) lint go kubernetes
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
-	cd csi-sanity && test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet ./...
+	cd csi-sanity && test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet $(GO_FLAGS) ./...
 	grep -rlE '^#(!.*sh$$| shellcheck)' .ci scripts deploy tests | xargs shellcheck
 	scripts/manifests.sh --check
 
 unit: debug
 	@$(INSTALL) go
 	cargo test --locked --quiet --bin cistern
-	cd csi-sanity && go test -count=1 ./...
+	cd csi-sanity && go test $(GO_FLAGS) -count=1 ./...
 
 # File pools and the real API server, on this machine.
-host-tests: demo driver-tests
+host-tests: demo test-programs
 	@$(INSTALL) kubernetes
 	$(ROOT) tests/lab/host-tests --skip slow:: --skip alone::
 	$(ROOT) $(CISTERN_CACHE)/bin/driver-tests --ignored alone::
 
+sync-tests: test-programs
+	@$(INSTALL) servers
+	$(ROOT) tests/lab/sync-tests
+
 # Crash points on file pools, Kubernetes' own controllers, and a short soak.
-reliability: driver-tests go-tools
+reliability: test-programs go-tools
 	@$(INSTALL) storage kubernetes
 	$(ROOT) tests/lab/host-tests slow:: --show-output
 
 # The full soak, with a new seed each time unless SOAK_SEED is given.
-soak: release driver-tests go-tools
+soak: release test-programs go-tools
 	@$(INSTALL) storage kubernetes
 	$(ROOT) env CISTERN_BIN=$(CARGO_TARGET_DIR)/release/cistern SOAK_SEED=$(or $(SOAK_SEED),$$RANDOM) \
 	  SOAK_OPERATIONS=$(or $(SOAK_OPERATIONS),10000) SOAK_KILLS=$(or $(SOAK_KILLS),200) tests/lab/host-tests slow::soak --nocapture
 
 # Every crash point on thick LVM, thin LVM and NFS.
-crash-points: release driver-tests
+crash-points: release test-programs
 	@$(INSTALL) guest kubernetes
 	$(ROOT) tests/lab/storage-tests slow::crashes::guest --show-output
 
 # Real LVM and NFS, in the guest.
-storage: release driver-tests
+storage: release test-programs
 	@$(INSTALL) guest kubernetes
 	$(ROOT) tests/lab/storage-tests
 
@@ -99,14 +105,15 @@ release:
 	@$(INSTALL) build
 	cargo build --locked --release
 
-# The integration tests run as root and in the guest, where cargo is not, so their program gets a fixed name.
-driver-tests: debug
-	set -o pipefail; cargo test --locked --no-run --test driver --message-format json-render-diagnostics | \
-	  jq -r 'select(.profile.test and .executable) | .executable' | xargs -I{} ln -sf {} $(CISTERN_CACHE)/bin/driver-tests
+# The integration tests run as root and in the guest, where cargo is not, so their programs get fixed names.
+test-programs: debug
+	set -o pipefail; cargo test --locked --no-run --test driver --test sync --message-format json-render-diagnostics | \
+	  jq -r 'select(.profile.test and .executable) | .executable, "$(CISTERN_CACHE)/bin/" + .target.name + "-tests"' | \
+	  xargs -d '\n' -n 2 ln -sf
 
 go-tools:
 	@$(INSTALL) build go
-	cd csi-sanity && go build -ldflags='-s -w' -o $(CISTERN_CACHE)/bin/ tool
+	cd csi-sanity && go build $(GO_FLAGS) -ldflags='-s -w' -o $(CISTERN_CACHE)/bin/ tool
 
 # The guest's disk and the image's tools layer.
 roots:

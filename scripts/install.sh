@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named groups: build, storage, image, lint, go, kubernetes, guest.
+# Installs what is missing for the named groups: build, storage, image, lint, go, kubernetes, guest, servers.
 # Debian packages go to the system; everything else goes to the cache.
 source "$(dirname "$0")/common.sh"
 
@@ -8,6 +8,7 @@ GO_VERSION=1.26.8
 KUBERNETES_VERSION=1.34.3
 ETCD_VERSION=3.5.21
 HELM_VERSION=3.19.0
+SEAWEEDFS_VERSION=4.18
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl)
 
 packages() {
@@ -79,6 +80,29 @@ install_kubernetes() {
 }
 
 install_guest() { packages qemu-system-x86 mmdebstrap cpio kmod iproute2 socat e2fsprogs; }
+
+# Servers are unpacked into the cache: installing them would start them.
+install_servers() {
+  packages git openssh-client rsync zip openssl iproute2 libnettle8 libpcre2-8-0 libwrap0 libxxhash0
+  local root=$CISTERN_CACHE/servers package
+  if [[ ! -d $root ]]; then
+    say "unpacking lighttpd and sshd"
+    as_root apt-get update -qq
+    mkdir -p "$root.new"
+    (cd "$root.new" && apt-get download -qq -o APT::Sandbox::User=root lighttpd lighttpd-mod-openssl openssh-server)
+    for package in "$root.new"/*.deb; do dpkg-deb --extract "$package" "$root.new"; done
+    mv "$root.new" "$root"
+  fi
+  have weed && return
+  say "installing SeaweedFS"
+  if have micromamba; then
+    micromamba create -y -q -p "$CISTERN_CACHE/seaweedfs" -c conda-forge "seaweedfs=$SEAWEEDFS_VERSION"
+    ln -sf "$CISTERN_CACHE/seaweedfs/bin/weed" "$CISTERN_CACHE/bin/"
+  else
+    download "https://github.com/seaweedfs/seaweedfs/releases/download/$SEAWEEDFS_VERSION/linux_$(dpkg --print-architecture).tar.gz" |
+      tar -xz -C "$CISTERN_CACHE/bin" weed
+  fi
+}
 
 mkdir -p "$CISTERN_CACHE/bin"
 for group; do "install_$group"; done

@@ -13,6 +13,7 @@ mod model;
 mod node;
 mod provision;
 mod store;
+mod sync;
 mod work;
 
 use std::process::ExitCode;

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser};
 
-use crate::model::{config::parse_duration, id::VolumeId, node::is_plain_name};
+use crate::model::{config::parse_duration, id::VolumeId, node::is_plain_name, size::Bytes};
 
 /// A CSI driver for node-local LVM volumes and NFS.
 #[derive(Parser)]
@@ -22,6 +22,8 @@ pub enum Command {
     Recover(RecoverArgs),
     /// Delete the claims and pods that a lost node or disk holds up, and retire their records
     RetireNode(RetireArgs),
+    /// Fill a directory from git, HTTP, S3 or SSH, switching to the new contents in one step
+    Sync(SyncArgs),
     /// Print the custom resource definitions
     Crds,
     /// Hold back writes for an agent; not for use by hand
@@ -144,6 +146,25 @@ pub struct RetireArgs {
     pub yes: bool,
     #[command(flatten)]
     pub asking: AskingArgs,
+}
+
+#[derive(Args)]
+pub struct SyncArgs {
+    /// A YAML file with one of the blocks git, http, s3 and ssh
+    #[arg(long, value_name = "FILE")]
+    pub source: PathBuf,
+    /// Where the tree appears; it is made if it is missing
+    #[arg(long, value_name = "DIR")]
+    pub target: PathBuf,
+    /// How long the sync may take
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
+    pub timeout: Duration,
+    /// The most that a download, or the tree, may hold
+    #[arg(long, value_name = "SIZE", default_value = "64Gi")]
+    pub max_size: Bytes,
+    /// The most files, directories and links that the tree may have
+    #[arg(long, value_name = "COUNT", default_value_t = 1_000_000)]
+    pub max_entries: u64,
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -8,6 +8,7 @@ mod recover;
 mod retire;
 mod roles;
 mod setup;
+mod sync;
 
 use std::io::Write;
 
@@ -23,6 +24,7 @@ pub fn run() -> Result<()> {
         Command::Orphans(args) => run_once(orphans::run(args)),
         Command::Recover(args) => run_once(recover::run(args)),
         Command::RetireNode(args) => run_once(retire::run(args)),
+        Command::Sync(args) => run_once(sync::run(args)),
         Command::Hold { note } => run_once(async { Ok(crate::host::hold::run_holder(&note).await?) }),
         Command::Crds => {
             let yaml = serde_saphyr::to_string_multiple(&crate::store::crds::all()?)?;

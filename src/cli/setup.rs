@@ -37,12 +37,16 @@ impl StateDir {
 }
 
 pub fn read_config(path: &Path) -> Result<Vec<PoolConfig>> {
+    read_file(path, PoolConfig::parse_all)
+}
+
+pub fn read_file<T>(path: &Path, parse: impl Fn(&str) -> crate::model::error::Result<T>) -> Result<T> {
     let read = || {
         let mut bytes = Vec::new();
         File::open(path)?.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 <= MAX_CONFIG_BYTES, "it is larger than 1 MiB");
         let text = String::from_utf8(bytes).map_err(|_| anyhow!("it is not UTF-8; save it in that encoding"))?;
-        Ok(PoolConfig::parse_all(&text)?)
+        Ok(parse(&text)?)
     };
     read().with_context(|| format!("cannot use {}", path.display()))
 }

@@ -40,6 +40,7 @@ impl Tool {
             launcher: None,
             args: Vec::new(),
             env: Vec::new(),
+            inherits_env: true,
             deadline: DEFAULT_DEADLINE,
             dies_with_us: false,
         }
@@ -55,7 +56,8 @@ pub struct Command {
     tool: Tool,
     launcher: Option<Tool>,
     args: Vec<std::ffi::OsString>,
-    env: Vec<(&'static str, &'static str)>,
+    env: Vec<(String, std::ffi::OsString)>,
+    inherits_env: bool,
     deadline: Duration,
     dies_with_us: bool,
 }
@@ -70,9 +72,15 @@ impl Command {
         args.into_iter().fold(self, Self::arg)
     }
 
-    pub fn env(mut self, name: &'static str, value: &'static str) -> Self {
-        self.env.push((name, value));
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.into(), value.as_ref().into()));
         self
+    }
+
+    /// It gets only `PATH` and what `env` sets, so no credential or proxy of this process can reach it.
+    pub fn isolated(mut self) -> Self {
+        self.inherits_env = false;
+        self.env("PATH", std::env::var_os("PATH").unwrap_or_default())
     }
 
     pub fn deadline(mut self, deadline: Duration) -> Self {
@@ -110,6 +118,9 @@ impl Command {
         } else {
             (tokio::process::Command::new(path), children::standard_input().doing("share the lock on programs")?)
         };
+        if !self.inherits_env {
+            command.env_clear();
+        }
         // In a group of its own it also misses a terminal's Ctrl-C, and can finish during shutdown.
         command.args(self.args).env("LC_ALL", "C").envs(self.env).process_group(0);
         let child = match command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {

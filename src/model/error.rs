@@ -79,6 +79,8 @@ pub enum Error {
     Io { action: String, cause: io::Error },
     #[error("{what} is unreadable: {problem}")]
     Unreadable { what: String, problem: String },
+    #[error("cannot fetch {what}: {problem}")]
+    Fetch { what: String, problem: String },
     /// An agent's error, relayed through the volume's record.
     #[error("{}", .0.message)]
     Reported(Fault),
@@ -115,6 +117,10 @@ impl Error {
         Self::Unreadable { what: what.to_string(), problem: problem.to_string() }
     }
 
+    pub fn fetch(what: impl Display, problem: impl Display) -> Self {
+        Self::Fetch { what: what.to_string(), problem: problem.to_string() }
+    }
+
     pub fn not_ours(what: impl Display, why: impl Display) -> Self {
         Self::NotOurs { what: what.to_string(), why: why.to_string() }
     }
@@ -147,7 +153,7 @@ impl Error {
             | Self::MissingTool { .. }
             | Self::MountRefused { .. } => Reason::Refused,
             Self::BadToken | Self::Busy { .. } | Self::Conflict(_) => Reason::Busy,
-            Self::Waiting(_) | Self::Timeout { .. } | Self::Store { .. } => Reason::Unavailable,
+            Self::Waiting(_) | Self::Timeout { .. } | Self::Store { .. } | Self::Fetch { .. } => Reason::Unavailable,
             Self::Command { .. } | Self::Io { .. } | Self::Unreadable { .. } => Reason::Internal,
             Self::Reported(fault) => fault.reason,
         }

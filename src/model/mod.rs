@@ -1,5 +1,6 @@
 //! Cistern's vocabulary, and the decisions that need nothing else. No I/O happens here.
 
+pub mod address;
 pub mod capability;
 pub mod config;
 pub mod error;
@@ -13,6 +14,7 @@ pub mod node;
 pub mod parameters;
 pub mod record;
 pub mod size;
+pub mod source;
 pub mod sweep;
 
 pub const DRIVER_NAME: &str = "csi.cistern.dev";

@@ -221,13 +221,12 @@ async fn publish(backend: Backend) {
 
 /// A block volume has steps of its own in each operation: it is zeroed, and a reader gets a second device.
 async fn raw_block(backend: Backend) {
-    let make = async |driver: &Driver| driver.try_create(driver.request("raw", 4, block())).await;
     let made = std::cell::RefCell::new(None);
     let call = async |driver: &Driver, (): &()| {
         let known = made.borrow().clone();
         let volume: Volume = match known {
             Some(volume) => volume,
-            None => make(driver).await?,
+            None => driver.try_create(driver.request("raw", 4, block())).await?,
         };
         made.replace(Some(volume.clone()));
         volume.stage(driver).await?;

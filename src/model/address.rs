@@ -1,0 +1,174 @@
+//! Where a tenant's source may be.
+
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use percent_encoding::percent_decode_str;
+
+use super::{
+    error::{Error, Result},
+    nfs::Server,
+    source::{Login, Secret},
+};
+
+const MAX_URL_BYTES: usize = 8192;
+
+/// Refuses link-local addresses, and the others at which clouds hand out a node's credentials.
+pub fn check_address(address: IpAddr) -> Result<(), String> {
+    const ALIBABA_METADATA: Ipv4Addr = Ipv4Addr::new(100, 100, 100, 200);
+    const AWS_METADATA: [u16; 2] = [0xfd00, 0xec2];
+    const GOOGLE_METADATA: [u16; 2] = [0xfd20, 0xce];
+    let is_refused = match address {
+        IpAddr::V4(v4) => {
+            v4.is_link_local()
+                || v4.octets()[0] == 0
+                || v4.is_multicast()
+                || v4.is_broadcast()
+                || v4 == ALIBABA_METADATA
+        }
+        IpAddr::V6(v6) => {
+            let network = [v6.segments()[0], v6.segments()[1]];
+            v6.is_unicast_link_local()
+                || v6.is_multicast()
+                || [AWS_METADATA, GOOGLE_METADATA].contains(&network)
+                || embedded(v6).is_some_and(|v4| check_address(v4.into()).is_err())
+        }
+    };
+    if is_refused {
+        Err(format!("{address} is a link-local or otherwise reserved address, which a source may not use"))
+    } else {
+        Ok(())
+    }
+}
+
+/// The IPv4 address that a mapped or NAT64 address leads to.
+fn embedded(address: Ipv6Addr) -> Option<Ipv4Addr> {
+    let [.., a, b, c, d] = address.octets();
+    let is_translated = address.segments()[..2] == [0x64, 0xff9b];
+    (is_translated || address.to_ipv4().is_some() && !address.is_loopback()).then_some(Ipv4Addr::new(a, b, c, d))
+}
+
+/// A URL whose credentials have been taken out. It is shown without its query, which may hold a token.
+#[derive(Clone)]
+pub struct Url {
+    pub scheme: String,
+    /// An IPv6 address is in brackets.
+    pub host: String,
+    pub port: Option<u16>,
+    /// Percent-encoded, and starting with `/`.
+    pub path: String,
+    query: Option<String>,
+}
+
+impl Url {
+    /// `field` names it in errors, which never quote it.
+    pub fn parse(field: &str, text: &str, schemes: &[&str]) -> Result<(Self, Option<Login>)> {
+        let invalid = |problem: &str| Error::invalid(field, problem);
+        let wanted =
+            || invalid(&format!("it must start with {}://; local paths are not allowed", schemes.join(":// or ")));
+        if text.len() > MAX_URL_BYTES {
+            return Err(invalid("it is longer than 8 KiB"));
+        }
+        let (scheme, rest) = text.trim().split_once("://").ok_or_else(wanted)?;
+        let scheme = scheme.to_ascii_lowercase();
+        if !schemes.contains(&scheme.as_str()) {
+            return Err(wanted());
+        }
+        let escaped =
+            percent_encoding::utf8_percent_encode(rest, &const { percent_encoding::CONTROLS.add(b' ') }).to_string();
+        let uri: http::Uri =
+            format!("{scheme}://{escaped}").parse().map_err(|_| invalid("it is not a well-formed URL"))?;
+        let authority = uri.authority().ok_or_else(|| invalid("it names no host"))?.as_str();
+        let (login, place) =
+            authority.rsplit_once('@').map_or((None, authority), |(login, place)| (Some(login), place));
+        let host = host_name(field, uri.host().unwrap_or_default())?;
+        let port = uri.port_u16();
+        if port.is_none() && place.rsplit(']').next().is_some_and(|end| end.contains(':')) {
+            return Err(invalid("its port is not a number up to 65535"));
+        }
+        let login = login.map(|login| {
+            let (user, password) =
+                login.split_once(':').map_or((login, None), |(user, password)| (user, Some(password)));
+            Login { user: decoded(user), password: password.map(|password| Secret::from(decoded(password))) }
+        });
+        Ok((Self { scheme, host, port, path: uri.path().into(), query: uri.query().map(String::from) }, login))
+    }
+
+    pub fn authority(&self) -> String {
+        self.port.map_or_else(|| self.host.clone(), |port| format!("{}:{port}", self.host))
+    }
+
+    pub fn with_query(&self) -> String {
+        self.query.as_ref().map_or_else(|| self.to_string(), |query| format!("{self}?{query}"))
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}{}", self.scheme, self.authority(), self.path)
+    }
+}
+
+pub fn host_name(field: &str, text: &str) -> Result<String> {
+    let host = Server::parse(text.strip_suffix('.').unwrap_or(text)).map(|host| host.to_string());
+    host.map_err(|_| Error::invalid(field, "its host is neither a name nor an IP address"))
+}
+
+pub fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn link_local_addresses_are_refused_in_every_spelling() {
+        let is_allowed = |text: &str| check_address(text.parse().unwrap()).is_ok();
+        for refused in [
+            "169.254.169.254",
+            "169.254.0.1",
+            "0.0.0.0",
+            "100.100.100.200",
+            "224.0.0.1",
+            "fe80::1",
+            "::",
+            "::ffff:169.254.169.254",
+            "::169.254.169.254",
+            "64:ff9b::a9fe:a9fe",
+            "fd00:ec2::254",
+            "fd20:ce::254",
+        ] {
+            assert!(!is_allowed(refused), "{refused}");
+        }
+        for allowed in ["127.0.0.1", "::1", "10.0.0.1", "169.255.0.1", "2001:db8::1", "fd00::1", "::ffff:10.0.0.1"] {
+            assert!(is_allowed(allowed), "{allowed}");
+        }
+    }
+
+    #[test]
+    fn a_url_is_shown_without_its_secrets() {
+        let (url, login) = Url::parse("url", " HTTPS://me:p%40ss@[::1]:8443/a b/ü?token=x#part", &["https"]).unwrap();
+        let login = login.unwrap();
+        assert_eq!((login.user.as_str(), login.password.unwrap().expose()), ("me", "p@ss"));
+        assert_eq!(url.to_string(), "https://[::1]:8443/a%20b/%C3%BC");
+        assert_eq!(url.with_query(), "https://[::1]:8443/a%20b/%C3%BC?token=x");
+    }
+
+    #[test]
+    fn anything_but_a_plain_host_under_a_known_scheme_is_refused() {
+        for text in [
+            "/etc",
+            "file:///etc",
+            "ext::sh -c x",
+            "https://",
+            "https://-oProxyCommand=x/",
+            "https://a:99999/",
+            "https://a\\@b/",
+        ] {
+            assert!(Url::parse("url", text, &["https"]).is_err(), "{text}");
+        }
+    }
+}
