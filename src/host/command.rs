@@ -1,11 +1,20 @@
 //! Runs programs: never through a shell, always with a deadline.
 
-use std::{ffi::OsStr, io, os::unix::fs::PermissionsExt, path::PathBuf, process::Stdio, time::Duration};
+use std::{
+    ffi::OsStr,
+    io,
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    process::{Output, Stdio},
+    time::Duration,
+};
 
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
+
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::children;
 use crate::{
@@ -14,6 +23,7 @@ use crate::{
 };
 
 const DEFAULT_DEADLINE: Duration = Duration::from_mins(1);
+const MAX_OUTPUT_BYTES: u64 = 16 << 20;
 const MAX_QUOTED_CHARS: usize = 1000;
 const SETPRIV: Tool = Tool { program: "setpriv", package: "util-linux" };
 
@@ -123,12 +133,15 @@ impl Command {
         }
         // In a group of its own it also misses a terminal's Ctrl-C, and can finish during shutdown.
         command.args(self.args).env("LC_ALL", "C").envs(self.env).process_group(0);
-        let child = match command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
+        let mut child = match command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(executable.missing()),
             spawned => spawned.doing(format_args!("start {program}"))?,
         };
         let group = child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw);
-        let mut output = std::pin::pin!(child.wait_with_output());
+        let mut output = std::pin::pin!(async {
+            let (stdout, stderr) = tokio::try_join!(read_start(child.stdout.take()), read_start(child.stderr.take()))?;
+            io::Result::Ok(Output { status: child.wait().await?, stdout, stderr })
+        });
         let Ok(output) = tokio::time::timeout(self.deadline, &mut output).await else {
             if group.is_some_and(|group| killpg(group, Signal::SIGKILL).is_ok()) {
                 let _ = output.await;
@@ -140,6 +153,9 @@ impl Command {
             let text = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
             return Err(Error::Command { program, status: output.status.to_string(), output: one_line(text) });
         }
+        if output.stdout.len() as u64 == MAX_OUTPUT_BYTES {
+            return Err(Error::unreadable(format!("the output of {program}"), "it is 16 MiB or more"));
+        }
         if !output.stderr.is_empty() {
             tracing::debug!(program, "{}", one_line(&output.stderr));
         }
@@ -147,9 +163,25 @@ impl Command {
     }
 }
 
+/// A tenant's server can make a program print without end.
+async fn read_start(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    if let Some(mut pipe) = pipe {
+        (&mut pipe).take(MAX_OUTPUT_BYTES).read_to_end(&mut start).await?;
+        tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await?;
+    }
+    Ok(start)
+}
+
 fn one_line(output: &[u8]) -> String {
     let text = String::from_utf8_lossy(output);
-    text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(MAX_QUOTED_CHARS).collect()
+    text.split_whitespace()
+        .take(MAX_QUOTED_CHARS)
+        .collect::<Vec<_>>()
+        .join(" ")
+        .chars()
+        .take(MAX_QUOTED_CHARS)
+        .collect()
 }
 
 #[cfg(test)]
@@ -169,6 +201,12 @@ mod tests {
     async fn a_failure_quotes_the_program() {
         let error = shell("echo '  no such\n  disk' >&2; exit 5").run().await.unwrap_err();
         assert_eq!(error.to_string(), "sh failed (exit status: 5): no such disk");
+    }
+
+    #[tokio::test]
+    async fn endless_warnings_are_dropped_and_endless_output_is_an_error() {
+        assert_eq!(shell("head -c 17M /dev/zero >&2; echo data").run().await.unwrap(), "data\n");
+        assert!(matches!(shell("head -c 17M /dev/zero").run().await, Err(Error::Unreadable { .. })));
     }
 
     #[tokio::test]

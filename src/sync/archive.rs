@@ -25,12 +25,23 @@ pub fn unpack(archive: &File, job: &Job) -> Result<()> {
     match &start[..length] {
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => zip(input, &mut builder, job.deadline),
         [0x1f, 0x8b, ..] => tar(MultiGzDecoder::new(input), &mut builder, job.deadline),
-        start if start.get(257..262) == Some(b"ustar") || start == [0; 512] => tar(input, &mut builder, job.deadline),
+        start if is_tar_header(start) || start == [0; 512] => tar(input, &mut builder, job.deadline),
         _ => Err(Error::invalid(
             "unpack",
             "the download is not a tar, a gzipped tar or a zip; other kinds are not supported",
         )),
     }
+}
+
+/// The oldest format has no magic number, so only the checksum tells.
+fn is_tar_header(start: &[u8]) -> bool {
+    if start.len() != 512 {
+        return false;
+    }
+    let found = tar::Header::from_byte_slice(start);
+    let mut expected = found.clone();
+    expected.set_cksum();
+    found.cksum().is_ok_and(|sum| expected.cksum().is_ok_and(|expected| sum == expected))
 }
 
 /// Gives out only as many bytes as have been allowed, and none past the deadline.
@@ -59,7 +70,8 @@ fn tar(input: impl Read, builder: &mut Builder, deadline: Instant) -> Result<()>
     for entry in archive.entries().doing("read the archive")? {
         let mut entry = entry.doing("read the archive")?;
         let path = entry.path().doing("read the archive")?.into_owned();
-        tar_entry(&mut entry, &path, &allowed, builder).doing(format_args!("unpack {:?}", path.to_string_lossy()))?;
+        tar_entry(&mut entry, &path, &allowed, deadline, builder)
+            .doing(format_args!("unpack {:?}", path.to_string_lossy()))?;
         allowed.set(MAX_OVERHEAD);
     }
     // A tar ends in two blocks of zeros, of which one has been read. After them comes gzip's checksum.
@@ -71,16 +83,25 @@ fn tar_entry(
     entry: &mut tar::Entry<impl Read>,
     path: &Path,
     allowed: &Cell<u64>,
+    deadline: Instant,
     builder: &mut Builder,
 ) -> io::Result<()> {
     let (header, size) = (entry.header().clone(), entry.size());
     let target = entry.link_name()?.unwrap_or_default().into_owned();
+    let is_sparse =
+        |field: io::Result<tar::PaxExtension>| field.is_ok_and(|field| field.key_bytes().starts_with(b"GNU.sparse."));
+    if entry.pax_extensions()?.is_some_and(|mut fields| fields.any(is_sparse)) {
+        return Err(io::Error::other("it is a sparse file in pax format; make the archive without --sparse"));
+    }
     match header.entry_type() {
+        EntryType::Regular if entry.path_bytes().ends_with(b"/") => builder.directory(path),
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
             allowed.set(u64::MAX);
             let modified =
                 header.mtime().ok().and_then(|time| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(time)));
-            let written = builder.file(path, entry, header.mode()? & 0o100 != 0, modified)?;
+            // The holes of a sparse file take time without being read from the archive.
+            let contents = Rationed { input: entry, allowed: &Cell::new(u64::MAX), deadline };
+            let written = builder.file(path, contents, header.mode()? & 0o100 != 0, modified)?;
             if written == size { Ok(()) } else { Err(io::Error::other("the archive is cut short")) }
         }
         EntryType::Directory => builder.directory(path),

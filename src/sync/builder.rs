@@ -78,6 +78,10 @@ impl<'a> Builder<'a> {
     }
 
     pub fn directory(&mut self, path: &Path) -> io::Result<()> {
+        // Some programs list the root itself.
+        if path == Path::new("/") {
+            return Ok(());
+        }
         let names = names_of(path)?;
         self.tally.add_entry(path)?;
         self.descend(&names).map(drop)
@@ -107,6 +111,10 @@ impl<'a> Builder<'a> {
     /// Another name for the entry `original` of `tree`, which may be this one.
     pub fn hard_link(&mut self, path: &Path, tree: Option<&Dir>, original: &Path) -> io::Result<()> {
         let names = names_of(original)?;
+        // That is how tar stores a file that it was given twice.
+        if tree.is_none() && names == names_of(path)? {
+            return self.tally.add_entry(path);
+        }
         let (name, parents) = names.split_last().ok_or(io::ErrorKind::IsADirectory)?;
         let from = parents.iter().try_fold(tree.unwrap_or(self.root).child(".")?, |dir, name| dir.child(name))?;
         let (_parent, place) = self.make_room(path)?;

@@ -18,12 +18,14 @@ use crate::{
     },
     model::{
         error::{Error, IoContext, Result, if_exists},
+        size::Bytes,
         source::{Git, Remote, Web},
     },
     work::blocking,
 };
 
 const GIT: Tool = Tool { program: "git", package: "git" };
+const PRLIMIT: Tool = Tool { program: "prlimit", package: "util-linux" };
 /// In the state directory between syncs. During one it is in the work directory, and so goes if that sync fails.
 const REPOSITORY: &str = "git";
 /// Every file arrives as it was committed, whatever the repository's own attributes say.
@@ -68,7 +70,15 @@ pub async fn fetch(Git { remote, branch }: Git, job: Arc<Job>) -> Result<Version
     })
     .await?;
     let tar = format!("{}/commit.tar", shared_path_of(job.work.file()));
-    git().args(["archive", "--format=tar", "--output", &tar, &commit]).run().await?;
+    // A few objects can name each other over and over, and so stand for a tree of any size.
+    let most = job.limits.size.plus(Bytes(job.limits.entries.saturating_mul(2048))).plus(Bytes::mib(1));
+    let bounded = git().through(PRLIMIT).args([&format!("--fsize={}", most.0), "--core=0", "--", "git"]);
+    match bounded.args(["archive", "--format=tar", "--output", &tar, &commit]).run().await {
+        Err(Error::Command { status, .. }) if status.contains("SIGXFSZ") => {
+            return Err(Error::invalid("the commit", "it is over the limits; see --max-size and --max-entries"));
+        }
+        archived => drop(archived?),
+    }
     git().args(["gc", "--quiet", "--prune=now"]).run().await?;
     blocking(move || {
         archive::unpack(&File::open(tar).doing("read the commit")?, &job)?;

@@ -5,8 +5,9 @@ use std::{
     io::{self, Seek},
 };
 
-use http::{StatusCode, header};
+use http::{Response, StatusCode, header};
 use sha2::{Digest, Sha256};
+use ureq::{Body, ResponseExt};
 
 use super::{
     Job, archive,
@@ -17,6 +18,7 @@ use super::{
 use crate::model::{
     address::decoded,
     error::{Error, IoContext, Result},
+    id::digest,
     source::Http,
 };
 
@@ -26,8 +28,15 @@ const DOWNLOAD: &str = "download";
 pub fn fetch(Http { web, unpack }: &Http, job: &Job) -> Result<Version> {
     let (what, current) = (web.url.to_string(), job.current.as_ref().map(|current| &current.version));
     let login = web.login.as_ref().map(|login| (header::AUTHORIZATION.to_string(), basic_authorization(login)));
-    let headers = login.into_iter().chain(current.and_then(|current| current.condition.clone()));
-    let response = Client::new(web, MOST_REDIRECTS, job)?.get(&what, &web.url.with_query(), headers)?;
+    let client = Client::new(web, MOST_REDIRECTS, job)?;
+    let get = |condition| client.get(&what, &web.url.with_query(), login.clone().into_iter().chain(condition));
+    let mut response = get(current.and_then(|current| current.condition.clone()))?;
+    if response.status() == StatusCode::NOT_MODIFIED
+        && current.is_some_and(|current| current.found_at != Some(place_of(&response)))
+    {
+        response = get(None)?;
+    }
+    let found_at = Some(place_of(&response));
     match (response.status(), current) {
         (StatusCode::OK, _) => {}
         (StatusCode::NOT_MODIFIED, Some(current)) => return Ok(current.clone()),
@@ -56,7 +65,12 @@ pub fn fetch(Http { web, unpack }: &Http, job: &Job) -> Result<Version> {
                 .doing("keep the download")?;
         }
     }
-    Ok(Version { revision, condition })
+    Ok(Version { revision, condition, found_at })
+}
+
+/// Without the query, in which a signed link differs every time.
+fn place_of(response: &Response<Body>) -> String {
+    digest(&[response.get_uri().host().unwrap_or_default(), response.get_uri().path()])
 }
 
 /// From the URL that the user wrote, never from what the server suggests.

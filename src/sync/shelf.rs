@@ -42,11 +42,13 @@ pub struct Version {
     pub revision: String,
     /// The header, and its value, that asks an HTTP server whether anything has changed.
     pub condition: Option<(String, String)>,
+    /// A digest of where the redirects ended. The condition means nothing elsewhere.
+    pub found_at: Option<String>,
 }
 
 impl Version {
     pub fn at(revision: String) -> Self {
-        Self { revision, condition: None }
+        Self { revision, ..Self::default() }
     }
 }
 

@@ -58,7 +58,7 @@ impl Session {
     pub fn prepare(server: &SshServer, job: &Job) -> Result<Self> {
         SSH.locate()?;
         let SshServer { host, port, user, proof, known_hosts } = server;
-        let address = reachable(host, *port).map_err(|error| Error::fetch(host, error))?.ip();
+        let address = reachable(host, *port, job).map_err(|error| Error::fetch(host, error))?.ip();
         let mut files = MemoryFiles::default();
         let (checking, hosts) = match known_hosts {
             Some(lines) => ("yes", files.add(&format!("{}\n", lines.replace('\r', "")))?),
@@ -95,10 +95,10 @@ impl Session {
 }
 
 /// ssh is given one address, so where a name has several, one that answers is picked.
-fn reachable(host: &str, port: u16) -> std::io::Result<SocketAddr> {
+fn reachable(host: &str, port: u16, job: &Job) -> std::io::Result<SocketAddr> {
     let addresses = network::resolve(host, port)?;
     let answers = |address: &&SocketAddr| {
-        addresses.len() > 1 && TcpStream::connect_timeout(address, Duration::from_secs(5)).is_ok()
+        addresses.len() > 1 && TcpStream::connect_timeout(address, job.time_left().min(Duration::from_secs(5))).is_ok()
     };
     addresses.iter().find(answers).or(addresses.first()).copied().ok_or_else(|| std::io::ErrorKind::NotFound.into())
 }

@@ -54,6 +54,7 @@ fn over_https_each_commit_brings_only_what_it_changed() {
     site.refuses(&with("url", json!(url.replace("/git/", "/moved/git/"))), &[], "give the final URL");
     commit(&site, "echo 4 >a");
     site.refuses(&source, &["--max-size", "100Ki"], "larger than 100Ki");
+    site.refuses(&source, &["--max-size", "1", "--max-entries", "1"], "over the limits");
     site.publishes(&source);
 }
 

@@ -45,6 +45,30 @@ fn a_file_is_downloaded_again_only_when_it_has_changed() {
 
 #[test]
 #[ignore = "needs servers: make sync-tests"]
+fn a_redirect_that_is_rolled_back_to_an_older_file_is_a_change() {
+    let site = Site::new();
+    site.sh("mkdir www/untagged; for n in 1 2; do echo $n >a; tar --format=v7 -cf www/untagged/$n a; touch -d 202$n-01-01 www/untagged/$n; done");
+    let (server, latest) = (Server::web(&site, false), TcpListener::bind("127.0.0.1:0").unwrap());
+    let source = json!({"http": {"url": format!("http://{}/latest", latest.local_addr().unwrap()), "unpack": true}});
+    let port = server.port;
+    std::thread::spawn(move || {
+        for (client, n) in latest.incoming().zip([2, 1, 1]) {
+            let mut client = client.unwrap();
+            assert!(client.read(&mut [0; 4096]).unwrap() > 0);
+            let reply = format!(
+                "HTTP/1.1 302 Found\r\nConnection: close\r\nContent-Length: 0\r\nLocation: http://127.0.0.1:{port}/untagged/{n}\r\n\r\n"
+            );
+            client.write_all(reply.as_bytes()).unwrap();
+        }
+    });
+    for files in ["a=2", "a=1"] {
+        site.publishes(&source);
+        assert_eq!(site.files(), files);
+    }
+}
+
+#[test]
+#[ignore = "needs servers: make sync-tests"]
 fn certificates_and_passwords_are_checked() {
     let site = Site::new();
     let server = Server::web(&site, true);
@@ -71,7 +95,7 @@ fn each_kind_of_archive_gives_the_same_tree_which_all_may_read_and_none_may_writ
     site.sh(&format!(
         "mkdir -p tree/{{bin,empty,{long}}}; cd tree; echo a >.hidden; echo b >bin/run; echo c >'{long}/ü x'; ln bin/run twin; ln -s bin/run link
          chmod 4777 bin/run; chmod 600 .hidden; chmod 500 bin
-         tar -cf ../www/gnu .; tar --format=pax -czf ../www/pax .; zip -qry ../www/zip.zip ."
+         tar -cf ../www/gnu . ./.hidden; tar --format=pax -czf ../www/pax .; zip -qry ../www/zip.zip ."
     ));
     for name in ["gnu", "pax", "zip.zip"] {
         site.publishes(&archive(&server, name));
@@ -102,6 +126,7 @@ fn a_bad_archive_writes_nothing_outside_and_leaves_the_last_good_tree() {
             "out of the volume",
         ),
         ("(cd outside; zip -q - ../file) >www/bad", &[], "out of the volume"),
+        ("truncate -s 1M holes; tar --format=pax -Scf www/bad holes", &[], "sparse file in pax"),
         ("mkfifo pipe; tar -cf www/bad pipe", &[], "neither a file"),
         ("tar -cf www/bad --transform 's|file|..data|' file", &[], "reserved"),
         ("tar -cf www/bad --transform \"s|^|$(printf 'd/%.0s' {1..200})|\" file", &[], "directories deep"),

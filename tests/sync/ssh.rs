@@ -64,3 +64,16 @@ fn without_known_hosts_the_first_key_is_the_only_one_and_a_password_is_never_an_
         &json!({"password": PASSWORD, "knownHosts": impostor.known_host(&site)}),
     ));
 }
+
+#[test]
+#[ignore = "needs servers: make sync-tests"]
+fn a_symlink_that_becomes_a_directory_does_not_bring_this_machines_files_in() {
+    let site = Site::new();
+    let server = Server::ssh(&site, None);
+    site.sh("mkdir local; echo local >local/file; ln -s $PWD/local www/door");
+    let source = source(&server, "~/www", &json!({"password": PASSWORD}));
+    site.publishes(&source);
+    site.sh("rm www/door; mkdir www/door; echo other >www/door/file; touch -r local/file www/door/file");
+    site.publishes(&source);
+    assert_eq!(site.files(), "door/file=other");
+}
