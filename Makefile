@@ -78,7 +78,7 @@ sanity: release go-tools
 	$(ROOT) tests/lab/sanity
 
 e2e: release go-tools
-	@$(INSTALL) guest image kubernetes
+	@$(INSTALL) guest image kubernetes git
 	$(ROOT) tests/e2e/run
 
 image: release

@@ -271,6 +271,10 @@ spec:
               them.
             nullable: true
             properties:
+              address:
+                description: For a share, where its server listens. It never changes.
+                nullable: true
+                type: string
               allocation:
                 description: >-
                   Written before any storage is touched. While it is absent, there is nothing to
@@ -639,6 +643,10 @@ spec:
               them.
             nullable: true
             properties:
+              address:
+                description: For a share, where its server listens. It never changes.
+                nullable: true
+                type: string
               allocation:
                 description: >-
                   Written before any storage is touched. While it is absent, there is nothing to
@@ -1007,6 +1015,10 @@ spec:
               them.
             nullable: true
             properties:
+              address:
+                description: For a share, where its server listens. It never changes.
+                nullable: true
+                type: string
               allocation:
                 description: >-
                   Written before any storage is touched. While it is absent, there is nothing to
@@ -1375,6 +1387,10 @@ spec:
               them.
             nullable: true
             properties:
+              address:
+                description: For a share, where its server listens. It never changes.
+                nullable: true
+                type: string
               allocation:
                 description: >-
                   Written before any storage is touched. While it is absent, there is nothing to
@@ -1506,6 +1522,11 @@ spec:
           spec:
             description: What one node's agent offers.
             properties:
+              addresses:
+                description: The addresses that its NFS mounts can come from, which shares admit.
+                items:
+                  type: string
+                type: array
               ailments:
                 additionalProperties:
                   type: string
@@ -1542,8 +1563,8 @@ spec:
                 type: array
               published:
                 description: >-
-                  The NFS volumes that pods here have, which their agent on another node cannot
-                  see.
+                  The NFS volumes and shares that pods here have, which their agent on another
+                  node cannot see.
                 items:
                   type: string
                 type: array
@@ -1795,6 +1816,995 @@ spec:
     served: true
     storage: true
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sharedvolumes.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: SharedVolume
+    plural: sharedvolumes
+    shortNames:
+    - sv
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.nfsServerAddress
+      name: Server
+      type: string
+    - jsonPath: .status.persistentVolumeClaimName
+      name: Claim
+      type: string
+    - jsonPath: .status.persistentVolumeName
+      name: Volume
+      type: string
+    - jsonPath: .status.lastSyncTime
+      name: Synced
+      type: date
+    - jsonPath: .status.lastSyncRevision
+      name: Revision
+      type: string
+    - jsonPath: .status.lastSyncError
+      name: Error
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A directory for the pods of its namespace, which ask for it with the annotation
+          sharedvolume.sv.
+        properties:
+          spec:
+            properties:
+              mountPath:
+                description: Where containers find the volume.
+                maxLength: 1024
+                pattern: ^(/[^/:]+)+/?$
+                type: string
+                x-kubernetes-validations:
+                - message: mountPath cannot change
+                  rule: self == oldSelf
+                - message: mountPath cannot hold ..
+                  rule: "!(self + '/').contains('/../')"
+              nfsServer:
+                description: With a url and no name, an external server. Otherwise Cistern runs one.
+                properties:
+                  image:
+                    description: An image that an administrator has listed.
+                    maxLength: 512
+                    type: string
+                  name:
+                    maxLength: 253
+                    type: string
+                  namespace:
+                    maxLength: 63
+                    type: string
+                  path:
+                    description: The external server's export; / if absent.
+                    maxLength: 1024
+                    type: string
+                  url:
+                    description: The host name or address of a server that an administrator has listed.
+                    maxLength: 253
+                    type: string
+                type: object
+              referenceValue:
+                description: Accepted and ignored.
+                maxLength: 253
+                type: string
+              resourceNamespace:
+                description: Accepted and ignored.
+                maxLength: 253
+                type: string
+              source:
+                description: What the volume is filled from.
+                properties:
+                  git:
+                    properties:
+                      branch:
+                        maxLength: 4096
+                        type: string
+                      caCertificate:
+                        maxLength: 65536
+                        type: string
+                      knownHosts:
+                        maxLength: 65536
+                        type: string
+                      password:
+                        maxLength: 4096
+                        type: string
+                      passwordFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                      privateKey:
+                        maxLength: 65536
+                        type: string
+                      privateKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                      url:
+                        maxLength: 4096
+                        type: string
+                      user:
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        give at most one of password, passwordFromSecret, privateKey and
+                        privateKeyFromSecret
+                      rule: "[has(self.password), has(self.passwordFromSecret), has(self.privateKey), has(self.privateKeyFromSecret)].filter(given, given).size() <= 1"
+                    - message: a password needs a user
+                      rule: has(self.user) || !has(self.password) && !has(self.passwordFromSecret)
+                  http:
+                    properties:
+                      caCertificate:
+                        maxLength: 65536
+                        type: string
+                      password:
+                        maxLength: 4096
+                        type: string
+                      passwordFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                      unpack:
+                        type: boolean
+                      url:
+                        maxLength: 4096
+                        type: string
+                      user:
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give password or passwordFromSecret, not both
+                      rule: "!has(self.password) || !has(self.passwordFromSecret)"
+                    - message: a password needs a user
+                      rule: has(self.user) || !has(self.password) && !has(self.passwordFromSecret)
+                  s3:
+                    properties:
+                      accessKey:
+                        maxLength: 4096
+                        type: string
+                      accessKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                      bucketName:
+                        maxLength: 4096
+                        type: string
+                      caCertificate:
+                        maxLength: 65536
+                        type: string
+                      endpointUrl:
+                        maxLength: 4096
+                        type: string
+                      path:
+                        maxLength: 4096
+                        type: string
+                      region:
+                        maxLength: 4096
+                        type: string
+                      secretKey:
+                        maxLength: 4096
+                        type: string
+                      secretKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                    required:
+                    - endpointUrl
+                    - bucketName
+                    - region
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give each key inline or from a Secret, not both
+                      rule: "!(has(self.accessKey) && has(self.accessKeyFromSecret)) && !(has(self.secretKey) && has(self.secretKeyFromSecret))"
+                    - message: give both keys, or neither for a public bucket
+                      rule: >-
+                        (has(self.accessKey) || has(self.accessKeyFromSecret)) == (has(self.secretKey)
+                        || has(self.secretKeyFromSecret))
+                  ssh:
+                    properties:
+                      host:
+                        maxLength: 4096
+                        type: string
+                      knownHosts:
+                        maxLength: 65536
+                        type: string
+                      password:
+                        maxLength: 4096
+                        type: string
+                      passwordFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                      path:
+                        maxLength: 4096
+                        type: string
+                      port:
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                      privateKey:
+                        maxLength: 65536
+                        type: string
+                      privateKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                      user:
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - host
+                    - path
+                    - user
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        give exactly one of password, passwordFromSecret, privateKey and
+                        privateKeyFromSecret
+                      rule: "[has(self.password), has(self.passwordFromSecret), has(self.privateKey), has(self.privateKeyFromSecret)].exists_one(given, given)"
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of git, http, s3 and ssh
+                  rule: "[has(self.git), has(self.http), has(self.s3), has(self.ssh)].exists_one(given, given)"
+              storage:
+                properties:
+                  accessMode:
+                    default: ReadOnly
+                    description: A volume with a source is read-only whatever this says.
+                    enum:
+                    - ReadOnly
+                    - ReadWrite
+                    type: string
+                    x-kubernetes-validations:
+                    - message: accessMode cannot change
+                      rule: self == oldSelf
+                  capacity:
+                    description: Such as 10Gi. It can grow if the storage class allows that.
+                    maxLength: 16
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: capacity must be above zero
+                      rule: quantity(self).isGreaterThan(quantity('0'))
+                    - message: capacity cannot shrink
+                      rule: "!quantity(self).isLessThan(quantity(oldSelf))"
+                required:
+                - capacity
+                type: object
+              storageClassName:
+                description: The class, of any driver, that backs the volume's server.
+                maxLength: 253
+                type: string
+              syncInterval:
+                description: Such as 90s or 1h30m.
+                maxLength: 32
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: it must be between 1s and 8760h
+                  rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+              syncTimeout:
+                description: Such as 90s or 1h30m.
+                maxLength: 32
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: it must be between 1s and 8760h
+                  rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+            required:
+            - mountPath
+            - storage
+            type: object
+            x-kubernetes-validations:
+            - message: give storageClassName, or nfsServer
+              rule: has(self.storageClassName) || has(self.nfsServer)
+            - message: syncInterval and syncTimeout need a source
+              rule: has(self.source) || !has(self.syncInterval) && !has(self.syncTimeout)
+            - message: syncTimeout must be below syncInterval
+              rule: "!has(self.syncInterval) || !has(self.syncTimeout) || duration(self.syncTimeout) < duration(self.syncInterval)"
+            - message: storageClassName cannot change
+              rule: >-
+                has(self.storageClassName) == has(oldSelf.storageClassName) &&
+                (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
+            - message: nfsServer cannot change
+              rule: >-
+                has(self.nfsServer) == has(oldSelf.nfsServer) && (!has(self.nfsServer) ||
+                self.nfsServer == oldSelf.nfsServer)
+            - message: a ReadWrite volume cannot gain or lose a source
+              rule: self.storage.accessMode == 'ReadOnly' || has(self.source) == has(oldSelf.source)
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              lastSyncError:
+                type: string
+              lastSyncRevision:
+                description: What the volume holds.
+                type: string
+              lastSyncTime:
+                format: date-time
+                type: string
+              message:
+                type: string
+              nfsServerAddress:
+                type: string
+              observedGeneration:
+                type: integer
+              persistentVolumeClaimName:
+                description: The claim, in Cistern's namespace, that holds the data.
+                type: string
+              persistentVolumeName:
+                type: string
+              phase:
+                description: Pending, Preparing, Ready, Error or Terminating.
+                type: string
+              serviceName:
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clustersharedvolumes.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: ClusterSharedVolume
+    plural: clustersharedvolumes
+    shortNames:
+    - csv
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.nfsServerAddress
+      name: Server
+      type: string
+    - jsonPath: .status.persistentVolumeClaimName
+      name: Claim
+      type: string
+    - jsonPath: .status.persistentVolumeName
+      name: Volume
+      type: string
+    - jsonPath: .status.lastSyncTime
+      name: Synced
+      type: date
+    - jsonPath: .status.lastSyncRevision
+      name: Revision
+      type: string
+    - jsonPath: .status.lastSyncError
+      name: Error
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A directory for the pods of several namespaces, which ask for it with the
+          annotation sharedvolume.csv.
+        properties:
+          spec:
+            properties:
+              allowedNamespaces:
+                description: The namespaces whose pods may have it; all of them if absent.
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 1000
+                type: array
+              mountPath:
+                description: Where containers find the volume.
+                maxLength: 1024
+                pattern: ^(/[^/:]+)+/?$
+                type: string
+                x-kubernetes-validations:
+                - message: mountPath cannot change
+                  rule: self == oldSelf
+                - message: mountPath cannot hold ..
+                  rule: "!(self + '/').contains('/../')"
+              nfsServer:
+                description: With a url and no name, an external server. Otherwise Cistern runs one.
+                properties:
+                  image:
+                    description: An image that an administrator has listed.
+                    maxLength: 512
+                    type: string
+                  name:
+                    maxLength: 253
+                    type: string
+                  namespace:
+                    maxLength: 63
+                    type: string
+                  path:
+                    description: The external server's export; / if absent.
+                    maxLength: 1024
+                    type: string
+                  url:
+                    description: The host name or address of a server that an administrator has listed.
+                    maxLength: 253
+                    type: string
+                type: object
+              referenceValue:
+                description: Accepted and ignored.
+                maxLength: 253
+                type: string
+              resourceNamespace:
+                description: Accepted and ignored.
+                maxLength: 253
+                type: string
+              source:
+                description: What the volume is filled from.
+                properties:
+                  git:
+                    properties:
+                      branch:
+                        maxLength: 4096
+                        type: string
+                      caCertificate:
+                        maxLength: 65536
+                        type: string
+                      knownHosts:
+                        maxLength: 65536
+                        type: string
+                      password:
+                        maxLength: 4096
+                        type: string
+                      passwordFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                      privateKey:
+                        maxLength: 65536
+                        type: string
+                      privateKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                      url:
+                        maxLength: 4096
+                        type: string
+                      user:
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        give at most one of password, passwordFromSecret, privateKey and
+                        privateKeyFromSecret
+                      rule: "[has(self.password), has(self.passwordFromSecret), has(self.privateKey), has(self.privateKeyFromSecret)].filter(given, given).size() <= 1"
+                    - message: a password needs a user
+                      rule: has(self.user) || !has(self.password) && !has(self.passwordFromSecret)
+                  http:
+                    properties:
+                      caCertificate:
+                        maxLength: 65536
+                        type: string
+                      password:
+                        maxLength: 4096
+                        type: string
+                      passwordFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                      unpack:
+                        type: boolean
+                      url:
+                        maxLength: 4096
+                        type: string
+                      user:
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give password or passwordFromSecret, not both
+                      rule: "!has(self.password) || !has(self.passwordFromSecret)"
+                    - message: a password needs a user
+                      rule: has(self.user) || !has(self.password) && !has(self.passwordFromSecret)
+                  s3:
+                    properties:
+                      accessKey:
+                        maxLength: 4096
+                        type: string
+                      accessKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                      bucketName:
+                        maxLength: 4096
+                        type: string
+                      caCertificate:
+                        maxLength: 65536
+                        type: string
+                      endpointUrl:
+                        maxLength: 4096
+                        type: string
+                      path:
+                        maxLength: 4096
+                        type: string
+                      region:
+                        maxLength: 4096
+                        type: string
+                      secretKey:
+                        maxLength: 4096
+                        type: string
+                      secretKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                    required:
+                    - endpointUrl
+                    - bucketName
+                    - region
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give each key inline or from a Secret, not both
+                      rule: "!(has(self.accessKey) && has(self.accessKeyFromSecret)) && !(has(self.secretKey) && has(self.secretKeyFromSecret))"
+                    - message: give both keys, or neither for a public bucket
+                      rule: >-
+                        (has(self.accessKey) || has(self.accessKeyFromSecret)) == (has(self.secretKey)
+                        || has(self.secretKeyFromSecret))
+                  ssh:
+                    properties:
+                      host:
+                        maxLength: 4096
+                        type: string
+                      knownHosts:
+                        maxLength: 65536
+                        type: string
+                      password:
+                        maxLength: 4096
+                        type: string
+                      passwordFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                      path:
+                        maxLength: 4096
+                        type: string
+                      port:
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                      privateKey:
+                        maxLength: 65536
+                        type: string
+                      privateKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                      user:
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - host
+                    - path
+                    - user
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        give exactly one of password, passwordFromSecret, privateKey and
+                        privateKeyFromSecret
+                      rule: "[has(self.password), has(self.passwordFromSecret), has(self.privateKey), has(self.privateKeyFromSecret)].exists_one(given, given)"
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of git, http, s3 and ssh
+                  rule: "[has(self.git), has(self.http), has(self.s3), has(self.ssh)].exists_one(given, given)"
+              storage:
+                properties:
+                  accessMode:
+                    default: ReadOnly
+                    description: A volume with a source is read-only whatever this says.
+                    enum:
+                    - ReadOnly
+                    - ReadWrite
+                    type: string
+                    x-kubernetes-validations:
+                    - message: accessMode cannot change
+                      rule: self == oldSelf
+                  capacity:
+                    description: Such as 10Gi. It can grow if the storage class allows that.
+                    maxLength: 16
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: capacity must be above zero
+                      rule: quantity(self).isGreaterThan(quantity('0'))
+                    - message: capacity cannot shrink
+                      rule: "!quantity(self).isLessThan(quantity(oldSelf))"
+                required:
+                - capacity
+                type: object
+              storageClassName:
+                description: The class, of any driver, that backs the volume's server.
+                maxLength: 253
+                type: string
+              syncInterval:
+                description: Such as 90s or 1h30m.
+                maxLength: 32
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: it must be between 1s and 8760h
+                  rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+              syncTimeout:
+                description: Such as 90s or 1h30m.
+                maxLength: 32
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: it must be between 1s and 8760h
+                  rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+            required:
+            - mountPath
+            - storage
+            type: object
+            x-kubernetes-validations:
+            - message: give storageClassName, or nfsServer
+              rule: has(self.storageClassName) || has(self.nfsServer)
+            - message: syncInterval and syncTimeout need a source
+              rule: has(self.source) || !has(self.syncInterval) && !has(self.syncTimeout)
+            - message: syncTimeout must be below syncInterval
+              rule: "!has(self.syncInterval) || !has(self.syncTimeout) || duration(self.syncTimeout) < duration(self.syncInterval)"
+            - message: storageClassName cannot change
+              rule: >-
+                has(self.storageClassName) == has(oldSelf.storageClassName) &&
+                (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
+            - message: nfsServer cannot change
+              rule: >-
+                has(self.nfsServer) == has(oldSelf.nfsServer) && (!has(self.nfsServer) ||
+                self.nfsServer == oldSelf.nfsServer)
+            - message: a ReadWrite volume cannot gain or lose a source
+              rule: self.storage.accessMode == 'ReadOnly' || has(self.source) == has(oldSelf.source)
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              lastSyncError:
+                type: string
+              lastSyncRevision:
+                description: What the volume holds.
+                type: string
+              lastSyncTime:
+                format: date-time
+                type: string
+              message:
+                type: string
+              nfsServerAddress:
+                type: string
+              observedGeneration:
+                type: integer
+              persistentVolumeClaimName:
+                description: The claim, in Cistern's namespace, that holds the data.
+                type: string
+              persistentVolumeName:
+                type: string
+              phase:
+                description: Pending, Preparing, Ready, Error or Terminating.
+                type: string
+              serviceName:
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cistern-webhook
+  namespace: cistern-system
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -1805,6 +2815,13 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: cistern-node
+  namespace: cistern-system
+---
+# The webhook keeps its certificates here.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: cistern-webhook
   namespace: cistern-system
 ---
 apiVersion: v1
@@ -1818,6 +2835,51 @@ metadata:
 data:
   config.yaml: |
     pools: []
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: cistern-shares
+  namespace: cistern-system
+  labels:
+    app.kubernetes.io/name: cistern
+    app.kubernetes.io/component: controller
+data:
+  shares.yaml: |
+    image: "localhost/cistern:0.1.0"
+    serverImages: []
+    externalServers: []
+    clientNetworks: []
+    consumers: true
+    sync: false
+    pods:
+      imagePullPolicy: IfNotPresent
+      imagePullSecrets: []
+      tolerations: []
+      serverPriorityClassName: "system-cluster-critical"
+      serverResources: {"requests":{"cpu":"10m","memory":"128Mi"}}
+      syncResources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"10m","memory":"32Mi"}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cistern-webhook
+rules:
+  - {apiGroups: [cistern.dev], resources: [sharedvolumes, clustersharedvolumes], verbs: [get]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [cistern-webhook]
+    verbs: [get, list, watch, patch]
+---
+# The controller makes the claims of the pods that the webhook has changed.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cistern-consumers
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1841,8 +2903,14 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumes, nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  # The sidecars, which share its pod
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, patch, delete]}
+  - {apiGroups: [cistern.dev], resources: [sharedvolumes, clustersharedvolumes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [cistern.dev], resources: [sharedvolumes/status, clustersharedvolumes/status], verbs: [patch]}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [sharedvolumes.cistern.dev, clustersharedvolumes.cistern.dev]
+    verbs: [get]
+  # The sidecars, which share its pod
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
   - {apiGroups: [""], resources: [events], verbs: [patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattributesclasses], verbs: [get, list, watch]}
@@ -1850,6 +2918,22 @@ rules:
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [get, list, watch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotcontents], verbs: [get, list, watch, update, patch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [update, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cistern-webhook
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cistern-webhook}
+subjects:
+  - {kind: ServiceAccount, name: cistern-webhook, namespace: cistern-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cistern-consumers
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cistern-consumers}
+subjects:
+  - {kind: ServiceAccount, name: cistern-controller, namespace: cistern-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -1870,14 +2954,38 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: cistern-webhook
+  namespace: cistern-system
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [cistern-webhook], verbs: [get, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: cistern-controller
   namespace: cistern-system
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
+  # The servers of shares
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cistern-share-clients], verbs: [get, create, patch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [cistern-share-clients], verbs: [get, create, patch]}
+  # The sidecars
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [get, list, watch, create, update, delete]}
   # To find the Deployment that owns the capacity objects.
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cistern-webhook
+  namespace: cistern-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: cistern-webhook}
+subjects:
+  - {kind: ServiceAccount, name: cistern-webhook, namespace: cistern-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -1887,6 +2995,18 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: cistern-controller}
 subjects:
   - {kind: ServiceAccount, name: cistern-controller, namespace: cistern-system}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: cistern-webhook
+  namespace: cistern-system
+spec:
+  selector:
+    app.kubernetes.io/name: cistern
+    app.kubernetes.io/component: webhook
+  ports:
+    - {name: https, port: 9443}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -1971,6 +3091,8 @@ spec:
       labels:
         app.kubernetes.io/name: cistern
         app.kubernetes.io/component: controller
+      annotations:
+        cistern.dev/config-checksum: f77af440826b607b46af40d2496495e1b67e24701044d8ac53c64224d61439dd
     spec:
       serviceAccountName: cistern-controller
       priorityClassName: "system-cluster-critical"
@@ -2002,6 +3124,7 @@ spec:
             - --namespace=cistern-system
             - --installation=default
             - --orphan-grace=1h
+            - --share-config=/etc/cistern/shares.yaml
             - --metrics-address=0.0.0.0:9808
           ports:
             - {name: metrics, containerPort: 9808}
@@ -2014,6 +3137,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: socket, mountPath: /csi}
+            - {name: config, mountPath: /etc/cistern}
         - name: provisioner
           image: "registry.k8s.io/sig-storage/csi-provisioner:v6.3.0"
           args:
@@ -2071,6 +3195,81 @@ spec:
             - {name: socket, mountPath: /csi}
       volumes:
         - {name: socket, emptyDir: {}}
+        - {name: config, configMap: {name: cistern-shares}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: cistern-webhook
+  namespace: cistern-system
+  labels:
+    app.kubernetes.io/name: cistern
+    app.kubernetes.io/component: webhook
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: cistern
+      app.kubernetes.io/component: webhook
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: cistern
+        app.kubernetes.io/component: webhook
+    spec:
+      serviceAccountName: cistern-webhook
+      priorityClassName: "system-cluster-critical"
+      terminationGracePeriodSeconds: 120
+      imagePullSecrets: []
+      nodeSelector: {"kubernetes.io/os":"linux"}
+      tolerations: []
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: cistern
+              app.kubernetes.io/component: webhook
+      containers:
+        - name: cistern
+          image: "localhost/cistern:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [webhook, --namespace=cistern-system, "--address=0.0.0.0:9443"]
+          env:
+            - {name: RUST_LOG, value: "warn,cistern=info"}
+          startupProbe: {tcpSocket: {port: 9443}, periodSeconds: 1, failureThreshold: 300}
+          resources: {"requests":{"cpu":"10m","memory":"16Mi"}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: cistern-webhook
+webhooks:
+  - name: shared-volumes.cistern.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # An annotated pod must not start without its volumes. Other pods never reach the webhook.
+    failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: asks-for-a-shared-volume
+        expression: >-
+          has(object.metadata.annotations) &&
+          ('sharedvolume.sv' in object.metadata.annotations || 'sharedvolume.csv' in object.metadata.annotations)
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    clientConfig:
+      service: {namespace: cistern-system, name: cistern-webhook, port: 9443, path: /pods}
 ---
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named groups: build, storage, image, lint, go, kubernetes, guest, servers.
+# Installs what is missing for the named groups: build, storage, image, lint, go, kubernetes, guest, git, servers.
 # Debian packages go to the system; everything else goes to the cache.
 source "$(dirname "$0")/common.sh"
 
@@ -9,7 +9,7 @@ KUBERNETES_VERSION=1.34.3
 ETCD_VERSION=3.5.21
 HELM_VERSION=3.19.0
 SEAWEEDFS_VERSION=4.18
-KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl)
+KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
 
 packages() {
   local missing=() package
@@ -37,6 +37,7 @@ install_build() {
 }
 
 install_storage() { packages e2fsprogs xfsprogs btrfs-progs mount util-linux; }
+install_git() { packages git; }
 install_image() { packages mmdebstrap jq; }
 
 install_lint() {

@@ -12,6 +12,7 @@ mod migrate;
 mod model;
 mod node;
 mod provision;
+mod share;
 mod store;
 mod sync;
 mod work;

@@ -17,6 +17,7 @@ pools: []
 # Takes name, parameters, default, reclaimPolicy, mountOptions and volumeBindingMode.
 storageClasses: []
 #  - {name: fast, parameters: {pool: fast}, default: true}
+#  - {name: shared, parameters: {pool: fast, readWriteMany: "true"}}
 #  - {name: nfs, parameters: {server: nas.example, share: /export}, mountOptions: [vers=4.2]}
 
 # Snapshots need the cluster's snapshot CRDs and snapshot controller, which the chart does not install.
@@ -24,6 +25,36 @@ snapshots:
   enabled: true
   # Needs the group snapshot CRDs too, and the controller's feature gate CSIVolumeGroupSnapshot.
   groups: false
+
+# The NFS servers that Cistern runs, for ReadWriteMany claims and for shared volumes.
+shares:
+  # Admitted besides the nodes' own addresses, for a network plugin that gives the nodes' connections another.
+  clientNetworks: []
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+  priorityClassName: system-cluster-critical  # for those of claims only
+
+# What the author of a SharedVolume or a ClusterSharedVolume may ask for.
+sharedVolumes:
+  serverImages: []  # built on Cistern's own
+  externalServers: []
+  #  - {server: nas.example, path: /export/shared, mountOptions: [vers=4.2]}
+  tolerations: []  # of their servers and syncs
+
+# Gives pods the shared volumes that their annotations name. It lets the controller watch and evict pods,
+# and make claims, in every namespace.
+webhook:
+  enabled: true
+  replicas: 2
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+
+# Fills shared volumes from their sources. It lets the controller read any Secret by name.
+sync:
+  enabled: false
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 1Gi}
 
 # When a Node is deleted, delete its local claims and their pods, so that StatefulSets start again elsewhere
 # with empty volumes. Leave it off if nodes are ever deleted and return with their disks.

@@ -20,6 +20,9 @@ work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 install -D "$binary" "$work/root/usr/local/bin/cistern"
 install -D "$REPO/deploy/image/start-statd" "$work/root/usr/sbin/start-statd"
+# Ganesha reads it, and not every runtime makes it.
+mkdir "$work/root/etc"
+ln -s /proc/self/mounts "$work/root/etc/mtab"
 oci_layer "$work/root" "$work/layer.tar"
 name=localhost/cistern:$(crate_version)
 mkdir -p "$(dirname "$output")"

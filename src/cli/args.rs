@@ -16,6 +16,8 @@ pub enum Command {
     Controller(ControllerArgs),
     /// Serve the Node service and look after this node's storage
     Node(NodeArgs),
+    /// Serve the webhook that gives annotated pods their shared volumes
+    Webhook(WebhookArgs),
     /// List storage that has no record and records that have no owner, and delete them on request
     Orphans(OrphansArgs),
     /// Rebuild records and PersistentVolumes from what the storage says about itself
@@ -29,6 +31,17 @@ pub enum Command {
     /// Hold back writes for an agent; not for use by hand
     #[command(hide = true)]
     Hold { note: PathBuf },
+    /// Run a share's NFS server in its pod; not for use by hand
+    #[command(hide = true)]
+    ServeShare(ServeShareArgs),
+    /// Run a shared volume's syncs in their pod; not for use by hand
+    #[command(hide = true)]
+    Follow {
+        #[command(flatten)]
+        sync: SyncArgs,
+        #[arg(long, value_parser = duration)]
+        interval: Duration,
+    },
 }
 
 #[derive(Args)]
@@ -74,6 +87,31 @@ pub struct ControllerArgs {
     /// Serve Prometheus metrics at /metrics
     #[arg(long, value_name = "IP:PORT")]
     pub metrics_address: Option<SocketAddr>,
+    /// Serve ReadWriteMany claims and shared volumes, with the settings in this file
+    #[arg(long, value_name = "FILE")]
+    pub share_config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct WebhookArgs {
+    /// The namespace that Cistern is installed in
+    #[arg(long, value_name = "NS", value_parser = plain_name::<63>)]
+    pub namespace: String,
+    /// Where to listen
+    #[arg(long, value_name = "IP:PORT")]
+    pub address: SocketAddr,
+}
+
+#[derive(Args)]
+pub struct ServeShareArgs {
+    #[arg(long, value_parser = plain_name::<63>)]
+    pub name: String,
+    #[arg(long)]
+    pub volume: PathBuf,
+    #[arg(long)]
+    pub clients: PathBuf,
+    #[arg(long)]
+    pub adopt: bool,
 }
 
 #[derive(Args)]

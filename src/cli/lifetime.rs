@@ -15,6 +15,15 @@ const SHUTDOWN_LIMIT: Duration = Duration::from_secs(110);
 
 /// `start` runs on the main thread, which is not one of the runtime's, so it may block.
 pub fn run<F: Future<Output = Result<Role>>>(start: impl FnOnce(Tasks) -> F) -> Result<()> {
+    supervise(async |tasks, stop| serve(start(tasks.clone()), tasks, stop).await)
+}
+
+/// For work that has no end, and that is dropped at once on a signal.
+pub fn run_until_signal(work: impl AsyncFnOnce(&Tasks) -> Result<()>) -> Result<()> {
+    supervise(async |tasks, stop| stop.run_until_cancelled(work(tasks)).await.unwrap_or(Ok(())))
+}
+
+fn supervise(work: impl AsyncFnOnce(&Tasks, &CancellationToken) -> Result<()>) -> Result<()> {
     start_logging()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(async {
@@ -24,7 +33,7 @@ pub fn run<F: Future<Output = Result<Role>>>(start: impl FnOnce(Tasks) -> F) -> 
             tokio::time::sleep(SHUTDOWN_LIMIT).await;
         };
         tokio::select! {
-            outcome = serve(start(tasks.clone()), &tasks, &stop) => outcome,
+            outcome = work(&tasks, &stop) => outcome,
             () = tasks.crashed() => bail!("a background task crashed"),
             () = too_slow => bail!("gave up waiting for running work"),
         }

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use anyhow::Result;
 
 use super::{
-    args::{ControllerArgs, NodeArgs, StandaloneArgs},
+    args::{ControllerArgs, NodeArgs, StandaloneArgs, WebhookArgs},
     setup::{self, StateDir},
 };
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
     model::config::PoolConfig,
     node::{Node, Pools},
     provision::Provisioner,
+    share::{ShareConfig, Shares, Webhook},
     store::EmbeddedStore,
     work::Tasks,
 };
@@ -52,11 +53,12 @@ pub async fn standalone(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
     .await?;
     node.publish_report().await?;
     node.start_agent(args.common.orphan_grace);
-    let provisioner = Some(Provisioner::new(store, None));
+    let provisioner = Some(Provisioner::new(store, None, false));
     Ok(Role { endpoint: args.common.endpoint, provisioner, node: Some(node), registration_dir: None, state })
 }
 
 pub async fn controller(args: ControllerArgs, tasks: Tasks) -> Result<Role> {
+    let share_config = args.share_config.map(|file| setup::read_file(&file, ShareConfig::parse)).transpose()?;
     let state = StateDir::lock(&args.common.state_dir)?;
     let (client, store) = setup::connect_to_installation().await?;
     tracing::info!(namespace = args.namespace, "reading records and nodes");
@@ -71,10 +73,13 @@ pub async fn controller(args: ControllerArgs, tasks: Tasks) -> Result<Role> {
     }
     start_sweep(&tasks, client.clone(), store.clone(), metrics, args.common.orphan_grace);
     NodeLoss { client: client.clone(), store: store.clone(), finalize: args.node_finalize }.start(&tasks);
-    let guard = LeakGuard::new(client, store.clone());
+    let guard = LeakGuard::new(client.clone(), store.clone());
     guard.start(&tasks);
-    let provisioner = Provisioner::new(store, Some(guard));
+    let provisioner = Provisioner::new(store.clone(), Some(guard), share_config.is_some());
     provisioner.start_steward(&tasks);
+    if let Some(config) = share_config {
+        Shares::new(client, args.namespace, config, store, provisioner.clone()).start(&tasks);
+    }
     Ok(Role {
         endpoint: args.common.endpoint,
         provisioner: Some(provisioner),
@@ -111,4 +116,8 @@ pub async fn node(args: NodeArgs, tasks: Tasks) -> Result<Role> {
         registration_dir: args.registration_dir,
         state,
     })
+}
+
+pub async fn webhook(WebhookArgs { namespace, address }: WebhookArgs, tasks: &Tasks) -> Result<()> {
+    Ok(Webhook { client: setup::connect().await?, namespace }.serve(tasks, address).await?)
 }

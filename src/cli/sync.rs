@@ -1,4 +1,6 @@
-//! `cistern sync`.
+//! `cistern sync`, and the same again and again in a shared volume's pod.
+
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -8,9 +10,16 @@ use crate::{
     sync::{Limits, Outcome, Sync},
 };
 
-pub async fn run(SyncArgs { source, target, timeout, max_size, max_entries }: SyncArgs) -> Result<()> {
-    let source = setup::read_file(&source, Source::parse)?;
-    let sync = Sync { source, target, timeout, limits: Limits { size: max_size, entries: max_entries } };
-    let Outcome { revision, changed } = sync.run().await.context("the sync failed")?;
+pub async fn run(args: SyncArgs) -> Result<()> {
+    let Outcome { revision, changed } = prepare(args)?.run().await.context("the sync failed")?;
     console::say(format_args!("{} {revision}", if changed { "published" } else { "unchanged" }))
+}
+
+pub async fn follow(args: SyncArgs, interval: Duration) -> Result<()> {
+    Ok(crate::sync::follow(prepare(args)?, interval).await?)
+}
+
+fn prepare(SyncArgs { source, target, timeout, max_size, max_entries }: SyncArgs) -> Result<Sync> {
+    let source = setup::read_file(&source, Source::parse)?;
+    Ok(Sync { source, target, timeout, limits: Limits { size: max_size, entries: max_entries } })
 }

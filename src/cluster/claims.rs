@@ -1,6 +1,6 @@
 //! Live reads of claims and PersistentVolumes, and the guard's finalizer on a claim.
 
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams},
@@ -116,4 +116,12 @@ impl Claims {
     fn api(&self, namespace: &str) -> Api<PersistentVolumeClaim> {
         Api::namespaced(self.0.clone(), namespace)
     }
+}
+
+/// The names of the claims that a pod mounts.
+pub fn claims_of(pod: &Pod) -> impl Iterator<Item = String> {
+    pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).filter_map(|volume| {
+        let generic = volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name));
+        volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone()).or(generic)
+    })
 }

@@ -2,7 +2,9 @@
 
 mod agents;
 mod claims;
+pub mod events;
 mod guard;
+mod lease;
 mod node_loss;
 pub mod orphans;
 mod owners;
@@ -12,8 +14,9 @@ mod tenure;
 mod verdict;
 
 pub use agents::{Agents, Search};
-pub use claims::Claim;
+pub use claims::{Claim, claims_of};
 pub use guard::LeakGuard;
+pub use lease::Leadership;
 pub use node_loss::{FINALIZER as NODE_FINALIZER, NodeLoss};
 pub use owners::Owners;
 pub use retire::Retirement;

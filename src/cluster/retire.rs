@@ -4,22 +4,29 @@
 use std::collections::{BTreeSet, HashSet};
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
-use kube::{Api, Client, ResourceExt};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
 
+use super::claims::claims_of;
 use crate::{
     model::{
         error::{Error, Result},
         record::{Record, State},
+        share,
     },
     store::{
         Selection, Store,
-        kube_api::{call, delete_exactly, handle_of, list_all, unless_gone},
+        kube_api::{call, delete_exactly, handle_of, list_all, unless_gone, write},
     },
 };
 
 const CONFLICT_ATTEMPTS: usize = 5;
 
 pub struct Retirement {
+    node: String,
     pub records: Vec<Record>,
     pub claims: Vec<PersistentVolumeClaim>,
     pub pods: Vec<Pod>,
@@ -30,7 +37,8 @@ impl Retirement {
     pub async fn plan(client: &Client, store: &dyn Store, node: &str, lost: impl Fn(&Record) -> bool) -> Result<Self> {
         let mut records = store.list(Selection::Node(node)).await?;
         records.retain(lost);
-        let ids: HashSet<String> = records.iter().map(|record| record.id().to_string()).collect();
+        let handles = |record: &Record| [record.id().to_string(), share::backing_handle(record.id())];
+        let ids: HashSet<String> = records.iter().flat_map(handles).collect();
         let mut volumes = list_all("PersistentVolumes", &Api::<PersistentVolume>::all(client.clone()), None).await?;
         volumes.retain(|volume| handle_of(volume).is_some_and(|id| ids.contains(id)));
 
@@ -48,7 +56,7 @@ impl Retirement {
             let all = list_all("pods", &Api::<Pod>::namespaced(client.clone(), &namespace), None).await?;
             pods.extend(all.into_iter().filter(|pod| claims_of(pod).any(|claim| names.contains(&claim))));
         }
-        Ok(Self { records, claims, pods })
+        Ok(Self { node: node.into(), records, claims, pods })
     }
 
     /// Retired comes first, so that deleting the claims destroys nothing, and the records go last, so that a run
@@ -64,15 +72,29 @@ impl Retirement {
             let api = Api::namespaced(client.clone(), &claim.namespace().unwrap_or_default());
             delete_exactly("claim", &api, claim, None).await?;
         }
+        for claim in self.claims.iter().filter(|claim| claim.labels().contains_key(share::LABEL)) {
+            forget_shared_data(client, claim).await?;
+        }
         for pod in &self.pods {
             let api = Api::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
-            delete_exactly("pod", &api, pod, node_is_dead.then_some(0)).await?;
+            // A share's pods can be on other nodes.
+            let is_dead = node_is_dead
+                && pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()).is_none_or(|node| *node == self.node);
+            delete_exactly("pod", &api, pod, is_dead.then_some(0)).await?;
         }
         for record in &self.records {
             change(store, record, |record| async move { store.remove(&record).await }).await?;
         }
         Ok(())
     }
+}
+
+/// A shared volume finds its retained data by this label, and would otherwise wait for it for ever.
+async fn forget_shared_data(client: &Client, claim: &PersistentVolumeClaim) -> Result<()> {
+    let Some(name) = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_ref()) else { return Ok(()) };
+    let (api, params) = (Api::<PersistentVolume>::all(client.clone()), PatchParams::default());
+    let patch = Patch::Merge(json!({"metadata": {"labels": {share::LABEL: null}}}));
+    write("update PersistentVolume", name, unless_gone(api.patch(name, &params, &patch))).await.map(drop)
 }
 
 /// Fails if the volume has moved to another node since the plan was made.
@@ -93,11 +115,4 @@ async fn change<F: Future<Output = Result<()>>>(
         }
     }
     Err(Error::Conflict(format!("record {}", id.key())))
-}
-
-fn claims_of(pod: &Pod) -> impl Iterator<Item = String> {
-    pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).filter_map(|volume| {
-        let generic = volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name));
-        volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone()).or(generic)
-    })
 }

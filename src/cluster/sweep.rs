@@ -2,29 +2,18 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use k8s_openapi::{
-    api::core::v1::{Event, EventSource, ObjectReference},
-    apimachinery::pkg::apis::meta::v1::Time,
-    jiff::Timestamp,
-};
-use kube::{
-    Api, Client,
-    api::{ObjectMeta, PostParams},
-};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Client;
 
 use super::{
     Owners,
+    events::Warning,
     orphans::{self, Orphan, Problem},
 };
 use crate::{
     metrics::Metrics,
-    model::{
-        DRIVER_NAME,
-        error::{Error, Result},
-        id::VolumeId,
-        sweep::sweep_interval,
-    },
-    store::{Selection, Store, crds, kube_api::call},
+    model::{error::Result, id::VolumeId, sweep::sweep_interval},
+    store::{Selection, Store, crds},
     work::Tasks,
 };
 
@@ -58,45 +47,30 @@ async fn sweep(client: &Client, store: &dyn Store, metrics: &Metrics, suspects: 
         let count = sizes.len() + if problem == Problem::NoRecord { unlisted } else { 0 };
         metrics.set_orphans(problem.name(), count, sizes.into_iter().sum());
     }
-    // Events about objects without a namespace belong in `default`.
-    let events = Api::<Event>::namespaced(client.clone(), "default");
     for orphan in found.iter().take(MAX_EVENTS) {
-        match call("report", orphan.id(), events.create(&PostParams::default(), &event(orphan))).await {
-            Ok(_) | Err(Error::Conflict(_)) => {}
-            Err(error) => return Err(error),
-        }
+        warning(orphan).post(client).await?;
     }
     Ok(())
 }
 
-/// Its name is fixed, so that replicas and later sweeps add nothing until it has expired.
-fn event(orphan: &Orphan) -> Event {
+fn warning(orphan: &Orphan) -> Warning {
     let (record, resource) = (&orphan.record, crds::resource(orphan.id().key().kind));
     let (kind, name, uid) = match orphan.problem {
         Problem::NoOwner => (resource.kind, record.key().name.clone(), Some(record.revision.uid.clone())),
         _ => ("NodePools".into(), record.spec.node.clone(), None),
     };
     let claim = record.spec.claim.as_ref().map(|claim| format!(", made for claim {claim}")).unwrap_or_default();
-    let (id, problem, now) = (orphan.id(), orphan.problem.name(), Some(Time(Timestamp::now())));
-    Event {
-        metadata: ObjectMeta { name: Some(format!("{id}.{}", problem.to_lowercase())), ..ObjectMeta::default() },
-        involved_object: ObjectReference {
+    let (id, problem) = (orphan.id(), orphan.problem.name());
+    Warning {
+        name: format!("{id}.{}", problem.to_lowercase()),
+        about: ObjectReference {
             api_version: Some(resource.api_version),
             kind: Some(kind),
             name: Some(name),
             uid,
             ..ObjectReference::default()
         },
-        type_: Some("Warning".into()),
-        reason: Some("Orphaned".into()),
-        message: Some(format!(
-            "{problem}: {id} ({}{claim}): {}. See `cistern orphans`",
-            record.size(),
-            orphan.advice()
-        )),
-        source: Some(EventSource { component: Some(DRIVER_NAME.into()), host: None }),
-        first_timestamp: now.clone(),
-        last_timestamp: now,
-        ..Event::default()
+        reason: "Orphaned",
+        message: format!("{problem}: {id} ({}{claim}): {}. See `cistern orphans`", record.size(), orphan.advice()),
     }
 }

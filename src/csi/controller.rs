@@ -59,7 +59,7 @@ impl Controller for ControllerService {
                 source: request::source(call.volume_content_source.as_ref())?,
                 limits: IoLimits::parse(&call.mutable_parameters)?,
             };
-            Ok(wire::CreateVolumeResponse { volume: Some(reply::volume(&Box::pin(self.0.create(&create)).await?)) })
+            Ok(wire::CreateVolumeResponse { volume: Some(reply::volume(&Box::pin(self.0.create(create)).await?)) })
         })
         .await
     }
@@ -80,8 +80,8 @@ impl Controller for ControllerService {
         reply("ValidateVolumeCapabilities", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let capabilities = request::capabilities(&call.volume_capabilities)?;
-            let storage = self.0.get(&volume).await?.spec.storage;
-            let refusal = capabilities.iter().find_map(|capability| storage.check(capability).err());
+            let record = self.0.get(&volume).await?;
+            let refusal = capabilities.iter().find_map(|capability| record.check(capability).err());
             // Only the capabilities were checked, so only they are confirmed.
             let confirmed = wire::validate_volume_capabilities_response::Confirmed {
                 volume_capabilities: call.volume_capabilities.clone(),
@@ -138,7 +138,7 @@ impl Controller for ControllerService {
             let size = request::size(Some(call.capacity_range.as_ref().ok_or(Error::Missing("capacity_range"))?))?;
             let record = self.0.expand(&volume, size).await?;
             // Always, even on a replay: only the node knows whether the filesystem has followed.
-            let node_expansion_required = record.key().kind.is_local();
+            let node_expansion_required = record.is_pinned();
             Ok(wire::ControllerExpandVolumeResponse { capacity_bytes: record.size().signed(), node_expansion_required })
         })
         .await

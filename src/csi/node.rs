@@ -10,7 +10,7 @@ use super::{
     wire::{self, node_server, node_service_capability as capability, volume_usage::Unit},
 };
 use crate::{
-    model::{error::Error, size::Bytes},
+    model::{error::Error, share::name_on_node, size::Bytes},
     node::{Node, Publish, Stage, Usage},
 };
 
@@ -53,12 +53,12 @@ impl node_server::Node for NodeService {
     ) -> Reply<wire::NodeStageVolumeResponse> {
         let call = call.get_ref();
         reply("NodeStageVolume", &call.volume_id, async {
-            let stage = Stage {
-                volume: request::volume_id(&call.volume_id)?,
-                path: request::mount_point("staging_target_path", &call.staging_target_path)?,
-                capability: request::capability(call.volume_capability.as_ref())?,
-                context: call.volume_context.clone(),
-            };
+            let stage = Stage::new(
+                request::volume_id(&call.volume_id)?,
+                request::mount_point("staging_target_path", &call.staging_target_path)?,
+                request::capability(call.volume_capability.as_ref())?,
+                call.volume_context.clone(),
+            );
             self.0.stage(stage).await.map(|()| wire::NodeStageVolumeResponse {})
         })
         .await
@@ -72,7 +72,7 @@ impl node_server::Node for NodeService {
         reply("NodeUnstageVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let path = request::mount_point("staging_target_path", &call.staging_target_path)?;
-            self.0.unstage(volume, path).await.map(|()| wire::NodeUnstageVolumeResponse {})
+            self.0.unstage(name_on_node(volume), path).await.map(|()| wire::NodeUnstageVolumeResponse {})
         })
         .await
     }
@@ -91,7 +91,7 @@ impl node_server::Node for NodeService {
                 return Err(Error::wrong_use(volume, "staging_target_path is empty; stage the volume first"));
             }
             let path = request::mount_point("staging_target_path", &call.staging_target_path)?;
-            let staged = Stage { volume, path, capability, context: call.volume_context.clone() };
+            let staged = Stage::new(volume, path, capability, call.volume_context.clone());
             Box::pin(self.0.publish(Publish { staged, target, read_only: call.readonly }))
                 .await
                 .map(|()| wire::NodePublishVolumeResponse {})
@@ -107,7 +107,7 @@ impl node_server::Node for NodeService {
         reply("NodeUnpublishVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let target = request::mount_point("target_path", &call.target_path)?;
-            self.0.unpublish(volume, target).await.map(|()| wire::NodeUnpublishVolumeResponse {})
+            self.0.unpublish(name_on_node(volume), target).await.map(|()| wire::NodeUnpublishVolumeResponse {})
         })
         .await
     }
@@ -120,7 +120,7 @@ impl node_server::Node for NodeService {
         reply("NodeExpandVolume", &call.volume_id, async {
             let (volume, path) =
                 (request::volume_id(&call.volume_id)?, request::any_path("volume_path", &call.volume_path)?);
-            let size = self.0.expand(volume, path, request::size(call.capacity_range.as_ref())?).await?;
+            let size = self.0.expand(name_on_node(volume), path, request::size(call.capacity_range.as_ref())?).await?;
             Ok(wire::NodeExpandVolumeResponse { capacity_bytes: size.signed() })
         })
         .await
@@ -134,7 +134,7 @@ impl node_server::Node for NodeService {
         reply("NodeGetVolumeStats", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let (measured, ailment) =
-                self.0.usage(volume, request::any_path("volume_path", &call.volume_path)?).await?;
+                self.0.usage(name_on_node(volume), request::any_path("volume_path", &call.volume_path)?).await?;
             let usage = match measured {
                 // kubelet drops a reply that has no usage, and the condition with it.
                 Usage::Unknown => vec![usage(Unit::Bytes, 0, 0, 0)],

@@ -8,7 +8,7 @@ use crate::model::{
     health::Ailment,
     id::VolumeId,
     node::node_topology,
-    record::{Record, Storage},
+    record::Record,
 };
 
 pub type Reply<T> = std::result::Result<Response<T>, Status>;
@@ -48,10 +48,11 @@ pub fn volume(record: &Record) -> wire::Volume {
         volume_id: record.id().to_string(),
         volume_context: record.spec.storage.context(),
         content_source: record.spec.source.as_ref().map(content_source),
-        accessible_topology: match record.spec.storage {
-            Storage::Local { .. } => vec![wire::Topology { segments: node_topology(&record.spec.node) }],
-            Storage::Nfs(_) => vec![],
-        },
+        accessible_topology: record
+            .is_pinned()
+            .then(|| wire::Topology { segments: node_topology(&record.spec.node) })
+            .into_iter()
+            .collect(),
     }
 }
 

@@ -11,6 +11,7 @@ pub mod dir;
 pub mod document;
 pub mod filesystem;
 pub mod hold;
+pub mod interfaces;
 pub mod loop_device;
 pub mod mount;
 pub mod mount_table;

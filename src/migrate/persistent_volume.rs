@@ -42,7 +42,8 @@ pub async fn create(client: &Client, name: &str, record: &Record, claim: ObjectR
         None => None,
     };
     let (usual_mode, own_options) = match storage {
-        Storage::Local { .. } => ("ReadWriteOnce", None),
+        Storage::Local { .. } if record.is_pinned() => ("ReadWriteOnce", None),
+        Storage::Local { .. } => ("ReadWriteMany", None),
         Storage::Nfs(nfs) => ("ReadWriteMany", Some(nfs.mount_options.iter().map(String::from).collect())),
     };
     let is_block = matches!(storage, Storage::Local { content: Content::Block, .. });
@@ -119,5 +120,5 @@ fn affinity(record: &Record) -> Option<VolumeNodeAffinity> {
     let values = Some(vec![short_name(&record.spec.node)]);
     let on_node = NodeSelectorRequirement { key: NODE_KEY.into(), operator: "In".into(), values };
     let node_selector_terms = vec![NodeSelectorTerm { match_expressions: Some(vec![on_node]), match_fields: None }];
-    record.key().kind.is_local().then_some(VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms }) })
+    record.is_pinned().then_some(VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms }) })
 }

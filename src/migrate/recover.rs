@@ -121,8 +121,9 @@ impl Recovery {
         let id = seen[0].1.id();
         let (volume, is_local) = (owners.volumes.get(&id.to_string()), id.key().kind.is_local());
         let pinned_elsewhere = |found: &Record| persistent_volume::other_node(volume?, found);
-        let at_home =
-            seen.iter().find(|(node, stray)| volume.is_some() && pinned_elsewhere(&stray.record(node)).is_none());
+        let at_home = seen.iter().find(|(node, stray)| {
+            volume.is_some() && !id.is_share() && pinned_elsewhere(&stray.record(node)).is_none()
+        });
         if is_local && seen.len() > 1 && at_home.is_none() {
             return Ok(Verdict::Leave(format!("is on both node {} and node {}", seen[0].0, seen[1].0)));
         }

@@ -84,7 +84,8 @@ impl Capability {
         if self.sharing == Sharing::ManyNodes {
             return Err(Error::invalid(
                 "access mode",
-                "a local volume is on one node; use ReadWriteOnce or ReadWriteOncePod, or an NFS class",
+                "a local volume is on one node; use ReadWriteOnce or ReadWriteOncePod, or a class with the parameter \
+                 readWriteMany: \"true\"",
             ));
         }
         match &self.access {
@@ -102,6 +103,14 @@ impl Capability {
                 Err(Error::invalid("volume capability", format!("it asks for {wanted}, but the volume is {content}")))
             }
         }
+    }
+
+    /// What this use of a share asks of the local volume behind it.
+    pub fn through_server(&self) -> Result<Self> {
+        if self.access == Access::Block {
+            return Err(Error::invalid("volume mode", "a block device cannot be shared between nodes; use Filesystem"));
+        }
+        Ok(Self { sharing: Sharing::OneNode, ..self.clone() })
     }
 
     pub fn check_nfs(&self) -> Result<()> {

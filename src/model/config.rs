@@ -237,7 +237,7 @@ fn is_absolute(path: &Path) -> bool {
 pub fn parse_duration(text: &str) -> Option<Duration> {
     let seconds = [("s", 1), ("m", 60), ("h", 3600)]
         .into_iter()
-        .find_map(|(unit, seconds)| Some(u64::from(text.strip_suffix(unit)?.parse::<u16>().ok()?) * seconds));
+        .find_map(|(unit, seconds)| Some(u64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * seconds));
     seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs)
 }
 

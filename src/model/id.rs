@@ -8,6 +8,8 @@ use sha2::{Digest, Sha256};
 
 const DIGEST_DIGITS: usize = 32;
 const RANDOM_DIGITS: usize = 16;
+/// In place of a local volume's own prefix. Its record is a local volume's like any other.
+const SHARE_PREFIX: &str = "share1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Kind {
@@ -84,20 +86,34 @@ impl fmt::Display for RecordKey {
 pub struct VolumeId {
     key: RecordKey,
     random: String,
+    is_share: bool,
 }
 
 impl VolumeId {
     pub fn generate(key: RecordKey) -> Self {
-        Self { key, random: random_token() }
+        Self { key, random: random_token(), is_share: false }
+    }
+
+    /// The id of a local volume that pods reach through an NFS server of its own.
+    pub fn into_share(self) -> Self {
+        Self { is_share: true, ..self }
+    }
+
+    pub fn is_share(&self) -> bool {
+        self.is_share
     }
 
     /// `None` for any text that Cistern did not make.
     pub fn parse(text: &str) -> Option<Self> {
         let (prefix, rest) = text.split_once('-')?;
         let (name, random) = rest.split_once('-')?;
-        let kind = Kind::ALL.into_iter().find(|kind| kind.prefix() == prefix)?;
-        (is_hex(name, DIGEST_DIGITS) && is_hex(random, RANDOM_DIGITS))
-            .then(|| Self { key: RecordKey { kind, name: name.into() }, random: random.into() })
+        let is_share = prefix == SHARE_PREFIX;
+        let kind = if is_share { Kind::Local } else { Kind::ALL.into_iter().find(|kind| kind.prefix() == prefix)? };
+        (is_hex(name, DIGEST_DIGITS) && is_hex(random, RANDOM_DIGITS)).then(|| Self {
+            key: RecordKey { kind, name: name.into() },
+            random: random.into(),
+            is_share,
+        })
     }
 
     pub fn key(&self) -> &RecordKey {
@@ -111,7 +127,8 @@ impl VolumeId {
 
 impl fmt::Display for VolumeId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.key, self.random)
+        let prefix = if self.is_share { SHARE_PREFIX } else { self.key.kind.prefix() };
+        write!(f, "{prefix}-{}-{}", self.key.name, self.random)
     }
 }
 

@@ -13,6 +13,7 @@ pub mod nfs;
 pub mod node;
 pub mod parameters;
 pub mod record;
+pub mod share;
 pub mod size;
 pub mod source;
 pub mod sweep;

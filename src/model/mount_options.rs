@@ -98,8 +98,12 @@ impl MountOptions {
         self
     }
 
-    pub fn without(mut self, names: &[&str]) -> Self {
-        self.0.retain(|option| !names.contains(&name_of(option)));
+    pub fn without(self, names: &[&str]) -> Self {
+        self.only(|name| !names.contains(&name))
+    }
+
+    pub fn only(mut self, has_wanted_name: impl Fn(&str) -> bool) -> Self {
+        self.0.retain(|option| has_wanted_name(name_of(option)));
         self
     }
 

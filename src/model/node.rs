@@ -1,6 +1,9 @@
 //! Nodes: their names, their topology, and what their agents report.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -46,10 +49,14 @@ pub struct NodeReport {
     pub format_version: u32,
     pub topology: Topology,
     pub pools: Vec<PoolReport>,
+    /// The addresses that its NFS mounts can come from, which shares admit.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub addresses: BTreeSet<IpAddr>,
     /// What is wrong with volumes that are mounted here, by volume id.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub ailments: BTreeMap<String, String>,
-    /// The NFS volumes that pods here have, which their agent on another node cannot see.
+    /// The NFS volumes and shares that pods here have, which their agent on another node cannot see.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub published: BTreeSet<String>,
     /// What the latest sweep found.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    capability::{Capability, Content, choose_content},
+    capability::{Capability, Content, Sharing, choose_content},
     error::{Error, Result},
     mount_options::MountOptions,
     nfs::{self, NfsDirectory, OnDelete, Server, Share, SubDir},
@@ -11,7 +11,7 @@ use super::{
     record::Storage,
 };
 
-const LOCAL_KEYS: [&str; 1] = ["pool"];
+const LOCAL_KEYS: [&str; 2] = ["pool", "readWriteMany"];
 const NFS_KEYS: [&str; 5] = ["server", "share", "subDir", "onDelete", "mountPermissions"];
 const FS_TYPE: &str = "fsType";
 const KUBERNETES_PREFIXES: [&str; 2] = ["csi.storage.k8s.io/", "storage.kubernetes.io/"];
@@ -29,10 +29,10 @@ pub struct Parameters(BTreeMap<String, String>);
 impl Parameters {
     pub fn parse(raw: &BTreeMap<String, String>) -> Result<Self> {
         let parameters = Self(known_values(raw, &[&LOCAL_KEYS[..], &NFS_KEYS, &[FS_TYPE]].concat())?);
-        if parameters.is_nfs() && parameters.get("pool").is_some() {
+        if let Some(key) = LOCAL_KEYS.iter().find(|key| parameters.is_nfs() && parameters.get(key).is_some()) {
             return Err(Error::invalid(
                 "parameters",
-                format!("pool is for local volumes and {NFS_KEYS:?} are for NFS; use one kind"),
+                format!("{key} is for local volumes and {NFS_KEYS:?} are for NFS; use one kind"),
             ));
         }
         Ok(parameters)
@@ -49,6 +49,17 @@ impl Parameters {
             }
             name => Ok(name),
         }
+    }
+
+    /// If the volume is to be a share, what `capabilities` ask of the local volume behind it.
+    pub fn behind_share(&self, capabilities: &[Capability]) -> Result<Option<Vec<Capability>>> {
+        let allowed = match self.get("readWriteMany").map(str::to_ascii_lowercase).as_deref() {
+            None | Some("false") => false,
+            Some("true") => true,
+            Some(other) => return Err(Error::invalid("readWriteMany", format!("{other:?} is not true or false"))),
+        };
+        let is_share = allowed && capabilities.iter().any(|capability| capability.sharing == Sharing::ManyNodes);
+        is_share.then(|| capabilities.iter().map(Capability::through_server).collect()).transpose()
     }
 
     /// The namespace and name of the claim, which the provisioner adds with `--extra-create-metadata`.

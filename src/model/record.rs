@@ -1,7 +1,7 @@
 //! The record of a volume or snapshot: what should exist, and what its agent has done about it.
 //! `docs/protocol.md` gives the order of writes.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -176,6 +176,10 @@ pub struct Status {
     /// What the storage's own label says.
     #[serde(skip_serializing_if = "Tenure::is_plain")]
     pub tenure: Tenure,
+    /// For a share, where its server listens. It never changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub address: Option<IpAddr>,
     /// Why the volume could not be made, or why its last change was turned down.
     pub failure: Option<Fault>,
     /// What is holding up the work in hand, or why a deletion was turned down.
@@ -225,6 +229,22 @@ impl Record {
         match (&self.status.allocation, &self.spec.storage) {
             (Some(Allocation { pool, .. }), _) | (None, Storage::Local { pool, .. }) => pool.as_deref(),
             (None, Storage::Nfs(_)) => None,
+        }
+    }
+
+    /// Whether pods can have it only on its own node.
+    pub fn is_pinned(&self) -> bool {
+        self.key().kind.is_local() && !self.id().is_share()
+    }
+
+    /// Whether pods can use it that way.
+    pub fn check(&self, capability: &Capability) -> Result<()> {
+        match &self.spec.storage {
+            Storage::Local { content, .. } if self.id().is_share() => {
+                capability.through_server()?.check_local(*content)
+            }
+            Storage::Local { content, .. } => capability.check_local(*content),
+            Storage::Nfs(_) => capability.check_nfs(),
         }
     }
 
@@ -280,13 +300,6 @@ impl Storage {
         match self {
             Self::Local { .. } => Kind::Local,
             Self::Nfs(_) => Kind::Nfs,
-        }
-    }
-
-    pub fn check(&self, capability: &Capability) -> Result<()> {
-        match self {
-            Self::Local { content, .. } => capability.check_local(*content),
-            Self::Nfs(_) => capability.check_nfs(),
         }
     }
 

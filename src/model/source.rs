@@ -32,6 +32,7 @@ pub struct Login {
     pub password: Option<Secret>,
 }
 
+#[derive(Clone)]
 pub enum Source {
     Git(Git),
     Http(Http),
@@ -40,12 +41,14 @@ pub enum Source {
     Ssh(SshServer, String),
 }
 
+#[derive(Clone)]
 pub struct Git {
     pub remote: Remote,
     /// A branch or a tag; the repository's default if absent.
     pub branch: Option<String>,
 }
 
+#[derive(Clone)]
 pub enum Remote {
     Web(Web),
     /// A repository on that server.
@@ -60,11 +63,13 @@ pub struct Web {
     pub ca_certificate: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct Http {
     pub web: Web,
     pub unpack: bool,
 }
 
+#[derive(Clone)]
 pub struct S3 {
     pub endpoint: Web,
     pub bucket: String,
@@ -75,6 +80,7 @@ pub struct S3 {
     pub keys: Option<(String, Secret)>,
 }
 
+#[derive(Clone)]
 pub struct SshServer {
     pub host: String,
     pub port: u16,
@@ -84,6 +90,7 @@ pub struct SshServer {
     pub known_hosts: Option<String>,
 }
 
+#[derive(Clone)]
 pub enum Proof {
     Password(Secret),
     PrivateKey(Secret),

@@ -30,7 +30,23 @@ pub enum Source {
 }
 
 impl Provisioner {
-    pub async fn create(&self, request: &CreateVolume) -> Result<Record> {
+    pub async fn create(&self, mut request: CreateVolume) -> Result<Record> {
+        let Some(capabilities) = request.parameters.behind_share(&request.capabilities)? else {
+            return self.create_as(&request, false).await;
+        };
+        if !self.has_shares {
+            let problem = "shares need a cluster, and a controller that runs with --share-config, as the chart's does";
+            return Err(Error::invalid("readWriteMany", problem));
+        }
+        request.capabilities = capabilities;
+        if request.source.is_some() {
+            // A copy is made beside its source, and its pods can be anywhere.
+            request.requirement = Requirement::default();
+        }
+        self.create_as(&request, true).await
+    }
+
+    async fn create_as(&self, request: &CreateVolume, is_share: bool) -> Result<Record> {
         let storage = request.parameters.storage(&request.name, &request.capabilities)?;
         let kind = storage.kind();
         if kind == Kind::Nfs {
@@ -55,7 +71,10 @@ impl Provisioner {
             (Ok(claim), None) => {
                 let state = if claim.is_some() { State::Provisional } else { State::Kept };
                 let (claim, terms) = claim.unzip();
-                let spec = self.volume_spec(request, key, storage.clone()).await?;
+                let mut spec = self.volume_spec(request, key, storage.clone(), is_share).await?;
+                if is_share {
+                    spec.volume_id = spec.volume_id.into_share();
+                }
                 self.create_or_join(Spec {
                     state,
                     claim,
@@ -70,6 +89,9 @@ impl Provisioner {
             return Err(Error::Busy { volume: record.id().to_string(), with: "its record is being retired" });
         }
         if !record.is_doomed() {
+            if record.id().is_share() != is_share {
+                return Err(exists(request, "other access modes"));
+            }
             self.check_same(&record, request, &storage)?;
         }
         let record = watch.until(record, Record::is_usable).await.inspect_err(|error| {
@@ -83,7 +105,13 @@ impl Provisioner {
         Ok(record)
     }
 
-    async fn volume_spec(&self, request: &CreateVolume, key: RecordKey, storage: Storage) -> Result<Spec> {
+    async fn volume_spec(
+        &self,
+        request: &CreateVolume,
+        key: RecordKey,
+        storage: Storage,
+        is_share: bool,
+    ) -> Result<Spec> {
         if self.has_namesake(&key) {
             return Err(exists(request, "another kind of storage"));
         }
@@ -105,6 +133,12 @@ impl Provisioner {
         };
         if !source.is_usable() {
             return Err(Error::Waiting(format!("snapshot {} to be ready", source.id())));
+        }
+        let original = source.spec.source.as_ref().filter(|_| source.key().kind.is_snapshot()).unwrap_or(source.id());
+        if original.is_share() && !is_share {
+            // Its files lie in a directory that only its server knows of, and the volume would seem empty.
+            let problem = "a share can be copied only into a share; ask for ReadWriteMany or ReadOnlyMany";
+            return Err(Error::invalid("volume_content_source", problem));
         }
         let (node, storage) = self.place_copy(request, &source, storage)?;
         if let Some(limit) = request.size.limit.filter(|limit| *limit < source.size()) {

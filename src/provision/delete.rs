@@ -59,11 +59,12 @@ impl Provisioner {
         Ok(())
     }
 
-    /// The record's own agent judges its own node, and knows better than its last report.
+    /// The record's own agent judges its own node, and knows better than its last report; of a share it sees only the server.
     /// A node that is not ready still counts: its pods may be running.
     fn check_not_published_elsewhere(&self, record: &Record) -> Result<()> {
         let (volume, nodes) = (record.id().to_string(), self.store.nodes().all());
-        match nodes.iter().find(|node| node.name != record.spec.node && node.report.published.contains(&volume)) {
+        let judges_itself = |node: &str| node == record.spec.node && !record.id().is_share();
+        match nodes.iter().find(|node| !judges_itself(&node.name) && node.report.published.contains(&volume)) {
             Some(node) => Err(Error::in_use(volume, format!("a pod on node {} has it", node.name))),
             None => Ok(()),
         }

@@ -31,13 +31,15 @@ pub struct Provisioner {
     store: Arc<dyn Store>,
     /// `standalone` has no claims to guard.
     guard: Option<LeakGuard>,
+    /// Whether anything will start the servers of shares.
+    has_shares: bool,
     /// Moves on whenever NFS work fails, so that a node which cannot reach a server does not get it every time.
     nfs_turn: AtomicUsize,
 }
 
 impl Provisioner {
-    pub fn new(store: Arc<dyn Store>, guard: Option<LeakGuard>) -> Arc<Self> {
-        Arc::new(Self { store, guard, nfs_turn: AtomicUsize::new(0) })
+    pub fn new(store: Arc<dyn Store>, guard: Option<LeakGuard>, has_shares: bool) -> Arc<Self> {
+        Arc::new(Self { store, guard, has_shares, nfs_turn: AtomicUsize::new(0) })
     }
 
     /// A volume's id never finds a snapshot, nor the other way round, and any other text finds nothing.

@@ -8,6 +8,7 @@ use crate::model::{
     node::{Topology, within},
     parameters::Parameters,
     record::Record,
+    share::name_on_node,
     size::Bytes,
 };
 use crate::store::Selection;
@@ -38,7 +39,8 @@ impl Provisioner {
     pub fn health(&self) -> impl Fn(&Record) -> Ailment + use<> {
         let (nodes, broken) = (self.store.nodes().all(), self.store.cache().select(health::is_broken_snapshot));
         move |record| {
-            let (volume, home) = (record.id().to_string(), nodes.iter().find(|node| node.name == record.spec.node));
+            let (volume, home) =
+                (name_on_node(record.id().to_string()), nodes.iter().find(|node| node.name == record.spec.node));
             let mounted = nodes
                 .iter()
                 .find_map(|node| Some(format!("on node {}: {}", node.name, node.report.ailments.get(&volume)?)));
@@ -62,7 +64,12 @@ impl Provisioner {
             });
         }
         let pool = parameters.pool()?;
-        let Ok(content) = parameters.content(capabilities) else { return Ok(Capacity::default()) };
+        parameters.behind_share(&[])?;
+        let behind = parameters.behind_share(capabilities);
+        let Ok(content) = behind.and_then(|behind| parameters.content(behind.as_deref().unwrap_or(capabilities)))
+        else {
+            return Ok(Capacity::default());
+        };
         let nodes = self.store.nodes().all();
         let reports =
             nodes.iter().filter(|node| within(&node.report.topology, place)).filter_map(|node| node.report.pool(pool));

@@ -15,7 +15,7 @@ use crate::model::{
     record::{Spec, Status},
 };
 
-const GROUP: &str = "cistern.dev";
+pub const GROUP: &str = "cistern.dev";
 pub const VERSION: &str = "v1alpha1";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]

@@ -19,6 +19,7 @@ pub struct NodeView {
 pub struct Nodes {
     reports: Mutex<BTreeMap<String, Arc<NodeReport>>>,
     down: Mutex<BTreeSet<String>>,
+    readdressed: tokio::sync::Notify,
 }
 
 impl Nodes {
@@ -38,11 +39,20 @@ impl Nodes {
         locked(&self.reports).contains_key(node) && !locked(&self.down).contains(node)
     }
 
+    /// Resolves once a node's addresses have changed since it last did. It is for one waiter.
+    pub async fn readdressed(&self) {
+        self.readdressed.notified().await;
+    }
+
     pub(super) fn set_report(&self, node: &str, report: Option<NodeReport>) {
-        match report {
+        let addresses = report.as_ref().map(|report| report.addresses.clone());
+        let before = match report {
             Some(report) => locked(&self.reports).insert(node.into(), Arc::new(report)),
             None => locked(&self.reports).remove(node),
         };
+        if before.as_ref().map(|before| &before.addresses) != addresses.as_ref() {
+            self.readdressed.notify_one();
+        }
     }
 
     pub(super) fn set_down(&self, node: &str, down: bool) {

@@ -2,6 +2,7 @@
 
 mod archive;
 mod builder;
+mod follower;
 mod git;
 mod http;
 mod inspect;
@@ -21,6 +22,7 @@ use std::{
 
 use builder::Builder;
 pub use builder::Limits;
+pub use follower::{Report, follow};
 use shelf::{Edition, Shelf, Version};
 
 use crate::{
@@ -32,6 +34,7 @@ use crate::{
     work::blocking,
 };
 
+#[derive(Clone)]
 pub struct Sync {
     pub source: Source,
     pub target: PathBuf,

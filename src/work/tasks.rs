@@ -41,6 +41,11 @@ impl Tasks {
         self.stopping.cancelled().await;
     }
 
+    /// `None` if shutdown comes first.
+    pub async fn until_stopping<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.stopping.run_until_cancelled(work).await
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.stopping.is_cancelled()
     }

@@ -17,16 +17,17 @@ prints() {
   found=$("$@") && echo "$found" && [[ $found == "$expected" ]]
 }
 
-# claim NAME CLASS [MORE SPEC FIELDS] [SIZE]
+# claim NAME CLASS [MORE SPEC FIELDS] [SIZE] [ACCESS MODE]
 claim() {
   cat <<EOF
 ---
 {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: $1}, spec: {
-  storageClassName: $2, accessModes: [ReadWriteOnce], resources: {requests: {storage: ${4:-300Mi}}}, ${3:-}}}
+  storageClassName: $2, accessModes: [${5:-ReadWriteOnce}], resources: {requests: {storage: ${4:-300Mi}}}, ${3:-}}}
 EOF
 }
 
-# pod NAME CLAIM...: an idle, unprivileged pod with each claim at /CLAIM. Names that start with "raw" are devices.
+# pod NAME CLAIM...: an idle, unprivileged pod on $NODE with each claim at /CLAIM.
+# Names that start with "raw" are devices.
 pod() {
   local name=$1 claim volumes='' mounts='' devices=''
   shift
@@ -41,7 +42,7 @@ pod() {
   cat <<EOF
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: $name}, spec: {
-  terminationGracePeriodSeconds: 1, automountServiceAccountToken: false, volumes: [$volumes],
+  nodeSelector: {kubernetes.io/hostname: $NODE}, terminationGracePeriodSeconds: 1, automountServiceAccountToken: false, volumes: [$volumes],
   securityContext: {runAsUser: 1000, runAsGroup: 1000, fsGroup: 2000, supplementalGroups: [6]},
   containers: [{name: main, image: "localhost/busybox:lab", args: [-c, "sleep 100000"],
                 volumeMounts: [$mounts], volumeDevices: [$devices]}]}}
@@ -56,10 +57,12 @@ add_immediate_classes() {
   done | apply
 }
 
-apply() { kubectl apply -f - >/dev/null; }
-await_pod() { kubectl wait --for condition=Ready "pod/$1" --timeout 5m >/dev/null; }
+# These act in NAMESPACE.
+NAMESPACE=default
+apply() { kubectl -n "$NAMESPACE" apply -f - >/dev/null; }
+await_pod() { kubectl -n "$NAMESPACE" wait --for condition=Ready "pod/$1" --timeout 5m >/dev/null; }
 # Over websockets, kubectl can drop the output of a command that ends quickly.
-in_pod() { KUBECTL_REMOTE_COMMAND_WEBSOCKETS=false kubectl exec "$1" -- sh -ec "$2"; }
+in_pod() { KUBECTL_REMOTE_COMMAND_WEBSOCKETS=false kubectl -n "$NAMESPACE" exec "$1" -- sh -ec "$2"; }
 count() { kubectl get "$1" -o name | wc -l; }
 
 # Storage as the guest sees it, without asking Cistern: a line for each LV, image or directory.
@@ -76,9 +79,16 @@ leftovers() {
 }
 
 expect_nothing_left() {
-  wait_for 240 "claims, PVs and records to go" prints "" kubectl get pvc,pv,logicalvolumes,nfsvolumes,logicalsnapshots,nfssnapshots -o name
+  wait_for 240 "claims, PVs and records to go" prints "" kubectl get -A pvc,pv,logicalvolumes,nfsvolumes,logicalsnapshots,nfssnapshots -o name
   expect "no LV, image or directory remains" "" storage
   expect "no label, mark, mount or loop device remains" "" leftovers
+}
+
+expect_no_share_left() {
+  expect_nothing_left
+  on_node 2 expect_nothing_left
+  wait_for 30 "servers, Services, syncs and Secrets to go" prints "" \
+    kubectl get -A statefulsets,pods,services,secrets -l cistern.dev/share -o name
 }
 
 # signal_container SIGNAL POD_PREFIX CONTAINER
@@ -92,7 +102,8 @@ signal_container() {
 
 describe_cluster() {
   kubectl get pods,pvc,pv,volumesnapshots,cistern -A -o wide
-  kubectl get events --sort-by .lastTimestamp | tail -n 40
+  kubectl get events -A --sort-by .lastTimestamp | tail -n 40
   kubectl -n cistern-system logs -l app.kubernetes.io/name=cistern --all-containers --prefix --tail 15
+  kubectl -n cistern-system logs -l cistern.dev/share --prefix --tail 30
   true
 } >&2

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A one-node cluster in the lab, with Cistern installed from its chart and image.
+# A cluster in the lab, with Cistern installed from its chart and image. It starts with one node.
 source "$REPO/deploy/image/oci.sh"
 
 # The lab reaches no registry, so it makes the other images it needs from local programs.
@@ -29,25 +29,45 @@ start_snapshot_controller() {
   daemon snapshot-controller snapshot-controller --kubeconfig "$KUBECONFIG" --feature-gates CSIVolumeGroupSnapshot=true
 }
 
-node_has_driver() { kubectl get csinode node-1 -o jsonpath='{.spec.drivers[*].name}' | grep csi.cistern.dev; }
+node_has_driver() { kubectl get csinode "$NODE" -o jsonpath='{.spec.drivers[*].name}' | grep csi.cistern.dev; }
 
 start_cluster() {
-  start_api_server
+  # It has no kube-proxy, and so reaches the webhook's pods directly.
+  start_api_server --enable-aggregator-routing
   start_controllers
   start_snapshot_controller
   build_guest_image
   build_lab_images
-  start_guest udev
   cp "$KUBECONFIG" "$LAB/share/kubelet.kubeconfig"
+  start_node
+  install_chart
+}
+
+start_node() {
+  start_guest udev
   guest_install "$(type -P kubelet)"
   start_kubelet
-  install_chart
+}
+
+# Only shares need Services, and kube-proxy is dear under emulation.
+start_kube_proxy() {
+  guest_install "$(type -P kube-proxy)"
+  guest /lab/guest/start-kube-proxy
+}
+
+add_second_node() {
+  local node
+  [[ ! -e $LAB/pids/node-2 ]] || return 0
+  in_lab sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
+  on_node 2 start_node
+  for node in 1 2; do on_node "$node" start_kube_proxy; done
+  wait_for 240 "the driver to register on node-2" on_node 2 node_has_driver
 }
 
 start_kubelet() {
   say "starting containerd and kubelet"
   guest /lab/guest/start-kubelet "$POD_NETWORK"
-  wait_for 240 "the node to be ready" kubectl wait --for condition=Ready node/node-1 --timeout 5s
+  wait_for 240 "$NODE to be ready" kubectl wait --for condition=Ready "node/$NODE" --timeout 5s
 }
 
 # install_chart [HELM OPTIONS...]: or upgrades it.
@@ -56,6 +76,6 @@ install_chart() {
   say "installing the chart"
   helm upgrade --install cistern "$REPO/deploy/chart" --namespace cistern-system --create-namespace \
     --values "$REPO/tests/lab/values.yaml" "$@" >/dev/null
-  kubectl -n cistern-system rollout status daemonset/cistern-node deployment/cistern-controller --timeout 6m
+  kubectl -n cistern-system rollout status daemonset,deployment --timeout 6m
   wait_for 120 "the driver to register with kubelet" node_has_driver
 }

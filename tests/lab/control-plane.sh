@@ -31,7 +31,6 @@ make_credentials() {
 }
 
 # start_api_server [FLAGS...]
-# shellcheck disable=SC2120 # most callers need no flags
 start_api_server() {
   say "starting etcd and kube-apiserver"
   make_credentials
@@ -54,15 +53,15 @@ start_controllers() {
   daemon kube-scheduler kube-scheduler "${common[@]}"
 }
 
-# Installs the chart's CRDs and accounts but no pods, and writes controller.kubeconfig and
-# node.kubeconfig into the share, for running the roles by hand with the rights they have in a cluster.
+# Installs the chart's CRDs and accounts but no pods, and writes ROLE.kubeconfig into the share,
+# for running the roles by hand with the rights they have in a cluster.
 install_accounts() {
   local role
   kubectl create namespace cistern-system >/dev/null
-  helm template cistern "$REPO/deploy/chart" --namespace cistern-system --set nodeFinalize=true --show-only templates/rbac.yaml |
+  helm template cistern "$REPO/deploy/chart" --namespace cistern-system --set nodeFinalize=true,sync.enabled=true --show-only 'templates/rbac*' |
     kubectl apply -f "$REPO/deploy/chart/crds" -f - >/dev/null
   kubectl wait --for condition=Established crd --all >/dev/null
-  for role in controller node; do
+  for role in controller node webhook; do
     write_kubeconfig "$LAB/share/$role.kubeconfig" \
       "$(kubectl -n cistern-system create token "cistern-$role" --duration 6h)"
   done

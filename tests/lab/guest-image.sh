@@ -3,7 +3,7 @@
 # Its servers and kernel are unpacked there, never installed on this machine.
 
 GUEST_PACKAGES=busybox-static,btrfs-progs,containerd,containernetworking-plugins,e2fsprogs,iproute2,kmod,lvm2
-GUEST_PACKAGES+=,mount,netbase,nfs-common,nfs-kernel-server,procps,runc,socat,thin-provisioning-tools,udev,xfsprogs
+GUEST_PACKAGES+=,iptables,mount,netbase,nfs-common,nfs-kernel-server,procps,runc,socat,thin-provisioning-tools,udev,xfsprogs
 GUEST_IMAGE=$CISTERN_CACHE/guest-$({ cat "${BASH_SOURCE[0]}" && debian_suite; } | fingerprint)
 
 unpack_kernel() {

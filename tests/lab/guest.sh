@@ -1,6 +1,12 @@
 # shellcheck shell=bash
 # Boots the guest and runs commands in it. The lab's share/ directory is its /lab.
 
+# on_node NUMBER COMMAND...: runs a function of the lab's for another guest than the first.
+on_node() {
+  local NODE=node-$1 GUEST_IP=10.77.0.$(($1 + 1)) POD_NETWORK=10.78.$1.0/24
+  "${@:2}"
+}
+
 # guest COMMAND...: runs in the guest, with its output and exit status.
 guest() {
   local line status=255
@@ -29,39 +35,46 @@ guest_install() {
 # The archives in the lab's images/ directory are put into its containerd.
 start_guest() {
   build_guest_image
-  mkdir "$LAB/disks"
-  cp -r "$REPO/tests/lab/guest" "$LAB/share/"
-  cp --sparse=always "$GUEST_IMAGE/root.img" "$LAB/disks/root"
-  [[ ! -d $LAB/images ]] || unshare --mount --pid --net --fork "$REPO/tests/lab/import-images" "$LAB/disks/root" "$LAB/images"
-  truncate -s 8G "$LAB"/disks/{thick,thin,export}
-  mkfs.ext4 -q -E lazy_itable_init=0 "$LAB/disks/export"
+  local disks=$LAB/disks/$NODE
+  [[ -d $LAB/disks ]] || prepare_root
+  mkdir "$disks"
+  cp --sparse=always "$LAB/disks/root" "$disks/"
+  truncate -s 8G "$disks"/{thick,thin,export}
+  mkfs.ext4 -q -E lazy_itable_init=0 "$disks/export"
   ip -n "$NETNS" -batch - <<EOF
-tuntap add tap0 mode tap
-link set tap0 master lab0 up
+tuntap add $NODE mode tap
+link set $NODE master lab0 up
 route add $POD_NETWORK via $GUEST_IP
 EOF
   boot_guest "$1"
 }
 
+prepare_root() {
+  mkdir "$LAB/disks"
+  cp -r "$REPO/tests/lab/guest" "$LAB/share/"
+  cp --sparse=always "$GUEST_IMAGE/root.img" "$LAB/disks/root"
+  [[ ! -d $LAB/images ]] || unshare --mount --pid --net --fork "$REPO/tests/lab/import-images" "$LAB/disks/root" "$LAB/images"
+}
+
 # The guest loses everything that it has not written to its disks.
 cut_power() {
-  end_daemon "$(<"$LAB/pids/guest")"
+  end_daemon "$(<"$LAB/pids/$NODE")"
 }
 
 # boot_guest udev|no-udev
 boot_guest() {
   local disk drives=() accel=(-accel tcg -cpu Nehalem)
-  say "booting the guest ($1)"
+  say "booting $NODE ($1)"
   # An old CPU is emulated faster: programs then avoid AVX and byte-wise string moves.
   [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo && accel=(-accel kvm -cpu host)
   for disk in root thick thin export; do
-    drives+=(-drive "file=$LAB/disks/$disk,format=raw,if=virtio,cache=unsafe,discard=unmap,detect-zeroes=unmap")
+    drives+=(-drive "file=$LAB/disks/$NODE/$disk,format=raw,if=virtio,cache=unsafe,discard=unmap,detect-zeroes=unmap")
   done
   # Without norandmaps, emulation translates each program anew every time it starts.
-  daemon guest qemu-system-x86_64 "${accel[@]}" -smp 2 -m 4G -nodefaults -display none -serial stdio -no-reboot \
+  daemon "$NODE" qemu-system-x86_64 "${accel[@]}" -smp 2 -m 4G -nodefaults -display none -serial stdio -no-reboot \
     -kernel "$GUEST_IMAGE/kernel" -initrd "$GUEST_IMAGE/initrd" "${drives[@]}" \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps net.ifnames=0 DEVICES=$1 GUEST_IP=$GUEST_IP HOST_IP=$HOST_IP" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps net.ifnames=0 DEVICES=$1 NODE=$NODE GUEST_IP=$GUEST_IP HOST_IP=$HOST_IP" \
     -virtfs "local,path=$LAB/share,mount_tag=share,security_model=none" -device virtio-rng-pci \
-    -netdev tap,id=net,ifname=tap0,script=no,downscript=no -device virtio-net-pci,netdev=net,romfile=
-  wait_for 240 "the guest to boot" guest true
+    -netdev "tap,id=net,ifname=$NODE,script=no,downscript=no" -device "virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:0${NODE#node-}"
+  wait_for 240 "$NODE to boot" guest true
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The lab: a network namespace with no route out, holding a control plane and a QEMU guest.
+# The lab: a network namespace with no route out, holding a control plane and QEMU guests.
 # Set LAB_NAME, then source this file. Labs with different names do not see each other.
 source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/common.sh"
 
@@ -7,9 +7,11 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/common.sh"
 LAB=$CISTERN_CACHE/lab/$LAB_NAME
 NETNS=cistern-$LAB_NAME
 HOST_IP=10.77.0.1
+# The guest that commands are for; see on_node.
+NODE=node-1
 GUEST_IP=10.77.0.2
-POD_NETWORK=10.78.0.0/24
-# The bridge holds the `kubernetes` Service's address itself, so pods need no kube-proxy.
+POD_NETWORK=10.78.1.0/24
+# The bridge holds the `kubernetes` Service's address itself, so that it works on the host, and without kube-proxy.
 API_IP=10.79.0.1
 export KUBECONFIG=$LAB/admin.kubeconfig
 

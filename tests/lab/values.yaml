@@ -3,12 +3,16 @@ pools:
   - {name: thick, type: lvm, volumeGroup: thick}
   - {name: file, type: file, path: /var/lib/cistern/files, capacity: 4Gi}
 storageClasses:
-  - {name: thin, parameters: {pool: thin, fsType: xfs}}
-  - {name: thick, parameters: {pool: thick}, mountOptions: [noatime]}
+  - {name: thin, parameters: {pool: thin, fsType: xfs, readWriteMany: "true"}}
+  - {name: thick, parameters: {pool: thick, readWriteMany: "true"}, mountOptions: [noatime]}
   - {name: file, parameters: {pool: file, fsType: btrfs}}
   - {name: nfs3, parameters: {server: 10.77.0.2, share: /srv/nfs}, mountOptions: [vers=3]}
   - {name: nfs4, parameters: {server: 10.77.0.2, share: /srv/nfs}, mountOptions: [vers=4.2]}
 snapshots: {groups: true}
+sync: {enabled: true}
+webhook: {replicas: 1}
+sharedVolumes:
+  externalServers: [{server: 10.77.0.2, path: /srv/nfs, mountOptions: [vers=4.2]}]
 # An emulated guest under load can miss a lease's renewal.
 sidecars:
   provisioner:

@@ -265,6 +265,10 @@ spec:
               them.
             nullable: true
             properties:
+              address:
+                description: For a share, where its server listens. It never changes.
+                nullable: true
+                type: string
               allocation:
                 description: >-
                   Written before any storage is touched. While it is absent, there is nothing to
@@ -633,6 +637,10 @@ spec:
               them.
             nullable: true
             properties:
+              address:
+                description: For a share, where its server listens. It never changes.
+                nullable: true
+                type: string
               allocation:
                 description: >-
                   Written before any storage is touched. While it is absent, there is nothing to
@@ -1001,6 +1009,10 @@ spec:
               them.
             nullable: true
             properties:
+              address:
+                description: For a share, where its server listens. It never changes.
+                nullable: true
+                type: string
               allocation:
                 description: >-
                   Written before any storage is touched. While it is absent, there is nothing to
@@ -1369,6 +1381,10 @@ spec:
               them.
             nullable: true
             properties:
+              address:
+                description: For a share, where its server listens. It never changes.
+                nullable: true
+                type: string
               allocation:
                 description: >-
                   Written before any storage is touched. While it is absent, there is nothing to
@@ -1500,6 +1516,11 @@ spec:
           spec:
             description: What one node's agent offers.
             properties:
+              addresses:
+                description: The addresses that its NFS mounts can come from, which shares admit.
+                items:
+                  type: string
+                type: array
               ailments:
                 additionalProperties:
                   type: string
@@ -1536,8 +1557,8 @@ spec:
                 type: array
               published:
                 description: >-
-                  The NFS volumes that pods here have, which their agent on another node cannot
-                  see.
+                  The NFS volumes and shares that pods here have, which their agent on another
+                  node cannot see.
                 items:
                   type: string
                 type: array
@@ -1788,3 +1809,986 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sharedvolumes.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: SharedVolume
+    plural: sharedvolumes
+    shortNames:
+    - sv
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.nfsServerAddress
+      name: Server
+      type: string
+    - jsonPath: .status.persistentVolumeClaimName
+      name: Claim
+      type: string
+    - jsonPath: .status.persistentVolumeName
+      name: Volume
+      type: string
+    - jsonPath: .status.lastSyncTime
+      name: Synced
+      type: date
+    - jsonPath: .status.lastSyncRevision
+      name: Revision
+      type: string
+    - jsonPath: .status.lastSyncError
+      name: Error
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A directory for the pods of its namespace, which ask for it with the annotation
+          sharedvolume.sv.
+        properties:
+          spec:
+            properties:
+              mountPath:
+                description: Where containers find the volume.
+                maxLength: 1024
+                pattern: ^(/[^/:]+)+/?$
+                type: string
+                x-kubernetes-validations:
+                - message: mountPath cannot change
+                  rule: self == oldSelf
+                - message: mountPath cannot hold ..
+                  rule: "!(self + '/').contains('/../')"
+              nfsServer:
+                description: With a url and no name, an external server. Otherwise Cistern runs one.
+                properties:
+                  image:
+                    description: An image that an administrator has listed.
+                    maxLength: 512
+                    type: string
+                  name:
+                    maxLength: 253
+                    type: string
+                  namespace:
+                    maxLength: 63
+                    type: string
+                  path:
+                    description: The external server's export; / if absent.
+                    maxLength: 1024
+                    type: string
+                  url:
+                    description: The host name or address of a server that an administrator has listed.
+                    maxLength: 253
+                    type: string
+                type: object
+              referenceValue:
+                description: Accepted and ignored.
+                maxLength: 253
+                type: string
+              resourceNamespace:
+                description: Accepted and ignored.
+                maxLength: 253
+                type: string
+              source:
+                description: What the volume is filled from.
+                properties:
+                  git:
+                    properties:
+                      branch:
+                        maxLength: 4096
+                        type: string
+                      caCertificate:
+                        maxLength: 65536
+                        type: string
+                      knownHosts:
+                        maxLength: 65536
+                        type: string
+                      password:
+                        maxLength: 4096
+                        type: string
+                      passwordFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                      privateKey:
+                        maxLength: 65536
+                        type: string
+                      privateKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                      url:
+                        maxLength: 4096
+                        type: string
+                      user:
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        give at most one of password, passwordFromSecret, privateKey and
+                        privateKeyFromSecret
+                      rule: "[has(self.password), has(self.passwordFromSecret), has(self.privateKey), has(self.privateKeyFromSecret)].filter(given, given).size() <= 1"
+                    - message: a password needs a user
+                      rule: has(self.user) || !has(self.password) && !has(self.passwordFromSecret)
+                  http:
+                    properties:
+                      caCertificate:
+                        maxLength: 65536
+                        type: string
+                      password:
+                        maxLength: 4096
+                        type: string
+                      passwordFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                      unpack:
+                        type: boolean
+                      url:
+                        maxLength: 4096
+                        type: string
+                      user:
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give password or passwordFromSecret, not both
+                      rule: "!has(self.password) || !has(self.passwordFromSecret)"
+                    - message: a password needs a user
+                      rule: has(self.user) || !has(self.password) && !has(self.passwordFromSecret)
+                  s3:
+                    properties:
+                      accessKey:
+                        maxLength: 4096
+                        type: string
+                      accessKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                      bucketName:
+                        maxLength: 4096
+                        type: string
+                      caCertificate:
+                        maxLength: 65536
+                        type: string
+                      endpointUrl:
+                        maxLength: 4096
+                        type: string
+                      path:
+                        maxLength: 4096
+                        type: string
+                      region:
+                        maxLength: 4096
+                        type: string
+                      secretKey:
+                        maxLength: 4096
+                        type: string
+                      secretKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                    required:
+                    - endpointUrl
+                    - bucketName
+                    - region
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give each key inline or from a Secret, not both
+                      rule: "!(has(self.accessKey) && has(self.accessKeyFromSecret)) && !(has(self.secretKey) && has(self.secretKeyFromSecret))"
+                    - message: give both keys, or neither for a public bucket
+                      rule: >-
+                        (has(self.accessKey) || has(self.accessKeyFromSecret)) == (has(self.secretKey)
+                        || has(self.secretKeyFromSecret))
+                  ssh:
+                    properties:
+                      host:
+                        maxLength: 4096
+                        type: string
+                      knownHosts:
+                        maxLength: 65536
+                        type: string
+                      password:
+                        maxLength: 4096
+                        type: string
+                      passwordFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                      path:
+                        maxLength: 4096
+                        type: string
+                      port:
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                      privateKey:
+                        maxLength: 65536
+                        type: string
+                      privateKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the Secret is in the volume's own namespace
+                          rule: "!has(self.__namespace__)"
+                      user:
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - host
+                    - path
+                    - user
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        give exactly one of password, passwordFromSecret, privateKey and
+                        privateKeyFromSecret
+                      rule: "[has(self.password), has(self.passwordFromSecret), has(self.privateKey), has(self.privateKeyFromSecret)].exists_one(given, given)"
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of git, http, s3 and ssh
+                  rule: "[has(self.git), has(self.http), has(self.s3), has(self.ssh)].exists_one(given, given)"
+              storage:
+                properties:
+                  accessMode:
+                    default: ReadOnly
+                    description: A volume with a source is read-only whatever this says.
+                    enum:
+                    - ReadOnly
+                    - ReadWrite
+                    type: string
+                    x-kubernetes-validations:
+                    - message: accessMode cannot change
+                      rule: self == oldSelf
+                  capacity:
+                    description: Such as 10Gi. It can grow if the storage class allows that.
+                    maxLength: 16
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: capacity must be above zero
+                      rule: quantity(self).isGreaterThan(quantity('0'))
+                    - message: capacity cannot shrink
+                      rule: "!quantity(self).isLessThan(quantity(oldSelf))"
+                required:
+                - capacity
+                type: object
+              storageClassName:
+                description: The class, of any driver, that backs the volume's server.
+                maxLength: 253
+                type: string
+              syncInterval:
+                description: Such as 90s or 1h30m.
+                maxLength: 32
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: it must be between 1s and 8760h
+                  rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+              syncTimeout:
+                description: Such as 90s or 1h30m.
+                maxLength: 32
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: it must be between 1s and 8760h
+                  rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+            required:
+            - mountPath
+            - storage
+            type: object
+            x-kubernetes-validations:
+            - message: give storageClassName, or nfsServer
+              rule: has(self.storageClassName) || has(self.nfsServer)
+            - message: syncInterval and syncTimeout need a source
+              rule: has(self.source) || !has(self.syncInterval) && !has(self.syncTimeout)
+            - message: syncTimeout must be below syncInterval
+              rule: "!has(self.syncInterval) || !has(self.syncTimeout) || duration(self.syncTimeout) < duration(self.syncInterval)"
+            - message: storageClassName cannot change
+              rule: >-
+                has(self.storageClassName) == has(oldSelf.storageClassName) &&
+                (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
+            - message: nfsServer cannot change
+              rule: >-
+                has(self.nfsServer) == has(oldSelf.nfsServer) && (!has(self.nfsServer) ||
+                self.nfsServer == oldSelf.nfsServer)
+            - message: a ReadWrite volume cannot gain or lose a source
+              rule: self.storage.accessMode == 'ReadOnly' || has(self.source) == has(oldSelf.source)
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              lastSyncError:
+                type: string
+              lastSyncRevision:
+                description: What the volume holds.
+                type: string
+              lastSyncTime:
+                format: date-time
+                type: string
+              message:
+                type: string
+              nfsServerAddress:
+                type: string
+              observedGeneration:
+                type: integer
+              persistentVolumeClaimName:
+                description: The claim, in Cistern's namespace, that holds the data.
+                type: string
+              persistentVolumeName:
+                type: string
+              phase:
+                description: Pending, Preparing, Ready, Error or Terminating.
+                type: string
+              serviceName:
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clustersharedvolumes.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: ClusterSharedVolume
+    plural: clustersharedvolumes
+    shortNames:
+    - csv
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.nfsServerAddress
+      name: Server
+      type: string
+    - jsonPath: .status.persistentVolumeClaimName
+      name: Claim
+      type: string
+    - jsonPath: .status.persistentVolumeName
+      name: Volume
+      type: string
+    - jsonPath: .status.lastSyncTime
+      name: Synced
+      type: date
+    - jsonPath: .status.lastSyncRevision
+      name: Revision
+      type: string
+    - jsonPath: .status.lastSyncError
+      name: Error
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A directory for the pods of several namespaces, which ask for it with the
+          annotation sharedvolume.csv.
+        properties:
+          spec:
+            properties:
+              allowedNamespaces:
+                description: The namespaces whose pods may have it; all of them if absent.
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 1000
+                type: array
+              mountPath:
+                description: Where containers find the volume.
+                maxLength: 1024
+                pattern: ^(/[^/:]+)+/?$
+                type: string
+                x-kubernetes-validations:
+                - message: mountPath cannot change
+                  rule: self == oldSelf
+                - message: mountPath cannot hold ..
+                  rule: "!(self + '/').contains('/../')"
+              nfsServer:
+                description: With a url and no name, an external server. Otherwise Cistern runs one.
+                properties:
+                  image:
+                    description: An image that an administrator has listed.
+                    maxLength: 512
+                    type: string
+                  name:
+                    maxLength: 253
+                    type: string
+                  namespace:
+                    maxLength: 63
+                    type: string
+                  path:
+                    description: The external server's export; / if absent.
+                    maxLength: 1024
+                    type: string
+                  url:
+                    description: The host name or address of a server that an administrator has listed.
+                    maxLength: 253
+                    type: string
+                type: object
+              referenceValue:
+                description: Accepted and ignored.
+                maxLength: 253
+                type: string
+              resourceNamespace:
+                description: Accepted and ignored.
+                maxLength: 253
+                type: string
+              source:
+                description: What the volume is filled from.
+                properties:
+                  git:
+                    properties:
+                      branch:
+                        maxLength: 4096
+                        type: string
+                      caCertificate:
+                        maxLength: 65536
+                        type: string
+                      knownHosts:
+                        maxLength: 65536
+                        type: string
+                      password:
+                        maxLength: 4096
+                        type: string
+                      passwordFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                      privateKey:
+                        maxLength: 65536
+                        type: string
+                      privateKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                      url:
+                        maxLength: 4096
+                        type: string
+                      user:
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        give at most one of password, passwordFromSecret, privateKey and
+                        privateKeyFromSecret
+                      rule: "[has(self.password), has(self.passwordFromSecret), has(self.privateKey), has(self.privateKeyFromSecret)].filter(given, given).size() <= 1"
+                    - message: a password needs a user
+                      rule: has(self.user) || !has(self.password) && !has(self.passwordFromSecret)
+                  http:
+                    properties:
+                      caCertificate:
+                        maxLength: 65536
+                        type: string
+                      password:
+                        maxLength: 4096
+                        type: string
+                      passwordFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                      unpack:
+                        type: boolean
+                      url:
+                        maxLength: 4096
+                        type: string
+                      user:
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give password or passwordFromSecret, not both
+                      rule: "!has(self.password) || !has(self.passwordFromSecret)"
+                    - message: a password needs a user
+                      rule: has(self.user) || !has(self.password) && !has(self.passwordFromSecret)
+                  s3:
+                    properties:
+                      accessKey:
+                        maxLength: 4096
+                        type: string
+                      accessKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                      bucketName:
+                        maxLength: 4096
+                        type: string
+                      caCertificate:
+                        maxLength: 65536
+                        type: string
+                      endpointUrl:
+                        maxLength: 4096
+                        type: string
+                      path:
+                        maxLength: 4096
+                        type: string
+                      region:
+                        maxLength: 4096
+                        type: string
+                      secretKey:
+                        maxLength: 4096
+                        type: string
+                      secretKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                    required:
+                    - endpointUrl
+                    - bucketName
+                    - region
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give each key inline or from a Secret, not both
+                      rule: "!(has(self.accessKey) && has(self.accessKeyFromSecret)) && !(has(self.secretKey) && has(self.secretKeyFromSecret))"
+                    - message: give both keys, or neither for a public bucket
+                      rule: >-
+                        (has(self.accessKey) || has(self.accessKeyFromSecret)) == (has(self.secretKey)
+                        || has(self.secretKeyFromSecret))
+                  ssh:
+                    properties:
+                      host:
+                        maxLength: 4096
+                        type: string
+                      knownHosts:
+                        maxLength: 65536
+                        type: string
+                      password:
+                        maxLength: 4096
+                        type: string
+                      passwordFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                      path:
+                        maxLength: 4096
+                        type: string
+                      port:
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                      privateKey:
+                        maxLength: 65536
+                        type: string
+                      privateKeyFromSecret:
+                        properties:
+                          key:
+                            maxLength: 253
+                            type: string
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give the Secret's namespace
+                          rule: has(self.__namespace__)
+                      user:
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - host
+                    - path
+                    - user
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        give exactly one of password, passwordFromSecret, privateKey and
+                        privateKeyFromSecret
+                      rule: "[has(self.password), has(self.passwordFromSecret), has(self.privateKey), has(self.privateKeyFromSecret)].exists_one(given, given)"
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of git, http, s3 and ssh
+                  rule: "[has(self.git), has(self.http), has(self.s3), has(self.ssh)].exists_one(given, given)"
+              storage:
+                properties:
+                  accessMode:
+                    default: ReadOnly
+                    description: A volume with a source is read-only whatever this says.
+                    enum:
+                    - ReadOnly
+                    - ReadWrite
+                    type: string
+                    x-kubernetes-validations:
+                    - message: accessMode cannot change
+                      rule: self == oldSelf
+                  capacity:
+                    description: Such as 10Gi. It can grow if the storage class allows that.
+                    maxLength: 16
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: capacity must be above zero
+                      rule: quantity(self).isGreaterThan(quantity('0'))
+                    - message: capacity cannot shrink
+                      rule: "!quantity(self).isLessThan(quantity(oldSelf))"
+                required:
+                - capacity
+                type: object
+              storageClassName:
+                description: The class, of any driver, that backs the volume's server.
+                maxLength: 253
+                type: string
+              syncInterval:
+                description: Such as 90s or 1h30m.
+                maxLength: 32
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: it must be between 1s and 8760h
+                  rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+              syncTimeout:
+                description: Such as 90s or 1h30m.
+                maxLength: 32
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: it must be between 1s and 8760h
+                  rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+            required:
+            - mountPath
+            - storage
+            type: object
+            x-kubernetes-validations:
+            - message: give storageClassName, or nfsServer
+              rule: has(self.storageClassName) || has(self.nfsServer)
+            - message: syncInterval and syncTimeout need a source
+              rule: has(self.source) || !has(self.syncInterval) && !has(self.syncTimeout)
+            - message: syncTimeout must be below syncInterval
+              rule: "!has(self.syncInterval) || !has(self.syncTimeout) || duration(self.syncTimeout) < duration(self.syncInterval)"
+            - message: storageClassName cannot change
+              rule: >-
+                has(self.storageClassName) == has(oldSelf.storageClassName) &&
+                (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
+            - message: nfsServer cannot change
+              rule: >-
+                has(self.nfsServer) == has(oldSelf.nfsServer) && (!has(self.nfsServer) ||
+                self.nfsServer == oldSelf.nfsServer)
+            - message: a ReadWrite volume cannot gain or lose a source
+              rule: self.storage.accessMode == 'ReadOnly' || has(self.source) == has(oldSelf.source)
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              lastSyncError:
+                type: string
+              lastSyncRevision:
+                description: What the volume holds.
+                type: string
+              lastSyncTime:
+                format: date-time
+                type: string
+              message:
+                type: string
+              nfsServerAddress:
+                type: string
+              observedGeneration:
+                type: integer
+              persistentVolumeClaimName:
+                description: The claim, in Cistern's namespace, that holds the data.
+                type: string
+              persistentVolumeName:
+                type: string
+              phase:
+                description: Pending, Preparing, Ready, Error or Terminating.
+                type: string
+              serviceName:
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -4,12 +4,16 @@ app.kubernetes.io/name: cistern
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{- define "cistern.imageName" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
 {{- define "cistern.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+image: {{ include "cistern.imageName" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{/* The pod settings that both components take. Called with (list $ componentValues). */}}
+{{/* The pod settings that all components take. Called with (list $ componentValues). */}}
 {{- define "cistern.pod" -}}
 {{- $root := index . 0 }}
 {{- $component := index . 1 -}}
@@ -18,6 +22,24 @@ terminationGracePeriodSeconds: 120
 imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
 nodeSelector: {{ toJson (merge (dict) $component.nodeSelector (dict "kubernetes.io/os" "linux")) }}
 tolerations: {{ toJson $component.tolerations }}
+{{- end }}
+
+{{- define "cistern.notRoot" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* Keeps a component's replicas on different nodes. */}}
+{{- define "cistern.spread" -}}
+topologySpreadConstraints:
+  - topologyKey: kubernetes.io/hostname
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{- include "cistern.labels" . | nindent 8 }}
 {{- end }}
 
 {{- define "cistern.unprivileged" -}}
@@ -48,4 +70,35 @@ securityContext:
   {{- include "cistern.unprivileged" $root | nindent 2 }}
   volumeMounts:
     - {name: socket, mountPath: /csi}
+{{- end }}
+
+{{- define "cistern.shareConfig" -}}
+image: {{ include "cistern.imageName" . | quote }}
+serverImages: {{ toJson .Values.sharedVolumes.serverImages }}
+externalServers: {{ toJson .Values.sharedVolumes.externalServers }}
+clientNetworks: {{ toJson .Values.shares.clientNetworks }}
+consumers: {{ .Values.webhook.enabled }}
+sync: {{ .Values.sync.enabled }}
+pods:
+  imagePullPolicy: {{ .Values.image.pullPolicy }}
+  imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+  tolerations: {{ toJson .Values.sharedVolumes.tolerations }}
+  serverPriorityClassName: {{ .Values.shares.priorityClassName | quote }}
+  serverResources: {{ toJson .Values.shares.resources }}
+  syncResources: {{ toJson .Values.sync.resources }}
+{{- end }}
+
+{{/* Gives an account a role. Called with (list $ kind name account). */}}
+{{- define "cistern.binding" -}}
+{{- $namespace := (index . 0).Release.Namespace -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ index . 1 }}Binding
+metadata:
+  name: {{ index . 2 }}
+  {{- if eq (index . 1) "Role" }}
+  namespace: {{ $namespace }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 1 }}, name: {{ index . 2 }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ index . 3 }}, namespace: {{ $namespace }}}
 {{- end }}

@@ -11,20 +11,13 @@ spec:
   template:
     metadata:
       labels: {{- include "cistern.labels" "controller" | nindent 8 }}
+      annotations:
+        cistern.dev/config-checksum: {{ include "cistern.shareConfig" . | sha256sum }}
     spec:
       serviceAccountName: cistern-controller
       {{- include "cistern.pod" (list . .Values.controller) | nindent 6 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
-      topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{- include "cistern.labels" "controller" | nindent 14 }}
+      {{- include "cistern.notRoot" . | nindent 6 }}
+      {{- include "cistern.spread" "controller" | nindent 6 }}
       containers:
         - name: cistern
           {{- include "cistern.image" . | nindent 10 }}
@@ -35,6 +28,7 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --installation={{ .Values.installation }}
             - --orphan-grace={{ .Values.orphanGrace }}
+            - --share-config=/etc/cistern/shares.yaml
             {{- if .Values.nodeFinalize }}
             - --node-finalize
             {{- end }}
@@ -49,6 +43,7 @@ spec:
           {{- include "cistern.unprivileged" . | nindent 10 }}
           volumeMounts:
             - {name: socket, mountPath: /csi}
+            - {name: config, mountPath: /etc/cistern}
         {{- /* The leak guard finds the claim through --extra-create-metadata. */}}
         {{- include "cistern.sidecar" (list . "provisioner" "--extra-create-metadata" "--strict-topology"
               "--immediate-topology=false" "--enable-capacity" "--capacity-ownerref-level=2") | nindent 8 }}
@@ -60,3 +55,4 @@ spec:
         {{- end }}
       volumes:
         - {name: socket, emptyDir: {}}
+        - {name: config, configMap: {name: cistern-shares}}

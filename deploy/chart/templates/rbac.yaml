@@ -5,13 +5,7 @@ metadata:
   name: cistern-{{ . }}
   namespace: {{ $.Release.Namespace }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: cistern-{{ . }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cistern-{{ . }}}
-subjects:
-  - {kind: ServiceAccount, name: cistern-{{ . }}, namespace: {{ $.Release.Namespace }}}
+{{ include "cistern.binding" (list $ "ClusterRole" (print "cistern-" .) (print "cistern-" .)) }}
 ---
 {{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
@@ -36,13 +30,19 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumes, nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, patch, delete]}
+  - {apiGroups: [cistern.dev], resources: [sharedvolumes, clustersharedvolumes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [cistern.dev], resources: [sharedvolumes/status, clustersharedvolumes/status], verbs: [patch]}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [sharedvolumes.cistern.dev, clustersharedvolumes.cistern.dev]
+    verbs: [get]
   {{- if .Values.nodeFinalize }}
   - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   {{- end }}
   # The sidecars, which share its pod
-  - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
   - {apiGroups: [""], resources: [events], verbs: [patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattributesclasses], verbs: [get, list, watch]}
@@ -64,17 +64,17 @@ metadata:
   name: cistern-controller
   namespace: {{ .Release.Namespace }}
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
+  # The servers of shares
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cistern-share-clients], verbs: [get, create, patch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [cistern-share-clients], verbs: [get, create, patch]}
+  # The sidecars
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [get, list, watch, create, update, delete]}
   # To find the Deployment that owns the capacity objects.
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: cistern-controller
-  namespace: {{ .Release.Namespace }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: cistern-controller}
-subjects:
-  - {kind: ServiceAccount, name: cistern-controller, namespace: {{ .Release.Namespace }}}
+{{ include "cistern.binding" (list . "Role" "cistern-controller" "cistern-controller") }}

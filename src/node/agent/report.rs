@@ -6,8 +6,10 @@ use futures::future::join_all;
 use tokio::time::timeout;
 
 use crate::{
+    host::interfaces,
     model::{error::Result, node::NodeReport},
     node::Node,
+    work::blocking,
 };
 
 /// How soon a change made behind Cistern's back, such as a new disk, is noticed.
@@ -61,7 +63,9 @@ impl Node {
 
     pub async fn publish_report(&self) -> Result<()> {
         let topology = self.topology().await?.clone();
+        let addresses = blocking(interfaces::addresses).await?;
         let report = NodeReport {
+            addresses,
             format_version: NodeReport::FORMAT_VERSION,
             topology,
             pools: self.pools.reports().borrow().clone(),

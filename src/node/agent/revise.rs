@@ -1,6 +1,8 @@
 //! Changes a Ready volume: its size, its I/O limits, and its label.
 //! A change that cannot be made is taken back out of the record, with the reason in `status.failure`.
 
+use std::sync::Arc;
+
 use crate::{
     backend::nfs::directory,
     host::{device::Device, loop_device},
@@ -15,7 +17,7 @@ use crate::{
 };
 
 impl Node {
-    pub(super) async fn revise(&self, record: &mut Record) -> Result<()> {
+    pub(super) async fn revise(self: &Arc<Self>, record: &mut Record) -> Result<()> {
         let growing = record.spec.size.required > record.size();
         if !growing && record.spec.limits == record.status.limits {
             self.relabel(record, record.size(), record.spec.tenure).await?;
@@ -70,7 +72,7 @@ impl Node {
         }
     }
 
-    async fn grow(&self, record: &Record, content: Content) -> Result<Bytes> {
+    async fn grow(self: &Arc<Self>, record: &Record, content: Content) -> Result<Bytes> {
         let (pool, id) = (self.pools.of(record)?, record.id());
         pool.storage.tidy(id).await?;
         let admission = pool.admit().await;
@@ -88,6 +90,9 @@ impl Node {
         pool.storage.grow(id, size, content, &self.stop_for(id)).await?;
         drop(room);
         loop_device::resize_all(id).await?;
+        if id.is_share() {
+            self.expand_share(id).await?;
+        }
         tracing::info!(volume = %id, %size, "grown");
         pool.refresh().await.map(|()| size)
     }

@@ -21,6 +21,13 @@ impl Node {
             .await
     }
 
+    /// kubelet asks for this only where a claim's own pods are, and a share's filesystem is not there.
+    /// The caller holds the volume's lock. One that is not mounted grows when it is staged.
+    pub(in crate::node) async fn expand_share(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
+        let Some(point) = self.any_mount_of(id).await? else { return Ok(()) };
+        self.expand_locked(id.to_string(), point, Bytes(0)).await.map(drop)
+    }
+
     pub(super) async fn expand_locked(
         self: &Arc<Self>,
         volume: String,

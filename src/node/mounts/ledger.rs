@@ -24,6 +24,7 @@ use crate::{
         error::Result,
         id::{Kind, VolumeId, digest},
         mount_options::MountOptions,
+        share,
     },
     work::locked,
 };
@@ -75,8 +76,10 @@ impl Entry {
         })
     }
 
-    fn is_nfs_target(&self) -> bool {
-        self.role == Role::Target && VolumeId::parse(&self.volume).is_some_and(|id| id.key().kind == Kind::Nfs)
+    /// The id of the volume, if this is a pod's mount of one that another node may be asked to delete.
+    fn remote_target(&self) -> Option<String> {
+        let directory = || VolumeId::parse(&self.volume).filter(|id| id.key().kind == Kind::Nfs);
+        share::client_of(&self.volume).or_else(directory).filter(|_| self.role == Role::Target).map(String::from)
     }
 }
 
@@ -108,7 +111,7 @@ impl Ledger {
         Ok(ledger)
     }
 
-    /// The NFS volumes that are published here.
+    /// The NFS volumes and shares that are published here.
     pub fn published(&self) -> watch::Receiver<BTreeSet<String>> {
         self.published.subscribe()
     }
@@ -139,7 +142,7 @@ impl Ledger {
     fn change(&self, change: impl FnOnce(&mut HashMap<PathBuf, Entry>)) {
         let mut entries = locked(&self.entries);
         change(&mut entries);
-        let now = entries.values().filter(|entry| entry.is_nfs_target()).map(|entry| entry.volume.clone()).collect();
+        let now = entries.values().filter_map(Entry::remote_target).collect();
         self.published.send_if_modified(|known| std::mem::replace(known, now) != *known);
     }
 

@@ -14,7 +14,7 @@ mod teardown;
 mod trim;
 mod usage;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 pub use ledger::Ledger;
 pub use points::Scratch;
@@ -23,16 +23,30 @@ pub use usage::Usage;
 
 use super::Node;
 use crate::{
-    model::{capability::Capability, error::Result},
+    model::{
+        capability::{Access, Capability},
+        error::Result,
+        share,
+    },
     work::blocking,
 };
 
 /// `volume` is any text, since a hand-written PersistentVolume chooses its own id.
 pub struct Stage {
-    pub volume: String,
-    pub path: PathBuf,
-    pub capability: Capability,
-    pub context: std::collections::BTreeMap<String, String>,
+    volume: String,
+    path: PathBuf,
+    capability: Capability,
+    context: BTreeMap<String, String>,
+}
+
+impl Stage {
+    pub fn new(handle: String, path: PathBuf, mut capability: Capability, context: BTreeMap<String, String>) -> Self {
+        let volume = share::name_on_node(handle);
+        if let (Some(_), Access::Mount { options, .. }) = (share::client_of(&volume), &mut capability.access) {
+            *options = share::client_options(std::mem::take(options));
+        }
+        Self { volume, path, capability, context }
+    }
 }
 
 pub struct Publish {

@@ -22,8 +22,10 @@ use crate::{
         error::{Error, IoContext, Result},
         id::VolumeId,
         mount_options::MountOptions,
+        nfs::Server,
         parameters::Parameters,
         record::{Phase, Record, State, Storage},
+        share,
         size::Bytes,
     },
     node::Node,
@@ -93,6 +95,10 @@ impl Node {
     pub(super) async fn stage_new(self: &Arc<Self>, request: &Stage, entry: &Entry) -> Result<()> {
         let Stage { volume, capability, context, .. } = request;
         let unsupported = |error: Error| Error::wrong_use(volume, error);
+        if let Some(id) = share::client_of(volume) {
+            capability.through_server().map_err(unsupported)?;
+            return self.stage_share(&id, entry, capability.options()).await;
+        }
         let Some(id) = VolumeId::parse(volume) else {
             let attributes = Parameters::parse(context)?;
             if !attributes.is_nfs() {
@@ -102,22 +108,39 @@ impl Node {
             let mode = attributes.mount_permissions()?;
             return self.stage_nfs(&attributes.nfs_source()?, entry, &capability.options(), mode).await;
         };
-        let record = self
-            .store
-            .find(&id)
-            .await?
-            .filter(|_| !id.key().kind.is_snapshot())
-            .ok_or_else(|| Error::NoSuchVolume(volume.clone()))?;
+        let record = self.record_to_stage(&id).await?;
+        record.check(capability).map_err(unsupported)?;
+        match &record.spec.storage {
+            Storage::Local { content, .. } => self.stage_local(&record, *content, entry, capability.options()).await,
+            Storage::Nfs(directory) => self.stage_nfs(&directory.source(), entry, &capability.options(), None).await,
+        }
+    }
+
+    async fn record_to_stage(&self, id: &VolumeId) -> Result<Record> {
+        let record = self.store.find(id).await?.filter(|_| !id.key().kind.is_snapshot());
+        let record = record.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
         // This refusal is what makes a Provisional volume safe to delete.
         if (record.spec.state, record.status.phase) != (State::Kept, Phase::Ready) {
             let now = format!("{:?} and {:?}", record.spec.state, record.status.phase);
             return Err(Error::Waiting(format!("volume {id} to be Kept and Ready; it is {now}")));
         }
-        record.spec.storage.check(capability).map_err(unsupported)?;
-        match &record.spec.storage {
-            Storage::Local { content, .. } => self.stage_local(&record, *content, entry, capability.options()).await,
-            Storage::Nfs(directory) => self.stage_nfs(&directory.source(), entry, &capability.options(), None).await,
-        }
+        Ok(record)
+    }
+
+    async fn stage_share(self: &Arc<Self>, id: &VolumeId, entry: &Entry, options: MountOptions) -> Result<()> {
+        let record = self.record_to_stage(id).await?;
+        let no_server = |why: String| {
+            let hint = format!("kubectl get pods -A -l {}={id}", share::LABEL);
+            Error::Waiting(format!("the server of this share ({why}); see the claim's events, and `{hint}`"))
+        };
+        let address = record.status.address.ok_or_else(|| no_server("it has no address yet".into()))?;
+        let source = format!("{}:/", Server::parse(&address.to_string())?);
+        // A share's first pod arrives together with its server.
+        let options = share::for_server(options).with_default("retry=1");
+        self.stage_nfs(&source, entry, &options, None).await.map_err(|error| match error {
+            Error::MountRefused { .. } | Error::Timeout { .. } => no_server(error.to_string()),
+            other => other,
+        })
     }
 
     async fn stage_local(

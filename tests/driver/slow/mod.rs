@@ -3,4 +3,5 @@
 mod controllers;
 mod crashes;
 mod service;
+mod shares;
 mod soak;

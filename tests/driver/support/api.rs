@@ -1,4 +1,5 @@
-//! The lab's API server, as its administrator. Namespaced objects are in `default`.
+//! The lab's API server, as its administrator. Namespaced objects are in `default`, unless their kind is
+//! written `NAMESPACE/Kind`.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -21,13 +22,18 @@ static CLIENT: OnceCell<Client> = OnceCell::const_new();
 async fn api(kind: &str) -> (Api<DynamicObject>, ApiResource) {
     let client =
         CLIENT.get_or_init(async || Client::try_default().await.expect("these tests need the lab")).await.clone();
+    let (namespace, kind) = kind.split_once('/').map_or((None, kind), |(namespace, kind)| (Some(namespace), kind));
     let (group, version) = match kind {
+        "NetworkPolicy" => ("networking.k8s.io", "v1"),
+        "MutatingWebhookConfiguration" => ("admissionregistration.k8s.io", "v1"),
         "StorageClass" | "CSINode" => ("storage.k8s.io", "v1"),
         "StatefulSet" => ("apps", "v1"),
         "Lease" => ("coordination.k8s.io", "v1"),
         "ClusterRole" => ("rbac.authorization.k8s.io", "v1"),
         "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
-        _ if kind == "NodePools" || RECORDS.contains(&kind) => ("cistern.dev", "v1alpha1"),
+        _ if kind == "NodePools" || kind.ends_with("SharedVolume") || RECORDS.contains(&kind) => {
+            ("cistern.dev", "v1alpha1")
+        }
         _ => ("", "v1"),
     };
     let mut resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
@@ -35,8 +41,11 @@ async fn api(kind: &str) -> (Api<DynamicObject>, ApiResource) {
         resource.plural = "nodepools".into();
     }
     let api = match kind {
+        _ if let Some(namespace) = namespace => Api::namespaced_with(client, namespace, &resource),
         "Lease" => Api::namespaced_with(client, "cistern-system", &resource),
-        CLAIM | "Pod" | "StatefulSet" | "Event" => Api::namespaced_with(client, "default", &resource),
+        CLAIM | "Pod" | "StatefulSet" | "Event" | "SharedVolume" | "Secret" => {
+            Api::namespaced_with(client, "default", &resource)
+        }
         _ => Api::all_with(client, &resource),
     };
     (api, resource)
@@ -48,6 +57,7 @@ pub enum Request {
     List,
     Create(Value),
     Patch(String, Value),
+    PatchStatus(String, Value),
     Delete(String),
 }
 
@@ -59,7 +69,7 @@ async fn send(kind: String, request: Request) -> kube::Result<Option<Value>> {
         Request::List => api.list(&ListParams::default()).await.map(|list| json!(list.items)),
         Request::Create(mut object) => {
             object["apiVersion"] = resource.api_version.into();
-            object["kind"] = kind.into();
+            object["kind"] = resource.kind.into();
             api.create(&PostParams::default(), &serde_json::from_value(object).unwrap())
                 .await
                 .map(|object| json!(object))
@@ -67,6 +77,10 @@ async fn send(kind: String, request: Request) -> kube::Result<Option<Value>> {
         Request::Patch(name, patch) => {
             api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await.map(|object| json!(object))
         }
+        Request::PatchStatus(name, status) => api
+            .patch_status(&name, &PatchParams::default(), &Patch::Merge(json!({"status": status})))
+            .await
+            .map(|object| json!(object)),
         Request::Delete(name) => {
             api.delete(&name, &DeleteParams::background().grace_period(0)).await.map(|_| Value::Null)
         }
@@ -106,6 +120,11 @@ pub fn create(kind: &str, object: Value) -> Value {
 #[track_caller]
 pub fn patch(kind: &str, name: &str, patch: Value) {
     wait(kind, Request::Patch(name.into(), patch));
+}
+
+#[track_caller]
+pub fn patch_status(kind: &str, name: &str, status: Value) {
+    wait(kind, Request::PatchStatus(name.into(), status));
 }
 
 #[track_caller]

@@ -69,7 +69,14 @@ pub async fn start_controller() -> Driver {
 /// Waits for the other tests, and clears away what they have left.
 pub async fn take_turn() -> MutexGuard<'static, ()> {
     let turn = TURN.lock().await;
+    api::erase_all(&["MutatingWebhookConfiguration", "SharedVolume", "ClusterSharedVolume"]);
     api::erase_all(&["StatefulSet", "Pod", "NodePools", "Node", "CSINode", "StorageClass", "Lease"]);
+    api::erase_all(&[
+        "cistern-system/StatefulSet",
+        "cistern-system/Pod",
+        "cistern-system/Service",
+        "cistern-system/PersistentVolumeClaim",
+    ]);
     lose_etcd();
     turn
 }

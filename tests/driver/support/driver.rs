@@ -121,6 +121,11 @@ impl Driver {
         self.exit_status().await;
     }
 
+    pub async fn stop(&mut self) {
+        self.signal(Signal::SIGTERM);
+        assert!(self.exit_status().await.success());
+    }
+
     pub async fn restart(&mut self) {
         self.kill().await;
         self.run().await;

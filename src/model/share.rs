@@ -1,0 +1,90 @@
+//! A share is mounted in two ways: as a local volume by its server, and over NFS by every other pod.
+//! One node can do both, so the two have different volume handles, and different names on that node.
+
+use super::{id::VolumeId, mount_options::MountOptions};
+
+/// On every object that serves a share. Its value says which.
+pub const LABEL: &str = "cistern.dev/share";
+
+/// Not 2049. Any pod can have kubelet mount a server for it, from the node's address, but only on that port.
+pub const NFS_PORT: u16 = 12049;
+
+const BACKING_PREFIX: &str = "backing-";
+const CLIENT_SUFFIX: &str = "-client";
+
+/// What only the pods' NFS mounts take.
+const CLIENT_OPTIONS: &str = "ro context sync vers nfsvers nconnect rsize wsize hard soft softerr timeo retrans ac noac \
+                              actimeo acregmin acregmax acdirmin acdirmax cto nocto lookupcache";
+/// What the server's mount takes as well.
+const COMMON_OPTIONS: &str = "nosuid nodev noexec noatime nodiratime relatime nosymfollow";
+
+/// The handle in the PersistentVolume that the server mounts. It is no volume id, so no controller acts on it.
+pub fn backing_handle(id: &VolumeId) -> String {
+    format!("{BACKING_PREFIX}{id}")
+}
+
+/// The name under which a node keeps the mounts of a volume handle.
+pub fn name_on_node(handle: String) -> String {
+    match handle.strip_prefix(BACKING_PREFIX).and_then(share) {
+        Some(id) => id.to_string(),
+        None if share(&handle).is_some() => handle + CLIENT_SUFFIX,
+        None => handle,
+    }
+}
+
+/// The share that the mounts of this name reach over NFS.
+pub fn client_of(name_on_node: &str) -> Option<VolumeId> {
+    name_on_node.strip_suffix(CLIENT_SUFFIX).and_then(share)
+}
+
+/// A class has one list of mount options, for volumes that are shared and for those that are not.
+pub fn client_options(all: MountOptions) -> MountOptions {
+    all.only(|name| is_in(CLIENT_OPTIONS, name) || is_in(COMMON_OPTIONS, name))
+}
+
+/// Adds what any mount of a share's server needs.
+pub fn for_server(options: MountOptions) -> MountOptions {
+    let options = options.with_default(&format!("port={NFS_PORT}"));
+    if options.has("nfsvers") { options } else { options.with_default("vers=4.2") }
+}
+
+pub fn backing_options(all: MountOptions) -> MountOptions {
+    all.only(|name| !is_in(CLIENT_OPTIONS, name))
+}
+
+fn is_in(names: &str, name: &str) -> bool {
+    names.split(' ').any(|listed| listed == name)
+}
+
+fn share(text: &str) -> Option<VolumeId> {
+    VolumeId::parse(text).filter(VolumeId::is_share)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::record::Record;
+
+    #[test]
+    fn only_the_server_mounts_the_local_volume() {
+        let local = Record::example().id().clone();
+        let id = local.clone().into_share();
+        assert_eq!(id.to_string(), local.to_string().replace("local1", "share1"));
+        assert_eq!(VolumeId::parse(&name_on_node(backing_handle(&id))), Some(id.clone()));
+        assert_eq!(VolumeId::parse(&backing_handle(&id)), None);
+
+        let client = name_on_node(id.to_string());
+        assert_eq!((VolumeId::parse(&client), client_of(&client)), (None, Some(id)));
+        for other in [local.to_string(), backing_handle(&local), "by-hand".into()] {
+            assert_eq!(name_on_node(other.clone()), other);
+            assert_eq!(client_of(&format!("{other}-client")), None);
+        }
+    }
+
+    #[test]
+    fn each_option_goes_to_the_mount_that_knows_it() {
+        let all = MountOptions::parse(&["discard,noatime,nconnect=4,ro"]).unwrap();
+        assert_eq!(client_options(all.clone()).joined(), "noatime,nconnect=4,ro");
+        assert_eq!(backing_options(all).joined(), "discard,noatime");
+    }
+}

@@ -1,0 +1,110 @@
+//! SharedVolume and ClusterSharedVolume: storage, a server, a sync, and a claim in each namespace that has a pod.
+
+mod consumers;
+mod definition;
+mod external;
+mod managed;
+mod removal;
+mod seen;
+mod status;
+mod syncing;
+mod volume;
+
+pub use consumers::{CONSUMER_LABEL, claim_name};
+pub use definition::{Scope, definitions};
+use k8s_openapi::api::core::v1::PersistentVolume;
+pub use seen::Seen;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use status::{Phase, Status};
+pub use volume::SharedVolume;
+
+use super::{
+    Shares,
+    key::Key,
+    object::{Object, is_terminating, list_of, resource_of},
+};
+use crate::model::error::{Error, Reason, Result};
+
+const FINALIZER: &str = "cistern.dev/shared-volume";
+
+impl Shares {
+    pub(super) async fn keep_declared(&self, key: &Key) -> Result<()> {
+        let Some((object, found)) = self.read_declared(key).await? else { return self.remove_leftovers(key).await };
+        let volume = SharedVolume::parse(&found)?;
+        let before = Status::deserialize(&found["status"]).unwrap_or_default();
+        let mut status = before.clone();
+        status.observed_generation = found["metadata"]["generation"].as_i64();
+        let outcome = if is_terminating(&found) {
+            match self.remove_declared(&volume, &found).await {
+                Ok(()) => return hold(&object, &found, false).await,
+                waiting => waiting,
+            }
+        } else {
+            hold(&object, &found, true).await?;
+            self.provide(&volume, &mut status).await
+        };
+        match &outcome {
+            Ok(()) | Err(Error::Conflict(_)) => {}
+            Err(error) if is_terminating(&found) => status.enter(Phase::Terminating, Some(error.to_string())),
+            Err(error) if matches!(error.reason(), Reason::Busy | Reason::Unavailable) => {
+                status.enter(status.phase, Some(error.to_string()));
+            }
+            Err(error) => status.enter(Phase::Error, Some(error.to_string())),
+        }
+        if status != before {
+            object.patch_status(&found, json!(status)).await?;
+        }
+        outcome
+    }
+
+    async fn provide(&self, volume: &SharedVolume, status: &mut Status) -> Result<()> {
+        let volumes = self.volumes_of(&volume.key).await?;
+        let (destination, is_served) = match volume.spec.external() {
+            Some((server, path)) => (self.provide_external(volume, server, path, status).await?, true),
+            None => self.provide_managed(volume, &volumes, status).await?,
+        };
+        status.note_server(is_served);
+        // Until it is served, the data may not be safe from the deletion of its claim.
+        let synced = if is_served { self.keep_syncing(volume, &destination, status).await } else { Ok(()) };
+        match &synced {
+            Ok(()) | Err(Error::Conflict(_)) => {}
+            Err(error) => status.note_sync_failure(&error.to_string()),
+        }
+        if !is_served {
+            let (namespace, name) = (&self.namespace, volume.key.name());
+            status.enter(
+                Phase::Pending,
+                Some(format!("waiting for claim {namespace}/{name} and pod {namespace}/{name}-0")),
+            );
+        } else if volume.spec.source.is_some() && status.last_sync_revision.is_none() {
+            status.enter(Phase::Preparing, Some("waiting for the first sync to succeed".into()));
+        } else {
+            status.enter(Phase::Ready, None);
+        }
+        let may_grow = is_served && volume.spec.external().is_none();
+        let grown = if may_grow { self.grow_managed(&volume.key, destination.size).await } else { Ok(()) };
+        let destination = (status.phase == Phase::Ready).then_some(destination);
+        let consumed = self.keep_consumers(volume, &volumes, destination).await;
+        // None of these says anything about the data, so none changes the phase or holds up the others.
+        consumed.and(synced).and(grown).map_err(|error| match error {
+            Error::Conflict(_) | Error::Waiting(_) | Error::Store { .. } => error,
+            other => Error::Waiting(format!("this to be put right: {other}")),
+        })
+    }
+
+    /// Only an administrator can label a PersistentVolume, so these are what the share's storage and claims are found by.
+    async fn volumes_of(&self, key: &Key) -> Result<Vec<Value>> {
+        list_of(&self.client, &resource_of::<PersistentVolume>(), key).await
+    }
+}
+
+async fn hold(object: &Object, found: &Value, wanted: bool) -> Result<()> {
+    let mut finalizers = Vec::<String>::deserialize(&found["metadata"]["finalizers"]).unwrap_or_default();
+    if finalizers.iter().any(|finalizer| finalizer == FINALIZER) != wanted {
+        finalizers.retain(|finalizer| finalizer != FINALIZER);
+        finalizers.extend(wanted.then(|| FINALIZER.into()));
+        object.patch(found, json!({"metadata": {"finalizers": finalizers}})).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! What a share keeps on its volume: `cistern-share1/data` is exported, and the lock and the clients' recovery state
+//! lie beside it, out of their reach. The digit is the version of the layout. These functions block.
+
+use std::{
+    fs::{self, File, Permissions, TryLockError},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use nix::sys::statfs::{NFS_SUPER_MAGIC, fstatfs};
+
+use crate::{
+    host::dir::Dir,
+    model::error::{Error, IoContext, Result},
+};
+
+const HOME: &str = "cistern-share1";
+const DATA: &str = "data";
+/// The data directory until it is complete.
+const DRAFT: &str = "data.draft";
+
+pub struct Layout {
+    pub data: PathBuf,
+    pub recovery: PathBuf,
+    _lock: File,
+}
+
+impl Layout {
+    /// With `adopt`, what a volume holds before it is first served becomes the share's contents.
+    pub fn open(volume: &Path, name: &str, adopt: bool) -> Result<Self> {
+        let action = format!("set up {}", volume.join(HOME).display());
+        let root = Dir::open(volume).doing(&action)?;
+        if fstatfs(root.file()).doing(&action)?.filesystem_type() == NFS_SUPER_MAGIC {
+            return Err(Error::wrong_use(
+                name,
+                "an NFS volume cannot be served again; use a class of block storage, or nfsServer.url",
+            ));
+        }
+        let home = root.child_or_create(HOME, 0o700).doing(&action)?;
+        // A pod that was deleted by force may still be running.
+        let lock = home.file().try_clone().doing(&action)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Err(Error::in_use(name, "an earlier server is still running")),
+            locked => locked.doing(&action)?,
+        }
+        if !home.contains(DATA).doing(&action)? {
+            make_data(&root, &home, adopt).doing(&action)?;
+        }
+        // By name, since a copy must not wait for its source's clients.
+        let recovery = format!("recovery-{name}");
+        // A tenant can have written the copy's source, and Ganesha would follow a symlink.
+        home.child(DATA).and_then(|_| home.child_or_create(&recovery, 0o700)).doing(&action)?;
+        Ok(Self { data: volume.join(HOME).join(DATA), recovery: volume.join(HOME).join(recovery), _lock: lock })
+    }
+}
+
+fn make_data(root: &Dir, home: &Dir, adopt: bool) -> io::Result<()> {
+    let draft = home.child_or_create(DRAFT, 0o700)?;
+    for entry in root.entries()?.collect::<io::Result<Vec<_>>>()? {
+        let name = entry.file_name();
+        if adopt && name != HOME && name != "lost+found" {
+            fs::rename(root.entry(&name), draft.entry(&name))?;
+        }
+    }
+    // Its pods can be any users.
+    draft.file().set_permissions(Permissions::from_mode(0o777))?;
+    fs::rename(home.entry(DRAFT), home.entry(DATA))?;
+    Ok(rustix::fs::syncfs(home.file())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_of_a_plain_volume_keeps_its_files_and_a_copy_of_a_share_its_own_clients() {
+        let volume = tempfile::tempdir().unwrap();
+        fs::create_dir_all(volume.path().join("lost+found")).unwrap();
+        fs::create_dir_all(volume.path().join("cistern-share1/data.draft/moved-already")).unwrap();
+        fs::write(volume.path().join("data"), "mine").unwrap();
+        let first = Layout::open(volume.path(), "first", true).unwrap();
+        assert_eq!(fs::read_to_string(first.data.join("data")).unwrap(), "mine");
+        assert!(first.data.join("moved-already").is_dir() && !first.data.join("lost+found").exists());
+        assert!(matches!(Layout::open(volume.path(), "first", true), Err(Error::InUse { .. })));
+
+        let Layout { data, recovery, _lock: lock } = first;
+        lock.unlock().unwrap();
+        let copy = Layout::open(volume.path(), "copy", true).unwrap();
+        assert_eq!(copy.data, data);
+        assert_ne!(copy.recovery, recovery);
+    }
+
+    #[test]
+    fn a_symlink_is_never_exported() {
+        let volume = tempfile::tempdir().unwrap();
+        fs::create_dir(volume.path().join("cistern-share1")).unwrap();
+        std::os::unix::fs::symlink("/", volume.path().join("cistern-share1/data")).unwrap();
+        assert!(Layout::open(volume.path(), "copy", true).is_err());
+    }
+}

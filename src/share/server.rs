@@ -1,0 +1,102 @@
+//! A share's NFS server and its Service.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Service};
+use serde_json::{Value, json};
+
+use super::{
+    Shares, access,
+    clients::Clients,
+    ganesha::{READY_PORT, RUN_DIRECTORY},
+    key::Key,
+    object::text,
+    workload::{SERVER, labels, stateful_set},
+};
+use crate::model::{
+    error::{Error, Result},
+    node::node_topology,
+    share::NFS_PORT,
+};
+
+/// To act as each client's user, and to open files by their handles.
+const CAPABILITIES: [&str; 9] =
+    ["CHOWN", "DAC_OVERRIDE", "DAC_READ_SEARCH", "FOWNER", "FSETID", "MKNOD", "SETGID", "SETUID", "SYS_RESOURCE"];
+
+/// It serves the claim of the share's name in Cistern's namespace.
+pub struct Server<'a> {
+    pub key: &'a Key,
+    pub image: &'a str,
+    /// Where the volume is, if its PersistentVolume does not say.
+    pub node: Option<&'a str>,
+    pub adopt: bool,
+}
+
+impl Shares {
+    /// Clients are mounted by address, so a Service that was lost is made again with the one that it had.
+    pub(super) async fn address(&self, key: &Key, had: Option<IpAddr>) -> Result<IpAddr> {
+        let service = self.own::<Service>(key.name());
+        let address = match service.get().await? {
+            Some(found) => text(&found["spec"]["clusterIP"]).parse().ok(),
+            None => had,
+        };
+        let labels = labels(key, SERVER);
+        let ports = json!([{"name": "nfs", "port": NFS_PORT, "protocol": "TCP"}]);
+        let spec = json!({"clusterIP": address, "selector": labels, "ports": ports});
+        let applied =
+            service.apply(json!({"metadata": {"labels": labels}, "spec": spec})).await.map_err(
+                |error| match error {
+                    Error::Store { cause, .. } if cause.contains("already allocated") => {
+                        Error::wrong_use(key, format!("another Service has its address ({cause}); delete that one"))
+                    }
+                    other => other,
+                },
+            )?;
+        text(&applied["spec"]["clusterIP"])
+            .parse()
+            .map_err(|error| Error::unreadable(format!("the address of {service}"), error))
+    }
+
+    /// Says whether it is ready.
+    pub(super) async fn run_server(&self, server: &Server<'_>) -> Result<bool> {
+        let manifest = stateful_set(&self.config, server.key, SERVER, self.server_pod(server));
+        Ok(self.own::<StatefulSet>(server.key.name()).apply(manifest).await?["status"]["readyReplicas"] == 1)
+    }
+
+    pub(super) async fn remove_server(&self, key: &Key) -> Result<()> {
+        self.own::<StatefulSet>(key.name()).remove().await?;
+        self.own::<Service>(key.name()).remove().await
+    }
+
+    fn server_pod(&self, Server { key, image, node, adopt }: &Server) -> Value {
+        let (name, clients) = (key.name(), format!("/etc/cistern/{}", Clients::KEY));
+        let command = ["cistern", "serve-share", "--name", &name, "--volume", "/volume", "--clients", &clients];
+        let container = json!({
+            "name": "ganesha",
+            "image": image,
+            "command": command.into_iter().chain(adopt.then_some("--adopt")).collect::<Vec<_>>(),
+            "ports": [{"name": "nfs", "containerPort": NFS_PORT, "protocol": "TCP"}],
+            "startupProbe": {"tcpSocket": {"port": READY_PORT}, "periodSeconds": 1, "failureThreshold": 180},
+            "resources": self.config.pods.server_resources,
+            "securityContext": {"capabilities": {"add": CAPABILITIES}},
+            "volumeMounts": [
+                {"name": "volume", "mountPath": "/volume"},
+                {"name": "clients", "mountPath": "/etc/cistern"},
+                {"name": "run", "mountPath": RUN_DIRECTORY},
+            ],
+        });
+        json!({"spec": {
+            "containers": [container],
+            // No quota limits how many shared volumes a tenant has, so their servers may not push out other pods.
+        "priorityClassName": node.map(|_| &self.config.pods.server_priority_class_name),
+            "nodeSelector": node.map(node_topology),
+            // It can run nowhere else, and the pods of a node that is being drained need it in order to unmount.
+            "tolerations": node.map(|_| json!([{"operator": "Exists"}])),
+            "volumes": [
+                {"name": "volume", "persistentVolumeClaim": {"claimName": name}},
+                {"name": "clients", "configMap": {"name": access::NAME}},
+                {"name": "run", "emptyDir": {"medium": "Memory"}},
+            ],
+        }})
+    }
+}

@@ -1,0 +1,94 @@
+//! The changes that give a pod its shared volumes, as a pure function.
+
+use serde_json::{Value, json};
+
+use crate::{
+    model::{
+        error::{Error, Result},
+        node::is_plain_name,
+    },
+    share::{
+        declared::{CONSUMER_LABEL, Scope, SharedVolume, claim_name},
+        object::text,
+    },
+};
+
+const MAX_VOLUMES: usize = 16;
+
+/// The volumes that the pod's annotations name, each once.
+pub fn wanted(pod: &Value) -> Result<Vec<(Scope, &str)>> {
+    let mut wanted = Vec::new();
+    for scope in Scope::ALL {
+        let annotation = format!("sharedvolume.{}", scope.short_name());
+        for name in text(&pod["metadata"]["annotations"][&annotation]).split(',').map(str::trim) {
+            if name.is_empty() || wanted.contains(&(scope, name)) {
+                continue;
+            }
+            if !is_plain_name(name, 253) {
+                return Err(Error::invalid(annotation, "write the names of shared volumes, with commas between them"));
+            }
+            if wanted.len() == MAX_VOLUMES {
+                return Err(Error::invalid(annotation, format!("a pod can have at most {MAX_VOLUMES} shared volumes")));
+            }
+            wanted.push((scope, name));
+        }
+    }
+    Ok(wanted)
+}
+
+/// A JSON patch. It is empty for a pod that has been through this already.
+pub fn patch(pod: &Value, volumes: &[SharedVolume]) -> Result<Vec<Value>> {
+    let mut patch = Patch { pod: pod.clone(), operations: Vec::new() };
+    for volume in volumes {
+        let (name, path) = (claim_name(&volume.key), volume.spec.mount_path.trim_end_matches('/'));
+        let read_only = volume.spec.is_read_only();
+        if !patch.list("/spec/volumes").iter().any(|found| found["name"] == name) {
+            patch.append(
+                "/spec/volumes",
+                json!({"name": name, "persistentVolumeClaim": {"claimName": name, "readOnly": read_only}}),
+            );
+        }
+        for kind in ["/spec/initContainers", "/spec/containers"] {
+            for (index, container) in patch.list(kind).iter().enumerate() {
+                let mounts = format!("{kind}/{index}/volumeMounts");
+                match patch.list(&mounts).iter().find(|found| text(&found["mountPath"]).trim_end_matches('/') == path) {
+                    None => patch.append(&mounts, json!({"name": name, "mountPath": path, "readOnly": read_only})),
+                    Some(found) if found["name"] == name => {}
+                    Some(_) => {
+                        let problem = format!("container {} has another volume at {path}", container["name"]);
+                        return Err(Error::invalid(format!("shared volume {}", volume.name), problem));
+                    }
+                }
+            }
+        }
+    }
+    let mut labels = pod["metadata"]["labels"].as_object().cloned().unwrap_or_default();
+    if !volumes.is_empty() && labels.insert(CONSUMER_LABEL.into(), "true".into()).is_none() {
+        patch.operations.push(json!({"op": "add", "path": "/metadata/labels", "value": labels}));
+    }
+    Ok(patch.operations)
+}
+
+struct Patch {
+    /// With the operations so far applied.
+    pod: Value,
+    operations: Vec<Value>,
+}
+
+impl Patch {
+    fn list(&self, path: &str) -> Vec<Value> {
+        self.pod.pointer(path).and_then(Value::as_array).cloned().unwrap_or_default()
+    }
+
+    fn append(&mut self, path: &str, item: Value) {
+        let (parent, field) = path.rsplit_once('/').unwrap_or_default();
+        let Some(parent) = self.pod.pointer_mut(parent).and_then(Value::as_object_mut) else { return };
+        if let Some(Value::Array(items)) = parent.get_mut(field) {
+            self.operations.push(json!({"op": "add", "path": format!("{path}/-"), "value": item}));
+            items.push(item);
+        } else {
+            self.operations.push(json!({"op": "add", "path": path, "value": [item]}));
+            parent.insert(field.into(), json!([item]));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! ReadWriteMany claims.
+
+use serde_json::json;
+use tonic::Code;
+
+use super::{OWN_CLAIM, OWN_SERVICE, OWN_SET, await_no_share_object, labelled, start};
+use crate::support::{
+    Backend, Driver, Volume,
+    api::{self, VOLUME},
+    assert_refused, block,
+    cluster::{Claim, Cluster, assert_says, prepare_node},
+    csi::{self, volume_capability::access_mode::Mode},
+    eventually, filesystem, with_mode,
+};
+
+fn many(mut request: csi::CreateVolumeRequest, parameter: &str) -> csi::CreateVolumeRequest {
+    request.volume_capabilities[0] = with_mode(request.volume_capabilities[0].clone(), Mode::MultiNodeMultiWriter);
+    request.parameters.insert("readWriteMany".into(), parameter.into());
+    request
+}
+
+#[tokio::test]
+async fn what_cannot_be_shared_is_refused_with_the_reason() {
+    let driver = Driver::start(Backend::File).await;
+    for (capability, parameter, words) in [
+        (filesystem("", &[]), "", "readWriteMany: \"true\""),
+        (filesystem("", &[]), "yes", "\"yes\" is not true or false"),
+        (block(), "true", "a block device cannot be shared"),
+        (filesystem("", &[]), "true", "shares need a cluster"),
+    ] {
+        let request = many(driver.request("many", 16, capability), parameter);
+        assert_refused(driver.try_create(request).await, Code::InvalidArgument, words);
+    }
+    driver.assert_clean();
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: make reliability"]
+async fn a_server_lives_as_long_as_its_volume_and_not_as_its_record() {
+    let (cluster, _kubernetes) = start().await;
+    let claim = Claim::create("many");
+    let volume =
+        cluster.controller.try_create(many(Cluster::request(&cluster.node, &claim, 16), "true")).await.unwrap();
+    assert_eq!(volume.made.accessible_topology, []);
+    claim.take(&volume).await;
+    eventually("an address", async || volume.record().unwrap()["status"]["address"].is_string()).await;
+    let address = volume.record().unwrap()["status"]["address"].clone();
+    assert_eq!(labelled(OWN_SERVICE)[0]["spec"]["clusterIP"], address);
+
+    // As kubelet would, for the server's pod.
+    let handle = labelled(VOLUME)[0]["spec"]["csi"]["volumeHandle"].as_str().unwrap().into();
+    let backing =
+        Volume::new(&cluster.node, csi::Volume { volume_id: handle, ..Default::default() }, filesystem("", &[]));
+    backing.mount(&cluster.node).await;
+    backing.write_canary(1).unwrap();
+
+    let snapshot = volume.snapshot(&cluster.controller, "saved").await;
+    assert_refused(
+        cluster.provision_from(&snapshot, &Claim::create("plain")).await,
+        Code::InvalidArgument,
+        "only into a share",
+    );
+    cluster.controller.delete_snapshot(&snapshot).await.unwrap();
+    // A label that differs from the share's only where the names of its objects do not show it.
+    let forged = format!("share1-{}-{}", "0".repeat(32), volume.id.rsplit('-').next().unwrap());
+    let mut forgery = Claim::manifest("forged");
+    forgery["metadata"]["labels"] = json!({"cistern.dev/share": forged});
+    api::create(OWN_CLAIM, forgery);
+
+    let server = labelled(OWN_SET)[0]["metadata"]["uid"].clone();
+    volume.lose_record();
+    eventually("the loss noticed", async || cluster.controller.log().contains("to restore its record")).await;
+    assert_says("recover", true, &["1 recovered"]);
+    eventually("the old address", async || volume.record().unwrap()["status"]["address"] == address).await;
+    assert_eq!(labelled(OWN_SET)[0]["metadata"]["uid"], server);
+    api::erase(OWN_CLAIM, "forged");
+
+    let request = csi::DeleteVolumeRequest { volume_id: volume.id.clone(), ..Default::default() };
+    assert_refused(
+        cluster.controller.controller().delete_volume(request).await,
+        Code::Unavailable,
+        "its NFS server to stop",
+    );
+    await_no_share_object().await;
+    backing.assert_canary(1);
+    backing.unmount(&cluster.node).await;
+    cluster.await_nothing_left().await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: make reliability"]
+async fn a_node_is_admitted_until_its_node_object_goes() {
+    let (mut cluster, _kubernetes) = start().await;
+    let name = cluster.node.name.clone();
+    let policy = || api::get("cistern-system/NetworkPolicy", "cistern-share-clients").unwrap_or_default();
+    let clients =
+        || api::get("cistern-system/ConfigMap", "cistern-share-clients").unwrap_or_default()["data"].to_string();
+    eventually("the node listed", async || clients().contains(&name)).await;
+    let lab = json!({"ipBlock": {"cidr": "10.77.0.1/32"}});
+    assert!(policy()["spec"]["ingress"][0]["from"].as_array().unwrap().contains(&lab), "{}", policy());
+
+    cluster.node.kill().await;
+    api::erase("NodePools", &name);
+    api::delete("cistern-system/NetworkPolicy", "cistern-share-clients");
+    cluster.controller.stop().await;
+    cluster.controller.run().await;
+    eventually("the policy made again", async || !policy().is_null()).await;
+    assert!(policy()["spec"]["ingress"][0]["from"].as_array().unwrap().contains(&lab), "{}", policy());
+
+    api::delete("Node", &name);
+    let other = cluster.add_node(prepare_node()).await;
+    eventually("only the new node", async || clients().contains(&other.name) && !clients().contains(&name)).await;
+}

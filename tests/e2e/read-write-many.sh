@@ -1,0 +1,105 @@
+# shellcheck shell=bash
+# Pods on two nodes write to one claim, which Cistern serves from an XFS volume on the first.
+
+read_write_many() {
+  NAMESPACE=tenant
+  kubectl create namespace "$NAMESPACE" >/dev/null
+  { claim many thin "" 300Mi ReadWriteMany && pod one many; } | apply
+  # The server starts first, and has to learn of the second node while it runs.
+  add_second_node
+  await_pod one
+  # A change to the pod has kubelet refresh its ConfigMap now, and not in a minute.
+  kubectl -n cistern-system annotate pods -l cistern.dev/share nodes=2 >/dev/null
+  on_node 2 pod two many | apply
+  await_pod two
+
+  pods_cannot_mount
+  server_is_lost
+  fills_and_grows
+  is_restored
+  kubectl delete namespace "$NAMESPACE" --wait=false >/dev/null
+  expect_no_share_left
+}
+
+share_address() { kubectl -n cistern-system get services -l cistern.dev/share -o jsonpath='{.items[*].spec.clusterIP}'; }
+
+pods_cannot_mount() {
+  local server sandbox
+  server=$(kubectl -n cistern-system get pods -l cistern.dev/share -o jsonpath='{.items[*].status.podIP}')
+  sandbox=$(guest pgrep --newest --exact --full 'busybox sleep 1000000')
+  expect "the export refuses a pod's address" "refused" guest bash -c \
+    "nsenter --net=/proc/$sandbox/ns/net mount.nfs $server:/ /mnt -o vers=4.2,port=12049,retry=0 2>&1 | grep -qE 'denied|not permitted' && echo refused"
+}
+
+# Each writer opens its file once, and prints a number only after it has synced that line.
+start_writer() {
+  in_pod "$1" "exec 3>/many/$1; round=1
+    until [ -e /many/stop ]; do
+      echo \$round | dd conv=fsync 2>/dev/null >&3
+      echo \$round; round=\$((round + 1)); sleep 1
+    done" >"$LAB/written-by-$1" 2>"$LAB/logs/writer-$1.log" &
+}
+
+lines_by() { wc -l <"$LAB/written-by-$1"; }
+has_lines() { (($(lines_by "$1") >= $2)); }
+await_writers() { for writer in one two; do wait_for 240 "pod $writer to go on writing" has_lines "$writer" $(($(lines_by "$writer") + 2)); done; }
+
+# in_share SCRIPT: runs as root on a node, in its mount of the share.
+in_share() { guest bash -c "cd \$(findmnt -nt nfs4 -o target | grep globalmount) && $1"; }
+share_device() { guest bash -c 'lvs --noheadings -o lv_kernel_minor -S "lv_name=~^share1" | tr -d " "'; }
+
+server_is_lost() {
+  local address device writer writers=()
+  address=$(share_address) device=$(share_device)
+  for writer in one two; do start_writer "$writer" && writers+=("$!"); done
+  on_node 2 in_share "setsid flock lock sh -c 'echo \$\$ >/run/lock-holder; exec sleep 1000' &>/dev/null &"
+  await_writers
+
+  say "with the controller down, the server and all that Cistern's namespace holds of the share are deleted"
+  kubectl -n cistern-system scale deployment/cistern-controller --replicas 0 >/dev/null
+  kubectl -n cistern-system wait --for delete pods -l app.kubernetes.io/component=controller --timeout 3m >/dev/null
+  kubectl -n cistern-system delete statefulsets,services,pvc -l cistern.dev/share --timeout 3m >/dev/null
+  wait_for 60 "its volume to be closed" guest lvchange --activate n --select 'lv_name=~^share1'
+  guest dmsetup create squatter --major "$(guest awk '/device-mapper/ {print $1}' /proc/devices)" --minor "$device" --notable
+  kubectl -n cistern-system scale deployment/cistern-controller --replicas 1 >/dev/null
+  await_writers
+
+  expect "the share has its old address" "$address" share_address
+  [[ $(share_device) != "$device" ]] || die "the volume came back as the same device"
+  guest dmsetup remove squatter
+  expect "the second node's lock has survived" "held" in_share "flock --nonblock --conflict-exit-code 9 lock true; (( \$? == 9 )) && echo held"
+  on_node 2 guest kill "$(on_node 2 guest cat /run/lock-holder)"
+  in_pod one "touch /many/stop; rm /many/lock"
+  in_pod two "touch /many/stop"
+  wait "${writers[0]}" && wait "${writers[1]}" || die "a write failed"
+  expect "the first node reads all that the second wrote to one open file" "$(<"$LAB/written-by-two")" in_pod one "cat /many/two"
+  expect "and the other way round" "$(<"$LAB/written-by-one")" in_pod two "cat /many/one"
+}
+
+fills_and_grows() {
+  local write="dd if=/dev/zero of=/many/more bs=1M count=16 conv=fsync 2>&1"
+  # Allocating takes no time, and leaves the last few megabytes to be written.
+  in_share 'fallocate --length $(($(df --output=avail -B1 . | tail -n 1) - (4 << 20))) filler'
+  expect "a full share refuses writes" "No space left on device" in_pod two "$write | grep -o -m1 'No space left on device'"
+  kubectl -n "$NAMESPACE" patch pvc many -p '{"spec": {"resources": {"requests": {"storage": "500Mi"}}}}' >/dev/null
+  kubectl -n "$NAMESPACE" wait --for 'jsonpath={.status.capacity.storage}=500Mi' pvc/many --timeout 5m >/dev/null
+  expect "it has grown for both nodes" "1 1" echo "$(count_over_400mi one many) $(count_over_400mi two many)"
+  expect "and takes writes again" "16+0 records out" in_pod two "$write | grep out"
+}
+
+is_restored() {
+  kubectl apply -f "$REPO/deploy/examples/snapshot-classes.yaml" >/dev/null
+  apply <<EOF
+---
+{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: many},
+ spec: {volumeSnapshotClassName: cistern, source: {persistentVolumeClaimName: many}}}
+EOF
+  kubectl -n "$NAMESPACE" wait --for 'jsonpath={.status.readyToUse}=true' volumesnapshot/many --timeout 5m >/dev/null
+  in_pod one "echo later >/many/two"
+  {
+    claim restored thin "dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: many}" 500Mi ReadWriteMany
+    on_node 2 pod three restored
+  } | apply
+  await_pod three
+  expect "a restore, on the other node, holds what its snapshot held" "$(<"$LAB/written-by-two")" in_pod three "cat /restored/two"
+}
