@@ -176,7 +176,7 @@ pub struct Status {
     /// What the storage's own label says.
     #[serde(skip_serializing_if = "Tenure::is_plain")]
     pub tenure: Tenure,
-    /// For a share, where its server listens. It never changes.
+    /// For a share, where its server listens. It stays the same until the share is deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub address: Option<IpAddr>,
@@ -261,7 +261,8 @@ impl Record {
     pub fn needs_agent(&self) -> bool {
         let Self { spec, status, .. } = self;
         match (spec.state, status.phase) {
-            (State::Doomed, _) => true,
+            // The controller first removes a share's server, and then its address.
+(State::Doomed, _) => status.address.is_none() || spec.doomed_as_unused,
             (State::Retired, _) | (_, Phase::Failed | Phase::Removing) => false,
             (_, Phase::Pending | Phase::Creating) => true,
             (_, Phase::Ready) => {

@@ -78,11 +78,14 @@ impl Shares {
             "ports": [{"name": "nfs", "containerPort": NFS_PORT, "protocol": "TCP"}],
             "startupProbe": {"tcpSocket": {"port": READY_PORT}, "periodSeconds": 1, "failureThreshold": 180},
             "resources": self.config.pods.server_resources,
-            "securityContext": {"capabilities": {"add": CAPABILITIES}},
+            // Some runtimes' default profile allows name_to_handle_at only with SYS_ADMIN.
+"securityContext": {"capabilities": {"add": CAPABILITIES}, "seccompProfile": {"type": "Unconfined"}},
             "volumeMounts": [
                 {"name": "volume", "mountPath": "/volume"},
                 {"name": "clients", "mountPath": "/etc/cistern"},
                 {"name": "run", "mountPath": RUN_DIRECTORY},
+                // Ganesha tries a lock there, to see which kind it can use.
+                {"name": "run", "mountPath": "/tmp"},
             ],
         });
         json!({"spec": {

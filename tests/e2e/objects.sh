@@ -57,6 +57,8 @@ add_immediate_classes() {
   done | apply
 }
 
+namespace() { kubectl apply -f - <<<"{\"apiVersion\": \"v1\", \"kind\": \"Namespace\", \"metadata\": {\"name\": \"$1\"}}" >/dev/null; }
+
 # These act in NAMESPACE.
 NAMESPACE=default
 apply() { kubectl -n "$NAMESPACE" apply -f - >/dev/null; }
@@ -74,7 +76,7 @@ storage() {
 }
 
 leftovers() {
-  guest bash -c 'find /var/lib/cistern/files /var/lib/cistern/state/{marks,mounts} /srv/nfs/.cistern -mindepth 1 ! -name .cistern-pool
+  guest bash -c 'find /var/lib/cistern/files /var/lib/cistern/state/{marks,mounts} /srv/nfs -mindepth 1 ! -name .cistern-pool ! -name .cistern
     losetup --all; grep kubernetes.io.csi /proc/mounts; true'
 }
 
@@ -102,7 +104,7 @@ signal_container() {
 
 describe_cluster() {
   kubectl get pods,pvc,pv,volumesnapshots,cistern -A -o wide
-  kubectl get events -A --sort-by .lastTimestamp | tail -n 40
+  kubectl get events -A --field-selector reason!=MissingClusterDNS --sort-by .lastTimestamp | tail -n 40
   kubectl -n cistern-system logs -l app.kubernetes.io/name=cistern --all-containers --prefix --tail 15
   kubectl -n cistern-system logs -l cistern.dev/share --prefix --tail 30
   true

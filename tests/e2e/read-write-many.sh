@@ -3,7 +3,7 @@
 
 read_write_many() {
   NAMESPACE=tenant
-  kubectl create namespace "$NAMESPACE" >/dev/null
+  namespace "$NAMESPACE"
   { claim many thin "" 300Mi ReadWriteMany && pod one many; } | apply
   # The server starts first, and has to learn of the second node while it runs.
   add_second_node
@@ -59,6 +59,7 @@ server_is_lost() {
   kubectl -n cistern-system scale deployment/cistern-controller --replicas 0 >/dev/null
   kubectl -n cistern-system wait --for delete pods -l app.kubernetes.io/component=controller --timeout 3m >/dev/null
   kubectl -n cistern-system delete statefulsets,services,pvc -l cistern.dev/share --timeout 3m >/dev/null
+  kubectl -n cistern-system delete leases --all >/dev/null
   wait_for 60 "its volume to be closed" guest lvchange --activate n --select 'lv_name=~^share1'
   guest dmsetup create squatter --major "$(guest awk '/device-mapper/ {print $1}' /proc/devices)" --minor "$device" --notable
   kubectl -n cistern-system scale deployment/cistern-controller --replicas 1 >/dev/null

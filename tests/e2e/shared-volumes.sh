@@ -2,16 +2,16 @@
 # Annotated pods in two namespaces, on two nodes, follow a git repository.
 
 shared_volumes() {
-  local first second namespace
+  local first second
   add_second_node
   serve_repository
   first=$(commit first)
-  for namespace in red blue; do kubectl create namespace "$namespace" >/dev/null; done
+  namespace red && namespace blue
   NAMESPACE=red apply <<EOF
 ---
 {apiVersion: cistern.dev/v1alpha1, kind: ClusterSharedVolume, metadata: {name: site}, spec: {
   mountPath: /site, storage: {capacity: 64Mi, accessMode: ReadWrite}, storageClassName: thick, allowedNamespaces: [red, blue],
-  syncInterval: 20s, syncTimeout: 19s, source: {git: {url: "http://$HOST_IP:8000/site.git"}}}}
+  syncInterval: 35s, syncTimeout: 34s, source: {git: {url: "http://$HOST_IP:8000/site.git"}}}}
 ---
 {apiVersion: cistern.dev/v1alpha1, kind: SharedVolume, metadata: {name: scratch}, spec: {
   mountPath: /scratch, storage: {capacity: 64Mi, accessMode: ReadWrite}, nfsServer: {url: 10.77.0.2, path: /srv/nfs}}}

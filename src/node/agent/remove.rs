@@ -20,7 +20,7 @@ impl Node {
         if record.status.phase != Phase::Removing {
             let objection = match self.user_of(record.id()).await? {
                 None if record.spec.doomed_as_unused => self.sign_of_use(record).await?,
-                // Its only user here is its own server, which the controller stops on seeing Doomed.
+                // Its only user here is its own server, whose pod has been deleted by now.
                 Some(_) if record.id().is_share() && !record.spec.doomed_as_unused => {
                     return Err(Error::Waiting("its NFS server to stop".into()));
                 }

@@ -25,7 +25,7 @@ EXPORT {{
     Export_Id = 1; Path = "{data}"; Pseudo = "/"; Filesystem_Id = {major}.{minor};
     Protocols = 4; Transports = TCP; SecType = sys; Squash = No_Root_Squash; Access_Type = None;
     FSAL {{ Name = VFS; }}
-    CLIENT {{ Clients = {admitted}; Access_Type = RW; }}
+    CLIENT {{ Clients = {admitted}; Protocols = 4; Access_Type = RW; }}
 }}
 "#
     )

@@ -16,7 +16,7 @@ const MAX_REPLY_BYTES: u32 = 1024;
 
 pub async fn await_export() {
     while !matches!(timeout(Duration::from_secs(10), ask()).await, Ok(Ok(reply)) if shows_export(&reply)) {
-        sleep(Duration::from_millis(200)).await;
+        sleep(Duration::from_millis(500)).await;
     }
 }
 
