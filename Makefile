@@ -10,6 +10,8 @@ GO_FLAGS := -gcflags='all=-dwarf=false -l'
 SHELL := /bin/bash
 ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH)")
 INSTALL := scripts/install.sh
+# Waits for the command in the background, and fails if it or the last one did.
+AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
 .PHONY: demo test check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e image manifests \
@@ -19,13 +21,14 @@ demo: debug
 	@$(INSTALL) storage
 	$(ROOT) $(CARGO_TARGET_DIR)/debug/examples/demo $(CARGO_TARGET_DIR)/debug/cistern
 
-# Downloads and builds fill the gaps in the early tiers. The roots must be done before any test mounts anything:
+# Downloads and builds fill the time that tests spend waiting. The roots must be done before any test mounts anything:
 # they are built in mount namespaces, which would keep copies of those mounts.
 test:
 	@$(INSTALL) build storage image lint go kubernetes guest servers
-	$(MAKE) roots & $(MAKE) lint unit go-tools; status=$$?; wait $$! && exit $$status
-	nice -n 19 $(MAKE) release & $(MAKE) host-tests sync-tests reliability; status=$$?; wait $$! && exit $$status
-	$(MAKE) storage sanity e2e
+	$(MAKE) roots & $(MAKE) test-programs go-tools; $(AND_THAT_TOO)
+	nice -n 19 $(MAKE) release & $(MAKE) host-tests sync-tests reliability; $(AND_THAT_TOO)
+	$(MAKE) storage sanity
+	nice -n 19 $(MAKE) lint unit & $(ROOT) tests/e2e/run; $(AND_THAT_TOO)
 
 check: lint unit host-tests
 

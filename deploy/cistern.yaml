@@ -272,7 +272,9 @@ spec:
             nullable: true
             properties:
               address:
-                description: For a share, where its server listens. It never changes.
+                description: >-
+                  For a share, where its server listens. It stays the same until the share is
+                  deleted.
                 nullable: true
                 type: string
               allocation:
@@ -644,7 +646,9 @@ spec:
             nullable: true
             properties:
               address:
-                description: For a share, where its server listens. It never changes.
+                description: >-
+                  For a share, where its server listens. It stays the same until the share is
+                  deleted.
                 nullable: true
                 type: string
               allocation:
@@ -1016,7 +1020,9 @@ spec:
             nullable: true
             properties:
               address:
-                description: For a share, where its server listens. It never changes.
+                description: >-
+                  For a share, where its server listens. It stays the same until the share is
+                  deleted.
                 nullable: true
                 type: string
               allocation:
@@ -1388,7 +1394,9 @@ spec:
             nullable: true
             properties:
               address:
-                description: For a share, where its server listens. It never changes.
+                description: >-
+                  For a share, where its server listens. It stays the same until the share is
+                  deleted.
                 nullable: true
                 type: string
               allocation:

@@ -59,7 +59,7 @@ impl node_server::Node for NodeService {
                 request::capability(call.volume_capability.as_ref())?,
                 call.volume_context.clone(),
             );
-            self.0.stage(stage).await.map(|()| wire::NodeStageVolumeResponse {})
+            Box::pin(self.0.stage(stage)).await.map(|()| wire::NodeStageVolumeResponse {})
         })
         .await
     }

@@ -262,7 +262,7 @@ impl Record {
         let Self { spec, status, .. } = self;
         match (spec.state, status.phase) {
             // The controller first removes a share's server, and then its address.
-(State::Doomed, _) => status.address.is_none() || spec.doomed_as_unused,
+            (State::Doomed, _) => status.address.is_none() || spec.doomed_as_unused,
             (State::Retired, _) | (_, Phase::Failed | Phase::Removing) => false,
             (_, Phase::Pending | Phase::Creating) => true,
             (_, Phase::Ready) => {

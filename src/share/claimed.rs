@@ -37,10 +37,12 @@ impl Shares {
             // If it has a server, it has been used after all, and its agent will say so.
             (State::Doomed, _) if record.spec.doomed_as_unused => Ok(()),
             (State::Doomed | State::Retired, _) => {
- self.stop_serving(key).await?;
- if record.status.address.is_some() { self.store.update(&record.with(|record| record.status.address = None)).await?; }
- Ok(())
-}
+                self.stop_serving(key).await?;
+                if record.status.address.is_some() {
+                    self.store.update(&record.with(|record| record.status.address = None)).await?;
+                }
+                Ok(())
+            }
             _ => Ok(()),
         }
     }

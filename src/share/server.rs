@@ -79,7 +79,7 @@ impl Shares {
             "startupProbe": {"tcpSocket": {"port": READY_PORT}, "periodSeconds": 1, "failureThreshold": 180},
             "resources": self.config.pods.server_resources,
             // Some runtimes' default profile allows name_to_handle_at only with SYS_ADMIN.
-"securityContext": {"capabilities": {"add": CAPABILITIES}, "seccompProfile": {"type": "Unconfined"}},
+        "securityContext": {"capabilities": {"add": CAPABILITIES}, "seccompProfile": {"type": "Unconfined"}},
             "volumeMounts": [
                 {"name": "volume", "mountPath": "/volume"},
                 {"name": "clients", "mountPath": "/etc/cistern"},

@@ -44,7 +44,8 @@ node_pod() { kubectl -n cistern-system get pods -l app.kubernetes.io/component=n
 upgrade_under_load() {
   local old
   old=$(node_pod)
-  install_chart --set node.resources.requests.memory=33Mi
+  # From here on one controller will do, and restarts twice as fast.
+  install_chart --set node.resources.requests.memory=33Mi,controller.replicas=1
   [[ $(node_pod) != "$old" ]] || die "the upgrade did not replace the node's pod"
   # One failed write would have ended the writer.
   await_more_writes
@@ -85,7 +86,7 @@ cistern_is_pruned() {
   kubectl wait --for delete -f "$REPO/deploy/chart/crds" --timeout 2m >/dev/null
   expect "deleting the namespace, the CRDs and the records destroys no storage" "$before" storage
 
-  install_chart
+  install_chart --set controller.replicas=1
   expect "every volume is recovered" "$((2 * ${#CLASSES[@]})) recovered." recover
   expect_rounds 3
 }

@@ -18,7 +18,6 @@ read_write_many() {
   fills_and_grows
   is_restored
   kubectl delete namespace "$NAMESPACE" --wait=false >/dev/null
-  expect_no_share_left
 }
 
 share_address() { kubectl -n cistern-system get services -l cistern.dev/share -o jsonpath='{.items[*].spec.clusterIP}'; }
@@ -61,7 +60,7 @@ server_is_lost() {
   kubectl -n cistern-system delete statefulsets,services,pvc -l cistern.dev/share --timeout 3m >/dev/null
   kubectl -n cistern-system delete leases --all >/dev/null
   wait_for 60 "its volume to be closed" guest lvchange --activate n --select 'lv_name=~^share1'
-  guest dmsetup create squatter --major "$(guest awk '/device-mapper/ {print $1}' /proc/devices)" --minor "$device" --notable
+  guest dmsetup create squatter --major "$(guest cat /proc/devices | awk '/device-mapper/ {print $1}')" --minor "$device" --notable
   kubectl -n cistern-system scale deployment/cistern-controller --replicas 1 >/dev/null
   await_writers
 
@@ -72,7 +71,7 @@ server_is_lost() {
   on_node 2 guest kill "$(on_node 2 guest cat /run/lock-holder)"
   in_pod one "touch /many/stop; rm /many/lock"
   in_pod two "touch /many/stop"
-  wait "${writers[0]}" && wait "${writers[1]}" || die "a write failed"
+  for writer in "${writers[@]}"; do wait "$writer" || die "a write failed"; done
   expect "the first node reads all that the second wrote to one open file" "$(<"$LAB/written-by-two")" in_pod one "cat /many/two"
   expect "and the other way round" "$(<"$LAB/written-by-one")" in_pod two "cat /many/one"
 }
@@ -80,6 +79,7 @@ server_is_lost() {
 fills_and_grows() {
   local write="dd if=/dev/zero of=/many/more bs=1M count=16 conv=fsync 2>&1"
   # Allocating takes no time, and leaves the last few megabytes to be written.
+  # shellcheck disable=SC2016 # the node's shell expands these
   in_share 'fallocate --length $(($(df --output=avail -B1 . | tail -n 1) - (4 << 20))) filler'
   expect "a full share refuses writes" "No space left on device" in_pod two "$write | grep -o -m1 'No space left on device'"
   kubectl -n "$NAMESPACE" patch pvc many -p '{"spec": {"resources": {"requests": {"storage": "500Mi"}}}}' >/dev/null

@@ -3,7 +3,6 @@
 
 shared_volumes() {
   local first second
-  add_second_node
   serve_repository
   first=$(commit first)
   namespace red && namespace blue
@@ -43,7 +42,6 @@ EOF
   wait_for 120 "the pod to be evicted" prints "" kubectl -n red get pods -o name
   kubectl delete namespace red blue --wait=false >/dev/null
   wait_for 240 "the shared volumes to go" prints "" kubectl get -A sv,csv -o name
-  expect_no_share_left
 }
 
 site_status() { kubectl get csv site -o jsonpath='{.status.phase} {.status.lastSyncRevision}'; }

@@ -56,11 +56,11 @@ start_kube_proxy() {
 }
 
 add_second_node() {
-  local node
+  local number
   [[ ! -e $LAB/pids/node-2 ]] || return 0
   in_lab sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
   on_node 2 start_node
-  for node in 1 2; do on_node "$node" start_kube_proxy; done
+  for number in 1 2; do on_node "$number" start_kube_proxy; done
   wait_for 240 "the driver to register on node-2" on_node 2 node_has_driver
 }
 
@@ -71,7 +71,7 @@ start_kubelet() {
 }
 
 # install_chart [HELM OPTIONS...]: or upgrades it.
-# shellcheck disable=SC2120 # most callers need no options
+# shellcheck disable=SC2120 # the first install needs no options
 install_chart() {
   say "installing the chart"
   helm upgrade --install cistern "$REPO/deploy/chart" --namespace cistern-system --create-namespace \

@@ -8,7 +8,7 @@ LAB=$CISTERN_CACHE/lab/$LAB_NAME
 NETNS=cistern-$LAB_NAME
 HOST_IP=10.77.0.1
 # The guest that commands are for; see on_node.
-NODE=node-1
+NODE="node-1"
 GUEST_IP=10.77.0.2
 POD_NETWORK=10.78.1.0/24
 # The bridge holds the `kubernetes` Service's address itself, so that it works on the host, and without kube-proxy.

@@ -20,7 +20,7 @@ sidecars:
     extraArgs: [--leader-election-lease-duration=25s, --leader-election-renew-deadline=20s]
   resizer:
     image: localhost/csi-resizer:lab
-    extraArgs: &patient [--leader-election-lease-duration=2m, --leader-election-renew-deadline=90s, --leader-election-retry-period=20s]
+    extraArgs: &patient [--leader-election-lease-duration=2m, --leader-election-renew-deadline=90s, --leader-election-retry-period=8s]
   snapshotter:
     image: localhost/csi-snapshotter:lab
     extraArgs: *patient

@@ -266,7 +266,9 @@ spec:
             nullable: true
             properties:
               address:
-                description: For a share, where its server listens. It never changes.
+                description: >-
+                  For a share, where its server listens. It stays the same until the share is
+                  deleted.
                 nullable: true
                 type: string
               allocation:
@@ -638,7 +640,9 @@ spec:
             nullable: true
             properties:
               address:
-                description: For a share, where its server listens. It never changes.
+                description: >-
+                  For a share, where its server listens. It stays the same until the share is
+                  deleted.
                 nullable: true
                 type: string
               allocation:
@@ -1010,7 +1014,9 @@ spec:
             nullable: true
             properties:
               address:
-                description: For a share, where its server listens. It never changes.
+                description: >-
+                  For a share, where its server listens. It stays the same until the share is
+                  deleted.
                 nullable: true
                 type: string
               allocation:
@@ -1382,7 +1388,9 @@ spec:
             nullable: true
             properties:
               address:
-                description: For a share, where its server listens. It never changes.
+                description: >-
+                  For a share, where its server listens. It stays the same until the share is
+                  deleted.
                 nullable: true
                 type: string
               allocation:

@@ -9,6 +9,7 @@ use crate::{
         limits::IoLimits,
         nfs::Export,
         parameters::Parameters,
+        record::Record,
         size::SizeRange,
     },
     provision::{CreateVolume, Requirement},
@@ -29,7 +30,7 @@ impl Shares {
     ) -> Result<Destination> {
         let Export { server, share, mount_options } = self.config.external(server, path)?;
         let (key, size) = (&volume.key, volume.spec.capacity()?);
-        let record = if let Some(record) = self.store.get(&record_key(key)).await?.filter(|record| record.is_usable()) {
+        let record = if let Some(record) = self.store.get(&record_key(key)).await?.filter(Record::is_usable) {
             record
         } else {
             let directory = format!("{}-{}", volume.name, volume.namespace.as_ref().unwrap_or(&self.namespace));

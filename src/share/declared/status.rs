@@ -47,7 +47,7 @@ struct Condition {
 
 impl Status {
     pub fn enter(&mut self, phase: Phase, message: Option<String>) {
-        (self.phase, self.message) = (phase, message.as_deref().map(shortened));
+        (self.phase, self.message) = (phase, message.map(|message| shortened(&message)));
         self.set("Ready", phase == Phase::Ready, &format!("{phase:?}"), self.message.clone());
     }
 

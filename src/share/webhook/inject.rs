@@ -38,21 +38,21 @@ pub fn wanted(pod: &Value) -> Result<Vec<(Scope, &str)>> {
 
 /// A JSON patch. It is empty for a pod that has been through this already.
 pub fn patch(pod: &Value, volumes: &[SharedVolume]) -> Result<Vec<Value>> {
-    let mut patch = Patch { pod: pod.clone(), operations: Vec::new() };
+    let mut edit = Patch { pod: pod.clone(), operations: Vec::new() };
     for volume in volumes {
         let (name, path) = (claim_name(&volume.key), volume.spec.mount_path.trim_end_matches('/'));
         let read_only = volume.spec.is_read_only();
-        if !patch.list("/spec/volumes").iter().any(|found| found["name"] == name) {
-            patch.append(
+        if !edit.list("/spec/volumes").iter().any(|found| found["name"] == name) {
+            edit.append(
                 "/spec/volumes",
                 json!({"name": name, "persistentVolumeClaim": {"claimName": name, "readOnly": read_only}}),
             );
         }
         for kind in ["/spec/initContainers", "/spec/containers"] {
-            for (index, container) in patch.list(kind).iter().enumerate() {
+            for (index, container) in edit.list(kind).iter().enumerate() {
                 let mounts = format!("{kind}/{index}/volumeMounts");
-                match patch.list(&mounts).iter().find(|found| text(&found["mountPath"]).trim_end_matches('/') == path) {
-                    None => patch.append(&mounts, json!({"name": name, "mountPath": path, "readOnly": read_only})),
+                match edit.list(&mounts).iter().find(|found| text(&found["mountPath"]).trim_end_matches('/') == path) {
+                    None => edit.append(&mounts, json!({"name": name, "mountPath": path, "readOnly": read_only})),
                     Some(found) if found["name"] == name => {}
                     Some(_) => {
                         let problem = format!("container {} has another volume at {path}", container["name"]);
@@ -64,9 +64,9 @@ pub fn patch(pod: &Value, volumes: &[SharedVolume]) -> Result<Vec<Value>> {
     }
     let mut labels = pod["metadata"]["labels"].as_object().cloned().unwrap_or_default();
     if !volumes.is_empty() && labels.insert(CONSUMER_LABEL.into(), "true".into()).is_none() {
-        patch.operations.push(json!({"op": "add", "path": "/metadata/labels", "value": labels}));
+        edit.operations.push(json!({"op": "add", "path": "/metadata/labels", "value": labels}));
     }
-    Ok(patch.operations)
+    Ok(edit.operations)
 }
 
 struct Patch {

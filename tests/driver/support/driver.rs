@@ -278,13 +278,19 @@ impl Drop for Driver {
         if std::thread::panicking() {
             eprintln!("--- log of {} {}\n{}", self.args[0], self.name, self.log());
         }
-        // Guests are thrown away, but on the host nothing may stay mounted or attached.
+        // On the host nothing may stay mounted or attached. In a guest, each disk that stays slows every later lvm.
         let script = r#"
             for file in $(grep -ls "^$0/pool/" /sys/block/loop*/loop/backing_file); do
                 device=/dev/$(cut -d/ -f4 <<<"$file")
                 for view in $(losetup --noheadings --output name --associated "$device") "$device"; do losetup -d "$view"; done
             done
-            grep -o " $0/[^ ]*" /proc/self/mounts | tac | while read -r point; do umount --lazy "$(printf "$point")"; done"#;
-        let _ = Command::new("bash").args(["-c", script, &self.home]).status();
+            grep -o " $0/[^ ]*" /proc/self/mounts | tac | while read -r point; do umount --lazy "$(printf "$point")"; done
+            for file in $(grep -lsE "^$0/(disk.?|more)$" /sys/block/loop*/loop/backing_file); do
+                losetup -d "/dev/$(cut -d/ -f4 <<<"$file")"
+            done
+            for pass in 1 2 3 4; do
+                mapped=$(grep -hs "^$1-" /sys/block/dm-*/dm/name) && dmsetup remove --noudevsync $mapped 2>/dev/null || continue
+            done"#;
+        let _ = Command::new("bash").args(["-c", script, &self.home, &self.name]).status();
     }
 }

@@ -173,12 +173,13 @@ async fn the_data_outlives_cisterns_namespace_and_the_definition() {
         api::delete(kind, &key);
     }
     let data = || api::get(VOLUME, before["persistentVolumeName"].as_str().unwrap()).unwrap();
-    eventually("its PV released", async || data()["status"]["phase"] == "Released" && labelled(OWN_POD).is_empty()).await;
+    eventually("its PV released", async || data()["status"]["phase"] == "Released" && labelled(OWN_POD).is_empty())
+        .await;
     cluster.controller.run().await;
     eventually("its PV bound again", async || data()["status"]["phase"] == "Bound").await;
     assert_eq!(api::get(OWN_SERVICE, &key).unwrap()["spec"]["clusterIP"], before["nfsServerAddress"]);
     serve(&mut provisioner, "kept", &key).await;
-api::patch(KIND, "kept", json!({"spec": {"storage": {"capacity": "32Mi"}}}));
+    api::patch(KIND, "kept", json!({"spec": {"storage": {"capacity": "32Mi"}}}));
     eventually("more asked for", async || {
         labelled(OWN_CLAIM)[0]["spec"]["resources"]["requests"]["storage"] == "33554432"
     })
