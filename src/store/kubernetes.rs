@@ -191,6 +191,7 @@ impl Store for KubernetesStore {
             },
             "status": status,
         });
+        patch["status"]["address"] = json!(status.address);
         patch["status"]["limits"] = json!(status.limits);
         patch["status"]["tenure"] = json!(status.tenure);
         // A merge patch leaves alone the fields that a newer Cistern, or anyone else, has added.

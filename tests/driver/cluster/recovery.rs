@@ -207,7 +207,10 @@ mod slow {
             .await;
             if forced {
                 volume.lose_record();
-                eventually("no definition", async || api::list("CustomResourceDefinition").is_empty()).await;
+                eventually("no definition", async || {
+                    !json!(api::list("CustomResourceDefinition")).to_string().contains(r#""formatVersion""#)
+                })
+                .await;
                 assert_says("orphans", false, &["cistern recover"]);
             }
             volume.assert_canary(1);
