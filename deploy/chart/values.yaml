@@ -41,7 +41,7 @@ sharedVolumes:
   #  - {server: nas.example, path: /export/shared, mountOptions: [vers=4.2]}
   tolerations: []  # of their servers and syncs
 
-# Gives pods the shared volumes that their annotations name. It lets the controller watch and evict pods,
+# Gives pods the shared volumes that their annotations name. It lets the controller watch pods,
 # and make claims, in every namespace.
 webhook:
   enabled: true
@@ -77,6 +77,8 @@ controller:
 
 node:
   kubeletDir: /var/lib/kubelet
+  # Labels of Nodes for allowedTopologies to use: example.com/rack becomes csi.cistern.dev/rack.
+  topologyLabels: []
   # Holds the format marks. It must survive reboots, and must not be restored from a backup.
   stateDir: /var/lib/cistern/state
   resources:

@@ -166,22 +166,23 @@ impl Pool for FilePool {
         .await
     }
 
-    fn copying(&self, _grouped: bool) -> Copying {
+    fn copying(&self, _apart: bool) -> Copying {
         Copying::WholeFile
     }
 
     async fn cut(&self, cut: &Cut) -> Result<()> {
-        let Cut { source, label, size, live, stop, .. } = cut.clone();
+        let Cut { source, label, size, live, split, stop, .. } = cut.clone();
         self.with_files(move |files| {
             files.existing(&source)?;
             files.create(&label, size, |target| {
                 let action = format!("copy {source}");
                 let original = File::open(files.image(&source)).doing(&action)?;
-                if copy::reflink(&original, target).doing(&action)? {
+                if !split && copy::reflink(&original, target).doing(&action)? {
                     return Ok(());
                 }
                 if live {
-                    let problem = "its pool's filesystem has no reflinks, so a block volume can be copied only while no pod has it";
+                    let problem =
+                        "the copy has no reflinks to use, so a block volume can be copied only while no pod has it";
                     return Err(Error::wrong_use(&source, problem));
                 }
                 copy::file(&original, target, &stop).doing(action)

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 pub use file::FilePool;
 
-pub use lvm::{Lvm, ThickPool, ThinPool, VolumeGroup};
+pub use lvm::{Foreigners, Lvm, ThickPool, ThinPool, VolumeGroup};
 
 use crate::{
     host::{
@@ -53,6 +53,11 @@ pub trait Pool: Send + Sync {
         Ok(())
     }
 
+    /// What others have made in it, for a pool that can have such things.
+    fn foreigners(&self) -> Option<Foreigners<'_>> {
+        None
+    }
+
     async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()>;
 
     /// Takes `unfinished` off the label of a volume that was allocated with it.
@@ -72,8 +77,8 @@ pub trait Pool: Send + Sync {
     /// Removes a volume that nothing is using. False if it was not there.
     async fn remove(&self, id: &VolumeId, stop: &Stop) -> Result<bool>;
 
-    /// `grouped` copies are cut together with others, while their sources are held.
-    fn copying(&self, grouped: bool) -> Copying;
+    /// A copy is made `apart` if it is to share no blocks, or is cut while its source is held along with others.
+    fn copying(&self, apart: bool) -> Copying;
 
     /// Fixes the point in time of a copy: what is written to the source afterwards does not reach it.
     async fn cut(&self, cut: &Cut) -> Result<()>;
@@ -140,6 +145,8 @@ pub struct Cut {
     pub scratch: Bytes,
     /// The source is a raw device that a pod may be writing to, and nothing holds it back.
     pub live: bool,
+    /// The copy is to share no blocks with its source.
+    pub split: bool,
     pub stop: Stop,
 }
 

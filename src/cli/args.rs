@@ -4,7 +4,9 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser};
 
-use crate::model::{config::parse_duration, id::VolumeId, node::is_plain_name, size::Bytes};
+use crate::model::{
+    config::parse_duration, grant::ClaimName, id::VolumeId, node::is_plain_name, parameters::parse_mode, size::Bytes,
+};
 
 /// A CSI driver for node-local LVM volumes and NFS.
 #[derive(Parser)]
@@ -18,6 +20,10 @@ pub enum Command {
     Node(NodeArgs),
     /// Serve the webhook that gives annotated pods their shared volumes
     Webhook(WebhookArgs),
+    /// Make a claim for an LV or an NFS directory that exists already
+    Import(ImportArgs),
+    /// Turn a claim's volume from another driver's into Cistern's, in place
+    Adopt(AdoptArgs),
     /// List storage that has no record and records that have no owner, and delete them on request
     Orphans(OrphansArgs),
     /// Rebuild records and PersistentVolumes from what the storage says about itself
@@ -112,6 +118,11 @@ pub struct ServeShareArgs {
     pub clients: PathBuf,
     #[arg(long)]
     pub adopt: bool,
+    /// Its pods can be any users
+    #[arg(long, default_value = "777", value_parser = parse_mode)]
+    pub mode: u32,
+    #[arg(long)]
+    pub policy: Option<String>,
 }
 
 #[derive(Args)]
@@ -130,6 +141,9 @@ pub struct NodeArgs {
     /// Run the host's own lvm, in the namespaces of process 1; for a pod with hostPID
     #[arg(long)]
     pub host_lvm: bool,
+    /// A label of the Node, such as example.com/rack, to repeat in its topology as csi.cistern.dev/rack
+    #[arg(long, value_name = "KEY", value_parser = topology_label)]
+    pub topology_label: Vec<String>,
     #[command(flatten)]
     pub throttle: ThrottleArgs,
 }
@@ -146,6 +160,45 @@ pub struct AskingArgs {
     /// How long to wait for each node's agent
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
     pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct ImportArgs {
+    /// An LV in the class's pool, or a directory on its export
+    #[arg(value_name = "NAME")]
+    pub original: String,
+    /// The claim to make
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = claim)]
+    pub claim: ClaimName,
+    /// The StorageClass that names its pool or its export
+    #[arg(long, value_name = "NAME", value_parser = plain_name::<253>)]
+    pub class: String,
+    /// The node that has the LV
+    #[arg(long, value_name = "NAME", value_parser = plain_name::<253>)]
+    pub node: Option<String>,
+    /// Give it to pods as a raw device
+    #[arg(long)]
+    pub block: bool,
+    /// Only mount it: never rename, grow, copy or delete it
+    #[arg(long)]
+    pub not_managed: bool,
+}
+
+#[derive(Args)]
+pub struct AdoptArgs {
+    #[arg(value_name = "NAMESPACE/CLAIM", value_parser = claim)]
+    pub claim: ClaimName,
+    /// Only show what would be done
+    #[arg(long, conflicts_with = "roll_back")]
+    pub dry_run: bool,
+    /// Undo an adoption that was cut short
+    #[arg(long)]
+    pub roll_back: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub asking: AskingArgs,
 }
 
 #[derive(Args)]
@@ -207,6 +260,18 @@ pub struct SyncArgs {
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text).ok_or("write a time such as 90s, 30m or 24h")
+}
+
+fn claim(text: &str) -> Result<ClaimName, &'static str> {
+    ClaimName::parse(text).ok_or("write the claim's namespace, a slash and its name")
+}
+
+fn topology_label(text: &str) -> Result<String, &'static str> {
+    match text.rsplit('/').next() {
+        Some("node" | "zone" | "region") => Err("node, zone and region are in the topology already"),
+        Some(name) if is_plain_name(name, 63) => Ok(text.into()),
+        _ => Err("write the key of a label, such as example.com/rack"),
+    }
 }
 
 fn volume_id(text: &str) -> Result<VolumeId, &'static str> {

@@ -3,6 +3,7 @@
 mod args;
 mod console;
 mod lifetime;
+mod migrate;
 mod orphans;
 mod recover;
 mod retire;
@@ -24,10 +25,14 @@ pub fn run() -> Result<()> {
         Command::Controller(args) => lifetime::run(|tasks| roles::controller(args, tasks)),
         Command::Node(args) => lifetime::run(|tasks| roles::node(args, tasks)),
         Command::Webhook(args) => lifetime::run_until_signal(async |tasks| roles::webhook(args, tasks).await),
-        Command::ServeShare(ServeShareArgs { name, volume, clients, adopt }) => {
-            lifetime::run_until_signal(async |_| Ok(Ganesha { name, volume, clients, adopt }.run().await?))
+        Command::ServeShare(ServeShareArgs { name, volume, clients, adopt, mode, policy }) => {
+            lifetime::run_until_signal(async |_| {
+                Ok(Ganesha { name, volume, clients, adopt, mode, policy }.run().await?)
+            })
         }
         Command::Follow { sync, interval } => lifetime::run_until_signal(async |_| sync::follow(sync, interval).await),
+        Command::Import(args) => run_once(migrate::import(args)),
+        Command::Adopt(args) => run_once(migrate::adopt(args)),
         Command::Orphans(args) => run_once(orphans::run(args)),
         Command::Recover(args) => run_once(recover::run(args)),
         Command::RetireNode(args) => run_once(retire::run(args)),

@@ -22,7 +22,7 @@ pub async fn run(args: RecoverArgs) -> Result<()> {
     }
     try_join_all(damaged.iter().map(|definition| restore_definition(&client, definition))).await?;
 
-    let store = KubernetesStore::new(client.clone());
+    let store = KubernetesStore::new(client.clone(), Vec::new());
     let recovery = Recovery { agents: Agents { client, patience: args.asking.timeout }, store };
     let mut recovered = 0;
     // An agent lists only so many at once.

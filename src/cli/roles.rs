@@ -9,7 +9,7 @@ use super::{
     setup::{self, StateDir},
 };
 use crate::{
-    cluster::{LeakGuard, NodeLoss, start_sweep},
+    cluster::{Leadership, LeakGuard, NodeLoss, Schedules, start_pool_events, start_sweep},
     host::cgroup::Throttle,
     metrics::Metrics,
     model::config::PoolConfig,
@@ -73,12 +73,15 @@ pub async fn controller(args: ControllerArgs, tasks: Tasks) -> Result<Role> {
     }
     start_sweep(&tasks, client.clone(), store.clone(), metrics, args.common.orphan_grace);
     NodeLoss { client: client.clone(), store: store.clone(), finalize: args.node_finalize }.start(&tasks);
+    start_pool_events(&tasks, client.clone());
+    let leadership = Leadership::contend(&tasks, client.clone(), args.namespace.clone());
+    Schedules::start(&tasks, client.clone(), store.clone(), leadership.clone());
     let guard = LeakGuard::new(client.clone(), store.clone());
     guard.start(&tasks);
     let provisioner = Provisioner::new(store.clone(), Some(guard), share_config.is_some());
     provisioner.start_steward(&tasks);
     if let Some(config) = share_config {
-        Shares::new(client, args.namespace, config, store, provisioner.clone()).start(&tasks);
+        Shares::new(client, args.namespace, config, store, provisioner.clone()).start(&tasks, leadership);
     }
     Ok(Role {
         endpoint: args.common.endpoint,
@@ -93,7 +96,7 @@ pub async fn controller(args: ControllerArgs, tasks: Tasks) -> Result<Role> {
 pub async fn node(args: NodeArgs, tasks: Tasks) -> Result<Role> {
     let configs = args.config.as_deref().map(setup::read_config).transpose()?.unwrap_or_default();
     let (state, installation) = (StateDir::lock(&args.common.state_dir)?, &args.common.installation);
-    let (_, store) = setup::connect_to_installation().await?;
+    let (_, store) = setup::connect_as_node(args.topology_label).await?;
     store.follow_records(&tasks, Some(&args.node_id));
     store.follow_errands(&tasks, &args.node_id);
 

@@ -58,8 +58,12 @@ pub fn host_name() -> Result<String> {
 }
 
 pub async fn connect_to_installation() -> Result<(kube::Client, Arc<KubernetesStore>)> {
+    connect_as_node(Vec::new()).await
+}
+
+pub async fn connect_as_node(topology_labels: Vec<String>) -> Result<(kube::Client, Arc<KubernetesStore>)> {
     let client = connect().await?;
-    let store = KubernetesStore::new(client.clone());
+    let store = KubernetesStore::new(client.clone(), topology_labels);
     store.check_installation().await?;
     Ok((client, store))
 }

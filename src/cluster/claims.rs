@@ -1,6 +1,8 @@
 //! Live reads of claims and PersistentVolumes, and the guard's finalizer on a claim.
 
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams},
@@ -9,17 +11,22 @@ use serde_json::json;
 
 use crate::{
     model::{
+        annotations::Annotations,
         error::Result,
+        node::is_plain_name,
         record::{ClaimRef, Terms},
     },
-    store::kube_api::{call, unless_gone, write},
+    store::kube_api::{call, handle_of, unless_gone, write},
 };
 
 const FINALIZER: &str = "csi.cistern.dev/csi-leak-protection";
 /// For people to read. Cistern never does, since whoever can edit the claim can edit this.
 const ANNOTATION: &str = "csi.cistern.dev/csi-volume-name";
 
-/// The parts of a claim that the guard looks at.
+/// Kubernetes lets it win over `storageClassName`.
+const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+
+/// The parts of a claim that Cistern looks at.
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub reference: ClaimRef,
@@ -29,6 +36,8 @@ pub struct Claim {
     pub terms: Terms,
     pub finalizers: Vec<String>,
     pub version: String,
+    /// Only those that concern Cistern.
+    pub annotations: BTreeMap<String, String>,
 }
 
 impl Claim {
@@ -45,6 +54,9 @@ impl Claim {
 impl From<PersistentVolumeClaim> for Claim {
     fn from(mut claim: PersistentVolumeClaim) -> Self {
         let spec = claim.spec.take().unwrap_or_default();
+        let mut annotations = claim.metadata.annotations.take().unwrap_or_default();
+        let storage_class = annotations.remove(LEGACY_CLASS).or(spec.storage_class_name);
+        annotations.retain(|name, _| Annotations::concerns_cistern(name));
         Self {
             reference: ClaimRef {
                 namespace: claim.namespace().unwrap_or_default(),
@@ -54,12 +66,13 @@ impl From<PersistentVolumeClaim> for Claim {
             terminating: claim.metadata.deletion_timestamp.is_some(),
             bound_to: spec.volume_name.filter(|name| !name.is_empty()),
             terms: Terms {
-                storage_class: spec.storage_class_name,
+                storage_class,
                 attributes_class: spec.volume_attributes_class_name,
                 access_modes: spec.access_modes.unwrap_or_default(),
             },
             finalizers: claim.metadata.finalizers.unwrap_or_default(),
             version: claim.metadata.resource_version.unwrap_or_default(),
+            annotations,
         }
     }
 }
@@ -87,6 +100,14 @@ impl Claims {
     pub async fn handle_of(&self, name: &str) -> Result<Option<String>> {
         let volume = self.volume(name).await?;
         Ok(volume.map(|volume| volume.spec.and_then(|spec| spec.csi).map(|csi| csi.volume_handle).unwrap_or_default()))
+    }
+
+    /// The volume handle of a claim that is bound. A tenant can write any name into a claim, so the PersistentVolume
+    /// must name the claim in return.
+    pub async fn bound_handle(&self, claim: &Claim) -> Result<Option<String>> {
+        let Some(name) = claim.bound_to.as_ref().filter(|name| is_plain_name(name, 253)) else { return Ok(None) };
+        let volume = self.volume(name).await?.filter(|volume| bound_claim(volume).as_ref() == Some(&claim.reference));
+        Ok(volume.map(|volume| handle_of(&volume).unwrap_or_default().into()))
     }
 
     /// False if the claim has gone.
@@ -118,10 +139,7 @@ impl Claims {
     }
 }
 
-/// The names of the claims that a pod mounts.
-pub fn claims_of(pod: &Pod) -> impl Iterator<Item = String> {
-    pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).filter_map(|volume| {
-        let generic = volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name));
-        volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone()).or(generic)
-    })
+pub fn bound_claim(volume: &PersistentVolume) -> Option<ClaimRef> {
+    let claim = volume.spec.as_ref()?.claim_ref.clone()?;
+    Some(ClaimRef { namespace: claim.namespace?, name: claim.name?, uid: claim.uid? })
 }

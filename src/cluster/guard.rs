@@ -11,7 +11,11 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, Client, runtime::watcher};
 
 use super::{
+    Tenants,
     claims::{Claim, Claims},
+    events::{Notice, about_claim},
+    grants::GrantKeeper,
+    index::ClaimIndex,
     tenure::TenureKeeper,
     verdict,
 };
@@ -33,6 +37,7 @@ const CONFLICT_ATTEMPTS: usize = 5;
 pub struct LeakGuard {
     claims: Claims,
     store: Arc<dyn Store>,
+    index: ClaimIndex,
 }
 
 /// The few records that are still Provisional, so that an event need not search all of them.
@@ -52,7 +57,11 @@ impl Undecided {
 
 impl LeakGuard {
     pub fn new(client: Client, store: Arc<dyn Store>) -> Self {
-        Self { claims: Claims(client), store }
+        Self { claims: Claims(client), store, index: ClaimIndex::default() }
+    }
+
+    pub fn tenants(&self) -> Tenants {
+        Tenants { claims: self.claims.clone(), index: self.index.clone() }
     }
 
     /// Call this before anything is allocated for a claim, and put what it returns into the record.
@@ -86,7 +95,8 @@ impl LeakGuard {
         let settled = Queue::start(tasks, WIDTH, move |claim| releaser.clone().release(claim));
         tasks.background(follow_records(self.store.clone(), undecided.clone()));
 
-        let (client, woken) = (&self.claims.0, undecided.clone());
+        let grants = GrantKeeper::start(tasks, self.tenants(), self.store.clone());
+        let (client, woken, index) = (&self.claims.0, undecided.clone(), self.index.clone());
         inform(
             tasks,
             Api::<PersistentVolumeClaim>::all(client.clone()),
@@ -95,8 +105,16 @@ impl LeakGuard {
                 let is_seen =
                     |claim: &ClaimRef| claim.name == seen.name && Some(&claim.namespace) == seen.namespace.as_ref();
                 woken.wake(|record| record.spec.claim.as_ref().is_some_and(is_seen));
-                if let Some(claim) = claim.map(Claim::from).filter(|claim| claim.is_guarded() && claim.is_settled()) {
-                    settled.push(claim.reference);
+                let claim = claim.map(Claim::from).map(Arc::new);
+                if let Some(claim) = claim.as_ref().filter(|claim| claim.is_guarded() && claim.is_settled()) {
+                    settled.push(claim.reference.clone());
+                }
+                let before = index.set(seen.namespace.clone().unwrap_or_default(), seen.name.clone(), claim.clone());
+                if before
+                    .as_ref()
+                    .is_some_and(|before| claim.as_ref().is_none_or(|claim| claim.annotations != before.annotations))
+                {
+                    grants.wake(|grant| is_seen(&grant.claim) || grant.from.name == seen.name);
                 }
             },
         );
@@ -132,6 +150,16 @@ impl LeakGuard {
                 .with(|record| (record.spec.state, record.spec.doomed_as_unused) = (state, state == State::Doomed));
             self.store.update(&decided).await?;
             tracing::info!(volume = %record.id(), claim = %reference, "now {state:?}");
+            if state == State::Doomed && claim.is_some() {
+                let message = format!(
+                    "volume {} on node {} never reached a pod, and is being removed",
+                    record.id(),
+                    record.spec.node
+                );
+                Notice::normal(about_claim(reference.clone()), "UnusedVolumeRemoved", message)
+                    .post(&self.claims.0)
+                    .await;
+            }
         }
         Ok(())
     }

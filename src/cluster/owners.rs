@@ -64,7 +64,8 @@ impl Owners {
         if spec.volume_id.key().kind.is_snapshot() {
             return self.snapshots.as_ref().map(|known| known.contains(&id) || known.contains(&spec.volume_name));
         }
-        if self.volumes.contains_key(&id) {
+        let is_granted = |handle: &String| handle.strip_prefix(&id).is_some_and(|rest| rest.starts_with('.'));
+        if self.volumes.contains_key(&id) || !spec.grants.is_empty() || self.volumes.keys().any(is_granted) {
             return Some(true);
         }
         if let Storage::Nfs(directory) = &spec.storage
@@ -79,7 +80,7 @@ impl Owners {
     }
 }
 
-fn directory_of(volume: &PersistentVolume) -> Option<PathBuf> {
+pub(super) fn directory_of(volume: &PersistentVolume) -> Option<PathBuf> {
     let spec = volume.spec.as_ref()?;
     if let Some(nfs) = &spec.nfs {
         return Some(nfs.path.clone().into());

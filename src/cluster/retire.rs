@@ -10,7 +10,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::claims::claims_of;
+use super::pods::claims_of;
 use crate::{
     model::{
         error::{Error, Result},

@@ -7,7 +7,7 @@ use kube::Client;
 
 use super::{
     Owners,
-    events::Warning,
+    events::Notice,
     orphans::{self, Orphan, Problem},
 };
 use crate::{
@@ -48,12 +48,12 @@ async fn sweep(client: &Client, store: &dyn Store, metrics: &Metrics, suspects: 
         metrics.set_orphans(problem.name(), count, sizes.into_iter().sum());
     }
     for orphan in found.iter().take(MAX_EVENTS) {
-        warning(orphan).post(client).await?;
+        warning(orphan).post(client).await;
     }
     Ok(())
 }
 
-fn warning(orphan: &Orphan) -> Warning {
+fn warning(orphan: &Orphan) -> Notice {
     let (record, resource) = (&orphan.record, crds::resource(orphan.id().key().kind));
     let (kind, name, uid) = match orphan.problem {
         Problem::NoOwner => (resource.kind, record.key().name.clone(), Some(record.revision.uid.clone())),
@@ -61,8 +61,8 @@ fn warning(orphan: &Orphan) -> Warning {
     };
     let claim = record.spec.claim.as_ref().map(|claim| format!(", made for claim {claim}")).unwrap_or_default();
     let (id, problem) = (orphan.id(), orphan.problem.name());
-    Warning {
-        name: format!("{id}.{}", problem.to_lowercase()),
+    Notice {
+        is_warning: true,
         about: ObjectReference {
             api_version: Some(resource.api_version),
             kind: Some(kind),

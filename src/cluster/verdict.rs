@@ -47,6 +47,7 @@ mod tests {
     fn claim(bound_to: Option<&str>, terminating: bool) -> Claim {
         let reference = Record::example().spec.claim.unwrap();
         Claim {
+            annotations: [].into(),
             reference,
             terminating,
             terms: crate::model::record::Terms::default(),

@@ -16,7 +16,7 @@ use crate::{
         limits::IoLimits,
         parameters::{Parameters, known_values},
     },
-    provision::{CreateVolume, Provisioner},
+    provision::{CreateVolume, Created, Provisioner},
 };
 
 pub struct ControllerService(pub Arc<Provisioner>);
@@ -59,7 +59,12 @@ impl Controller for ControllerService {
                 source: request::source(call.volume_content_source.as_ref())?,
                 limits: IoLimits::parse(&call.mutable_parameters)?,
             };
-            Ok(wire::CreateVolumeResponse { volume: Some(reply::volume(&Box::pin(self.0.create(create)).await?)) })
+            let Created { record, granted_handle } = Box::pin(self.0.create(create)).await?;
+            let mut volume = reply::volume(&record);
+            if let Some(handle) = granted_handle {
+                (volume.volume_id, volume.content_source) = (handle, None);
+            }
+            Ok(wire::CreateVolumeResponse { volume: Some(volume) })
         })
         .await
     }

@@ -59,6 +59,11 @@ impl Device {
         Ok(Self::all()?.into_iter().find(|device| device.logical_volume().as_deref() == Some(name)))
     }
 
+    pub fn in_group(group: &str, name: &str) -> Result<Option<Self>> {
+        let mapped = [group, name].map(|part| part.replace('-', "--")).join("-");
+        Ok(Self::all()?.into_iter().find(|device| device.attribute("dm/name").as_ref() == Some(&mapped)))
+    }
+
     fn logical_volume(&self) -> Option<String> {
         logical_volume_name(&self.attribute("dm/name")?)
     }

@@ -26,10 +26,33 @@ pub fn mkfs_tool(content: Content) -> Option<Tool> {
 }
 
 /// Overwrites whatever is there. Only the volume's format mark may lead to this call.
-pub async fn format(device: &Device, content: Content) -> Result<()> {
+pub async fn format(device: &Device, content: Content, block_size: Option<u16>) -> Result<()> {
     let Some(tool) = mkfs_tool(content) else { return Ok(()) };
     let version = if content == Content::Ext4 { (0, 0) } else { version_of(tool).await? };
-    tool.command().args(arguments(content, version)).arg(device.path()).deadline(DEADLINE).run().await.map(drop)
+    let block_size = block_size.unwrap_or(4096);
+    let sized = match content {
+        Content::Ext4 => vec!["-b".into(), block_size.to_string()],
+        Content::Xfs => vec!["-b".into(), format!("size={block_size}")],
+        Content::Btrfs | Content::Block => Vec::new(),
+    };
+    tool.command()
+        .args(arguments(content, version))
+        .args(sized)
+        .arg(device.path())
+        .deadline(DEADLINE)
+        .run()
+        .await
+        .map(drop)
+}
+
+/// Which filesystem a device holds, if it is one that Cistern mounts. It never permits anything but that.
+pub async fn identify(device: &Device) -> Result<Option<Content>> {
+    let blkid = Tool { program: "blkid", package: "util-linux" }.command();
+    match blkid.args(["--probe", "--output", "value", "--match-tag", "TYPE"]).arg(device.path()).query().await {
+        // It fails without a word when it finds nothing.
+        Err(Error::Command { output, .. }) if output.is_empty() => Ok(None),
+        found => Ok(Content::filesystem(found?.trim()).ok()),
+    }
 }
 
 /// Grows the filesystem mounted at `point` to fill its device. One that does already is left as it is.
@@ -86,7 +109,7 @@ fn arguments(content: Content, version: Version) -> Vec<&'static str> {
         Content::Block => &[],
         // The sizes suit a volume that starts small and grows; no blocks are reserved for root.
         Content::Ext4 => &[
-            ((0, 0), &["-q", "-F", "-T", "default", "-b", "4096", "-I", "256", "-m", "0"]),
+            ((0, 0), &["-q", "-F", "-T", "default", "-I", "256", "-m", "0"]),
             ((0, 0), &["-E", "nodiscard", "-O", EXT4_FEATURES]),
         ],
         Content::Xfs => &[

@@ -1,11 +1,22 @@
-//! Loop devices: a file pool's volumes, and read-only views of block volumes.
+//! Loop devices: a file pool's volumes, LVs that are not managed, and read-only views of block volumes.
 
-use std::{fs::File, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use super::{command::Tool, device::Device};
+use nix::sys::stat::{Mode, SFlag, mknod};
+
+use super::{
+    command::Tool,
+    device::{Device, IMAGE_EXTENSION},
+};
 use crate::{
     model::{
-        error::{Error, Result},
+        error::{Error, IoContext, Result, if_exists},
         id::VolumeId,
     },
     work::blocking,
@@ -16,6 +27,30 @@ pub const LOSETUP: Tool = Tool { program: "losetup", package: "mount" };
 pub async fn attach(file: &Path) -> Result<Device> {
     // A fixed sector size keeps a filesystem mountable if its file moves to another kind of disk.
     set_up(file, &["--sector-size", "512"]).await
+}
+
+/// Shows a device that Cistern may not rename as one that sysfs says is this volume's. The loop device remembers the
+/// name of the node that it was opened through, and the node can then go.
+pub async fn attach_as(id: &VolumeId, device: Device) -> Result<Device> {
+    let node = PathBuf::from(format!("/dev/{id}.{IMAGE_EXTENSION}"));
+    let (made, id) = (node.clone(), id.clone());
+    let sector = blocking(move || {
+        if device.is_claimed()? {
+            return Err(Error::in_use(id, format!("something else has {device} mounted")));
+        }
+        let create = || {
+            if_exists(fs::remove_file(&made))?;
+            io::Result::Ok(mknod(
+                &made,
+                SFlag::S_IFBLK,
+                Mode::S_IRUSR | Mode::S_IWUSR,
+                device.path().metadata()?.rdev(),
+            )?)
+        };
+        create().doing(format_args!("make {}", made.display())).and_then(|()| device.sector_size())
+    });
+    let attached = set_up(&node, &["--sector-size", &sector.await?.to_string()]).await;
+    blocking(move || fs::remove_file(&node).doing(format_args!("remove {}", node.display()))).await.and(attached)
 }
 
 /// A device that refuses writes. A read-only bind mount of a device node would not.
@@ -66,17 +101,25 @@ pub async fn resize_all(id: &VolumeId) -> Result<()> {
     Ok(())
 }
 
-/// Waits out the moment for which udev holds a device open after any change.
 pub async fn confirm_detached(id: &VolumeId) -> Result<()> {
-    let mut remaining = loops_of(id).await?;
+    let open = lingering(id, |_| true).await?;
+    open.map_or(Ok(()), |device| Err(Error::in_use(id, format!("a process has {device} open"))))
+}
+
+/// Gives devices that were detached while open the time to go.
+pub async fn settle(id: &VolumeId) -> Result<()> {
+    lingering(id, Device::is_detaching).await.map(drop)
+}
+
+/// Waits out the moment for which udev holds a device open after any change.
+async fn lingering(id: &VolumeId, should_go: fn(&Device) -> bool) -> Result<Option<Device>> {
     for _ in 0..40 {
-        if remaining.is_empty() {
-            break;
+        if !loops_of(id).await?.iter().any(should_go) {
+            return Ok(None);
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
-        remaining = loops_of(id).await?;
     }
-    remaining.first().map_or(Ok(()), |device| Err(Error::in_use(id, format!("a process has {device} open"))))
+    Ok(loops_of(id).await?.into_iter().find(should_go))
 }
 
 async fn loops_of(id: &VolumeId) -> Result<Vec<Device>> {

@@ -1,6 +1,6 @@
 //! Brings back custom resource definitions that were deleted, or that are stuck on their way out.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
@@ -8,6 +8,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, PostParams},
 };
 
+use super::wait::{unless_there, until};
 use crate::{
     cluster::NODE_FINALIZER,
     model::error::{Error, Result},
@@ -16,8 +17,6 @@ use crate::{
         kube_api::{call, list_all, set_finalizer, unless_gone},
     },
 };
-
-const PATIENCE: Duration = Duration::from_mins(2);
 
 pub async fn damaged_definitions(client: &Client) -> Result<Vec<CustomResourceDefinition>> {
     let mut damaged = Vec::new();
@@ -65,26 +64,7 @@ pub async fn restore_definition(client: &Client, wanted: &CustomResourceDefiniti
     Ok(())
 }
 
-fn unless_there<T>(created: Result<T>) -> Result<()> {
-    match created {
-        Ok(_) | Err(Error::Conflict(_)) => Ok(()),
-        Err(error) => Err(error),
-    }
-}
-
 async fn read(client: &Client, wanted: &CustomResourceDefinition) -> Result<Option<CustomResourceDefinition>> {
     let name = wanted.name_any();
     call("read", &name, unless_gone(Api::all(client.clone()).get(&name))).await
-}
-
-pub(super) async fn until(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
-    loop {
-        match holds().await {
-            Ok(true) => return Ok(()),
-            _ if tokio::time::Instant::now() >= deadline => return Err(Error::Waiting(what.into())),
-            Ok(false) | Err(Error::Conflict(_)) => tokio::time::sleep(Duration::from_millis(200)).await,
-            Err(error) => return Err(error),
-        }
-    }
 }

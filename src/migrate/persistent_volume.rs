@@ -16,7 +16,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::definitions::until;
+use super::wait::until;
 use crate::{
     cluster::is_retained,
     model::{
@@ -29,11 +29,11 @@ use crate::{
     store::kube_api::{call, delete_exactly, patch_exactly, unless_gone, write},
 };
 
+pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// So that a move which is cut short and repeated still ends with the policy that it began with.
 const POLICY_BEFORE_MOVE: &str = "cistern.dev/policy-before-move";
 
-/// It is retained, since the policy that its predecessor had at the end is not known for sure.
-pub async fn create(client: &Client, name: &str, record: &Record, claim: ObjectReference) -> Result<()> {
+pub async fn create(client: &Client, name: &str, record: &Record, claim: ObjectReference, policy: &str) -> Result<()> {
     let (terms, storage) = (record.spec.terms.clone(), &record.spec.storage);
     let class = match &terms.storage_class {
         Some(class) => {
@@ -51,22 +51,17 @@ pub async fn create(client: &Client, name: &str, record: &Record, claim: ObjectR
         access_modes: Some(if terms.access_modes.is_empty() { vec![usual_mode.into()] } else { terms.access_modes }),
         capacity: Some([("storage".into(), Quantity(record.size().0.to_string()))].into()),
         claim_ref: Some(claim),
-        csi: Some(CSIPersistentVolumeSource {
-            driver: DRIVER_NAME.into(),
-            volume_handle: record.id().to_string(),
-            volume_attributes: Some(storage.context()),
-            ..CSIPersistentVolumeSource::default()
-        }),
+        csi: Some(source(record)),
         mount_options: class.map_or(own_options, |class| class.mount_options),
         node_affinity: affinity(record),
-        persistent_volume_reclaim_policy: Some("Retain".into()),
+        persistent_volume_reclaim_policy: Some(policy.into()),
         storage_class_name: terms.storage_class,
         volume_attributes_class_name: terms.attributes_class,
         volume_mode: Some(if is_block { "Block" } else { "Filesystem" }.into()),
         ..PersistentVolumeSpec::default()
     };
     // Without it, the provisioner would ignore a later change of the policy to Delete.
-    let annotations = Some([("pv.kubernetes.io/provisioned-by".into(), DRIVER_NAME.into())].into());
+    let annotations = Some([(PROVISIONED_BY.into(), DRIVER_NAME.into())].into());
     save(client, ObjectMeta { name: Some(name.into()), annotations, ..ObjectMeta::default() }, spec).await
 }
 
@@ -78,29 +73,38 @@ pub fn other_node<'a>(volume: &'a PersistentVolume, record: &Record) -> Option<&
     nodes.first().filter(|_| !nodes.contains(&short_name(&record.spec.node)))
 }
 
-/// Node affinity cannot change, so the object is replaced. It is retained meanwhile, and its claim waits as Lost.
-pub async fn move_to_node_of(client: &Client, volume: &PersistentVolume, record: &Record) -> Result<()> {
+pub fn source(record: &Record) -> CSIPersistentVolumeSource {
+    CSIPersistentVolumeSource {
+        driver: DRIVER_NAME.into(),
+        volume_handle: record.id().to_string(),
+        volume_attributes: Some(record.spec.storage.context()),
+        ..CSIPersistentVolumeSource::default()
+    }
+}
+
+/// Takes away the object and not the storage: it is retained first. Its claim waits as Lost.
+pub async fn withdraw(client: &Client, volume: &PersistentVolume) -> Result<()> {
     let (api, name) = (Api::<PersistentVolume>::all(client.clone()), volume.name_any());
     until(&format!("PersistentVolume {name} to go"), async || {
         let found = call("read PersistentVolume", &name, unless_gone(api.get(&name))).await?;
         let Some(found) = found.filter(|found| found.uid() == volume.uid()) else { return Ok(true) };
         if !is_retained(&found) {
-            patch_exactly(
-                "PersistentVolume",
-                &api,
-                &found,
-                json!({"metadata": {"annotations": {POLICY_BEFORE_MOVE: "Delete"}}, "spec": {"persistentVolumeReclaimPolicy": "Retain"}}),
-            )
-            .await?;
-        }
-        if found.metadata.deletion_timestamp.is_none() {
+            let metadata = json!({"annotations": {POLICY_BEFORE_MOVE: "Delete"}});
+            let retain = json!({"metadata": metadata, "spec": {"persistentVolumeReclaimPolicy": "Retain"}});
+            patch_exactly("PersistentVolume", &api, &found, retain).await?;
+        } else if found.metadata.deletion_timestamp.is_none() {
             delete_exactly("PersistentVolume", &api, &found, None).await?;
         } else {
             patch_exactly("PersistentVolume", &api, &found, json!({"metadata": {"finalizers": null}})).await?;
         }
         Ok(false)
     })
-    .await?;
+    .await
+}
+
+/// Node affinity cannot change, so the object is replaced.
+pub async fn move_to_node_of(client: &Client, volume: &PersistentVolume, record: &Record) -> Result<()> {
+    withdraw(client, volume).await?;
     let (ObjectMeta { name, labels, mut annotations, .. }, mut spec) =
         (volume.metadata.clone(), volume.spec.clone().unwrap_or_default());
     spec.node_affinity = affinity(record);
@@ -110,13 +114,13 @@ pub async fn move_to_node_of(client: &Client, volume: &PersistentVolume, record:
     save(client, ObjectMeta { name, labels, annotations, ..ObjectMeta::default() }, spec).await
 }
 
-async fn save(client: &Client, metadata: ObjectMeta, spec: PersistentVolumeSpec) -> Result<()> {
+pub async fn save(client: &Client, metadata: ObjectMeta, spec: PersistentVolumeSpec) -> Result<()> {
     let volume = PersistentVolume { metadata, spec: Some(spec), status: None };
     let what = format!("PersistentVolume {}", volume.name_any());
     write("create", what, Api::all(client.clone()).create(&PostParams::default(), &volume)).await.map(drop)
 }
 
-fn affinity(record: &Record) -> Option<VolumeNodeAffinity> {
+pub fn affinity(record: &Record) -> Option<VolumeNodeAffinity> {
     let values = Some(vec![short_name(&record.spec.node)]);
     let on_node = NodeSelectorRequirement { key: NODE_KEY.into(), operator: "In".into(), values };
     let node_selector_terms = vec![NodeSelectorTerm { match_expressions: Some(vec![on_node]), match_fields: None }];

@@ -11,13 +11,14 @@ use kube::{
 
 use super::{
     binding::{Binding, Taken},
-    definitions::until,
     persistent_volume,
+    wait::until,
 };
 use crate::{
-    cluster::{Agents, Owners, Search, tenure_of},
+    cluster::{Agents, Owners, Search, bound_claim, tenure_of},
     model::{
         error::{Error, Result},
+        grant::{ClaimName, Grant, Right},
         id::{RecordKey, VolumeId},
         limits::IoLimits,
         node::short_name,
@@ -189,7 +190,9 @@ impl Recovery {
     pub async fn carry_out(&self, Step { record, writing, volume }: &Step) -> Result<()> {
         match volume {
             Some(Volume::New(binding)) => {
-                persistent_volume::create(&self.agents.client, &binding.name, record, binding.claim.clone()).await?;
+                // The policy that its predecessor had at the end is not known for sure.
+                persistent_volume::create(&self.agents.client, &binding.name, record, binding.claim.clone(), "Retain")
+                    .await?;
             }
             Some(Volume::Moved(volume)) => {
                 persistent_volume::move_to_node_of(&self.agents.client, volume, record).await?;
@@ -230,6 +233,30 @@ impl Recovery {
     }
 }
 
+/// They start withdrawn, and the controller gives back what both sides still agree on.
+fn grants_of(record: &Record, owners: &Owners) -> Vec<Grant> {
+    let from = record
+        .spec
+        .claim
+        .clone()
+        .map(|claim| ClaimName { namespace: claim.namespace, name: claim.name })
+        .unwrap_or_default();
+    let granted = owners
+        .volumes
+        .iter()
+        .filter(|(handle, _)| Grant::parse_handle(handle).is_some_and(|(id, _)| id == *record.id()));
+    let grant = |(_, volume): (_, &PersistentVolume)| {
+        Some(Grant {
+            claim: bound_claim(volume)?,
+            volume_name: volume.name_any(),
+            from: from.clone(),
+            right: Right::Withdrawn,
+            evict_until: None,
+        })
+    };
+    granted.filter_map(grant).collect()
+}
+
 /// `old`, in force, where `found` is.
 fn placed(old: &Record, found: &Record) -> Record {
     old.with(|record| {
@@ -243,6 +270,9 @@ fn placed(old: &Record, found: &Record) -> Record {
 
 impl Step {
     fn new(mut record: Record, writing: Writing, owners: &Owners, taken: &mut Taken) -> Self {
+        if writing == Writing::NewRecord {
+            record.spec.grants = grants_of(&record, owners);
+        }
         let volume = match owners.volumes.get(&record.id().to_string()) {
             Some(volume) => {
                 record.spec.tenure = tenure_of(volume, &record.spec);

@@ -8,6 +8,7 @@ use std::{
 use serde::{Deserialize, Deserializer};
 
 use super::{
+    aliases::pool_alias,
     error::{Error, Result},
     node::is_plain_name,
     size::Bytes,
@@ -146,6 +147,14 @@ impl PoolConfig {
             only.default = true;
         }
         Ok(pools)
+    }
+
+    pub fn alias(&self) -> Option<String> {
+        match &self.backing {
+            Backing::Thick { volume_group, .. } => Some(pool_alias(volume_group, false)),
+            Backing::Thin { volume_group, .. } => Some(pool_alias(volume_group, true)),
+            Backing::File { .. } => None,
+        }
     }
 
     fn clash(&self, later: &Self) -> Option<String> {

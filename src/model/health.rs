@@ -16,7 +16,7 @@ pub fn is_broken_snapshot(record: &Record) -> bool {
 }
 
 pub fn of_storage(record: &Record, pools: &[PoolReport], broken_snapshots: &[Arc<Record>]) -> Ailment {
-    let in_pool = record.pool().and_then(|name| match pools.iter().find(|pool| pool.name == name) {
+    let in_pool = record.pool().and_then(|name| match pools.iter().find(|pool| pool.is_called(name)) {
         Some(pool) => pool.problem.as_ref().map(|problem| format!("pool {name}: {problem}")),
         None => Some(format!("node {} does not report pool {name}", record.spec.node)),
     });

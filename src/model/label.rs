@@ -8,6 +8,7 @@ use super::{
     id::VolumeId,
     mount_options::MountOptions,
     record::{ClaimRef, Group, Record, Storage, Tenure, Terms, is_false},
+    settings::Settings,
     size::Bytes,
 };
 
@@ -26,6 +27,8 @@ pub struct Label {
     pub source: Option<VolumeId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<Group>,
+    #[serde(default, skip_serializing_if = "Settings::is_plain")]
+    pub settings: Settings,
     /// In seconds since 1970.
     #[serde(default)]
     pub made_at: i64,
@@ -60,6 +63,7 @@ impl Label {
             storage: spec.storage,
             source: spec.source,
             group: spec.group,
+            settings: spec.settings,
             made_at,
             size,
             tenure: Tenure::default(),

@@ -1,9 +1,13 @@
 //! Cistern's vocabulary, and the decisions that need nothing else. No I/O happens here.
 
 pub mod address;
+pub mod aliases;
+pub mod annotations;
 pub mod capability;
 pub mod config;
 pub mod error;
+pub mod export_policy;
+pub mod grant;
 pub mod health;
 pub mod id;
 pub mod label;
@@ -13,6 +17,8 @@ pub mod nfs;
 pub mod node;
 pub mod parameters;
 pub mod record;
+pub mod resolve;
+pub mod settings;
 pub mod share;
 pub mod size;
 pub mod source;

@@ -103,6 +103,11 @@ impl SubDir {
         }
     }
 
+    /// Whether the two are one directory, or one lies in the other.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.0.split('/').zip(other.0.split('/')).all(|(ours, theirs)| ours == theirs)
+    }
+
     pub fn ancestors(&self) -> impl Iterator<Item = Self> {
         self.0.match_indices('/').map(|(end, _)| Self(self.0[..end].into()))
     }

@@ -69,7 +69,7 @@ impl NodeReport {
 
     /// The named pool, or else the default one.
     pub fn pool(&self, name: Option<&str>) -> Option<&PoolReport> {
-        self.pools.iter().find(|pool| name.map_or(pool.default, |name| pool.name == name))
+        self.pools.iter().find(|pool| name.map_or(pool.default, |name| pool.is_called(name)))
     }
 }
 
@@ -78,11 +78,20 @@ impl NodeReport {
 pub struct PoolReport {
     pub name: String,
     pub default: bool,
+    /// What a class that names a volume group finds it by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alias: Option<String>,
     #[serde(flatten)]
     pub space: Space,
     /// Why the pool takes no new volumes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
+}
+
+impl PoolReport {
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name == name || self.alias.as_deref() == Some(name)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

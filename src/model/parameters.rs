@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
+    aliases,
     capability::{Capability, Content, Sharing, choose_content},
     error::{Error, Result},
     mount_options::MountOptions,
@@ -13,6 +14,18 @@ use super::{
 
 const LOCAL_KEYS: [&str; 2] = ["pool", "readWriteMany"];
 const NFS_KEYS: [&str; 5] = ["server", "share", "subDir", "onDelete", "mountPermissions"];
+/// Defaults for the claim annotations of these names, and what limits those.
+const CLAIM_KEYS: [&str; 9] = [
+    "blockSize",
+    "unixPermissions",
+    "exportPolicy",
+    "snapshotPolicy",
+    "snapshotReserve",
+    "snapshotDirectory",
+    "splitOnClone",
+    "allowedAnnotations",
+    "allowImport",
+];
 const FS_TYPE: &str = "fsType";
 const KUBERNETES_PREFIXES: [&str; 2] = ["csi.storage.k8s.io/", "storage.kubernetes.io/"];
 const CLAIM_NAME: &str = "csi.storage.k8s.io/pvc/name";
@@ -28,7 +41,10 @@ pub struct Parameters(BTreeMap<String, String>);
 
 impl Parameters {
     pub fn parse(raw: &BTreeMap<String, String>) -> Result<Self> {
-        let parameters = Self(known_values(raw, &[&LOCAL_KEYS[..], &NFS_KEYS, &[FS_TYPE]].concat())?);
+        let parameters = Self(known_values(
+            &aliases::translate(raw)?,
+            &[&LOCAL_KEYS[..], &NFS_KEYS, &CLAIM_KEYS, &[FS_TYPE]].concat(),
+        )?);
         if let Some(key) = LOCAL_KEYS.iter().find(|key| parameters.is_nfs() && parameters.get(key).is_some()) {
             return Err(Error::invalid(
                 "parameters",
@@ -44,7 +60,7 @@ impl Parameters {
 
     pub fn pool(&self) -> Result<Option<&str>> {
         match self.get("pool") {
-            Some(name) if !is_plain_name(name, 63) => {
+            Some(name) if !is_plain_name(name, 63) && !aliases::is_pool_alias(name) => {
                 Err(Error::invalid("pool", format!("{name:?} is not a pool's name")))
             }
             name => Ok(name),
@@ -53,11 +69,7 @@ impl Parameters {
 
     /// If the volume is to be a share, what `capabilities` ask of the local volume behind it.
     pub fn behind_share(&self, capabilities: &[Capability]) -> Result<Option<Vec<Capability>>> {
-        let allowed = match self.get("readWriteMany").map(str::to_ascii_lowercase).as_deref() {
-            None | Some("false") => false,
-            Some("true") => true,
-            Some(other) => return Err(Error::invalid("readWriteMany", format!("{other:?} is not true or false"))),
-        };
+        let allowed = self.flag("readWriteMany")?;
         let is_share = allowed && capabilities.iter().any(|capability| capability.sharing == Sharing::ManyNodes);
         is_share.then(|| capabilities.iter().map(Capability::through_server).collect()).transpose()
     }
@@ -114,10 +126,14 @@ impl Parameters {
     /// Zero means "leave the mode alone".
     pub fn mount_permissions(&self) -> Result<Option<u32>> {
         let Some(text) = self.get("mountPermissions") else { return Ok(None) };
-        match u32::from_str_radix(text, 8) {
-            Ok(mode @ 0..=0o7777) => Ok((mode != 0).then_some(mode)),
-            _ => Err(Error::invalid("mountPermissions", format!("{text:?} is not an octal mode, such as \"0770\""))),
-        }
+        parse_mode(text)
+            .map(|mode| (mode != 0).then_some(mode))
+            .map_err(|problem| Error::invalid("mountPermissions", problem))
+    }
+
+    /// False if it is absent.
+    pub fn flag(&self, key: &str) -> Result<bool> {
+        self.get(key).map_or(Ok(false), parse_flag).map_err(|problem| Error::invalid(key, problem))
     }
 
     fn on_delete(&self) -> Result<OnDelete> {
@@ -155,9 +171,23 @@ impl Parameters {
     }
 
     /// An empty value counts as absent, since that is what an unset chart value renders as.
-    fn get(&self, key: &str) -> Option<&str> {
+    pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(&key.to_ascii_lowercase()).map(String::as_str).filter(|value| !value.is_empty())
     }
+}
+
+pub fn parse_flag(text: &str) -> Result<bool, String> {
+    text.to_ascii_lowercase().parse().map_err(|_| format!("{text:?} is not true or false"))
+}
+
+pub fn parse_mode(text: &str) -> Result<u32, String> {
+    let mode = u32::from_str_radix(text, 8).ok().filter(|mode| *mode <= 0o7777);
+    mode.ok_or_else(|| format!("{text:?} is not an octal mode, such as \"0770\""))
+}
+
+pub fn nearest<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
+    let lower = key.to_ascii_lowercase();
+    known.iter().copied().min_by_key(|known| strsim::damerau_levenshtein(&known.to_ascii_lowercase(), &lower))
 }
 
 /// The map with its keys in lower case, if each is one of `known` or Kubernetes' own.
@@ -171,8 +201,7 @@ pub fn known_values(raw: &BTreeMap<String, String>, known: &[&str]) -> Result<BT
         let lower = key.to_ascii_lowercase();
         let kubernetes_own = KUBERNETES_PREFIXES.iter().any(|prefix| lower.starts_with(prefix));
         if !kubernetes_own && !known.iter().any(|known| known.eq_ignore_ascii_case(key)) {
-            let distance = |known: &&&str| strsim::damerau_levenshtein(&known.to_ascii_lowercase(), &lower);
-            return invalid(match known.iter().min_by_key(distance) {
+            return invalid(match nearest(key, known) {
                 Some(nearest) => format!("{key:?} is unknown; the nearest known key is {nearest:?}"),
                 None => format!("{key:?} is unknown; this class takes none"),
             });

@@ -7,11 +7,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    capability::{Capability, Content},
+    capability::{Access, Capability, Content},
     error::{Error, Fault, Result},
+    grant::Grant,
     id::{Kind, RecordKey, VolumeId},
     limits::IoLimits,
     nfs::NfsDirectory,
+    settings::{Origin, Settings},
     size::{Bytes, SizeRange},
 };
 
@@ -62,6 +64,16 @@ pub struct Spec {
     /// It is Doomed because no pod can have had it. Any sign of use overrules that.
     #[serde(default, skip_serializing_if = "is_false")]
     pub doomed_as_unused: bool,
+    #[serde(default, skip_serializing_if = "Settings::is_plain")]
+    pub settings: Settings,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+    /// The claims of other namespaces that have it too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
+    /// Its own PersistentVolume has been deleted, and it goes with its last grant.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub released: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -120,6 +132,10 @@ impl Spec {
             terms: Terms::default(),
             tenure: Tenure::default(),
             doomed_as_unused: false,
+            settings: Settings::default(),
+            origin: None,
+            grants: Vec::new(),
+            released: false,
         }
     }
 }
@@ -239,12 +255,43 @@ impl Record {
 
     /// Whether pods can use it that way.
     pub fn check(&self, capability: &Capability) -> Result<()> {
+        let mut capability = capability.clone();
+        if let (true, Access::Mount { fs_type, .. }) = (self.spec.settings.individual, &mut capability.access) {
+            // That comes from its class.
+            *fs_type = None;
+        }
         match &self.spec.storage {
             Storage::Local { content, .. } if self.id().is_share() => {
                 capability.through_server()?.check_local(*content)
             }
             Storage::Local { content, .. } => capability.check_local(*content),
             Storage::Nfs(_) => capability.check_nfs(),
+        }
+    }
+
+    pub fn is_managed(&self) -> bool {
+        self.spec.origin.as_ref().is_none_or(|origin| origin.managed)
+    }
+
+    /// Fails for a volume that Cistern only mounts. `action` completes "it cannot be ...".
+    pub fn check_managed(&self, action: &str) -> Result<()> {
+        if self.is_managed() {
+            Ok(())
+        } else {
+            Err(Error::wrong_use(self.id(), format!("it is not managed, so it cannot be {action}")))
+        }
+    }
+
+    pub fn grant(&self, claim_uid: &str) -> Option<&Grant> {
+        self.spec.grants.iter().find(|grant| grant.claim.uid == claim_uid)
+    }
+
+    /// Takes away one claim's hold on it, the owner's if no UID is given. With the last it is Doomed.
+    pub fn let_go(&mut self, claim_uid: Option<&str>) {
+        self.spec.grants.retain(|grant| Some(grant.claim.uid.as_str()) != claim_uid);
+        self.spec.released |= claim_uid.is_none() && !self.spec.grants.is_empty();
+        if self.spec.grants.is_empty() && (self.spec.released || claim_uid.is_none()) {
+            self.doom();
         }
     }
 

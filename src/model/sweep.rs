@@ -35,6 +35,9 @@ pub struct Findings {
     pub closed: Vec<VolumeId>,
     /// For that errand's pool: the volumes whose data is out of reach, and why.
     pub lost: BTreeMap<String, String>,
+    /// The pools that have the LV which that errand looked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub located: Vec<String>,
 }
 
 impl Findings {
@@ -90,8 +93,8 @@ impl Stray {
             ..Status::default()
         };
         let plain = Spec::new(self.id().key().clone(), &label.volume_name, node.into(), size, label.storage);
-        let Label { volume_id, claim, terms, source, group, tenure, .. } = label;
-        let spec = Spec { volume_id, claim, source, group, terms, tenure, ..plain };
+        let Label { volume_id, claim, terms, source, group, tenure, settings, .. } = label;
+        let spec = Spec { volume_id, claim, source, group, terms, tenure, settings, ..plain };
         Record { revision: Revision::default(), spec, status }
     }
 }
@@ -111,6 +114,8 @@ pub struct Errand {
     pub close: Vec<VolumeId>,
     /// The pool whose lost volumes to list.
     pub examine_pool: Option<String>,
+    /// The name of an LV that is not Cistern's, to look for in every pool.
+    pub locate: Option<String>,
 }
 
 impl Errand {

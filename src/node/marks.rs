@@ -40,11 +40,14 @@ pub struct Mark {
     /// It has been staged, whatever a record that etcd has taken back in time may say.
     #[serde(default)]
     pub staged: bool,
+    /// The mode that the new filesystem's root has yet to be given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root_mode: Option<u32>,
 }
 
 impl Mark {
     pub fn new(state: MarkState, nonce: String) -> Self {
-        Self { state, nonce, fitted: None, staged: false }
+        Self { state, nonce, fitted: None, staged: false, root_mode: None }
     }
 }
 

@@ -1,6 +1,7 @@
 //! This node's pools, and the latest word on each.
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
@@ -20,6 +21,7 @@ use crate::{
         record::{Allocation, Record},
         size::Bytes,
     },
+    work::locked,
 };
 
 pub struct Pools {
@@ -32,7 +34,10 @@ pub struct NamedPool {
     pub storage: Box<dyn Pool>,
     pub trim_interval: Option<Duration>,
     default: bool,
+    alias: Option<String>,
     admission: Mutex<()>,
+    /// For each volume, the room that only its snapshots may take.
+    set_aside: std::sync::Mutex<HashMap<VolumeId, Bytes>>,
     reserved: Arc<AtomicU64>,
     strained: AtomicBool,
     reports: watch::Sender<Vec<PoolReport>>,
@@ -59,6 +64,7 @@ impl Pools {
         let unseen = |config: &PoolConfig| PoolReport {
             name: config.name.clone(),
             default: config.default,
+            alias: config.alias(),
             space: Space::default(),
             problem: Some("it has not answered yet".into()),
         };
@@ -66,13 +72,15 @@ impl Pools {
         let lvm = Lvm::detect(in_pod);
         let open = |config: PoolConfig| {
             let (name, default, trim_interval) = (config.name.clone(), config.default, config.trim_interval);
-            let storage = open_storage(config, installation, &lvm);
+            let (alias, storage) = (config.alias(), open_storage(config, installation, &lvm));
             Arc::new(NamedPool {
                 name,
                 storage,
                 trim_interval,
                 default,
+                alias,
                 admission: Mutex::default(),
+                set_aside: std::sync::Mutex::default(),
                 reserved: Arc::default(),
                 strained: AtomicBool::new(false),
                 reports: reports.clone(),
@@ -100,7 +108,8 @@ impl Pools {
     /// The pool that a record's storage is in, or else the one that it asks for.
     pub(super) fn of(&self, record: &Record) -> Result<&Arc<NamedPool>> {
         let name = record.pool();
-        self.pools.iter().find(|pool| name.map_or(pool.default, |name| pool.name == name)).ok_or_else(|| {
+        let is_called = |pool: &NamedPool, name: &str| pool.name == name || pool.alias.as_deref() == Some(name);
+        self.pools.iter().find(|pool| name.map_or(pool.default, |name| is_called(pool, name))).ok_or_else(|| {
             Error::PoolUnusable {
                 pool: name.unwrap_or("(default)").into(),
                 problem: format!("it is not in the config of node {}", record.spec.node),
@@ -135,6 +144,13 @@ impl NamedPool {
 
     pub fn allocation(&self, survey: &Survey, size: Bytes) -> Allocation {
         Allocation { pool: Some(self.name.clone()), pool_identity: Some(survey.identity.clone()), size }
+    }
+
+    /// Says whether that is a change.
+    pub fn set_aside(&self, volume: &VolumeId, size: Bytes) -> bool {
+        let mut all = locked(&self.set_aside);
+        let before = if size == Bytes(0) { all.remove(volume) } else { all.insert(volume.clone(), size) };
+        before.unwrap_or_default() != size
     }
 
     /// Sleeps until the pool should be looked at again.
@@ -175,14 +191,25 @@ impl NamedPool {
 impl Admission<'_> {
     /// Every look at a pool also updates what the node reports about it.
     pub async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
+        self.survey_as(volume, None).await
+    }
+
+    /// The room in it includes what is set aside for the snapshots of `beneficiary`.
+    pub async fn survey_as(&self, volume: Option<&VolumeId>, beneficiary: Option<&VolumeId>) -> Result<Survey> {
         // Read first: work that ends during the survey is then counted twice rather than not at all.
         let reserved = Bytes(self.pool.reserved.load(Ordering::SeqCst));
         let survey = self.pool.storage.survey(volume).await;
         let problem = match survey {
             Ok(mut survey) => {
-                survey.space = Space::new(survey.space.available.minus(reserved), survey.space.unit);
+                let (space, set_aside) = (survey.space, locked(&self.pool.set_aside));
+                let room_for = |beneficiary: Option<&VolumeId>| {
+                    let others =
+                        set_aside.iter().filter(|(id, _)| Some(*id) != beneficiary).map(|(_, size)| *size).sum();
+                    Space::new(space.available.minus(reserved).minus(others), space.unit)
+                };
+                survey.space = room_for(beneficiary);
                 self.pool.strained.store(survey.strained, Ordering::Relaxed);
-                self.pool.report(survey.space, survey.problem.clone());
+                self.pool.report(room_for(None), survey.problem.clone());
                 return Ok(survey);
             }
             Err(error @ Error::NotOurs { .. }) => return Err(error),

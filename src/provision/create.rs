@@ -2,16 +2,21 @@
 
 use std::sync::atomic::Ordering;
 
-use super::{Provisioner, Requirement, placement, watch::Watch};
-use crate::model::{
-    capability::Capability,
-    error::{Error, Result},
-    id::{Kind, RecordKey, VolumeId},
-    limits::IoLimits,
-    node::{Topology, node_topology},
-    parameters::Parameters,
-    record::{Record, Spec, State, Storage},
-    size::SizeRange,
+use super::{Import, Provisioner, Requirement, placement, watch::Watch};
+use crate::{
+    cluster::Claim,
+    model::{
+        annotations::Annotations,
+        capability::Capability,
+        error::{Error, Result},
+        id::{Kind, RecordKey, VolumeId},
+        limits::IoLimits,
+        node::{Topology, node_topology},
+        parameters::Parameters,
+        record::{Record, Spec, State, Storage},
+        resolve::{Seed, VolumeConfig, resolve},
+        size::SizeRange,
+    },
 };
 
 pub struct CreateVolume {
@@ -29,29 +34,70 @@ pub enum Source {
     Snapshot(String),
 }
 
-impl Provisioner {
-    pub async fn create(&self, mut request: CreateVolume) -> Result<Record> {
-        let Some(capabilities) = request.parameters.behind_share(&request.capabilities)? else {
-            return self.create_as(&request, false).await;
-        };
-        if !self.has_shares {
-            let problem = "shares need a cluster, and a controller that runs with --share-config, as the chart's does";
-            return Err(Error::invalid("readWriteMany", problem));
-        }
-        request.capabilities = capabilities;
-        if request.source.is_some() {
-            // A copy is made beside its source, and its pods can be anywhere.
-            request.requirement = Requirement::default();
-        }
-        self.create_as(&request, true).await
-    }
+pub struct Created {
+    pub record: Record,
+    /// In place of the volume's id, for a claim that shares another's volume.
+    pub granted_handle: Option<String>,
+}
 
-    async fn create_as(&self, request: &CreateVolume, is_share: bool) -> Result<Record> {
-        let storage = request.parameters.storage(&request.name, &request.capabilities)?;
-        let kind = storage.kind();
-        if kind == Kind::Nfs {
+impl Provisioner {
+    pub async fn create(&self, mut request: CreateVolume) -> Result<Created> {
+        let claim = match self.tenants() {
+            Some(tenants) => tenants.claim_for(&request.name, request.parameters.claim()?).await?,
+            None => None,
+        };
+        let annotations =
+            claim.as_ref().map(|claim| Annotations::parse(&claim.annotations)).transpose()?.unwrap_or_default();
+        let config =
+            resolve(&request.name, &request.capabilities, request.source.is_some(), &request.parameters, &annotations)?;
+        if config.storage.kind() == Kind::Nfs {
             request.limits.check_nfs()?;
         }
+        let record = match (&config.seed, claim.as_deref()) {
+            (Seed::SharedFrom(from), Some(claim)) => return self.grant(&request, claim, from).await,
+            (Seed::Import { .. }, Some(claim)) if claim.terminating => {
+                return Err(Error::wrong_use(&claim.reference, "it is being deleted, and so imports nothing"));
+            }
+            (Seed::Import { origin, node }, Some(claim)) => {
+                let import = Import {
+                    name: request.name.clone(),
+                    node: self.node_for_import(&config.storage, node.as_deref(), &request.requirement)?,
+                    storage: config.storage,
+                    origin: origin.clone(),
+                    size: request.size,
+                    claim: claim.reference.clone(),
+                    terms: claim.terms.clone(),
+                    settings: config.settings,
+                    limits: request.limits,
+                };
+                self.import(import).await?
+            }
+            _ => {
+                if config.is_share && !self.has_shares {
+                    let problem =
+                        "shares need a cluster, and a controller that runs with --share-config, as the chart's does";
+                    return Err(Error::invalid("readWriteMany", problem));
+                }
+                if config.is_share && config.seed != Seed::Nothing {
+                    // A copy is made beside its source, and its pods can be anywhere.
+                    request.requirement = Requirement::default();
+                }
+                self.create_own(&request, &config, claim.as_deref()).await?
+            }
+        };
+        Ok(Created { record, granted_handle: None })
+    }
+
+    async fn check_policies(&self, VolumeConfig { settings, .. }: &VolumeConfig) -> Result<()> {
+        match self.tenants() {
+            Some(tenants) => tenants.check_policies(settings).await,
+            None if settings.snapshot_policy.is_some() => Err(Error::invalid("snapshotPolicy", "it needs a cluster")),
+            None => Ok(()),
+        }
+    }
+
+    async fn create_own(&self, request: &CreateVolume, config: &VolumeConfig, seen: Option<&Claim>) -> Result<Record> {
+        let kind = config.storage.kind();
         let guarded = self.guard.as_ref().zip(request.parameters.claim()?);
         let node = request.requirement.only_node().filter(|_| guarded.is_some() && kind == Kind::Local);
         let key = RecordKey::for_request(kind, &request.name, node);
@@ -69,10 +115,11 @@ impl Provisioner {
             (Err(error), _) => return Err(error),
             (Ok(_), Some(record)) => record,
             (Ok(claim), None) => {
+                self.check_policies(config).await?;
                 let state = if claim.is_some() { State::Provisional } else { State::Kept };
                 let (claim, terms) = claim.unzip();
-                let mut spec = self.volume_spec(request, key, storage.clone(), is_share).await?;
-                if is_share {
+                let mut spec = self.volume_spec(request, config, key, self.source(request, config, seen).await?)?;
+                if config.is_share {
                     spec.volume_id = spec.volume_id.into_share();
                 }
                 self.create_or_join(Spec {
@@ -85,14 +132,16 @@ impl Provisioner {
                 .await?
             }
         };
+        if record.spec.origin.is_some() {
+            // Its claim has gone or changed. A PersistentVolume made for it now would be released, and the data deleted.
+            return Err(exists(request, "storage that another claim imported"));
+        }
         if record.spec.state == State::Retired {
             return Err(Error::Busy { volume: record.id().to_string(), with: "its record is being retired" });
         }
-        if !record.is_doomed() {
-            if record.id().is_share() != is_share {
-                return Err(exists(request, "other access modes"));
-            }
-            self.check_same(&record, request, &storage)?;
+        // The annotations that it was made by may have been edited since.
+        if !record.is_doomed() && !record.spec.settings.individual {
+            self.check_same(&record, request, config)?;
         }
         let record = watch.until(record, Record::is_usable).await.inspect_err(|error| {
             if kind == Kind::Nfs && matches!(error, Error::Reported(_)) {
@@ -105,58 +154,77 @@ impl Provisioner {
         Ok(record)
     }
 
-    async fn volume_spec(
+    async fn source(
         &self,
         request: &CreateVolume,
+        config: &VolumeConfig,
+        claim: Option<&Claim>,
+    ) -> Result<Option<Record>> {
+        Ok(Some(match (&request.source, &config.seed, self.tenants().zip(claim)) {
+            (Some(Source::Volume(volume)), ..) => self.get(volume).await?,
+            (Some(Source::Snapshot(snapshot)), ..) => self.get_snapshot(snapshot).await?,
+            (None, Seed::CloneOf(name), Some((tenants, claim))) => {
+                self.get(&tenants.volume_to_clone(&claim.reference.namespace, name).await?.to_string()).await?
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn volume_spec(
+        &self,
+        request: &CreateVolume,
+        config: &VolumeConfig,
         key: RecordKey,
-        storage: Storage,
-        is_share: bool,
+        source: Option<Record>,
     ) -> Result<Spec> {
         if self.has_namesake(&key) {
             return Err(exists(request, "another kind of storage"));
         }
-        let source = match &request.source {
-            Some(Source::Volume(volume)) => self.get(volume).await?,
-            Some(Source::Snapshot(snapshot)) => self.get_snapshot(snapshot).await?,
-            None => {
-                let node = match &storage {
-                    Storage::Local { pool, .. } => placement::local_node(
-                        &self.store.nodes().all(),
-                        pool.as_deref(),
-                        request.size.required,
-                        &request.requirement,
-                    )?,
-                    Storage::Nfs(_) => self.nfs_agent()?,
-                };
-                return Ok(Spec::new(key, &request.name, node, request.size, storage));
-            }
+        let mut settings = config.settings.clone();
+        let Some(source) = source else {
+            let node = match &config.storage {
+                Storage::Local { pool, .. } => placement::local_node(
+                    &self.store.nodes().all(),
+                    pool.as_deref(),
+                    request.size.required,
+                    &request.requirement,
+                )?,
+                Storage::Nfs(_) => self.nfs_agent()?,
+            };
+            return Ok(Spec { settings, ..Spec::new(key, &request.name, node, request.size, config.storage.clone()) });
         };
         if !source.is_usable() {
             return Err(Error::Waiting(format!("snapshot {} to be ready", source.id())));
         }
+        source.check_managed("copied")?;
         let original = source.spec.source.as_ref().filter(|_| source.key().kind.is_snapshot()).unwrap_or(source.id());
-        if original.is_share() && !is_share {
+        if original.is_share() && !config.is_share {
             // Its files lie in a directory that only its server knows of, and the volume would seem empty.
             let problem = "a share can be copied only into a share; ask for ReadWriteMany or ReadOnlyMany";
             return Err(Error::invalid("volume_content_source", problem));
         }
-        let (node, storage) = self.place_copy(request, &source, storage)?;
+        settings.individual |= source.spec.settings.individual;
+        let (node, storage) = self.place_copy(request, config, &source)?;
         if let Some(limit) = request.size.limit.filter(|limit| *limit < source.size()) {
             return Err(Error::SizeOutOfRange { smallest: source.size(), limit });
         }
         let size = SizeRange { required: request.size.required.max(source.size()), ..request.size };
-        Ok(Spec { source: Some(source.id().clone()), ..Spec::new(key, &request.name, node, size, storage) })
+        Ok(Spec { source: Some(source.id().clone()), settings, ..Spec::new(key, &request.name, node, size, storage) })
     }
 
     /// A local copy is made beside its source, and holds what its source holds.
-    fn place_copy(&self, request: &CreateVolume, source: &Record, wanted: Storage) -> Result<(String, Storage)> {
+    fn place_copy(&self, request: &CreateVolume, config: &VolumeConfig, source: &Record) -> Result<(String, Storage)> {
         let unusable = |problem: String| Error::invalid("volume_content_source", problem);
-        match (wanted, &source.spec.storage) {
+        match (config.storage.clone(), &source.spec.storage) {
             (directory @ Storage::Nfs(_), Storage::Nfs(_)) => Ok((self.nfs_agent()?, directory)),
             (Storage::Local { pool, .. }, &Storage::Local { content, .. }) => {
-                request.capabilities.iter().try_for_each(|capability| capability.check_local(content))?;
+                // Its source's claim may have chosen another filesystem than the class's.
+                let check = |capability: &Capability| {
+                    if config.names_filesystem { capability.check_local(content) } else { source.check(capability) }
+                };
+                config.capabilities.iter().try_for_each(check)?;
                 let (node, source_pool) = (&source.spec.node, source.pool().map(String::from));
-                if pool.is_some() && pool != source_pool {
+                if pool.as_deref().is_some_and(|pool| !self.is_in_pool(source, pool)) {
                     let name = source_pool.unwrap_or_default();
                     return Err(unusable(format!(
                         "it is in pool {name}, and can be copied only there; use a class of that pool"
@@ -173,7 +241,17 @@ impl Provisioner {
         }
     }
 
-    fn check_same(&self, record: &Record, request: &CreateVolume, wanted: &Storage) -> Result<()> {
+    fn is_in_pool(&self, record: &Record, name: &str) -> bool {
+        let node = self.store.nodes().all().into_iter().find(|view| view.name == record.spec.node);
+        record.pool()
+            == Some(node.as_ref().and_then(|node| node.report.pool(Some(name))).map_or(name, |pool| &pool.name))
+    }
+
+    fn check_same(&self, record: &Record, request: &CreateVolume, config: &VolumeConfig) -> Result<()> {
+        let wanted = &config.storage;
+        if record.id().is_share() != config.is_share {
+            return Err(exists(request, "other access modes"));
+        }
         let source = request.source.as_ref().map(|(Source::Volume(id) | Source::Snapshot(id))| VolumeId::parse(id));
         if source != record.spec.source.clone().map(Some) {
             return Err(exists(request, "another source"));
@@ -183,12 +261,12 @@ impl Provisioner {
         else {
             return if *wanted == record.spec.storage { Ok(()) } else { Err(exists(request, "other parameters")) };
         };
-        let serves = request.capabilities.iter().all(|capability| capability.check_local(*made).is_ok());
+        let serves = config.capabilities.iter().all(|capability| capability.check_local(*made).is_ok());
         if !serves || source.is_none() && content != made {
             return Err(exists(request, &format!("{made} on it")));
         }
         let follows_source = source.is_some() && pool.is_none();
-        if pool != asked_for && pool.as_deref() != record.pool() && !follows_source {
+        if pool != asked_for && pool.as_deref().is_none_or(|pool| !self.is_in_pool(record, pool)) && !follows_source {
             return Err(exists(request, "its storage in another pool"));
         }
         if !request.requirement.allows(&self.topology_of(&record.spec.node)) {
@@ -197,7 +275,7 @@ impl Provisioner {
         Ok(())
     }
 
-    fn topology_of(&self, node: &str) -> Topology {
+    pub(super) fn topology_of(&self, node: &str) -> Topology {
         let reported = self.store.nodes().all().into_iter().find(|view| view.name == node);
         reported.map_or_else(|| node_topology(node), |view| view.report.topology.clone())
     }

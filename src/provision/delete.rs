@@ -6,6 +6,7 @@ use super::{
 };
 use crate::model::{
     error::{Error, Result},
+    grant::Grant,
     id::VolumeId,
     record::{Record, State},
 };
@@ -13,13 +14,19 @@ use crate::model::{
 impl Provisioner {
     /// An id that Cistern did not make names nothing that it may delete.
     pub async fn delete_volume(&self, volume: &str) -> Result<()> {
-        match VolumeId::parse(volume).filter(|id| !id.key().kind.is_snapshot()) {
-            Some(id) => self.delete(&id).await,
-            None => Ok(()),
+        match (Grant::parse_handle(volume), VolumeId::parse(volume)) {
+            (Some((id, claim)), _) => self.let_go(&id, Some(claim)).await,
+            (_, Some(id)) if !id.key().kind.is_snapshot() => self.delete(&id).await,
+            _ => Ok(()),
         }
     }
 
     pub(super) async fn delete(&self, id: &VolumeId) -> Result<()> {
+        self.let_go(id, None).await
+    }
+
+    /// For the claim with that UID, or else for the owner. The volume goes if no other claim has it.
+    async fn let_go(&self, id: &VolumeId, claim: Option<&str>) -> Result<()> {
         let mut watch = Watch::start(&*self.store, id.key());
         let mut doomed = false;
         // Each change only says "look again": the watch may lag, and the answer must rest on a live read.
@@ -35,9 +42,13 @@ impl Provisioner {
                     record.status.obstacle.unwrap_or_else(|| "its record was set back to Kept".into()),
                 ));
             } else {
-                self.check_not_published_elsewhere(&record)?;
-                match self.store.update(&record.with(Record::doom)).await {
+                let without = record.with(|record| record.let_go(claim));
+                if without.is_doomed() {
+                    self.check_not_published_elsewhere(&record)?;
+                }
+                match self.store.update(&without).await {
                     Err(Error::Conflict(_)) => continue,
+                    Ok(_) if !without.is_doomed() => return Ok(()),
                     outcome => drop(outcome?),
                 }
             }
@@ -59,11 +70,12 @@ impl Provisioner {
         Ok(())
     }
 
-    /// The record's own agent judges its own node, and knows better than its last report; of a share it sees only the server.
+    /// The record's own agent judges its own node, and knows better than its last report.
+    /// But of a share it sees only the server, and of other claims' mounts nothing.
     /// A node that is not ready still counts: its pods may be running.
     fn check_not_published_elsewhere(&self, record: &Record) -> Result<()> {
         let (volume, nodes) = (record.id().to_string(), self.store.nodes().all());
-        let judges_itself = |node: &str| node == record.spec.node && !record.id().is_share();
+        let judges_itself = |node: &str| node == record.spec.node && !record.id().is_share() && !record.spec.released;
         match nodes.iter().find(|node| !judges_itself(&node.name) && node.report.published.contains(&volume)) {
             Some(node) => Err(Error::in_use(volume, format!("a pod on node {} has it", node.name))),
             None => Ok(()),

@@ -2,6 +2,8 @@
 
 mod create;
 mod delete;
+mod grant;
+mod import;
 mod placement;
 mod query;
 mod revise;
@@ -14,11 +16,12 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
-pub use create::{CreateVolume, Source};
+pub use create::{CreateVolume, Created, Source};
+pub use import::Import;
 pub use placement::Requirement;
 
 use crate::{
-    cluster::LeakGuard,
+    cluster::{LeakGuard, Tenants},
     model::{
         error::{Error, Result},
         id::{RecordKey, VolumeId},
@@ -40,6 +43,10 @@ pub struct Provisioner {
 impl Provisioner {
     pub fn new(store: Arc<dyn Store>, guard: Option<LeakGuard>, has_shares: bool) -> Arc<Self> {
         Arc::new(Self { store, guard, has_shares, nfs_turn: AtomicUsize::new(0) })
+    }
+
+    fn tenants(&self) -> Option<Tenants> {
+        self.guard.as_ref().map(LeakGuard::tenants)
     }
 
     /// A volume's id never finds a snapshot, nor the other way round, and any other text finds nothing.

@@ -83,7 +83,7 @@ mod tests {
     fn nodes() -> Vec<NodeView> {
         let node = |name: &str, up, pool: &str, available| {
             let space = Space::new(Bytes(available), Bytes(1));
-            let pools = vec![PoolReport { name: pool.into(), default: true, space, problem: None }];
+            let pools = vec![PoolReport { name: pool.into(), default: true, space, ..PoolReport::default() }];
             let report = NodeReport { topology: node_topology(name), pools, ..NodeReport::default() };
             NodeView { name: name.into(), up, report: Arc::new(report) }
         };

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::model::{
     error::{Error, Result},
+    grant::Grant,
     limits::IoLimits,
     record::{Record, Spec},
     size::SizeRange,
@@ -13,7 +14,11 @@ use crate::model::{
 
 impl Provisioner {
     pub async fn expand(&self, volume: &str, size: SizeRange) -> Result<Record> {
+        if let Some((id, _)) = Grant::parse_handle(volume) {
+            return self.expand_granted(&id, size).await;
+        }
         let record = self.get(volume).await?;
+        record.check_managed("grown")?;
         if let Some(limit) = size.limit.filter(|limit| *limit < record.size()) {
             return Err(Error::SizeOutOfRange { smallest: record.size(), limit });
         }

@@ -8,9 +8,11 @@ use super::{Provisioner, watch::Watch};
 use crate::{
     model::{
         error::{Error, Reason, Result},
+        grant::Grant,
         id::{RecordKey, VolumeId, digest},
         nfs::{NfsDirectory, OnDelete, SubDir},
         record::{Group, Phase, Record, Spec, Storage},
+        settings::Settings,
         size::SizeRange,
     },
     store::Selection,
@@ -23,6 +25,12 @@ const MAX_GROUP: u8 = 32;
 
 impl Provisioner {
     pub async fn create_snapshot(&self, name: &str, source: &str) -> Result<Record> {
+        if Grant::parse_handle(source).is_some() {
+            return Err(Error::wrong_use(
+                source,
+                "it is another claim's volume, and only that claim can have snapshots",
+            ));
+        }
         let missing = || Error::NoSuchVolume(source.into());
         let kind = VolumeId::parse(source).ok_or_else(missing)?.key().kind.for_snapshots();
         let key = RecordKey::for_request(kind, name, None);
@@ -148,6 +156,7 @@ impl Provisioner {
     }
 
     fn snapshot_spec(&self, key: RecordKey, name: &str, source: &Record, group: Option<Group>) -> Result<Spec> {
+        source.check_managed("copied")?;
         let (node, storage) = match source.spec.storage.clone() {
             Storage::Local { content, .. } => {
                 (source.spec.node.clone(), Storage::Local { pool: source.pool().map(String::from), content })
@@ -172,7 +181,8 @@ impl Provisioner {
             }
         };
         let size = SizeRange { required: source.size(), limit: None };
-        Ok(Spec { source: Some(source.id().clone()), group, ..Spec::new(key, name, node, size, storage) })
+        let settings = Settings { individual: source.spec.settings.individual, ..Settings::default() };
+        Ok(Spec { source: Some(source.id().clone()), group, settings, ..Spec::new(key, name, node, size, storage) })
     }
 }
 

@@ -1,19 +1,26 @@
 //! Keeps the list of addresses that servers admit, and the NetworkPolicy that says the same.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::{
     core::v1::{ConfigMap, Node},
     networking::v1::NetworkPolicy,
 };
+use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::{
     Shares,
     clients::Clients,
     ganesha::READY_PORT,
-    object::text,
+    object::{api, resource_of, text},
     workload::{COMPONENT_LABEL, SERVER},
 };
-use crate::model::{error::Result, share::NFS_PORT};
+use crate::{
+    cluster::events::Notice,
+    model::{error::Result, export_policy::ExportRule, share::NFS_PORT},
+    store::{kube_api::list_all, policies::ExportPolicy},
+};
 
 /// Of the ConfigMap and of the NetworkPolicy.
 pub const NAME: &str = "cistern-share-clients";
@@ -28,7 +35,9 @@ impl Shares {
         let mut clients = Clients {
             nodes: reports.map(|node| (node.name, node.report.addresses.clone())).collect(),
             networks: self.config.client_networks.iter().cloned().collect(),
+            policies: earlier.policies,
         };
+        self.read_policies(&mut clients.policies).await?;
         for (node, addresses) in earlier.nodes {
             if !clients.nodes.contains_key(&node) && self.global::<Node>(&node).get().await?.is_some() {
                 clients.nodes.insert(node, addresses);
@@ -37,10 +46,29 @@ impl Shares {
         self.own::<NetworkPolicy>(NAME).apply(policy(&clients)).await?;
         list.apply(json!({"data": {Clients::KEY: json!(clients).to_string()}})).await.map(drop)
     }
+
+    /// Likewise, one that is deleted or has a mistake keeps its old rules for as long as a share has it.
+    async fn read_policies(&self, policies: &mut BTreeMap<String, Vec<ExportRule>>) -> Result<()> {
+        let in_use = self.store.cache().select(|record| record.spec.settings.export_policy.is_some());
+        policies
+            .retain(|name, _| in_use.iter().any(|record| record.spec.settings.export_policy.as_ref() == Some(name)));
+        for policy in list_all("ExportPolicies", &api(&self.client, &resource_of::<ExportPolicy>(), None), None).await?
+        {
+            match serde_json::from_value(policy.data["spec"]["rules"].clone()) {
+                Ok(rules) => drop(policies.insert(policy.name_any(), rules)),
+                Err(error) => {
+                    Notice::warning(policy.object_ref(&resource_of::<ExportPolicy>()), "NotApplied", error)
+                        .post(&self.client)
+                        .await;
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 fn policy(clients: &Clients) -> Value {
-    let from: Vec<Value> = clients.cidrs().map(|cidr| json!({"ipBlock": {"cidr": cidr}})).collect();
+    let from: Vec<Value> = clients.all().iter().map(|cidr| json!({"ipBlock": {"cidr": cidr}})).collect();
     let ports = [NFS_PORT, READY_PORT].map(|port| json!({"port": port, "protocol": "TCP"}));
     // A rule with no sources would admit everything.
     let ingress = (!from.is_empty()).then(|| json!([{"from": from, "ports": ports}]));

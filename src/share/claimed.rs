@@ -15,10 +15,10 @@ use super::{
     workload::SERVER,
 };
 use crate::{
-    cluster::events::{Warning, about_claim},
+    cluster::events::{Notice, about_claim},
     model::{
         error::{Error, Result},
-        id::{VolumeId, digest},
+        id::VolumeId,
         mount_options::MountOptions,
         record::{Phase, Record, State},
         share,
@@ -31,7 +31,13 @@ impl Shares {
         match (record.spec.state, record.status.phase) {
             (State::Kept, Phase::Ready) => match self.serve(key, &record).await {
                 Err(error @ Error::Conflict(_)) => Err(error),
-                Err(error) => self.warn(&record, &error).await.and(Err(error)),
+                Err(error) => {
+                    if let Some(claim) = record.spec.claim {
+                        let message = format!("its NFS server cannot be set up: {error}");
+                        Notice::warning(about_claim(claim), "ShareNotServed", message).post(&self.client).await;
+                    }
+                    Err(error)
+                }
                 Ok(()) => Ok(()),
             },
             // If it has a server, it has been used after all, and its agent will say so.
@@ -60,7 +66,8 @@ impl Shares {
         self.backing(key).open(key, SERVER, &local).await?;
         let address = Some(self.address(key, record.status.address).await?);
         let (node, adopt) = (Some(record.spec.node.as_str()), record.spec.source.is_some());
-        self.run_server(&Server { key, image: &self.config.image, node, adopt }).await?;
+        self.run_server(&Server { key, image: &self.config.image, node, adopt, settings: &record.spec.settings })
+            .await?;
         if record.status.address != address {
             self.store.update(&record.with(|record| record.status.address = address)).await?;
         }
@@ -91,12 +98,5 @@ impl Shares {
 
     fn backing(&self, key: &Key) -> Portal {
         self.portal(&key.name(), &self.namespace, &key.name())
-    }
-
-    async fn warn(&self, record: &Record, error: &Error) -> Result<()> {
-        let Some(claim) = record.spec.claim.clone() else { return Ok(()) };
-        let message = format!("its NFS server cannot be set up: {error}");
-        let name = format!("{}.{}", record.id(), digest(&[&message]));
-        Warning { name, about: about_claim(claim), reason: "ShareNotServed", message }.post(&self.client).await
     }
 }

@@ -7,29 +7,18 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::error::{Error, Result};
+use crate::model::{
+    error::{Error, Result},
+    export_policy::{ExportRule, Network},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Clients {
     pub nodes: BTreeMap<String, BTreeSet<IpAddr>>,
     pub networks: BTreeSet<Network>,
-}
-
-/// In CIDR notation.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Network(String);
-
-impl TryFrom<String> for Network {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let parts = text.split_once('/').and_then(|(address, bits)| address.parse().ok().zip(bits.parse::<u8>().ok()));
-        match parts {
-            Some((address, bits)) if (1..=width(address)).contains(&bits) => Ok(Self(format!("{address}/{bits}"))),
-            _ => Err(format!("{text:?} is not a network, such as 10.0.0.0/24")),
-        }
-    }
+    /// The ExportPolicies, by name.
+    #[serde(default)]
+    pub policies: BTreeMap<String, Vec<ExportRule>>,
 }
 
 impl Clients {
@@ -40,22 +29,25 @@ impl Clients {
         serde_json::from_str(text).map_err(|error| Error::unreadable("the list of clients", error))
     }
 
-    pub fn hosts_and_networks(&self) -> impl Iterator<Item = String> {
-        self.listed(|address| address.to_string())
+    /// The rules of a share with that policy, each with its networks. A policy that is missing admits nobody.
+    pub fn rules(&self, policy: Option<&str>) -> Vec<ExportRule> {
+        let mut rules = policy
+            .map_or_else(|| vec![ExportRule::default()], |name| self.policies.get(name).cloned().unwrap_or_default());
+        for rule in rules.iter_mut().filter(|rule| rule.networks.is_empty()) {
+            rule.networks = self.of_nodes().into_iter().collect();
+        }
+        rules.retain(|rule| !rule.networks.is_empty());
+        rules
     }
 
-    pub fn cidrs(&self) -> impl Iterator<Item = String> {
-        self.listed(|address| format!("{address}/{}", width(address)))
+    /// Whatever any share admits.
+    pub fn all(&self) -> BTreeSet<Network> {
+        self.policies.values().flatten().flat_map(|rule| rule.networks.clone()).chain(self.of_nodes()).collect()
     }
 
-    fn listed(&self, host: fn(IpAddr) -> String) -> impl Iterator<Item = String> {
-        let addresses: BTreeSet<IpAddr> = self.nodes.values().flatten().copied().collect();
-        addresses.into_iter().map(host).chain(self.networks.iter().map(|network| network.0.clone()))
+    fn of_nodes(&self) -> BTreeSet<Network> {
+        self.nodes.values().flatten().copied().map(Network::from).chain(self.networks.iter().cloned()).collect()
     }
-}
-
-fn width(address: IpAddr) -> u8 {
-    if address.is_ipv4() { 32 } else { 128 }
 }
 
 #[cfg(test)]
@@ -66,7 +58,9 @@ mod tests {
     fn only_addresses_and_networks_can_be_listed() {
         let text = r#"{"nodes": {"a": ["10.0.0.1", "fd00::1"], "b": ["10.0.0.1"]}, "networks": ["10.1.0.0/16"]}"#;
         let clients = Clients::parse(text).unwrap();
-        assert_eq!(clients.cidrs().collect::<Vec<_>>(), ["10.0.0.1/32", "fd00::1/128", "10.1.0.0/16"]);
+        assert_eq!(serde_json::json!(clients.all()), serde_json::json!(["10.0.0.1/32", "10.1.0.0/16", "fd00::1/128"]));
+        assert_eq!(clients.rules(None)[0].networks.len(), 3);
+        assert_eq!(clients.rules(Some("missing")), []);
         for bad in ["*", "10.0.0.1", "10.0.0.0/33", "0.0.0.0/0", "10.0.0.0/8; Access_Type = RW"] {
             assert!(Clients::parse(&text.replace("10.1.0.0/16", bad)).is_err(), "{bad}");
         }

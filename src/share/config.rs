@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::clients::Network;
 use crate::model::{
     error::{Error, Result},
+    export_policy::Network,
     mount_options::MountOptions,
     nfs::{Export, Server, Share},
 };

@@ -16,6 +16,7 @@ use super::{
 use crate::model::{
     error::{Error, Result},
     node::node_topology,
+    settings::Settings,
     share::NFS_PORT,
 };
 
@@ -30,6 +31,7 @@ pub struct Server<'a> {
     /// Where the volume is, if its PersistentVolume does not say.
     pub node: Option<&'a str>,
     pub adopt: bool,
+    pub settings: &'a Settings,
 }
 
 impl Shares {
@@ -68,13 +70,17 @@ impl Shares {
         self.own::<Service>(key.name()).remove().await
     }
 
-    fn server_pod(&self, Server { key, image, node, adopt }: &Server) -> Value {
+    fn server_pod(&self, Server { key, image, node, adopt, settings }: &Server) -> Value {
         let (name, clients) = (key.name(), format!("/etc/cistern/{}", Clients::KEY));
         let command = ["cistern", "serve-share", "--name", &name, "--volume", "/volume", "--clients", &clients];
+        let mut command: Vec<String> =
+            command.into_iter().chain(adopt.then_some("--adopt")).map(String::from).collect();
+        command.extend(settings.root_mode.map(|mode| format!("--mode={mode:o}")));
+        command.extend(settings.export_policy.as_ref().map(|policy| format!("--policy={policy}")));
         let container = json!({
             "name": "ganesha",
             "image": image,
-            "command": command.into_iter().chain(adopt.then_some("--adopt")).collect::<Vec<_>>(),
+            "command": command,
             "ports": [{"name": "nfs", "containerPort": NFS_PORT, "protocol": "TCP"}],
             "startupProbe": {"tcpSocket": {"port": READY_PORT}, "periodSeconds": 1, "failureThreshold": 180},
             "resources": self.config.pods.server_resources,

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     cluster::Leadership,
     model::{error::Result, share::LABEL},
-    store::{Change, kube_api::inform},
+    store::{Change, kube_api::inform, policies::ExportPolicy},
     work::{Queue, Tasks, locked},
 };
 
@@ -36,12 +36,13 @@ pub(super) enum Job {
 }
 
 impl Shares {
-    pub fn start(self: Arc<Self>, tasks: &Tasks) {
-        let mut leadership = Leadership::contend(tasks, self.client.clone(), self.namespace.clone());
+    pub fn start(self: Arc<Self>, tasks: &Tasks, mut leadership: Leadership) {
         let (shares, lease) = (self.clone(), leadership.clone());
         let queue = Queue::start(tasks, WIDTH, move |job| shares.clone().work_on(job, lease.clone()));
         let labelled = self.follow_own_objects(tasks, &queue);
         self.follow_records(tasks, queue.clone());
+        let (policies, woken) = (api(&self.client, &resource_of::<ExportPolicy>(), None), queue.clone());
+        inform(tasks, policies, watcher::Config::default(), move |_, _| woken.push(Job::Access));
         self.follow_declared(tasks, &queue, leadership.clone());
         tasks.background(async move {
             loop {

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::policies::{Adoption, ExportPolicy, SnapshotPolicy, VolumeReference};
 use crate::model::{
     id::Kind,
     node::NodeReport,
@@ -50,7 +51,14 @@ fn describe(kind: Kind) -> (&'static str, &'static str) {
 }
 
 pub fn all() -> serde_json::Result<Vec<CustomResourceDefinition>> {
-    Kind::ALL.into_iter().map(record_crd).chain([Ok(NodePools::crd())]).collect()
+    Kind::ALL
+        .into_iter()
+        .map(record_crd)
+        .chain(
+            [NodePools::crd(), ExportPolicy::crd(), SnapshotPolicy::crd(), VolumeReference::crd(), Adoption::crd()]
+                .map(Ok),
+        )
+        .collect()
 }
 
 fn record_crd(kind: Kind) -> serde_json::Result<CustomResourceDefinition> {

@@ -28,6 +28,7 @@ use crate::{
     model::{
         DRIVER_NAME,
         error::{Error, Result},
+        grant::Grant,
         id::{Kind, RecordKey},
         node::{NodeReport, Topology, node_topology, short_name},
         record::{Record, Revision, Spec, Status},
@@ -50,16 +51,19 @@ pub struct KubernetesStore {
     errands: watch::Sender<Option<Errand>>,
     /// An agent outside a pod may never have a Node, which differs from having lost it.
     had_node: AtomicBool,
+    /// The labels of a Node that are repeated in its topology, besides zone and region.
+    topology_labels: Vec<String>,
 }
 
 impl KubernetesStore {
-    pub fn new(client: Client) -> Arc<Self> {
+    pub fn new(client: Client, topology_labels: Vec<String>) -> Arc<Self> {
         Arc::new(Self {
             client,
             cache: Cache::default(),
             nodes: Nodes::default(),
             errands: watch::Sender::default(),
             had_node: AtomicBool::new(false),
+            topology_labels,
         })
     }
 
@@ -187,10 +191,15 @@ impl Store for KubernetesStore {
             "spec": {
                 "state": spec.state, "node": spec.node, "limits": spec.limits,
                 "tenure": spec.tenure, "doomedAsUnused": spec.doomed_as_unused,
+                "grants": spec.grants, "released": spec.released,
                 "size": {"required": spec.size.required, "limit": spec.size.limit},
             },
             "status": status,
         });
+        if spec.origin.is_some() {
+            // Its agent finds out which filesystem it has.
+            patch["spec"]["storage"] = json!(spec.storage);
+        }
         patch["status"]["address"] = json!(status.address);
         patch["status"]["limits"] = json!(status.limits);
         patch["status"]["tenure"] = json!(status.tenure);
@@ -226,17 +235,21 @@ impl Store for KubernetesStore {
 
     async fn handles_in_use(&self) -> Result<HashSet<String>> {
         let volumes = list_all("PersistentVolumes", &Api::<PersistentVolume>::all(self.client.clone()), None).await?;
-        Ok(volumes.iter().filter_map(handle_of).map(String::from).collect())
+        let volume_id =
+            |handle: &str| Grant::parse_handle(handle).map_or_else(|| handle.into(), |(id, _)| id.to_string());
+        Ok(volumes.iter().filter_map(handle_of).map(volume_id).collect())
     }
 
-    /// CSI allows a driver one prefix, so zone and region are repeated under Cistern's.
+    /// CSI allows a driver one prefix, so the Node's labels are repeated under Cistern's.
     async fn topology_of(&self, node: &str) -> Result<Topology> {
         let labels = self.node(node).await?.and_then(|node| node.metadata.labels).unwrap_or_default();
         let mut topology = node_topology(node);
-        for name in ["zone", "region"] {
+        let usual = ["topology.kubernetes.io/zone", "topology.kubernetes.io/region"];
+        for label in self.topology_labels.iter().map(String::as_str).chain(usual) {
+            let name = label.rsplit('/').next().unwrap_or(label);
             // kubelet refuses a value that differs from the label it set before, so that label wins.
             let ours = format!("{DRIVER_NAME}/{name}");
-            if let Some(value) = labels.get(&ours).or_else(|| labels.get(&format!("topology.kubernetes.io/{name}"))) {
+            if let Some(value) = labels.get(&ours).or_else(|| labels.get(label)) {
                 topology.insert(ours, value.clone());
             }
         }

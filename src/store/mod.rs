@@ -6,6 +6,7 @@ mod embedded;
 pub mod kube_api;
 mod kubernetes;
 mod nodes;
+pub mod policies;
 
 use std::collections::HashSet;
 

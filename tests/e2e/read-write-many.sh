@@ -98,9 +98,17 @@ EOF
   kubectl -n "$NAMESPACE" wait --for 'jsonpath={.status.readyToUse}=true' volumesnapshot/many --timeout 5m >/dev/null
   in_pod one "echo later >/many/two"
   {
-    claim restored thin "dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: many}" 500Mi ReadWriteMany
+    claim restored thin "dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: many}" 500Mi ReadWriteMany |
+      sed 's|{name: restored}|{name: restored, annotations: {cistern.dev/exportPolicy: second-node}}|'
+    echo "---
+{apiVersion: cistern.dev/v1alpha1, kind: ExportPolicy, metadata: {name: second-node}, spec: {rules: [
+  {networks: [10.77.0.3/32], squash: All, anonymousUid: 4242}, {readOnly: true}]}}"
     on_node 2 pod three restored
   } | apply
   await_pod three
   expect "a restore, on the other node, holds what its snapshot held" "$(<"$LAB/written-by-two")" in_pod three "cat /restored/two"
+  expect "its export policy squashes that node's users" 4242 in_pod three "touch /restored/new; stat -c %u /restored/new"
+  expect "and lets the other node only read" "Read-only file system" guest bash -c "
+    mount.nfs $(kubectl get logicalvolumes -o json | jq -r '.items[] | select(.spec.source).status.address'):/ /mnt -o vers=4.2,port=12049
+    cat /mnt/new && touch /mnt/other 2>&1 | grep -o 'Read-only.*'; umount /mnt"
 }

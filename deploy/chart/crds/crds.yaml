@@ -84,6 +84,57 @@ spec:
               formatVersion:
                 format: int32
                 type: integer
+              grants:
+                description: The claims of other namespaces that have it too.
+                items:
+                  properties:
+                    claim:
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        uid:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      - uid
+                      type: object
+                    evictUntil:
+                      description: >-
+                        Pods made up to this time, in seconds since 1970, may have more than that
+                        right, and are being evicted.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    from:
+                      description: The claim that offers the volume.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    right:
+                      enum:
+                      - Withdrawn
+                      - ReadOnly
+                      - ReadWrite
+                      type: string
+                    volumeName:
+                      description: The name of its PersistentVolume.
+                      type: string
+                  required:
+                  - claim
+                  - from
+                  - right
+                  - volumeName
+                  type: object
+                type: array
               group:
                 description: The snapshots that this one is cut together with.
                 nullable: true
@@ -122,6 +173,69 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
+              origin:
+                description: Storage that was there before Cistern.
+                nullable: true
+                properties:
+                  expected:
+                    description: The filesystem that it must have. Otherwise it may have any.
+                    enum:
+                    - block
+                    - ext4
+                    - xfs
+                    - btrfs
+                    - null
+                    nullable: true
+                    type: string
+                  managed:
+                    description: If not, Cistern only mounts it.
+                    type: boolean
+                  name:
+                    description: Of the LV, or of the directory.
+                    type: string
+                required:
+                - managed
+                - name
+                type: object
+              released:
+                description: Its own PersistentVolume has been deleted, and it goes with its last grant.
+                type: boolean
+              settings:
+                description: They never change.
+                properties:
+                  blockSize:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  exportPolicy:
+                    nullable: true
+                    type: string
+                  individual:
+                    description: >-
+                      Its claim had a say, or it was imported, so it can differ from what its class
+                      and its PersistentVolume say.
+                    type: boolean
+                  private:
+                    description: Its class does not allow `shareToNamespace`.
+                    type: boolean
+                  rootMode:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  snapshotPolicy:
+                    nullable: true
+                    type: string
+                  snapshotReserve:
+                    description: >-
+                      The share of the volume and its reserve together that is the reserve, in
+                      percent.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  split:
+                    description: As a copy, it shares no blocks with its source.
+                    type: boolean
+                type: object
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -458,6 +572,57 @@ spec:
               formatVersion:
                 format: int32
                 type: integer
+              grants:
+                description: The claims of other namespaces that have it too.
+                items:
+                  properties:
+                    claim:
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        uid:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      - uid
+                      type: object
+                    evictUntil:
+                      description: >-
+                        Pods made up to this time, in seconds since 1970, may have more than that
+                        right, and are being evicted.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    from:
+                      description: The claim that offers the volume.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    right:
+                      enum:
+                      - Withdrawn
+                      - ReadOnly
+                      - ReadWrite
+                      type: string
+                    volumeName:
+                      description: The name of its PersistentVolume.
+                      type: string
+                  required:
+                  - claim
+                  - from
+                  - right
+                  - volumeName
+                  type: object
+                type: array
               group:
                 description: The snapshots that this one is cut together with.
                 nullable: true
@@ -496,6 +661,69 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
+              origin:
+                description: Storage that was there before Cistern.
+                nullable: true
+                properties:
+                  expected:
+                    description: The filesystem that it must have. Otherwise it may have any.
+                    enum:
+                    - block
+                    - ext4
+                    - xfs
+                    - btrfs
+                    - null
+                    nullable: true
+                    type: string
+                  managed:
+                    description: If not, Cistern only mounts it.
+                    type: boolean
+                  name:
+                    description: Of the LV, or of the directory.
+                    type: string
+                required:
+                - managed
+                - name
+                type: object
+              released:
+                description: Its own PersistentVolume has been deleted, and it goes with its last grant.
+                type: boolean
+              settings:
+                description: They never change.
+                properties:
+                  blockSize:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  exportPolicy:
+                    nullable: true
+                    type: string
+                  individual:
+                    description: >-
+                      Its claim had a say, or it was imported, so it can differ from what its class
+                      and its PersistentVolume say.
+                    type: boolean
+                  private:
+                    description: Its class does not allow `shareToNamespace`.
+                    type: boolean
+                  rootMode:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  snapshotPolicy:
+                    nullable: true
+                    type: string
+                  snapshotReserve:
+                    description: >-
+                      The share of the volume and its reserve together that is the reserve, in
+                      percent.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  split:
+                    description: As a copy, it shares no blocks with its source.
+                    type: boolean
+                type: object
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -832,6 +1060,57 @@ spec:
               formatVersion:
                 format: int32
                 type: integer
+              grants:
+                description: The claims of other namespaces that have it too.
+                items:
+                  properties:
+                    claim:
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        uid:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      - uid
+                      type: object
+                    evictUntil:
+                      description: >-
+                        Pods made up to this time, in seconds since 1970, may have more than that
+                        right, and are being evicted.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    from:
+                      description: The claim that offers the volume.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    right:
+                      enum:
+                      - Withdrawn
+                      - ReadOnly
+                      - ReadWrite
+                      type: string
+                    volumeName:
+                      description: The name of its PersistentVolume.
+                      type: string
+                  required:
+                  - claim
+                  - from
+                  - right
+                  - volumeName
+                  type: object
+                type: array
               group:
                 description: The snapshots that this one is cut together with.
                 nullable: true
@@ -870,6 +1149,69 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
+              origin:
+                description: Storage that was there before Cistern.
+                nullable: true
+                properties:
+                  expected:
+                    description: The filesystem that it must have. Otherwise it may have any.
+                    enum:
+                    - block
+                    - ext4
+                    - xfs
+                    - btrfs
+                    - null
+                    nullable: true
+                    type: string
+                  managed:
+                    description: If not, Cistern only mounts it.
+                    type: boolean
+                  name:
+                    description: Of the LV, or of the directory.
+                    type: string
+                required:
+                - managed
+                - name
+                type: object
+              released:
+                description: Its own PersistentVolume has been deleted, and it goes with its last grant.
+                type: boolean
+              settings:
+                description: They never change.
+                properties:
+                  blockSize:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  exportPolicy:
+                    nullable: true
+                    type: string
+                  individual:
+                    description: >-
+                      Its claim had a say, or it was imported, so it can differ from what its class
+                      and its PersistentVolume say.
+                    type: boolean
+                  private:
+                    description: Its class does not allow `shareToNamespace`.
+                    type: boolean
+                  rootMode:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  snapshotPolicy:
+                    nullable: true
+                    type: string
+                  snapshotReserve:
+                    description: >-
+                      The share of the volume and its reserve together that is the reserve, in
+                      percent.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  split:
+                    description: As a copy, it shares no blocks with its source.
+                    type: boolean
+                type: object
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -1206,6 +1548,57 @@ spec:
               formatVersion:
                 format: int32
                 type: integer
+              grants:
+                description: The claims of other namespaces that have it too.
+                items:
+                  properties:
+                    claim:
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        uid:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      - uid
+                      type: object
+                    evictUntil:
+                      description: >-
+                        Pods made up to this time, in seconds since 1970, may have more than that
+                        right, and are being evicted.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    from:
+                      description: The claim that offers the volume.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    right:
+                      enum:
+                      - Withdrawn
+                      - ReadOnly
+                      - ReadWrite
+                      type: string
+                    volumeName:
+                      description: The name of its PersistentVolume.
+                      type: string
+                  required:
+                  - claim
+                  - from
+                  - right
+                  - volumeName
+                  type: object
+                type: array
               group:
                 description: The snapshots that this one is cut together with.
                 nullable: true
@@ -1244,6 +1637,69 @@ spec:
               node:
                 description: The node whose agent looks after the storage.
                 type: string
+              origin:
+                description: Storage that was there before Cistern.
+                nullable: true
+                properties:
+                  expected:
+                    description: The filesystem that it must have. Otherwise it may have any.
+                    enum:
+                    - block
+                    - ext4
+                    - xfs
+                    - btrfs
+                    - null
+                    nullable: true
+                    type: string
+                  managed:
+                    description: If not, Cistern only mounts it.
+                    type: boolean
+                  name:
+                    description: Of the LV, or of the directory.
+                    type: string
+                required:
+                - managed
+                - name
+                type: object
+              released:
+                description: Its own PersistentVolume has been deleted, and it goes with its last grant.
+                type: boolean
+              settings:
+                description: They never change.
+                properties:
+                  blockSize:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  exportPolicy:
+                    nullable: true
+                    type: string
+                  individual:
+                    description: >-
+                      Its claim had a say, or it was imported, so it can differ from what its class
+                      and its PersistentVolume say.
+                    type: boolean
+                  private:
+                    description: Its class does not allow `shareToNamespace`.
+                    type: boolean
+                  rootMode:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  snapshotPolicy:
+                    nullable: true
+                    type: string
+                  snapshotReserve:
+                    description: >-
+                      The share of the volume and its reserve together that is the reserve, in
+                      percent.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  split:
+                    description: As a copy, it shares no blocks with its source.
+                    type: boolean
+                type: object
               size:
                 description: The sizes that a caller will accept.
                 properties:
@@ -1540,6 +1996,10 @@ spec:
               pools:
                 items:
                   properties:
+                    alias:
+                      description: What a class that names a volume group finds it by.
+                      nullable: true
+                      type: string
                     available:
                       description: The largest volume that can be made now.
                       format: int64
@@ -1586,6 +2046,11 @@ spec:
                     default: ""
                     description: The token of the last errand that was carried out.
                     type: string
+                  located:
+                    description: The pools that have the LV which that errand looked for.
+                    items:
+                      type: string
+                    type: array
                   lost:
                     additionalProperties:
                       type: string
@@ -1675,6 +2140,42 @@ spec:
                             nonce:
                               description: Ties a local volume to its format mark.
                               type: string
+                            settings:
+                              description: They never change.
+                              properties:
+                                blockSize:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                exportPolicy:
+                                  nullable: true
+                                  type: string
+                                individual:
+                                  description: >-
+                                    Its claim had a say, or it was imported, so it can differ from what its class
+                                    and its PersistentVolume say.
+                                  type: boolean
+                                private:
+                                  description: Its class does not allow `shareToNamespace`.
+                                  type: boolean
+                                rootMode:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                snapshotPolicy:
+                                  nullable: true
+                                  type: string
+                                snapshotReserve:
+                                  description: >-
+                                    The share of the volume and its reserve together that is the reserve, in
+                                    percent.
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                split:
+                                  description: As a copy, it shares no blocks with its source.
+                                  type: boolean
+                              type: object
                             size:
                               description: Only for a directory, which has no size of its own.
                               format: int64
@@ -1814,6 +2315,237 @@ spec:
         required:
         - spec
         title: NodePools
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: exportpolicies.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: ExportPolicy
+    plural: exportpolicies
+    singular: exportpolicy
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Who may mount the shares whose claims name it, and as which user.
+        properties:
+          spec:
+            properties:
+              rules:
+                description: >-
+                  The first that covers a client applies to it. A client that none covers is
+                  refused.
+                items:
+                  description: The first rule that covers a client applies to it.
+                  properties:
+                    anonymousGid:
+                      format: int32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    anonymousUid:
+                      description: Who a squashed user becomes; 65534 if absent.
+                      format: int32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    networks:
+                      default: []
+                      description: With none, the cluster's nodes.
+                      items:
+                        description: In CIDR notation.
+                        type: string
+                      maxItems: 64
+                      type: array
+                    readOnly:
+                      default: false
+                      type: boolean
+                    squash:
+                      default: None
+                      enum:
+                      - None
+                      - Root
+                      - All
+                      type: string
+                  type: object
+                maxItems: 64
+                type: array
+            required:
+            - rules
+            type: object
+        required:
+        - spec
+        title: ExportPolicy
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: snapshotpolicies.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: SnapshotPolicy
+    plural: snapshotpolicies
+    singular: snapshotpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.schedule
+      name: Schedule
+      type: string
+    - jsonPath: .spec.keep
+      name: Keep
+      type: integer
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: When the claims that name it get VolumeSnapshots, and how many of them stay.
+        properties:
+          spec:
+            properties:
+              keep:
+                description: How many ready snapshots stay.
+                format: int32
+                maximum: 1000.0
+                minimum: 1.0
+                type: integer
+              schedule:
+                description: As for cron, in UTC, with seconds as an optional first field.
+                maxLength: 128
+                type: string
+              volumeSnapshotClassName:
+                description: The cluster's default for Cistern if absent.
+                nullable: true
+                type: string
+            required:
+            - keep
+            - schedule
+            type: object
+        required:
+        - spec
+        title: SnapshotPolicy
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumereferences.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: VolumeReference
+    plural: volumereferences
+    singular: volumereference
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.pvcNamespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.pvcName
+      name: Claim
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: This namespace's consent to its claims sharing the volume of a claim in another.
+        properties:
+          spec:
+            properties:
+              pvcName:
+                type: string
+              pvcNamespace:
+                type: string
+            required:
+            - pvcName
+            - pvcNamespace
+            type: object
+        required:
+        - spec
+        title: VolumeReference
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: adoptions.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: Adoption
+    plural: adoptions
+    singular: adoption
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.step
+      name: Next step
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The journal of a `cistern adopt` that has not ended. It has the name of the
+          PersistentVolume.
+        properties:
+          spec:
+            properties:
+              formatVersion:
+                format: int32
+                type: integer
+              mountOnly:
+                description: Cistern only mounts it, and never deletes it.
+                type: boolean
+              node:
+                description: Where its LV is.
+                nullable: true
+                type: string
+              original:
+                description: The PersistentVolume as it was, in JSON.
+                type: string
+              pool:
+                nullable: true
+                type: string
+              step:
+                enum:
+                - RemoveOldVolume
+                - StopPods
+                - TakeOverStorage
+                - SaveNewVolume
+                - RemoveOldResource
+                - RollBack
+                type: string
+            required:
+            - formatVersion
+            - mountOnly
+            - original
+            - step
+            type: object
+        required:
+        - spec
+        title: Adoption
         type: object
     served: true
     storage: true

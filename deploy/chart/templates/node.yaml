@@ -42,6 +42,9 @@ spec:
             - --node-id=$(NODE_NAME)
             - --installation={{ .Values.installation }}
             - --orphan-grace={{ .Values.orphanGrace }}
+            {{- range .Values.node.topologyLabels }}
+            - --topology-label={{ . }}
+            {{- end }}
             - --host-lvm
             - --cgroup-root=/host/cgroup
           env:

@@ -34,8 +34,7 @@ kind: ClusterRole
 metadata:
   name: cistern-consumers
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
 ---
 {{ include "cistern.binding" (list . "ClusterRole" "cistern-consumers" "cistern-controller") }}

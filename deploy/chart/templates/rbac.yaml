@@ -37,10 +37,17 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [sharedvolumes.cistern.dev, clustersharedvolumes.cistern.dev]
     verbs: [get]
+  - {apiGroups: [cistern.dev], resources: [exportpolicies, snapshotpolicies, volumereferences], verbs: [get, list, watch]}
+  # To evict the pods of a claim whose grant is withdrawn
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- if .Values.snapshots.enabled }}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, create, delete]}
+  {{- end }}
   {{- if .Values.nodeFinalize }}
   - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
   {{- end }}
   # The sidecars, which share its pod
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}

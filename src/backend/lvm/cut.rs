@@ -1,4 +1,4 @@
-//! Copies an LV through a temporary copy-on-write snapshot, which needs free extents of its own.
+//! Copies an LV through a temporary snapshot: a copy-on-write one in free extents, or with no scratch room a thin one.
 
 use std::fs::File;
 
@@ -23,14 +23,16 @@ fn name_for(copy: &VolumeId) -> String {
 
 impl VolumeGroup {
     pub(super) async fn cut(&self, cut: &Cut) -> Result<()> {
+        if cut.source.key().kind.is_snapshot() {
+            return Ok(());
+        }
         let _extents = self.lock_extents().await;
-        let snapshot = ["--snapshot", "--permission", "r", "--chunksize", "64k", "--size", &exactly(cut.scratch)];
-        self.lvcreate_temporary(&name_for(&cut.label.volume_id))
-            .args(snapshot)
-            .arg(self.path(&cut.source))
-            .run()
-            .await
-            .map(drop)
+        let mut command =
+            self.lvcreate_temporary(&name_for(&cut.label.volume_id)).args(["--snapshot", "--permission", "r"]);
+        if cut.scratch > Bytes(0) {
+            command = command.args(["--chunksize", "64k", "--size", &exactly(cut.scratch)]);
+        }
+        command.arg(self.path(&cut.source)).run().await.map(drop)
     }
 
     /// Gives `copy` the source as it was cut, the LV to fill, and the source's size.

@@ -168,6 +168,11 @@ impl VolumeGroup {
         Ok(exists)
     }
 
+    pub(super) async fn activate(&self, name: &str) -> Result<()> {
+        let activate = ["--yes", "--activate", "y", "--ignoreactivationskip", &self.path(name)];
+        self.lvm.command("lvchange").args(activate).run().await.map(drop)
+    }
+
     pub(super) async fn attach(&self, name: impl Display) -> Result<Device> {
         let name = name.to_string();
         let find = || {
@@ -179,7 +184,7 @@ impl VolumeGroup {
         }
         let path = self.path(&name);
         self.ours(&self.read().await?, &name)?.ok_or_else(|| Error::NoSuchVolume(path.clone()))?;
-        self.lvm.command("lvchange").args(["--yes", "--activate", "y", "--ignoreactivationskip", &path]).run().await?;
+        self.activate(&name).await?;
         let problem = || format!("{path} did not activate; check volume_list in the host's lvm.conf");
         find().await?.ok_or_else(|| Error::wrong_use(&name, problem()))
     }

@@ -3,6 +3,7 @@
 mod cut;
 mod disks;
 mod executor;
+mod foreign;
 mod group;
 mod report;
 mod tags;
@@ -10,6 +11,7 @@ mod thick;
 mod thin;
 
 pub use executor::Lvm;
+pub use foreign::Foreigners;
 pub use group::VolumeGroup;
 pub use thick::ThickPool;
 pub use thin::ThinPool;

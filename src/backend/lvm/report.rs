@@ -116,6 +116,11 @@ impl Volume {
         self.attribute(0) == Some('t')
     }
 
+    /// It is not a pool, a cache or a copy-on-write snapshot.
+    pub fn holds_data(&self) -> bool {
+        matches!(self.attribute(0), Some('-' | 'o' | 'r' | 'R' | 'm' | 'V'))
+    }
+
     pub fn is_raid(&self) -> bool {
         self.layout.starts_with("raid")
     }

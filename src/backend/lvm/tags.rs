@@ -31,6 +31,7 @@ pub fn encode(label: &Label) -> Vec<String> {
     pairs.extend(label.terms.storage_class.clone().map(|class| ("class", class)));
     pairs.extend(label.terms.attributes_class.clone().map(|class| ("attributes", class)));
     pairs.extend((!label.terms.access_modes.is_empty()).then(|| ("modes", label.terms.access_modes.join("/"))));
+    pairs.extend((!label.settings.is_plain()).then(|| ("settings", serde_json::json!(label.settings).to_string())));
     pairs.push(("made", label.made_at.to_string()));
     let tags = pairs.into_iter().map(|(key, value)| format!("{PREFIX}{key}={}", escape(&value)));
     let flags = of_tenure(label.tenure).into_iter().chain([(UNFINISHED, label.unfinished)]);
@@ -67,12 +68,17 @@ pub fn decode(name: &str, tags: &str) -> Option<Label> {
         storage: Storage::Local { pool: None, content },
         source: text("source").as_deref().and_then(VolumeId::parse),
         group,
+        settings: text("settings").and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
         made_at: text("made").and_then(|seconds| seconds.parse().ok()).unwrap_or_default(),
         size: None,
         tenure: Tenure { retain: has(tags, RETAIN), rebound: has(tags, REBOUND) },
         unfinished: has(tags, UNFINISHED),
         nonce: text(NONCE)?,
     })
+}
+
+pub fn is_cisterns(tag: &str) -> bool {
+    tag.starts_with(PREFIX)
 }
 
 pub fn has(tags: &str, wanted: &str) -> bool {

@@ -5,7 +5,7 @@ use std::fs::File;
 use async_trait::async_trait;
 
 use super::{
-    VolumeGroup,
+    Foreigners, VolumeGroup,
     group::exactly,
     report::{Report, Volume},
 };
@@ -66,6 +66,10 @@ impl Pool for ThickPool {
         self.group.absorb_disks(|_| None).await
     }
 
+    fn foreigners(&self) -> Option<Foreigners<'_>> {
+        Some(Foreigners { group: &self.group, thin_pool: "" })
+    }
+
     async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
         self.group.set_tenure(id, tenure).await
     }
@@ -122,12 +126,12 @@ impl Pool for ThickPool {
         self.group.lvremove(id).await.map(|()| true)
     }
 
-    fn copying(&self, _grouped: bool) -> Copying {
+    fn copying(&self, _apart: bool) -> Copying {
         Copying::ThroughSnapshot
     }
 
     async fn cut(&self, cut: &Cut) -> Result<()> {
-        if cut.source.key().kind.is_snapshot() { Ok(()) } else { self.group.cut(cut).await }
+        self.group.cut(cut).await
     }
 
     async fn fill(&self, source: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::{
-    VolumeGroup,
+    Foreigners, VolumeGroup,
     group::exactly,
     report::{Report, Volume},
 };
@@ -69,6 +69,10 @@ impl Pool for ThinPool {
         self.group.absorb_disks(|report| self.growth_into_new_disks(report)).await
     }
 
+    fn foreigners(&self) -> Option<Foreigners<'_>> {
+        Some(Foreigners { group: &self.group, thin_pool: &self.name })
+    }
+
     async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
         self.group.set_tenure(id, tenure).await
     }
@@ -108,8 +112,8 @@ impl Pool for ThinPool {
 
     /// A group's sources are suspended. Asked for a thin snapshot of a suspended LV, LVM records it without
     /// telling the pool, and the two disagree from then on. A copy-on-write snapshot has no such trouble.
-    fn copying(&self, grouped: bool) -> Copying {
-        if grouped { Copying::ThroughSnapshot } else { Copying::Shared }
+    fn copying(&self, apart: bool) -> Copying {
+        if apart { Copying::ThroughSnapshot } else { Copying::Shared }
     }
 
     async fn fill(&self, source: &VolumeId, id: &VolumeId, _: Bytes, _: Content, stop: &Stop) -> Result<()> {
@@ -120,16 +124,19 @@ impl Pool for ThinPool {
     }
 
     async fn tidy(&self, id: &VolumeId) -> Result<()> {
-        if id.key().kind.is_snapshot() { self.group.drop_cut(&self.group.read().await?, id).await } else { Ok(()) }
+        self.group.drop_cut(&self.group.read().await?, id).await
     }
 
     async fn cut(&self, cut: &Cut) -> Result<()> {
-        if cut.copying == Copying::ThroughSnapshot {
+        if cut.copying == Copying::ThroughSnapshot && !cut.split {
             return self.group.cut(cut).await;
         }
         let source = cut.source.clone();
         if blocking(move || Ok(Device::find(&source)?.is_some_and(|device| device.is_suspended()))).await? {
             return Err(Error::Busy { volume: cut.source.to_string(), with: "something has suspended its device" });
+        }
+        if cut.split {
+            return self.group.cut(cut).await;
         }
         self.group.lvcreate(&cut.label).args(["--snapshot", &self.group.path(&cut.source)]).run().await?;
         // Here and not later, while the room for it is still reserved.

@@ -99,6 +99,44 @@ fn label_and_make(place: &Place, label: &Label, original: Option<&Original>) -> 
     Ok(())
 }
 
+/// Fails with `NotOurs` unless the directory exists, and neither is, holds nor lies in another volume. It writes nothing.
+pub fn check_foreign(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<()> {
+    let (action, refuse) =
+        (format!("look at {}", directory.source()), |why: &str| Err(Error::not_ours(directory.source(), why)));
+    let (parents, name) = directory.sub_dir.split();
+    match root.child(".").and_then(|root| parents.into_iter().chain([name]).try_fold(root, |dir, name| dir.child(name)))
+    {
+        Err(error) if is_not_plain(&error) || error.kind() == io::ErrorKind::NotFound => {
+            return refuse("there is no such directory");
+        }
+        opened => drop(opened.doing(&action)?),
+    }
+    let Some(labels) = if_exists(root.child(RESERVED_PREFIX)).doing(&action)? else { return Ok(()) };
+    for path in document::list(&labels.entry("."))? {
+        // Of any installation.
+        let Some(Label { volume_id, storage: Storage::Nfs(other), .. }) = document::read(&path)? else { continue };
+        if volume_id != *id && other.sub_dir.overlaps(&directory.sub_dir) {
+            return refuse(&format!("the volume at {} owns it, or a part of it", other.sub_dir));
+        }
+    }
+    Ok(())
+}
+
+/// Labels a directory that is there already. After `NotOurs` it is as it was.
+pub fn take_over(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<()> {
+    let (place, id) = (Place::open(root, directory)?, &label.volume_id);
+    let path = place.label_path(&directory.sub_dir);
+    document::write_if_absent(&path, id.random_part(), label).doing(format_args!("label {}", directory.source()))?;
+    // Once more, since another volume may have been labelled meanwhile.
+    let checked = check_foreign(root, directory, id);
+    if matches!(checked, Err(Error::NotOurs { .. }))
+        && place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == *id)
+    {
+        document::remove::<Label>(&path)?;
+    }
+    checked
+}
+
 /// The directory first moves to a name that holds the volume's id. With a record to go on from, the label goes next,
 /// so that the path is free at once. Without one it goes last, since nothing else would tell of what is left.
 pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation: &str, has_record: bool) -> Result<()> {

@@ -53,7 +53,7 @@ impl Node {
         }
 
         let mark = self.marks.read(&id).await?.ok_or_else(|| super::create::mark_lost(&id))?;
-        let (copying, mut outcome) = (pool.storage.copying(is_grouped(record)), Outcome::Made);
+        let (copying, mut outcome) = (pool.storage.copying(is_apart(record)), Outcome::Made);
         if mark.state == MarkState::Filling {
             let filled = match copying {
                 Copying::ThroughSnapshot => {
@@ -138,7 +138,7 @@ impl Node {
         self.store.find(&source).await?.filter(Record::is_usable).ok_or_else(missing)?;
 
         let admission = pool.admit().await;
-        let survey = admission.survey(Some(&source)).await?;
+        let survey = admission.survey_as(Some(&source), id.key().kind.is_snapshot().then_some(&source)).await?;
         let original = survey.volume.clone().ok_or_else(missing)?;
         let source_mark = self.marks.read(&source).await?.filter(|mark| mark.nonce == original.nonce);
         if source_mark.is_some_and(|mark| matches!(mark.state, MarkState::Blank | MarkState::Formatting)) {
@@ -150,16 +150,19 @@ impl Node {
         }
 
         let (grouped, unit) = (is_grouped(member), survey.space.unit);
-        let copying = pool.storage.copying(grouped);
+        let copying = pool.storage.copying(is_apart(member));
         let size = member.spec.size.resolve(unit, original.size)?;
-        admission.check_room(&survey, size)?;
-        let scratch = if copying == Copying::ThroughSnapshot && !source.key().kind.is_snapshot() {
+        let reserve = member.spec.settings.reserve_for(size);
+        admission.check_room(&survey, size.plus(reserve))?;
+        // A thin pool holds a split clone's temporary snapshot itself.
+        let scratch = if pool.storage.copying(grouped) == Copying::ThroughSnapshot && !source.key().kind.is_snapshot() {
             scratch_for(&pool.name, &survey, original.size, size, still_to_plan)?
         } else {
             Bytes(0)
         };
 
         self.declare(member, pool.allocation(&survey, size)).await?;
+        pool.set_aside(&id, reserve);
         let mark = self.marks.write(&id, Mark::new(MarkState::Filling, random_token())).await?;
         let label = Label { unfinished: copying == Copying::ThroughSnapshot, ..self.label(member, &mark.nonce) };
         let room = if copying == Copying::ThroughSnapshot {
@@ -174,7 +177,17 @@ impl Node {
         }
 
         let (grips, live) = self.grips_for(&source, content, copying, grouped).await?;
-        let cut = Cut { source, label, content, copying, size, scratch, live, stop: self.stop_for(&id) };
+        let cut = Cut {
+            source,
+            label,
+            content,
+            copying,
+            size,
+            scratch,
+            live,
+            split: member.spec.settings.split,
+            stop: self.stop_for(&id),
+        };
         Ok(Some(Planned { pool, cut, grips, room }))
     }
 
@@ -193,6 +206,10 @@ impl Node {
         }
         pool.storage.remove(id, &self.stop_for(id)).await.map(drop)
     }
+}
+
+fn is_apart(record: &Record) -> bool {
+    is_grouped(record) || record.spec.settings.split
 }
 
 fn is_grouped(record: &Record) -> bool {

@@ -31,6 +31,7 @@ impl Node {
         let enforceable = if limits.is_empty() { Ok(()) } else { blocking(move || throttle.check(&limits)).await };
         let outcome = match (enforceable, record.spec.storage.clone(), record.spec.source.clone()) {
             (Err(error), ..) => Err(error),
+            _ if let Some(origin) = record.spec.origin.clone() => self.import(record, &origin).await,
             (_, Storage::Local { content, .. }, None) => self.create_local(record, content).await,
             (_, Storage::Local { content, .. }, Some(source)) => self.copy_local(record, &source, content).await,
             (_, Storage::Nfs(directory), _) => self.create_directory(record, directory).await,
@@ -75,7 +76,8 @@ impl Node {
             mark.ok_or_else(|| mark_lost(&id))?
         } else {
             let size = record.spec.size.resolve(survey.space.unit, content.minimum_size())?;
-            if let Err(refusal) = admission.check_room(&survey, size) {
+            let reserve = record.spec.settings.reserve_for(size);
+            if let Err(refusal) = admission.check_room(&survey, size.plus(reserve)) {
                 return Ok(Outcome::Refused(refusal));
             }
             self.declare(record, pool.allocation(&survey, size)).await?;
@@ -87,7 +89,8 @@ impl Node {
             if let Err(error) = pool.storage.allocate(&label, size).await {
                 return failed_allocation(&admission, record, error).await;
             }
-            admission.took(&survey, size);
+            pool.set_aside(&id, reserve);
+            admission.took(&survey, size.plus(reserve));
             mark
         };
         drop(admission);

@@ -4,8 +4,10 @@ mod copy;
 mod create;
 mod cut;
 mod directory;
+mod import;
 mod remove;
 mod report;
+mod reserves;
 mod revise;
 mod strays;
 mod sweep;
@@ -41,6 +43,7 @@ impl Node {
             }
         });
         self.start_reporting();
+        self.start_keeping_reserves();
         self.start_trimming();
         self.start_sweeping(orphan_grace);
     }

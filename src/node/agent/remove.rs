@@ -45,6 +45,7 @@ impl Node {
 
         let id = record.id().clone();
         match &record.spec.storage {
+            _ if !record.is_managed() => self.marks.remove(&id).await?,
             Storage::Local { .. } => {
                 let pool = self.pools.of(record)?;
                 let existed = pool.storage.remove(&id, &self.stop_at_shutdown()).await?;

@@ -65,6 +65,7 @@ impl Node {
     async fn relabel(&self, record: &Record, size: Bytes, tenure: Tenure) -> Result<()> {
         let id = record.id().clone();
         match &record.spec.storage {
+            _ if !record.is_managed() => Ok(()),
             Storage::Local { .. } => self.pools.of(record)?.storage.set_tenure(&id, tenure).await,
             Storage::Nfs(nfs) => {
                 self.exports.with_root(nfs, move |root, nfs| directory::relabel(root, nfs, &id, size, tenure)).await
@@ -80,9 +81,14 @@ impl Node {
         let current = survey.volume.as_ref().ok_or_else(|| Error::NoSuchVolume(id.to_string()))?.size;
         let size = record.spec.size.resolve(survey.space.unit, current)?;
         if size > current {
-            admission.check_room(&survey, size.minus(current)).map_err(|error| match error {
-                Error::PoolUnusable { .. } => Error::CannotGrow { volume: id.to_string(), problem: error.to_string() },
-                other => other,
+            let more = size.minus(current);
+            admission.check_room(&survey, more.plus(record.spec.settings.reserve_for(more))).map_err(|error| {
+                match error {
+                    Error::PoolUnusable { .. } => {
+                        Error::CannotGrow { volume: id.to_string(), problem: error.to_string() }
+                    }
+                    other => other,
+                }
             })?;
         }
         let room = admission.reserve(size.minus(current));

@@ -129,7 +129,7 @@ impl Node {
             Ok((survey, _)) => survey.problem.clone().filter(|_| survey.lacks_a_disk).or_else(|| {
                 let made_in = record.status.allocation.as_ref()?.pool_identity.as_ref()?;
                 let should_exist = record.status.phase == Phase::Ready || *made_in != survey.identity;
-                should_exist.then(|| "it is not in the pool".into())
+                (should_exist && record.is_managed()).then(|| "it is not in the pool".into())
             }),
         };
         Ok(records.iter().filter_map(|record| Some((record.id().to_string(), loss(record)?))).collect())

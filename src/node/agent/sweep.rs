@@ -95,6 +95,12 @@ impl Node {
         }
         (findings.strays, findings.problems) = self.find_strays(&exports).await;
 
+        if let Some(name) = &errand.locate {
+            let (pools, problems) = self.locate(name).await;
+            findings.located = pools;
+            findings.problems.extend(problems);
+        }
+
         let is_named = |stray: &Stray| errand.remove.contains(stray.id());
         let mut candidates = findings.strays.clone();
         candidates.retain(|stray| is_named(stray) || stray.never_reached_a_user());

@@ -1,13 +1,18 @@
 //! Makes a new volume's filesystem, if and only if its format mark says so.
 
-use std::{fs::File, sync::Arc};
+use std::{
+    fs::{File, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    sync::Arc,
+};
 
 use crate::{
     host::{device::Device, filesystem, zero},
     model::{
         capability::Content,
         error::{Error, IoContext, Result},
-        id::VolumeId,
+        record::Record,
     },
     node::{
         Node,
@@ -22,10 +27,11 @@ impl Node {
     pub(super) async fn format_if_new(
         &self,
         pool: &NamedPool,
-        id: &VolumeId,
+        record: &Record,
         (device, pin): (&Device, &Arc<File>),
         content: Content,
     ) -> Result<()> {
+        let (id, settings) = (record.id(), &record.spec.settings);
         let Some(mark) = self.marks.read(id).await?.filter(|mark| mark.state != MarkState::Closed) else {
             return Ok(());
         };
@@ -45,13 +51,26 @@ impl Node {
             }
             self.marks.write(id, Mark { state: MarkState::Formatting, ..mark.clone() }).await?;
         }
-        filesystem::format(device, content).await?;
+        filesystem::format(device, content, settings.block_size).await?;
         let file = pin.clone();
         blocking(move || file.sync_all().doing("flush the new filesystem")).await?;
         tracing::info!(volume = %id, "formatted as {content}");
-        self.marks
-            .write(id, Mark { state: MarkState::Closed, fitted: Some(stored.size), staged: true, ..mark })
-            .await
-            .map(drop)
+        // A share's root is its server's to make.
+        let root_mode = settings.root_mode.filter(|_| !id.is_share());
+        let closed = Mark { state: MarkState::Closed, fitted: Some(stored.size), staged: true, root_mode, ..mark };
+        self.marks.write(id, closed).await.map(drop)
+    }
+
+    /// Once, so that a mode which its pods choose later stays.
+    pub(super) async fn set_root_mode(&self, record: &Record, root: PathBuf) -> Result<()> {
+        let Some(mark @ Mark { root_mode: Some(mode), .. }) = self.marks.read(record.id()).await? else {
+            return Ok(());
+        };
+        let set = move || {
+            File::open(root)
+                .and_then(|root| root.set_permissions(Permissions::from_mode(mode)).and_then(|()| root.sync_all()))
+        };
+        blocking(move || set().doing("set the mode of the volume's root")).await?;
+        self.marks.write(record.id(), Mark { root_mode: None, ..mark }).await.map(drop)
     }
 }

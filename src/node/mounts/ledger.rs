@@ -22,6 +22,7 @@ use crate::{
     },
     model::{
         error::Result,
+        grant::Grant,
         id::{Kind, VolumeId, digest},
         mount_options::MountOptions,
         share,
@@ -79,7 +80,12 @@ impl Entry {
     /// The id of the volume, if this is a pod's mount of one that another node may be asked to delete.
     fn remote_target(&self) -> Option<String> {
         let directory = || VolumeId::parse(&self.volume).filter(|id| id.key().kind == Kind::Nfs);
-        share::client_of(&self.volume).or_else(directory).filter(|_| self.role == Role::Target).map(String::from)
+        let granted = || Grant::parse_handle(&self.volume).map(|(id, _)| id);
+        share::client_of(&self.volume)
+            .or_else(directory)
+            .or_else(granted)
+            .filter(|_| self.role == Role::Target)
+            .map(String::from)
     }
 }
 

@@ -1,9 +1,10 @@
 //! Staging and publishing. Each call takes the volume's lock, asks the kernel what is there, and only then acts.
-//! Only mounting a volume itself reads a record; the rest works with the API server down.
+//! Only mounting a volume itself, or publishing a granted one, reads a record; the rest works with the API server down.
 
 mod actual;
 mod expand;
 mod format;
+mod granted;
 mod ledger;
 mod points;
 mod probes;

@@ -38,7 +38,8 @@ struct Plan {
 }
 
 impl Node {
-    pub async fn publish(self: &Arc<Self>, request: Publish) -> Result<()> {
+    pub async fn publish(self: &Arc<Self>, mut request: Publish) -> Result<()> {
+        self.hold_to_grant(&mut request.staged).await?;
         let request = Arc::new(request);
         self.exclusively(request.staged.volume.clone(), |node| async move {
             let checked = request.clone();

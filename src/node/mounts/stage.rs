@@ -14,12 +14,14 @@ use super::{
 };
 use crate::{
     host::{
-        mount,
+        device::Device,
+        loop_device, mount,
         mount_table::{self, Mount, MountTable},
     },
     model::{
         capability::{Access, Content},
         error::{Error, IoContext, Result},
+        grant::Grant,
         id::VolumeId,
         mount_options::MountOptions,
         nfs::Server,
@@ -28,12 +30,17 @@ use crate::{
         share,
         size::Bytes,
     },
-    node::Node,
+    node::{
+        Node,
+        marks::{Mark, MarkState},
+        pools::NamedPool,
+    },
     work::blocking,
 };
 
 impl Node {
-    pub async fn stage(self: &Arc<Self>, request: Stage) -> Result<()> {
+    pub async fn stage(self: &Arc<Self>, mut request: Stage) -> Result<()> {
+        self.hold_to_grant(&mut request).await?;
         self.exclusively(request.volume.clone(), |node| async move {
             let (entry, mounted) = node.plan_staging(&request).await?;
             if mounted {
@@ -99,6 +106,14 @@ impl Node {
             capability.through_server().map_err(unsupported)?;
             return self.stage_share(&id, entry, capability.options()).await;
         }
+        if let Some((id, _)) = Grant::parse_handle(volume) {
+            return match self.record_to_stage(&id).await?.spec.storage {
+                Storage::Nfs(directory) => {
+                    self.stage_nfs(&directory.source(), entry, &capability.options(), None).await
+                }
+                Storage::Local { .. } => self.stage_share(&id, entry, capability.options()).await,
+            };
+        }
         let Some(id) = VolumeId::parse(volume) else {
             let attributes = Parameters::parse(context)?;
             if !attributes.is_nfs() {
@@ -116,7 +131,7 @@ impl Node {
         }
     }
 
-    async fn record_to_stage(&self, id: &VolumeId) -> Result<Record> {
+    pub(super) async fn record_to_stage(&self, id: &VolumeId) -> Result<Record> {
         let record = self.store.find(id).await?.filter(|_| !id.key().kind.is_snapshot());
         let record = record.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
         // This refusal is what makes a Provisional volume safe to delete.
@@ -154,13 +169,20 @@ impl Node {
         if record.spec.node != self.name {
             return Err(Error::OnAnotherNode { volume: id.to_string(), node: record.spec.node.clone() });
         }
+        if content == Content::Block {
+            loop_device::settle(id).await?;
+        }
         let pool = self.pools.of(record)?;
-        let device = pool.storage.attach(id).await?;
+        let device = match record.spec.origin.as_ref().filter(|origin| !origin.managed) {
+            Some(origin) => self.attach_unmanaged(pool, id, &origin.name).await?,
+            None => pool.storage.attach(id).await?,
+        };
         let (pinned, pinned_id) = (device.clone(), id.clone());
         let pin = Arc::new(blocking(move || pinned.pin(&pinned_id)).await?);
-        self.format_if_new(pool, id, (&device, &pin), content).await?;
+        self.format_if_new(pool, record, (&device, &pin), content).await?;
         self.marks.note_staging(id).await?;
 
+        let new_root = (record.spec.settings.root_mode.is_some() && !options.read_only()).then(|| entry.path.clone());
         let (entry, limits) = (entry.clone(), record.status.limits);
         self.on_host(move |node| {
             let _pin = pin;
@@ -179,7 +201,24 @@ impl Node {
             node.ledger.record(entry.clone())?;
             mount::mount_device(&device, content, &entry.path, &options)
         })
-        .await
+        .await?;
+        match new_root {
+            Some(root) => self.set_root_mode(record, root).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn attach_unmanaged(&self, pool: &NamedPool, id: &VolumeId, name: &str) -> Result<Device> {
+        let wanted = id.clone();
+        if let Some(device) = blocking(move || Device::find(&wanted)).await? {
+            return Ok(device);
+        }
+        let original = pool.foreigners()?.attach(name).await?;
+        // Its filesystem counts as fitted, whatever its size, so that nothing grows it.
+        let sized = original.clone();
+        let fitted = Some(blocking(move || sized.size()).await?);
+        self.marks.write(id, Mark { fitted, ..Mark::new(MarkState::Closed, String::new()) }).await?;
+        loop_device::attach_as(id, original).await
     }
 
     async fn stage_nfs(

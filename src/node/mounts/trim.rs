@@ -21,8 +21,10 @@ impl Node {
                 tokio::time::sleep(interval.min(LATEST_FIRST_TRIM)).await;
                 loop {
                     let mounted = |record: &Record| !node.ledger.of(&record.id().to_string()).is_empty();
-                    for record in
-                        node.store.cache().select(|record| record.pool() == Some(&pool.name) && mounted(record))
+                    for record in node
+                        .store
+                        .cache()
+                        .select(|record| record.pool() == Some(&pool.name) && record.is_managed() && mounted(record))
                     {
                         if let Err(error) = node.trim(record.id().to_string()).await {
                             tracing::warn!(volume = %record.id(), "not trimmed: {error}");

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, ResourceExt, api::EvictParams};
+use kube::ResourceExt;
 use serde_json::Value;
 
 use super::SharedVolume;
 use crate::{
-    cluster::claims_of,
+    cluster::pods,
     model::{
         error::{Error, Result},
         mount_options::MountOptions,
@@ -20,7 +19,6 @@ use crate::{
         portal::{Destination, Portal},
         workload::COMPONENT_LABEL,
     },
-    store::kube_api::{list_all, unless_gone, write},
 };
 
 /// The webhook puts it on the pods that it changes, so that the controller need watch no others.
@@ -108,20 +106,14 @@ impl Shares {
 
     /// Names the pods that have the claim. A pod can name it without the annotation, so all are looked at.
     async fn holders(&self, key: &Key, namespace: &str, evict: bool) -> Result<Vec<String>> {
-        let (api, mut names) = (Api::<Pod>::namespaced(self.client.clone(), namespace), Vec::new());
-        for pod in list_all("pods", &api, None)
-            .await?
-            .iter()
-            .filter(|pod| claims_of(pod).any(|claim| claim == claim_name(key)))
-        {
-            let mut name = format!("{namespace}/{}", pod.name_any());
-            if evict && pod.metadata.deletion_timestamp.is_none() {
-                let evicted = async { unless_gone(api.evict(&pod.name_any(), &EvictParams::default())).await };
-                if let Err(refusal) = write("evict", "it", evicted).await {
-                    name = format!("{name} ({refusal})");
-                }
-            }
-            names.push(name);
+        let mut names = Vec::new();
+        for pod in pods::with_claim(&self.client, namespace, &claim_name(key)).await? {
+            let refusal = if evict { pods::evict(&self.client, &pod).await.err() } else { None };
+            names.push(format!(
+                "{namespace}/{}{}",
+                pod.name_any(),
+                refusal.map(|why| format!(" ({why})")).unwrap_or_default()
+            ));
         }
         Ok(names)
     }

@@ -51,7 +51,7 @@ impl Shares {
                 limits: IoLimits::default(),
             };
             status.note_volume(None);
-            self.provisioner.create(request).await?
+            self.provisioner.create(request).await?.record
         };
         let destination = Destination {
             handle: None,

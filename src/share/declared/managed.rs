@@ -10,6 +10,7 @@ use crate::{
     model::{
         error::{Error, Result},
         mount_options::MountOptions,
+        settings::Settings,
         share::{self, LABEL},
         size::Bytes,
     },
@@ -44,7 +45,8 @@ impl Shares {
         let bound_to = claim["spec"]["volumeName"].as_str();
         status.persistent_volume_claim_name = Some(key.name());
         status.note_volume(bound_to);
-        let is_ready = self.run_server(&Server { key, image, node: None, adopt: false }).await?;
+        let is_ready =
+            self.run_server(&Server { key, image, node: None, adopt: false, settings: &Settings::default() }).await?;
         let is_bound = claim["status"]["phase"] == "Bound";
         if let Some(name) = bound_to.filter(|_| is_bound && !is_terminating(&claim)) {
             self.retain(key, name).await?;

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::{CONSUMER_LABEL, Scope, consumers::key_of_claim, syncing::SOURCE_VERSION};
 use crate::{
-    cluster::{Leadership, claims_of},
+    cluster::{Leadership, pods::claims_of},
     model::{
         error::{Error, Result},
         share::LABEL,

@@ -1,17 +1,19 @@
 //! Ganesha's configuration. Nothing that a tenant wrote goes into it.
 
 use super::layout::Layout;
-use crate::{model::share::NFS_PORT, share::clients::Clients};
+use crate::model::{
+    export_policy::{ExportRule, Squash},
+    share::NFS_PORT,
+};
 
 /// What clients are told, whichever device the volume is on.
 pub const FILESYSTEM_ID: (u64, u64) = (3157, 1);
 
 /// With NLM off, the grace period ends as soon as every client has reclaimed its locks.
 /// Loopback is admitted for the probe.
-pub fn render(name: &str, layout: &Layout, clients: &Clients) -> String {
+pub fn render(name: &str, layout: &Layout, rules: &[ExportRule]) -> String {
     let (data, recovery, (major, minor)) = (layout.data.display(), layout.recovery.display(), FILESYSTEM_ID);
-    let admitted: Vec<String> = std::iter::once("127.0.0.1".into()).chain(clients.hosts_and_networks()).collect();
-    let admitted = admitted.join(", ");
+    let clients = rules.iter().map(client).collect::<Vec<_>>().join("\n    ");
     format!(
         r#"NFS_CORE_PARAM {{
     NFS_Port = {NFS_PORT}; Protocols = 4; Enable_UDP = false; Enable_NLM = false; Enable_RQUOTA = false;
@@ -25,8 +27,24 @@ EXPORT {{
     Export_Id = 1; Path = "{data}"; Pseudo = "/"; Filesystem_Id = {major}.{minor};
     Protocols = 4; Transports = TCP; SecType = sys; Squash = No_Root_Squash; Access_Type = None;
     FSAL {{ Name = VFS; }}
-    CLIENT {{ Clients = {admitted}; Protocols = 4; Access_Type = RW; }}
+    CLIENT {{ Clients = 127.0.0.1; Protocols = 4; Access_Type = RO; }}
+    {clients}
 }}
 "#
+    )
+}
+
+fn client(rule: &ExportRule) -> String {
+    // Ganesha's parser takes no prefix of three digits.
+    let networks: Vec<String> = rule.networks.iter().map(|network| network.to_string().replace("/128", "")).collect();
+    let (networks, access) = (networks.join(", "), if rule.read_only { "RO" } else { "RW" });
+    let squash = match rule.squash {
+        Squash::None => "No_Root_Squash",
+        Squash::Root => "Root_Squash",
+        Squash::All => "All_Squash",
+    };
+    let [uid, gid] = [rule.anonymous_uid, rule.anonymous_gid].map(|id| id.unwrap_or(65534));
+    format!(
+        "CLIENT {{ Clients = {networks}; Protocols = 4; Access_Type = {access}; Squash = {squash}; Anonymous_Uid = {uid}; Anonymous_Gid = {gid}; }}"
     )
 }

@@ -28,7 +28,7 @@ pub struct Layout {
 
 impl Layout {
     /// With `adopt`, what a volume holds before it is first served becomes the share's contents.
-    pub fn open(volume: &Path, name: &str, adopt: bool) -> Result<Self> {
+    pub fn open(volume: &Path, name: &str, adopt: bool, mode: u32) -> Result<Self> {
         let action = format!("set up {}", volume.join(HOME).display());
         let root = Dir::open(volume).doing(&action)?;
         if fstatfs(root.file()).doing(&action)?.filesystem_type() == NFS_SUPER_MAGIC {
@@ -45,7 +45,7 @@ impl Layout {
             locked => locked.doing(&action)?,
         }
         if !home.contains(DATA).doing(&action)? {
-            make_data(&root, &home, adopt).doing(&action)?;
+            make_data(&root, &home, adopt, mode).doing(&action)?;
         }
         // By name, since a copy must not wait for its source's clients.
         let recovery = format!("recovery-{name}");
@@ -55,7 +55,7 @@ impl Layout {
     }
 }
 
-fn make_data(root: &Dir, home: &Dir, adopt: bool) -> io::Result<()> {
+fn make_data(root: &Dir, home: &Dir, adopt: bool, mode: u32) -> io::Result<()> {
     let draft = home.child_or_create(DRAFT, 0o700)?;
     for entry in root.entries()?.collect::<io::Result<Vec<_>>>()? {
         let name = entry.file_name();
@@ -63,8 +63,7 @@ fn make_data(root: &Dir, home: &Dir, adopt: bool) -> io::Result<()> {
             fs::rename(root.entry(&name), draft.entry(&name))?;
         }
     }
-    // Its pods can be any users.
-    draft.file().set_permissions(Permissions::from_mode(0o777))?;
+    draft.file().set_permissions(Permissions::from_mode(mode))?;
     fs::rename(home.entry(DRAFT), home.entry(DATA))?;
     Ok(rustix::fs::syncfs(home.file())?)
 }
@@ -79,14 +78,14 @@ mod tests {
         fs::create_dir_all(volume.path().join("lost+found")).unwrap();
         fs::create_dir_all(volume.path().join("cistern-share1/data.draft/moved-already")).unwrap();
         fs::write(volume.path().join("data"), "mine").unwrap();
-        let first = Layout::open(volume.path(), "first", true).unwrap();
+        let first = Layout::open(volume.path(), "first", true, 0o777).unwrap();
         assert_eq!(fs::read_to_string(first.data.join("data")).unwrap(), "mine");
         assert!(first.data.join("moved-already").is_dir() && !first.data.join("lost+found").exists());
-        assert!(matches!(Layout::open(volume.path(), "first", true), Err(Error::InUse { .. })));
+        assert!(matches!(Layout::open(volume.path(), "first", true, 0o777), Err(Error::InUse { .. })));
 
         let Layout { data, recovery, _lock: lock } = first;
         lock.unlock().unwrap();
-        let copy = Layout::open(volume.path(), "copy", true).unwrap();
+        let copy = Layout::open(volume.path(), "copy", true, 0o777).unwrap();
         assert_eq!(copy.data, data);
         assert_ne!(copy.recovery, recovery);
     }
@@ -96,6 +95,6 @@ mod tests {
         let volume = tempfile::tempdir().unwrap();
         fs::create_dir(volume.path().join("cistern-share1")).unwrap();
         std::os::unix::fs::symlink("/", volume.path().join("cistern-share1/data")).unwrap();
-        assert!(Layout::open(volume.path(), "copy", true).is_err());
+        assert!(Layout::open(volume.path(), "copy", true, 0o777).is_err());
     }
 }

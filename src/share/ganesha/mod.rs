@@ -45,6 +45,9 @@ pub struct Ganesha {
     pub clients: PathBuf,
     /// The volume may be a copy of one that was not shared.
     pub adopt: bool,
+    /// What a new share's root starts with.
+    pub mode: u32,
+    pub policy: Option<String>,
 }
 
 impl Ganesha {
@@ -53,7 +56,7 @@ impl Ganesha {
     pub async fn run(self) -> Result<()> {
         let server = self.clone();
         let (layout, cache, program) = blocking(move || {
-            let layout = Layout::open(&server.volume, &server.name, server.adopt)?;
+            let layout = Layout::open(&server.volume, &server.name, server.adopt, server.mode)?;
             server.configure(&layout)?;
             Ok((layout, handles::pin(&server.volume, Path::new(RUN_DIRECTORY))?, GANESHA.locate()?))
         })
@@ -93,7 +96,10 @@ impl Ganesha {
     /// Says whether the configuration has changed. It blocks.
     fn configure(&self, layout: &Layout) -> Result<bool> {
         let clients = fs::read_to_string(&self.clients).doing(format_args!("read {}", self.clients.display()))?;
-        let (text, file) = (config::render(&self.name, layout, &Clients::parse(&clients)?), config_file());
+        let (text, file) = (
+            config::render(&self.name, layout, &Clients::parse(&clients)?.rules(self.policy.as_deref())),
+            config_file(),
+        );
         if fs::read_to_string(&file).is_ok_and(|current| current == text) {
             return Ok(false);
         }

@@ -1,6 +1,10 @@
 //! What needs a real API server.
 
+mod adoption;
+mod annotations;
+mod grants;
 mod guard;
+mod import;
 mod node_loss;
 mod orphans;
 mod records;

@@ -197,9 +197,11 @@ mod slow {
         let volume = cluster.used_volume(&claim).await;
         let saved = api::get(VOLUME, &claim.volume_name);
         volume.mount(&cluster.node).await;
+        let kinds = RECORDS.into_iter().chain(["NodePool"]);
+        let definitions: Vec<_> = kinds.map(|kind| format!("{}s.cistern.dev", kind.to_lowercase())).collect();
         for (forced, outcome) in [(false, "0 recovered"), (true, "1 recovered")] {
-            for plural in RECORDS.map(|kind| format!("{kind}s")).into_iter().chain(["NodePools".into()]) {
-                api::delete("CustomResourceDefinition", &format!("{}.cistern.dev", plural.to_lowercase()));
+            for name in &definitions {
+                api::delete("CustomResourceDefinition", name);
             }
             eventually("the record held", async || {
                 volume.record().unwrap()["metadata"]["deletionTimestamp"].is_string()
@@ -208,7 +210,7 @@ mod slow {
             if forced {
                 volume.lose_record();
                 eventually("no definition", async || {
-                    !json!(api::list("CustomResourceDefinition")).to_string().contains(r#""formatVersion""#)
+                    definitions.iter().all(|name| api::get("CustomResourceDefinition", name).is_none())
                 })
                 .await;
                 assert_says("orphans", false, &["cistern recover"]);

@@ -2,6 +2,7 @@
 
 mod controllers;
 mod crashes;
+mod schedules;
 mod service;
 mod shares;
 mod soak;

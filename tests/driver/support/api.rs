@@ -29,11 +29,12 @@ async fn api(kind: &str) -> (Api<DynamicObject>, ApiResource) {
         "StorageClass" | "CSINode" => ("storage.k8s.io", "v1"),
         "StatefulSet" => ("apps", "v1"),
         "Lease" => ("coordination.k8s.io", "v1"),
+        "PodDisruptionBudget" => ("policy", "v1"),
         "ClusterRole" => ("rbac.authorization.k8s.io", "v1"),
         "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
-        _ if kind == "NodePools" || kind.ends_with("SharedVolume") || RECORDS.contains(&kind) => {
-            ("cistern.dev", "v1alpha1")
-        }
+        "VolumeSnapshot" => ("snapshot.storage.k8s.io", "v1"),
+        "NodePools" | "ExportPolicy" | "SnapshotPolicy" | "VolumeReference" | "Adoption" => ("cistern.dev", "v1alpha1"),
+        _ if kind.ends_with("SharedVolume") || RECORDS.contains(&kind) => ("cistern.dev", "v1alpha1"),
         _ => ("", "v1"),
     };
     let mut resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
@@ -43,9 +44,14 @@ async fn api(kind: &str) -> (Api<DynamicObject>, ApiResource) {
     let api = match kind {
         _ if let Some(namespace) = namespace => Api::namespaced_with(client, namespace, &resource),
         "Lease" => Api::namespaced_with(client, "cistern-system", &resource),
-        CLAIM | "Pod" | "StatefulSet" | "Event" | "SharedVolume" | "Secret" => {
-            Api::namespaced_with(client, "default", &resource)
-        }
+        CLAIM
+        | "Pod"
+        | "PodDisruptionBudget"
+        | "StatefulSet"
+        | "Event"
+        | "SharedVolume"
+        | "Secret"
+        | "VolumeSnapshot" => Api::namespaced_with(client, "default", &resource),
         _ => Api::all_with(client, &resource),
     };
     (api, resource)

@@ -27,6 +27,7 @@ pub struct Cluster {
 
 #[derive(Clone)]
 pub struct Claim {
+    pub namespace: String,
     pub name: String,
     pub volume_name: String,
 }
@@ -69,7 +70,7 @@ pub async fn start_controller() -> Driver {
 /// Waits for the other tests, and clears away what they have left.
 pub async fn take_turn() -> MutexGuard<'static, ()> {
     let turn = TURN.lock().await;
-    api::erase_all(&["MutatingWebhookConfiguration", "SharedVolume", "ClusterSharedVolume"]);
+    api::erase_all(&["MutatingWebhookConfiguration", "SharedVolume", "ClusterSharedVolume", "kube-public/Pod"]);
     api::erase_all(&["StatefulSet", "Pod", "NodePools", "Node", "CSINode", "StorageClass", "Lease"]);
     api::erase_all(&[
         "cistern-system/StatefulSet",
@@ -84,7 +85,7 @@ pub async fn take_turn() -> MutexGuard<'static, ()> {
 /// Forgets every claim, PersistentVolume and record.
 pub fn lose_etcd() {
     api::erase_all(&RECORDS);
-    api::erase_all(&[CLAIM, VOLUME]);
+    api::erase_all(&[CLAIM, "kube-public/PersistentVolumeClaim", VOLUME]);
 }
 
 /// Writes the Node and the CSINode, as kubelet would.
@@ -162,7 +163,7 @@ impl Cluster {
         let mut request = node.request(&claim.volume_name, mib, node.capability(&[]));
         request.parameters.extend(map(&[
             ("csi.storage.k8s.io/pvc/name", &claim.name),
-            ("csi.storage.k8s.io/pvc/namespace", "default"),
+            ("csi.storage.k8s.io/pvc/namespace", &claim.namespace),
         ]));
         let segments = vec![csi::Topology { segments: map(&[("csi.cistern.dev/node", &node.name)]) }];
         request.accessibility_requirements =
@@ -177,6 +178,14 @@ impl Cluster {
 
     pub async fn provision(&self, claim: &Claim) -> Result<Volume, Status> {
         self.provision_on(&self.node, claim, 16).await
+    }
+
+    /// As if its class had these parameters too.
+    pub async fn provision_with(&self, claim: &Claim, mib: i64, parameters: &[(&str, &str)]) -> Result<Volume, Status> {
+        let mut request = Self::request(&self.node, claim, mib);
+        request.parameters.extend(map(parameters));
+        let volume = self.controller.try_create(request).await?;
+        Ok(Volume::new(&self.node, volume.made, volume.capability))
     }
 
     pub async fn provision_from(&self, snapshot: &csi::Snapshot, claim: &Claim) -> Result<Volume, Status> {
@@ -251,15 +260,37 @@ impl Claim {
         Self::from(&api::create(CLAIM, Self::manifest(name)))
     }
 
+    /// `annotations` are written `key=value key=value`, without their prefix.
+    pub fn annotated(namespace: &str, name: &str, annotations: &str) -> Self {
+        let mut manifest = Self::manifest(name);
+        for (key, value) in annotations.split_whitespace().map(|pair| pair.split_once('=').unwrap()) {
+            manifest["metadata"]["annotations"][format!("cistern.dev/{key}")] = value.into();
+        }
+        Self::from(&api::create(&format!("{namespace}/{CLAIM}"), manifest))
+    }
+
+    fn kind(&self) -> String {
+        format!("{}/{CLAIM}", self.namespace)
+    }
+
+    /// The reasons and messages of its events.
+    pub fn events(&self) -> String {
+        let events = api::list(&format!("{}/Event", self.namespace));
+        let own =
+            events.iter().filter(|event| event["involvedObject"]["uid"] == self.volume_name.trim_start_matches("pvc-"));
+        own.map(|event| format!("{} {}", event["reason"], event["message"])).collect::<Vec<_>>().join("\n")
+    }
+
     pub fn from(object: &Value) -> Self {
         Self {
+            namespace: object["metadata"]["namespace"].as_str().unwrap().into(),
             name: api::name_of(object).into(),
             volume_name: format!("pvc-{}", object["metadata"]["uid"].as_str().unwrap()),
         }
     }
 
     pub fn object(&self) -> Option<Value> {
-        api::get(CLAIM, &self.name)
+        api::get(&self.kind(), &self.name)
     }
 
     pub fn is_guarded(&self) -> bool {
@@ -267,11 +298,11 @@ impl Claim {
     }
 
     pub fn patch(&self, patch: Value) {
-        api::patch(CLAIM, &self.name, patch);
+        api::patch(&self.kind(), &self.name, patch);
     }
 
     pub fn delete(&self) {
-        api::delete(CLAIM, &self.name);
+        api::delete(&self.kind(), &self.name);
     }
 
     pub async fn await_gone(&self) {
@@ -290,7 +321,7 @@ impl Claim {
         let spec = json!({
             "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "16Mi"}, "nodeAffinity": on_node,
             "csi": {"driver": "csi.cistern.dev", "volumeHandle": volume.id, "volumeAttributes": volume.made.volume_context},
-            "claimRef": {"namespace": "default", "name": self.name, "uid": self.volume_name.trim_start_matches("pvc-")},
+            "claimRef": {"namespace": self.namespace, "name": self.name, "uid": self.volume_name.trim_start_matches("pvc-")},
             "persistentVolumeReclaimPolicy": "Delete",
         });
         api::create(VOLUME, json!({"metadata": {"name": self.volume_name}, "spec": spec}));
@@ -311,7 +342,7 @@ impl Claim {
 
     /// Deletes it and its PersistentVolume, without any call to the driver.
     pub fn vanish(&self) {
-        api::erase(CLAIM, &self.name);
+        api::erase(&self.kind(), &self.name);
         api::erase(VOLUME, &self.volume_name);
     }
 }

@@ -1,0 +1,39 @@
+//! The pods that have a claim.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client, ResourceExt, api::EvictParams};
+
+use crate::{
+    model::error::Result,
+    store::kube_api::{list_all, unless_gone, write},
+};
+
+/// The names of the claims that a pod mounts.
+pub fn claims_of(pod: &Pod) -> impl Iterator<Item = String> {
+    pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).filter_map(|volume| {
+        let generic = volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name));
+        volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone()).or(generic)
+    })
+}
+
+pub async fn with_claim(client: &Client, namespace: &str, claim: &str) -> Result<Vec<Pod>> {
+    let mut pods = list_all("pods", &Api::<Pod>::namespaced(client.clone(), namespace), None).await?;
+    pods.retain(|pod| claims_of(pod).any(|name| name == claim));
+    Ok(pods)
+}
+
+/// It is on a node, and has not ended.
+pub fn may_have_mounts(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) && !matches!(phase, Some("Succeeded" | "Failed"))
+}
+
+/// It fails while a disruption budget forbids it.
+pub async fn evict(client: &Client, pod: &Pod) -> Result<()> {
+    if pod.metadata.deletion_timestamp.is_some() {
+        return Ok(());
+    }
+    let (name, params) = (pod.name_any(), EvictParams::default());
+    let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+    write("evict pod", &name, unless_gone(api.evict(&name, &params))).await.map(drop)
+}

@@ -1,0 +1,27 @@
+//! Waiting for Kubernetes, for a command that has no watch.
+
+use std::time::Duration;
+
+use crate::model::error::{Error, Result};
+
+const PATIENCE: Duration = Duration::from_mins(2);
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    let deadline = tokio::time::Instant::now() + PATIENCE;
+    loop {
+        match holds().await {
+            Ok(true) => return Ok(()),
+            _ if tokio::time::Instant::now() >= deadline => return Err(Error::Waiting(what.into())),
+            Ok(false) | Err(Error::Conflict(_)) => tokio::time::sleep(Duration::from_millis(200)).await,
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// For a create that an earlier run may have made.
+pub fn unless_there<T>(created: Result<T>) -> Result<()> {
+    match created {
+        Ok(_) | Err(Error::Conflict(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,90 @@
+//! What a claim asks for in its annotations. A tenant wrote them.
+
+use std::collections::BTreeMap;
+
+use super::{
+    error::{Error, Result},
+    parameters::nearest,
+};
+
+pub const PREFIX: &str = "cistern.dev/";
+const ALIAS_PREFIX: &str = "trident.netapp.io/";
+
+const KEYS: [&str; 15] = [
+    "protocol",
+    "fileSystem",
+    "blockSize",
+    "unixPermissions",
+    "exportPolicy",
+    "snapshotPolicy",
+    "snapshotReserve",
+    "snapshotDirectory",
+    "cloneFromPVC",
+    "splitOnClone",
+    "shareToNamespace",
+    "shareFromPVC",
+    "importOriginalName",
+    "importBackendUUID",
+    "notManaged",
+];
+const MAX_VALUE_BYTES: usize = 4096;
+
+#[derive(Clone, Debug, Default)]
+pub struct Annotations(BTreeMap<&'static str, String>);
+
+impl Annotations {
+    pub fn concerns_cistern(name: &str) -> bool {
+        key_in(name).is_some()
+    }
+
+    /// One that Cistern does not know is an error: it could have been asking for encryption.
+    pub fn parse(all: &BTreeMap<String, String>) -> Result<Self> {
+        let mut found = BTreeMap::new();
+        for (name, key, value) in all.iter().filter_map(|(name, value)| Some((name, key_in(name)?, value.trim()))) {
+            let invalid = |problem: &str| Err(Error::invalid(format!("annotation {name}"), problem));
+            let Some(key) = KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key)) else {
+                return invalid(&format!(
+                    "it is unknown; the nearest is {PREFIX}{}",
+                    nearest(key, &KEYS).unwrap_or_default()
+                ));
+            };
+            if value.len() > MAX_VALUE_BYTES {
+                return invalid("it is longer than 4 KiB");
+            }
+            if !value.is_empty() && found.insert(key, value.to_owned()).is_some_and(|other| other != value) {
+                return invalid("it is also given under another name, with another value");
+            }
+        }
+        Ok(Self(found))
+    }
+
+    /// One annotation, whatever is wrong with the others.
+    pub fn lone<'a>(all: &'a BTreeMap<String, String>, key: &str) -> Option<&'a str> {
+        let named = |name: &str| key_in(name).is_some_and(|found| found.eq_ignore_ascii_case(key));
+        all.iter().find(|(name, _)| named(name)).map(|(_, value)| value.as_str())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &'static str> {
+        self.0.keys().copied()
+    }
+
+    /// The keys in a class's `allowedAnnotations`.
+    pub fn parse_allowed(list: &str) -> Result<Vec<&'static str>> {
+        let known = |name: &str| {
+            let key = key_in(name).unwrap_or(name);
+            KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key)).ok_or_else(|| {
+                let nearest = nearest(key, &KEYS).unwrap_or_default();
+                Error::invalid("allowedAnnotations", format!("{name:?} is unknown; the nearest is {nearest:?}"))
+            })
+        };
+        list.split(',').map(str::trim).filter(|name| !name.is_empty() && *name != "none").map(known).collect()
+    }
+}
+
+fn key_in(name: &str) -> Option<&str> {
+    name.strip_prefix(PREFIX).or_else(|| name.strip_prefix(ALIAS_PREFIX))
+}

@@ -1,0 +1,118 @@
+//! A claim's right to a volume of another namespace. It is part of that volume's record, so one conditional write
+//! decides between a new grant and the volume's deletion.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    error::{Error, Result},
+    id::VolumeId,
+    node::is_plain_name,
+    record::ClaimRef,
+};
+
+/// Keeps a record well within what etcd stores in one object.
+pub const MAX_GRANTS: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    pub claim: ClaimRef,
+    /// The name of its PersistentVolume.
+    pub volume_name: String,
+    /// The claim that offers the volume.
+    pub from: ClaimName,
+    pub right: Right,
+    /// Pods made up to this time, in seconds since 1970, may have more than that right, and are being evicted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evict_until: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ClaimName {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Right {
+    Withdrawn,
+    ReadOnly,
+    ReadWrite,
+}
+
+impl Grant {
+    /// What its PersistentVolume has in place of a volume id.
+    pub fn handle(&self, id: &VolumeId) -> String {
+        format!("{id}.{}", self.claim.uid)
+    }
+
+    /// The volume, and the claim's UID.
+    pub fn parse_handle(handle: &str) -> Option<(VolumeId, &str)> {
+        let (id, uid) = handle.split_once('.')?;
+        VolumeId::parse(id).filter(|id| !id.key().kind.is_snapshot()).map(|id| (id, uid))
+    }
+}
+
+impl ClaimName {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (namespace, name) = text.split_once('/')?;
+        (is_plain_name(namespace, 63) && is_plain_name(name, 253))
+            .then(|| Self { namespace: namespace.into(), name: name.into() })
+    }
+}
+
+impl std::fmt::Display for ClaimName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl Right {
+    /// What a `shareToNamespace` such as `a, b:ro, *:ro` gives a namespace. Its own entry wins over `*`, and an entry
+    /// with a mistake gives nothing, so that a misspelt `:ro` never gives more.
+    pub fn offered(list: &str, namespace: &str) -> Self {
+        let to = |name: &str| {
+            entries(list).filter(|(found, _)| *found == name).map(|(_, right)| right.unwrap_or(Self::Withdrawn)).min()
+        };
+        to(namespace).or_else(|| to("*")).unwrap_or(Self::Withdrawn)
+    }
+
+    pub fn check_list(list: &str) -> Result<()> {
+        match entries(list).find(|(name, right)| right.is_none() || *name != "*" && !is_plain_name(name, 63)) {
+            Some(_) => Err(Error::invalid(
+                "shareToNamespace",
+                "write namespaces or *, with commas between them, and :ro after any that may only read",
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+fn entries(list: &str) -> impl Iterator<Item = (&str, Option<Right>)> {
+    list.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(|entry| match entry.split_once(':') {
+        None => (entry, Some(Right::ReadWrite)),
+        Some((name, mode)) => (name.trim(), (mode.trim() == "ro").then_some(Right::ReadOnly)),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_namespace_gets_no_more_than_its_own_entry() {
+        for (list, right) in [
+            ("a, b", Right::ReadWrite),
+            ("*", Right::ReadWrite),
+            ("*, b:ro", Right::ReadOnly),
+            ("*:ro,b", Right::ReadWrite),
+            ("b, b:ro", Right::ReadOnly),
+            ("*, b:r0", Right::Withdrawn),
+            ("ab,bb", Right::Withdrawn),
+            ("", Right::Withdrawn),
+        ] {
+            assert_eq!(Right::offered(list, "b"), right, "{list}");
+        }
+    }
+}

@@ -1,0 +1,376 @@
+//! What a new volume is to be, from the request, its class and its claim's annotations, as a pure function.
+//! An annotation wins over the request, and the request over the class.
+
+use super::{
+    annotations::{Annotations, PREFIX},
+    capability::{Access, Capability, Content},
+    error::{Error, Result},
+    grant::{ClaimName, Right},
+    nfs::SubDir,
+    node::is_plain_name,
+    parameters::{Parameters, parse_flag, parse_mode},
+    record::Storage,
+    settings::{Origin, Settings},
+};
+
+pub struct VolumeConfig {
+    pub storage: Storage,
+    /// For a share, what its server asks of the local volume.
+    pub capabilities: Vec<Capability>,
+    pub is_share: bool,
+    /// The claim named a filesystem, and not only its class.
+    pub names_filesystem: bool,
+    pub settings: Settings,
+    pub seed: Seed,
+}
+
+/// Where its contents come from.
+#[derive(Debug, PartialEq)]
+pub enum Seed {
+    Nothing,
+    /// The source in the request.
+    Requested,
+    /// A claim of the same namespace.
+    CloneOf(String),
+    SharedFrom(ClaimName),
+    Import {
+        origin: Origin,
+        node: Option<String>,
+    },
+}
+
+struct Wishes<'a> {
+    class: &'a Parameters,
+    claim: &'a Annotations,
+}
+
+pub fn resolve(
+    csi_name: &str,
+    capabilities: &[Capability],
+    has_source: bool,
+    class: &Parameters,
+    claim: &Annotations,
+) -> Result<VolumeConfig> {
+    let wishes = Wishes { class, claim };
+    let allowed = class.get("allowedAnnotations").map(Annotations::parse_allowed).transpose()?;
+    let is_allowed = |key: &str| allowed.as_ref().is_none_or(|allowed| allowed.contains(&key));
+    if let Some(key) = claim.keys().find(|key| !is_allowed(key)) {
+        return Err(refuse(key, "the class's allowedAnnotations do not include it"));
+    }
+
+    let behind = class.behind_share(capabilities)?;
+    let (is_share, mut capabilities) = (behind.is_some(), behind.unwrap_or_else(|| capabilities.to_vec()));
+    let filesystem = wishes.filesystem(&mut capabilities)?;
+    let mut storage = class.storage(csi_name, &capabilities)?;
+    let seed = wishes.seed(has_source, filesystem, &mut storage)?;
+    if is_share && matches!(seed, Seed::Import { .. }) {
+        return Err(refuse("importOriginalName", "an LV cannot become a share; import it, and then clone it into one"));
+    }
+    let mut settings = wishes.settings(&storage, is_share, &seed)?;
+    wishes.check_reach(matches!(storage, Storage::Nfs(_)) || is_share || matches!(seed, Seed::SharedFrom(_)))?;
+    if let Storage::Nfs(directory) = &mut storage {
+        // On NFS the two are one setting.
+        let own = claim.get("unixPermissions").is_some() || directory.mount_permissions.is_none();
+        directory.mount_permissions = settings.root_mode.take().filter(|_| own).or(directory.mount_permissions);
+    }
+    settings.private = !is_allowed("shareToNamespace");
+    Ok(VolumeConfig { storage, capabilities, is_share, names_filesystem: filesystem.is_some(), settings, seed })
+}
+
+fn refuse(key: &str, problem: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("annotation {PREFIX}{key}"), problem)
+}
+
+impl Wishes<'_> {
+    /// A class serves many kinds of claim, so its setting is passed over where it does not apply. A claim's is refused.
+    fn setting<T>(
+        &self,
+        key: &str,
+        obstacle: Option<&str>,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
+        let default = self.class.get(key).map(&parse).transpose().map_err(|problem| Error::invalid(key, problem))?;
+        match (self.claim.get(key), obstacle) {
+            (Some(_), Some(obstacle)) => Err(refuse(key, obstacle)),
+            (Some(text), None) => parse(text).map(Some).map_err(|problem| refuse(key, problem)),
+            (None, _) => Ok(default.filter(|_| obstacle.is_none())),
+        }
+    }
+
+    fn filesystem(&self, capabilities: &mut [Capability]) -> Result<Option<Content>> {
+        let has_none = self.class.is_nfs() || capabilities.iter().any(|capability| capability.access == Access::Block);
+        let obstacle = has_none.then_some("an NFS directory and a block volume have no filesystem of their own");
+        let chosen =
+            self.setting("fileSystem", obstacle, |text| Content::filesystem(text).map_err(|error| error.to_string()))?;
+        for capability in capabilities {
+            if let (Access::Mount { fs_type, .. }, Some(chosen)) = (&mut capability.access, chosen) {
+                *fs_type = Some(chosen.to_string());
+            }
+        }
+        Ok(chosen)
+    }
+
+    fn seed(&self, has_source: bool, filesystem: Option<Content>, storage: &mut Storage) -> Result<Seed> {
+        let mut given = ["cloneFromPVC", "shareFromPVC", "importOriginalName"]
+            .into_iter()
+            .filter_map(|key| Some((key, self.claim.get(key)?)));
+        let (first, second) = (given.next(), given.next());
+        if let (Some((first, _)), Some((second, _))) = (first, second) {
+            return Err(refuse(second, format!("it cannot be combined with {first}")));
+        }
+        let is_import = first.is_some_and(|(key, _)| key == "importOriginalName");
+        if let Some(key) =
+            ["importBackendUUID", "notManaged"].into_iter().find(|key| !is_import && self.claim.get(key).is_some())
+        {
+            return Err(refuse(key, "it needs importOriginalName"));
+        }
+        match first {
+            None | Some(("cloneFromPVC", _)) if has_source => Ok(Seed::Requested),
+            None => Ok(Seed::Nothing),
+            Some((key, _)) if has_source => Err(refuse(key, "it cannot be combined with a dataSource")),
+            Some(("cloneFromPVC", name)) if is_plain_name(name, 253) => Ok(Seed::CloneOf(name.into())),
+            Some((key @ "cloneFromPVC", _)) => Err(refuse(key, "write the name of a claim of the same namespace")),
+            Some((key @ "shareFromPVC", text)) => {
+                ClaimName::parse(text).map(Seed::SharedFrom).ok_or_else(|| refuse(key, "write NAMESPACE/CLAIM"))
+            }
+            Some((_, name)) => self.import(name, filesystem, storage),
+        }
+    }
+
+    fn import(&self, name: &str, expected: Option<Content>, storage: &mut Storage) -> Result<Seed> {
+        if !self.class.flag("allowImport")? {
+            let problem = "the class does not have allowImport: \"true\"; an administrator can run `cistern import`";
+            return Err(refuse("importOriginalName", problem));
+        }
+        let managed = self.setting("notManaged", None, parse_flag)? != Some(true);
+        let (name, back_end) = (point_at(storage, name)?, self.claim.get("importBackendUUID"));
+        let node = match (&*storage, back_end) {
+            (_, None) => None,
+            (Storage::Nfs(directory), Some(export)) if export == directory.export().source() => None,
+            (Storage::Nfs(directory), Some(_)) => {
+                return Err(refuse(
+                    "importBackendUUID",
+                    format!("the class's export is {}", directory.export().source()),
+                ));
+            }
+            (Storage::Local { pool, .. }, Some(text)) => {
+                match text.split_once('/').map_or((text, None), |(node, pool)| (node, Some(pool))) {
+                    (node, named) if is_plain_name(node, 253) && (named.is_none() || named == pool.as_deref()) => {
+                        Some(node.into())
+                    }
+                    _ => {
+                        return Err(refuse(
+                            "importBackendUUID",
+                            "write NODE, or NODE/POOL with the pool that the class names",
+                        ));
+                    }
+                }
+            }
+        };
+        Ok(Seed::Import { origin: Origin { name, managed, expected }, node })
+    }
+
+    fn settings(&self, storage: &Storage, is_share: bool, seed: &Seed) -> Result<Settings> {
+        let content = if let Storage::Local { content, .. } = storage { Some(*content) } else { None };
+        let is_copy = matches!(seed, Seed::Requested | Seed::CloneOf(_));
+        let not_its_own = match seed {
+            Seed::SharedFrom(_) => Some("the volume is another claim's"),
+            Seed::Import { origin, .. } if !origin.managed => Some("the volume is not managed"),
+            _ => None,
+        };
+        let unless = |applies: bool, why: &'static str| not_its_own.or((!applies).then_some(why));
+        let has_contents = (*seed != Seed::Nothing).then_some("the volume keeps that of its source");
+        let is_raw = content == Some(Content::Block);
+
+        let has_filesystem = unless(content.is_some() && !is_raw, "it is for a local filesystem");
+        let block_size = self.setting("blockSize", has_filesystem.or(has_contents), |text| match text.parse() {
+            Ok(size @ (1024 | 2048 | 4096)) => Ok(size),
+            _ => Err(format!("{text:?} is not 1024, 2048 or 4096")),
+        })?;
+        if content == Some(Content::Btrfs) && block_size.is_some_and(|size| size != 4096) {
+            return Err(Error::invalid("blockSize", "btrfs takes only 4096"));
+        }
+        let policy = |none: &'static str| {
+            move |text: &str| match text {
+                _ if text == none => Ok(None),
+                _ if is_plain_name(text, 63) => Ok(Some(text.to_owned())),
+                _ => Err(format!("{text:?} is not the name of a policy")),
+            }
+        };
+        // Manifests spell out these defaults for any kind of volume.
+        let unless_default =
+            |key, default, obstacle: Option<&'static str>| obstacle.filter(|_| self.claim.get(key) != Some(default));
+        let on_share = unless_default(
+            "exportPolicy",
+            "default",
+            unless(is_share, "it is for a ReadWriteMany claim of a local class"),
+        );
+        let in_pool = unless_default(
+            "snapshotReserve",
+            "0",
+            unless(content.is_some(), "an NFS server's room cannot be set aside"),
+        );
+        if self.setting("snapshotDirectory", None, parse_flag)? == Some(true) {
+            return Err(Error::invalid("snapshotDirectory", "no volume shows its snapshots; restore one into a claim"));
+        }
+        Ok(Settings {
+            individual: self.claim.keys().next().is_some(),
+            block_size,
+            root_mode: self.setting(
+                "unixPermissions",
+                unless(!is_raw, "a block volume has no root").or(has_contents),
+                parse_mode,
+            )?,
+            export_policy: self.setting("exportPolicy", on_share, policy("default"))?.flatten(),
+            snapshot_policy: self
+                .setting("snapshotPolicy", unless_default("snapshotPolicy", "none", not_its_own), policy("none"))?
+                .flatten(),
+            snapshot_reserve: self
+                .setting("snapshotReserve", in_pool, |text| {
+                    text.parse().ok().filter(|percent| *percent <= 90).ok_or(format!("{text:?} is not 0 to 90"))
+                })?
+                .filter(|percent| *percent > 0),
+            split: self.setting("splitOnClone", None, parse_flag)? == Some(true) && is_copy,
+            private: false,
+        })
+    }
+
+    fn check_reach(&self, is_over_nfs: bool) -> Result<()> {
+        if let Some(list) = self.claim.get("shareToNamespace") {
+            Right::check_list(list)?;
+            if !is_over_nfs || self.claim.get("shareFromPVC").is_some() {
+                return Err(refuse("shareToNamespace", "only a claim's own NFS volume or share can be shared"));
+            }
+        }
+        match (self.claim.get("protocol"), is_over_nfs) {
+            (None, _) | (Some("block"), false) | (Some("file"), true) => Ok(()),
+            (Some("block"), true) => {
+                Err(refuse("protocol", "this claim would get an NFS volume; use a local class and ReadWriteOnce"))
+            }
+            (Some("file"), false) => {
+                Err(refuse("protocol", "this claim would get a local volume; use an NFS class, or a share"))
+            }
+            (Some(other), _) => Err(refuse("protocol", format!("{other:?} is not block or file"))),
+        }
+    }
+}
+
+/// Makes `storage` that of the existing LV or directory `name`, and returns that name in its plain form.
+pub fn point_at(storage: &mut Storage, name: &str) -> Result<String> {
+    match storage {
+        Storage::Nfs(directory) => {
+            (directory.sub_dir, directory.mount_permissions) = (SubDir::parse(name)?, None);
+            Ok(directory.sub_dir.to_string())
+        }
+        Storage::Local { .. } if is_plain_name(name, 127) => Ok(name.into()),
+        Storage::Local { .. } => {
+            Err(Error::invalid(format!("{name:?}"), "write the LV's name, without its volume group"))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::model::{capability::Sharing, mount_options::MountOptions};
+
+    const NFS: &str = "server=nas share=/x";
+
+    fn map(text: &str, prefix: &str) -> BTreeMap<String, String> {
+        let pairs = text.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+        pairs
+            .map(|(key, value)| (if key.contains('/') { key.into() } else { format!("{prefix}{key}") }, value.into()))
+            .collect()
+    }
+
+    fn resolved(class: &str, claim: &str) -> Result<VolumeConfig> {
+        let fs_type = (!class.contains("server")).then(|| "ext4".into());
+        let sharing = if class.contains("readWriteMany") { Sharing::ManyNodes } else { Sharing::OneNode };
+        let capability = Capability {
+            access: Access::Mount { fs_type, options: MountOptions::default(), group: None },
+            sharing,
+            read_only: false,
+        };
+        resolve(
+            "pvc-1",
+            &[capability],
+            false,
+            &Parameters::parse(&map(class, ""))?,
+            &Annotations::parse(&map(claim, PREFIX))?,
+        )
+    }
+
+    #[test]
+    fn the_claim_wins_over_the_request_and_the_request_over_the_class() {
+        let content = |claim| resolved("fsType=btrfs", claim).unwrap().storage.context()["fsType"].clone();
+        assert_eq!(
+            [content(""), content("fileSystem=xfs"), content("trident.netapp.io/fileSystem=xfs")],
+            ["ext4", "xfs", "xfs"]
+        );
+        let class = "blockSize=2048 unixPermissions=0700 snapshotPolicy=daily exportPolicy=strict";
+        let settings = resolved(class, "blockSize=1024 snapshotPolicy=none other.example/key=1").unwrap().settings;
+        assert_eq!(
+            settings,
+            Settings { individual: true, block_size: Some(1024), root_mode: Some(0o700), ..Settings::default() }
+        );
+        let Storage::Nfs(directory) =
+            resolved(&format!("{NFS} mountPermissions=0700"), "unixPermissions=750").unwrap().storage
+        else {
+            panic!()
+        };
+        assert_eq!(directory.mount_permissions, Some(0o750));
+    }
+
+    #[test]
+    fn tridents_defaults_suit_every_volume() {
+        let defaults =
+            "exportPolicy=default snapshotPolicy=none snapshotReserve=0 snapshotDirectory=false splitOnClone=false";
+        for class in ["", NFS, "readWriteMany=true"] {
+            assert_eq!(
+                resolved(class, defaults).unwrap().settings,
+                Settings { individual: true, ..Settings::default() }
+            );
+        }
+    }
+
+    #[test]
+    fn what_is_wrong_or_cannot_be_honoured_is_refused_by_name() {
+        for (class, claim, words) in [
+            ("", "filesytem=xfs", "nearest is cistern.dev/fileSystem"),
+            ("", "trident.netapp.io/luksEncryption=true", "luksEncryption: it is unknown"),
+            ("", "fileSystem=xfs trident.netapp.io/fileSystem=ext4", "another value"),
+            ("allowedAnnotations=blockSize", "fileSystem=xfs", "fileSystem: the class's allowedAnnotations"),
+            ("allowedAnnotations=none", "protocol=block", "allowedAnnotations"),
+            ("allowedAnnotations=blokSize", "", "nearest is \"blockSize\""),
+            ("", "protocol=file", "would get a local volume"),
+            ("readWriteMany=true", "protocol=block", "would get an NFS volume"),
+            (NFS, "fileSystem=xfs", "no filesystem of their own"),
+            ("", "blockSize=512", "1024, 2048 or 4096"),
+            ("", "blockSize=1024 fileSystem=btrfs", "only 4096"),
+            ("", "blockSize=1024 cloneFromPVC=a", "keeps that of its source"),
+            ("", "unixPermissions=rwx", "octal"),
+            (NFS, "exportPolicy=strict", "ReadWriteMany claim of a local class"),
+            (NFS, "snapshotReserve=10", "cannot be set aside"),
+            ("", "snapshotReserve=100", "0 to 90"),
+            ("readWriteMany=true", "snapshotDirectory=true", "snapshotDirectory"),
+            ("", "cloneFromPVC=other/a", "same namespace"),
+            ("", "cloneFromPVC=a shareFromPVC=b/c", "cannot be combined"),
+            ("", "shareToNamespace=a", "NFS volume or share"),
+            (NFS, "shareToNamespace=a:rw", ":ro after"),
+            ("", "importOriginalName=root", "allowImport"),
+            ("", "notManaged=true", "needs importOriginalName"),
+            ("allowImport=true", "importOriginalName=other/root", "without its volume group"),
+            (
+                "allowImport=true pool=a",
+                "importOriginalName=lv importBackendUUID=node/b",
+                "the pool that the class names",
+            ),
+            ("allowImport=true server=nas share=/x", "importOriginalName=../y", "must not hold"),
+        ] {
+            let message = resolved(class, claim).err().unwrap_or_else(|| panic!("{claim} passed")).to_string();
+            assert!(message.contains(words), "{claim}: {message}");
+        }
+    }
+}

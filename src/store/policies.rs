@@ -1,0 +1,87 @@
+//! The custom resources that claims' annotations refer to, and the journal of an adoption.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::export_policy::ExportRule;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "cistern.dev",
+    version = "v1alpha1",
+    kind = "ExportPolicy",
+    plural = "exportpolicies",
+    category = "cistern"
+)]
+#[kube(doc = "Who may mount the shares whose claims name it, and as which user.")]
+pub struct ExportPolicySpec {
+    /// The first that covers a client applies to it. A client that none covers is refused.
+    #[schemars(length(max = 64))]
+    pub rules: Vec<ExportRule>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "cistern.dev",
+    version = "v1alpha1",
+    kind = "SnapshotPolicy",
+    plural = "snapshotpolicies",
+    category = "cistern"
+)]
+#[kube(doc = "When the claims that name it get VolumeSnapshots, and how many of them stay.")]
+#[kube(printcolumn(name = "Schedule", type_ = "string", json_path = ".spec.schedule"))]
+#[kube(printcolumn(name = "Keep", type_ = "integer", json_path = ".spec.keep"))]
+#[serde(rename_all = "camelCase")]
+pub struct SnapshotPolicySpec {
+    /// As for cron, in UTC, with seconds as an optional first field.
+    #[schemars(length(max = 128))]
+    pub schedule: String,
+    /// How many ready snapshots stay.
+    #[schemars(with = "i32", range(min = 1, max = 1000))]
+    pub keep: usize,
+    /// The cluster's default for Cistern if absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume_snapshot_class_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "cistern.dev", version = "v1alpha1", kind = "VolumeReference", namespaced, category = "cistern")]
+#[kube(doc = "This namespace's consent to its claims sharing the volume of a claim in another.")]
+#[kube(printcolumn(name = "Namespace", type_ = "string", json_path = ".spec.pvcNamespace"))]
+#[kube(printcolumn = r#"{"name": "Claim", "type": "string", "jsonPath": ".spec.pvcName"}"#)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeReferenceSpec {
+    pub pvc_name: String,
+    pub pvc_namespace: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "cistern.dev", version = "v1alpha1", kind = "Adoption", category = "cistern")]
+#[kube(doc = "The journal of a `cistern adopt` that has not ended. It has the name of the PersistentVolume.")]
+#[kube(printcolumn(name = "Next step", type_ = "string", json_path = ".spec.step"))]
+#[serde(rename_all = "camelCase")]
+pub struct AdoptionSpec {
+    #[schemars(with = "i32")]
+    pub format_version: u32,
+    /// The PersistentVolume as it was, in JSON.
+    pub original: String,
+    /// Where its LV is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// Cistern only mounts it, and never deletes it.
+    pub mount_only: bool,
+    pub step: AdoptionStep,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum AdoptionStep {
+    RemoveOldVolume,
+    StopPods,
+    TakeOverStorage,
+    SaveNewVolume,
+    RemoveOldResource,
+    RollBack,
+}

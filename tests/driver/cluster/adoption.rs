@@ -1,0 +1,158 @@
+//! `cistern adopt`, killed after each of its writes.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    api::{self, CLAIM, VOLUME},
+    binary,
+    cluster::{Claim, Cluster, assert_says},
+};
+
+/// A bound claim whose PersistentVolume has these fields.
+fn claim_of_peer(name: &str, fields: &Value) -> Claim {
+    let claim = Claim::create(name);
+    let reference = json!({"namespace": "default", "name": name, "uid": claim.volume_name.trim_start_matches("pvc-")});
+    let mut spec = json!({
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": "16Mi"},
+        "claimRef": reference,
+        "persistentVolumeReclaimPolicy": "Delete",
+    });
+    spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    api::create(
+        VOLUME,
+        json!({"metadata": {"name": claim.volume_name, "finalizers": ["peer.example/hold"]}, "spec": spec}),
+    );
+    claim.bind(&claim.volume_name);
+    claim
+}
+
+/// False if it ended before that write.
+fn is_killed_after(write: usize, claim: &Claim) -> bool {
+    let countdown = tempfile::NamedTempFile::new().unwrap();
+    let output = Command::new("sh")
+        .args(["-c", r#"printf "$$ $0" >"$CISTERN_CRASH_COUNTDOWN" && exec "$@""#, &write.to_string()])
+        .arg(std::env::var("CISTERN_DEBUG_BIN").unwrap_or_else(|_| binary("CISTERN_BIN")))
+        .args(["adopt", "--yes", &format!("default/{}", claim.name)])
+        .env("CISTERN_CRASH_COUNTDOWN", countdown.path())
+        .output()
+        .unwrap();
+    assert!(output.status.code().is_none_or(|code| code == 0), "{}", String::from_utf8_lossy(&output.stderr));
+    !output.status.success()
+}
+
+fn spec_of(claim: &Claim) -> Value {
+    api::get(VOLUME, &claim.volume_name).unwrap()["spec"].clone()
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: make check"]
+async fn a_killed_adoption_finishes_or_rolls_back_and_the_claim_never_changes() {
+    let _cluster = Cluster::start().await;
+    let nfs = json!({"nfs": {"server": "nas", "path": "/a/b", "readOnly": true}, "mountOptions": ["vers=3"]});
+    let mut rolled_back = 0;
+    for write in 1.. {
+        let claim = claim_of_peer(&format!("claim-{write}"), &nfs);
+        let (adopt, before, old) = (format!("adopt default/{}", claim.name), claim.object(), spec_of(&claim));
+        if !is_killed_after(write, &claim) {
+            break;
+        }
+        let step = api::get("Adoption", &claim.volume_name).unwrap_or_default()["spec"]["step"].clone();
+        if ["RemoveOldVolume", "StopPods", "TakeOverStorage"].contains(&step.as_str().unwrap_or_default()) {
+            assert_says(&format!("{adopt} --roll-back"), true, &["Rolled back"]);
+            assert_eq!(spec_of(&claim), old);
+            assert!(is_killed_after(write, &claim));
+            rolled_back += 1;
+        }
+        assert_says(&format!("{adopt} --yes"), true, &[]);
+        let new = spec_of(&claim);
+        assert_eq!(
+            (&new["csi"]["volumeAttributes"], &new["csi"]["readOnly"]),
+            (&json!({"server": "nas", "share": "/a/b"}), &json!(true))
+        );
+        assert_eq!((&new["claimRef"], &new["mountOptions"]), (&old["claimRef"], &old["mountOptions"]));
+        assert_eq!((claim.object(), api::list("Adoption").len()), (before, 0));
+    }
+    assert!(rolled_back >= 5, "{rolled_back}");
+
+    let deleted = claim_of_peer("deleted", &nfs);
+    let old = spec_of(&deleted);
+    assert!(is_killed_after(5, &deleted));
+    api::patch(CLAIM, "deleted", json!({"metadata": {"finalizers": null}}));
+    api::delete(CLAIM, "deleted");
+    assert_eq!((api::get(CLAIM, "deleted"), api::get(VOLUME, &deleted.volume_name)), (None, None));
+    assert_says("adopt default/deleted --roll-back", true, &["Rolled back"]);
+    assert_eq!(spec_of(&deleted), old);
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: make check"]
+async fn the_plan_comes_first_and_a_claim_cannot_name_anothers_volume() {
+    let _cluster = Cluster::start().await;
+    let claim = claim_of_peer("db", &json!({"nfs": {"server": "nas", "path": "/db"}}));
+    let volumes = json!([{"name": "db", "persistentVolumeClaim": {"claimName": "db"}}]);
+    let spec = json!({"nodeName": "any", "volumes": volumes, "containers": [{"name": "main", "image": "none"}]});
+    api::create("Pod", json!({"metadata": {"name": "db-0"}, "spec": spec}));
+    let before = api::get(VOLUME, &claim.volume_name);
+    assert_says("adopt default/db --yes", false, &["nothing would start pod db-0 again"]);
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "1"});
+    api::patch("Pod", "db-0", json!({"metadata": {"ownerReferences": [owner]}}));
+    let budget = json!({"metadata": {"name": "quorum"}, "spec": {"selector": {}, "minAvailable": 1}});
+    api::create("PodDisruptionBudget", budget);
+    assert_says("adopt default/db --yes", false, &["budget quorum"]);
+    api::delete("PodDisruptionBudget", "quorum");
+    assert_says("adopt default/db --dry-run", true, &["must restart: db-0", "Nothing was changed"]);
+    assert_says("adopt default/db", false, &["answer y"]);
+
+    Claim::annotated("kube-public", "thief", "").bind(&claim.volume_name);
+    assert_says("adopt kube-public/thief --yes", false, &["another claim's"]);
+    claim_of_peer("other", &json!({"csi": {"driver": "other.example", "volumeHandle": "1"}}));
+    assert_says("adopt default/other --yes", false, &["can be adopted"]);
+    assert_eq!(api::get(VOLUME, &claim.volume_name), before);
+}
+
+mod guest {
+    use super::*;
+    use crate::{
+        cluster::import::guest::{assert_holds, make_lv, volume_of},
+        support::{Backend, sh},
+    };
+
+    #[tokio::test]
+    #[ignore = "needs the guest: make storage"]
+    async fn an_lv_that_is_refused_goes_back_and_one_that_is_taken_survives_a_kill_after_every_write() {
+        let cluster = Cluster::on(Backend::Thin).await;
+        let node = &cluster.node;
+        let of_topolvm = |name: &str| {
+            let place = json!({"key": "topology.topolvm.io/node", "operator": "In", "values": [node.name]});
+            let affinity = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [place]}]}});
+            claim_of_peer(
+                name,
+                &json!({"csi": {"driver": "topolvm.io", "volumeHandle": name}, "nodeAffinity": affinity}),
+            )
+        };
+        let empty = of_topolvm("empty");
+        let old = spec_of(&empty);
+        assert_says("adopt default/empty --yes", false, &["0 pools on node"]);
+        sh(&format!("lvcreate -qq -V 4M --thinpool pool -n empty {}", node.name));
+        assert_says("adopt default/empty --yes", false, &["putting the old PersistentVolume back", "never formats"]);
+        assert_eq!((spec_of(&empty), node.stored()), (old, vec!["empty".into()]));
+
+        make_lv(node, "db");
+        let claim = of_topolvm("db");
+        // A write that finds its work done may count again, so every other run gets two.
+        let mut kills = 0;
+        while is_killed_after(1 + kills % 2, &claim) {
+            kills += 1;
+            assert!(kills < 40, "it makes no progress");
+        }
+        assert!(kills >= 6, "{kills}");
+        assert_eq!(spec_of(&claim)["persistentVolumeReclaimPolicy"], "Delete");
+        let volume = volume_of(node, "db");
+        assert_holds(&volume, node, "db").await;
+        volume.delete(&cluster.controller).await.unwrap();
+        assert_eq!(node.stored(), ["empty"]);
+    }
+}
