@@ -168,6 +168,10 @@ async fn the_data_outlives_cisterns_namespace_and_the_definition() {
     serve(&mut provisioner, "kept", &key).await;
     let (before, stored) = (status("kept"), cluster.node.stored());
 
+    eventually("the guard to let go", async || {
+        !api::get(OWN_CLAIM, &key).unwrap()["metadata"]["finalizers"].to_string().contains("cistern")
+    })
+    .await;
     cluster.controller.stop().await;
     for kind in [OWN_SET, OWN_SERVICE, OWN_CLAIM] {
         api::delete(kind, &key);

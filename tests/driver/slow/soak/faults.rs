@@ -78,7 +78,7 @@ async fn kill_one(world: &World, services: &RefCell<Vec<Service>>, which: usize,
 }
 
 async fn pause_leader(world: &World) {
-    let holder = || api::list("Lease")[0]["spec"]["holderIdentity"].clone();
+    let holder = || super::provisioners_lease()["holderIdentity"].clone();
     let first = holder();
     let which = usize::from(first != world.controllers[0].name);
     alive(&world.provisioners, which).await;

@@ -140,7 +140,7 @@ async fn soak(plan: Plan, patience: Duration) -> Vec<String> {
         left = run => left,
         () = world.keep_alive() => unreachable!(),
     };
-    let leaders: u64 = api::list("Lease").iter().filter_map(|lease| lease["spec"]["leaseTransitions"].as_u64()).sum();
+    let leaders = provisioners_lease()["leaseTransitions"].as_u64().unwrap_or(0);
     println!(
         "soak: {} operations, {} kills and {leaders} changes of leader in {}s; {} things left\nsoak: {:?}",
         world.operations.get(),
@@ -172,4 +172,9 @@ async fn with_the_guard_off_the_checker_finds_leaks() {
     let leaked = left.iter().filter(|left| left.starts_with("on a node: local1") && left.contains(".img")).count();
     println!("soak: with the guard off, {leaked} volumes leaked");
     assert!(leaked > 0, "{left:?}");
+}
+
+/// The controllers have a lease too.
+fn provisioners_lease() -> serde_json::Value {
+    api::get("Lease", "csi-cistern-dev").unwrap()["spec"].clone()
 }
