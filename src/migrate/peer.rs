@@ -20,7 +20,7 @@ pub enum Layout {
         name: String,
         /// What its node affinity names. One of them is its node.
         places: Vec<String>,
-        /// The driver's own resource, which has the name of the PersistentVolume. Deleting it removes the LV of that name.
+        /// The driver's own resource, named after the PersistentVolume. Deleting it removes the LV of that name.
         resource: ApiResource,
     },
     /// One that the driver made, and would delete.

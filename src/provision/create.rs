@@ -133,7 +133,7 @@ impl Provisioner {
             }
         };
         if record.spec.origin.is_some() {
-            // Its claim has gone or changed. A PersistentVolume made for it now would be released, and the data deleted.
+            // Its claim has gone or changed. A PersistentVolume made now would be released, and the data deleted.
             return Err(exists(request, "storage that another claim imported"));
         }
         if record.spec.state == State::Retired {

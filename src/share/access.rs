@@ -72,5 +72,6 @@ fn policy(clients: &Clients) -> Value {
     let ports = [NFS_PORT, READY_PORT].map(|port| json!({"port": port, "protocol": "TCP"}));
     // A rule with no sources would admit everything.
     let ingress = (!from.is_empty()).then(|| json!([{"from": from, "ports": ports}]));
-    json!({"spec": {"podSelector": {"matchLabels": {COMPONENT_LABEL: SERVER}}, "policyTypes": ["Ingress"], "ingress": ingress}})
+    let servers = json!({"matchLabels": {COMPONENT_LABEL: SERVER}});
+    json!({"spec": {"podSelector": servers, "policyTypes": ["Ingress"], "ingress": ingress}})
 }

@@ -99,7 +99,7 @@ fn label_and_make(place: &Place, label: &Label, original: Option<&Original>) -> 
     Ok(())
 }
 
-/// Fails with `NotOurs` unless the directory exists, and neither is, holds nor lies in another volume. It writes nothing.
+/// Fails with `NotOurs` unless the directory exists, and neither is, holds nor lies in another volume.
 pub fn check_foreign(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<()> {
     let (action, refuse) =
         (format!("look at {}", directory.source()), |why: &str| Err(Error::not_ours(directory.source(), why)));

@@ -93,7 +93,7 @@ impl Shares {
         })
     }
 
-    /// Only an administrator can label a PersistentVolume, so these are what the share's storage and claims are found by.
+    /// Only an administrator can label a PersistentVolume, so the share's storage and claims are found by these.
     async fn volumes_of(&self, key: &Key) -> Result<Vec<Value>> {
         list_of(&self.client, &resource_of::<PersistentVolume>(), key).await
     }

@@ -103,7 +103,7 @@ impl Shares {
             let (shares, queue) = (self.clone(), queue.clone());
             let mut last: HashMap<ObjectName, (Key, Option<i64>, Option<String>)> = HashMap::new();
             inform(tasks, api(&self.client, &resource, None), watcher::Config::default(), move |name, volume| {
-                // Its own writes of the status must not wake the controller, or a failure would be retried with no pause.
+                // Its own status writes must not wake the controller, or a failure would be retried with no pause.
                 let now = volume.and_then(|volume| {
                     let force = volume.annotations().get(super::removal::FORCE).cloned();
                     Some((key_of_uid(&volume.uid()?)?, volume.metadata.generation, force))

@@ -45,6 +45,7 @@ fn client(rule: &ExportRule) -> String {
     };
     let [uid, gid] = [rule.anonymous_uid, rule.anonymous_gid].map(|id| id.unwrap_or(65534));
     format!(
-        "CLIENT {{ Clients = {networks}; Protocols = 4; Access_Type = {access}; Squash = {squash}; Anonymous_Uid = {uid}; Anonymous_Gid = {gid}; }}"
+        "CLIENT {{ Clients = {networks}; Protocols = 4; Access_Type = {access}; Squash = {squash}; \
+         Anonymous_Uid = {uid}; Anonymous_Gid = {gid}; }}"
     )
 }
