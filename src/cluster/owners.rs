@@ -15,6 +15,7 @@ use super::Claim;
 use crate::{
     model::{
         error::Result,
+        grant::Grant,
         record::{ClaimRef, Spec, Storage},
     },
     store::kube_api::{handle_of, list_all},
@@ -64,7 +65,7 @@ impl Owners {
         if spec.volume_id.key().kind.is_snapshot() {
             return self.snapshots.as_ref().map(|known| known.contains(&id) || known.contains(&spec.volume_name));
         }
-        let is_granted = |handle: &String| handle.strip_prefix(&id).is_some_and(|rest| rest.starts_with('.'));
+        let is_granted = |handle: &String| Grant::parse_handle(handle).is_some_and(|(of, _)| of == spec.volume_id);
         if self.volumes.contains_key(&id) || !spec.grants.is_empty() || self.volumes.keys().any(is_granted) {
             return Some(true);
         }
