@@ -228,6 +228,9 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  snapshotDirectory:
+                    description: Its server shows its snapshots in `.snapshot`.
+                    type: boolean
                   snapshotPolicy:
                     nullable: true
                     type: string
@@ -716,6 +719,9 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  snapshotDirectory:
+                    description: Its server shows its snapshots in `.snapshot`.
+                    type: boolean
                   snapshotPolicy:
                     nullable: true
                     type: string
@@ -1204,6 +1210,9 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  snapshotDirectory:
+                    description: Its server shows its snapshots in `.snapshot`.
+                    type: boolean
                   snapshotPolicy:
                     nullable: true
                     type: string
@@ -1692,6 +1701,9 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  snapshotDirectory:
+                    description: Its server shows its snapshots in `.snapshot`.
+                    type: boolean
                   snapshotPolicy:
                     nullable: true
                     type: string
@@ -2168,6 +2180,9 @@ spec:
                                   format: int32
                                   nullable: true
                                   type: integer
+                                snapshotDirectory:
+                                  description: Its server shows its snapshots in `.snapshot`.
+                                  type: boolean
                                 snapshotPolicy:
                                   nullable: true
                                   type: string
@@ -3592,6 +3607,7 @@ data:
     clientNetworks: []
     consumers: true
     sync: false
+    snapshotDir: "/var/lib/kubelet/plugins/csi.cistern.dev/snapshots"
     pods:
       imagePullPolicy: IfNotPresent
       imagePullSecrets: []
@@ -3792,6 +3808,7 @@ spec:
             - --endpoint=unix:///var/lib/kubelet/plugins/csi.cistern.dev/csi.sock
             - --registration-dir=/var/lib/kubelet/plugins_registry
             - --state-dir=/var/lib/cistern/state
+            - --snapshot-dir=/var/lib/kubelet/plugins/csi.cistern.dev/snapshots
             - --config=/etc/cistern/config.yaml
             - --node-id=$(NODE_NAME)
             - --installation=default
@@ -3836,7 +3853,7 @@ spec:
         app.kubernetes.io/name: cistern
         app.kubernetes.io/component: controller
       annotations:
-        cistern.dev/config-checksum: f77af440826b607b46af40d2496495e1b67e24701044d8ac53c64224d61439dd
+        cistern.dev/config-checksum: b06fda2fc3ab86ae53d9aa5a6fd311885a8f100f73ab4d0bae65ce7a73f8537e
     spec:
       serviceAccountName: cistern-controller
       priorityClassName: "system-cluster-critical"

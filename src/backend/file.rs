@@ -105,6 +105,15 @@ impl Pool for FilePool {
         .await
     }
 
+    async fn is_as_surveyed(&self, earlier: &Survey) -> bool {
+        self.with_files(Files::identity).await.is_ok_and(|identity| identity == earlier.identity)
+    }
+
+    async fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
+        let id = id.clone();
+        self.with_files(move |files| files.find(&id)).await
+    }
+
     async fn inventory(&self) -> Result<Vec<Found>> {
         self.with_files(|files| {
             let mut found = Vec::new();
@@ -134,7 +143,11 @@ impl Pool for FilePool {
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
         let label = label.clone();
-        self.with_files(move |files| files.create(&label, size, |_| Ok(()))).await
+        self.with_files(move |files| match files.find(&label.volume_id)? {
+            Some(_) => Err(Error::wrong_use(&label.volume_id, "its image exists already")),
+            None => files.create(&label, size, |_| Ok(())),
+        })
+        .await
     }
 
     async fn attach(&self, id: &VolumeId) -> Result<Device> {

@@ -42,6 +42,14 @@ pub trait Pool: Send + Sync {
     /// A fresh look at the pool, and at one volume in it. A pool that cannot be read is an error, never empty.
     async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey>;
 
+    /// Whether it is still the storage that an earlier survey saw, as far as that is quick to tell.
+    async fn is_as_surveyed(&self, _earlier: &Survey) -> bool {
+        true
+    }
+
+    /// One volume, without a look at the rest.
+    async fn find(&self, id: &VolumeId) -> Result<Option<Stored>>;
+
     /// Everything in it that has this installation's label.
     async fn inventory(&self) -> Result<Vec<Found>>;
 
@@ -65,7 +73,7 @@ pub trait Pool: Send + Sync {
         Ok(())
     }
 
-    /// Storage and label appear together or not at all.
+    /// Storage and label appear together or not at all. It fails if the volume exists.
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()>;
 
     /// Makes the volume's device exist.

@@ -123,6 +123,8 @@ pub struct ServeShareArgs {
     pub mode: u32,
     #[arg(long)]
     pub policy: Option<String>,
+    #[arg(long)]
+    pub snapshots: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -141,6 +143,9 @@ pub struct NodeArgs {
     /// Run the host's own lvm, in the namespaces of process 1; for a pod with hostPID
     #[arg(long)]
     pub host_lvm: bool,
+    /// Where to mount snapshots for the servers of shares; the share config's snapshotDir must be the same
+    #[arg(long, value_name = "DIR", default_value = crate::model::share::GALLERY)]
+    pub snapshot_dir: PathBuf,
     /// A label of the Node, such as example.com/rack, to repeat in its topology as csi.cistern.dev/rack
     #[arg(long, value_name = "KEY", value_parser = topology_label)]
     pub topology_label: Vec<String>,

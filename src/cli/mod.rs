@@ -25,9 +25,9 @@ pub fn run() -> Result<()> {
         Command::Controller(args) => lifetime::run(|tasks| roles::controller(args, tasks)),
         Command::Node(args) => lifetime::run(|tasks| roles::node(args, tasks)),
         Command::Webhook(args) => lifetime::run_until_signal(async |tasks| roles::webhook(args, tasks).await),
-        Command::ServeShare(ServeShareArgs { name, volume, clients, adopt, mode, policy }) => {
+        Command::ServeShare(ServeShareArgs { name, volume, clients, adopt, mode, policy, snapshots }) => {
             lifetime::run_until_signal(async |_| {
-                Ok(Ganesha { name, volume, clients, adopt, mode, policy }.run().await?)
+                Ok(Ganesha { name, volume, clients, adopt, mode, policy, snapshots }.run().await?)
             })
         }
         Command::Follow { sync, interval } => lifetime::run_until_signal(async |_| sync::follow(sync, interval).await),

@@ -13,7 +13,7 @@ use crate::{
     host::cgroup::Throttle,
     metrics::Metrics,
     model::config::PoolConfig,
-    node::{Node, Pools},
+    node::{Node, Pools, Site},
     provision::Provisioner,
     share::{ShareConfig, Shares, Webhook},
     store::EmbeddedStore,
@@ -41,16 +41,9 @@ pub async fn standalone(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
     pools.check().await?;
 
     let store = Arc::new(EmbeddedStore::open(&state.path.join("records"), &name)?);
-    let node = Node::open(
-        &name,
-        installation,
-        &state.path,
-        pools,
-        Throttle { cgroup_root: args.throttle.cgroup_root },
-        store.clone(),
-        tasks,
-    )
-    .await?;
+    let site = Site { name: &name, installation, state_dir: &state.path, gallery: state.path.join("snapshots") };
+    let node =
+        Node::open(site, pools, Throttle { cgroup_root: args.throttle.cgroup_root }, store.clone(), tasks).await?;
     node.publish_report().await?;
     node.start_agent(args.common.orphan_grace);
     let provisioner = Some(Provisioner::new(store, None, false));
@@ -101,16 +94,8 @@ pub async fn node(args: NodeArgs, tasks: Tasks) -> Result<Role> {
     store.follow_errands(&tasks, &args.node_id);
 
     let pools = Pools::open(configs, installation, args.host_lvm);
-    let node = Node::open(
-        &args.node_id,
-        installation,
-        &state.path,
-        pools,
-        Throttle { cgroup_root: args.throttle.cgroup_root },
-        store,
-        tasks,
-    )
-    .await?;
+    let site = Site { name: &args.node_id, installation, state_dir: &state.path, gallery: args.snapshot_dir };
+    let node = Node::open(site, pools, Throttle { cgroup_root: args.throttle.cgroup_root }, store, tasks).await?;
     node.start_agent(args.common.orphan_grace);
     Ok(Role {
         endpoint: args.common.endpoint,

@@ -109,8 +109,6 @@ pub fn find(records: &[Record], reports: &BTreeMap<String, NodeReport>, owners: 
 mod tests {
     use std::collections::HashSet;
 
-    use k8s_openapi::api::core::v1::PersistentVolume;
-
     use super::*;
     use crate::model::{
         id::{Kind, RecordKey},
@@ -128,8 +126,7 @@ mod tests {
     fn only_what_nothing_names_and_nobody_retains_is_deletable() {
         let kept = Record::example().with(|record| record.spec.state = State::Kept);
         let (nobody, node) = (Owners::default(), kept.spec.node.clone());
-        let volume =
-            Owners { volumes: [(kept.id().to_string(), PersistentVolume::default())].into(), ..Owners::default() };
+        let volume = Owners { names: [(kept.id().to_string(), String::new())].into(), ..Owners::default() };
         let retained = [kept.with(|record| record.spec.tenure.retain = true)];
         let kept = [kept];
         assert_eq!(judge(&[Record::example()], None, &nobody), [], "the leak guard has it");

@@ -18,15 +18,15 @@ use crate::{
         grant::Grant,
         record::{ClaimRef, Spec, Storage},
     },
-    store::kube_api::{handle_of, list_all},
+    store::kube_api::{handle_of, list_each},
 };
 
 #[derive(Default)]
 pub struct Owners {
     /// By namespace and name.
     pub claims: HashMap<(String, String), Claim>,
-    /// This driver's, by volume id.
-    pub volumes: HashMap<String, PersistentVolume>,
+    /// The names of this driver's PersistentVolumes, by their handles.
+    pub names: HashMap<String, String>,
     /// The paths that PersistentVolumes of any driver mount from NFS servers, whose names can have aliases.
     pub directories: Vec<PathBuf>,
     /// The ids and the CSI names in VolumeSnapshotContents, if those can be read.
@@ -34,15 +34,28 @@ pub struct Owners {
 }
 
 impl Owners {
-    /// Claims come first, as for the leak guard: a PersistentVolume is made before its claim is bound, and goes after.
     pub async fn read(client: &Client) -> Result<Self> {
-        let claims = list_all("claims", &Api::<PersistentVolumeClaim>::all(client.clone()), None).await?;
-        let keyed = |claim: Claim| ((claim.reference.namespace.clone(), claim.reference.name.clone()), claim);
-        let claims = claims.into_iter().map(Claim::from).map(keyed).collect();
-        let volumes = list_all("PersistentVolumes", &Api::<PersistentVolume>::all(client.clone()), None).await?;
-        let directories = volumes.iter().filter_map(directory_of).collect();
-        let volumes = volumes.into_iter().filter_map(|volume| Some((handle_of(&volume)?.into(), volume))).collect();
-        Ok(Self { claims, volumes, directories, snapshots: snapshots(client).await })
+        Self::read_with(client, |_, _| ()).await
+    }
+
+    /// `keep` gets each of this driver's PersistentVolumes whole, with its handle.
+    pub async fn read_with(client: &Client, mut keep: impl FnMut(String, PersistentVolume)) -> Result<Self> {
+        let mut owners = Self::default();
+        // Claims come first, as for the leak guard: a PersistentVolume is made before its claim is bound, and goes after.
+        list_each("claims", &Api::<PersistentVolumeClaim>::all(client.clone()), None, |claim| {
+            let claim = Claim::from(claim);
+            owners.claims.insert((claim.reference.namespace.clone(), claim.reference.name.clone()), claim);
+        })
+        .await?;
+        list_each("PersistentVolumes", &Api::<PersistentVolume>::all(client.clone()), None, |volume| {
+            owners.directories.extend(directory_of(&volume));
+            if let Some(handle) = handle_of(&volume).map(String::from) {
+                owners.names.insert(handle.clone(), volume.name_any());
+                keep(handle, volume);
+            }
+        })
+        .await?;
+        Ok(Self { snapshots: snapshots(client).await, ..owners })
     }
 
     /// The claim that now has this one's name, whatever its UID.
@@ -66,7 +79,7 @@ impl Owners {
             return self.snapshots.as_ref().map(|known| known.contains(&id) || known.contains(&spec.volume_name));
         }
         let is_granted = |handle: &String| Grant::parse_handle(handle).is_some_and(|(of, _)| of == spec.volume_id);
-        if self.volumes.contains_key(&id) || !spec.grants.is_empty() || self.volumes.keys().any(is_granted) {
+        if self.names.contains_key(&id) || !spec.grants.is_empty() || self.names.keys().any(is_granted) {
             return Some(true);
         }
         if let Storage::Nfs(directory) = &spec.storage
@@ -75,7 +88,7 @@ impl Owners {
             return Some(true);
         }
         // Of a rescheduled claim's two volumes, the one that its PersistentVolume names is the claim's.
-        let has_rival = self.volumes.values().any(|volume| volume.name_any() == spec.volume_name);
+        let has_rival = self.names.values().any(|name| *name == spec.volume_name);
         let is_named = self.claims.values().any(|claim| claim.bound_to.as_ref() == Some(&spec.volume_name));
         Some(!has_rival && (is_named || self.claim_of(spec).is_some()))
     }
@@ -98,14 +111,13 @@ pub(super) fn directory_of(volume: &PersistentVolume) -> Option<PathBuf> {
 
 async fn snapshots(client: &Client) -> Option<HashSet<String>> {
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("snapshot.storage.k8s.io", "v1", "VolumeSnapshotContent"));
-    let contents =
-        list_all("VolumeSnapshotContents", &Api::<DynamicObject>::all_with(client.clone(), &kind), None).await;
     let mut known = HashSet::new();
-    for content in contents.inspect_err(|error| tracing::debug!("{error}")).ok()? {
+    let note = |content: DynamicObject| {
         let handles = [&content.data["status"]["snapshotHandle"], &content.data["spec"]["source"]["snapshotHandle"]];
         known.extend(handles.into_iter().filter_map(|handle| handle.as_str().map(String::from)));
         // Until the snapshotter has the handle, only the UID in the two names ties them together.
         known.extend(content.name_any().strip_prefix("snapcontent-").map(|uid| format!("snapshot-{uid}")));
-    }
-    Some(known)
+    };
+    let listed = list_each("VolumeSnapshotContents", &Api::all_with(client.clone(), &kind), None, note).await;
+    listed.inspect_err(|error| tracing::debug!("{error}")).ok().map(|()| known)
 }

@@ -1,10 +1,9 @@
 //! Programs can outlive a killed agent. The next agent waits for them, so that none acts behind its back.
 //!
-//! Each gets a locked file as its standard input, the one descriptor that lvm keeps and that daemons give up.
+//! Each gets a locked file as its standard input or output: descriptors that lvm keeps, and that daemons give up.
 
 use std::{
     fs::{File, TryLockError},
-    io,
     path::Path,
     process::Stdio,
     sync::OnceLock,
@@ -40,7 +39,9 @@ pub fn outwait_earlier(lock_file: &Path) -> Result<()> {
     }
 }
 
-/// It reads as empty.
-pub(super) fn standard_input() -> io::Result<Stdio> {
-    LOCK.get().map_or_else(|| Ok(Stdio::null()), |file| file.try_clone().map(Stdio::from))
+/// It reads as empty, and takes no writes.
+pub(super) fn shared_lock() -> Result<Stdio> {
+    LOCK.get()
+        .map_or_else(|| Ok(Stdio::null()), |file| file.try_clone().map(Stdio::from))
+        .doing("share the lock on programs")
 }

@@ -14,7 +14,10 @@ use nix::{
     unistd::Pid,
 };
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    process::{Child, ChildStderr, ChildStdin},
+};
 
 use super::children;
 use crate::{
@@ -119,34 +122,19 @@ impl Command {
 
     /// The same, for a program that changes nothing.
     pub async fn query(self) -> Result<String> {
-        let (program, executable) = (self.tool.program, self.launcher.unwrap_or(self.tool));
-        let path = blocking(move || executable.locate()).await?;
-        let (mut command, input) = if self.dies_with_us {
-            let mut setpriv = tokio::process::Command::new(blocking(|| SETPRIV.locate()).await?);
-            setpriv.args(["--pdeathsig", "KILL", "--"]).arg(path);
-            (setpriv, Stdio::null())
-        } else {
-            (tokio::process::Command::new(path), children::standard_input().doing("share the lock on programs")?)
-        };
-        if !self.inherits_env {
-            command.env_clear();
-        }
-        // In a group of its own it also misses a terminal's Ctrl-C, and can finish during shutdown.
-        command.args(self.args).env("LC_ALL", "C").envs(self.env).process_group(0);
-        let mut child = match command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(executable.missing()),
-            spawned => spawned.doing(format_args!("start {program}"))?,
-        };
+        let (program, deadline) = (self.tool.program, self.deadline);
+        let input = if self.dies_with_us { Stdio::null() } else { children::shared_lock()? };
+        let mut child = self.spawn(input, Stdio::piped()).await?;
         let group = child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw);
         let mut output = std::pin::pin!(async {
             let (stdout, stderr) = tokio::try_join!(read_start(child.stdout.take()), read_start(child.stderr.take()))?;
             io::Result::Ok(Output { status: child.wait().await?, stdout, stderr })
         });
-        let Ok(output) = tokio::time::timeout(self.deadline, &mut output).await else {
+        let Ok(output) = tokio::time::timeout(deadline, &mut output).await else {
             if group.is_some_and(|group| killpg(group, Signal::SIGKILL).is_ok()) {
                 let _ = output.await;
             }
-            return Err(Error::Timeout { what: program.into(), limit: self.deadline });
+            return Err(Error::Timeout { what: program.into(), limit: deadline });
         };
         let output = output.doing(format_args!("wait for {program}"))?;
         if !output.status.success() {
@@ -161,6 +149,34 @@ impl Command {
         }
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
+
+    /// Starts a program that reads commands and answers on standard error. The deadlines are the caller's to keep.
+    pub async fn converse(self) -> Result<(Child, ChildStdin, ChildStderr)> {
+        let mut child = self.spawn(Stdio::piped(), children::shared_lock()?).await?;
+        let pipes = child.stdin.take().zip(child.stderr.take()).ok_or(io::Error::from(io::ErrorKind::BrokenPipe));
+        pipes.map(|(input, output)| (child, input, output)).doing("connect to a program")
+    }
+
+    async fn spawn(self, input: Stdio, output: Stdio) -> Result<Child> {
+        let (program, executable) = (self.tool.program, self.launcher.unwrap_or(self.tool));
+        let path = blocking(move || executable.locate()).await?;
+        let mut command = if self.dies_with_us {
+            let mut setpriv = tokio::process::Command::new(blocking(|| SETPRIV.locate()).await?);
+            setpriv.args(["--pdeathsig", "KILL", "--"]).arg(path);
+            setpriv
+        } else {
+            tokio::process::Command::new(path)
+        };
+        if !self.inherits_env {
+            command.env_clear();
+        }
+        // In a group of its own it also misses a terminal's Ctrl-C, and can finish during shutdown.
+        command.args(self.args).env("LC_ALL", "C").envs(self.env).process_group(0);
+        match command.stdin(input).stdout(output).stderr(Stdio::piped()).spawn() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(executable.missing()),
+            spawned => spawned.doing(format_args!("start {program}")),
+        }
+    }
 }
 
 /// A tenant's server can make a program print without end.
@@ -173,7 +189,7 @@ async fn read_start(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>>
     Ok(start)
 }
 
-fn one_line(output: &[u8]) -> String {
+pub fn one_line(output: &[u8]) -> String {
     let text = String::from_utf8_lossy(output);
     text.split_whitespace()
         .take(MAX_QUOTED_CHARS)

@@ -4,7 +4,7 @@
 use std::{
     fmt,
     fs::{self, File},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -54,14 +54,28 @@ impl Device {
         Ok(Self::all()?.into_iter().find(|device| device.own_volume().as_ref() == Some(id)))
     }
 
-    /// By the LV's name alone, which must therefore hold a volume's id.
-    pub fn of_logical_volume(name: &str) -> Result<Option<Self>> {
-        Ok(Self::all()?.into_iter().find(|device| device.logical_volume().as_deref() == Some(name)))
+    /// Should its group have been renamed, by the LV's name alone, which must therefore hold a volume's id.
+    pub fn of_logical_volume(group: &str, name: &str) -> Result<Option<Self>> {
+        Self::search(&mapped_name(group, name), |device| device.logical_volume().as_deref() == Some(name))
     }
 
     pub fn in_group(group: &str, name: &str) -> Result<Option<Self>> {
-        let mapped = [group, name].map(|part| part.replace('-', "--")).join("-");
-        Ok(Self::all()?.into_iter().find(|device| device.attribute("dm/name").as_ref() == Some(&mapped)))
+        let mapped = mapped_name(group, name);
+        Self::search(&mapped, |device| device.attribute("dm/name").as_ref() == Some(&mapped))
+    }
+
+    /// The node in /dev/mapper usually saves a look at every device, but is never believed.
+    fn search(mapped: &str, wanted: impl Fn(&Self) -> bool) -> Result<Option<Self>> {
+        let number = Path::new("/dev/mapper").join(mapped).metadata().ok().map(|node| node.rdev());
+        match number.map(|number| Self(format!("dm-{}", nix::sys::stat::minor(number)))).filter(&wanted) {
+            Some(device) => Ok(Some(device)),
+            None => Ok(Self::all()?.into_iter().find(wanted)),
+        }
+    }
+
+    /// It differs for an LV that has been made anew under the same name.
+    pub fn mapper_uuid(&self) -> Option<String> {
+        self.attribute("dm/uuid")
     }
 
     fn logical_volume(&self) -> Option<String> {
@@ -170,6 +184,10 @@ impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "/dev/{}", self.0)
     }
+}
+
+fn mapped_name(group: &str, name: &str) -> String {
+    [group, name].map(|part| part.replace('-', "--")).join("-")
 }
 
 /// Device-mapper joins group, volume and any inner layer with `-`, and doubles each `-` within them.

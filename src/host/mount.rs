@@ -63,6 +63,7 @@ pub fn mount_device(device: &Device, content: Content, point: &Path, options: &M
     let problem = match mounted.as_ref().err().and_then(io::Error::raw_os_error) {
         Some(libc::EINVAL) if options.is_empty() => format!("it holds no sound {content} filesystem"),
         Some(libc::EINVAL) => format!("{content} rejects one of the options {options}, or the filesystem is not sound"),
+        Some(libc::EROFS) => "its journal must be replayed, and the device is read-only".into(),
         Some(libc::ENODEV) => format!("this node's kernel has no {content}"),
         _ => {
             return mounted.map(|_| crash::point("mount")).doing(format_args!("mount {device} on {}", point.display()));

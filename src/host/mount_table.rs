@@ -3,6 +3,7 @@
 use std::{
     ffi::OsString,
     fs,
+    io::Read,
     os::unix::{ffi::OsStringExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
@@ -60,7 +61,12 @@ pub struct MountTable(Vec<Mount>);
 
 impl MountTable {
     pub fn read() -> Result<Self> {
-        Self::parse(&fs::read("/proc/self/mountinfo").doing("read the mount table")?)
+        // The file has no size to go by, and a buffer that starts small takes a system call for each doubling.
+        let mut text = Vec::with_capacity(1 << 16);
+        fs::File::open("/proc/self/mountinfo")
+            .and_then(|mut file| file.read_to_end(&mut text))
+            .doing("read the mount table")?;
+        Self::parse(&text)
     }
 
     fn parse(text: &[u8]) -> Result<Self> {

@@ -1,11 +1,14 @@
 //! Which name a rebuilt PersistentVolume gets, and which claim may bind to it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume};
 use kube::ResourceExt;
 
 use crate::{cluster::Owners, model::record::Record};
+
+/// This driver's, by their handles.
+pub type Volumes = HashMap<String, PersistentVolume>;
 
 pub struct Binding {
     pub name: String,
@@ -22,10 +25,10 @@ pub struct Taken {
 }
 
 impl Taken {
-    pub fn by(owners: &Owners) -> Self {
-        let waiting = owners.volumes.values().filter_map(|volume| volume.spec.as_ref()?.claim_ref.clone());
+    pub fn by(volumes: &Volumes) -> Self {
+        let waiting = volumes.values().filter_map(|volume| volume.spec.as_ref()?.claim_ref.clone());
         let claims = waiting.filter(|claim| claim.uid.is_none()).filter_map(|claim| claim.namespace.zip(claim.name));
-        Self { names: owners.volumes.values().map(ResourceExt::name_any).collect(), claims: claims.collect() }
+        Self { names: volumes.values().map(ResourceExt::name_any).collect(), claims: claims.collect() }
     }
 
     /// A volume goes to the claim that names it. If its record was lost too, it waits for a claim of its old name.

@@ -10,7 +10,7 @@ use kube::{
 };
 
 use super::{
-    binding::{Binding, Taken},
+    binding::{Binding, Taken, Volumes},
     persistent_volume,
     wait::until,
 };
@@ -74,10 +74,12 @@ enum Volume {
 impl Recovery {
     pub async fn plan(&self, search: &Search) -> Result<Plan> {
         let records = self.store.list(Selection::All).await?;
-        let owners = Owners::read(&self.agents.client).await?;
+        let mut volumes = Volumes::new();
+        let owners =
+            Owners::read_with(&self.agents.client, |handle, volume| drop(volumes.insert(handle, volume))).await?;
         let mut known: HashMap<RecordKey, Record> =
             records.iter().map(|record| (record.key().clone(), record.clone())).collect();
-        let (mut plan, mut taken) = (Plan::default(), Taken::by(&owners));
+        let (mut plan, mut taken) = (Plan::default(), Taken::by(&volumes));
         let mut sightings: HashMap<&VolumeId, Vec<(&String, &Stray)>> = HashMap::new();
         for (node, report) in &search.reports {
             for stray in &report.sweep.strays {
@@ -89,10 +91,10 @@ impl Recovery {
         in_order.sort_by_key(|seen| (seen[0].1.contents, Reverse(seen[0].1.label.made_at), seen[0].1.id()));
         for seen in in_order {
             let id = seen[0].1.id();
-            match self.place(seen, known.get(id.key()), &owners, search).await? {
+            match self.place(seen, known.get(id.key()), &volumes, search).await? {
                 Verdict::Write(record, writing) => {
                     known.insert(id.key().clone(), *record.clone());
-                    plan.steps.push(Step::new(*record, writing, &owners, &mut taken));
+                    plan.steps.push(Step::new(*record, writing, (&owners, &volumes), &mut taken));
                 }
                 Verdict::Leave(why) => plan.left.push(format!("{id} {why}")),
                 Verdict::InOrder => {}
@@ -105,7 +107,7 @@ impl Recovery {
                 State::Retired if search.reports.contains_key(&record.spec.node) => Writing::Reinstated,
                 _ => continue,
             };
-            let step = Step::new(placed(&record, &record), writing, &owners, &mut taken);
+            let step = Step::new(placed(&record, &record), writing, (&owners, &volumes), &mut taken);
             plan.steps.extend((step.volume.is_some() || step.writing != Writing::Nothing).then_some(step));
         }
         Ok(plan)
@@ -116,11 +118,11 @@ impl Recovery {
         &self,
         seen: &[(&String, &Stray)],
         old: Option<&Record>,
-        owners: &Owners,
+        volumes: &Volumes,
         search: &Search,
     ) -> Result<Verdict> {
         let id = seen[0].1.id();
-        let (volume, is_local) = (owners.volumes.get(&id.to_string()), id.key().kind.is_local());
+        let (volume, is_local) = (volumes.get(&id.to_string()), id.key().kind.is_local());
         let pinned_elsewhere = |found: &Record| persistent_volume::other_node(volume?, found);
         let at_home = seen.iter().find(|(node, stray)| {
             volume.is_some() && !id.is_share() && pinned_elsewhere(&stray.record(node)).is_none()
@@ -234,17 +236,15 @@ impl Recovery {
 }
 
 /// They start withdrawn, and the controller gives back what both sides still agree on.
-fn grants_of(record: &Record, owners: &Owners) -> Vec<Grant> {
+fn grants_of(record: &Record, volumes: &Volumes) -> Vec<Grant> {
     let from = record
         .spec
         .claim
         .clone()
         .map(|claim| ClaimName { namespace: claim.namespace, name: claim.name })
         .unwrap_or_default();
-    let granted = owners
-        .volumes
-        .iter()
-        .filter(|(handle, _)| Grant::parse_handle(handle).is_some_and(|(id, _)| id == *record.id()));
+    let granted =
+        volumes.iter().filter(|(handle, _)| Grant::parse_handle(handle).is_some_and(|(id, _)| id == *record.id()));
     let grant = |(_, volume): (_, &PersistentVolume)| {
         Some(Grant {
             claim: bound_claim(volume)?,
@@ -269,11 +269,11 @@ fn placed(old: &Record, found: &Record) -> Record {
 }
 
 impl Step {
-    fn new(mut record: Record, writing: Writing, owners: &Owners, taken: &mut Taken) -> Self {
+    fn new(mut record: Record, writing: Writing, (owners, volumes): (&Owners, &Volumes), taken: &mut Taken) -> Self {
         if writing == Writing::NewRecord {
-            record.spec.grants = grants_of(&record, owners);
+            record.spec.grants = grants_of(&record, volumes);
         }
-        let volume = match owners.volumes.get(&record.id().to_string()) {
+        let volume = match volumes.get(&record.id().to_string()) {
             Some(volume) => {
                 record.spec.tenure = tenure_of(volume, &record.spec);
                 record.spec.terms.attributes_class =

@@ -210,9 +210,9 @@ impl Wishes<'_> {
             "0",
             unless(content.is_some(), "an NFS server's room cannot be set aside"),
         );
-        if self.setting("snapshotDirectory", None, parse_flag)? == Some(true) {
-            return Err(Error::invalid("snapshotDirectory", "no volume shows its snapshots; restore one into a claim"));
-        }
+        let can_show = unless(is_share, "it is for a ReadWriteMany claim of a local class")
+            .or((content == Some(Content::Btrfs)).then_some("a btrfs snapshot cannot be mounted beside its source"));
+        let can_show = unless_default("snapshotDirectory", "false", can_show);
         Ok(Settings {
             individual: self.claim.keys().next().is_some(),
             block_size,
@@ -230,6 +230,7 @@ impl Wishes<'_> {
                     text.parse().ok().filter(|percent| *percent <= 90).ok_or(format!("{text:?} is not 0 to 90"))
                 })?
                 .filter(|percent| *percent > 0),
+            snapshot_directory: self.setting("snapshotDirectory", can_show, parse_flag)? == Some(true),
             split: self.setting("splitOnClone", None, parse_flag)? == Some(true) && is_copy,
             private: false,
         })
@@ -354,7 +355,8 @@ mod tests {
             (NFS, "exportPolicy=strict", "ReadWriteMany claim of a local class"),
             (NFS, "snapshotReserve=10", "cannot be set aside"),
             ("", "snapshotReserve=100", "0 to 90"),
-            ("readWriteMany=true", "snapshotDirectory=true", "snapshotDirectory"),
+            ("", "snapshotDirectory=true", "ReadWriteMany claim of a local class"),
+            ("readWriteMany=true", "snapshotDirectory=true fileSystem=btrfs", "beside its source"),
             ("", "cloneFromPVC=other/a", "same namespace"),
             ("", "cloneFromPVC=a shareFromPVC=b/c", "cannot be combined"),
             ("", "shareToNamespace=a", "NFS volume or share"),

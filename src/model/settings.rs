@@ -26,6 +26,9 @@ pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub snapshot_reserve: Option<u8>,
+    /// Its server shows its snapshots in `.snapshot`.
+    #[serde(skip_serializing_if = "is_false")]
+    pub snapshot_directory: bool,
     /// As a copy, it shares no blocks with its source.
     #[serde(skip_serializing_if = "is_false")]
     pub split: bool,

@@ -1,13 +1,18 @@
 //! A share is mounted in two ways: as a local volume by its server, and over NFS by every other pod.
 //! One node can do both, so the two have different volume handles, and different names on that node.
 
-use super::{id::VolumeId, mount_options::MountOptions};
+use super::{id::VolumeId, mount_options::MountOptions, record::Record};
 
 /// On every object that serves a share. Its value says which.
 pub const LABEL: &str = "cistern.dev/share";
 
 /// Not 2049. Any pod can have kubelet mount a server for it, from the node's address, but only on that port.
 pub const NFS_PORT: u16 = 12049;
+
+/// Where a node mounts snapshots for the servers of its shares, unless it is told otherwise.
+pub const GALLERY: &str = "/var/lib/kubelet/plugins/csi.cistern.dev/snapshots";
+/// Of one share, the newest. Each takes a loop device and a filesystem's memory.
+pub const MAX_SHOWN_SNAPSHOTS: usize = 64;
 
 const BACKING_PREFIX: &str = "backing-";
 const CLIENT_SUFFIX: &str = "-client";
@@ -52,6 +57,12 @@ pub fn backing_options(all: MountOptions) -> MountOptions {
     all.only(|name| !is_in(CLIENT_OPTIONS, name))
 }
 
+/// Its directory in `.snapshot`. The names sort by age.
+pub fn snapshot_name(snapshot: &Record) -> String {
+    let cut = chrono::DateTime::from_timestamp(snapshot.status.cut_at.unwrap_or_default(), 0).unwrap_or_default();
+    format!("{}_{:.6}", cut.format("%Y-%m-%d_%H%M%SZ"), snapshot.id().random_part())
+}
+
 fn is_in(names: &str, name: &str) -> bool {
     names.split(' ').any(|listed| listed == name)
 }
@@ -63,7 +74,6 @@ fn share(text: &str) -> Option<VolumeId> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::record::Record;
 
     #[test]
     fn only_the_server_mounts_the_local_volume() {
@@ -79,6 +89,12 @@ mod tests {
             assert_eq!(name_on_node(other.clone()), other);
             assert_eq!(client_of(&format!("{other}-client")), None);
         }
+    }
+
+    #[test]
+    fn a_snapshot_is_named_by_the_time_of_its_cut() {
+        let snapshot = Record::example().with(|record| record.status.cut_at = Some(1_800_000_000));
+        assert_eq!(snapshot_name(&snapshot), format!("2027-01-15_080000Z_{}", &snapshot.id().random_part()[..6]));
     }
 
     #[test]

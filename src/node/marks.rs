@@ -73,6 +73,11 @@ impl Marks {
         .await
     }
 
+    /// Unlike `read` it flushes nothing, and so may only prompt a closer look. It blocks.
+    pub fn fitted(&self, id: &VolumeId) -> Result<Option<Bytes>> {
+        Ok(document::read::<Mark>(&self.path(id))?.and_then(|mark| mark.fitted))
+    }
+
     /// Returns once the mark would survive a power cut.
     pub async fn write(&self, id: &VolumeId, mark: Mark) -> Result<Mark> {
         let path = self.path(id);

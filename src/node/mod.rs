@@ -35,6 +35,8 @@ pub struct Node {
     scratch: mounts::Scratch,
     /// Where the notes on frozen filesystems and suspended devices are.
     holds: PathBuf,
+    /// Where the snapshots of shares are mounted.
+    gallery: PathBuf,
     throttle: Throttle,
     ailments: tokio::sync::watch::Sender<BTreeMap<String, String>>,
     findings: tokio::sync::watch::Sender<Findings>,
@@ -44,12 +46,18 @@ pub struct Node {
     topology: tokio::sync::OnceCell<Topology>,
 }
 
+/// Who the node is, and where it keeps things.
+pub struct Site<'a> {
+    pub name: &'a str,
+    pub installation: &'a str,
+    pub state_dir: &'a Path,
+    pub gallery: PathBuf,
+}
+
 impl Node {
     /// It blocks, but needs neither LVM nor the API server.
     pub async fn open(
-        name: &str,
-        installation: &str,
-        state_dir: &Path,
+        Site { name, installation, state_dir, gallery }: Site<'_>,
         pools: Pools,
         throttle: Throttle,
         store: Arc<dyn Store>,
@@ -72,6 +80,7 @@ impl Node {
             ledger: mounts::Ledger::open(state_dir.join("mounts"))?,
             scratch,
             holds,
+            gallery,
             throttle,
             ailments: tokio::sync::watch::Sender::default(),
             locks: Locks::default(),

@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tokio::sync::{Mutex, MutexGuard, watch};
@@ -24,6 +24,12 @@ use crate::{
     work::locked,
 };
 
+/// How soon a change made behind Cistern's back, such as a new disk, is noticed. With the sweep, that makes less than
+/// one command a minute.
+const SURVEY_INTERVAL: Duration = Duration::from_secs(70);
+/// Well within the minute for which a full thin pool makes writes wait before it fails them.
+const STRAINED_INTERVAL: Duration = Duration::from_secs(10);
+
 pub struct Pools {
     pools: Vec<Arc<NamedPool>>,
     reports: watch::Sender<Vec<PoolReport>>,
@@ -39,6 +45,8 @@ pub struct NamedPool {
     /// For each volume, the room that only its snapshots may take.
     set_aside: std::sync::Mutex<HashMap<VolumeId, Bytes>>,
     reserved: Arc<AtomicU64>,
+    /// The latest survey and its time, less what has been taken since.
+    latest: std::sync::Mutex<Option<(Survey, Instant)>>,
     strained: AtomicBool,
     reports: watch::Sender<Vec<PoolReport>>,
 }
@@ -82,6 +90,7 @@ impl Pools {
                 admission: Mutex::default(),
                 set_aside: std::sync::Mutex::default(),
                 reserved: Arc::default(),
+                latest: std::sync::Mutex::default(),
                 strained: AtomicBool::new(false),
                 reports: reports.clone(),
             })
@@ -150,13 +159,16 @@ impl NamedPool {
     pub fn set_aside(&self, volume: &VolumeId, size: Bytes) -> bool {
         let mut all = locked(&self.set_aside);
         let before = if size == Bytes(0) { all.remove(volume) } else { all.insert(volume.clone(), size) };
+        if size > before.unwrap_or_default() {
+            locked(&self.latest).take();
+        }
         before.unwrap_or_default() != size
     }
 
     /// Sleeps until the pool should be looked at again.
-    pub async fn until_due(&self, usual: Duration, when_strained: Duration) {
-        for _ in 0..usual.as_secs() / when_strained.as_secs() {
-            tokio::time::sleep(when_strained).await;
+    pub async fn until_due(&self) {
+        for _ in 0..SURVEY_INTERVAL.as_secs() / STRAINED_INTERVAL.as_secs() {
+            tokio::time::sleep(STRAINED_INTERVAL).await;
             if self.strained.load(Ordering::Relaxed) {
                 break;
             }
@@ -198,6 +210,7 @@ impl Admission<'_> {
     pub async fn survey_as(&self, volume: Option<&VolumeId>, beneficiary: Option<&VolumeId>) -> Result<Survey> {
         // Read first: work that ends during the survey is then counted twice rather than not at all.
         let reserved = Bytes(self.pool.reserved.load(Ordering::SeqCst));
+        locked(&self.pool.latest).take();
         let survey = self.pool.storage.survey(volume).await;
         let problem = match survey {
             Ok(mut survey) => {
@@ -210,6 +223,8 @@ impl Admission<'_> {
                 survey.space = room_for(beneficiary);
                 self.pool.strained.store(survey.strained, Ordering::Relaxed);
                 self.pool.report(room_for(None), survey.problem.clone());
+                let latest = Survey { space: room_for(None), volume: None, ..survey.clone() };
+                *locked(&self.pool.latest) = Some((latest, Instant::now()));
                 return Ok(survey);
             }
             Err(error @ Error::NotOurs { .. }) => return Err(error),
@@ -218,6 +233,15 @@ impl Admission<'_> {
         };
         self.pool.report(Space::default(), Some(problem.clone()));
         Err(Error::PoolUnusable { pool: self.pool.name.clone(), problem })
+    }
+
+    /// The latest survey, if it can stand in for a fresh one: it is not overdue, saw no trouble, and shows twice the
+    /// room that is needed. So no volume is ever refused, or given the last of the room, on an old figure.
+    pub async fn ample_survey(&self, needed: impl FnOnce(&Survey) -> Option<Bytes>) -> Option<Survey> {
+        let (survey, at) = locked(&self.pool.latest).clone()?;
+        let is_calm = at.elapsed() < SURVEY_INTERVAL && survey.problem.is_none() && !survey.strained;
+        let is_ample = needed(&survey)?.times(2.0) <= survey.space.available;
+        (is_calm && is_ample && self.pool.storage.is_as_surveyed(&survey).await).then_some(survey)
     }
 
     /// Fails unless a pool in the state of `survey` can give `size` more.
@@ -233,12 +257,17 @@ impl Admission<'_> {
     }
 
     pub fn reserve(&self, size: Bytes) -> Reservation {
+        locked(&self.pool.latest).take();
         self.pool.reserved.fetch_add(size.0, Ordering::SeqCst);
         Reservation(self.pool.reserved.clone(), size)
     }
 
     /// Reports space as taken, without another look at the pool.
     pub fn took(&self, survey: &Survey, size: Bytes) {
-        self.pool.report(Space::new(survey.space.available.minus(size), survey.space.unit), None);
+        let left = Space::new(survey.space.available.minus(size), survey.space.unit);
+        if let Some((latest, _)) = &mut *locked(&self.pool.latest) {
+            latest.space = left;
+        }
+        self.pool.report(left, None);
     }
 }

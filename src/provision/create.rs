@@ -7,7 +7,7 @@ use crate::{
     cluster::Claim,
     model::{
         annotations::Annotations,
-        capability::Capability,
+        capability::{Capability, Content},
         error::{Error, Result},
         id::{Kind, RecordKey, VolumeId},
         limits::IoLimits,
@@ -205,6 +205,9 @@ impl Provisioner {
         }
         settings.individual |= source.spec.settings.individual;
         let (node, storage) = self.place_copy(request, config, &source)?;
+        if settings.snapshot_directory && matches!(storage, Storage::Local { content: Content::Btrfs, .. }) {
+            return Err(Error::invalid("snapshotDirectory", "its source has btrfs, whose snapshots cannot be shown"));
+        }
         if let Some(limit) = request.size.limit.filter(|limit| *limit < source.size()) {
             return Err(Error::SizeOutOfRange { smallest: source.size(), limit });
         }

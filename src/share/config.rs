@@ -8,6 +8,7 @@ use crate::model::{
     export_policy::Network,
     mount_options::MountOptions,
     nfs::{Export, Server, Share},
+    share,
 };
 
 #[derive(Deserialize)]
@@ -29,6 +30,9 @@ pub struct ShareConfig {
     /// Whether it may read Secrets and run syncs.
     #[serde(default)]
     pub sync: bool,
+    /// The nodes' `--snapshot-dir`.
+    #[serde(default = "usual_snapshot_dir")]
+    pub snapshot_dir: String,
     #[serde(default)]
     pub pods: PodSettings,
 }
@@ -52,6 +56,10 @@ pub struct PodSettings {
     pub server_priority_class_name: Value,
     pub server_resources: Value,
     pub sync_resources: Value,
+}
+
+fn usual_snapshot_dir() -> String {
+    share::GALLERY.into()
 }
 
 impl ShareConfig {

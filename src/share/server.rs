@@ -24,6 +24,8 @@ use crate::model::{
 const CAPABILITIES: [&str; 9] =
     ["CHOWN", "DAC_OVERRIDE", "DAC_READ_SEARCH", "FOWNER", "FSETID", "MKNOD", "SETGID", "SETUID", "SYS_RESOURCE"];
 
+const SNAPSHOTS: &str = "/snapshots";
+
 /// It serves the claim of the share's name in Cistern's namespace.
 pub struct Server<'a> {
     pub key: &'a Key,
@@ -77,6 +79,25 @@ impl Shares {
             command.into_iter().chain(adopt.then_some("--adopt")).map(String::from).collect();
         command.extend(settings.root_mode.map(|mode| format!("--mode={mode:o}")));
         command.extend(settings.export_policy.as_ref().map(|policy| format!("--policy={policy}")));
+        command.extend(settings.snapshot_directory.then(|| format!("--snapshots={SNAPSHOTS}")));
+        let mut mounts = vec![
+            json!({"name": "volume", "mountPath": "/volume"}),
+            json!({"name": "clients", "mountPath": "/etc/cistern"}),
+            json!({"name": "run", "mountPath": RUN_DIRECTORY}),
+            // Ganesha tries a lock there, to see which kind it can use.
+            json!({"name": "run", "mountPath": "/tmp"}),
+        ];
+        let mut volumes = vec![
+            json!({"name": "volume", "persistentVolumeClaim": {"claimName": name}}),
+            json!({"name": "clients", "configMap": {"name": access::NAME}}),
+            json!({"name": "run", "emptyDir": {"medium": "Memory"}}),
+        ];
+        if settings.snapshot_directory {
+            // The node's agent mounts them there while the server runs.
+            let path = format!("{}/{key}", self.config.snapshot_dir);
+            volumes.push(json!({"name": "snapshots", "hostPath": {"path": path, "type": "DirectoryOrCreate"}}));
+            mounts.push(json!({"name": "snapshots", "mountPath": SNAPSHOTS, "mountPropagation": "HostToContainer"}));
+        }
         let container = json!({
             "name": "ganesha",
             "image": image,
@@ -85,27 +106,17 @@ impl Shares {
             "startupProbe": {"tcpSocket": {"port": READY_PORT}, "periodSeconds": 1, "failureThreshold": 180},
             "resources": self.config.pods.server_resources,
             // Some runtimes' default profile allows name_to_handle_at only with SYS_ADMIN.
-        "securityContext": {"capabilities": {"add": CAPABILITIES}, "seccompProfile": {"type": "Unconfined"}},
-            "volumeMounts": [
-                {"name": "volume", "mountPath": "/volume"},
-                {"name": "clients", "mountPath": "/etc/cistern"},
-                {"name": "run", "mountPath": RUN_DIRECTORY},
-                // Ganesha tries a lock there, to see which kind it can use.
-                {"name": "run", "mountPath": "/tmp"},
-            ],
+            "securityContext": {"capabilities": {"add": CAPABILITIES}, "seccompProfile": {"type": "Unconfined"}},
+            "volumeMounts": mounts,
         });
         json!({"spec": {
             "containers": [container],
             // No quota limits how many shared volumes a tenant has, so their servers may not push out other pods.
-        "priorityClassName": node.map(|_| &self.config.pods.server_priority_class_name),
+            "priorityClassName": node.map(|_| &self.config.pods.server_priority_class_name),
             "nodeSelector": node.map(node_topology),
             // It can run nowhere else, and the pods of a node that is being drained need it in order to unmount.
             "tolerations": node.map(|_| json!([{"operator": "Exists"}])),
-            "volumes": [
-                {"name": "volume", "persistentVolumeClaim": {"claimName": name}},
-                {"name": "clients", "configMap": {"name": access::NAME}},
-                {"name": "run", "emptyDir": {"medium": "Memory"}},
-            ],
+            "volumes": volumes,
         }})
     }
 }

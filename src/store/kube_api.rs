@@ -63,14 +63,24 @@ pub async fn list_all<K: Clone + DeserializeOwned + Debug>(
     api: &Api<K>,
     labels: Option<String>,
 ) -> Result<Vec<K>> {
-    let mut page = ListParams { label_selector: labels, limit: Some(500), ..ListParams::default() };
     let mut objects = Vec::new();
+    list_each(what, api, labels, |object| objects.push(object)).await.map(|()| objects)
+}
+
+/// The same, for a caller that keeps only a part of each. No more than a page is in memory at a time.
+pub async fn list_each<K: Clone + DeserializeOwned + Debug>(
+    what: &str,
+    api: &Api<K>,
+    labels: Option<String>,
+    mut seen: impl FnMut(K),
+) -> Result<()> {
+    let mut page = ListParams { label_selector: labels, limit: Some(500), ..ListParams::default() };
     loop {
         let list = call("list", what, api.list(&page)).await?;
-        objects.extend(list.items);
+        list.items.into_iter().for_each(&mut seen);
         page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
         if page.continue_token.is_none() {
-            return Ok(objects);
+            return Ok(());
         }
     }
 }

@@ -22,7 +22,7 @@ use tokio::sync::{oneshot, watch};
 use super::{
     Cache, Nodes, Selection, Store,
     crds::{self, NodePools, NodePoolsSpec},
-    kube_api::{call, handle_of, inform, list_all, set_finalizer, unless_gone, write},
+    kube_api::{call, handle_of, inform, list_each, set_finalizer, unless_gone, write},
 };
 use crate::{
     model::{
@@ -162,11 +162,10 @@ impl Store for KubernetesStore {
         };
         let mut records = Vec::new();
         for kind in Kind::ALL.into_iter().filter(|kind| selection.covers(*kind)) {
-            for object in list_all("records", &self.api(kind), label_selector.clone()).await? {
-                records.push(decode(kind, object)?);
-            }
+            list_each("records", &self.api(kind), label_selector.clone(), |object| records.push(decode(kind, object)))
+                .await?;
         }
-        Ok(records)
+        records.into_iter().collect()
     }
 
     async fn insert(&self, spec: Spec, status: Status) -> Result<Record> {
@@ -234,10 +233,11 @@ impl Store for KubernetesStore {
     }
 
     async fn handles_in_use(&self) -> Result<HashSet<String>> {
-        let volumes = list_all("PersistentVolumes", &Api::<PersistentVolume>::all(self.client.clone()), None).await?;
+        let (api, mut ids) = (Api::<PersistentVolume>::all(self.client.clone()), HashSet::new());
         let volume_id =
             |handle: &str| Grant::parse_handle(handle).map_or_else(|| handle.into(), |(id, _)| id.to_string());
-        Ok(volumes.iter().filter_map(handle_of).map(volume_id).collect())
+        list_each("PersistentVolumes", &api, None, |volume| ids.extend(handle_of(&volume).map(volume_id))).await?;
+        Ok(ids)
     }
 
     /// CSI allows a driver one prefix, so the Node's labels are repeated under Cistern's.

@@ -101,7 +101,15 @@ mod guest {
     async fn failing_lvm_is_never_taken_for_an_empty_pool() {
         let mut driver = Driver::start(Backend::Thick).await;
         let volume = driver.volume("data").await;
-        driver.wrap("lvm", r#"[[ $1 == lvcreate ]] && { echo "disk on fire" >&2; exit 5; }; exec $REAL "$@""#);
+        sh(&format!("vgchange -qq --maxlogicalvolumes 1 {}", driver.name));
+        let request = driver.request("new", 32, driver.capability(&[]));
+        assert_refused(driver.try_create(request).await, Code::ResourceExhausted, "Maximum number of logical volumes");
+
+        // This lvm has no shell either.
+        driver.wrap(
+            "lvm",
+            r#"[[ ${1:-lvcreate} == lvcreate ]] && { echo "disk on fire" >&2; exit 5; }; exec $REAL "$@""#,
+        );
         assert_refused(
             driver.try_create(driver.request("new", 32, driver.capability(&[]))).await,
             Code::ResourceExhausted,

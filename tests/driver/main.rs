@@ -4,6 +4,7 @@
 mod cluster;
 mod contract;
 mod copying;
+mod costs;
 mod formatting;
 mod lvm;
 mod mounts;

@@ -26,6 +26,9 @@ claim() {
 EOF
 }
 
+# annotated "KEY: VALUE": gives the claim on its input one of Cistern's annotations.
+annotated() { sed "s|}, spec: {|, annotations: {cistern.dev/$1}&|"; }
+
 # pod NAME CLAIM...: an idle, unprivileged pod on $NODE with each claim at /CLAIM.
 # Names that start with "raw" are devices.
 pod() {
@@ -77,6 +80,7 @@ storage() {
 
 leftovers() {
   guest bash -c 'find /var/lib/cistern/files /var/lib/cistern/state/{marks,mounts} /srv/nfs -mindepth 1 ! -name .cistern-pool ! -name .cistern
+    ls /var/lib/kubelet/plugins/csi.cistern.dev/snapshots 2>/dev/null
     losetup --all; grep kubernetes.io.csi /proc/mounts; true'
 }
 

@@ -4,7 +4,7 @@
 read_write_many() {
   NAMESPACE=tenant
   namespace "$NAMESPACE"
-  { claim many thin "" 300Mi ReadWriteMany && pod one many; } | apply
+  { claim many thin "" 300Mi ReadWriteMany | annotated 'snapshotDirectory: "true"' && pod one many; } | apply
   # The server starts first, and has to learn of the second node while it runs.
   add_second_node
   await_pod one
@@ -17,6 +17,7 @@ read_write_many() {
   server_is_lost
   fills_and_grows
   is_restored
+  shows_its_snapshot
   kubectl delete namespace "$NAMESPACE" --wait=false >/dev/null
 }
 
@@ -99,7 +100,7 @@ EOF
   in_pod one "echo later >/many/two"
   {
     claim restored thin "dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: many}" 500Mi ReadWriteMany |
-      sed 's|{name: restored}|{name: restored, annotations: {cistern.dev/exportPolicy: second-node}}|'
+      annotated "exportPolicy: second-node"
     echo "---
 {apiVersion: cistern.dev/v1alpha1, kind: ExportPolicy, metadata: {name: second-node}, spec: {rules: [
   {networks: [10.77.0.3/32], squash: All, anonymousUid: 4242}, {readOnly: true}]}}"
@@ -111,4 +112,15 @@ EOF
   expect "and lets the other node only read" "Read-only file system" guest bash -c "
     mount.nfs $(kubectl get logicalvolumes -o json | jq -r '.items[] | select(.spec.source).status.address'):/ /mnt -o vers=4.2,port=12049
     cat /mnt/new && touch /mnt/other 2>&1 | grep -o 'Read-only.*'; umount /mnt"
+}
+
+shows_its_snapshot() {
+  expect "its snapshot is in .snapshot, on the other node too" "$(<"$LAB/written-by-two") later" in_pod two "echo \"\$(cat /many/.snapshot/*/two) \$(cat /many/two)\""
+  expect "where not even root can write" "Read-only file system" in_share "touch \$(echo .snapshot/*)/new 2>&1 | grep -o 'Read-only.*'"
+  # This reader still has a file open.
+  in_share "setsid sleep 20 <\$(echo .snapshot/*)/two &>/dev/null &"
+  kubectl -n "$NAMESPACE" delete volumesnapshot many --timeout 2m >/dev/null
+  wait_for 120 "the snapshot to be removed" prints 0 count logicalsnapshots
+  wait_for 90 "it to leave .snapshot" prints "" in_pod two "ls /many/.snapshot"
+  expect "the share goes on after a shown snapshot is deleted" later in_pod two "cat /many/two"
 }

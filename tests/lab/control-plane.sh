@@ -69,6 +69,14 @@ install_accounts() {
 
 # An API server for tests that decide for themselves when a claim binds, and whose pods and nodes are only objects.
 start_bare_api_server() {
-  start_api_server --disable-admission-plugins StorageObjectInUseProtection,ServiceAccount,TaintNodesByCondition
+  # The audit log lets them count Cistern's calls.
+  cat >"$LAB/audit.yaml" <<EOF
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules: [{level: Metadata, userGroups: ["system:serviceaccounts:cistern-system"]}]
+EOF
+  start_api_server --disable-admission-plugins StorageObjectInUseProtection,ServiceAccount,TaintNodesByCondition \
+    --audit-policy-file "$LAB/audit.yaml" --audit-log-path "$LAB/share/audit.log"
   install_accounts
 }

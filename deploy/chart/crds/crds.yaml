@@ -222,6 +222,9 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  snapshotDirectory:
+                    description: Its server shows its snapshots in `.snapshot`.
+                    type: boolean
                   snapshotPolicy:
                     nullable: true
                     type: string
@@ -710,6 +713,9 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  snapshotDirectory:
+                    description: Its server shows its snapshots in `.snapshot`.
+                    type: boolean
                   snapshotPolicy:
                     nullable: true
                     type: string
@@ -1198,6 +1204,9 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  snapshotDirectory:
+                    description: Its server shows its snapshots in `.snapshot`.
+                    type: boolean
                   snapshotPolicy:
                     nullable: true
                     type: string
@@ -1686,6 +1695,9 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  snapshotDirectory:
+                    description: Its server shows its snapshots in `.snapshot`.
+                    type: boolean
                   snapshotPolicy:
                     nullable: true
                     type: string
@@ -2162,6 +2174,9 @@ spec:
                                   format: int32
                                   nullable: true
                                   type: integer
+                                snapshotDirectory:
+                                  description: Its server shows its snapshots in `.snapshot`.
+                                  type: boolean
                                 snapshotPolicy:
                                   nullable: true
                                   type: string

@@ -59,7 +59,10 @@ securityContext:
   args:
     - --csi-address=/csi/csi.sock
     - --leader-election
+    {{- /* docs/performance.md gives the reasons for these. */}}
     - --timeout=60s
+    - --kube-api-qps=50
+    - --kube-api-burst=100
     {{- range concat (slice . 2) $sidecar.extraArgs }}
     - {{ quote . }}
     {{- end }}
@@ -72,6 +75,11 @@ securityContext:
     - {name: socket, mountPath: /csi}
 {{- end }}
 
+{{/* Under kubelet's directory, since mounts made there reach the host. */}}
+{{- define "cistern.snapshotDir" -}}
+{{ .Values.node.kubeletDir }}/plugins/csi.cistern.dev/snapshots
+{{- end }}
+
 {{- define "cistern.shareConfig" -}}
 image: {{ include "cistern.imageName" . | quote }}
 serverImages: {{ toJson .Values.sharedVolumes.serverImages }}
@@ -79,6 +87,7 @@ externalServers: {{ toJson .Values.sharedVolumes.externalServers }}
 clientNetworks: {{ toJson .Values.shares.clientNetworks }}
 consumers: {{ .Values.webhook.enabled }}
 sync: {{ .Values.sync.enabled }}
+snapshotDir: {{ include "cistern.snapshotDir" . | quote }}
 pods:
   imagePullPolicy: {{ .Values.image.pullPolicy }}
   imagePullSecrets: {{ toJson .Values.imagePullSecrets }}

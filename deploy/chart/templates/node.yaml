@@ -38,6 +38,7 @@ spec:
             - --endpoint=unix://{{ $kubelet }}/plugins/csi.cistern.dev/csi.sock
             - --registration-dir={{ $kubelet }}/plugins_registry
             - --state-dir={{ .Values.node.stateDir }}
+            - --snapshot-dir={{ include "cistern.snapshotDir" . }}
             - --config=/etc/cistern/config.yaml
             - --node-id=$(NODE_NAME)
             - --installation={{ .Values.installation }}

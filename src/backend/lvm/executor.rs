@@ -1,4 +1,4 @@
-//! The one way in which Cistern runs LVM.
+//! Which `lvm` Cistern runs, and with which settings.
 
 use std::{
     fs::File,
@@ -22,11 +22,13 @@ const NSENTER: Tool = Tool { program: "nsenter", package: "util-linux" };
 const HOST_PATHS: [&str; 3] = ["/usr/sbin/lvm", "/sbin/lvm", "/usr/bin/lvm"];
 
 /// Killing LVM can leave a device suspended, so only one that is surely stuck is killed.
-const DEADLINE: Duration = Duration::from_mins(5);
+pub(super) const DEADLINE: Duration = Duration::from_mins(5);
 
 /// Settings that a host's lvm.conf must not change: they shape the output, or what tenants' data can do.
-const PINNED_CONFIG: &str = "devices/scan_lvs=0 log/report_command_log=0 report/compact_output=0 \
-                             report/list_item_separator=\",\" global/test=0";
+const PINNED_CONFIG: &str =
+    "devices/scan_lvs=0 log/silent=0 report/compact_output=0 report/list_item_separator=\",\" global/test=0";
+/// LVM's shell refuses this one.
+const NO_LOG_REPORT: &str = "log/report_command_log=0";
 
 #[derive(Clone)]
 pub struct Lvm {
@@ -59,12 +61,20 @@ impl Lvm {
         Self { command: if udev { command } else { command.env("DM_DISABLE_UDEV", "1") }, hidden: Arc::default() }
     }
 
+    pub(super) fn program(&self) -> Command {
+        self.command.clone()
+    }
+
     pub(super) fn command(&self, name: &str) -> Command {
+        self.program().args([name, "--config", &format!("{NO_LOG_REPORT} {}", self.settings())])
+    }
+
+    pub(super) fn settings(&self) -> String {
         let rejections: Vec<String> = locked(&self.hidden).iter().map(|device| format!("\"r|^{device}$|\"")).collect();
         // A filter replaces the host's own, so there is one only while there is something to hide.
         let filter =
             if rejections.is_empty() { String::new() } else { format!(" devices/filter=[{}]", rejections.join(",")) };
-        self.command.clone().args([name, "--config", &format!("{PINNED_CONFIG}{filter}")])
+        format!("{PINNED_CONFIG}{filter}")
     }
 
     /// LVM does not look inside LVs, but it does look at loop devices. A tenant's volume group on one could

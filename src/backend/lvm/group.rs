@@ -1,6 +1,7 @@
 //! What thick and thin pools do alike in their volume group.
 
 use std::{
+    collections::HashMap,
     fmt::Display,
     path::PathBuf,
     sync::atomic::{AtomicBool, Ordering},
@@ -11,19 +12,21 @@ use tokio::sync::{Mutex, MutexGuard, OnceCell};
 use super::{
     Lvm,
     report::{Report, Volume},
+    shell::Shell,
     tags,
 };
 use crate::{
     backend::{Found, Stored},
     host::{command::Command, device::Device},
     model::{
+        capability::Content,
         error::{Error, Result},
         id::VolumeId,
         label::{Label, check_owner},
-        record::Tenure,
+        record::{Storage, Tenure},
         size::Bytes,
     },
-    work::blocking,
+    work::{blocking, locked},
 };
 
 pub struct VolumeGroup {
@@ -37,6 +40,9 @@ pub struct VolumeGroup {
     /// Set after the first look at the group. From then on, its absence is a fault and never a reason to make it.
     seen: OnceCell<()>,
     extents: Mutex<()>,
+    shell: Shell,
+    /// The filesystem volumes that this process has made and not yet formatted: their device's UUID, and their nonce.
+    newborn: std::sync::Mutex<HashMap<String, (String, String)>>,
 }
 
 impl VolumeGroup {
@@ -49,6 +55,8 @@ impl VolumeGroup {
             devices,
             seen: OnceCell::new(),
             extents: Mutex::default(),
+            shell: Shell::default(),
+            newborn: std::sync::Mutex::default(),
         }
     }
 
@@ -144,8 +152,47 @@ impl VolumeGroup {
     }
 
     pub(super) fn lvcreate(&self, label: &Label) -> Command {
-        let tags = tags::encode(label).into_iter().flat_map(|tag| ["--addtag".into(), tag]);
-        self.lvm.command("lvcreate").args(["--name", &label.volume_id.to_string()]).args(tags)
+        self.lvm.command("lvcreate").args(name_and_tags(label))
+    }
+
+    /// `place` says where the new LV goes, and how large it is.
+    pub(super) async fn allocate(&self, label: &Label, place: Vec<String>) -> Result<()> {
+        let (name, args) = (label.volume_id.to_string(), name_and_tags(label).chain(place).collect::<Vec<_>>());
+        {
+            let _extents = self.lock_extents().await;
+            self.lvm.hide_tenants_disks().await?;
+            self.shell.lvcreate(&self.lvm, &name, &args).await?;
+        }
+        let is_raw = matches!(label.storage, Storage::Local { content: Content::Block, .. });
+        if !is_raw
+            && label.source.is_none()
+            && let Ok(Some((uuid, _))) = self.uuid_and_size(&name).await
+        {
+            locked(&self.newborn).insert(name, (uuid, label.nonce.clone()));
+        }
+        Ok(())
+    }
+
+    /// For an LV that is still the very one that this process made, it needs no command.
+    pub(super) async fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
+        let newborn = locked(&self.newborn).remove(&id.to_string());
+        if let Some((made, nonce)) = newborn
+            && let Some((uuid, size)) = self.uuid_and_size(&id.to_string()).await?
+            && uuid == made
+        {
+            return Ok(Some(Stored { size, nonce }));
+        }
+        self.stored(&self.read().await?, Some(id))
+    }
+
+    async fn uuid_and_size(&self, name: &str) -> Result<Option<(String, Bytes)>> {
+        let Some(device) = self.device(name).await? else { return Ok(None) };
+        blocking(move || Ok(device.mapper_uuid().zip(device.size().ok()))).await
+    }
+
+    async fn device(&self, name: &str) -> Result<Option<Device>> {
+        let (group, name) = (self.name.clone(), name.to_owned());
+        blocking(move || Device::of_logical_volume(&group, &name)).await
     }
 
     pub(super) fn lvcreate_temporary(&self, name: &str) -> Command {
@@ -157,6 +204,7 @@ impl VolumeGroup {
     }
 
     pub(super) async fn lvremove(&self, name: impl Display) -> Result<()> {
+        locked(&self.newborn).remove(&name.to_string());
         self.lvm.command("lvremove").args(["--yes", &self.path(name)]).run().await.map(drop)
     }
 
@@ -175,19 +223,20 @@ impl VolumeGroup {
 
     pub(super) async fn attach(&self, name: impl Display) -> Result<Device> {
         let name = name.to_string();
-        let find = || {
-            let name = name.clone();
-            blocking(move || Device::of_logical_volume(&name))
-        };
-        if let Some(device) = find().await? {
+        if let Some(device) = self.device(&name).await? {
             return Ok(device);
         }
         let path = self.path(&name);
         self.ours(&self.read().await?, &name)?.ok_or_else(|| Error::NoSuchVolume(path.clone()))?;
         self.activate(&name).await?;
         let problem = || format!("{path} did not activate; check volume_list in the host's lvm.conf");
-        find().await?.ok_or_else(|| Error::wrong_use(&name, problem()))
+        self.device(&name).await?.ok_or_else(|| Error::wrong_use(&name, problem()))
     }
+}
+
+fn name_and_tags(label: &Label) -> impl Iterator<Item = String> {
+    let tags = tags::encode(label).into_iter().flat_map(|tag| ["--addtag".into(), tag]);
+    ["--name".into(), label.volume_id.to_string()].into_iter().chain(tags)
 }
 
 /// A size as LVM's options take it.

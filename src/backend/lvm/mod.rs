@@ -6,6 +6,7 @@ mod executor;
 mod foreign;
 mod group;
 mod report;
+mod shell;
 mod tags;
 mod thick;
 mod thin;

@@ -10,8 +10,8 @@ use super::{
     report::{Report, Volume},
 };
 use crate::{
-    backend::{Copying, Cut, Found, Pool, Survey, capacity},
-    host::{command::Command, copy, device::Device, zero},
+    backend::{Copying, Cut, Found, Pool, Stored, Survey, capacity},
+    host::{copy, device::Device, zero},
     model::{
         capability::Content,
         config::{Layout, Raid},
@@ -54,6 +54,10 @@ impl Pool for ThickPool {
         })
     }
 
+    async fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
+        self.group.find(id).await
+    }
+
     async fn inventory(&self) -> Result<Vec<Found>> {
         self.group.inventory(|lv| lv.pool.is_empty()).await
     }
@@ -79,7 +83,7 @@ impl Pool for ThickPool {
     }
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
-        self.create(self.group.lvcreate(label), size).await
+        self.group.allocate(label, self.place(size)).await
     }
 
     async fn attach(&self, id: &VolumeId) -> Result<Device> {
@@ -99,7 +103,9 @@ impl Pool for ThickPool {
         }
         // A pod sees new extents the moment they are added, so they are zeroed under another name first.
         let addition = addition_to(id);
-        self.create(self.group.lvcreate_temporary(&addition), size.minus(volume.size)).await?;
+        let extents = self.group.lock_extents().await;
+        self.group.lvcreate_temporary(&addition).args(self.place(size.minus(volume.size))).run().await?;
+        drop(extents);
         zero_all(self.group.attach(&addition).await?, stop).await?;
         let _extents = self.group.lock_extents().await;
         let zeroed = self.extents_of(&addition).await?;
@@ -150,7 +156,8 @@ impl Pool for ThickPool {
 }
 
 impl ThickPool {
-    async fn create(&self, lvcreate: Command, size: Bytes) -> Result<()> {
+    /// The arguments of `lvcreate` for an LV of this size.
+    fn place(&self, size: Bytes) -> Vec<String> {
         let kind: &[&str] = match self.layout.raid {
             None if self.layout.stripes == 1 => &["--type", "linear"],
             None => &["--type", "striped"],
@@ -160,8 +167,7 @@ impl ThickPool {
         let stripes = (self.layout.stripes > 1).then(|| format!("--stripes={}", self.layout.stripes));
         // Old signatures go before udev can see them, and assemble an earlier tenant's RAID on the host.
         let rest = ["--size", &exactly(size), "--zero", "y", "--wipesignatures", "y", "--yes", &self.group.name];
-        let _extents = self.group.lock_extents().await;
-        lvcreate.args(kind).args(stripes).args(rest).run().await.map(drop)
+        kind.iter().chain(&rest).map(ToString::to_string).chain(stripes).collect()
     }
 
     async fn remove_temporaries(&self, report: &Report, id: &VolumeId) -> Result<()> {

@@ -8,7 +8,7 @@ use super::{
     report::{Report, Volume},
 };
 use crate::{
-    backend::{Copying, Cut, Found, Pool, Survey, capacity},
+    backend::{Copying, Cut, Found, Pool, Stored, Survey, capacity},
     host::{copy, device::Device},
     model::{
         capability::Content,
@@ -57,6 +57,10 @@ impl Pool for ThinPool {
         })
     }
 
+    async fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
+        self.group.find(id).await
+    }
+
     async fn inventory(&self) -> Result<Vec<Found>> {
         self.group.inventory(|lv| lv.pool == self.name).await
     }
@@ -82,9 +86,17 @@ impl Pool for ThinPool {
     }
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
-        let place =
-            ["--virtualsize", &exactly(size), "--thinpool", &self.name, "--wipesignatures", "n", &self.group.name];
-        self.group.lvcreate(label).args(place).run().await.map(drop)
+        let place = [
+            "--virtualsize",
+            &exactly(size),
+            "--thinpool",
+            &self.name,
+            "--wipesignatures",
+            "n",
+            "--yes",
+            &self.group.name,
+        ];
+        self.group.allocate(label, place.map(String::from).into()).await
     }
 
     async fn attach(&self, id: &VolumeId) -> Result<Device> {

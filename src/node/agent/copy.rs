@@ -166,8 +166,9 @@ impl Node {
         let mark = self.marks.write(&id, Mark::new(MarkState::Filling, random_token())).await?;
         let label = Label { unfinished: copying == Copying::ThroughSnapshot, ..self.label(member, &mark.nonce) };
         let room = if copying == Copying::ThroughSnapshot {
+            let room = admission.reserve(if survey.room_beside.is_some() { Bytes(0) } else { scratch });
             pool.storage.allocate(&label, size).await?;
-            admission.reserve(if survey.room_beside.is_some() { Bytes(0) } else { scratch })
+            room
         } else {
             admission.reserve(size)
         };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
+    backend::Survey,
     host::{filesystem::mkfs_tool, zero},
     model::{
         capability::Content,
@@ -68,20 +69,34 @@ impl Node {
             blocking(move || mkfs.locate()).await?;
         }
         let (pool, id) = (self.pools.of(record)?, record.id().clone());
+        let earlier = self.marks.read(&id).await?;
+        let size_in = |survey: &Survey| record.spec.size.resolve(survey.space.unit, content.minimum_size());
         let admission = pool.admit().await;
-        let survey = admission.survey(Some(&id)).await?;
+        // The allocation and the mark both come before any storage, so with neither there is none to look for.
+        let is_new = record.status.allocation.is_none() && earlier.is_none();
+        let needed = |survey: &Survey| {
+            size_in(survey).ok().filter(|_| is_new).map(|size| size.plus(record.spec.settings.reserve_for(size)))
+        };
+        let survey = match admission.ample_survey(needed).await {
+            Some(survey) => survey,
+            None => admission.survey(Some(&id)).await?,
+        };
         let mark = if let Some(stored) = &survey.volume {
             self.declare(record, pool.allocation(&survey, stored.size)).await?;
-            let mark = self.marks.read(&id).await?.filter(|mark| mark.nonce == stored.nonce);
-            mark.ok_or_else(|| mark_lost(&id))?
+            earlier.filter(|mark| mark.nonce == stored.nonce).ok_or_else(|| mark_lost(&id))?
         } else {
-            let size = record.spec.size.resolve(survey.space.unit, content.minimum_size())?;
+            let size = size_in(&survey)?;
             let reserve = record.spec.settings.reserve_for(size);
             if let Err(refusal) = admission.check_room(&survey, size.plus(reserve)) {
                 return Ok(Outcome::Refused(refusal));
             }
             self.declare(record, pool.allocation(&survey, size)).await?;
-            let mark = self.first_mark(record, content, survey.has_residue).await?;
+            let state = if survey.has_residue { MarkState::Filling } else { empty_state(content) };
+            // An lvcreate that outlived a killed agent may yet finish, with the nonce that it was given.
+            let mark = match earlier.filter(|mark| mark.state == state) {
+                Some(mark) => mark,
+                None => self.marks.write(&id, Mark::new(state, random_token())).await?,
+            };
             let label = Label {
                 unfinished: mark.state == MarkState::Filling && content == Content::Block,
                 ..self.label(record, &mark.nonce)
@@ -102,15 +117,6 @@ impl Node {
             self.marks.write(&id, Mark { state: empty_state(content), ..mark }).await?;
         }
         Ok(Outcome::Made)
-    }
-
-    async fn first_mark(&self, record: &Record, content: Content, has_residue: bool) -> Result<Mark> {
-        let state = if has_residue { MarkState::Filling } else { empty_state(content) };
-        // An lvcreate that outlived a killed agent may yet finish, with the nonce that it was given.
-        match self.marks.read(record.id()).await?.filter(|mark| mark.state == state) {
-            Some(mark) => Ok(mark),
-            None => self.marks.write(record.id(), Mark::new(state, random_token())).await,
-        }
     }
 
     /// A pod can read every byte of a block volume. A filesystem shows only what was written through it,

@@ -38,7 +38,8 @@ impl Node {
         copying: Copying,
         grouped: bool,
     ) -> Result<(Vec<Grip>, bool)> {
-        let Some(point) = self.any_mount_of(source).await? else { return Ok((Vec::new(), false)) };
+        let mounted = self.any_mount_of(source).await?;
+        let Some(point) = mounted.filter(|_| !source.key().kind.is_snapshot()) else { return Ok((Vec::new(), false)) };
         if copying == Copying::WholeFile {
             return match content {
                 Content::Block if grouped => Err(Error::wrong_use(

@@ -45,6 +45,7 @@ impl Node {
         self.start_reporting();
         self.start_keeping_reserves();
         self.start_trimming();
+        self.start_showing_snapshots();
         self.start_sweeping(orphan_grace);
     }
 

@@ -12,10 +12,7 @@ use crate::{
     work::blocking,
 };
 
-/// How soon a change made behind Cistern's back, such as a new disk, is noticed.
-const SURVEY_INTERVAL: Duration = Duration::from_mins(1);
-/// Well within the minute for which a full thin pool makes writes wait before it fails them.
-const STRAINED_INTERVAL: Duration = Duration::from_secs(10);
+const CHECK_INTERVAL: Duration = Duration::from_mins(1);
 const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 /// How long a pool that does not answer can keep the others from being offered.
 const FIRST_SURVEY_PATIENCE: Duration = Duration::from_secs(20);
@@ -31,7 +28,7 @@ impl Node {
             self.tasks.background(async move {
                 let _ = surveyed.send(pool.keep_up().await);
                 loop {
-                    pool.until_due(SURVEY_INTERVAL, STRAINED_INTERVAL).await;
+                    pool.until_due().await;
                     let _ = pool.keep_up().await;
                 }
             });
@@ -56,7 +53,7 @@ impl Node {
                 };
                 let outcome = node.publish_report().await.inspect_err(|error| tracing::warn!("{error}"));
                 // With no change this only reads, and puts back a report that someone has deleted.
-                let _ = timeout(if outcome.is_ok() { SURVEY_INTERVAL } else { RETRY_INTERVAL }, changed).await;
+                let _ = timeout(if outcome.is_ok() { CHECK_INTERVAL } else { RETRY_INTERVAL }, changed).await;
             }
         });
     }

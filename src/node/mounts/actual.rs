@@ -122,8 +122,12 @@ impl Node {
             .await
     }
 
-    /// Who, on this node, stands in the way of deleting the volume. A staging mount alone does not.
+    /// Who, on this node, stands in the way of deleting the volume. A staging mount alone does not,
+    /// nor do the readers of a snapshot.
     pub(in crate::node) async fn user_of(self: &Arc<Self>, id: &VolumeId) -> Result<Option<String>> {
+        if id.key().kind.is_snapshot() {
+            return Ok(None);
+        }
         let volume = id.to_string();
         self.on_host(move |node| {
             let actual = Actual::read(&volume, &node.ledger)?;

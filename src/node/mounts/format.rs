@@ -35,7 +35,7 @@ impl Node {
         let Some(mark) = self.marks.read(id).await?.filter(|mark| mark.state != MarkState::Closed) else {
             return Ok(());
         };
-        let stored = pool.storage.survey(Some(id)).await?.volume.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
+        let stored = pool.storage.find(id).await?.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
         if stored.nonce != mark.nonce {
             tracing::warn!(volume = %id, "its format mark was made for other storage, and does not count");
             return Ok(());

@@ -4,6 +4,7 @@
 mod actual;
 mod expand;
 mod format;
+mod gallery;
 mod granted;
 mod ledger;
 mod points;

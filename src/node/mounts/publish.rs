@@ -11,6 +11,7 @@ use super::{
     actual::Actual,
     ledger::{Entry, Role},
     points,
+    standing::Sighting,
 };
 use crate::{
     host::{
@@ -35,6 +36,7 @@ struct Plan {
     staging: PathBuf,
     entry: Entry,
     options: MountOptions,
+    seen: Sighting,
 }
 
 impl Node {
@@ -71,10 +73,11 @@ impl Node {
                 format!("its access mode allows one target, and it is at {}", other.display()),
             ));
         }
-        Ok(Some(Plan { staging, entry, options }))
+        let seen = self.sight(&actual, volume, &staging)?;
+        Ok(Some(Plan { staging, entry, options, seen }))
     }
 
-    async fn publish_device(self: &Arc<Self>, Plan { staging, entry, options }: Plan) -> Result<()> {
+    async fn publish_device(self: &Arc<Self>, Plan { staging, entry, options, .. }: Plan) -> Result<()> {
         let volume = entry.volume.clone();
         let device = self.on_host(move |node| {
             let is_staged = match node.ledger.at(&staging) {
@@ -95,14 +98,16 @@ impl Node {
     }
 
     async fn publish_filesystem(self: &Arc<Self>, request: &Stage, plan: Plan, group: Option<u32>) -> Result<()> {
-        let (Plan { staging, entry, options }, volume) = (plan, request.volume.clone());
-        self.make_sound(request, &Entry::new(staging.clone(), &volume, Role::Staging, &request.capability.options()))
-            .await?;
-        let staged = self.on_host(move |node| {
+        let (Plan { staging, entry, options, seen }, volume) = (plan, request.volume.clone());
+        let wanted = Entry::new(staging.clone(), &volume, Role::Staging, &request.capability.options());
+        let look_again = move |node: &Self| {
             let staged = Actual::read(&volume, &node.ledger)?.mount_at(&staging).cloned();
             staged.ok_or_else(|| Error::NotStaged { volume, path: staging.display().to_string() })
-        });
-        let staged = staged.await?;
+        };
+        let staged = match self.make_sound(request, &wanted, seen).await? {
+            Some(unchanged) => unchanged,
+            None => self.on_host(look_again).await?,
+        };
         if staged.is_read_only() && !options.read_only() {
             return Err(Error::wrong_use(
                 &entry.volume,

@@ -11,6 +11,7 @@ use super::{
     actual::Actual,
     ledger::{Entry, Role},
     points,
+    standing::Sighting,
 };
 use crate::{
     host::{
@@ -43,8 +44,8 @@ impl Node {
         self.hold_to_grant(&mut request).await?;
         self.exclusively(request.volume.clone(), |node| async move {
             let (entry, mounted) = node.plan_staging(&request).await?;
-            if mounted {
-                return node.make_sound(&request, &entry).await;
+            if let Some(seen) = mounted {
+                return node.make_sound(&request, &entry, seen).await.map(drop);
             }
             let repeated =
                 node.ledger.at(&entry.path).is_some_and(|noted| noted == entry && noted.role == Role::BlockStaging);
@@ -81,19 +82,19 @@ impl Node {
         }
     }
 
-    /// The note that the staging gets, and whether the volume is already mounted that way.
-    async fn plan_staging(self: &Arc<Self>, request: &Stage) -> Result<(Entry, bool)> {
+    /// The note that the staging gets, and its mount if the volume is already mounted that way.
+    async fn plan_staging(self: &Arc<Self>, request: &Stage) -> Result<(Entry, Option<Sighting>)> {
         let (volume, path, options) = (request.volume.clone(), request.path.clone(), request.capability.options());
         let role = if request.capability.access == Access::Block { Role::BlockStaging } else { Role::Staging };
         self.on_host(move |node| {
             let entry = Entry::new(mount_table::resolve(&path)?, &volume, role, &options);
             let actual = Actual::read(&entry.volume, &node.ledger)?;
             if actual.has(&entry, options.read_only())? {
-                return Ok((entry, true));
+                return node.sight(&actual, &entry.volume, &entry.path).map(|seen| (entry.clone(), Some(seen)));
             }
             match actual.live(Role::Staging).first() {
                 Some(other) => Err(Error::in_use(&entry.volume, format!("it is staged at {}", other.display()))),
-                None => Ok((entry, false)),
+                None => Ok((entry, None)),
             }
         })
         .await

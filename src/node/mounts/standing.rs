@@ -1,6 +1,6 @@
 //! What a staged filesystem needs before a pod can be given it, and seeing to that.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use super::{
     Stage,
@@ -9,7 +9,7 @@ use super::{
     usage::{TURNED_READ_ONLY, measure},
 };
 use crate::{
-    host::device::Device,
+    host::{device::Device, mount_table::Mount},
     model::{
         error::{Error, Result},
         id::VolumeId,
@@ -17,16 +17,44 @@ use crate::{
     node::Node,
 };
 
+/// What the mount table says of a staging.
+pub(super) enum Sighting {
+    Mounted { mount: Mount, outgrown: bool },
+    Gone,
+    NotStaged,
+}
+
 enum Standing {
     NotStaged,
-    Sound,
+    Sound(Mount),
     NeedsResize,
     NeedsRemount(String),
 }
 
 impl Node {
-    /// `wanted` is the note that `request` would get if it were staged now.
-    pub(super) async fn make_sound(self: &Arc<Self>, request: &Stage, wanted: &Entry) -> Result<()> {
+    /// It blocks.
+    pub(super) fn sight(&self, actual: &Actual, volume: &str, staging: &Path) -> Result<Sighting> {
+        let mount = match actual.at(staging) {
+            Occupant::ThisVolume(mount) => mount.clone(),
+            Occupant::Nothing if self.ledger.at(staging).is_some_and(|noted| noted.volume == volume) => {
+                return Ok(Sighting::Gone);
+            }
+            _ => return Ok(Sighting::NotStaged),
+        };
+        let outgrown = match VolumeId::parse(volume).zip(Device::of(&mount)).filter(|_| !mount.is_read_only()) {
+            Some((id, device)) => self.marks.fitted(&id)? != Some(device.size()?),
+            None => false,
+        };
+        Ok(Sighting::Mounted { mount, outgrown })
+    }
+
+    /// `wanted` is the note that `request` would get if it were staged now. Gives the mount, if it is as it was seen.
+    pub(super) async fn make_sound(
+        self: &Arc<Self>,
+        request: &Stage,
+        wanted: &Entry,
+        seen: Sighting,
+    ) -> Result<Option<Mount>> {
         let (volume, noted) = (wanted.volume.clone(), self.ledger.at(&wanted.path));
         if let Some(noted) = noted.as_ref().filter(|noted| noted.volume == volume) {
             if noted.context != wanted.context {
@@ -37,10 +65,10 @@ impl Node {
                 return Err(Error::NeedsRemount { volume, why });
             }
         }
-        match self.standing(wanted).await? {
+        match self.standing(seen).await? {
             Standing::NotStaged => Err(Error::NotStaged { volume, path: wanted.path.display().to_string() }),
-            Standing::Sound => Ok(()),
-            Standing::NeedsResize => self.fit(request).await,
+            Standing::Sound(mount) => Ok(Some(mount)),
+            Standing::NeedsResize => self.fit(request).await.map(|()| None),
             // Only the options that it was staged with may mount it again.
             Standing::NeedsRemount(why) if noted.as_ref() != Some(wanted) => Err(Error::NeedsRemount { volume, why }),
             Standing::NeedsRemount(why) => {
@@ -51,40 +79,26 @@ impl Node {
                 tracing::warn!(volume, "mounting it afresh, since {why}");
                 self.stage_new(request, wanted).await?;
                 self.note_ailment(&volume, None);
-                self.fit(request).await
+                self.fit(request).await.map(|()| None)
             }
         }
     }
 
-    async fn standing(self: &Arc<Self>, wanted: &Entry) -> Result<Standing> {
-        let Entry { volume, path, .. } = wanted.clone();
-        let found = self.on_host(move |node| match Actual::read(&volume, &node.ledger)?.at(&path) {
-            Occupant::ThisVolume(mount) => {
-                Ok(Ok((mount.clone(), Device::of(mount).map(|device| device.size()).transpose()?)))
-            }
-            Occupant::Nothing if node.ledger.at(&path).is_some_and(|noted| noted.volume == volume) => {
-                Ok(Err(Standing::NeedsRemount("its staging mount has gone".into())))
-            }
-            _ => Ok(Err(Standing::NotStaged)),
-        });
-        let (mount, device_size) = match found.await? {
-            Ok(found) => found,
-            Err(standing) => return Ok(standing),
+    async fn standing(&self, seen: Sighting) -> Result<Standing> {
+        let (mount, outgrown) = match seen {
+            Sighting::Mounted { mount, outgrown } => (mount, outgrown),
+            Sighting::Gone => return Ok(Standing::NeedsRemount("its staging mount has gone".into())),
+            Sighting::NotStaged => return Ok(Standing::NotStaged),
         };
         if mount.has_turned_read_only() {
             return Ok(Standing::NeedsRemount(TURNED_READ_ONLY.into()));
         }
-        let (is_nfs, is_writable) = (mount.is_nfs(), !mount.is_read_only());
-        match self.probes.run(mount, measure).await {
+        match self.probes.run(mount.clone(), measure).await {
             // A pod that was given this mount would hang before it had even started.
-            Err(silence @ Error::Timeout { .. }) if is_nfs => return Err(silence),
-            Ok(_) | Err(Error::Timeout { .. }) => {}
-            Err(error) => return Ok(Standing::NeedsRemount(format!("it is broken ({error})"))),
+            Err(silence @ Error::Timeout { .. }) if mount.is_nfs() => Err(silence),
+            Ok(_) | Err(Error::Timeout { .. }) if outgrown => Ok(Standing::NeedsResize),
+            Ok(_) | Err(Error::Timeout { .. }) => Ok(Standing::Sound(mount)),
+            Err(error) => Ok(Standing::NeedsRemount(format!("it is broken ({error})"))),
         }
-        let Some(id) = VolumeId::parse(&wanted.volume).filter(|_| is_writable && device_size.is_some()) else {
-            return Ok(Standing::Sound);
-        };
-        let fitted = self.marks.read(&id).await?.and_then(|mark| mark.fitted);
-        Ok(if fitted == device_size { Standing::Sound } else { Standing::NeedsResize })
     }
 }

@@ -115,6 +115,7 @@ impl Node {
 
     /// Undoes a staging that kubelet forgot, and fails unless the volume is then wholly unused.
     pub(in crate::node) async fn release(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
+        self.withdraw_from_gallery(id).await?;
         let (released, volume) = (id.clone(), id.to_string());
         for entry in self.ledger.of(&volume).into_iter().filter(|entry| entry.role != Role::Target) {
             self.unmount_staging_everywhere(&volume, entry.path).await?;

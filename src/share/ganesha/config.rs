@@ -1,6 +1,9 @@
 //! Ganesha's configuration. Nothing that a tenant wrote goes into it.
 
-use super::layout::Layout;
+use super::{
+    layout::{Layout, SNAPSHOT_DIRECTORY},
+    snapshots::Snapshot,
+};
 use crate::model::{
     export_policy::{ExportRule, Squash},
     share::NFS_PORT,
@@ -32,6 +35,29 @@ EXPORT {{
 }}
 "#
     )
+}
+
+/// Those who may mount the share may read its snapshots, as the same users.
+pub fn render_snapshots(snapshots: &[Snapshot], rules: &[ExportRule]) -> String {
+    let readers = rules.iter().map(|rule| client(&ExportRule { read_only: true, ..rule.clone() }));
+    let readers = readers.collect::<Vec<_>>().join("\n    ");
+    let export = |id: u16, path: &str, pseudo: &str, fsal: &str| {
+        format!(
+            r#"EXPORT {{
+    Export_Id = {id}; Path = "{path}"; Pseudo = "{pseudo}"; Filesystem_Id = {major}.{id};
+    Protocols = 4; Transports = TCP; SecType = sys; Access_Type = None;
+    FSAL {{ Name = {fsal}; }}
+    {readers}
+}}
+"#,
+            major = FILESYSTEM_ID.0
+        )
+    };
+    let directory = format!("/{SNAPSHOT_DIRECTORY}");
+    let each = snapshots.iter().map(|Snapshot { name, data, export_id, .. }| {
+        export(*export_id, &data.to_string_lossy(), &format!("{directory}/{name}"), "VFS")
+    });
+    std::iter::once(export(2, &directory, &directory, "PSEUDO")).chain(each).collect()
 }
 
 fn client(rule: &ExportRule) -> String {

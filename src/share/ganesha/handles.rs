@@ -1,37 +1,50 @@
-//! Keeps file handles good when the volume comes back as another device.
+//! Keeps file handles good when a filesystem comes back as another device, and tells a share from its snapshots.
 //!
 //! Ganesha puts an id of the filesystem into each handle, whatever `Filesystem_Id` says: its UUID if libblkid knows
-//! one, and else what statfs gives. On XFS that is the device's number. The pod may not read the device, and libblkid
-//! then trusts its cache, so the UUID is put there.
+//! one, and else what statfs gives. On XFS that is the device's number, and on ext4 it is the same for all copies.
+//! The pod may not read the devices, and libblkid then trusts its cache, so the UUIDs are put there.
 
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
 
 use nix::sys::{
     stat::{Mode, SFlag, mknod},
     statfs::{XFS_SUPER_MAGIC, statfs},
 };
+use uuid::Uuid;
 
-use crate::model::error::{IoContext, Result, if_exists};
+use super::snapshots::Snapshot;
+use crate::model::{
+    error::{IoContext, Result},
+    id::digest,
+};
 
-const NODE: &str = "/dev/cistern-share";
+pub const CACHE_VARIABLE: &str = "BLKID_FILE";
+
+const NODE_PREFIX: &str = "/dev/cistern-";
 /// It is part of every handle, so it never changes.
-const UUID: &str = "c157e4a1-0000-4000-8000-000000000001";
+const SHARE_UUID: Uuid = Uuid::from_u128(0xc157_e4a1_0000_4000_8000_0000_0000_0001);
 
-/// Returns the variable that Ganesha needs, if it needs one. It blocks.
-pub fn pin(volume: &Path, run_directory: &Path) -> Result<Option<(&'static str, PathBuf)>> {
+/// It blocks.
+pub fn pin(volume: &Path, snapshots: &[Snapshot], cache: &Path) -> Result<()> {
     let pin = || {
-        if statfs(volume)?.filesystem_type() != XFS_SUPER_MAGIC {
-            return Ok(None);
+        let mut filesystems = Vec::new();
+        if statfs(volume)?.filesystem_type() == XFS_SUPER_MAGIC {
+            filesystems.push((volume.metadata()?.dev(), SHARE_UUID));
         }
-        let (device, cache) = (volume.metadata()?.dev(), run_directory.join("blkid.tab"));
-        if_exists(fs::remove_file(NODE))?;
-        mknod(NODE, SFlag::S_IFBLK, Mode::empty(), device)?;
-        let entry = format!(r#"<device DEVNO="{device:#06x}" TIME="1.0" UUID="{UUID}" TYPE="xfs">{NODE}</device>"#);
-        fs::write(&cache, entry + "\n").map(|()| Some(("BLKID_FILE", cache)))
+        for snapshot in snapshots {
+            filesystems.push((snapshot.device, digest(&[&snapshot.name]).parse().map_err(io::Error::other)?));
+        }
+        let entries = filesystems.into_iter().map(|(device, uuid)| entry(device, uuid));
+        fs::write(cache, entries.collect::<io::Result<String>>()?)
     };
-    pin().doing("give the filesystem a lasting id")
+    pin().doing("give the filesystems lasting ids")
+}
+
+/// libblkid first looks for a node with the device's number.
+fn entry(device: u64, uuid: Uuid) -> io::Result<String> {
+    let node = format!("{NODE_PREFIX}{device}");
+    if !Path::new(&node).exists() {
+        mknod(node.as_str(), SFlag::S_IFBLK, Mode::empty(), device)?;
+    }
+    Ok(format!("<device DEVNO=\"{device:#06x}\" TIME=\"1.0\" UUID=\"{uuid}\" TYPE=\"xfs\">{node}</device>\n"))
 }

@@ -15,6 +15,8 @@ use crate::{
     model::error::{Error, IoContext, Result},
 };
 
+pub const SNAPSHOT_DIRECTORY: &str = ".snapshot";
+
 const HOME: &str = "cistern-share1";
 const DATA: &str = "data";
 /// The data directory until it is complete.
@@ -53,6 +55,19 @@ impl Layout {
         home.child(DATA).and_then(|_| home.child_or_create(&recovery, 0o700)).doing(&action)?;
         Ok(Self { data: volume.join(HOME).join(DATA), recovery: volume.join(HOME).join(recovery), _lock: lock })
     }
+
+    /// Ganesha needs a real directory to put an export on, and dies without one. It must hide no tenant's files.
+    pub fn make_snapshot_directory(&self) -> io::Result<()> {
+        match Dir::open(&self.data)?.child_or_create(SNAPSHOT_DIRECTORY, 0o555)?.entries()?.next() {
+            Some(_) => Err(io::ErrorKind::DirectoryNotEmpty.into()),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The exported directory on a copy of a share's volume.
+pub fn data_on(volume: &Path) -> io::Result<PathBuf> {
+    Dir::open(volume)?.child(HOME)?.child(DATA).map(|_| volume.join(HOME).join(DATA))
 }
 
 fn make_data(root: &Dir, home: &Dir, adopt: bool, mode: u32) -> io::Result<()> {
@@ -88,6 +103,15 @@ mod tests {
         let copy = Layout::open(volume.path(), "copy", true, 0o777).unwrap();
         assert_eq!(copy.data, data);
         assert_ne!(copy.recovery, recovery);
+    }
+
+    #[test]
+    fn snapshots_never_hide_a_tenants_files() {
+        let volume = tempfile::tempdir().unwrap();
+        let layout = Layout::open(volume.path(), "share", false, 0o777).unwrap();
+        layout.make_snapshot_directory().unwrap();
+        fs::write(layout.data.join(".snapshot/mine"), "").unwrap();
+        assert!(layout.make_snapshot_directory().is_err());
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod config;
 mod handles;
 mod layout;
 mod probe;
+mod snapshots;
 
 use std::{
     fs,
@@ -27,6 +28,7 @@ use crate::{
     work::blocking,
 };
 use layout::Layout;
+use snapshots::Snapshot;
 
 /// Open only once the export has answered. A Ganesha whose export failed serves an empty root instead, and a client
 /// that reached it would find all its files stale.
@@ -37,7 +39,6 @@ const GANESHA: Tool = Tool { program: "ganesha.nfsd", package: "nfs-ganesha-vfs"
 const START_LIMIT: Duration = Duration::from_mins(2);
 const CLIENTS_INTERVAL: Duration = Duration::from_secs(2);
 
-#[derive(Clone)]
 pub struct Ganesha {
     /// Clients tell servers apart by it, and know one again after its restart.
     pub name: String,
@@ -48,67 +49,93 @@ pub struct Ganesha {
     /// What a new share's root starts with.
     pub mode: u32,
     pub policy: Option<String>,
+    /// Where its snapshots are mounted, if it is to show them.
+    pub snapshots: Option<PathBuf>,
 }
 
 impl Ganesha {
     /// Dropping it kills Ganesha. Clients recover from that as from a crash, while an orderly exit could answer
     /// their last calls with errors.
     pub async fn run(self) -> Result<()> {
-        let server = self.clone();
-        let (layout, cache, program) = blocking(move || {
-            let layout = Layout::open(&server.volume, &server.name, server.adopt, server.mode)?;
-            server.configure(&layout)?;
-            Ok((layout, handles::pin(&server.volume, Path::new(RUN_DIRECTORY))?, GANESHA.locate()?))
+        let (exports, program) = blocking(move || {
+            let layout = Layout::open(&self.volume, &self.name, self.adopt, self.mode)?;
+            let mut exports = Exports { server: self, layout, snapshots: Vec::new(), written: String::new() };
+            exports.configure()?;
+            Ok((exports, GANESHA.locate()?))
         })
         .await?;
         let mut command = Command::new(program);
         command.args(["-F", "-L", "STDERR", "-p", &format!("{RUN_DIRECTORY}/pid"), "-f"]).arg(config_file());
-        let mut child = command.envs(cache).kill_on_drop(true).spawn().doing("start Ganesha")?;
+        let mut child =
+            command.env(handles::CACHE_VARIABLE, cache_file()).kill_on_drop(true).spawn().doing("start Ganesha")?;
         let id = child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw);
         tokio::select! {
             status = child.wait() => {
                 let status = status.doing("wait for Ganesha")?.to_string();
                 Err(Error::Command { program: GANESHA.program, status, output: "see its log above".into() })
             }
-            failure = self.tend(layout, id) => failure,
+            failure = exports.tend(id) => failure,
         }
     }
+}
 
-    async fn tend(self, layout: Layout, ganesha: Option<Pid>) -> Result<()> {
+/// What Ganesha has been told to serve.
+struct Exports {
+    server: Ganesha,
+    layout: Layout,
+    snapshots: Vec<Snapshot>,
+    written: String,
+}
+
+impl Exports {
+    async fn tend(mut self, ganesha: Option<Pid>) -> Result<()> {
         let what = "exporting the volume, as Ganesha's log above may explain,".into();
         timeout(START_LIMIT, probe::await_export()).await.map_err(|_| Error::Timeout { what, limit: START_LIMIT })?;
         let ready = interfaces::listen_on_all(READY_PORT).await?;
         tokio::spawn(async move { while ready.accept().await.is_ok() {} });
         tracing::info!("the export answers");
 
-        let shared = std::sync::Arc::new((self, layout));
         loop {
             sleep(CLIENTS_INTERVAL).await;
-            let shared = shared.clone();
-            match (blocking(move || shared.0.configure(&shared.1)).await, ganesha) {
-                (Ok(true), Some(ganesha)) => kill(ganesha, Signal::SIGHUP).doing("tell Ganesha of the new clients")?,
-                (Err(error), _) => tracing::warn!("the clients stay as they are: {error}"),
+            let changed;
+            (changed, self) = blocking(move || Ok((self.configure(), self))).await?;
+            match (changed, ganesha) {
+                (Ok(true), Some(ganesha)) => kill(ganesha, Signal::SIGHUP).doing("tell Ganesha of a change")?,
+                (Err(error), _) => tracing::warn!("the exports stay as they are: {error}"),
                 _ => {}
             }
         }
     }
 
     /// Says whether the configuration has changed. It blocks.
-    fn configure(&self, layout: &Layout) -> Result<bool> {
-        let clients = fs::read_to_string(&self.clients).doing(format_args!("read {}", self.clients.display()))?;
-        let (text, file) = (
-            config::render(&self.name, layout, &Clients::parse(&clients)?.rules(self.policy.as_deref())),
-            config_file(),
-        );
-        if fs::read_to_string(&file).is_ok_and(|current| current == text) {
+    fn configure(&mut self) -> Result<bool> {
+        let Ganesha { name, volume, clients, policy, snapshots, .. } = &self.server;
+        let clients = fs::read_to_string(clients).doing(format_args!("read {}", clients.display()))?;
+        let rules = Clients::parse(&clients)?.rules(policy.as_deref());
+        let mut text = config::render(name, &self.layout, &rules);
+        if let Some(directory) = snapshots.as_ref().filter(|_| self.layout.make_snapshot_directory().is_ok()) {
+            // The share itself is served whatever becomes of its snapshots.
+            match snapshots::list(directory, &self.snapshots) {
+                Ok(listed) => self.snapshots = listed,
+                Err(error) => tracing::warn!("cannot list the snapshots: {error}"),
+            }
+            text += &config::render_snapshots(&self.snapshots, &rules);
+        }
+        if text == self.written {
             return Ok(false);
         }
-        let draft = file.with_extension("draft");
-        fs::write(&draft, text)
-            .and_then(|()| fs::rename(draft, file))
-            .doing("write Ganesha's configuration")
-            .map(|()| true)
+        handles::pin(volume, &self.snapshots, &cache_file())?;
+        let draft = config_file().with_extension("draft");
+        fs::write(&draft, &text)
+            .and_then(|()| fs::rename(draft, config_file()))
+            .doing("write Ganesha's configuration")?;
+        self.written = text;
+        Ok(true)
     }
+}
+
+fn cache_file() -> PathBuf {
+    Path::new(RUN_DIRECTORY).join("blkid.tab")
 }
 
 fn config_file() -> PathBuf {

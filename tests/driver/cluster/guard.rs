@@ -325,7 +325,7 @@ mod guest {
     async fn a_claim_deleted_while_the_node_is_in_lvcreate_leaves_no_volume() {
         let cluster = Cluster::on(Backend::Thick).await;
         let (node, claim) = (&cluster.node, Claim::create("db"));
-        node.wrap("lvm", r#"[[ $1 != lvcreate ]] || { touch $HOME/started; until [[ -e $HOME/go ]]; do sleep 0.2; done; }; exec $REAL "$@""#);
+        node.around_lvcreate("touch $HOME/started; until [[ -e $HOME/go ]]; do sleep 0.2; done", ":");
         tokio::select! {
             outcome = cluster.provision(&claim) => panic!("{outcome:?}"),
             () = node.await_file("started") => {}

@@ -232,7 +232,8 @@ mod guest {
     #[ignore = "needs the guest: make storage"]
     async fn a_half_zeroed_volume_is_not_recovered_even_without_its_mark() {
         let mut cluster = Cluster::on(Backend::Thick).await;
-        cluster.node.wrap("lvm", r#"$REAL "$@" || exit; [[ $1 != lvcreate ]] || kill -KILL $PPID"#);
+        // The next agent has to wait for this one's lvm, which has yet to make the volume.
+        cluster.node.around_lvcreate("kill -KILL $PPID; sleep 1", "break");
         let request = cluster.node.request("raw", 4, crate::support::block());
         tokio::select! {
             outcome = cluster.controller.try_create(request) => panic!("{outcome:?}"),

@@ -140,6 +140,13 @@ impl Driver {
         fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
     }
 
+    /// Runs a script before each `lvcreate` that goes to lvm's shell, and another once it has been sent.
+    pub fn around_lvcreate(&self, before: &str, after: &str) {
+        let relay =
+            format!(r#"if [[ $line == *lvcreate* ]]; then {before}; echo "$line"; {after}; else echo "$line"; fi"#);
+        self.wrap("lvm", &format!(r#"(($#)) && exec $REAL "$@"; while read -r line; do {relay}; done | $REAL"#));
+    }
+
     /// Makes `program` wait, once it has created the file `started`, until the file `go` exists.
     pub fn hold(&self, program: &str) {
         self.wrap(
