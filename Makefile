@@ -14,7 +14,7 @@ INSTALL := scripts/install.sh
 AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
-.PHONY: demo test check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e image manifests \
+.PHONY: demo test check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e bench image manifests \
         lab-up lab-down debug release test-programs go-tools roots
 
 demo: debug
@@ -37,7 +37,7 @@ lint: debug
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
 	cd csi-sanity && test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet $(GO_FLAGS) ./...
-	grep -rlE '^#(!.*sh$$| shellcheck)' .ci scripts deploy tests | xargs shellcheck
+	grep -rlE '^#(!.*sh$$| shellcheck)' .ci benches scripts deploy tests | xargs shellcheck
 	scripts/manifests.sh --check
 
 unit: debug
@@ -83,6 +83,12 @@ sanity: release go-tools
 e2e: release go-tools
 	@$(INSTALL) guest image kubernetes git
 	$(ROOT) tests/e2e/run
+
+# CASES picks some of those in benches/run. The client is optimised, since its time is part of each baseline.
+bench: release go-tools
+	@$(INSTALL) storage guest image kubernetes bench
+	cd csi-sanity && go build -o $(CISTERN_CACHE)/bin/ ./bench
+	$(ROOT) benches/run $(CASES)
 
 image: release
 	@$(INSTALL) image

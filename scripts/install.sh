@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named groups: build, storage, image, lint, go, kubernetes, guest, git, servers.
+# Installs what is missing for the named groups: build, storage, image, lint, go, kubernetes, guest, git, servers, bench.
 # Debian packages go to the system; everything else goes to the cache.
 source "$(dirname "$0")/common.sh"
 
@@ -37,6 +37,7 @@ install_build() {
 }
 
 install_storage() { packages e2fsprogs xfsprogs btrfs-progs mount util-linux; }
+install_bench() { packages fio; }
 install_git() { packages git; }
 install_image() { packages mmdebstrap jq; }
 

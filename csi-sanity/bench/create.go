@@ -1,0 +1,123 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+)
+
+const (
+	createRounds = 15
+	// The number of a volume that is made before the clock starts.
+	warmUp = -1
+)
+
+// settled keeps what udev still has to do for one side out of the other's time.
+func settled(sample sampler) sampler {
+	return func(round int) float64 {
+		run("udevadm", "settle")
+		return sample(round)
+	}
+}
+
+func byHand(p pool) sampler {
+	return settled(timing(func(round int) { p.lvcreate(fmt.Sprint("hand", round), volumeMiB) }))
+}
+
+func createOnLVM() {
+	for _, p := range []pool{thin, thick} {
+		scoped(func() {
+			d := standalone(p)
+			d.create(numbered(warmUp))
+			compare(fmt.Sprintf("CreateVolume, %s, standalone", p), "ms", createRounds, target{atMost: 1},
+				settled(timing(func(round int) { d.create(numbered(round)) })), byHand(p))
+		})
+		scoped(func() {
+			c := startCluster("create-"+string(p), p)
+			c.controller.create(c.claim(warmUp))
+			compare(fmt.Sprintf("CreateVolume, %s, through the API server", p), "ms", createRounds, target{atMost: 1.25},
+				settled(func(round int) float64 {
+					call := c.claim(round)
+					return timed(func() { c.controller.create(call) })
+				}), byHand(p))
+		})
+	}
+	config := configFile(thin.fresh())
+	compare("CreateVolume, thin, the first of a process", "ms", 5, target{}, func(round int) (took float64) {
+		scoped(func() {
+			d := start("standalone", "--config", config)
+			sh("sleep 1; udevadm settle")
+			took = timed(func() { d.create(numbered(round)) })
+		})
+		return took
+	}, byHand(thin))
+}
+
+func firstUse() {
+	for _, p := range []pool{thin, thick} {
+		scoped(func() {
+			d := standalone(p)
+			d.mount(d.create(numbered(warmUp)))
+			compare(fmt.Sprintf("Create, stage and publish ext4, %s", p), "ms", createRounds, target{atMost: 1},
+				settled(timing(func(round int) { d.mount(d.create(numbered(round))) })),
+				settled(timing(func(round int) {
+					device := p.lvcreate(fmt.Sprint("hand", round), volumeMiB)
+					staging := directory("%s/staging%d", d.home, round)
+					run("mkfs.ext4", "-q", device)
+					run("mount", device, staging)
+					run("mount", "--bind", staging, directory("%s/target%d", d.home, round))
+				})))
+		})
+	}
+}
+
+func burst() {
+	const count = 100
+	compare("100 concurrent creates, thin", "ms", 3, target{atMost: 0.7}, func(int) (took float64) {
+		scoped(func() {
+			d := standalone(thin)
+			took = timed(func() { inParallel(count, count, func(index int) { d.create(numbered(index)) }) })
+		})
+		return took
+	}, func(int) float64 {
+		thin.fresh()
+		return timed(func() {
+			for index := range count {
+				thin.lvcreate(fmt.Sprint("hand", index), volumeMiB)
+			}
+		})
+	})
+}
+
+func createOnNFS() {
+	share, d := export(), standalone(file)
+	point := directory("%s/export", d.home)
+	run("mount", "-o", "vers=4.2", "127.0.0.1:"+share, point)
+	d.create(onExport(numbered(warmUp), share))
+	compare("CreateVolume, NFS, standalone", "ms", 101, target{atMost: 4},
+		timing(func(round int) { d.create(onExport(numbered(round), share)) }),
+		timing(func(round int) {
+			d.emptyCall()
+			check(os.Mkdir(fmt.Sprint(point, "/hand", round), 0o755))
+		}))
+}
+
+func createInFullPool() {
+	// Each new volume is deleted again, so that the pool keeps its count.
+	beside := func(count int) sampler {
+		d := standalone(file)
+		inParallel(count, 8, func(index int) {
+			call := request(fmt.Sprint("old", index), 1)
+			call.VolumeCapabilities[0].AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
+			d.create(call)
+		})
+		return func(round int) float64 {
+			var made volume
+			took := timed(func() { made = d.create(numbered(round)) })
+			must(d.DeleteVolume(always, &csi.DeleteVolumeRequest{VolumeId: made.VolumeId}))
+			return took
+		}
+	}
+	compare("Create among 2,000 files, against 20", "ms", 101, target{atMost: 1.5}, beside(2000), beside(20))
+}
