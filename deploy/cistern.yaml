@@ -3905,6 +3905,8 @@ spec:
             - --csi-address=/csi/csi.sock
             - --leader-election
             - --timeout=60s
+            - --kube-api-qps=50
+            - --kube-api-burst=100
             - "--extra-create-metadata"
             - "--strict-topology"
             - "--immediate-topology=false"
@@ -3926,6 +3928,8 @@ spec:
             - --csi-address=/csi/csi.sock
             - --leader-election
             - --timeout=60s
+            - --kube-api-qps=50
+            - --kube-api-burst=100
             - "--handle-volume-inuse-error=false"
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
@@ -3943,6 +3947,8 @@ spec:
             - --csi-address=/csi/csi.sock
             - --leader-election
             - --timeout=60s
+            - --kube-api-qps=50
+            - --kube-api-burst=100
             - "--feature-gates=CSIVolumeGroupSnapshot=false"
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
