@@ -24,7 +24,7 @@ func readAndWrite(p pool) {
 		in := func(point string) sampler {
 			return func(int) float64 {
 				output := run("fio", "--name=bench", "--filename="+point+"/data", "--rw="+job.pattern, "--bs="+job.block, "--direct=1",
-					"--fdatasync=32", "--time_based", "--runtime=500ms", "--thread", "--clocksource=clock_gettime", "--output-format=json")
+					"--fdatasync=32", "--time_based", "--runtime=200ms", "--thread", "--clocksource=clock_gettime", "--output-format=json")
 				var result struct {
 					Jobs []struct{ Read, Write struct{ IOPS float64 } }
 				}
@@ -32,6 +32,6 @@ func readAndWrite(p pool) {
 				return result.Jobs[0].Read.IOPS + result.Jobs[0].Write.IOPS
 			}
 		}
-		compare(fmt.Sprintf("fio %s %s, %s", job.pattern, job.block, p), "IO/s", 15, target{atLeast: 0.95}, in(own), in(byHand))
+		compare(fmt.Sprintf("fio %s %s, %s", job.pattern, job.block, p), "IO/s", 51, target{atLeast: 0.95}, in(own), in(byHand))
 	}
 }

@@ -80,11 +80,15 @@ impl Orphan {
 }
 
 /// In order of id. `reports` may be older than `records`.
-pub fn find(records: &[Record], reports: &BTreeMap<String, NodeReport>, owners: &Owners) -> Vec<Orphan> {
-    let recorded: HashMap<&VolumeId, &Record> = records.iter().map(|record| (record.id(), record)).collect();
+pub fn find<'a>(
+    records: impl IntoIterator<Item = &'a Record>,
+    reports: &BTreeMap<String, NodeReport>,
+    owners: &Owners,
+) -> Vec<Orphan> {
+    let recorded: HashMap<&VolumeId, &Record> = records.into_iter().map(|record| (record.id(), record)).collect();
     let is_published = |id: &VolumeId| reports.values().any(|report| report.published.contains(&id.to_string()));
     let mut orphans = BTreeMap::new();
-    for record in records {
+    for &record in recorded.values() {
         if matches!(record.spec.state, State::Kept | State::Retired) && owners.own(&record.spec) == Some(false) {
             let contents = if record.status.phase == Phase::Failed { Contents::Unfinished } else { Contents::Unknown };
             orphans.insert(record.id(), Orphan { problem: Problem::NoOwner, record: record.clone(), contents });

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     metrics::Metrics,
     model::{error::Result, id::VolumeId, sweep::sweep_interval},
-    store::{Selection, Store, crds},
+    store::{Store, crds},
     work::Tasks,
 };
 
@@ -34,8 +34,9 @@ pub fn start_sweep(tasks: &Tasks, client: Client, store: Arc<dyn Store>, metrics
 
 async fn sweep(client: &Client, store: &dyn Store, metrics: &Metrics, suspects: &mut HashSet<VolumeId>) -> Result<()> {
     let reports = store.nodes().all().into_iter().map(|node| (node.name, Arc::unwrap_or_clone(node.report))).collect();
-    let records = store.list(Selection::All).await?;
-    let mut found = orphans::find(&records, &reports, &Owners::read(client).await?);
+    // Nothing is destroyed on their word, and a second copy of them would be the most memory that it ever takes.
+    let records = store.cache().select(|_| true);
+    let mut found = orphans::find(records.iter().map(Arc::as_ref), &reports, &Owners::read(client).await?);
     // Seen once, a record may just be between two steps.
     let earlier = std::mem::replace(suspects, found.iter().map(|orphan| orphan.id().clone()).collect());
     found.retain(|orphan| orphan.problem != Problem::NoOwner || earlier.contains(orphan.id()));

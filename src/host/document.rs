@@ -56,13 +56,14 @@ pub fn write<T: Document>(path: &Path, body: &T) -> Result<()> {
 }
 
 /// Writes `path` only if it does not exist, even against a rival on another machine; `writer` tells the two apart.
-pub fn write_if_absent<T: Document>(path: &Path, writer: &str, body: &T) -> io::Result<()> {
+/// True if it wrote. After `false` the file may still be its own, since NFS can repeat a request.
+pub fn write_if_absent<T: Document>(path: &Path, writer: &str, body: &T) -> io::Result<bool> {
     let draft = draft_of(path, writer);
     let linked = write_draft(&draft, body).and_then(|()| fs::hard_link(&draft, path));
     if_exists(fs::remove_file(&draft))?;
     match linked {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        linked => linked.and_then(|()| commit::<T>(path)),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        linked => linked.and_then(|()| commit::<T>(path)).map(|()| true),
     }
 }
 
@@ -95,8 +96,13 @@ fn draft_of(path: &Path, writer: &str) -> PathBuf {
 
 fn write_draft<T: Document>(draft: &Path, body: &T) -> io::Result<()> {
     // Never written in place: a leftover draft may be a second name of the finished file.
-    if_exists(fs::remove_file(draft))?;
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(draft)?;
+    let create = || File::options().write(true).create_new(true).mode(0o600).open(draft);
+    let mut file = match create() {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            if_exists(fs::remove_file(draft)).and_then(|_| create())?
+        }
+        created => created?,
+    };
     file.write_all(&serde_json::to_vec(&Versioned { version: T::VERSION, body })?)?;
     if T::DURABLE { file.sync_all() } else { Ok(()) }
 }
@@ -130,10 +136,20 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("note.json");
         for text in ["first", "second"] {
-            write_if_absent(&path, text, &Note { text: text.into() }).unwrap();
+            assert_eq!(write_if_absent(&path, text, &Note { text: text.into() }).unwrap(), text == "first");
         }
         assert_eq!(read(&path).unwrap(), Some(Note { text: "first".into() }));
         assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_leftover_draft_is_never_written_through() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("note.json");
+        write(&path, &Note { text: "first".into() }).unwrap();
+        fs::hard_link(&path, draft_of(&path, "rival")).unwrap();
+        assert!(!write_if_absent(&path, "rival", &Note { text: "second".into() }).unwrap());
+        assert_eq!(read(&path).unwrap(), Some(Note { text: "first".into() }));
     }
 
     #[test]

@@ -8,6 +8,7 @@ use super::{capability::Content, record::is_false, size::Bytes};
 /// They never change.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a choice of its own, and a field of the stored format")]
 pub struct Settings {
     /// Its claim had a say, or it was imported, so it can differ from what its class and its PersistentVolume say.
     #[serde(skip_serializing_if = "is_false")]

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit, watch};
 
 use crate::{
     backend::{FilePool, Lvm, Pool, Survey, ThickPool, ThinPool, VolumeGroup},
@@ -29,6 +29,8 @@ use crate::{
 const SURVEY_INTERVAL: Duration = Duration::from_secs(70);
 /// Well within the minute for which a full thin pool makes writes wait before it fails them.
 const STRAINED_INTERVAL: Duration = Duration::from_secs(10);
+/// How many new volumes a pool works on at once, so that their records and marks are written while LVM is busy.
+const LANES: u32 = 4;
 
 pub struct Pools {
     pools: Vec<Arc<NamedPool>>,
@@ -42,6 +44,7 @@ pub struct NamedPool {
     default: bool,
     alias: Option<String>,
     admission: Mutex<()>,
+    lanes: Semaphore,
     /// For each volume, the room that only its snapshots may take.
     set_aside: std::sync::Mutex<HashMap<VolumeId, Bytes>>,
     reserved: Arc<AtomicU64>,
@@ -51,10 +54,17 @@ pub struct NamedPool {
     reports: watch::Sender<Vec<PoolReport>>,
 }
 
-/// While this is held, nothing else of Cistern's takes space from the pool.
+/// While this is held, nothing else of Cistern's is given space from the pool.
 pub struct Admission<'a> {
     pool: &'a NamedPool,
     _held: MutexGuard<'a, ()>,
+}
+
+/// The room for a new volume. No survey is made until this is dropped, so none can miss that volume or count it twice.
+pub struct Lane<'a> {
+    pool: &'a NamedPool,
+    size: Bytes,
+    _held: Option<SemaphorePermit<'a>>,
 }
 
 /// Space that work in flight is about to take. Surveys count it as taken until this is dropped.
@@ -88,6 +98,7 @@ impl Pools {
                 default,
                 alias,
                 admission: Mutex::default(),
+                lanes: Semaphore::new(LANES as usize),
                 set_aside: std::sync::Mutex::default(),
                 reserved: Arc::default(),
                 latest: std::sync::Mutex::default(),
@@ -200,7 +211,7 @@ impl NamedPool {
     }
 }
 
-impl Admission<'_> {
+impl<'a> Admission<'a> {
     /// Every look at a pool also updates what the node reports about it.
     pub async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
         self.survey_as(volume, None).await
@@ -208,6 +219,7 @@ impl Admission<'_> {
 
     /// The room in it includes what is set aside for the snapshots of `beneficiary`.
     pub async fn survey_as(&self, volume: Option<&VolumeId>, beneficiary: Option<&VolumeId>) -> Result<Survey> {
+        drop(self.pool.lanes.acquire_many(LANES).await);
         // Read first: work that ends during the survey is then counted twice rather than not at all.
         let reserved = Bytes(self.pool.reserved.load(Ordering::SeqCst));
         locked(&self.pool.latest).take();
@@ -262,12 +274,23 @@ impl Admission<'_> {
         Reservation(self.pool.reserved.clone(), size)
     }
 
-    /// Reports space as taken, without another look at the pool.
-    pub fn took(&self, survey: &Survey, size: Bytes) {
-        let left = Space::new(survey.space.available.minus(size), survey.space.unit);
+    /// Ends the admission, and lets the next one count `size` as taken.
+    pub async fn into_lane(self, size: Bytes) -> Lane<'a> {
+        let held = self.pool.lanes.acquire().await.ok();
         if let Some((latest, _)) = &mut *locked(&self.pool.latest) {
-            latest.space = left;
+            latest.space = Space::new(latest.space.available.minus(size), latest.space.unit);
         }
-        self.pool.report(left, None);
+        Lane { pool: self.pool, size, _held: held }
+    }
+}
+
+impl Lane<'_> {
+    /// Reports the room as taken, without another look at the pool.
+    pub fn finish(self) {
+        self.pool.reports.send_modify(|reports| {
+            for PoolReport { space, .. } in reports.iter_mut().filter(|report| report.name == self.pool.name) {
+                *space = Space::new(space.available.minus(self.size), space.unit);
+            }
+        });
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Shares, access,
     clients::Clients,
-    ganesha::{READY_PORT, RUN_DIRECTORY},
+    ganesha::{CACHE_DIRECTORY, READY_PORT, RUN_DIRECTORY},
     key::Key,
     object::text,
     workload::{SERVER, labels, stateful_set},
@@ -84,6 +84,7 @@ impl Shares {
             json!({"name": "volume", "mountPath": "/volume"}),
             json!({"name": "clients", "mountPath": "/etc/cistern"}),
             json!({"name": "run", "mountPath": RUN_DIRECTORY}),
+            json!({"name": "run", "mountPath": CACHE_DIRECTORY}),
             // Ganesha tries a lock there, to see which kind it can use.
             json!({"name": "run", "mountPath": "/tmp"}),
         ];

@@ -18,6 +18,7 @@ read_write_many() {
   fills_and_grows
   is_restored
   shows_its_snapshot
+  shows_an_ext4_snapshot
   kubectl delete namespace "$NAMESPACE" --wait=false >/dev/null
 }
 
@@ -89,14 +90,18 @@ fills_and_grows() {
   expect "and takes writes again" "16+0 records out" in_pod two "$write | grep out"
 }
 
-is_restored() {
-  kubectl apply -f "$REPO/deploy/examples/snapshot-classes.yaml" >/dev/null
+take_snapshot() {
   apply <<EOF
 ---
-{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: many},
- spec: {volumeSnapshotClassName: cistern, source: {persistentVolumeClaimName: many}}}
+{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: $1},
+ spec: {volumeSnapshotClassName: cistern, source: {persistentVolumeClaimName: $1}}}
 EOF
-  kubectl -n "$NAMESPACE" wait --for 'jsonpath={.status.readyToUse}=true' volumesnapshot/many --timeout 5m >/dev/null
+  kubectl -n "$NAMESPACE" wait --for 'jsonpath={.status.readyToUse}=true' "volumesnapshot/$1" --timeout 5m >/dev/null
+}
+
+is_restored() {
+  kubectl apply -f "$REPO/deploy/examples/snapshot-classes.yaml" >/dev/null
+  take_snapshot many
   in_pod one "echo later >/many/two"
   {
     claim restored thin "dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: many}" 500Mi ReadWriteMany |
@@ -105,6 +110,8 @@ EOF
 {apiVersion: cistern.dev/v1alpha1, kind: ExportPolicy, metadata: {name: second-node}, spec: {rules: [
   {networks: [10.77.0.3/32], squash: All, anonymousUid: 4242}, {readOnly: true}]}}"
     on_node 2 pod three restored
+    claim small thin "" 32Mi ReadWriteMany | annotated 'snapshotDirectory: "true", cistern.dev/fileSystem: ext4'
+    pod four small
   } | apply
   await_pod three
   expect "a restore, on the other node, holds what its snapshot held" "$(<"$LAB/written-by-two")" in_pod three "cat /restored/two"
@@ -123,4 +130,14 @@ shows_its_snapshot() {
   wait_for 120 "the snapshot to be removed" prints 0 count logicalsnapshots
   wait_for 90 "it to leave .snapshot" prints "" in_pod two "ls /many/.snapshot"
   expect "the share goes on after a shown snapshot is deleted" later in_pod two "cat /many/two"
+}
+
+# A copy of an ext4 filesystem has the same id as the original, and Ganesha must still tell them apart.
+shows_an_ext4_snapshot() {
+  await_pod four
+  in_pod four "echo before >/small/file"
+  take_snapshot small
+  in_pod four "echo after >/small/file"
+  wait_for 90 "the ext4 snapshot to show" in_pod four "cat /small/.snapshot/*/file"
+  expect "a share with ext4 shows its snapshot too" $'before\nafter' in_pod four "cat /small/.snapshot/*/file /small/file"
 }

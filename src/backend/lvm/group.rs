@@ -7,7 +7,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use tokio::sync::{Mutex, MutexGuard, OnceCell};
+use tokio::sync::{OnceCell, RwLock, RwLockWriteGuard};
 
 use super::{
     Lvm,
@@ -39,7 +39,7 @@ pub struct VolumeGroup {
     pub(super) absorbed: AtomicBool,
     /// Set after the first look at the group. From then on, its absence is a fault and never a reason to make it.
     seen: OnceCell<()>,
-    extents: Mutex<()>,
+    extents: RwLock<()>,
     shell: Shell,
     /// The filesystem volumes that this process has made and not yet formatted: their device's UUID, and their nonce.
     newborn: std::sync::Mutex<HashMap<String, (String, String)>>,
@@ -54,8 +54,8 @@ impl VolumeGroup {
             absorbed: AtomicBool::new(devices.is_empty()),
             devices,
             seen: OnceCell::new(),
-            extents: Mutex::default(),
-            shell: Shell::default(),
+            extents: RwLock::default(),
+            shell: Shell::new(),
             newborn: std::sync::Mutex::default(),
         }
     }
@@ -97,8 +97,8 @@ impl VolumeGroup {
     }
 
     /// Held by whatever takes free extents, for the steps that count on finding certain ones free.
-    pub(super) async fn lock_extents(&self) -> MutexGuard<'_, ()> {
-        self.extents.lock().await
+    pub(super) async fn lock_extents(&self) -> RwLockWriteGuard<'_, ()> {
+        self.extents.write().await
     }
 
     pub(super) fn path(&self, name: impl Display) -> String {
@@ -159,7 +159,8 @@ impl VolumeGroup {
     pub(super) async fn allocate(&self, label: &Label, place: Vec<String>) -> Result<()> {
         let (name, args) = (label.volume_id.to_string(), name_and_tags(label).chain(place).collect::<Vec<_>>());
         {
-            let _extents = self.lock_extents().await;
+            // Any free extents will do, so new LVs need not wait for each other.
+            let _extents = self.extents.read().await;
             self.lvm.hide_tenants_disks().await?;
             self.shell.lvcreate(&self.lvm, &name, &args).await?;
         }

@@ -14,6 +14,7 @@ use std::{
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     process::{Child, ChildStderr, ChildStdin},
+    sync::Semaphore,
     task::AbortHandle,
     time::timeout,
 };
@@ -34,10 +35,12 @@ const IDLE_LIMIT: Duration = Duration::from_mins(10);
 const MAX_COMMANDS: usize = 500;
 /// LVM's own limit is 64.
 const MAX_WORDS: usize = 60;
+/// One can start on a command while the other holds the group's lock. A third would only wait.
+const MAX_PROCESSES: usize = 2;
 
-#[derive(Default)]
 pub struct Shell {
-    idle: Arc<Mutex<Option<(Process, AbortHandle)>>>,
+    turns: Semaphore,
+    idle: Arc<Mutex<Vec<(Process, AbortHandle)>>>,
     /// Some builds of LVM have none.
     is_lacking: AtomicBool,
 }
@@ -51,8 +54,13 @@ struct Process {
 }
 
 impl Shell {
+    pub fn new() -> Self {
+        Self { turns: Semaphore::new(MAX_PROCESSES), idle: Arc::default(), is_lacking: AtomicBool::new(false) }
+    }
+
     /// Runs `lvcreate` with `args`, which must leave it nothing to ask. After an error, the LV may exist all the same.
     pub async fn lvcreate(&self, lvm: &Lvm, name: &str, args: &[String]) -> Result<()> {
+        let _turn = self.turns.acquire().await;
         // With --config, LVM drops all that it knows of its settings and its devices before each command.
         let words = ["lvcreate".into(), "--config".into(), lvm.settings()].into_iter().chain(args.iter().cloned());
         let (Some(line), Some(mut process)) = (quote(words.collect()), self.take(lvm).await) else {
@@ -83,7 +91,7 @@ impl Shell {
     }
 
     async fn take(&self, lvm: &Lvm) -> Option<Process> {
-        let idle = locked(&self.idle).take();
+        let idle = locked(&self.idle).pop();
         if let Some((mut process, timer)) = idle {
             timer.abort();
             if matches!(process.child.try_wait(), Ok(None)) {
@@ -102,12 +110,12 @@ impl Shell {
 
     fn keep(&self, process: Process) {
         if process.commands < MAX_COMMANDS {
-            let idle = self.idle.clone();
+            let (idle, id) = (self.idle.clone(), process.child.id());
             let timer = tokio::spawn(async move {
                 tokio::time::sleep(IDLE_LIMIT).await;
-                locked(&idle).take();
+                locked(&idle).retain(|(process, _)| process.child.id() != id);
             });
-            *locked(&self.idle) = Some((process, timer.abort_handle()));
+            locked(&self.idle).push((process, timer.abort_handle()));
         }
     }
 }
@@ -154,7 +162,7 @@ mod tests {
     #[test]
     fn no_word_can_become_two_or_start_a_command() {
         let line = |words: &[&str]| quote(words.iter().map(ToString::to_string).collect());
-        assert_eq!(line(&["a b", "#\"c\""]).as_deref(), Some(r##"'a b' '#"c"'"##));
+        assert_eq!(line(&["a b", "#\"c\""]).as_deref(), Some(r#"'a b' '#"c"'"#));
         for word in ["a' 'b", "a\nlvremove", "a\t", "", "é"] {
             assert_eq!(line(&["lvcreate", word]), None, "{word:?}");
         }

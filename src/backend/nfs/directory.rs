@@ -71,8 +71,8 @@ fn label_and_make(place: &Place, label: &Label, original: Option<&Original>) -> 
             return Err(place
                 .taken("it already exists; choose another subDir, or mount it with a hand-written PersistentVolume"));
         }
-        document::write_if_absent(&place.label_path(&directory.sub_dir), id.random_part(), label).doing(&action)?;
-        if place.owner(&directory.sub_dir)?.is_none_or(|owner| owner.volume_id != *id) {
+        let won = document::write_if_absent(&place.label_path(&directory.sub_dir), id.random_part(), label);
+        if !won.doing(&action)? && place.owner(&directory.sub_dir)?.is_none_or(|owner| owner.volume_id != *id) {
             return Err(place.taken("another volume has that path"));
         }
     }

@@ -82,6 +82,7 @@ impl Node {
             None => admission.survey(Some(&id)).await?,
         };
         let mark = if let Some(stored) = &survey.volume {
+            drop(admission);
             self.declare(record, pool.allocation(&survey, stored.size)).await?;
             earlier.filter(|mark| mark.nonce == stored.nonce).ok_or_else(|| mark_lost(&id))?
         } else {
@@ -90,6 +91,7 @@ impl Node {
             if let Err(refusal) = admission.check_room(&survey, size.plus(reserve)) {
                 return Ok(Outcome::Refused(refusal));
             }
+            let lane = admission.into_lane(size.plus(reserve)).await;
             self.declare(record, pool.allocation(&survey, size)).await?;
             let state = if survey.has_residue { MarkState::Filling } else { empty_state(content) };
             // An lvcreate that outlived a killed agent may yet finish, with the nonce that it was given.
@@ -102,13 +104,13 @@ impl Node {
                 ..self.label(record, &mark.nonce)
             };
             if let Err(error) = pool.storage.allocate(&label, size).await {
-                return failed_allocation(&admission, record, error).await;
+                drop(lane);
+                return failed_allocation(&pool.admit().await, record, error).await;
             }
             pool.set_aside(&id, reserve);
-            admission.took(&survey, size.plus(reserve));
+            lane.finish();
             mark
         };
-        drop(admission);
         if mark.state == MarkState::Filling {
             self.scrub(pool, &id, content).await?;
             if content == Content::Block {

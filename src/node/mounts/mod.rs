@@ -66,7 +66,7 @@ impl Node {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let lock = self.locks.acquire(&volume).await?;
-        let work = work(self.clone());
+        let work = Box::pin(work(self.clone()));
         self.tasks
             .finish(async move {
                 let _lock = lock;

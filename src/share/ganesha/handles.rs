@@ -18,14 +18,15 @@ use crate::model::{
     id::digest,
 };
 
-pub const CACHE_VARIABLE: &str = "BLKID_FILE";
+/// libblkid's own. It ignores a variable that names another once Ganesha has acted as a client's user.
+pub const CACHE_DIRECTORY: &str = "/run/blkid";
 
 const NODE_PREFIX: &str = "/dev/cistern-";
 /// It is part of every handle, so it never changes.
 const SHARE_UUID: Uuid = Uuid::from_u128(0xc157_e4a1_0000_4000_8000_0000_0000_0001);
 
 /// It blocks.
-pub fn pin(volume: &Path, snapshots: &[Snapshot], cache: &Path) -> Result<()> {
+pub fn pin(volume: &Path, snapshots: &[Snapshot]) -> Result<()> {
     let pin = || {
         let mut filesystems = Vec::new();
         if statfs(volume)?.filesystem_type() == XFS_SUPER_MAGIC {
@@ -35,7 +36,7 @@ pub fn pin(volume: &Path, snapshots: &[Snapshot], cache: &Path) -> Result<()> {
             filesystems.push((snapshot.device, digest(&[&snapshot.name]).parse().map_err(io::Error::other)?));
         }
         let entries = filesystems.into_iter().map(|(device, uuid)| entry(device, uuid));
-        fs::write(cache, entries.collect::<io::Result<String>>()?)
+        fs::write(Path::new(CACHE_DIRECTORY).join("blkid.tab"), entries.collect::<io::Result<String>>()?)
     };
     pin().doing("give the filesystems lasting ids")
 }

@@ -27,6 +27,7 @@ use crate::{
     model::error::{Error, IoContext, Result},
     work::blocking,
 };
+pub use handles::CACHE_DIRECTORY;
 use layout::Layout;
 use snapshots::Snapshot;
 
@@ -66,8 +67,7 @@ impl Ganesha {
         .await?;
         let mut command = Command::new(program);
         command.args(["-F", "-L", "STDERR", "-p", &format!("{RUN_DIRECTORY}/pid"), "-f"]).arg(config_file());
-        let mut child =
-            command.env(handles::CACHE_VARIABLE, cache_file()).kill_on_drop(true).spawn().doing("start Ganesha")?;
+        let mut child = command.kill_on_drop(true).spawn().doing("start Ganesha")?;
         let id = child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw);
         tokio::select! {
             status = child.wait() => {
@@ -124,7 +124,7 @@ impl Exports {
         if text == self.written {
             return Ok(false);
         }
-        handles::pin(volume, &self.snapshots, &cache_file())?;
+        handles::pin(volume, &self.snapshots)?;
         let draft = config_file().with_extension("draft");
         fs::write(&draft, &text)
             .and_then(|()| fs::rename(draft, config_file()))
@@ -132,10 +132,6 @@ impl Exports {
         self.written = text;
         Ok(true)
     }
-}
-
-fn cache_file() -> PathBuf {
-    Path::new(RUN_DIRECTORY).join("blkid.tab")
 }
 
 fn config_file() -> PathBuf {
