@@ -97,6 +97,7 @@ impl Pool for FilePool {
                 problem,
                 lacks_a_disk: false,
                 strained: false,
+                fleeting: false,
                 has_residue: false,
                 room_beside: None,
                 volume,

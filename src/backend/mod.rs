@@ -112,6 +112,8 @@ pub struct Survey {
     pub lacks_a_disk: bool,
     /// Writes could soon fill it, so it should be looked at often.
     pub strained: bool,
+    /// Fast writers could fill it between two looks, so this survey never stands in for a later one.
+    pub fleeting: bool,
     /// Whether a new volume may show something of an earlier one.
     pub has_residue: bool,
     /// The room for temporary snapshots, where that is not part of `space`.

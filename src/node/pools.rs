@@ -251,7 +251,8 @@ impl<'a> Admission<'a> {
     /// room that is needed. So no volume is ever refused, or given the last of the room, on an old figure.
     pub async fn ample_survey(&self, needed: impl FnOnce(&Survey) -> Option<Bytes>) -> Option<Survey> {
         let (survey, at) = locked(&self.pool.latest).clone()?;
-        let is_calm = at.elapsed() < SURVEY_INTERVAL && survey.problem.is_none() && !survey.strained;
+        let is_calm =
+            at.elapsed() < SURVEY_INTERVAL && survey.problem.is_none() && !survey.strained && !survey.fleeting;
         let is_ample = needed(&survey)?.times(2.0) <= survey.space.available;
         (is_calm && is_ample && self.pool.storage.is_as_surveyed(&survey).await).then_some(survey)
     }

@@ -57,13 +57,12 @@ mod guest {
         let mut driver = Driver::prepare(Backend::Thick, 32);
         let group = driver.name.clone();
         sh(&format!("lvcreate -qq -L 32M -n old {group}; mkfs.ext4 -q /dev/{group}/old; lvremove -qqy {group}/old"));
-        driver.wrap(
-            "lvm",
-            r#"echo notice; echo warning >&2; $REAL "$@" || exit; [[ $1 != lvcreate ]] || kill -KILL $PPID"#,
-        );
+        driver.around_lvcreate("kill -KILL $PPID", "break");
         driver.run().await;
         driver.try_create(driver.request("data", 32, driver.capability(&[]))).await.unwrap_err();
         driver.exit_status().await;
+        eventually("the volume", async || driver.stored().len() == 1).await;
+        fs::remove_file(driver.path("bin/lvm")).unwrap();
         driver.run().await;
 
         let volume = driver.volume("data").await;
@@ -101,7 +100,7 @@ mod guest {
     async fn failing_lvm_is_never_taken_for_an_empty_pool() {
         let mut driver = Driver::start(Backend::Thick).await;
         let volume = driver.volume("data").await;
-        sh(&format!("vgchange -qq --maxlogicalvolumes 1 {}", driver.name));
+        sh(&format!("vgchange -qq --logicalvolume 1 {}", driver.name));
         let request = driver.request("new", 32, driver.capability(&[]));
         assert_refused(driver.try_create(request).await, Code::ResourceExhausted, "Maximum number of logical volumes");
 

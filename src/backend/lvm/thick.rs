@@ -48,6 +48,7 @@ impl Pool for ThickPool {
             problem: self.group.missing_disk(&report).or(too_few),
             lacks_a_disk: report.missing_disks > 0,
             strained: false,
+            fleeting: false,
             has_residue: true,
             room_beside: None,
             volume: self.group.stored(&report, volume)?,

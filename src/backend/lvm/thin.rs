@@ -27,6 +27,8 @@ use crate::{
 const STRAINED_PERCENT: f64 = 50.0;
 const GROW_PERCENT: f64 = 80.0;
 const FULL_PERCENT: f64 = 90.0;
+/// What a fast disk can take between two surveys.
+const BURST_OF_WRITES: Bytes = Bytes(256 << 30);
 
 pub struct ThinPool {
     pub group: VolumeGroup,
@@ -51,6 +53,8 @@ impl Pool for ThinPool {
             lacks_a_disk: report.missing_disks > 0,
             strained: pool.metadata_percent >= STRAINED_PERCENT
                 || promised > pool.size && pool.data_percent >= STRAINED_PERCENT,
+            fleeting: self.config.overprovision_ratio > 1.0
+                && pool.size.times((FULL_PERCENT - pool.data_percent).max(0.0) / 100.0) < BURST_OF_WRITES,
             has_residue: !pool.zeroes_new_chunks(),
             room_beside: Some(report.free),
             volume: self.group.stored(&report, volume)?,
