@@ -45,8 +45,8 @@ lines_by() { wc -l <"$LAB/written-by-$1"; }
 has_lines() { (($(lines_by "$1") >= $2)); }
 await_writers() { for writer in one two; do wait_for 240 "pod $writer to go on writing" has_lines "$writer" $(($(lines_by "$writer") + 2)); done; }
 
-# in_share SCRIPT: runs as root on a node, in its mount of the share.
-in_share() { guest bash -c "cd \$(findmnt -nt nfs4 -o target | grep globalmount) && $1"; }
+# in_share SCRIPT: runs as root on a node, in its mount of the first share.
+in_share() { guest bash -c "cd \$(findmnt -lnt nfs4 -o target | grep -m1 globalmount) && $1"; }
 share_device() { guest bash -c 'lvs --noheadings -o lv_kernel_minor -S "lv_name=~^share1" | tr -d " "'; }
 
 server_is_lost() {
@@ -135,7 +135,8 @@ shows_its_snapshot() {
 # A copy of an ext4 filesystem has the same id as the original, and Ganesha must still tell them apart.
 shows_an_ext4_snapshot() {
   await_pod four
-  in_pod four "echo before >/small/file"
+  # The listing is now in the client's cache.
+  in_pod four "echo before >/small/file; ls /small/.snapshot"
   take_snapshot small
   in_pod four "echo after >/small/file"
   wait_for 90 "the ext4 snapshot to show" in_pod four "cat /small/.snapshot/*/file"

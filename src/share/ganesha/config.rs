@@ -54,9 +54,10 @@ pub fn render_snapshots(snapshots: &[Snapshot], rules: &[ExportRule]) -> String 
         )
     };
     let directory = format!("/{SNAPSHOT_DIRECTORY}");
-    let each = snapshots.iter().map(|Snapshot { name, data, export_id, .. }| {
-        export(*export_id, &data.to_string_lossy(), &format!("{directory}/{name}"), "VFS")
-    });
+    let each = snapshots
+        .iter()
+        .flat_map(Snapshot::exports)
+        .map(|(id, name, data)| export(id, &data.to_string_lossy(), &format!("{directory}/{name}"), "VFS"));
     std::iter::once(export(2, &directory, &directory, "PSEUDO")).chain(each).collect()
 }
 

@@ -57,9 +57,13 @@ pub struct Ganesha {
 impl Ganesha {
     /// Dropping it kills Ganesha. Clients recover from that as from a crash, while an orderly exit could answer
     /// their last calls with errors.
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(mut self) -> Result<()> {
         let (exports, program) = blocking(move || {
             let layout = Layout::open(&self.volume, &self.name, self.adopt, self.mode)?;
+            if let Some(Err(error)) = self.snapshots.as_ref().map(|_| layout.make_snapshot_directory()) {
+                tracing::warn!("no snapshots are shown, since .snapshot cannot be used: {error}");
+                self.snapshots = None;
+            }
             let mut exports = Exports { server: self, layout, snapshots: Vec::new(), written: String::new() };
             exports.configure()?;
             Ok((exports, GANESHA.locate()?))
@@ -113,7 +117,7 @@ impl Exports {
         let clients = fs::read_to_string(clients).doing(format_args!("read {}", clients.display()))?;
         let rules = Clients::parse(&clients)?.rules(policy.as_deref());
         let mut text = config::render(name, &self.layout, &rules);
-        if let Some(directory) = snapshots.as_ref().filter(|_| self.layout.make_snapshot_directory().is_ok()) {
+        if let Some(directory) = snapshots {
             // The share itself is served whatever becomes of its snapshots.
             match snapshots::list(directory, &self.snapshots) {
                 Ok(listed) => self.snapshots = listed,
