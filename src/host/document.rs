@@ -1,17 +1,19 @@
 //! Small JSON files that carry their format's version and are never seen half-written.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, Read, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
+    sync::{Condvar, Mutex, PoisonError},
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     model::error::{Error, IoContext, Result, if_exists},
-    work::crash,
+    work::{crash, locked},
 };
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -28,6 +30,31 @@ struct Versioned<T> {
     version: u32,
     #[serde(flatten)]
     body: T,
+}
+
+/// The name under which a document is written before it gets its own. It is always the same, so that what a crash
+/// leaves is found again; threads therefore take turns at it.
+struct Draft(PathBuf);
+
+static DRAFTS_IN_USE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+static DRAFT_FREED: Condvar = Condvar::new();
+
+impl Draft {
+    fn of(path: &Path, writer: &str) -> Self {
+        let mut name = path.as_os_str().to_owned();
+        name.push(format!("{DRAFT_SUFFIX}{writer}"));
+        let name = PathBuf::from(name);
+        let turn = DRAFT_FREED.wait_while(locked(&DRAFTS_IN_USE), |in_use| in_use.contains(&name));
+        turn.unwrap_or_else(PoisonError::into_inner).insert(name.clone());
+        Self(name)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        locked(&DRAFTS_IN_USE).remove(&self.0);
+        DRAFT_FREED.notify_all();
+    }
 }
 
 pub fn read<T: Document>(path: &Path) -> Result<Option<T>> {
@@ -48,9 +75,9 @@ pub fn read<T: Document>(path: &Path) -> Result<Option<T>> {
 }
 
 pub fn write<T: Document>(path: &Path, body: &T) -> Result<()> {
-    let draft = draft_of(path, "");
-    write_draft(&draft, body)
-        .and_then(|()| fs::rename(&draft, path))
+    let Draft(draft) = &Draft::of(path, "");
+    write_draft(draft, body)
+        .and_then(|()| fs::rename(draft, path))
         .and_then(|()| commit::<T>(path))
         .doing(format_args!("write {}", path.display()))
 }
@@ -58,9 +85,9 @@ pub fn write<T: Document>(path: &Path, body: &T) -> Result<()> {
 /// Writes `path` only if it does not exist, even against a rival on another machine; `writer` tells the two apart.
 /// True if it wrote. After `false` the file may still be its own, since NFS can repeat a request.
 pub fn write_if_absent<T: Document>(path: &Path, writer: &str, body: &T) -> io::Result<bool> {
-    let draft = draft_of(path, writer);
-    let linked = write_draft(&draft, body).and_then(|()| fs::hard_link(&draft, path));
-    if_exists(fs::remove_file(&draft))?;
+    let Draft(draft) = &Draft::of(path, writer);
+    let linked = write_draft(draft, body).and_then(|()| fs::hard_link(draft, path));
+    if_exists(fs::remove_file(draft))?;
     match linked {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
         linked => linked.and_then(|()| commit::<T>(path)).map(|()| true),
@@ -68,7 +95,8 @@ pub fn write_if_absent<T: Document>(path: &Path, writer: &str, body: &T) -> io::
 }
 
 pub fn remove<T: Document>(path: &Path) -> Result<()> {
-    if_exists(fs::remove_file(draft_of(path, "")))
+    let Draft(draft) = &Draft::of(path, "");
+    if_exists(fs::remove_file(draft))
         .and_then(|_| if_exists(fs::remove_file(path)))
         .and_then(|removed| removed.map_or(Ok(()), |()| commit::<T>(path)))
         .doing(format_args!("remove {}", path.display()))
@@ -86,12 +114,6 @@ pub fn list(directory: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = paths.doing(format_args!("list {}", directory.display()))?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
     Ok(paths)
-}
-
-fn draft_of(path: &Path, writer: &str) -> PathBuf {
-    let mut draft = path.as_os_str().to_owned();
-    draft.push(format!("{DRAFT_SUFFIX}{writer}"));
-    draft.into()
 }
 
 fn write_draft<T: Document>(draft: &Path, body: &T) -> io::Result<()> {
@@ -143,11 +165,28 @@ mod tests {
     }
 
     #[test]
+    fn threads_that_write_one_document_all_succeed_and_leave_it_whole() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = &directory.path().join("note.json");
+        std::thread::scope(|threads| {
+            for _ in 0..8 {
+                threads.spawn(|| {
+                    for _ in 0..20 {
+                        write(path, &Note { text: "same".into() }).unwrap();
+                        assert_eq!(read(path).unwrap(), Some(Note { text: "same".into() }));
+                    }
+                });
+            }
+        });
+        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+    }
+
+    #[test]
     fn a_leftover_draft_is_never_written_through() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("note.json");
         write(&path, &Note { text: "first".into() }).unwrap();
-        fs::hard_link(&path, draft_of(&path, "rival")).unwrap();
+        fs::hard_link(&path, &Draft::of(&path, "rival").0).unwrap();
         assert!(!write_if_absent(&path, "rival", &Note { text: "second".into() }).unwrap());
         assert_eq!(read(&path).unwrap(), Some(Note { text: "first".into() }));
     }
