@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, TMPFS_MAGIC};
 use serde::{Deserialize, Serialize};
 
-use super::{Copying, Cut, Found, Pool, Stored, Survey, capacity, labels_in};
+use super::{Copying, Cut, Found, Outlook, Pool, Stored, Survey, capacity, labels_in};
 use crate::{
     host::{
         copy,
@@ -96,8 +96,7 @@ impl Pool for FilePool {
                 space: Space::new(available, UNIT),
                 problem,
                 lacks_a_disk: false,
-                strained: false,
-                fleeting: false,
+                outlook: Outlook::Steady,
                 has_residue: false,
                 room_beside: None,
                 volume,

@@ -110,15 +110,22 @@ pub struct Survey {
     /// Why the pool takes no new volumes, whatever their size.
     pub problem: Option<String>,
     pub lacks_a_disk: bool,
-    /// Writes could soon fill it, so it should be looked at often.
-    pub strained: bool,
-    /// Fast writers could fill it between two looks, so this survey never stands in for a later one.
-    pub fleeting: bool,
+    pub outlook: Outlook,
     /// Whether a new volume may show something of an earlier one.
     pub has_residue: bool,
     /// The room for temporary snapshots, where that is not part of `space`.
     pub room_beside: Option<Bytes>,
     pub volume: Option<Stored>,
+}
+
+/// What pods' writes can do to a pool before the next look at it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    Steady,
+    /// Fast writers could fill it, so this survey never stands in for a later one.
+    Fleeting,
+    /// It is nearly full already, so it should also be looked at often.
+    Strained,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

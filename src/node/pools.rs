@@ -12,7 +12,7 @@ use std::{
 use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit, watch};
 
 use crate::{
-    backend::{FilePool, Lvm, Pool, Survey, ThickPool, ThinPool, VolumeGroup},
+    backend::{FilePool, Lvm, Outlook, Pool, Survey, ThickPool, ThinPool, VolumeGroup},
     model::{
         config::{Backing, PoolConfig},
         error::{Error, Result},
@@ -233,7 +233,7 @@ impl<'a> Admission<'a> {
                     Space::new(space.available.minus(reserved).minus(others), space.unit)
                 };
                 survey.space = room_for(beneficiary);
-                self.pool.strained.store(survey.strained, Ordering::Relaxed);
+                self.pool.strained.store(survey.outlook == Outlook::Strained, Ordering::Relaxed);
                 self.pool.report(room_for(None), survey.problem.clone());
                 let latest = Survey { space: room_for(None), volume: None, ..survey.clone() };
                 *locked(&self.pool.latest) = Some((latest, Instant::now()));
@@ -251,8 +251,7 @@ impl<'a> Admission<'a> {
     /// room that is needed. So no volume is ever refused, or given the last of the room, on an old figure.
     pub async fn ample_survey(&self, needed: impl FnOnce(&Survey) -> Option<Bytes>) -> Option<Survey> {
         let (survey, at) = locked(&self.pool.latest).clone()?;
-        let is_calm =
-            at.elapsed() < SURVEY_INTERVAL && survey.problem.is_none() && !survey.strained && !survey.fleeting;
+        let is_calm = at.elapsed() < SURVEY_INTERVAL && survey.problem.is_none() && survey.outlook == Outlook::Steady;
         let is_ample = needed(&survey)?.times(2.0) <= survey.space.available;
         (is_calm && is_ample && self.pool.storage.is_as_surveyed(&survey).await).then_some(survey)
     }

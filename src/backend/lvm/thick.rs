@@ -10,7 +10,7 @@ use super::{
     report::{Report, Volume},
 };
 use crate::{
-    backend::{Copying, Cut, Found, Pool, Stored, Survey, capacity},
+    backend::{Copying, Cut, Found, Outlook, Pool, Stored, Survey, capacity},
     host::{copy, device::Device, zero},
     model::{
         capability::Content,
@@ -47,8 +47,7 @@ impl Pool for ThickPool {
             space: capacity::thick(self.layout, &report.free_on_disks, report.extent, self.spare),
             problem: self.group.missing_disk(&report).or(too_few),
             lacks_a_disk: report.missing_disks > 0,
-            strained: false,
-            fleeting: false,
+            outlook: Outlook::Steady,
             has_residue: true,
             room_beside: None,
             volume: self.group.stored(&report, volume)?,

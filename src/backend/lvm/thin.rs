@@ -8,7 +8,7 @@ use super::{
     report::{Report, Volume},
 };
 use crate::{
-    backend::{Copying, Cut, Found, Pool, Stored, Survey, capacity},
+    backend::{Copying, Cut, Found, Outlook, Pool, Stored, Survey, capacity},
     host::{copy, device::Device},
     model::{
         capability::Content,
@@ -46,15 +46,22 @@ impl Pool for ThinPool {
         let pool = self.pool_in(&report)?;
         // Volumes made by others share the pool, so they count too.
         let promised = report.volumes.iter().filter(|lv| lv.pool == self.name).map(|lv| lv.size).sum();
+        let until_full = pool.size.times((FULL_PERCENT - pool.data_percent).max(0.0) / 100.0);
+        let outlook = if pool.metadata_percent >= STRAINED_PERCENT
+            || promised > pool.size && pool.data_percent >= STRAINED_PERCENT
+        {
+            Outlook::Strained
+        } else if self.config.overprovision_ratio > 1.0 && until_full < BURST_OF_WRITES {
+            Outlook::Fleeting
+        } else {
+            Outlook::Steady
+        };
         Ok(Survey {
             identity: report.uuid.clone(),
             space: Space::new(capacity::unpromised(&self.config, pool.size, promised), report.extent),
             problem: self.group.missing_disk(&report).or_else(|| self.trouble(pool)),
             lacks_a_disk: report.missing_disks > 0,
-            strained: pool.metadata_percent >= STRAINED_PERCENT
-                || promised > pool.size && pool.data_percent >= STRAINED_PERCENT,
-            fleeting: self.config.overprovision_ratio > 1.0
-                && pool.size.times((FULL_PERCENT - pool.data_percent).max(0.0) / 100.0) < BURST_OF_WRITES,
+            outlook,
             has_residue: !pool.zeroes_new_chunks(),
             room_beside: Some(report.free),
             volume: self.group.stored(&report, volume)?,
