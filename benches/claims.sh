@@ -8,8 +8,15 @@ time_claims() {
   time_batch second 1 1
   time_batch third 1 1
   time_batch many 10 10
-  # shellcheck disable=SC2016 # awk expands these
-  guest bash -c 'ps -C cistern,sidecar -o rss=,args= | awk "{printf \"%.0f MiB resident: %s %s %s\n\", \$1 / 1024, \$2, \$3, \$6}"'
+  guest bash -c "$(declare -f print_memory); print_memory"
+}
+
+print_memory() {
+  local pid program first
+  while read -r pid program first _; do
+    awk -v name="$program ${first%%--*}" '{kib[$1] = $2} END {printf "%-20s %3.0f MiB resident, of which %.0f is its own and not its files; %d threads\n",
+      name, kib["VmRSS:"] / 1024, kib["RssAnon:"] / 1024, kib["Threads:"]}' "/proc/$pid/status"
+  done < <(ps -C cistern,sidecar,lvm -o pid=,args=)
 }
 
 # time_batch NAME PODS CLAIMS_FOR_EACH

@@ -22,6 +22,7 @@ var cases = map[string]func(){
 	"first-use":  firstUse,
 	"burst":      burst,
 	"nfs-create": createOnNFS,
+	"parts":      partsOfACreate,
 	"publish":    publishAndStats,
 	"hang":       publishBesideHangs,
 	"io-lvm":     func() { readAndWrite(thick) },
