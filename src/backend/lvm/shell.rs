@@ -33,6 +33,8 @@ const GREETING_LIMIT: Duration = Duration::from_secs(30);
 const IDLE_LIMIT: Duration = Duration::from_mins(10);
 /// It keeps a history of them.
 const MAX_COMMANDS: usize = 500;
+/// It usually holds 21 MiB, but now and then keeps five times that.
+const MAX_RESIDENT_KIB: u64 = 48 << 10;
 /// LVM's own limit is 64.
 const MAX_WORDS: usize = 60;
 /// One can start on a command while the other holds the group's lock. A third would only wait.
@@ -86,7 +88,9 @@ impl Shell {
             });
         }
         crash::point("lvm");
-        self.keep(process);
+        if process.commands < MAX_COMMANDS && !is_bloated(&process.child).await {
+            self.keep(process);
+        }
         Ok(())
     }
 
@@ -109,14 +113,12 @@ impl Shell {
     }
 
     fn keep(&self, process: Process) {
-        if process.commands < MAX_COMMANDS {
-            let (idle, id) = (self.idle.clone(), process.child.id());
-            let timer = tokio::spawn(async move {
-                tokio::time::sleep(IDLE_LIMIT).await;
-                locked(&idle).retain(|(process, _)| process.child.id() != id);
-            });
-            locked(&self.idle).push((process, timer.abort_handle()));
-        }
+        let (idle, id) = (self.idle.clone(), process.child.id());
+        let timer = tokio::spawn(async move {
+            tokio::time::sleep(IDLE_LIMIT).await;
+            locked(&idle).retain(|(process, _)| process.child.id() != id);
+        });
+        locked(&self.idle).push((process, timer.abort_handle()));
     }
 }
 
@@ -147,6 +149,13 @@ impl Process {
     }
 }
 
+async fn is_bloated(child: &Child) -> bool {
+    let Some(id) = child.id() else { return false };
+    let status = tokio::fs::read_to_string(format!("/proc/{id}/status")).await.unwrap_or_default();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok());
+    resident.is_some_and(|kib: u64| kib > MAX_RESIDENT_KIB)
+}
+
 /// `None` for words that the shell would not read back as they are.
 fn quote(words: Vec<String>) -> Option<String> {
     let is_plain =
@@ -158,6 +167,17 @@ fn quote(words: Vec<String>) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_process_is_bloated_by_what_it_holds() {
+        for (buffer, expected) in [("bs=1M", false), ("bs=64M", true)] {
+            let mut dd = tokio::process::Command::new("dd");
+            dd.args(["if=/dev/zero", buffer]).stdout(std::process::Stdio::piped()).kill_on_drop(true);
+            let mut child = dd.spawn().unwrap();
+            tokio::io::AsyncReadExt::read_u8(child.stdout.as_mut().unwrap()).await.unwrap();
+            assert_eq!(is_bloated(&child).await, expected, "{buffer}");
+        }
+    }
 
     #[test]
     fn no_word_can_become_two_or_start_a_command() {
