@@ -3818,7 +3818,8 @@ spec:
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: RUST_LOG, value: "warn,cistern=info"}
-          resources: {"requests":{"cpu":"10m","memory":"32Mi"}}
+            - {name: MALLOC_ARENA_MAX, value: "1"}
+          resources: {"requests":{"cpu":"10m","memory":"64Mi"}}
           securityContext: {privileged: true}
           volumeMounts:
             - {name: config, mountPath: /etc/cistern, readOnly: true}
@@ -3915,7 +3916,7 @@ spec:
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-          resources: {"requests":{"cpu":"10m","memory":"32Mi"}}
+          resources: {"requests":{"cpu":"10m","memory":"64Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -3934,7 +3935,7 @@ spec:
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-          resources: {"requests":{"cpu":"10m","memory":"32Mi"}}
+          resources: {"requests":{"cpu":"10m","memory":"64Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -3953,7 +3954,7 @@ spec:
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-          resources: {"requests":{"cpu":"10m","memory":"32Mi"}}
+          resources: {"requests":{"cpu":"10m","memory":"64Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -70,7 +70,7 @@ controller:
   replicas: 2
   metricsPort: 9808  # 0 for none
   resources:
-    requests: {cpu: 10m, memory: 64Mi}
+    requests: {cpu: 10m, memory: 64Mi}  # 10,000 volumes take 100Mi
   nodeSelector: {}
   tolerations: []
   priorityClassName: system-cluster-critical
@@ -82,7 +82,7 @@ node:
   # Holds the format marks. It must survive reboots, and must not be restored from a backup.
   stateDir: /var/lib/cistern/state
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 10m, memory: 64Mi}  # with two lvm shells
   nodeSelector: {}
   tolerations:
     - operator: Exists
@@ -90,7 +90,7 @@ node:
 
 sidecars:
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 10m, memory: 64Mi}
   provisioner:
     image: registry.k8s.io/sig-storage/csi-provisioner:v6.3.0
     extraArgs: []

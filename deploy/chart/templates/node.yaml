@@ -51,6 +51,8 @@ spec:
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}
+            {{- /* After a burst of work, each thread's own heap would stay resident. */}}
+            - {name: MALLOC_ARENA_MAX, value: "1"}
           resources: {{ toJson .Values.node.resources }}
           securityContext: {privileged: true}
           volumeMounts:
