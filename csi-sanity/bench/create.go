@@ -90,11 +90,17 @@ func burst() {
 	})
 }
 
-func createOnNFS() {
-	share, d := export(), standalone(file)
+// mountOnBothSides has the driver mount the export, and returns where it is mounted for the work by hand.
+func (d *driver) mountOnBothSides(share string) string {
 	point := directory("%s/export", d.home)
 	run("mount", "-o", "vers=4.2", "127.0.0.1:"+share, point)
 	d.create(onExport(numbered(warmUp), share))
+	return point
+}
+
+func createOnNFS() {
+	share, d := export(), standalone(file)
+	point := d.mountOnBothSides(share)
 	compare("CreateVolume, NFS, standalone", "ms", 101, target{atMost: 4},
 		timing(func(round int) { d.create(onExport(numbered(round), share)) }),
 		timing(func(round int) {

@@ -27,7 +27,7 @@ func nodeFootprint() {
 	})
 	report("Node with 100 mounted volumes", mebibytes(node.process.Pid, "VmRSS"), "MiB resident", target{atMost: 24})
 	shell := must(strconv.Atoi(run("pgrep", "--oldest", "--exact", "--parent", fmt.Sprint(node.process.Pid), "lvm")))
-	report("Each of its lvm shells, until that has been idle", mebibytes(shell, "VmRSS"), "MiB resident", target{})
+	report("Its oldest lvm shell, until that has been idle", mebibytes(shell, "VmRSS"), "MiB resident", target{})
 	node.unpublish(last)
 	node.comparePublishAndStats("ext4, among 100 mounted volumes", last, target{})
 

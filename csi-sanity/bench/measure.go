@@ -57,6 +57,14 @@ func report(name string, figure float64, unit string, goal target) {
 	fmt.Printf("%-52s %6.1f %-50s %s\n", name, figure, unit, goal.verdict(figure))
 }
 
+func median(rounds int, sample sampler) float64 {
+	var figures []float64
+	for round := range rounds {
+		figures = append(figures, sample(round))
+	}
+	return quantile(figures, 0.5)
+}
+
 func quantile(values []float64, share float64) float64 {
 	sorted := slices.Sorted(slices.Values(values))
 	place := share * float64(len(sorted)-1)

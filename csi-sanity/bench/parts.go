@@ -17,20 +17,14 @@ func partsOfACreate() {
 	device := thick.lvcreate("hand", volumeMiB)
 	reportMedian("Zeroing both ends of a thick LV", "ms", settled(timing(func(int) { zeroEnds(device) })))
 
-	point := directory("%s/export", d.home)
-	run("mount", "-o", "vers=4.2", "127.0.0.1:"+share, point)
-	d.create(onExport(numbered(warmUp), share))
+	point := d.mountOnBothSides(share)
 	reportMedian("CreateVolume, NFS", "NFS requests", nfsRequests(func(round int) { d.create(onExport(numbered(round), share)) }))
 	reportMedian("A mkdir on the export", "NFS requests", nfsRequests(func(round int) { check(os.Mkdir(fmt.Sprint(point, "/hand", round), 0o755)) }))
 	reportMedian("A durable write on the export", "ms", timing(func(round int) { writeDurably(point, fmt.Sprint("note", round)) }))
 }
 
 func reportMedian(name, unit string, sample sampler) {
-	var figures []float64
-	for round := range 51 {
-		figures = append(figures, sample(round))
-	}
-	report(name, quantile(figures, 0.5), unit, target{})
+	report(name, median(51, sample), unit, target{})
 }
 
 func writeDurably(home, name string) {

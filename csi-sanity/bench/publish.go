@@ -52,13 +52,7 @@ func publishBesideHangs() {
 	subject := d.create(numbered(0))
 	check(d.tryStage(subject))
 	// A round is the median of several publishes, since each hang takes long to set up.
-	typical := func(int) float64 {
-		var times []float64
-		for range 21 {
-			times = append(times, d.publishing(subject)(0))
-		}
-		return quantile(times, 0.5)
-	}
+	typical := func(int) float64 { return median(21, d.publishing(subject)) }
 	for program, call := range map[string]func(round int) *csi.CreateVolumeRequest{
 		"mkfs.ext4": func(round int) *csi.CreateVolumeRequest { return numbered(round + 1) },
 		"mount.nfs": func(round int) *csi.CreateVolumeRequest { return onExport(numbered(round+100), share) },
