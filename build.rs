@@ -1,11 +1,12 @@
 //! Compiles `proto/` with protox, so that building needs no `protoc`.
 
-const FILES: [&str; 6] = [
+const FILES: [&str; 7] = [
     "csi/identity.proto",
     "csi/controller.proto",
     "csi/node.proto",
     "csi/group.proto",
     "csi/snapshot_metadata.proto",
+    "peer.proto",
     "registration.proto",
 ];
 

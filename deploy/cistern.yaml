@@ -87,6 +87,16 @@ spec:
               doomedAsUnused:
                 description: It is Doomed because no pod can have had it. Any sign of use overrules that.
                 type: boolean
+              examiners:
+                description: >-
+                  The fingerprints of the controllers that may ask which of this snapshot's
+                  blocks are in use.
+                items:
+                  type: string
+                type: array
+              fenced:
+                description: It is about to be replaced by a copy, and no pod can have it.
+                type: boolean
               formatVersion:
                 format: int32
                 type: integer
@@ -154,6 +164,103 @@ spec:
                 - id
                 - members
                 type: object
+              intake:
+                description: It is being filled from other storage, and no pod can have it.
+                nullable: true
+                properties:
+                  mirror:
+                    nullable: true
+                    properties:
+                      asOf:
+                        default: 0
+                        description: The `as_of` of that state. Until there is one, when the mirror was begun.
+                        format: int64
+                        type: integer
+                      isOwnData:
+                        default: false
+                        description: That state is still the volume's own, from before it was reestablished.
+                        type: boolean
+                      relationship:
+                        default:
+                          name: ""
+                          namespace: ""
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      remoteUid:
+                        default: ""
+                        description: >-
+                          A later claim of the source's name may be empty, and must not overwrite the
+                          only good copy.
+                        type: string
+                      whole:
+                        description: Its latest whole state, to which a promotion returns it.
+                        nullable: true
+                        type: string
+                    type: object
+                  pass:
+                    nullable: true
+                    properties:
+                      asOf:
+                        default: 0
+                        description: It brings all that was written before this time, in seconds since 1970.
+                        format: int64
+                        type: integer
+                      base:
+                        description: What the volume holds now, so that only the changes since are needed.
+                        nullable: true
+                        type: string
+                      checkpoint:
+                        description: The id for a mirror's snapshot of the result.
+                        nullable: true
+                        type: string
+                      fresh:
+                        default: false
+                        description: >-
+                          Nothing has been written to the volume. With neither this nor a base, the two
+                          sides compare digests.
+                        type: boolean
+                      from:
+                        description: The snapshot or volume that it reads. Without one it copies nothing.
+                        nullable: true
+                        type: string
+                      role:
+                        default: Interim
+                        description: |-
+                          Interim: another pass follows. Fenced: so does one, but the source must be fenced and out of use.
+                          Last: the volume is then closed, and pods can have it.
+                        enum:
+                        - Interim
+                        - Fenced
+                        - Last
+                        type: string
+                      token:
+                        default: ""
+                        type: string
+                      uncut:
+                        description: While `from` has yet to be cut, the volume that it is to be a snapshot of.
+                        nullable: true
+                        type: string
+                    type: object
+                  rate:
+                    description: The most bytes a second.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  reopenedAt:
+                    description: >-
+                      When leave was given to overwrite a volume that pods have had, in milliseconds
+                      since 1970. It serves once.
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
               limits:
                 description: >-
                   Operations and bytes a second. Absent means no limit, and is written as null so
@@ -206,6 +313,12 @@ spec:
               released:
                 description: Its own PersistentVolume has been deleted, and it goes with its last grant.
                 type: boolean
+              serves:
+                description: >-
+                  For a snapshot that Cistern has made for itself, the volume whose intake needs
+                  it.
+                nullable: true
+                type: string
               settings:
                 description: They never change.
                 properties:
@@ -476,6 +589,37 @@ spec:
                 - Failed
                 - Removing
                 type: string
+              progress:
+                description: How far the latest pass of its intake has come.
+                nullable: true
+                properties:
+                  done:
+                    default: false
+                    type: boolean
+                  offset:
+                    default: 0
+                    description: All before this is on the disk, and a pass that was cut short goes on from here.
+                    format: int64
+                    type: integer
+                  pass:
+                    default: ""
+                    description: The token of the pass.
+                    type: string
+                  read:
+                    default: 0
+                    description: How much of the source has been read, and how much there is to read in all.
+                    format: int64
+                    type: integer
+                  sent:
+                    default: 0
+                    description: The size of the messages that have been received.
+                    format: int64
+                    type: integer
+                  total:
+                    default: 0
+                    format: int64
+                    type: integer
+                type: object
               tenure:
                 description: What the storage's own label says.
                 properties:
@@ -578,6 +722,16 @@ spec:
               doomedAsUnused:
                 description: It is Doomed because no pod can have had it. Any sign of use overrules that.
                 type: boolean
+              examiners:
+                description: >-
+                  The fingerprints of the controllers that may ask which of this snapshot's
+                  blocks are in use.
+                items:
+                  type: string
+                type: array
+              fenced:
+                description: It is about to be replaced by a copy, and no pod can have it.
+                type: boolean
               formatVersion:
                 format: int32
                 type: integer
@@ -645,6 +799,103 @@ spec:
                 - id
                 - members
                 type: object
+              intake:
+                description: It is being filled from other storage, and no pod can have it.
+                nullable: true
+                properties:
+                  mirror:
+                    nullable: true
+                    properties:
+                      asOf:
+                        default: 0
+                        description: The `as_of` of that state. Until there is one, when the mirror was begun.
+                        format: int64
+                        type: integer
+                      isOwnData:
+                        default: false
+                        description: That state is still the volume's own, from before it was reestablished.
+                        type: boolean
+                      relationship:
+                        default:
+                          name: ""
+                          namespace: ""
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      remoteUid:
+                        default: ""
+                        description: >-
+                          A later claim of the source's name may be empty, and must not overwrite the
+                          only good copy.
+                        type: string
+                      whole:
+                        description: Its latest whole state, to which a promotion returns it.
+                        nullable: true
+                        type: string
+                    type: object
+                  pass:
+                    nullable: true
+                    properties:
+                      asOf:
+                        default: 0
+                        description: It brings all that was written before this time, in seconds since 1970.
+                        format: int64
+                        type: integer
+                      base:
+                        description: What the volume holds now, so that only the changes since are needed.
+                        nullable: true
+                        type: string
+                      checkpoint:
+                        description: The id for a mirror's snapshot of the result.
+                        nullable: true
+                        type: string
+                      fresh:
+                        default: false
+                        description: >-
+                          Nothing has been written to the volume. With neither this nor a base, the two
+                          sides compare digests.
+                        type: boolean
+                      from:
+                        description: The snapshot or volume that it reads. Without one it copies nothing.
+                        nullable: true
+                        type: string
+                      role:
+                        default: Interim
+                        description: |-
+                          Interim: another pass follows. Fenced: so does one, but the source must be fenced and out of use.
+                          Last: the volume is then closed, and pods can have it.
+                        enum:
+                        - Interim
+                        - Fenced
+                        - Last
+                        type: string
+                      token:
+                        default: ""
+                        type: string
+                      uncut:
+                        description: While `from` has yet to be cut, the volume that it is to be a snapshot of.
+                        nullable: true
+                        type: string
+                    type: object
+                  rate:
+                    description: The most bytes a second.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  reopenedAt:
+                    description: >-
+                      When leave was given to overwrite a volume that pods have had, in milliseconds
+                      since 1970. It serves once.
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
               limits:
                 description: >-
                   Operations and bytes a second. Absent means no limit, and is written as null so
@@ -697,6 +948,12 @@ spec:
               released:
                 description: Its own PersistentVolume has been deleted, and it goes with its last grant.
                 type: boolean
+              serves:
+                description: >-
+                  For a snapshot that Cistern has made for itself, the volume whose intake needs
+                  it.
+                nullable: true
+                type: string
               settings:
                 description: They never change.
                 properties:
@@ -967,6 +1224,37 @@ spec:
                 - Failed
                 - Removing
                 type: string
+              progress:
+                description: How far the latest pass of its intake has come.
+                nullable: true
+                properties:
+                  done:
+                    default: false
+                    type: boolean
+                  offset:
+                    default: 0
+                    description: All before this is on the disk, and a pass that was cut short goes on from here.
+                    format: int64
+                    type: integer
+                  pass:
+                    default: ""
+                    description: The token of the pass.
+                    type: string
+                  read:
+                    default: 0
+                    description: How much of the source has been read, and how much there is to read in all.
+                    format: int64
+                    type: integer
+                  sent:
+                    default: 0
+                    description: The size of the messages that have been received.
+                    format: int64
+                    type: integer
+                  total:
+                    default: 0
+                    format: int64
+                    type: integer
+                type: object
               tenure:
                 description: What the storage's own label says.
                 properties:
@@ -1069,6 +1357,16 @@ spec:
               doomedAsUnused:
                 description: It is Doomed because no pod can have had it. Any sign of use overrules that.
                 type: boolean
+              examiners:
+                description: >-
+                  The fingerprints of the controllers that may ask which of this snapshot's
+                  blocks are in use.
+                items:
+                  type: string
+                type: array
+              fenced:
+                description: It is about to be replaced by a copy, and no pod can have it.
+                type: boolean
               formatVersion:
                 format: int32
                 type: integer
@@ -1136,6 +1434,103 @@ spec:
                 - id
                 - members
                 type: object
+              intake:
+                description: It is being filled from other storage, and no pod can have it.
+                nullable: true
+                properties:
+                  mirror:
+                    nullable: true
+                    properties:
+                      asOf:
+                        default: 0
+                        description: The `as_of` of that state. Until there is one, when the mirror was begun.
+                        format: int64
+                        type: integer
+                      isOwnData:
+                        default: false
+                        description: That state is still the volume's own, from before it was reestablished.
+                        type: boolean
+                      relationship:
+                        default:
+                          name: ""
+                          namespace: ""
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      remoteUid:
+                        default: ""
+                        description: >-
+                          A later claim of the source's name may be empty, and must not overwrite the
+                          only good copy.
+                        type: string
+                      whole:
+                        description: Its latest whole state, to which a promotion returns it.
+                        nullable: true
+                        type: string
+                    type: object
+                  pass:
+                    nullable: true
+                    properties:
+                      asOf:
+                        default: 0
+                        description: It brings all that was written before this time, in seconds since 1970.
+                        format: int64
+                        type: integer
+                      base:
+                        description: What the volume holds now, so that only the changes since are needed.
+                        nullable: true
+                        type: string
+                      checkpoint:
+                        description: The id for a mirror's snapshot of the result.
+                        nullable: true
+                        type: string
+                      fresh:
+                        default: false
+                        description: >-
+                          Nothing has been written to the volume. With neither this nor a base, the two
+                          sides compare digests.
+                        type: boolean
+                      from:
+                        description: The snapshot or volume that it reads. Without one it copies nothing.
+                        nullable: true
+                        type: string
+                      role:
+                        default: Interim
+                        description: |-
+                          Interim: another pass follows. Fenced: so does one, but the source must be fenced and out of use.
+                          Last: the volume is then closed, and pods can have it.
+                        enum:
+                        - Interim
+                        - Fenced
+                        - Last
+                        type: string
+                      token:
+                        default: ""
+                        type: string
+                      uncut:
+                        description: While `from` has yet to be cut, the volume that it is to be a snapshot of.
+                        nullable: true
+                        type: string
+                    type: object
+                  rate:
+                    description: The most bytes a second.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  reopenedAt:
+                    description: >-
+                      When leave was given to overwrite a volume that pods have had, in milliseconds
+                      since 1970. It serves once.
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
               limits:
                 description: >-
                   Operations and bytes a second. Absent means no limit, and is written as null so
@@ -1188,6 +1583,12 @@ spec:
               released:
                 description: Its own PersistentVolume has been deleted, and it goes with its last grant.
                 type: boolean
+              serves:
+                description: >-
+                  For a snapshot that Cistern has made for itself, the volume whose intake needs
+                  it.
+                nullable: true
+                type: string
               settings:
                 description: They never change.
                 properties:
@@ -1458,6 +1859,37 @@ spec:
                 - Failed
                 - Removing
                 type: string
+              progress:
+                description: How far the latest pass of its intake has come.
+                nullable: true
+                properties:
+                  done:
+                    default: false
+                    type: boolean
+                  offset:
+                    default: 0
+                    description: All before this is on the disk, and a pass that was cut short goes on from here.
+                    format: int64
+                    type: integer
+                  pass:
+                    default: ""
+                    description: The token of the pass.
+                    type: string
+                  read:
+                    default: 0
+                    description: How much of the source has been read, and how much there is to read in all.
+                    format: int64
+                    type: integer
+                  sent:
+                    default: 0
+                    description: The size of the messages that have been received.
+                    format: int64
+                    type: integer
+                  total:
+                    default: 0
+                    format: int64
+                    type: integer
+                type: object
               tenure:
                 description: What the storage's own label says.
                 properties:
@@ -1560,6 +1992,16 @@ spec:
               doomedAsUnused:
                 description: It is Doomed because no pod can have had it. Any sign of use overrules that.
                 type: boolean
+              examiners:
+                description: >-
+                  The fingerprints of the controllers that may ask which of this snapshot's
+                  blocks are in use.
+                items:
+                  type: string
+                type: array
+              fenced:
+                description: It is about to be replaced by a copy, and no pod can have it.
+                type: boolean
               formatVersion:
                 format: int32
                 type: integer
@@ -1627,6 +2069,103 @@ spec:
                 - id
                 - members
                 type: object
+              intake:
+                description: It is being filled from other storage, and no pod can have it.
+                nullable: true
+                properties:
+                  mirror:
+                    nullable: true
+                    properties:
+                      asOf:
+                        default: 0
+                        description: The `as_of` of that state. Until there is one, when the mirror was begun.
+                        format: int64
+                        type: integer
+                      isOwnData:
+                        default: false
+                        description: That state is still the volume's own, from before it was reestablished.
+                        type: boolean
+                      relationship:
+                        default:
+                          name: ""
+                          namespace: ""
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      remoteUid:
+                        default: ""
+                        description: >-
+                          A later claim of the source's name may be empty, and must not overwrite the
+                          only good copy.
+                        type: string
+                      whole:
+                        description: Its latest whole state, to which a promotion returns it.
+                        nullable: true
+                        type: string
+                    type: object
+                  pass:
+                    nullable: true
+                    properties:
+                      asOf:
+                        default: 0
+                        description: It brings all that was written before this time, in seconds since 1970.
+                        format: int64
+                        type: integer
+                      base:
+                        description: What the volume holds now, so that only the changes since are needed.
+                        nullable: true
+                        type: string
+                      checkpoint:
+                        description: The id for a mirror's snapshot of the result.
+                        nullable: true
+                        type: string
+                      fresh:
+                        default: false
+                        description: >-
+                          Nothing has been written to the volume. With neither this nor a base, the two
+                          sides compare digests.
+                        type: boolean
+                      from:
+                        description: The snapshot or volume that it reads. Without one it copies nothing.
+                        nullable: true
+                        type: string
+                      role:
+                        default: Interim
+                        description: |-
+                          Interim: another pass follows. Fenced: so does one, but the source must be fenced and out of use.
+                          Last: the volume is then closed, and pods can have it.
+                        enum:
+                        - Interim
+                        - Fenced
+                        - Last
+                        type: string
+                      token:
+                        default: ""
+                        type: string
+                      uncut:
+                        description: While `from` has yet to be cut, the volume that it is to be a snapshot of.
+                        nullable: true
+                        type: string
+                    type: object
+                  rate:
+                    description: The most bytes a second.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  reopenedAt:
+                    description: >-
+                      When leave was given to overwrite a volume that pods have had, in milliseconds
+                      since 1970. It serves once.
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
               limits:
                 description: >-
                   Operations and bytes a second. Absent means no limit, and is written as null so
@@ -1679,6 +2218,12 @@ spec:
               released:
                 description: Its own PersistentVolume has been deleted, and it goes with its last grant.
                 type: boolean
+              serves:
+                description: >-
+                  For a snapshot that Cistern has made for itself, the volume whose intake needs
+                  it.
+                nullable: true
+                type: string
               settings:
                 description: They never change.
                 properties:
@@ -1949,6 +2494,37 @@ spec:
                 - Failed
                 - Removing
                 type: string
+              progress:
+                description: How far the latest pass of its intake has come.
+                nullable: true
+                properties:
+                  done:
+                    default: false
+                    type: boolean
+                  offset:
+                    default: 0
+                    description: All before this is on the disk, and a pass that was cut short goes on from here.
+                    format: int64
+                    type: integer
+                  pass:
+                    default: ""
+                    description: The token of the pass.
+                    type: string
+                  read:
+                    default: 0
+                    description: How much of the source has been read, and how much there is to read in all.
+                    format: int64
+                    type: integer
+                  sent:
+                    default: 0
+                    description: The size of the messages that have been received.
+                    format: int64
+                    type: integer
+                  total:
+                    default: 0
+                    format: int64
+                    type: integer
+                type: object
               tenure:
                 description: What the storage's own label says.
                 properties:
@@ -2011,6 +2587,19 @@ spec:
               formatVersion:
                 format: int32
                 type: integer
+              peer:
+                description: Where its agent serves other nodes, if it does.
+                nullable: true
+                properties:
+                  address:
+                    type: string
+                  fingerprint:
+                    description: The SHA-256 of its certificate, which is new at each start.
+                    type: string
+                required:
+                - address
+                - fingerprint
+                type: object
               pools:
                 items:
                   properties:
@@ -2030,6 +2619,9 @@ spec:
                       description: Why the pool takes no new volumes.
                       nullable: true
                       type: string
+                    tracksChanges:
+                      description: Its own metadata says where two snapshots differ.
+                      type: boolean
                     unit:
                       description: Every volume's size is a multiple of this.
                       format: int64
@@ -2509,6 +3101,156 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: mirrorrelationships.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: MirrorRelationship
+    plural: mirrorrelationships
+    shortNames:
+    - mirror
+    singular: mirrorrelationship
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.volumeMappings[0].localPVCName
+      name: Claim
+      type: string
+    - jsonPath: .spec.volumeMappings[0].remotePVCName
+      name: Source
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.syncedAt
+      name: Lag
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Makes a claim a copy of another, on another node. Writes since the last
+          transfer are lost with that one.
+        properties:
+          spec:
+            properties:
+              bandwidthLimit:
+                description: The most bytes a second, such as 100Mi.
+                maxLength: 32
+                nullable: true
+                type: string
+              node:
+                description: >-
+                  Where a new mirror is made. If absent, on the node with the most room besides
+                  its source's.
+                maxLength: 253
+                nullable: true
+                type: string
+              replicationSchedule:
+                description: >-
+                  As for cron, in UTC, with seconds as an optional first field. Every five
+                  minutes if absent.
+                maxLength: 128
+                nullable: true
+                type: string
+              state:
+                description: |-
+                  established: a new claim follows its source. promoted: pods can have the claim.
+                  reestablished: a claim that pods have had is overwritten, and follows its source.
+                enum:
+                - established
+                - promoted
+                - reestablished
+                type: string
+              volumeMappings:
+                description: Exactly one.
+                items:
+                  properties:
+                    localPVCName:
+                      description: The claim that is written to.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    remotePVCName:
+                      description: The claim, in the same namespace, that it follows.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                  required:
+                  - localPVCName
+                  - remotePVCName
+                  type: object
+                maxItems: 1
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: the claims cannot change
+                  rule: self == oldSelf
+            required:
+            - state
+            - volumeMappings
+            type: object
+          status:
+            nullable: true
+            properties:
+              followed:
+                default: false
+                description: >-
+                  The claim has been a mirror since it was last promoted, so `reestablished` has
+                  been acted on.
+                type: boolean
+              lagSeconds:
+                description: The time since then. It is brought up to date at least once a minute.
+                format: int64
+                nullable: true
+                type: integer
+              message:
+                nullable: true
+                type: string
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              state:
+                enum:
+                - establishing
+                - established
+                - promoting
+                - promoted
+                - reestablishing
+                - failed
+                - invalid
+                - null
+                nullable: true
+                type: string
+              syncedAt:
+                description: The mirror has all that was written before this time.
+                format: date-time
+                nullable: true
+                type: string
+              transferredBytes:
+                description: What the latest transfer that has ended sent.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: MirrorRelationship
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: adoptions.cistern.dev
 spec:
   group: cistern.dev
@@ -2567,6 +3309,101 @@ spec:
         required:
         - spec
         title: Adoption
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: moves.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: Move
+    plural: moves
+    singular: move
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.claim
+      name: Claim
+      type: string
+    - jsonPath: .spec.from
+      name: From
+      type: string
+    - jsonPath: .spec.to
+      name: To
+      type: string
+    - jsonPath: .spec.step
+      name: Next step
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The journal of a `cistern move` that has not ended. It has the name of the
+          PersistentVolume.
+        properties:
+          spec:
+            properties:
+              claim:
+                description: Its namespace and name.
+                type: string
+              copy:
+                description: |-
+                  `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                  The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                type: string
+              fencedAt:
+                description: When the source was fenced, in milliseconds since 1970.
+                format: int64
+                nullable: true
+                type: integer
+              formatVersion:
+                format: int32
+                type: integer
+              from:
+                type: string
+              original:
+                description: The PersistentVolume as it was, in JSON.
+                type: string
+              pool:
+                type: string
+              source:
+                description: |-
+                  `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                  The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                type: string
+              step:
+                description: From Switch on, there is no way back.
+                enum:
+                - Abort
+                - Unfence
+                - Copy
+                - Fence
+                - LastChanges
+                - Switch
+                - RemoveSource
+                type: string
+              to:
+                type: string
+            required:
+            - claim
+            - copy
+            - formatVersion
+            - from
+            - original
+            - pool
+            - source
+            - step
+            - to
+            type: object
+        required:
+        - spec
+        title: Move
         type: object
     served: true
     storage: true
@@ -3666,6 +4503,8 @@ rules:
     resourceNames: [sharedvolumes.cistern.dev, clustersharedvolumes.cistern.dev]
     verbs: [get]
   - {apiGroups: [cistern.dev], resources: [exportpolicies, snapshotpolicies, volumereferences], verbs: [get, list, watch]}
+  - {apiGroups: [cistern.dev], resources: [mirrorrelationships], verbs: [get, list, watch]}
+  - {apiGroups: [cistern.dev], resources: [mirrorrelationships/status], verbs: [patch]}
   # To evict the pods of a claim whose grant is withdrawn
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -3813,10 +4652,13 @@ spec:
             - --node-id=$(NODE_NAME)
             - --installation=default
             - --orphan-grace=1h
+            - --peer-ip=$(HOST_IP)
+            - --peer-port=9809
             - --host-lvm
             - --cgroup-root=/host/cgroup
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: RUST_LOG, value: "warn,cistern=info"}
             - {name: MALLOC_ARENA_MAX, value: "1"}
           resources: {"requests":{"cpu":"10m","memory":"64Mi"}}

@@ -9,12 +9,14 @@ mod csi;
 mod host;
 mod metrics;
 mod migrate;
+mod mirror;
 mod model;
 mod node;
 mod provision;
 mod share;
 mod store;
 mod sync;
+mod transfer;
 mod work;
 
 use std::process::ExitCode;

@@ -16,6 +16,7 @@ use prometheus_client::{
 use crate::{
     model::{
         error::{IoContext, Result},
+        grant::ClaimName,
         size::Bytes,
     },
     work::Tasks,
@@ -29,6 +30,7 @@ pub struct Metrics {
     registry: Registry,
     orphans: ByProblem,
     orphan_bytes: ByProblem,
+    mirror_lag: Family<[(&'static str, String); 2], Gauge>,
 }
 
 impl Metrics {
@@ -37,7 +39,18 @@ impl Metrics {
         let mut registry = Registry::with_prefix("cistern");
         registry.register("orphans", "Volumes and snapshots that lack a record or an owner", orphans.clone());
         registry.register("orphan_bytes", "Their total size", orphan_bytes.clone());
-        Arc::new(Self { registry, orphans, orphan_bytes })
+        let mirror_lag = Family::default();
+        let help = "The age of what a mirror holds, or of the mirror while it holds nothing";
+        registry.register("mirror_lag_seconds", help, mirror_lag.clone());
+        Arc::new(Self { registry, orphans, orphan_bytes, mirror_lag })
+    }
+
+    pub fn set_mirror_lag(&self, ClaimName { namespace, name }: ClaimName, seconds: Option<i64>) {
+        let labels = [("namespace", namespace), ("name", name)];
+        match seconds {
+            Some(seconds) => drop(self.mirror_lag.get_or_create(&labels).set(seconds)),
+            None => drop(self.mirror_lag.remove(&labels)),
+        }
     }
 
     pub fn set_orphans(&self, problem: &'static str, count: usize, size: Bytes) {

@@ -26,6 +26,19 @@ snapshots:
   # Needs the group snapshot CRDs too, and the controller's feature gate CSIVolumeGroupSnapshot.
   groups: false
 
+# Changed block tracking for backup tools, through the csi-snapshot-metadata sidecar. It needs that project's
+# SnapshotMetadataService CRD, and a certificate for cistern-snapshot-metadata.NAMESPACE.svc; see docs/transfers.md.
+snapshotMetadata:
+  enabled: false
+  tlsSecret: ""  # of type kubernetes.io/tls
+  caCert: ""  # in PEM
+
+# Copies, moves and mirrors between nodes. Each node's agent then listens on the node's own address.
+transfers:
+  enabled: true
+  port: 9809
+  rate: ""  # the most bytes a second for each, such as 200Mi
+
 # The NFS servers that Cistern runs, for ReadWriteMany claims and for shared volumes.
 shares:
   # Admitted besides the nodes' own addresses, for a network plugin that gives the nodes' connections another.
@@ -99,4 +112,7 @@ sidecars:
     extraArgs: []
   snapshotter:
     image: registry.k8s.io/sig-storage/csi-snapshotter:v8.6.0
+    extraArgs: []
+  snapshotMetadata:
+    image: registry.k8s.io/sig-storage/csi-snapshot-metadata:v1.1.0
     extraArgs: []

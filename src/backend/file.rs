@@ -73,6 +73,15 @@ impl FilePool {
             .doing(format_args!("create {}", directory.display()))
     }
 
+    async fn relabel(&self, id: VolumeId, change: impl FnOnce(Label) -> Label + Send + 'static) -> Result<()> {
+        self.with_files(move |files| {
+            files.existing(&id)?;
+            let label = document::read::<Label>(&files.label(&id))?;
+            label.map_or(Ok(()), |label| document::write(&files.label(&id), &change(label)))
+        })
+        .await
+    }
+
     async fn with_files<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Files) -> Result<T> + Send + 'static,
@@ -132,13 +141,16 @@ impl Pool for FilePool {
     }
 
     async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
+        self.relabel(id.clone(), move |label| Label { tenure, ..label }).await
+    }
+
+    async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {
+        self.relabel(id.clone(), move |label| Label { unfinished, ..label }).await
+    }
+
+    async fn locate(&self, id: &VolumeId) -> Result<PathBuf> {
         let id = id.clone();
-        self.with_files(move |files| {
-            files.existing(&id)?;
-            let label = document::read::<Label>(&files.label(&id))?;
-            label.map_or(Ok(()), |label| document::write(&files.label(&id), &Label { tenure, ..label }))
-        })
-        .await
+        self.with_files(move |files| files.existing(&id).map(|_| files.image(&id))).await
     }
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {

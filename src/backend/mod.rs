@@ -68,16 +68,24 @@ pub trait Pool: Send + Sync {
 
     async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()>;
 
-    /// Takes `unfinished` off the label of a volume that was allocated with it.
-    async fn finish(&self, _id: &VolumeId) -> Result<()> {
-        Ok(())
-    }
+    /// Sets or clears `unfinished` on the volume's label.
+    async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()>;
 
     /// Storage and label appear together or not at all. It fails if the volume exists.
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()>;
 
     /// Makes the volume's device exist.
     async fn attach(&self, id: &VolumeId) -> Result<Device>;
+
+    /// The device or the file that has the volume's bytes.
+    async fn locate(&self, id: &VolumeId) -> Result<PathBuf> {
+        Ok(self.attach(id).await?.path())
+    }
+
+    /// Whether its volumes are devices of a thin pool, whose metadata says where they differ.
+    fn tracks_changes(&self) -> bool {
+        false
+    }
 
     /// A block volume gains only zeros.
     async fn grow(&self, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()>;

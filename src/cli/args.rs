@@ -1,11 +1,16 @@
 //! The flags. Their doc comments are the `--help` text.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
 
 use clap::{Args, Parser};
 
 use crate::model::{
-    config::parse_duration, grant::ClaimName, id::VolumeId, node::is_plain_name, parameters::parse_mode, size::Bytes,
+    config::parse_duration, grant::ClaimName, id::VolumeId, intake::parse_rate, node::is_plain_name,
+    parameters::parse_mode, size::Bytes,
 };
 
 /// A CSI driver for node-local LVM volumes and NFS.
@@ -24,6 +29,10 @@ pub enum Command {
     Import(ImportArgs),
     /// Turn a claim's volume from another driver's into Cistern's, in place
     Adopt(AdoptArgs),
+    /// Move a claim's local volume to another node or pool, copying the bulk while its pods run
+    Move(MoveArgs),
+    /// Move every local volume off a node
+    Drain(DrainArgs),
     /// List storage that has no record and records that have no owner, and delete them on request
     Orphans(OrphansArgs),
     /// Rebuild records and PersistentVolumes from what the storage says about itself
@@ -149,6 +158,12 @@ pub struct NodeArgs {
     /// A label of the Node, such as example.com/rack, to repeat in its topology as csi.cistern.dev/rack
     #[arg(long, value_name = "KEY", value_parser = topology_label)]
     pub topology_label: Vec<String>,
+    /// Serve copies, moves, mirrors and changed blocks on this address, at which the other nodes reach this one
+    #[arg(long, value_name = "IP", value_parser = peer_ip)]
+    pub peer_ip: Option<IpAddr>,
+    /// The port for that; 0 for any that is free
+    #[arg(long, value_name = "PORT", default_value_t = 9809, requires = "peer_ip")]
+    pub peer_port: u16,
     #[command(flatten)]
     pub throttle: ThrottleArgs,
 }
@@ -158,6 +173,9 @@ pub struct ThrottleArgs {
     /// Where the host's cgroups are, for I/O limits
     #[arg(long, value_name = "DIR", default_value = "/sys/fs/cgroup")]
     pub cgroup_root: PathBuf,
+    /// The most bytes a second that each transfer into a pool here may bring, such as 200Mi
+    #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
+    pub transfer_rate: Option<Bytes>,
 }
 
 #[derive(Args)]
@@ -204,6 +222,51 @@ pub struct AdoptArgs {
     pub yes: bool,
     #[command(flatten)]
     pub asking: AskingArgs,
+}
+
+#[derive(Args)]
+pub struct MoveArgs {
+    /// Without a namespace, that of the current context
+    #[arg(value_name = "[NAMESPACE/]CLAIM")]
+    pub claim: String,
+    /// The node that it goes to
+    #[arg(long, value_name = "NODE", value_parser = plain_name::<253>, required_unless_present = "abort")]
+    pub to: Option<String>,
+    /// Give up a move that was cut short, and delete its copy
+    #[arg(long, conflicts_with_all = ["to", "dry_run"])]
+    pub abort: bool,
+    #[command(flatten)]
+    pub moving: MovingArgs,
+}
+
+#[derive(Args)]
+pub struct DrainArgs {
+    #[arg(value_name = "NODE", value_parser = plain_name::<253>)]
+    pub node: String,
+    /// The node that they go to; by default, for each pod's volumes, the one with the most room
+    #[arg(long, value_name = "NODE", value_parser = plain_name::<253>)]
+    pub to: Option<String>,
+    #[command(flatten)]
+    pub moving: MovingArgs,
+}
+
+#[derive(Args)]
+pub struct MovingArgs {
+    /// The pool that it goes to; by default one of the same name
+    #[arg(long, value_name = "POOL", value_parser = plain_name::<63>)]
+    pub pool: Option<String>,
+    /// The most bytes a second, such as 100Mi, while its pods run
+    #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
+    pub bandwidth: Option<Bytes>,
+    /// Only show what would be done
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+    /// How long a transfer may fail to get on before the move stops, and its pods are let back
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
+    pub timeout: Duration,
 }
 
 #[derive(Args)]
@@ -269,6 +332,10 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 
 fn claim(text: &str) -> Result<ClaimName, &'static str> {
     ClaimName::parse(text).ok_or("write the claim's namespace, a slash and its name")
+}
+
+fn peer_ip(text: &str) -> Result<IpAddr, &'static str> {
+    text.parse().ok().filter(|ip: &IpAddr| !ip.is_unspecified()).ok_or("write one of this node's own addresses")
 }
 
 fn topology_label(text: &str) -> Result<String, &'static str> {

@@ -52,7 +52,7 @@ async fn serve(start: impl Future<Output = Result<Role>>, tasks: &Tasks, stop: &
     let (endpoint, state_dir) = (role.endpoint.display(), role.state.path.display());
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %endpoint, %state_dir, "serving");
     // The agent stops last, since calls in progress may be waiting for it.
-    csi::serve(socket, role.provisioner, role.node, stop.cancelled()).await?;
+    csi::serve(socket, role.provisioner, role.tracker, role.node, stop.cancelled()).await?;
     tasks.stop().await;
     tracing::info!("stopped");
     Ok(())

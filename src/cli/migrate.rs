@@ -58,7 +58,7 @@ fn show(plan: &AdoptionPlan) -> Result<()> {
 }
 
 /// It writes records and waits for their agents, as the controller does.
-async fn connect() -> Result<(Client, Arc<KubernetesStore>, Arc<Provisioner>)> {
+pub async fn connect() -> Result<(Client, Arc<KubernetesStore>, Arc<Provisioner>)> {
     let ((client, store), tasks) = (setup::connect_to_installation().await?, Tasks::default());
     for synced in store.follow_records(&tasks, None).into_iter().chain(store.follow_nodes(&tasks)) {
         synced.await?;

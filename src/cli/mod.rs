@@ -6,6 +6,7 @@ mod lifetime;
 mod migrate;
 mod orphans;
 mod recover;
+mod relocate;
 mod retire;
 mod roles;
 mod setup;
@@ -33,6 +34,8 @@ pub fn run() -> Result<()> {
         Command::Follow { sync, interval } => lifetime::run_until_signal(async |_| sync::follow(sync, interval).await),
         Command::Import(args) => run_once(migrate::import(args)),
         Command::Adopt(args) => run_once(migrate::adopt(args)),
+        Command::Move(args) => run_once(Box::pin(relocate::move_claim(args))),
+        Command::Drain(args) => run_once(Box::pin(relocate::drain(args))),
         Command::Orphans(args) => run_once(orphans::run(args)),
         Command::Recover(args) => run_once(recover::run(args)),
         Command::RetireNode(args) => run_once(retire::run(args)),

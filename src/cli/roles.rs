@@ -12,11 +12,13 @@ use crate::{
     cluster::{Leadership, LeakGuard, NodeLoss, Schedules, start_pool_events, start_sweep},
     host::cgroup::Throttle,
     metrics::Metrics,
+    mirror::Mirrors,
     model::config::PoolConfig,
     node::{Node, Pools, Site},
-    provision::Provisioner,
+    provision::{ChangeTracker, Provisioner, Reach},
     share::{ShareConfig, Shares, Webhook},
     store::EmbeddedStore,
+    transfer::Identity,
     work::Tasks,
 };
 
@@ -24,6 +26,7 @@ use crate::{
 pub struct Role {
     pub endpoint: PathBuf,
     pub provisioner: Option<Arc<Provisioner>>,
+    pub tracker: Option<ChangeTracker>,
     pub node: Option<Arc<Node>>,
     pub registration_dir: Option<PathBuf>,
     pub state: StateDir,
@@ -41,13 +44,29 @@ pub async fn standalone(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
     pools.check().await?;
 
     let store = Arc::new(EmbeddedStore::open(&state.path.join("records"), &name)?);
-    let site = Site { name: &name, installation, state_dir: &state.path, gallery: state.path.join("snapshots") };
+    let site = Site {
+        name: &name,
+        installation,
+        state_dir: &state.path,
+        gallery: state.path.join("snapshots"),
+        transfer_rate: args.throttle.transfer_rate,
+    };
     let node =
-        Node::open(site, pools, Throttle { cgroup_root: args.throttle.cgroup_root }, store.clone(), tasks).await?;
+        Node::open(site, pools, Throttle { cgroup_root: args.throttle.cgroup_root }, store.clone(), tasks.clone())
+            .await?;
     node.publish_report().await?;
     node.start_agent(args.common.orphan_grace);
-    let provisioner = Some(Provisioner::new(store, None, false));
-    Ok(Role { endpoint: args.common.endpoint, provisioner, node: Some(node), registration_dir: None, state })
+    let provisioner = Provisioner::new(store, None, false);
+    provisioner.start_dropping_helpers(&tasks);
+    let tracker = Some(ChangeTracker { provisioner: provisioner.clone(), reach: Reach::ThisProcess(node.clone()) });
+    Ok(Role {
+        endpoint: args.common.endpoint,
+        provisioner: Some(provisioner),
+        tracker,
+        node: Some(node),
+        registration_dir: None,
+        state,
+    })
 }
 
 pub async fn controller(args: ControllerArgs, tasks: Tasks) -> Result<Role> {
@@ -64,20 +83,24 @@ pub async fn controller(args: ControllerArgs, tasks: Tasks) -> Result<Role> {
     if let Some(address) = args.metrics_address {
         metrics.clone().serve(&tasks, address).await?;
     }
-    start_sweep(&tasks, client.clone(), store.clone(), metrics, args.common.orphan_grace);
+    start_sweep(&tasks, client.clone(), store.clone(), metrics.clone(), args.common.orphan_grace);
     NodeLoss { client: client.clone(), store: store.clone(), finalize: args.node_finalize }.start(&tasks);
     start_pool_events(&tasks, client.clone());
     let leadership = Leadership::contend(&tasks, client.clone(), args.namespace.clone());
     Schedules::start(&tasks, client.clone(), store.clone(), leadership.clone());
     let guard = LeakGuard::new(client.clone(), store.clone());
     guard.start(&tasks);
+    let tenants = guard.tenants();
     let provisioner = Provisioner::new(store.clone(), Some(guard), share_config.is_some());
     provisioner.start_steward(&tasks);
+    provisioner.start_dropping_helpers(&tasks);
+    Mirrors::new(tenants, store.clone(), provisioner.clone()).start(&tasks, leadership.clone(), metrics);
     if let Some(config) = share_config {
         Shares::new(client, args.namespace, config, store, provisioner.clone()).start(&tasks, leadership);
     }
     Ok(Role {
         endpoint: args.common.endpoint,
+        tracker: Some(ChangeTracker { provisioner: provisioner.clone(), reach: Reach::Peers(Identity::generate()?) }),
         provisioner: Some(provisioner),
         node: None,
         registration_dir: None,
@@ -94,12 +117,22 @@ pub async fn node(args: NodeArgs, tasks: Tasks) -> Result<Role> {
     store.follow_errands(&tasks, &args.node_id);
 
     let pools = Pools::open(configs, installation, args.host_lvm);
-    let site = Site { name: &args.node_id, installation, state_dir: &state.path, gallery: args.snapshot_dir };
+    let site = Site {
+        name: &args.node_id,
+        installation,
+        state_dir: &state.path,
+        gallery: args.snapshot_dir,
+        transfer_rate: args.throttle.transfer_rate,
+    };
     let node = Node::open(site, pools, Throttle { cgroup_root: args.throttle.cgroup_root }, store, tasks).await?;
+    if let Some(ip) = args.peer_ip {
+        node.serve_peers((ip, args.peer_port).into()).await?;
+    }
     node.start_agent(args.common.orphan_grace);
     Ok(Role {
         endpoint: args.common.endpoint,
         provisioner: None,
+        tracker: None,
         node: Some(node),
         registration_dir: args.registration_dir,
         state,

@@ -89,7 +89,11 @@ pub fn find<'a>(
     let is_published = |id: &VolumeId| reports.values().any(|report| report.published.contains(&id.to_string()));
     let mut orphans = BTreeMap::new();
     for &record in recorded.values() {
-        if matches!(record.spec.state, State::Kept | State::Retired) && owners.own(&record.spec) == Some(false) {
+        let is_owned = match &record.spec.serves {
+            Some(served) => recorded.contains_key(served),
+            None => owners.own(&record.spec) != Some(false),
+        };
+        if matches!(record.spec.state, State::Kept | State::Retired) && !is_owned {
             let contents = if record.status.phase == Phase::Failed { Contents::Unfinished } else { Contents::Unknown };
             orphans.insert(record.id(), Orphan { problem: Problem::NoOwner, record: record.clone(), contents });
         }

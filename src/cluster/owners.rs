@@ -88,7 +88,8 @@ impl Owners {
             return Some(true);
         }
         // Of a rescheduled claim's two volumes, the one that its PersistentVolume names is the claim's.
-        let has_rival = self.names.values().any(|name| *name == spec.volume_name);
+        // A move makes a second on purpose.
+        let has_rival = spec.intake.is_none() && self.names.values().any(|name| *name == spec.volume_name);
         let is_named = self.claims.values().any(|claim| claim.bound_to.as_ref() == Some(&spec.volume_name));
         Some(!has_rival && (is_named || self.claim_of(spec).is_some()))
     }

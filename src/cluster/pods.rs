@@ -1,6 +1,6 @@
 //! The pods that have a claim.
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod, Taint, Toleration};
 use kube::{Api, Client, ResourceExt, api::EvictParams};
 
 use crate::{
@@ -24,8 +24,34 @@ pub async fn with_claim(client: &Client, namespace: &str, claim: &str) -> Result
 
 /// It is on a node, and has not ended.
 pub fn may_have_mounts(pod: &Pod) -> bool {
-    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) && !matches!(phase, Some("Succeeded" | "Failed"))
+    pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) && !has_ended(pod)
+}
+
+pub fn has_ended(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
+}
+
+/// Why its node selector, or a taint, keeps it off the node. Affinity and resources are left to the scheduler.
+pub fn misfit(pod: &Pod, node: &Node) -> Option<String> {
+    let spec = pod.spec.as_ref()?;
+    if let Some((key, value)) =
+        spec.node_selector.iter().flatten().find(|(key, value)| node.labels().get(*key) != Some(value))
+    {
+        return Some(format!("it lacks the label {key}={value}"));
+    }
+    let tolerates = |toleration: &Toleration, taint: &Taint| {
+        let has_value = toleration.operator.as_deref() == Some("Exists")
+            || toleration.value.as_deref().unwrap_or_default() == taint.value.as_deref().unwrap_or_default();
+        let is_any_or =
+            |own: &Option<String>, wanted: &str| own.as_deref().is_none_or(|own| own.is_empty() || own == wanted);
+        has_value && is_any_or(&toleration.key, &taint.key) && is_any_or(&toleration.effect, &taint.effect)
+    };
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    let keeps_it_off = |taint: &&Taint| {
+        taint.effect != "PreferNoSchedule"
+            && !spec.tolerations.iter().flatten().any(|toleration| tolerates(toleration, taint))
+    };
+    taints.find(keeps_it_off).map(|taint| format!("it has the taint {}", taint.key))
 }
 
 /// It fails while a disruption budget forbids it.

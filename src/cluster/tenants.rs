@@ -20,12 +20,14 @@ use crate::{
         annotations::{Annotations, PREFIX},
         error::{Error, Result},
         grant::{ClaimName, Right},
-        id::VolumeId,
+        id::{Kind, VolumeId},
+        node::is_plain_name,
         record::Storage,
         settings::Settings,
     },
     store::{
         kube_api::{call, list_all, unless_gone},
+        mirrors::{MirrorRelationship, MirrorRelationshipSpec, MirrorState},
         policies::{ExportPolicy, SnapshotPolicy, VolumeReference},
     },
 };
@@ -68,6 +70,36 @@ impl Tenants {
         let claim = self.claims.named(namespace, name).await?.ok_or_else(waiting)?;
         let handle = self.claims.bound_handle(&claim).await?.ok_or_else(waiting)?;
         VolumeId::parse(&handle).ok_or_else(|| refuse("has no volume of Cistern's that is its own"))
+    }
+
+    /// The relationship that a new claim names, which must name that claim in return.
+    pub async fn relationship_of(&self, claim: &Claim, name: &str) -> Result<(ClaimName, MirrorRelationshipSpec)> {
+        let name = ClaimName { namespace: claim.reference.namespace.clone(), name: name.into() };
+        let api = Api::<MirrorRelationship>::namespaced(self.client().clone(), &name.namespace);
+        let found = call("read MirrorRelationship", &name, unless_gone(api.get(&name.name))).await?;
+        let spec = found.ok_or_else(|| Error::Waiting(format!("MirrorRelationship {name} to exist")))?.spec;
+        let problem = if spec.local() != claim.reference.name {
+            format!("MirrorRelationship {name} is for claim {}", spec.local())
+        } else if spec.state == MirrorState::Promoted {
+            format!("MirrorRelationship {name} is promoted; a new mirror needs the state established")
+        } else {
+            return Ok((name, spec));
+        };
+        Err(Error::invalid(format!("annotation {PREFIX}mirrorRelationship"), problem))
+    }
+
+    /// The UID of a claim of the same namespace, and its volume.
+    pub async fn volume_to_mirror(&self, namespace: &str, name: &str) -> Result<(String, VolumeId)> {
+        if !is_plain_name(name, 253) {
+            return Err(Error::invalid("remotePVCName", "write the name of a claim of the same namespace"));
+        }
+        let waiting = || Error::Waiting(format!("claim {namespace}/{name} to exist and be bound"));
+        let claim = self.claims.named(namespace, name).await?.ok_or_else(waiting)?;
+        let handle = self.claims.bound_handle(&claim).await?.ok_or_else(waiting)?;
+        match VolumeId::parse(&handle).filter(|id| id.key().kind == Kind::Local && !id.is_share()) {
+            Some(id) => Ok((claim.reference.uid, id)),
+            None => Err(Error::invalid("remotePVCName", format!("claim {name} has no local volume of Cistern's"))),
+        }
     }
 
     /// The volume of claim `from`, and what that claim offers `namespace`. `None` unless it has a volume of its own.

@@ -26,8 +26,13 @@ impl Identity for IdentityService {
         _: Request<wire::GetPluginCapabilitiesRequest>,
     ) -> Reply<wire::GetPluginCapabilitiesResponse> {
         use capability::service::Type;
-        let services = [Type::ControllerService, Type::GroupControllerService, Type::VolumeAccessibilityConstraints]
-            .map(|service| capability::Type::Service(capability::Service { r#type: service.into() }));
+        let services = [
+            Type::ControllerService,
+            Type::GroupControllerService,
+            Type::VolumeAccessibilityConstraints,
+            Type::SnapshotMetadataService,
+        ]
+        .map(|service| capability::Type::Service(capability::Service { r#type: service.into() }));
         let online = capability::VolumeExpansion { r#type: capability::volume_expansion::Type::Online.into() };
         let kinds = services.into_iter().chain([capability::Type::VolumeExpansion(online)]);
         let capabilities = kinds.map(|kind| wire::PluginCapability { r#type: Some(kind) }).collect();

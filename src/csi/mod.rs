@@ -3,6 +3,7 @@
 mod controller;
 mod group;
 mod identity;
+mod metadata;
 mod node;
 mod page;
 mod registration;

@@ -27,7 +27,7 @@ pub async fn reply<T>(call: &'static str, subject: &str, outcome: impl Future<Ou
     outcome
 }
 
-fn status(error: &Error) -> Status {
+pub fn status(error: &Error) -> Status {
     let code = match error.reason() {
         Reason::Invalid => Code::InvalidArgument,
         Reason::NotFound => Code::NotFound,

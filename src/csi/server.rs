@@ -20,16 +20,17 @@ use super::{
     controller::ControllerService,
     group::GroupService,
     identity::IdentityService,
+    metadata::MetadataService,
     node::NodeService,
     wire::{
         controller_server::ControllerServer, group_controller_server::GroupControllerServer,
-        identity_server::IdentityServer, node_server::NodeServer,
+        identity_server::IdentityServer, node_server::NodeServer, snapshot_metadata_server::SnapshotMetadataServer,
     },
 };
 use crate::{
     model::error::{IoContext, Result, if_exists},
     node::Node,
-    provision::Provisioner,
+    provision::{ChangeTracker, Provisioner},
     work::blocking,
 };
 
@@ -81,6 +82,7 @@ impl Drop for Socket {
 pub async fn serve(
     socket: Socket,
     provisioner: Option<Arc<Provisioner>>,
+    tracker: Option<ChangeTracker>,
     node: Option<Arc<Node>>,
     stop: impl Future<Output = ()>,
 ) -> Result<(), tonic::transport::Error> {
@@ -88,6 +90,7 @@ pub async fn serve(
         .add_service(IdentityServer::new(IdentityService))
         .add_optional_service(provisioner.clone().map(GroupService).map(GroupControllerServer::new))
         .add_optional_service(provisioner.map(ControllerService).map(ControllerServer::new))
+        .add_optional_service(tracker.map(MetadataService).map(SnapshotMetadataServer::new))
         .add_optional_service(node.map(NodeService).map(NodeServer::new))
         .serve_with_incoming_shutdown(socket, stop)
         .await

@@ -2,6 +2,10 @@
 
 use std::time::SystemTime;
 
+pub fn now_in_millis() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis().try_into().unwrap_or(i64::MAX))
+}
+
 /// Seconds since 1970.
 pub fn now() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs().cast_signed())

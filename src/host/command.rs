@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsStr,
+    fs::File,
     io,
     os::unix::fs::PermissionsExt,
     path::PathBuf,
@@ -122,9 +123,18 @@ impl Command {
 
     /// The same, for a program that changes nothing.
     pub async fn query(self) -> Result<String> {
+        self.wait(Stdio::piped()).await
+    }
+
+    /// The same, for output of any length.
+    pub async fn query_into(self, file: File) -> Result<()> {
+        self.wait(file.into()).await.map(drop)
+    }
+
+    async fn wait(self, output: Stdio) -> Result<String> {
         let (program, deadline) = (self.tool.program, self.deadline);
         let input = if self.dies_with_us { Stdio::null() } else { children::shared_lock()? };
-        let mut child = self.spawn(input, Stdio::piped()).await?;
+        let mut child = self.spawn(input, output).await?;
         let group = child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw);
         let mut output = std::pin::pin!(async {
             let (stdout, stderr) = tokio::try_join!(read_start(child.stdout.take()), read_start(child.stderr.take()))?;

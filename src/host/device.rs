@@ -78,6 +78,10 @@ impl Device {
         self.attribute("dm/uuid")
     }
 
+    pub fn mapper_name(&self) -> Option<String> {
+        self.attribute("dm/name")
+    }
+
     fn logical_volume(&self) -> Option<String> {
         logical_volume_name(&self.attribute("dm/name")?)
     }

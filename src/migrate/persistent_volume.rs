@@ -105,9 +105,17 @@ pub async fn withdraw(client: &Client, volume: &PersistentVolume) -> Result<()> 
 /// Node affinity cannot change, so the object is replaced.
 pub async fn move_to_node_of(client: &Client, volume: &PersistentVolume, record: &Record) -> Result<()> {
     withdraw(client, volume).await?;
+    save_again(client, volume, record).await
+}
+
+/// Saves a volume that has been withdrawn, for the storage of `record`.
+pub async fn save_again(client: &Client, volume: &PersistentVolume, record: &Record) -> Result<()> {
     let (ObjectMeta { name, labels, mut annotations, .. }, mut spec) =
         (volume.metadata.clone(), volume.spec.clone().unwrap_or_default());
     spec.node_affinity = affinity(record);
+    if let Some(csi) = &mut spec.csi {
+        csi.volume_handle = record.id().to_string();
+    }
     if let Some(policy) = annotations.as_mut().and_then(|annotations| annotations.remove(POLICY_BEFORE_MOVE)) {
         spec.persistent_volume_reclaim_policy = Some(policy);
     }

@@ -102,6 +102,10 @@ impl Recovery {
         }
         for record in records.into_iter().filter(|record| !sightings.contains_key(record.id())) {
             let writing = match record.spec.state {
+                // A move has taken its PersistentVolume away, or has yet to give it one.
+                State::Kept if record.spec.fenced || record.spec.intake.is_some() && record.mirror().is_none() => {
+                    continue;
+                }
                 State::Kept => Writing::Nothing,
                 // The retirement was cut short, and its node is back.
                 State::Retired if search.reports.contains_key(&record.spec.node) => Writing::Reinstated,
@@ -137,7 +141,9 @@ impl Recovery {
             Verdict::Leave(format!("is on node {node}, but node {old} may still have it too; if not, delete that Node"))
         };
         Ok(match old {
-            _ if found.size() == Bytes(0) || is_unfinished && volume.is_none() && old.is_none() => {
+            _ if found.size() == Bytes(0)
+                || is_unfinished && old.is_none() && (volume.is_none() || stray.label.unfinished) =>
+            {
                 Verdict::Leave("was never finished".into())
             }
             Some(other) if other.id() != id => {
@@ -176,7 +182,7 @@ impl Recovery {
         let mut errands: HashMap<&str, Errand> = HashMap::new();
         for Step { record, .. } in plan.steps.iter().filter(|step| step.writing != Writing::Nothing) {
             // A record that says so knows that its storage is unfinished.
-            if record.key().kind.is_local() && record.is_usable() {
+            if record.key().kind.is_local() && record.is_usable() && record.spec.intake.is_none() {
                 errands.entry(&record.spec.node).or_default().close.push(record.id().clone());
             }
         }

@@ -10,7 +10,7 @@ use super::{
 pub const PREFIX: &str = "cistern.dev/";
 const ALIAS_PREFIX: &str = "trident.netapp.io/";
 
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 16] = [
     "protocol",
     "fileSystem",
     "blockSize",
@@ -26,6 +26,7 @@ const KEYS: [&str; 15] = [
     "importOriginalName",
     "importBackendUUID",
     "notManaged",
+    "mirrorRelationship",
 ];
 const MAX_VALUE_BYTES: usize = 4096;
 

@@ -81,6 +81,12 @@ pub enum Error {
     Unreadable { what: String, problem: String },
     #[error("cannot fetch {what}: {problem}")]
     Fetch { what: String, problem: String },
+    #[error("the link to node {node} failed: {problem}")]
+    Link { node: String, problem: String },
+    #[error("the transfer is damaged: {0}")]
+    Damaged(String),
+    #[error("the offset {offset} is past the end of the volume, which has {size}")]
+    OffsetOutOfRange { offset: i64, size: Bytes },
     /// An agent's error, relayed through the volume's record.
     #[error("{}", .0.message)]
     Reported(Fault),
@@ -140,7 +146,7 @@ impl Error {
                 Reason::NotFound
             }
             Self::Exists { .. } | Self::ContextMismatch { .. } => Reason::AlreadyExists,
-            Self::SizeOutOfRange { .. } | Self::CannotGrow { .. } => Reason::OutOfRange,
+            Self::SizeOutOfRange { .. } | Self::CannotGrow { .. } | Self::OffsetOutOfRange { .. } => Reason::OutOfRange,
             // This is the one answer that lets the scheduler try another node.
             Self::NoRoom { .. } | Self::NoNode(_) | Self::PoolUnusable { .. } => Reason::Exhausted,
             Self::NotStaged { .. }
@@ -153,7 +159,12 @@ impl Error {
             | Self::MissingTool { .. }
             | Self::MountRefused { .. } => Reason::Refused,
             Self::BadToken | Self::Busy { .. } | Self::Conflict(_) => Reason::Busy,
-            Self::Waiting(_) | Self::Timeout { .. } | Self::Store { .. } | Self::Fetch { .. } => Reason::Unavailable,
+            Self::Waiting(_)
+            | Self::Timeout { .. }
+            | Self::Store { .. }
+            | Self::Fetch { .. }
+            | Self::Link { .. }
+            | Self::Damaged(_) => Reason::Unavailable,
             Self::Command { .. } | Self::Io { .. } | Self::Unreadable { .. } => Reason::Internal,
             Self::Reported(fault) => fault.reason,
         }

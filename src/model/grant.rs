@@ -28,7 +28,7 @@ pub struct Grant {
     pub evict_until: Option<i64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct ClaimName {
     pub namespace: String,
     pub name: String,

@@ -10,6 +10,7 @@ pub mod export_policy;
 pub mod grant;
 pub mod health;
 pub mod id;
+pub mod intake;
 pub mod label;
 pub mod limits;
 pub mod mount_options;

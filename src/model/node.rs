@@ -2,13 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
 };
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{id::digest, size::Bytes, sweep::Findings};
+use super::{id::digest, record::is_false, size::Bytes, sweep::Findings};
 
 pub const NODE_KEY: &str = "csi.cistern.dev/node";
 
@@ -59,6 +59,9 @@ pub struct NodeReport {
     /// The NFS volumes and shares that pods here have, which their agent on another node cannot see.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub published: BTreeSet<String>,
+    /// Where its agent serves other nodes, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Peer>,
     /// What the latest sweep found.
     #[serde(default, skip_serializing_if = "Findings::is_empty")]
     pub sweep: Findings,
@@ -73,6 +76,14 @@ impl NodeReport {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Peer {
+    #[schemars(with = "String")]
+    pub address: SocketAddr,
+    /// The SHA-256 of its certificate, which is new at each start.
+    pub fingerprint: String,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PoolReport {
@@ -81,6 +92,9 @@ pub struct PoolReport {
     /// What a class that names a volume group finds it by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alias: Option<String>,
+    /// Its own metadata says where two snapshots differ.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub tracks_changes: bool,
     #[serde(flatten)]
     pub space: Space,
     /// Why the pool takes no new volumes.

@@ -11,6 +11,7 @@ use super::{
     error::{Error, Fault, Result},
     grant::Grant,
     id::{Kind, RecordKey, VolumeId},
+    intake::{Intake, Progress},
     limits::IoLimits,
     nfs::NfsDirectory,
     settings::{Origin, Settings},
@@ -74,6 +75,18 @@ pub struct Spec {
     /// Its own PersistentVolume has been deleted, and it goes with its last grant.
     #[serde(default, skip_serializing_if = "is_false")]
     pub released: bool,
+    /// It is being filled from other storage, and no pod can have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub intake: Option<Box<Intake>>,
+    /// It is about to be replaced by a copy, and no pod can have it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub fenced: bool,
+    /// For a snapshot that Cistern has made for itself, the volume whose intake needs it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serves: Option<VolumeId>,
+    /// The fingerprints of the controllers that may ask which of this snapshot's blocks are in use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub examiners: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -136,6 +149,10 @@ impl Spec {
             origin: None,
             grants: Vec::new(),
             released: false,
+            intake: None,
+            fenced: false,
+            serves: None,
+            examiners: Vec::new(),
         }
     }
 }
@@ -196,6 +213,9 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub address: Option<IpAddr>,
+    /// How far the latest pass of its intake has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Box<Progress>>,
     /// Why the volume could not be made, or why its last change was turned down.
     pub failure: Option<Fault>,
     /// What is holding up the work in hand, or why a deletion was turned down.
@@ -282,6 +302,23 @@ impl Record {
         }
     }
 
+    /// Fails while its contents are not its own to give out.
+    pub fn check_whole(&self) -> Result<()> {
+        let Some(intake) = &self.spec.intake else { return Ok(()) };
+        Err(match &intake.mirror {
+            Some(mirror) => Error::wrong_use(
+                self.id(),
+                format!("it is a mirror; set the state of MirrorRelationship {} to promoted", mirror.relationship),
+            ),
+            None => Error::Waiting(format!("volume {} to be filled", self.id())),
+        })
+    }
+
+    /// A snapshot of a mirror, which is all that is left of it if the mirror's own record is lost.
+    pub fn is_checkpoint(&self) -> bool {
+        self.spec.serves.is_some() && self.spec.serves == self.spec.source
+    }
+
     pub fn grant(&self, claim_uid: &str) -> Option<&Grant> {
         self.spec.grants.iter().find(|grant| grant.claim.uid == claim_uid)
     }
@@ -311,11 +348,16 @@ impl Record {
             // The controller first removes a share's server, and then its address.
             (State::Doomed, _) => status.address.is_none() || spec.doomed_as_unused,
             (State::Retired, _) | (_, Phase::Failed | Phase::Removing) => false,
-            (_, Phase::Pending | Phase::Creating) => true,
-            (_, Phase::Ready) => {
-                spec.size.required > self.size() || spec.limits != status.limits || spec.tenure != status.tenure
+            (_, Phase::Pending | Phase::Creating) => {
+                spec.source.is_none() || self.pass().is_none_or(|pass| pass.uncut.is_none())
             }
+            (_, Phase::Ready) => self.needs_revision() || self.due_pass().is_some(),
         }
+    }
+
+    pub fn needs_revision(&self) -> bool {
+        let Self { spec, status, .. } = self;
+        spec.size.required > self.size() || spec.limits != status.limits || spec.tenure != status.tenure
     }
 
     /// Gives up on making it. A snapshot that has been cut stays: its id may have been given out, and a retry

@@ -33,6 +33,8 @@ pub enum Seed {
     /// A claim of the same namespace.
     CloneOf(String),
     SharedFrom(ClaimName),
+    /// The MirrorRelationship of that name.
+    Mirror(String),
     Import {
         origin: Origin,
         node: Option<String>,
@@ -65,6 +67,9 @@ pub fn resolve(
     let seed = wishes.seed(has_source, filesystem, &mut storage)?;
     if is_share && matches!(seed, Seed::Import { .. }) {
         return Err(refuse("importOriginalName", "an LV cannot become a share; import it, and then clone it into one"));
+    }
+    if is_share && matches!(seed, Seed::Mirror(_)) {
+        return Err(refuse("mirrorRelationship", "a share cannot be a mirror; ask for ReadWriteOnce"));
     }
     let mut settings = wishes.settings(&storage, is_share, &seed)?;
     wishes.check_reach(matches!(storage, Storage::Nfs(_)) || is_share || matches!(seed, Seed::SharedFrom(_)))?;
@@ -111,7 +116,7 @@ impl Wishes<'_> {
     }
 
     fn seed(&self, has_source: bool, filesystem: Option<Content>, storage: &mut Storage) -> Result<Seed> {
-        let mut given = ["cloneFromPVC", "shareFromPVC", "importOriginalName"]
+        let mut given = ["cloneFromPVC", "shareFromPVC", "importOriginalName", "mirrorRelationship"]
             .into_iter()
             .filter_map(|key| Some((key, self.claim.get(key)?)));
         let (first, second) = (given.next(), given.next());
@@ -133,6 +138,11 @@ impl Wishes<'_> {
             Some((key @ "shareFromPVC", text)) => {
                 ClaimName::parse(text).map(Seed::SharedFrom).ok_or_else(|| refuse(key, "write NAMESPACE/CLAIM"))
             }
+            Some((key @ "mirrorRelationship", _)) if self.class.is_nfs() => {
+                Err(refuse(key, "it is for a local volume"))
+            }
+            Some(("mirrorRelationship", name)) if is_plain_name(name, 253) => Ok(Seed::Mirror(name.into())),
+            Some((key @ "mirrorRelationship", _)) => Err(refuse(key, "write the name of one of the same namespace")),
             Some((_, name)) => self.import(name, filesystem, storage),
         }
     }

@@ -25,7 +25,7 @@ pub enum MarkState {
     Blank,
     /// mkfs has started, and nobody has seen its result. It may run again.
     Formatting,
-    /// It may hold data. Cistern never writes to it again.
+    /// It may hold data. Cistern never writes to it again, unless its owner makes it a mirror.
     Closed,
 }
 
@@ -43,11 +43,14 @@ pub struct Mark {
     /// The mode that the new filesystem's root has yet to be given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root_mode: Option<u32>,
+    /// The latest leave to overwrite it that has been used. Neither that nor an earlier one reopens it again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reopened_at: Option<i64>,
 }
 
 impl Mark {
     pub fn new(state: MarkState, nonce: String) -> Self {
-        Self { state, nonce, fitted: None, staged: false, root_mode: None }
+        Self { state, nonce, fitted: None, staged: false, root_mode: None, reopened_at: None }
     }
 }
 

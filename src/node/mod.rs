@@ -4,23 +4,34 @@ mod agent;
 mod marks;
 mod mounts;
 mod pools;
+mod supply;
 
 use std::{
     collections::BTreeMap,
+    net::SocketAddr,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 pub use mounts::{Publish, Stage, Usage};
 pub use pools::Pools;
+use tokio::sync::Semaphore;
 
 use crate::{
     backend::nfs::{Exports, History},
-    host::{cgroup::Throttle, children, hold},
-    model::{error::Result, node::Topology, sweep::Findings},
+    host::{cgroup::Throttle, children, hold, thin_map::ThinMaps},
+    model::{
+        error::Result,
+        node::{Peer, Topology},
+        size::Bytes,
+        sweep::Findings,
+    },
     store::Store,
-    work::{Locks, Tasks},
+    transfer::{Identity, Listener},
+    work::{Locks, Stop, Tasks},
 };
+
+const MAX_TRANSFERS: usize = 4;
 
 pub struct Node {
     name: String,
@@ -44,6 +55,13 @@ pub struct Node {
     locks: Locks,
     probes: mounts::Probes,
     topology: tokio::sync::OnceCell<Topology>,
+    maps: ThinMaps,
+    identity: Arc<Identity>,
+    /// Where it serves other nodes, if it does.
+    peer: OnceLock<Peer>,
+    transfer_rate: Option<Bytes>,
+    /// Turns for the transfers that no pod is waiting on with its volume fenced.
+    transfers: Semaphore,
 }
 
 /// Who the node is, and where it keeps things.
@@ -52,12 +70,14 @@ pub struct Site<'a> {
     pub installation: &'a str,
     pub state_dir: &'a Path,
     pub gallery: PathBuf,
+    /// The most bytes a second that one transfer brings here.
+    pub transfer_rate: Option<Bytes>,
 }
 
 impl Node {
     /// It blocks, but needs neither LVM nor the API server.
     pub async fn open(
-        Site { name, installation, state_dir, gallery }: Site<'_>,
+        Site { name, installation, state_dir, gallery, transfer_rate }: Site<'_>,
         pools: Pools,
         throttle: Throttle,
         store: Arc<dyn Store>,
@@ -87,7 +107,25 @@ impl Node {
             findings: tokio::sync::watch::Sender::default(),
             probes: mounts::Probes::default(),
             topology: tokio::sync::OnceCell::new(),
+            maps: ThinMaps::open(state_dir.join("thin-maps"))?,
+            identity: Identity::generate()?,
+            peer: OnceLock::new(),
+            transfer_rate,
+            transfers: Semaphore::new(MAX_TRANSFERS),
         }))
+    }
+
+    /// Call it before the agent starts, so that the first report has the address.
+    pub async fn serve_peers(self: &Arc<Self>, address: SocketAddr) -> Result<()> {
+        let listener = Listener::bind(address, &self.identity).await?;
+        self.peer.get_or_init(|| listener.peer.clone());
+        listener.serve(&self.tasks, self.clone());
+        Ok(())
+    }
+
+    fn stop_at_shutdown(&self) -> Stop {
+        let tasks = self.tasks.clone();
+        Stop::when(move || tasks.is_stopping())
     }
 
     pub fn name(&self) -> &str {

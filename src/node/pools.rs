@@ -83,6 +83,7 @@ impl Pools {
             name: config.name.clone(),
             default: config.default,
             alias: config.alias(),
+            tracks_changes: matches!(config.backing, Backing::Thin { .. }),
             space: Space::default(),
             problem: Some("it has not answered yet".into()),
         };

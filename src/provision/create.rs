@@ -7,7 +7,7 @@ use crate::{
     cluster::Claim,
     model::{
         annotations::Annotations,
-        capability::{Capability, Content},
+        capability::Capability,
         error::{Error, Result},
         id::{Kind, RecordKey, VolumeId},
         limits::IoLimits,
@@ -118,7 +118,10 @@ impl Provisioner {
                 self.check_policies(config).await?;
                 let state = if claim.is_some() { State::Provisional } else { State::Kept };
                 let (claim, terms) = claim.unzip();
-                let mut spec = self.volume_spec(request, config, key, self.source(request, config, seen).await?)?;
+                let mut spec = match (&config.seed, seen) {
+                    (Seed::Mirror(name), Some(claim)) => self.mirror_spec(request, config, key, claim, name).await?,
+                    _ => self.volume_spec(request, config, key, self.source(request, config, seen).await?)?,
+                };
                 if config.is_share {
                     spec.volume_id = spec.volume_id.into_share();
                 }
@@ -143,6 +146,7 @@ impl Provisioner {
         if !record.is_doomed() && !record.spec.settings.individual {
             self.check_same(&record, request, config)?;
         }
+        let record = self.cut_source_of(record).await?;
         let record = watch.until(record, Record::is_usable).await.inspect_err(|error| {
             if kind == Kind::Nfs && matches!(error, Error::Reported(_)) {
                 self.nfs_turn.fetch_add(1, Ordering::Relaxed);
@@ -152,22 +156,6 @@ impl Provisioner {
             return Err(exists(request, &format!("a size of {}", record.size())));
         }
         Ok(record)
-    }
-
-    async fn source(
-        &self,
-        request: &CreateVolume,
-        config: &VolumeConfig,
-        claim: Option<&Claim>,
-    ) -> Result<Option<Record>> {
-        Ok(Some(match (&request.source, &config.seed, self.tenants().zip(claim)) {
-            (Some(Source::Volume(volume)), ..) => self.get(volume).await?,
-            (Some(Source::Snapshot(snapshot)), ..) => self.get_snapshot(snapshot).await?,
-            (None, Seed::CloneOf(name), Some((tenants, claim))) => {
-                self.get(&tenants.volume_to_clone(&claim.reference.namespace, name).await?.to_string()).await?
-            }
-            _ => return Ok(None),
-        }))
     }
 
     fn volume_spec(
@@ -180,7 +168,7 @@ impl Provisioner {
         if self.has_namesake(&key) {
             return Err(exists(request, "another kind of storage"));
         }
-        let mut settings = config.settings.clone();
+        let settings = config.settings.clone();
         let Some(source) = source else {
             let node = match &config.storage {
                 Storage::Local { pool, .. } => placement::local_node(
@@ -193,58 +181,10 @@ impl Provisioner {
             };
             return Ok(Spec { settings, ..Spec::new(key, &request.name, node, request.size, config.storage.clone()) });
         };
-        if !source.is_usable() {
-            return Err(Error::Waiting(format!("snapshot {} to be ready", source.id())));
-        }
-        source.check_managed("copied")?;
-        let original = source.spec.source.as_ref().filter(|_| source.key().kind.is_snapshot()).unwrap_or(source.id());
-        if original.is_share() && !config.is_share {
-            // Its files lie in a directory that only its server knows of, and the volume would seem empty.
-            let problem = "a share can be copied only into a share; ask for ReadWriteMany or ReadOnlyMany";
-            return Err(Error::invalid("volume_content_source", problem));
-        }
-        settings.individual |= source.spec.settings.individual;
-        let (node, storage) = self.place_copy(request, config, &source)?;
-        if settings.snapshot_directory && matches!(storage, Storage::Local { content: Content::Btrfs, .. }) {
-            return Err(Error::invalid("snapshotDirectory", "its source has btrfs, whose snapshots cannot be shown"));
-        }
-        if let Some(limit) = request.size.limit.filter(|limit| *limit < source.size()) {
-            return Err(Error::SizeOutOfRange { smallest: source.size(), limit });
-        }
-        let size = SizeRange { required: request.size.required.max(source.size()), ..request.size };
-        Ok(Spec { source: Some(source.id().clone()), settings, ..Spec::new(key, &request.name, node, size, storage) })
+        self.copy_spec(request, config, key, &source)
     }
 
-    /// A local copy is made beside its source, and holds what its source holds.
-    fn place_copy(&self, request: &CreateVolume, config: &VolumeConfig, source: &Record) -> Result<(String, Storage)> {
-        let unusable = |problem: String| Error::invalid("volume_content_source", problem);
-        match (config.storage.clone(), &source.spec.storage) {
-            (directory @ Storage::Nfs(_), Storage::Nfs(_)) => Ok((self.nfs_agent()?, directory)),
-            (Storage::Local { pool, .. }, &Storage::Local { content, .. }) => {
-                // Its source's claim may have chosen another filesystem than the class's.
-                let check = |capability: &Capability| {
-                    if config.names_filesystem { capability.check_local(content) } else { source.check(capability) }
-                };
-                config.capabilities.iter().try_for_each(check)?;
-                let (node, source_pool) = (&source.spec.node, source.pool().map(String::from));
-                if pool.as_deref().is_some_and(|pool| !self.is_in_pool(source, pool)) {
-                    let name = source_pool.unwrap_or_default();
-                    return Err(unusable(format!(
-                        "it is in pool {name}, and can be copied only there; use a class of that pool"
-                    )));
-                }
-                if !request.requirement.allows(&self.topology_of(node)) {
-                    return Err(Error::NoNode(format!(
-                        "its source is on node {node}; give the pod affinity to that node"
-                    )));
-                }
-                Ok((node.clone(), Storage::Local { pool: source_pool, content }))
-            }
-            _ => Err(unusable("local and NFS volumes cannot be copied into each other".into())),
-        }
-    }
-
-    fn is_in_pool(&self, record: &Record, name: &str) -> bool {
+    pub(super) fn is_in_pool(&self, record: &Record, name: &str) -> bool {
         let node = self.store.nodes().all().into_iter().find(|view| view.name == record.spec.node);
         record.pool()
             == Some(node.as_ref().and_then(|node| node.report.pool(Some(name))).map_or(name, |pool| &pool.name))

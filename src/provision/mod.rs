@@ -1,8 +1,11 @@
 //! The controller's use cases. They write records and wait for agents; they never touch storage.
 
+mod changes;
+mod copy;
 mod create;
 mod delete;
 mod grant;
+mod helpers;
 mod import;
 mod placement;
 mod query;
@@ -16,6 +19,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
+pub use changes::{ChangeTracker, Changes, Reach};
 pub use create::{CreateVolume, Created, Source};
 pub use import::Import;
 pub use placement::Requirement;

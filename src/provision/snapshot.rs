@@ -38,7 +38,7 @@ impl Provisioner {
         let record = match self.store.get(&key).await? {
             Some(record) => record,
             None if self.has_namesake(&key) => return Err(taken(name, "another source")),
-            None => self.create_or_join(self.snapshot_spec(key, name, &self.get(source).await?, None)?).await?,
+            None => self.create_or_join(self.snapshot_spec(key, name, &self.get_whole(source).await?, None)?).await?,
         };
         if record.spec.source.as_ref().is_none_or(|id| id.to_string() != source) {
             return Err(taken(name, "another source"));
@@ -100,7 +100,9 @@ impl Provisioner {
             for source in sources {
                 let spec = match existing.iter().find(|record| *record.key() == key_for(source)) {
                     Some(record) => record.spec.clone(),
-                    None => self.snapshot_spec(key_for(source), name, &self.get(source).await?, Some(group.clone()))?,
+                    None => {
+                        self.snapshot_spec(key_for(source), name, &self.get_whole(source).await?, Some(group.clone()))?
+                    }
                 };
                 if specs.first().is_some_and(|first| first.node != spec.node) {
                     return Err(Error::wrong_use(source, "the volumes of a group snapshot must be on one node"));
@@ -155,7 +157,17 @@ impl Provisioner {
         Ok(members)
     }
 
-    fn snapshot_spec(&self, key: RecordKey, name: &str, source: &Record, group: Option<Group>) -> Result<Spec> {
+    async fn get_whole(&self, volume: &str) -> Result<Record> {
+        self.get(volume).await.and_then(|record| record.check_whole().map(|()| record))
+    }
+
+    pub(super) fn snapshot_spec(
+        &self,
+        key: RecordKey,
+        name: &str,
+        source: &Record,
+        group: Option<Group>,
+    ) -> Result<Spec> {
         source.check_managed("copied")?;
         let (node, storage) = match source.spec.storage.clone() {
             Storage::Local { content, .. } => {
@@ -196,7 +208,8 @@ async fn until_cut(mut watch: Watch, record: Record) -> Result<Record> {
 }
 
 fn is_cut(record: &Record) -> bool {
-    record.status.cut_at.is_some() && !record.is_doomed() && record.status.phase != Phase::Failed
+    let is_a_users = record.spec.serves.is_none();
+    is_a_users && record.status.cut_at.is_some() && !record.is_doomed() && record.status.phase != Phase::Failed
 }
 
 fn taken(name: &str, difference: &str) -> Error {

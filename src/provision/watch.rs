@@ -27,6 +27,10 @@ impl Watch {
         Self { changes: store.cache().follow(key), deadline: Instant::now() + PATIENCE }
     }
 
+    pub fn for_at_most(self, patience: Duration) -> Self {
+        Self { deadline: self.deadline.min(Instant::now() + patience), ..self }
+    }
+
     /// The next change to this very volume. It may be older than `record`.
     pub async fn next(&mut self, record: &Record) -> Result<Change> {
         while let Ok(Some(change)) = tokio::time::timeout_at(self.deadline, self.changes.recv()).await {
@@ -62,6 +66,9 @@ impl Watch {
 }
 
 pub fn waiting_for_agent(record: &Record) -> Error {
-    let detail = record.status.obstacle.clone().unwrap_or_else(|| format!("the volume is {:?}", record.status.phase));
+    let detail = record.status.obstacle.clone().unwrap_or_else(|| match record.progress() {
+        Some(progress) => format!("{}% of it is copied", progress.read.0 / progress.total.0.div_ceil(100).max(1)),
+        None => format!("the volume is {:?}", record.status.phase),
+    });
     Error::Waiting(format!("the agent on node {}: {detail}", record.spec.node))
 }

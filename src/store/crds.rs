@@ -9,7 +9,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::policies::{Adoption, ExportPolicy, SnapshotPolicy, VolumeReference};
+use super::{
+    journals::{Adoption, Move},
+    mirrors::MirrorRelationship,
+    policies::{ExportPolicy, SnapshotPolicy, VolumeReference},
+};
 use crate::model::{
     id::Kind,
     node::NodeReport,
@@ -54,10 +58,8 @@ pub fn all() -> serde_json::Result<Vec<CustomResourceDefinition>> {
     Kind::ALL
         .into_iter()
         .map(record_crd)
-        .chain(
-            [NodePools::crd(), ExportPolicy::crd(), SnapshotPolicy::crd(), VolumeReference::crd(), Adoption::crd()]
-                .map(Ok),
-        )
+        .chain([NodePools::crd(), ExportPolicy::crd(), SnapshotPolicy::crd(), VolumeReference::crd()].map(Ok))
+        .chain([MirrorRelationship::crd(), Adoption::crd(), Move::crd()].map(Ok))
         .collect()
 }
 

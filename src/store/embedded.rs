@@ -124,6 +124,10 @@ impl Store for EmbeddedStore {
         Ok(node_topology(node))
     }
 
+    async fn report_of(&self, node: &str) -> Result<Option<NodeReport>> {
+        Ok(self.nodes.all().into_iter().find(|view| view.name == node).map(|view| Arc::unwrap_or_clone(view.report)))
+    }
+
     async fn publish(&self, node: &str, report: &NodeReport) -> Result<()> {
         self.nodes.set_report(node, Some(report.clone()));
         Ok(())

@@ -191,6 +191,7 @@ impl Store for KubernetesStore {
                 "state": spec.state, "node": spec.node, "limits": spec.limits,
                 "tenure": spec.tenure, "doomedAsUnused": spec.doomed_as_unused,
                 "grants": spec.grants, "released": spec.released,
+                "intake": spec.intake, "fenced": spec.fenced, "examiners": spec.examiners,
                 "size": {"required": spec.size.required, "limit": spec.size.limit},
             },
             "status": status,
@@ -254,6 +255,11 @@ impl Store for KubernetesStore {
             }
         }
         Ok(topology)
+    }
+
+    async fn report_of(&self, node: &str) -> Result<Option<NodeReport>> {
+        let stored = call("read the pools of node", node, unless_gone(self.reports().get(node))).await?;
+        Ok(stored.map(|stored| stored.spec.report))
     }
 
     async fn publish(&self, node: &str, report: &NodeReport) -> Result<()> {

@@ -3,8 +3,10 @@
 mod cache;
 pub mod crds;
 mod embedded;
+pub mod journals;
 pub mod kube_api;
 mod kubernetes;
+pub mod mirrors;
 mod nodes;
 pub mod policies;
 
@@ -18,12 +20,14 @@ pub use nodes::{NodeView, Nodes};
 use tokio::sync::watch;
 
 use crate::model::{
-    error::Result,
+    error::{Error, Result},
     id::{Kind, RecordKey, VolumeId},
     node::{NodeReport, Topology},
     record::{Record, Spec, Status},
     sweep::Errand,
 };
+
+const CONFLICT_ATTEMPTS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub enum Selection<'a> {
@@ -90,6 +94,8 @@ pub trait Store: Send + Sync {
 
     async fn topology_of(&self, node: &str) -> Result<Topology>;
 
+    async fn report_of(&self, node: &str) -> Result<Option<NodeReport>>;
+
     /// Writes nothing if the stored report is the same.
     async fn publish(&self, node: &str, report: &NodeReport) -> Result<()>;
 
@@ -98,6 +104,22 @@ pub trait Store: Send + Sync {
 
     /// The ids that PersistentVolumes name.
     async fn handles_in_use(&self) -> Result<HashSet<String>>;
+
+    /// Applies `change` to the record as it is now, however often others write to it meanwhile.
+    async fn amend(&self, id: &VolumeId, change: &(dyn for<'a> Fn(&'a mut Record) + Sync)) -> Result<Record> {
+        let mut attempts = 1..CONFLICT_ATTEMPTS;
+        loop {
+            let record = self.find(id).await?.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
+            let changed = record.with(change);
+            if changed == record {
+                return Ok(record);
+            }
+            match self.update(&changed).await {
+                Err(Error::Conflict(_)) if attempts.next().is_some() => {}
+                written => return written,
+            }
+        }
+    }
 
     /// The record with exactly this id, and not a later one of the same name.
     async fn find(&self, id: &VolumeId) -> Result<Option<Record>> {

@@ -1,4 +1,4 @@
-//! The custom resources that claims' annotations refer to, and the journal of an adoption.
+//! The custom resources that claims' annotations refer to.
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -54,34 +54,4 @@ pub struct SnapshotPolicySpec {
 pub struct VolumeReferenceSpec {
     pub pvc_name: String,
     pub pvc_namespace: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "cistern.dev", version = "v1alpha1", kind = "Adoption", category = "cistern")]
-#[kube(doc = "The journal of a `cistern adopt` that has not ended. It has the name of the PersistentVolume.")]
-#[kube(printcolumn(name = "Next step", type_ = "string", json_path = ".spec.step"))]
-#[serde(rename_all = "camelCase")]
-pub struct AdoptionSpec {
-    #[schemars(with = "i32")]
-    pub format_version: u32,
-    /// The PersistentVolume as it was, in JSON.
-    pub original: String,
-    /// Where its LV is.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub node: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pool: Option<String>,
-    /// Cistern only mounts it, and never deletes it.
-    pub mount_only: bool,
-    pub step: AdoptionStep,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub enum AdoptionStep {
-    RemoveOldVolume,
-    StopPods,
-    TakeOverStorage,
-    SaveNewVolume,
-    RemoveOldResource,
-    RollBack,
 }

@@ -1,6 +1,7 @@
 //! Drives the real binary over gRPC, as root. `docs/testing.md` says where each part runs:
 //! modules named `guest` need LVM or NFS, `cluster` needs an API server, and `slow` is left out of `make check`.
 
+mod changes;
 mod cluster;
 mod contract;
 mod copying;

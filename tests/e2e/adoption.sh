@@ -7,11 +7,11 @@ adoption() {
   for name in "${names[@]}"; do claim "$name" '""' "volumeName: pv-$name" 16Mi; done | apply
   kubectl wait --for 'jsonpath={.status.phase}=Bound' pvc --all --timeout 2m >/dev/null
   before=$(claims_as_written)
-  reader_set in-tree | apply
+  stateful_set reader in-tree | apply
   wait_for 240 "a pod to read through kubelet's own NFS" prints in-tree in_pod statefulset/reader "cat /in-tree/old"
 
   for name in "${names[@]}"; do in_lab "$CARGO_TARGET_DIR/release/cistern" adopt "default/$name" --yes; done
-  reader_set "${names[@]}" | apply
+  stateful_set reader "${names[@]}" | apply
   wait_for 300 "a pod to read the old data" prints "${names[*]}" in_pod statefulset/reader "cd /; cat ${names[*]/%//old} | xargs"
   expect "every volume is Cistern's" csi.cistern.dev bash -c "sort -u <<<'$(kubectl get pv -o json | jq -r '.items[].spec.csi.driver')'"
   expect "the claims are as they were" "$before" claims_as_written
@@ -25,12 +25,6 @@ adoption() {
 }
 
 claims_as_written() { kubectl get pvc -o json | jq -c '.items[] | [.metadata.uid, .spec]'; }
-
-# reader_set CLAIM...
-reader_set() {
-  pod reader "$@" | kubectl create --dry-run=client -o json -f - | jq '{apiVersion: "apps/v1", kind: "StatefulSet", metadata, spec: {
-    podManagementPolicy: "Parallel", selector: {matchLabels: {app: "reader"}}, template: {metadata: {labels: {app: "reader"}}, spec}}}'
-}
 
 lay_out_peers() {
   local uid=0b6f7a52-3c1e-4d8a-9f10-5e2d7c4b9a01

@@ -52,6 +52,13 @@ pod() {
 EOF
 }
 
+# stateful_set NAME CLAIM...: one such pod, which is made again when it goes.
+stateful_set() {
+  pod "$@" | kubectl create --dry-run=client -o json -f - | jq '{app: .metadata.name} as $labels | {
+    apiVersion: "apps/v1", kind: "StatefulSet", metadata,
+    spec: {podManagementPolicy: "Parallel", selector: {matchLabels: $labels}, template: {metadata: {labels: $labels}, spec}}}'
+}
+
 # For each class, CLASS-now provisions without waiting for a pod.
 add_immediate_classes() {
   local class

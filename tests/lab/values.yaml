@@ -10,6 +10,8 @@ storageClasses:
   - {name: nfs4, parameters: {server: 10.77.0.2, share: /srv/nfs}, mountOptions: [vers=4.2]}
 snapshots: {groups: true}
 sync: {enabled: true}
+# It must outlive the second node.
+controller: {nodeSelector: {kubernetes.io/hostname: node-1}}
 webhook: {replicas: 1}
 sharedVolumes:
   externalServers: [{server: 10.77.0.2, path: /srv/nfs, mountOptions: [vers=4.2]}]

@@ -53,6 +53,29 @@ spec:
         {{- include "cistern.sidecar" (list . "snapshotter"
               (printf "--feature-gates=CSIVolumeGroupSnapshot=%t" .Values.snapshots.groups)) | nindent 8 }}
         {{- end }}
+        {{- if .Values.snapshotMetadata.enabled }}
+        {{- /* Every replica answers, so it elects no leader. */}}
+        - name: snapshot-metadata
+          image: {{ .Values.sidecars.snapshotMetadata.image | quote }}
+          args:
+            - --csi-address=/csi/csi.sock
+            - --port=50051
+            - --tls-cert=/tls/tls.crt
+            - --tls-key=/tls/tls.key
+            {{- range .Values.sidecars.snapshotMetadata.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - {name: snapshot-meta, containerPort: 50051}
+          resources: {{ toJson .Values.sidecars.resources }}
+          {{- include "cistern.unprivileged" . | nindent 10 }}
+          volumeMounts:
+            - {name: socket, mountPath: /csi}
+            - {name: tls, mountPath: /tls, readOnly: true}
+        {{- end }}
       volumes:
+        {{- if .Values.snapshotMetadata.enabled }}
+        - {name: tls, secret: {secretName: {{ required "snapshotMetadata needs a tlsSecret" .Values.snapshotMetadata.tlsSecret | quote }}}}
+        {{- end }}
         - {name: socket, emptyDir: {}}
         - {name: config, configMap: {name: cistern-shares}}

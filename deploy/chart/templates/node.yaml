@@ -46,10 +46,18 @@ spec:
             {{- range .Values.node.topologyLabels }}
             - --topology-label={{ . }}
             {{- end }}
+            {{- if .Values.transfers.enabled }}
+            - --peer-ip=$(HOST_IP)
+            - --peer-port={{ .Values.transfers.port }}
+            {{- end }}
+            {{- with .Values.transfers.rate }}
+            - --transfer-rate={{ . }}
+            {{- end }}
             - --host-lvm
             - --cgroup-root=/host/cgroup
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}
             {{- /* After a burst of work, each thread's own heap would stay resident. */}}
             - {name: MALLOC_ARENA_MAX, value: "1"}

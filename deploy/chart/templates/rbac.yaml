@@ -38,6 +38,8 @@ rules:
     resourceNames: [sharedvolumes.cistern.dev, clustersharedvolumes.cistern.dev]
     verbs: [get]
   - {apiGroups: [cistern.dev], resources: [exportpolicies, snapshotpolicies, volumereferences], verbs: [get, list, watch]}
+  - {apiGroups: [cistern.dev], resources: [mirrorrelationships], verbs: [get, list, watch]}
+  - {apiGroups: [cistern.dev], resources: [mirrorrelationships/status], verbs: [patch]}
   # To evict the pods of a claim whose grant is withdrawn
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}

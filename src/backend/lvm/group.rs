@@ -137,8 +137,9 @@ impl VolumeGroup {
         self.lvm.command("lvchange").args(changes.concat()).arg(self.path(id)).run().await.map(drop)
     }
 
-    pub(super) async fn finish(&self, id: &VolumeId) -> Result<()> {
-        self.lvm.command("lvchange").args(["--deltag", tags::UNFINISHED, &self.path(id)]).run().await.map(drop)
+    pub(super) async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {
+        let change = if unfinished { "--addtag" } else { "--deltag" };
+        self.lvm.command("lvchange").args([change, tags::UNFINISHED, &self.path(id)]).run().await.map(drop)
     }
 
     pub(super) fn missing_disk(&self, report: &Report) -> Option<String> {

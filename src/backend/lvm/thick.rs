@@ -78,8 +78,8 @@ impl Pool for ThickPool {
         self.group.set_tenure(id, tenure).await
     }
 
-    async fn finish(&self, id: &VolumeId) -> Result<()> {
-        self.group.finish(id).await
+    async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {
+        self.group.set_unfinished(id, unfinished).await
     }
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {

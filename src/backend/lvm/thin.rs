@@ -92,8 +92,8 @@ impl Pool for ThinPool {
         self.group.set_tenure(id, tenure).await
     }
 
-    async fn finish(&self, id: &VolumeId) -> Result<()> {
-        self.group.finish(id).await
+    async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {
+        self.group.set_unfinished(id, unfinished).await
     }
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
@@ -112,6 +112,10 @@ impl Pool for ThinPool {
 
     async fn attach(&self, id: &VolumeId) -> Result<Device> {
         self.group.attach(id).await
+    }
+
+    fn tracks_changes(&self) -> bool {
+        true
     }
 
     async fn grow(&self, id: &VolumeId, size: Bytes, content: Content, _: &Stop) -> Result<()> {

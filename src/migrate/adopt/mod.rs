@@ -17,12 +17,12 @@ use super::{
     peer::Layout,
     persistent_volume::{self, PROVISIONED_BY},
     wait::{unless_there, until},
+    workload::stop_pods,
 };
 use crate::{
     cluster::{
         Agents,
         events::{Notice, about_claim},
-        pods,
     },
     model::{
         DRIVER_NAME,
@@ -37,8 +37,8 @@ use crate::{
     provision::{Import, Provisioner},
     store::{
         Store,
+        journals::{Adoption, AdoptionStep},
         kube_api::{call, delete_exactly, patch_exactly, write},
-        policies::{Adoption, AdoptionStep},
     },
 };
 
@@ -69,7 +69,9 @@ impl Adopter {
                 }
                 AdoptionStep::StopPods => {
                     progress("evicting its pods");
-                    self.stop_pods(&plan).await.map(|()| AdoptionStep::TakeOverStorage)?
+                    stop_pods(client, &plan.claim, "; run this again, or with --roll-back")
+                        .await
+                        .map(|()| AdoptionStep::TakeOverStorage)?
                 }
                 AdoptionStep::TakeOverStorage => {
                     progress("taking the storage over");
@@ -131,24 +133,6 @@ impl Adopter {
             patch_exactly("the journal", &self.journals(), &plan.journal, json!({"spec": {"step": step}})).await?;
         plan.journal = written.ok_or_else(|| Error::Conflict("the journal".into()))?;
         Ok(())
-    }
-
-    async fn stop_pods(&self, Plan { claim, .. }: &Plan) -> Result<()> {
-        let client = &self.agents.client;
-        let awaited = format!("the pods of claim {claim} to end; run this again, or with --roll-back");
-        until(&awaited, async || {
-            let mut pods = pods::with_claim(client, &claim.namespace, &claim.name).await?;
-            pods.retain(pods::may_have_mounts);
-            for pod in &pods {
-                match pods::evict(client, pod).await {
-                    // A disruption budget may forbid it for a while.
-                    Err(error) if error.is_transient() => {}
-                    evicted => evicted?,
-                }
-            }
-            Ok(pods.is_empty())
-        })
-        .await
     }
 
     async fn take_over(&self, plan: &Plan) -> Result<()> {

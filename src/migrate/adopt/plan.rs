@@ -1,19 +1,15 @@
 //! What an adoption would do. Nothing here changes anything.
 
-use k8s_openapi::api::{
-    core::v1::{PersistentVolume, Pod},
-    policy::v1::PodDisruptionBudget,
-};
-use kube::{
-    Api, ResourceExt,
-    api::DynamicObject,
-    core::{Selector, SelectorExt},
-};
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::{Api, ResourceExt, api::DynamicObject};
 
 use super::{Adopter, FORMAT_VERSION};
 use crate::{
-    cluster::{Claims, bound_claim, pods, snapshot_resource, volumes_on},
-    migrate::peer::{Layout, layout_of},
+    cluster::{bound_claim, pods, snapshot_resource, volumes_on},
+    migrate::{
+        peer::{Layout, layout_of},
+        workload::{check_stoppable, refuse, volume_of},
+    },
     model::{
         error::{Error, Result},
         grant::ClaimName,
@@ -21,8 +17,8 @@ use crate::{
         sweep::Errand,
     },
     store::{
+        journals::{Adoption, AdoptionSpec, AdoptionStep},
         kube_api::{handle_of, list_all},
-        policies::{Adoption, AdoptionSpec, AdoptionStep},
     },
 };
 
@@ -67,7 +63,7 @@ impl Adopter {
         let client = &self.agents.client;
         let (begun, original) = match self.begun(name).await? {
             Some((journal, original)) => (Some(journal), original),
-            None => (None, self.volume_of(name).await?),
+            None => (None, volume_of(client, name).await?),
         };
         let claim = bound_claim(&original).ok_or_else(|| refuse(name, "its PersistentVolume names no claim"))?;
         if handle_of(&original).is_some() {
@@ -78,7 +74,7 @@ impl Adopter {
         let mut pods = pods::with_claim(client, &name.namespace, &name.name).await?;
         pods.retain(pods::may_have_mounts);
         if !is_begun {
-            self.check_stoppable(name, &pods).await?;
+            check_stoppable(client, name, &pods).await?;
         }
         let snapshots = Api::<DynamicObject>::namespaced_with(client.clone(), &name.namespace, &snapshot_resource());
         // A cluster need not have them.
@@ -109,45 +105,6 @@ impl Adopter {
             }
         }
         Ok(None)
-    }
-
-    async fn volume_of(&self, name: &ClaimName) -> Result<PersistentVolume> {
-        let claims = Claims(self.agents.client.clone());
-        let claim =
-            claims.named(&name.namespace, &name.name).await?.ok_or_else(|| refuse(name, "it does not exist"))?;
-        if claim.terminating {
-            return Err(refuse(name, "it is being deleted"));
-        }
-        let volume_name = claim.bound_to.ok_or_else(|| refuse(name, "it is not bound"))?;
-        let volume =
-            claims.volume(&volume_name).await?.ok_or_else(|| refuse(name, "its PersistentVolume is missing"))?;
-        if bound_claim(&volume) != Some(claim.reference) {
-            return Err(refuse(name, "the PersistentVolume that it names is another claim's"));
-        }
-        Ok(volume)
-    }
-
-    /// No pod can start while the claim has no volume, so a budget must let all of them go at once.
-    async fn check_stoppable(&self, name: &ClaimName, pods: &[Pod]) -> Result<()> {
-        if let Some(pod) = pods.iter().find(|pod| pod.owner_references().is_empty()) {
-            return Err(refuse(name, format!("nothing would start pod {} again; delete it first", pod.name_any())));
-        }
-        let budgets = Api::<PodDisruptionBudget>::namespaced(self.agents.client.clone(), &name.namespace);
-        for budget in list_all("PodDisruptionBudgets", &budgets, None).await? {
-            let Some(selector) = budget.spec.clone().and_then(|spec| spec.selector) else { continue };
-            let selector =
-                Selector::try_from(selector).map_err(|error| Error::unreadable("a budget's selector", error))?;
-            let covered = pods.iter().filter(|pod| selector.matches(pod.labels())).count();
-            let allowed = budget.status.as_ref().map_or(0, |status| status.disruptions_allowed);
-            if covered > usize::try_from(allowed).unwrap_or(0) {
-                let budget = budget.name_any();
-                return Err(refuse(
-                    name,
-                    format!("disruption budget {budget} does not let all of its pods stop at once"),
-                ));
-            }
-        }
-        Ok(())
     }
 
     async fn new_journal(&self, original: &PersistentVolume, layout: &Layout) -> Result<Adoption> {
@@ -192,8 +149,4 @@ impl Adopter {
         };
         Ok((node.clone(), pool.clone()))
     }
-}
-
-fn refuse(name: &ClaimName, problem: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("claim {name}"), problem)
 }

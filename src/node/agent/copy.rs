@@ -74,7 +74,7 @@ impl Node {
                         loop_device::detach_all(&id).await?;
                     }
                     if copying == Copying::ThroughSnapshot {
-                        pool.storage.finish(&id).await?;
+                        pool.storage.set_unfinished(&id, false).await?;
                     }
                     self.marks.write(&id, Mark { state: MarkState::Closed, ..mark }).await?;
                 }

@@ -34,6 +34,9 @@ impl Node {
             (Err(error), ..) => Err(error),
             _ if let Some(origin) = record.spec.origin.clone() => self.import(record, &origin).await,
             (_, Storage::Local { content, .. }, None) => self.create_local(record, content).await,
+            (_, Storage::Local { content, .. }, Some(_)) if record.spec.intake.is_some() => {
+                self.copy_from_afar(record, content).await
+            }
             (_, Storage::Local { content, .. }, Some(source)) => self.copy_local(record, &source, content).await,
             (_, Storage::Nfs(directory), _) => self.create_directory(record, directory).await,
         };
@@ -69,7 +72,7 @@ impl Node {
             blocking(move || mkfs.locate()).await?;
         }
         let (pool, id) = (self.pools.of(record)?, record.id().clone());
-        let earlier = self.marks.read(&id).await?;
+        let (earlier, is_filled_later) = (self.marks.read(&id).await?, record.spec.intake.is_some());
         let size_in = |survey: &Survey| record.spec.size.resolve(survey.space.unit, content.minimum_size());
         let admission = pool.admit().await;
         // The allocation and the mark both come before any storage, so with neither there is none to look for.
@@ -93,14 +96,14 @@ impl Node {
             }
             let lane = admission.into_lane(size.plus(reserve)).await;
             self.declare(record, pool.allocation(&survey, size)).await?;
-            let state = if survey.has_residue { MarkState::Filling } else { empty_state(content) };
+            let state = if survey.has_residue || is_filled_later { MarkState::Filling } else { empty_state(content) };
             // An lvcreate that outlived a killed agent may yet finish, with the nonce that it was given.
             let mark = match earlier.filter(|mark| mark.state == state) {
                 Some(mark) => mark,
                 None => self.marks.write(&id, Mark::new(state, random_token())).await?,
             };
             let label = Label {
-                unfinished: mark.state == MarkState::Filling && content == Content::Block,
+                unfinished: is_filled_later || mark.state == MarkState::Filling && content == Content::Block,
                 ..self.label(record, &mark.nonce)
             };
             if let Err(error) = pool.storage.allocate(&label, size).await {
@@ -111,10 +114,10 @@ impl Node {
             lane.finish();
             mark
         };
-        if mark.state == MarkState::Filling {
+        if mark.state == MarkState::Filling && !is_filled_later {
             self.scrub(pool, &id, content).await?;
             if content == Content::Block {
-                pool.storage.finish(&id).await?;
+                pool.storage.set_unfinished(&id, false).await?;
             }
             self.marks.write(&id, Mark { state: empty_state(content), ..mark }).await?;
         }

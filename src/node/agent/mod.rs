@@ -4,7 +4,9 @@ mod copy;
 mod create;
 mod cut;
 mod directory;
+mod fetch;
 mod import;
+mod intake;
 mod remove;
 mod report;
 mod reserves;
@@ -47,6 +49,12 @@ impl Node {
         self.start_trimming();
         self.start_showing_snapshots();
         self.start_sweeping(orphan_grace);
+        let node = self.clone();
+        self.tasks.background(async move {
+            if let Err(error) = node.maps.release_all().await {
+                tracing::warn!("a thin pool's metadata snapshot is still reserved: {error}");
+            }
+        });
     }
 
     async fn reconcile(self: Arc<Self>, key: RecordKey) -> Result<()> {
@@ -65,7 +73,8 @@ impl Node {
             let outcome = match record.status.phase {
                 _ if doomed && lock.is_none() => Err(Error::Conflict(format!("record {key}"))),
                 _ if doomed => self.remove(&mut record).await,
-                Phase::Ready => self.revise(&mut record).await,
+                Phase::Ready if record.needs_revision() => self.revise(&mut record).await,
+                Phase::Ready => self.run_pass(&mut record).await,
                 _ => self.create(&mut record).await,
             };
             match outcome {
@@ -92,11 +101,6 @@ impl Node {
 
     fn label(&self, record: &Record, nonce: &str) -> Label {
         Label::new(&self.installation, record, nonce, clock::now())
-    }
-
-    fn stop_at_shutdown(&self) -> Stop {
-        let tasks = self.tasks.clone();
-        Stop::when(move || tasks.is_stopping())
     }
 
     async fn save(&self, record: &mut Record, change: impl FnOnce(&mut Record)) -> Result<()> {

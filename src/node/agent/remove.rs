@@ -39,7 +39,13 @@ impl Node {
         // Removing is written first: a copy either shows here, or will see that its source is going.
         let copies = self.store.list(Selection::CopiesOf(record.id())).await?;
         if let Some(copy) = copies.iter().find(|copy| copy.status.phase == Phase::Creating) {
-            return Err(Error::Waiting(format!("its copy {} to be finished", copy.spec.volume_name)));
+            return Err(Error::Waiting(format!(
+                "its copy {} on node {} to be finished",
+                copy.spec.volume_name, copy.spec.node
+            )));
+        }
+        for checkpoint in copies.iter().filter(|copy| copy.is_checkpoint() && !copy.is_doomed()) {
+            self.store.update(&checkpoint.with(Record::doom)).await?;
         }
         self.release(record.id()).await?;
 

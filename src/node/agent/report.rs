@@ -68,6 +68,7 @@ impl Node {
             pools: self.pools.reports().borrow().clone(),
             ailments: self.ailments.borrow().clone(),
             published: self.ledger.published().borrow().clone(),
+            peer: self.peer.get().cloned(),
             sweep: self.findings.borrow().clone(),
         };
         self.store.publish(&self.name, &report).await

@@ -26,7 +26,7 @@ impl Node {
                 .await;
         }
         let outcome = match record.spec.storage {
-            Storage::Local { content, .. } if growing => self.grow(record, content).await,
+            Storage::Local { content, .. } if growing => self.grow(record, record.spec.size, content).await,
             // Nothing enforces a directory's size, so there is only its label to change.
             Storage::Nfs(_) if growing => {
                 let size = record.spec.size.required;
@@ -73,13 +73,15 @@ impl Node {
         }
     }
 
-    async fn grow(self: &Arc<Self>, record: &Record, content: Content) -> Result<Bytes> {
+    pub(super) async fn grow(self: &Arc<Self>, record: &Record, wanted: SizeRange, content: Content) -> Result<Bytes> {
+        // A pass takes it that there are zeros past the end of its source.
+        let content = if record.spec.intake.is_some() { Content::Block } else { content };
         let (pool, id) = (self.pools.of(record)?, record.id());
         pool.storage.tidy(id).await?;
         let admission = pool.admit().await;
         let survey = admission.survey(Some(id)).await?;
         let current = survey.volume.as_ref().ok_or_else(|| Error::NoSuchVolume(id.to_string()))?.size;
-        let size = record.spec.size.resolve(survey.space.unit, current)?;
+        let size = wanted.resolve(survey.space.unit, current)?;
         if size > current {
             let more = size.minus(current);
             admission.check_room(&survey, more.plus(record.spec.settings.reserve_for(more))).map_err(|error| {

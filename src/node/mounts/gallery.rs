@@ -52,7 +52,10 @@ impl Node {
             return Ok(());
         }
         let mut snapshots = self.store.cache().select(|record| {
-            record.key().kind.is_snapshot() && record.spec.source.as_ref() == Some(&share) && record.is_usable()
+            record.key().kind.is_snapshot()
+                && record.spec.source.as_ref() == Some(&share)
+                && record.is_usable()
+                && record.spec.serves.is_none()
         });
         snapshots.sort_by_key(|snapshot| snapshot_name(snapshot));
         let mut outcome = Ok(());

@@ -42,6 +42,12 @@ use crate::{
 impl Node {
     pub async fn stage(self: &Arc<Self>, mut request: Stage) -> Result<()> {
         self.hold_to_grant(&mut request).await?;
+        // A transfer holds the lock for long, and this says more than "busy".
+        if let Some(seen) = VolumeId::parse(&request.volume).and_then(|id| self.store.cache().get(id.key()))
+            && seen.spec.intake.is_some()
+        {
+            self.record_to_stage(seen.id()).await?;
+        }
         self.exclusively(request.volume.clone(), |node| async move {
             let (entry, mounted) = node.plan_staging(&request).await?;
             if let Some(seen) = mounted {
@@ -140,7 +146,10 @@ impl Node {
             let now = format!("{:?} and {:?}", record.spec.state, record.status.phase);
             return Err(Error::Waiting(format!("volume {id} to be Kept and Ready; it is {now}")));
         }
-        Ok(record)
+        if record.spec.fenced {
+            return Err(Error::Waiting(format!("the move of volume {id} to end; see `kubectl get moves`")));
+        }
+        record.check_whole().map(|()| record)
     }
 
     async fn stage_share(self: &Arc<Self>, id: &VolumeId, entry: &Entry, options: MountOptions) -> Result<()> {

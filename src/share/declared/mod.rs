@@ -42,7 +42,7 @@ impl Shares {
             }
         } else {
             hold(&object, &found, true).await?;
-            self.provide(&volume, &mut status).await
+            Box::pin(self.provide(&volume, &mut status)).await
         };
         match &outcome {
             Ok(()) | Err(Error::Conflict(_)) => {}
@@ -61,7 +61,7 @@ impl Shares {
     async fn provide(&self, volume: &SharedVolume, status: &mut Status) -> Result<()> {
         let volumes = self.volumes_of(&volume.key).await?;
         let (destination, is_served) = match volume.spec.external() {
-            Some((server, path)) => (self.provide_external(volume, server, path, status).await?, true),
+            Some((server, path)) => (Box::pin(self.provide_external(volume, server, path, status)).await?, true),
             None => self.provide_managed(volume, &volumes, status).await?,
         };
         status.note_server(is_served);

@@ -1,14 +1,15 @@
 //! `cistern adopt`, killed after each of its writes.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::support::{
     api::{self, CLAIM, VOLUME},
-    binary,
-    cluster::{Claim, Cluster, assert_says},
+    cluster::{Claim, Cluster, assert_says, is_killed_after},
 };
+
+fn adoption_of(claim: &Claim) -> String {
+    format!("adopt --yes default/{}", claim.name)
+}
 
 /// A bound claim whose PersistentVolume has these fields.
 fn claim_of_peer(name: &str, fields: &Value) -> Claim {
@@ -29,20 +30,6 @@ fn claim_of_peer(name: &str, fields: &Value) -> Claim {
     claim
 }
 
-/// False if it ended before that write.
-fn is_killed_after(write: usize, claim: &Claim) -> bool {
-    let countdown = tempfile::NamedTempFile::new().unwrap();
-    let output = Command::new("sh")
-        .args(["-c", r#"printf "$$ $0" >"$CISTERN_CRASH_COUNTDOWN" && exec "$@""#, &write.to_string()])
-        .arg(std::env::var("CISTERN_DEBUG_BIN").unwrap_or_else(|_| binary("CISTERN_BIN")))
-        .args(["adopt", "--yes", &format!("default/{}", claim.name)])
-        .env("CISTERN_CRASH_COUNTDOWN", countdown.path())
-        .output()
-        .unwrap();
-    assert!(output.status.code().is_none_or(|code| code == 0), "{}", String::from_utf8_lossy(&output.stderr));
-    !output.status.success()
-}
-
 fn spec_of(claim: &Claim) -> Value {
     api::get(VOLUME, &claim.volume_name).unwrap()["spec"].clone()
 }
@@ -56,14 +43,14 @@ async fn a_killed_adoption_finishes_or_rolls_back_and_the_claim_never_changes() 
     for write in 1.. {
         let claim = claim_of_peer(&format!("claim-{write}"), &nfs);
         let (adopt, before, old) = (format!("adopt default/{}", claim.name), claim.object(), spec_of(&claim));
-        if !is_killed_after(write, &claim) {
+        if !is_killed_after(write, &adoption_of(&claim)) {
             break;
         }
         let step = api::get("Adoption", &claim.volume_name).unwrap_or_default()["spec"]["step"].clone();
         if ["RemoveOldVolume", "StopPods", "TakeOverStorage"].contains(&step.as_str().unwrap_or_default()) {
             assert_says(&format!("{adopt} --roll-back"), true, &["Rolled back"]);
             assert_eq!(spec_of(&claim), old);
-            assert!(is_killed_after(write, &claim));
+            assert!(is_killed_after(write, &adoption_of(&claim)));
             rolled_back += 1;
         }
         assert_says(&format!("{adopt} --yes"), true, &[]);
@@ -79,7 +66,7 @@ async fn a_killed_adoption_finishes_or_rolls_back_and_the_claim_never_changes() 
 
     let deleted = claim_of_peer("deleted", &nfs);
     let old = spec_of(&deleted);
-    assert!(is_killed_after(5, &deleted));
+    assert!(is_killed_after(5, &adoption_of(&deleted)));
     api::patch(CLAIM, "deleted", json!({"metadata": {"finalizers": null}}));
     api::delete(CLAIM, "deleted");
     assert_eq!((api::get(CLAIM, "deleted"), api::get(VOLUME, &deleted.volume_name)), (None, None));
@@ -144,7 +131,7 @@ mod guest {
         let claim = of_topolvm("db");
         // A write that finds its work done may count again, so every other run gets two.
         let mut kills = 0;
-        while is_killed_after(1 + kills % 2, &claim) {
+        while is_killed_after(1 + kills % 2, &adoption_of(&claim)) {
             kills += 1;
             assert!(kills < 40, "it makes no progress");
         }

@@ -2,9 +2,12 @@
 
 mod adoption;
 mod annotations;
+mod copies;
 mod grants;
 mod guard;
 mod import;
+mod mirrors;
+mod moves;
 mod node_loss;
 mod orphans;
 mod records;

@@ -40,6 +40,7 @@ pub fn account(role: &str) -> String {
 /// Turns a prepared `standalone` into a `node` with the same config and name.
 pub fn as_node(mut driver: Driver) -> Driver {
     driver.args[0] = "node".into();
+    driver.args.extend(["--peer-ip=127.0.0.1", "--peer-port=0"].map(String::from));
     driver.env.push(("KUBECONFIG".into(), account("node")));
     driver
 }
@@ -72,6 +73,7 @@ pub async fn take_turn() -> MutexGuard<'static, ()> {
     let turn = TURN.lock().await;
     api::erase_all(&["MutatingWebhookConfiguration", "SharedVolume", "ClusterSharedVolume", "kube-public/Pod"]);
     api::erase_all(&["StatefulSet", "Pod", "NodePools", "Node", "CSINode", "StorageClass", "Lease"]);
+    api::erase_all(&["MirrorRelationship", "Move"]);
     api::erase_all(&[
         "cistern-system/StatefulSet",
         "cistern-system/Pod",
@@ -113,6 +115,20 @@ pub fn create_class(name: &str, node: &Driver, policy: &str) {
 pub fn cistern(args: &str) -> (bool, String) {
     let output = Command::new(binary("CISTERN_BIN")).args(args.split(' ')).stdin(Stdio::null()).output().unwrap();
     (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
+}
+
+/// Runs a command that dies after that many writes to the API server. False if it ends before.
+pub fn is_killed_after(writes: usize, args: &str) -> bool {
+    let countdown = tempfile::NamedTempFile::new().unwrap();
+    let output = Command::new("sh")
+        .args(["-c", r#"printf "$$ $0" >"$CISTERN_CRASH_COUNTDOWN" && exec "$@""#, &writes.to_string()])
+        .arg(std::env::var("CISTERN_DEBUG_BIN").unwrap_or_else(|_| binary("CISTERN_BIN")))
+        .args(args.split(' '))
+        .env("CISTERN_CRASH_COUNTDOWN", countdown.path())
+        .output()
+        .unwrap();
+    assert!(output.status.code().is_none_or(|code| code == 0), "{}", String::from_utf8_lossy(&output.stderr));
+    !output.status.success()
 }
 
 #[track_caller]

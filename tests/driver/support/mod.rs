@@ -1,8 +1,10 @@
 pub mod api;
 mod backend;
+mod blocks;
 pub mod cluster;
 mod copies;
 mod driver;
+pub mod pair;
 mod relay;
 mod volume;
 mod writer;

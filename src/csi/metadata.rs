@@ -1,0 +1,89 @@
+//! The SnapshotMetadata service.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tonic::{Request, codegen::BoxStream};
+
+use super::{
+    reply::{Reply, reply, status},
+    request,
+    wire::{self, snapshot_metadata_server::SnapshotMetadata},
+};
+use crate::{
+    model::{
+        error::{Error, Result},
+        size::Bytes,
+    },
+    provision::{ChangeTracker, Changes},
+};
+
+const KIND: i32 = wire::BlockMetadataType::VariableLength as i32;
+
+pub struct MetadataService(pub ChangeTracker);
+
+#[tonic::async_trait]
+impl SnapshotMetadata for MetadataService {
+    async fn get_metadata_allocated(
+        &self,
+        call: Request<wire::GetMetadataAllocatedRequest>,
+    ) -> Reply<BoxStream<wire::GetMetadataAllocatedResponse>> {
+        let call = call.get_ref();
+        reply("GetMetadataAllocated", &call.snapshot_id, async {
+            let (snapshot, most) = (request::id("snapshot_id", &call.snapshot_id)?, most(call.max_results)?);
+            let changes = self.0.changes(None, &snapshot, call.starting_offset).await?;
+            Ok(messages(changes, most, |volume_capacity_bytes, block_metadata| wire::GetMetadataAllocatedResponse {
+                block_metadata_type: KIND,
+                volume_capacity_bytes,
+                block_metadata,
+            }))
+        })
+        .await
+    }
+
+    async fn get_metadata_delta(
+        &self,
+        call: Request<wire::GetMetadataDeltaRequest>,
+    ) -> Reply<BoxStream<wire::GetMetadataDeltaResponse>> {
+        let call = call.get_ref();
+        reply("GetMetadataDelta", &call.target_snapshot_id, async {
+            let base = request::id("base_snapshot_id", &call.base_snapshot_id)?;
+            let (target, most) =
+                (request::id("target_snapshot_id", &call.target_snapshot_id)?, most(call.max_results)?);
+            let changes = self.0.changes(Some(&base), &target, call.starting_offset).await?;
+            Ok(messages(changes, most, |volume_capacity_bytes, block_metadata| wire::GetMetadataDeltaResponse {
+                block_metadata_type: KIND,
+                volume_capacity_bytes,
+                block_metadata,
+            }))
+        })
+        .await
+    }
+}
+
+fn most(max_results: i32) -> Result<usize> {
+    match usize::try_from(max_results) {
+        Ok(0) => Ok(usize::MAX),
+        most => most.map_err(|_| Error::invalid("max_results", "it is negative")),
+    }
+}
+
+/// With no ranges there is still one message, since that is where a caller learns the size.
+fn messages<T: Send + 'static>(
+    changes: Changes,
+    most: usize,
+    wrap: fn(i64, Vec<wire::BlockMetadata>) -> T,
+) -> BoxStream<T> {
+    let size = changes.size.signed();
+    let batches = stream::unfold((changes.ranges.fuse(), true), async |(mut ranges, is_first)| {
+        Some((ranges.next().await.or(is_first.then_some(Ok(Vec::new())))?, (ranges, false)))
+    });
+    let split = batches.map_err(|error| status(&error)).map_ok(move |ranges| {
+        let blocks = ranges.iter().map(|range| wire::BlockMetadata {
+            byte_offset: Bytes(range.offset).signed(),
+            size_bytes: Bytes(range.length).signed(),
+        });
+        let mut parts: Vec<Vec<_>> = blocks.collect::<Vec<_>>().chunks(most).map(Vec::from).collect();
+        parts.resize_with(parts.len().max(1), Vec::new);
+        stream::iter(parts).map(move |part| Ok(wrap(size, part)))
+    });
+    split.try_flatten().boxed()
+}

@@ -1,0 +1,110 @@
+//! Reads and writes a volume's bytes past the page cache. The cache of a mounted device is stale, what is read back
+//! must come from the disk, and a large transfer must not push pods' data out of memory.
+
+use std::{
+    fs::File,
+    io::{self, Seek},
+    ops::{Deref, DerefMut, Range},
+    os::unix::fs::{FileExt, OpenOptionsExt},
+    path::Path,
+};
+
+use nix::{
+    fcntl::{FallocateFlags, fallocate},
+    libc,
+};
+
+use super::{device::Device, zero};
+use crate::model::size::Bytes;
+
+/// Offsets and buffers are multiples of this.
+pub const ALIGNMENT: usize = 4096;
+
+pub struct Disk {
+    file: File,
+    is_device: bool,
+    pub size: u64,
+    pub sector_size: u64,
+}
+
+impl Disk {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Self::open_with(path, false)
+    }
+
+    /// It fails for a device that a filesystem has.
+    pub fn open_for_writing(path: &Path) -> io::Result<Self> {
+        Self::open_with(path, true)
+    }
+
+    fn open_with(path: &Path, write: bool) -> io::Result<Self> {
+        let device = Device::at(path);
+        let exclusive = if write && device.is_some() { libc::O_EXCL } else { 0 };
+        let open = |flags| File::options().read(true).write(write).custom_flags(flags | exclusive).open(path);
+        let mut file = match open(libc::O_DIRECT) {
+            // Some filesystems have no direct I/O. A file has one cache, so that is never stale.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput && device.is_none() => open(0)?,
+            opened => opened?,
+        };
+        let size = file.seek(io::SeekFrom::End(0))?;
+        let sector_size = device.as_ref().map_or(Ok(512), Device::sector_size).map_err(io::Error::other)?;
+        Ok(Self { file, is_device: device.is_some(), size, sector_size })
+    }
+
+    /// The image, if it is not a device.
+    pub fn image(&self) -> io::Result<Option<File>> {
+        (!self.is_device).then(|| self.file.try_clone()).transpose()
+    }
+
+    /// Past the end it reads zeros.
+    pub fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let held =
+            usize::try_from(self.size.saturating_sub(offset)).map_or(buffer.len(), |left| left.min(buffer.len()));
+        buffer[held..].fill(0);
+        self.file.read_exact_at(&mut buffer[..held], offset)
+    }
+
+    pub fn write(&self, buffer: &[u8], offset: u64) -> io::Result<()> {
+        self.file.write_all_at(buffer, offset)
+    }
+
+    pub fn zero(&self, range: Range<u64>) -> io::Result<()> {
+        if self.is_device {
+            return zero::range(&self.file, range);
+        }
+        let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        Ok(fallocate(&self.file, flags, Bytes(range.start).signed(), Bytes(range.end - range.start).signed())?)
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.file.sync_all()
+    }
+}
+
+/// Memory that direct I/O accepts.
+pub struct Buffer {
+    bytes: Vec<u8>,
+    aligned: Range<usize>,
+}
+
+impl Buffer {
+    pub fn new(length: usize) -> Self {
+        let bytes = vec![0; length + ALIGNMENT];
+        let start = bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        Self { bytes, aligned: start..start + length }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes[self.aligned.clone()]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.aligned.clone()]
+    }
+}

@@ -1,0 +1,233 @@
+//! Moves claims' volumes to another node or pool. The copy is a volume of its own, which takes the source's place when
+//! the PersistentVolume is replaced. Every step can be repeated, and each claim's journal says which is next.
+
+mod passes;
+mod plan;
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::{Api, Client, ResourceExt, api::PostParams};
+pub use plan::{Destination, Party};
+use serde_json::json;
+
+use super::{
+    persistent_volume::{save_again, withdraw},
+    wait::unless_there,
+    workload::{refuse, stop_pods, volume_of},
+};
+use crate::{
+    cluster::{
+        Claims,
+        events::{Notice, about_claim},
+    },
+    host::clock,
+    model::{
+        error::{Error, Result},
+        grant::ClaimName,
+        id::VolumeId,
+        intake::Progress,
+        record::{ClaimRef, Record},
+        size::Bytes,
+    },
+    provision::Provisioner,
+    store::{
+        Store,
+        journals::{Move, MoveStep},
+        kube_api::{delete_exactly, handle_of, patch_exactly, write},
+    },
+};
+
+const FORMAT_VERSION: u32 = 1;
+
+pub struct Mover {
+    pub client: Client,
+    pub store: Arc<dyn Store>,
+    pub provisioner: Arc<Provisioner>,
+    pub rate: Option<Bytes>,
+    /// How long a pass may fail to get on.
+    pub patience: Duration,
+    pub watcher: Box<dyn Watcher>,
+}
+
+pub trait Watcher: Send + Sync {
+    fn step(&self, claim: &ClaimName, step: &str);
+    fn progress(&self, progress: &Progress, obstacle: Option<&str>);
+}
+
+/// One claim's move.
+struct Leg {
+    journal: Move,
+    original: PersistentVolume,
+    claim: ClaimRef,
+}
+
+impl Leg {
+    fn step(&self) -> MoveStep {
+        self.journal.spec.step
+    }
+
+    fn name(&self) -> ClaimName {
+        ClaimName { namespace: self.claim.namespace.clone(), name: self.claim.name.clone() }
+    }
+}
+
+impl Mover {
+    /// Gives the time for which the pods could not have their volumes.
+    pub async fn carry_out(&self, Party { mut legs, .. }: Party) -> Result<Duration> {
+        for leg in &mut legs {
+            if leg.journal.uid().is_none() {
+                leg.journal =
+                    write("create", "the journal", self.journals().create(&PostParams::default(), &leg.journal))
+                        .await?;
+            }
+            match leg.step() {
+                MoveStep::Abort => return Err(refuse(&leg.name(), "its move was being given up; run --abort again")),
+                MoveStep::Unfence => self.unfence(leg).await?,
+                _ => {}
+            }
+        }
+        for leg in legs.iter_mut().filter(|leg| leg.step() == MoveStep::Copy) {
+            self.copy_bulk(leg).await?;
+        }
+        // A pod needs all its volumes on one node, so once one has gone over, the rest must follow.
+        let may_go_back = legs.iter().all(|leg| leg.step() < MoveStep::Switch);
+        if let Err(error) = Box::pin(self.copy_the_rest(&mut legs, may_go_back)).await {
+            for leg in legs.iter_mut().filter(|leg| may_go_back && leg.step() > MoveStep::Copy) {
+                self.unfence(leg).await?;
+            }
+            return Err(error);
+        }
+        self.advance(&mut legs, MoveStep::LastChanges, MoveStep::Switch, async |_| Ok(())).await?;
+        self.advance(&mut legs, MoveStep::Switch, MoveStep::RemoveSource, async |leg| self.switch(leg).await).await?;
+        let fenced_at = legs.iter().filter_map(|leg| leg.journal.spec.fenced_at).min();
+        let downtime = Duration::from_millis(fenced_at.map_or(0, |time| clock::now_in_millis().abs_diff(time)));
+        for leg in &legs {
+            self.remove_source(leg, downtime).await?;
+        }
+        Ok(downtime)
+    }
+
+    async fn copy_the_rest(&self, legs: &mut [Leg], may_go_back: bool) -> Result<()> {
+        if may_go_back && legs.iter().all(|leg| leg.step() == MoveStep::Copy) {
+            // The copy may have taken hours.
+            self.check_pods(legs).await?;
+        }
+        for leg in legs.iter_mut().filter(|leg| leg.step() == MoveStep::Copy) {
+            let now = volume_of(&self.client, &leg.name()).await?;
+            if handle_of(&now) != Some(&leg.journal.spec.source.to_string()) {
+                return Err(refuse(&leg.name(), "it has another volume than when the move began; run --abort"));
+            }
+            let spec = json!({"step": MoveStep::Fence, "original": json!(now).to_string(), "fencedAt": clock::now_in_millis()});
+            self.note(leg, spec).await?;
+            leg.original = now;
+        }
+        for leg in legs.iter().filter(|leg| leg.step() == MoveStep::Fence) {
+            self.watcher.step(&leg.name(), "fencing it, and evicting its pods");
+            self.store.amend(&leg.journal.spec.source, &|source| source.spec.fenced = true).await?;
+            // Without it, the scheduler holds new pods back until it can send them to the new node.
+            withdraw(&self.client, &leg.original).await?;
+        }
+        let stop = async |leg: &Leg| stop_pods(&self.client, &leg.claim, "").await;
+        self.advance(legs, MoveStep::Fence, MoveStep::LastChanges, stop).await?;
+        for leg in legs.iter().filter(|leg| leg.step() == MoveStep::LastChanges) {
+            self.copy_last_changes(leg).await?;
+        }
+        Ok(())
+    }
+
+    async fn switch(&self, leg: &Leg) -> Result<()> {
+        self.watcher.step(&leg.name(), "switching to the copy");
+        let copy = self.close_copy(leg).await?;
+        self.put_back(leg, &copy).await
+    }
+
+    async fn put_back(&self, leg: &Leg, record: &Record) -> Result<()> {
+        unless_there(save_again(&self.client, &leg.original, record).await)?;
+        match Claims(self.client.clone()).handle_of(&leg.original.name_any()).await? {
+            Some(other) if other != record.id().to_string() => {
+                Err(refuse(&leg.name(), format!("someone has made a PersistentVolume for it that names {other}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The record alone sees to the rest, even if its node is down.
+    async fn remove_source(&self, leg: &Leg, downtime: Duration) -> Result<()> {
+        let spec = &leg.journal.spec;
+        self.amend_if_there(&spec.source, &|source| {
+            if !source.is_doomed() {
+                source.doom();
+            }
+        })
+        .await?;
+        let (from, to, seconds) = (&spec.from, &spec.to, downtime.as_secs_f64());
+        let message = format!("its volume has moved from node {from} to {to}, and was out of reach for {seconds:.1}s");
+        Notice::normal(about_claim(leg.claim.clone()), "Moved", message).post(&self.client).await;
+        delete_exactly("the journal", &self.journals(), &leg.journal, None).await
+    }
+
+    /// Gives the source back to its pods. The copy stays, for a later run to compare with.
+    async fn unfence(&self, leg: &mut Leg) -> Result<()> {
+        self.watcher.step(&leg.name(), "giving the source back to its pods");
+        self.note(leg, json!({"step": MoveStep::Unfence})).await?;
+        let (source, copy) = (leg.journal.spec.source.clone(), &leg.journal.spec.copy);
+        // First, so that a pass which reads the source as it is written to can never count as the last changes.
+        self.amend_if_there(copy, &|copy| copy.spec.intake.iter_mut().for_each(|intake| intake.pass = None)).await?;
+        let source = self.store.amend(&source, &|source| source.spec.fenced = false).await?;
+        withdraw(&self.client, &leg.original).await?;
+        self.put_back(leg, &source).await?;
+        self.note(leg, json!({"step": MoveStep::Copy, "fencedAt": null})).await
+    }
+
+    pub async fn abort(&self, Party { mut legs, .. }: Party) -> Result<()> {
+        if let Some(leg) = legs.iter().find(|leg| leg.step() >= MoveStep::Switch) {
+            return Err(refuse(&leg.name(), "its copy is taking over already; run the move again to finish"));
+        }
+        for leg in &mut legs {
+            if !matches!(leg.step(), MoveStep::Abort | MoveStep::Copy) {
+                self.unfence(leg).await?;
+            }
+            self.note(leg, json!({"step": MoveStep::Abort})).await?;
+            let doom = |copy: &mut Record| {
+                copy.doom();
+                copy.spec.doomed_as_unused = true;
+            };
+            self.amend_if_there(&leg.journal.spec.copy, &doom).await?;
+            delete_exactly("the journal", &self.journals(), &leg.journal, None).await?;
+        }
+        Ok(())
+    }
+
+    async fn advance(
+        &self,
+        legs: &mut [Leg],
+        from: MoveStep,
+        to: MoveStep,
+        work: impl AsyncFn(&Leg) -> Result<()>,
+    ) -> Result<()> {
+        for leg in legs.iter_mut().filter(|leg| leg.step() == from) {
+            Box::pin(work(leg)).await?;
+            self.note(leg, json!({"step": to})).await?;
+        }
+        Ok(())
+    }
+
+    /// It fails if another run has moved the journal on.
+    async fn note(&self, leg: &mut Leg, spec: serde_json::Value) -> Result<()> {
+        let written = patch_exactly("the journal", &self.journals(), &leg.journal, json!({"spec": spec})).await?;
+        leg.journal = written.ok_or_else(|| Error::Conflict("the journal".into()))?;
+        Ok(())
+    }
+
+    async fn amend_if_there(&self, id: &VolumeId, change: &(dyn for<'a> Fn(&'a mut Record) + Sync)) -> Result<()> {
+        match self.store.amend(id, change).await {
+            Ok(_) | Err(Error::NoSuchVolume(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn journals(&self) -> Api<Move> {
+        Api::all(self.client.clone())
+    }
+}

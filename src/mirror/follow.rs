@@ -1,0 +1,164 @@
+//! Takes a mirror's record through its passes and checkpoints.
+
+use chrono::DateTime;
+use croner::Cron;
+
+use super::{
+    Mirrors,
+    next::{Next, next},
+};
+use crate::{
+    host::clock,
+    model::{
+        error::{Error, Result},
+        id::VolumeId,
+        intake::{Intake, Mirror, Pass, Role, new_snapshot_id, parse_rate},
+        record::{Record, Storage},
+        size::Bytes,
+    },
+    store::mirrors::MirrorRelationshipSpec,
+};
+
+const DEFAULT_SCHEDULE: &str = "*/5 * * * *";
+
+/// A relationship's settings, checked.
+pub struct Terms<'a> {
+    remote: &'a str,
+    schedule: Cron,
+    rate: Option<Bytes>,
+}
+
+impl<'a> Terms<'a> {
+    pub fn of(spec: &'a MirrorRelationshipSpec) -> Result<Self> {
+        if spec.local() == spec.remote() {
+            return Err(Error::invalid("volumeMappings", "a claim cannot mirror itself"));
+        }
+        let schedule = spec.replication_schedule.as_deref().unwrap_or(DEFAULT_SCHEDULE).parse();
+        let rate = spec.bandwidth_limit.as_deref().map(parse_rate).transpose();
+        Ok(Self {
+            remote: spec.remote(),
+            schedule: schedule.map_err(|error| Error::invalid("replicationSchedule", error))?,
+            rate: rate.map_err(|problem| Error::invalid("bandwidthLimit", problem))?,
+        })
+    }
+
+    /// A mirror that has had no transfer is due at once.
+    fn due_after(&self, pass: Option<&Pass>) -> Result<i64> {
+        let Some(last) = pass.filter(|pass| pass.from.is_some()) else { return Ok(0) };
+        let next =
+            self.schedule.find_next_occurrence(&DateTime::from_timestamp(last.as_of, 0).unwrap_or_default(), false);
+        next.map(|time| time.timestamp()).map_err(|error| Error::invalid("replicationSchedule", error))
+    }
+}
+
+impl Mirrors {
+    /// Goes as far as it can, and gives the time at which a transfer is next due, if none is running.
+    /// A promotion that has something to return to needs no `terms`, and never waits for the source.
+    pub(super) async fn follow(
+        &self,
+        record: &mut Record,
+        terms: Result<Terms<'_>>,
+        promote: bool,
+    ) -> Result<Option<i64>> {
+        if let Next::Order(pass) = next(record, promote) {
+            let order = |record: &mut Record| {
+                record.order(*pass);
+                record.spec.intake.iter_mut().for_each(|intake| intake.rate = None);
+            };
+            return self.change(record, order).await.map(|()| None);
+        }
+        if record.pass().is_some_and(|pass| pass.role == Role::Last) {
+            return Ok(None);
+        }
+        let terms = terms?;
+        self.change(record, |record| record.spec.intake.iter_mut().for_each(|intake| intake.rate = terms.rate)).await?;
+        loop {
+            match next(record, promote) {
+                Next::Order(_) => return Ok(Some(0)),
+                Next::Wait if !self.has_lost_its_source(record).await? => return Ok(None),
+                Next::Open => match self.provisioner.open_pass(record.clone()).await {
+                    // The source may have been moved.
+                    Err(Error::NoSuchVolume(_)) => self.order_transfer(record, &terms).await?,
+                    opened => *record = opened?,
+                },
+                Next::Checkpoint(id) => self.keep_whole(record, id).await?,
+                Next::Rest
+                    if let due = terms.due_after(record.pass())?
+                        && due > clock::now() =>
+                {
+                    return Ok(Some(due));
+                }
+                Next::Rest | Next::Wait => self.order_transfer(record, &terms).await?,
+            }
+        }
+    }
+
+    /// Fences a volume that pods have had. Its data is its first checkpoint, and stays until a transfer has ended.
+    pub(super) async fn reopen(&self, record: &mut Record, terms: &Terms<'_>, mirror: Mirror) -> Result<()> {
+        record.check_managed("a mirror")?;
+        let (remote_uid, _) = self.source_of(record, &mirror.relationship.namespace, terms).await?;
+        let (as_of, checkpoint) = (clock::now(), Some(new_snapshot_id()));
+        let intake = Intake {
+            pass: Some(Pass { as_of, checkpoint, ..Pass::new(None, Role::Interim) }),
+            rate: terms.rate,
+            reopened_at: Some(clock::now_in_millis()),
+            mirror: Some(Mirror { remote_uid, as_of, ..mirror }),
+        };
+        self.change(record, |record| record.spec.intake = Some(intake.into())).await
+    }
+
+    async fn has_lost_its_source(&self, record: &Record) -> Result<bool> {
+        match record.pass().and_then(|pass| pass.from.as_ref()).filter(|_| record.status.obstacle.is_some()) {
+            Some(from) => Ok(self.store.find(from).await?.is_none_or(|snapshot| !snapshot.is_usable())),
+            None => Ok(false),
+        }
+    }
+
+    async fn order_transfer(&self, record: &mut Record, terms: &Terms<'_>) -> Result<()> {
+        let mirror = record.mirror().cloned().unwrap_or_default();
+        let (uid, source) = self.source_of(record, &mirror.relationship.namespace, terms).await?;
+        if uid != mirror.remote_uid {
+            let problem = format!(
+                "claim {} has been made anew, and may be empty; promote this one, and reestablish it to follow that",
+                terms.remote
+            );
+            return Err(Error::wrong_use(record.id(), problem));
+        }
+        let (as_of, checkpoint) = (clock::now(), Some(new_snapshot_id()));
+        let pass = Pass { as_of, checkpoint, ..Pass::through_snapshot(&source, Role::Interim) };
+        self.change(record, |record| record.order(pass)).await
+    }
+
+    async fn source_of(&self, record: &Record, namespace: &str, terms: &Terms<'_>) -> Result<(String, VolumeId)> {
+        let (uid, id) = self.tenants.volume_to_mirror(namespace, terms.remote).await?;
+        let source = self.provisioner.get(&id.to_string()).await?;
+        source.check_managed("copied").and(source.check_whole())?;
+        match (&source.spec.storage, &record.spec.storage) {
+            (Storage::Local { content, .. }, Storage::Local { content: own, .. }) if content == own => Ok((uid, id)),
+            _ => {
+                Err(Error::invalid("volumeMappings", "the two claims differ in their filesystem or their volume mode"))
+            }
+        }
+    }
+
+    async fn keep_whole(&self, record: &mut Record, checkpoint: VolumeId) -> Result<()> {
+        self.provisioner.make_helper(&checkpoint, record.id(), record.id()).await?;
+        let keep = |record: &mut Record| {
+            let Some(Intake { pass: Some(pass), mirror: Some(mirror), .. }) = record.spec.intake.as_deref_mut() else {
+                return;
+            };
+            (mirror.whole, mirror.as_of, pass.base) = (Some(checkpoint), pass.as_of, None);
+            mirror.is_own_data = pass.from.is_none();
+        };
+        self.change(record, keep).await
+    }
+
+    /// It lands only on the record that was decided on.
+    async fn change(&self, record: &mut Record, change: impl FnOnce(&mut Record)) -> Result<()> {
+        let changed = record.with(change);
+        if changed != *record {
+            *record = self.store.update(&changed).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,188 @@
+//! Fetches the bytes of one pass, at the pace that is allowed, and notes in the record how far it has come.
+
+use std::{io::ErrorKind, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::{
+    host::direct::Disk,
+    model::{
+        capability::Content,
+        error::{Error, Fault, IoContext, Reason, Result},
+        intake::{Pass, Progress, Role},
+        record::Record,
+        size::{Bytes, SizeRange},
+    },
+    node::{Node, supply},
+    transfer::{
+        Answers, Caller, Receiver, Remote, Supplier, digests_of, header_of,
+        wire::{Header, Method, Order, answer::Body},
+    },
+    work::{Stop, blocking, crash},
+};
+
+/// How often the copy is flushed and its progress noted. A pass that is cut short loses no more than this.
+const NOTE_INTERVAL: Duration = Duration::from_secs(2);
+const STOP_POLL: Duration = Duration::from_millis(200);
+
+impl Node {
+    /// Says whether the source has never been formatted.
+    pub(super) async fn fetch(self: &Arc<Self>, record: &mut Record, pass: &Pass, is_clean: bool) -> Result<bool> {
+        let stop = self.stop_for_pass(record, pass);
+        let supplier = self.supplier_for(record, pass, &stop).await?;
+        let is_urgent = pass.role != Role::Interim && record.spec.source.is_none();
+        let _turn = if is_urgent { None } else { Some(unless(&stop, self.transfers.acquire()).await?) };
+
+        let id = record.id().clone();
+        let path = self.pools.of(record)?.storage.locate(&id).await?;
+        let disk = Arc::new(supply::open(id.clone(), path, Disk::open_for_writing).await?);
+        let progress = Progress { pass: pass.token.clone(), ..record.progress().cloned().unwrap_or_default() };
+        let method = match pass {
+            Pass { fresh: true, .. } => Method::Whole,
+            Pass { base: Some(_), .. } => Method::Changes,
+            Pass { .. } => Method::Compare,
+        };
+        let mut receiver = Receiver::new(disk, method, progress, stop.clone());
+        // The source of a move or a mirror may be gone before anyone reads the copy.
+        (receiver.is_clean, receiver.verifies) = (is_clean, record.spec.source.is_none());
+
+        let (mut header, mut answers) = unless(&stop, open(&supplier, record, &receiver)).await??;
+        if header.untracked {
+            receiver.method = Method::Compare;
+            (header, answers) = unless(&stop, open(&supplier, record, &receiver)).await??;
+        }
+        if header.sector_size < receiver.disk.sector_size {
+            let (theirs, ours) = (header.sector_size, receiver.disk.sector_size);
+            let problem = format!("its source has sectors of {theirs} bytes, and would not mount on these of {ours}");
+            return Err(Error::invalid("pool", problem));
+        }
+        receiver.progress.total = receiver.progress.read.plus(Bytes(header.to_read));
+        self.receive(record, receiver, answers).await.map(|()| header.blank)
+    }
+
+    fn stop_for_pass(&self, record: &Record, pass: &Pass) -> Stop {
+        let (store, key, token) = (self.store.clone(), record.key().clone(), pass.token.clone());
+        let is_replaced = move || {
+            store.cache().get(&key).is_some_and(|seen| seen.pass().is_none_or(|ordered| ordered.token != token))
+        };
+        self.stop_for(record.id()).or_when(is_replaced)
+    }
+
+    /// It first grows the volume to the size of its source.
+    async fn supplier_for(
+        self: &Arc<Self>,
+        record: &mut Record,
+        pass: &Pass,
+        stop: &Stop,
+    ) -> Result<Arc<dyn Supplier>> {
+        let from = pass.from.as_ref().ok_or(Error::Missing("a source"))?;
+        let source = self.store.find(from).await?.ok_or_else(|| Error::NoSuchVolume(from.to_string()))?;
+        if source.size() > record.size() {
+            let size = self.grow(record, SizeRange { required: source.size(), limit: None }, Content::Block).await?;
+            self.save(record, |record| record.status.allocation.iter_mut().for_each(|room| room.size = size)).await?;
+        }
+        let node = &source.spec.node;
+        if *node == self.name {
+            return Ok(self.clone());
+        }
+        if self.peer.get().is_none() {
+            let problem = format!("the agent on node {} needs --peer-ip", self.name);
+            return Err(Error::Link { node: node.clone(), problem });
+        }
+        let report = self.store.report_of(node).await?;
+        Ok(unless(stop, Remote::connect(&self.identity, node, report)).await??)
+    }
+
+    async fn receive(&self, record: &mut Record, mut receiver: Receiver, mut answers: Answers) -> Result<()> {
+        let (stop, mut noted_at, mut due) = (receiver.stop.clone(), Instant::now(), Instant::now());
+        while !receiver.is_complete() {
+            let next = async {
+                if due > Instant::now() {
+                    sleep_until(due).await;
+                }
+                answers.next().await
+            };
+            let Some(Body::Piece(piece)) = unless(&stop, next).await?.transpose()? else {
+                return Err(Error::Damaged(format!("it has ended at {}", receiver.progress.offset)));
+            };
+            if let Some(rate) = self.rate_for(record) {
+                // Time that was lost waiting is not made up for in a burst.
+                let earliest = Instant::now().checked_sub(STOP_POLL).unwrap_or(due);
+                due = due.max(earliest) + Duration::from_nanos(piece.data.len() as u64 * 1_000_000_000 / rate.0.max(1));
+            }
+            let taken = blocking(move || receiver.take(&piece).map(|()| receiver)).await;
+            receiver = taken.map_err(|error| explain(error, record))?;
+            if noted_at.elapsed() >= NOTE_INTERVAL && !receiver.is_complete() {
+                self.note(record, &receiver).await?;
+                noted_at = Instant::now();
+            }
+        }
+        flush(record, &receiver).await?;
+        record.status.progress = Some(receiver.progress.into());
+        Ok(())
+    }
+
+    /// A copy within the node is as much a load on its disks, and is limited too.
+    fn rate_for(&self, record: &Record) -> Option<Bytes> {
+        record.spec.intake.as_ref().and_then(|intake| intake.rate).into_iter().chain(self.transfer_rate).min()
+    }
+
+    async fn note(&self, record: &mut Record, receiver: &Receiver) -> Result<()> {
+        flush(record, receiver).await?;
+        let note = |record: &mut Record| {
+            if record.pass().is_some_and(|pass| pass.token == receiver.progress.pass) {
+                (record.status.progress, record.status.obstacle) = (Some(receiver.progress.clone().into()), None);
+            }
+        };
+        *record = self.store.amend(record.id(), &note).await?;
+        if record.progress().is_some() { Ok(()) } else { Err(called_off()) }
+    }
+}
+
+async fn open(supplier: &Arc<dyn Supplier>, record: &Record, receiver: &Receiver) -> Result<(Header, Answers)> {
+    let (Receiver { disk, method, progress, .. }, copy) = (receiver, record.id().to_string());
+    let (start, end) = (progress.offset.0, disk.size);
+    let digests =
+        if *method == Method::Compare { digests_of(disk.clone(), start..end) } else { stream::empty().boxed() };
+    let order = Order { copy, pass: progress.pass.clone(), method: (*method).into(), start, end };
+    let mut answers = supplier.clone().read(Caller::ThisProcess, order, digests).await?;
+    Ok((header_of(&mut answers).await?, answers))
+}
+
+async fn flush(record: &Record, receiver: &Receiver) -> Result<()> {
+    let disk = receiver.disk.clone();
+    let flushed = blocking(move || disk.sync().doing("flush the copy")).await;
+    flushed.inspect(|()| crash::point("flushing the copy")).map_err(|error| explain(error, record))
+}
+
+/// Gives up on `work` once `stop` is due.
+async fn unless<T>(stop: &Stop, work: impl Future<Output = T>) -> Result<T> {
+    let stopped = async {
+        while !stop.is_due() {
+            sleep(STOP_POLL).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = stopped => Err(called_off()),
+        outcome = work => Ok(outcome),
+    }
+}
+
+/// The record is then read again.
+fn called_off() -> Error {
+    Error::Conflict("the pass".into())
+}
+
+fn explain(error: Error, record: &Record) -> Error {
+    match &error {
+        Error::Io { cause, .. } if matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+            let (pool, node) = (record.pool().unwrap_or_default(), &record.spec.node);
+            let message = format!("pool {pool} on node {node} is full ({error}); free some space or grow the pool");
+            Error::Reported(Fault { reason: Reason::Exhausted, message })
+        }
+        Error::Io { cause, .. } if cause.kind() == ErrorKind::Interrupted => called_off(),
+        _ => error,
+    }
+}

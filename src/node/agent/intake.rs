@@ -1,0 +1,124 @@
+//! Carries out the passes of a volume's intake. Only its mark permits the writing, whatever its record says.
+
+use std::sync::Arc;
+
+use super::create::{Outcome, mark_lost};
+use crate::{
+    host::{clock, filesystem, loop_device},
+    model::{
+        capability::Content,
+        error::{Error, Reason, Result},
+        intake::{Pass, Progress, Role},
+        record::{Phase, Record, Storage},
+    },
+    node::{
+        Node,
+        marks::{Mark, MarkState},
+        pools::NamedPool,
+    },
+};
+
+impl Node {
+    /// A restore or a clone whose source is in another pool. It is Ready only once it is whole.
+    pub(super) async fn copy_from_afar(self: &Arc<Self>, record: &mut Record, content: Content) -> Result<Outcome> {
+        if let refused @ Outcome::Refused(_) = self.create_local(record, content).await? {
+            return Ok(refused);
+        }
+        let from = record.pass().and_then(|pass| pass.from.clone()).ok_or(Error::Missing("a pass"))?;
+        if record.status.cut_at.is_none() {
+            // Creating is written first: the deletion of the source either shows here, or will wait for this copy.
+            if !self.store.find(&from).await?.is_some_and(|source| source.is_usable()) {
+                return Ok(Outcome::Refused(Error::NoSuchSnapshot(from.to_string())));
+            }
+            self.save(record, |record| record.status.cut_at = Some(clock::now())).await?;
+        }
+        let is_unused = async |record: &Record| {
+            Ok(self.marks.read(record.id()).await?.is_some_and(|mark| mark.state == MarkState::Filling))
+        };
+        match self.run_pass(record).await {
+            Ok(()) if record.status.phase == Phase::Ready => Ok(Outcome::Made),
+            Ok(()) => Err(Error::Conflict(format!("record {}", record.key()))),
+            Err(error) if is_hopeless(&error) && is_unused(record).await? => Ok(Outcome::Refused(error)),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) async fn run_pass(self: &Arc<Self>, record: &mut Record) -> Result<()> {
+        let Some(pass) = record.due_pass().cloned() else { return Ok(()) };
+        let (pool, id) = (self.pools.of(record)?, record.id().clone());
+        let survey = pool.admit().await.survey(Some(&id)).await?;
+        let nonce = survey.volume.map(|stored| stored.nonce).ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
+        let Some(mut mark) = self.open_mark(pool, record, &pass, nonce).await? else {
+            return self.end_pass(record, &pass, true).await;
+        };
+        if pass.from.is_some() {
+            mark = self.marks.write(&id, Mark { state: MarkState::Filling, ..mark }).await?;
+            if self.fetch(record, &pass, pass.fresh && !survey.has_residue).await? {
+                mark = self.marks.write(&id, Mark { state: MarkState::Blank, ..mark }).await?;
+            }
+        }
+        if pass.role == Role::Last {
+            self.close(pool, record, mark).await?;
+        }
+        self.end_pass(record, &pass, pass.role == Role::Last).await
+    }
+
+    /// `None` if the volume is closed, and stays so: the last pass has ended, and the record has not kept up.
+    async fn open_mark(
+        self: &Arc<Self>,
+        pool: &NamedPool,
+        record: &Record,
+        pass: &Pass,
+        nonce: String,
+    ) -> Result<Option<Mark>> {
+        let (id, leave) = (record.id(), record.spec.intake.as_ref().and_then(|intake| intake.reopened_at));
+        let found = self.marks.read(id).await?.filter(|mark| mark.nonce == nonce);
+        let is_new_leave = leave > found.as_ref().and_then(|mark| mark.reopened_at);
+        let state = match found {
+            _ if is_new_leave && pass.role == Role::Last => return Ok(None),
+            Some(Mark { state: MarkState::Blank | MarkState::Formatting, .. }) if is_new_leave => MarkState::Blank,
+            _ if is_new_leave => MarkState::Filling,
+            Some(Mark { state: MarkState::Closed | MarkState::Formatting, .. }) => return Ok(None),
+            Some(open) => return Ok(Some(open)),
+            None => return Err(mark_lost(id)),
+        };
+        self.release_unused(id).await?;
+        pool.storage.set_unfinished(id, true).await?;
+        self.marks.write(id, Mark { reopened_at: leave, ..Mark::new(state, nonce) }).await.map(Some)
+    }
+
+    async fn close(&self, pool: &NamedPool, record: &Record, mark: Mark) -> Result<()> {
+        let (id, is_blank) = (record.id(), mark.state == MarkState::Blank);
+        if !is_blank && matches!(record.spec.storage, Storage::Local { content: Content::Btrfs, .. }) {
+            filesystem::renew_btrfs_id(&pool.storage.attach(id).await?).await?;
+            loop_device::detach_all(id).await?;
+        }
+        pool.storage.set_unfinished(id, false).await?;
+        let state = if is_blank { MarkState::Blank } else { MarkState::Closed };
+        self.marks.write(id, Mark { state, ..mark }).await.map(drop)
+    }
+
+    /// A pass that has been replaced meanwhile is not noted, and its successor runs.
+    async fn end_pass(&self, record: &mut Record, pass: &Pass, is_closed: bool) -> Result<()> {
+        let reached = record.progress().cloned().unwrap_or_default();
+        let end = |record: &mut Record| {
+            if record.pass().is_some_and(|ordered| ordered.token == pass.token) && !record.is_doomed() {
+                let progress = Progress { pass: pass.token.clone(), done: true, ..reached.clone() };
+                (record.status.progress, record.status.obstacle) = (Some(progress.into()), None);
+                if is_closed {
+                    (record.spec.intake, record.status.phase) = (None, Phase::Ready);
+                }
+            }
+        };
+        *record = self.store.amend(record.id(), &end).await?;
+        tracing::info!(volume = %record.id(), read = reached.read.0, sent = reached.sent.0, is_closed, "a pass has ended");
+        Ok(())
+    }
+}
+
+/// Another try here would end the same way, while a broken link may mend.
+fn is_hopeless(error: &Error) -> bool {
+    matches!(error, Error::NoRoom { .. } | Error::CopyLost { .. })
+        || matches!(error.reason(), Reason::NotFound | Reason::Invalid | Reason::OutOfRange)
+        || matches!(error, Error::Reported(fault) if fault.reason == Reason::Exhausted)
+}

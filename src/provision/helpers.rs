@@ -1,0 +1,113 @@
+//! Helpers: the snapshots that Cistern makes for a volume's intake. That volume's record names a helper before it
+//! exists, and the helper goes once it is no longer named.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Provisioner, watch::Watch};
+use crate::{
+    model::{
+        error::{Error, Result},
+        id::VolumeId,
+        record::{Phase, Record, Spec, State},
+    },
+    store::Change,
+    work::{Queue, Tasks},
+};
+
+const WIDTH: usize = 4;
+/// Whoever waits has other things to look at, and asks again.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+impl Provisioner {
+    /// Makes the snapshot that the record's pass is to read, if there is one to make, and lets the pass begin.
+    pub async fn open_pass(&self, record: Record) -> Result<Record> {
+        let Some(pass) = record.pass().filter(|_| !record.is_doomed()) else { return Ok(record) };
+        let (Some(helper), Some(volume)) = (&pass.from, &pass.uncut) else { return Ok(record) };
+        self.make_helper(helper, volume, record.id()).await?;
+        let open = |record: &mut Record| {
+            let ordered = record.spec.intake.as_mut().and_then(|intake| intake.pass.as_mut());
+            if let Some(ordered) = ordered.filter(|ordered| ordered.token == pass.token) {
+                ordered.uncut = None;
+            }
+        };
+        self.store.amend(record.id(), &open).await
+    }
+
+    /// For CreateVolume. A clone whose source cannot be cut has failed.
+    pub(super) async fn cut_source_of(&self, clone: Record) -> Result<Record> {
+        let id = clone.id().clone();
+        match self.open_pass(clone).await {
+            Err(error) if !error.is_transient() => {
+                let fail = |record: &mut Record| {
+                    if record.pass().is_some_and(|pass| pass.uncut.is_some()) {
+                        record.fail(&error);
+                    }
+                };
+                self.store.amend(&id, &fail).await
+            }
+            opened => opened,
+        }
+    }
+
+    /// Returns once it is ready. After a failure it can be tried again.
+    pub async fn make_helper(&self, id: &VolumeId, volume: &VolumeId, serves: &VolumeId) -> Result<()> {
+        let mut watch = Watch::start(&*self.store, id.key()).for_at_most(PATIENCE);
+        let helper = if let Some(helper) = self.store.find(id).await? {
+            helper
+        } else {
+            let source = self.get(&volume.to_string()).await?;
+            if volume != serves {
+                source.check_whole()?;
+            }
+            if !self.store.nodes().is_up(&source.spec.node) {
+                return Err(Error::Waiting(format!("node {}, which is not ready", source.spec.node)));
+            }
+            let plain = self.snapshot_spec(id.key().clone(), &format!("for-{serves}"), &source, None)?;
+            self.create_or_join(Spec { volume_id: id.clone(), serves: Some(serves.clone()), ..plain }).await?
+        };
+        if helper.status.phase == Phase::Failed && !helper.is_doomed() {
+            self.store.update(&helper.with(Record::doom)).await?;
+        }
+        watch.until(helper, Record::is_usable).await.map(drop)
+    }
+
+    pub fn start_dropping_helpers(self: &Arc<Self>, tasks: &Tasks) {
+        let provisioner = self.clone();
+        let queue = Queue::start(tasks, WIDTH, move |helper| provisioner.clone().drop_if_spent(helper));
+        let mut changes = self.store.cache().follow_all();
+        tasks.background(async move {
+            while let Some(Change { before, after }) = changes.recv().await {
+                let was_needed = before.iter().filter_map(|record| record.spec.intake.as_ref());
+                for snapshot in was_needed.flat_map(|intake| intake.snapshots()) {
+                    if after.as_ref().is_none_or(|record| !needs(record, snapshot)) {
+                        queue.push(snapshot.clone());
+                    }
+                }
+                if let Some(helper) = after.filter(|record| record.spec.serves.is_some() && before.is_none()) {
+                    queue.push(helper.id().clone());
+                }
+            }
+        });
+    }
+
+    async fn drop_if_spent(self: Arc<Self>, id: VolumeId) -> Result<()> {
+        let Some(helper) = self.store.find(&id).await?.filter(|found| found.spec.state == State::Kept) else {
+            return Ok(());
+        };
+        let Some(served) = &helper.spec.serves else { return Ok(()) };
+        // A mirror's own agent dooms its checkpoint along with it. So if that is left, the mirror's record was lost.
+        let is_spent = match self.store.find(served).await? {
+            Some(served) if helper.is_checkpoint() => !served.spec.intake.is_some_and(|intake| intake.needs(&id)),
+            Some(served) => !needs(&served, &id),
+            None => !helper.is_checkpoint(),
+        };
+        if is_spent {
+            self.store.update(&helper.with(Record::doom)).await?;
+        }
+        Ok(())
+    }
+}
+
+fn needs(record: &Record, snapshot: &VolumeId) -> bool {
+    !record.is_doomed() && record.spec.intake.as_ref().is_some_and(|intake| intake.needs(snapshot))
+}

@@ -1,0 +1,103 @@
+//! The copy's side: checks each piece, and writes it.
+
+use std::{ops::Range, sync::Arc};
+
+use prost::Message;
+
+use super::{
+    chunks::{CHUNK, PIECE, is_zeros, read_each},
+    wire::{Method, Piece, piece::Kind},
+};
+use crate::{
+    host::direct::{Buffer, Disk},
+    model::{
+        error::{Error, IoContext, Result},
+        intake::Progress,
+        size::Bytes,
+    },
+    work::Stop,
+};
+
+const ZERO_STEP: usize = 256 << 20;
+
+pub struct Receiver {
+    pub disk: Arc<Disk>,
+    pub method: Method,
+    /// Where nothing has been written, it reads as zeros.
+    pub is_clean: bool,
+    /// Whatever is written is read back.
+    pub verifies: bool,
+    pub progress: Progress,
+    pub stop: Stop,
+    buffer: Buffer,
+}
+
+impl Receiver {
+    pub fn new(disk: Arc<Disk>, method: Method, progress: Progress, stop: Stop) -> Self {
+        Self { disk, method, is_clean: false, verifies: false, progress, stop, buffer: Buffer::new(PIECE) }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.progress.offset.0 == self.disk.size
+    }
+
+    /// It blocks.
+    pub fn take(&mut self, piece: &Piece) -> Result<()> {
+        let (start, length) = (self.progress.offset.0, piece.length);
+        if piece.offset != start || length > self.disk.size.saturating_sub(start) {
+            return Err(Error::Damaged(format!("{length} bytes at {} came where {start} was next", piece.offset)));
+        }
+        let kind = Kind::try_from(piece.kind).map_err(|_| Error::Damaged("a piece is of an unknown kind".into()))?;
+        match (kind, self.method) {
+            (Kind::Data, _) => self.write(piece)?,
+            (Kind::Zeros | Kind::Skipped, Method::Whole) if self.is_clean => {}
+            (Kind::Zeros, _) | (Kind::Skipped, Method::Whole) => self.zero(start..start + length)?,
+            (Kind::Same, Method::Compare) | (Kind::Skipped, Method::Changes) => {}
+            _ => return Err(Error::Damaged(format!("the piece at {start} does not fit what was asked for"))),
+        }
+        let progress = &mut self.progress;
+        progress.offset = Bytes(start + length);
+        progress.read = progress.read.plus(Bytes(if kind == Kind::Skipped { 0 } else { length }));
+        progress.sent = progress.sent.plus(Bytes(piece.encoded_len() as u64));
+        Ok(())
+    }
+
+    fn write(&mut self, Piece { offset, length, data, crc32, .. }: &Piece) -> Result<()> {
+        if data.len() > PIECE || data.len() as u64 != *length {
+            return Err(Error::Damaged(format!("the piece at {offset} has the wrong length")));
+        }
+        let aligned = &mut self.buffer[..data.len()];
+        aligned.copy_from_slice(data);
+        if crc32fast::hash(aligned) != *crc32 {
+            return Err(Error::Damaged(format!("the piece at {offset} fails its checksum")));
+        }
+        self.disk.write(aligned, *offset).doing("write the copy")?;
+        if self.verifies {
+            aligned.fill(0);
+            self.disk.read(aligned, *offset).doing("read the copy back")?;
+            if aligned != data {
+                return Err(Error::Damaged(format!("what was written at {offset} reads back differently")));
+            }
+        }
+        Ok(())
+    }
+
+    fn zero(&mut self, range: Range<u64>) -> Result<()> {
+        for start in range.clone().step_by(ZERO_STEP) {
+            let step = start..range.end.min(start + ZERO_STEP as u64);
+            self.stop.check().and_then(|()| self.disk.zero(step.clone())).doing("zero the copy")?;
+            if self.verifies {
+                let mut all_zeros = true;
+                read_each(&self.disk, &mut self.buffer, step, |_, bytes| {
+                    all_zeros &= bytes.chunks(CHUNK).all(is_zeros);
+                    Ok(())
+                })
+                .doing("read the copy back")?;
+                if !all_zeros {
+                    return Err(Error::Damaged(format!("what was zeroed at {start} reads back differently")));
+                }
+            }
+        }
+        Ok(())
+    }
+}

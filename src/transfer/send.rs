@@ -1,0 +1,177 @@
+//! The source's side: reads on a thread of its own, a few pieces ahead of whoever takes them.
+
+use std::{collections::VecDeque, io, ops::Range};
+
+use futures::{StreamExt, stream};
+use tokio::{runtime::Handle, sync::mpsc};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{
+    Answers, Digests,
+    chunks::{CHUNK, DIGEST, PIECE, ZEROS, digest_of, is_zeros, read_each},
+    wire::{Header, Method, Order, Piece, Ranges, answer::Body, piece::Kind, ranges},
+};
+use crate::{
+    host::{
+        direct::{Buffer, Disk},
+        extents::Extents,
+    },
+    model::error::{IoContext, Result},
+    work::Stop,
+};
+
+/// A run that carries no data is ended at this length, so that the other side sees progress.
+const LONGEST_RUN: u64 = 64 << 20;
+const RANGES_PER_ANSWER: usize = 1024;
+
+pub struct Source {
+    pub disk: Disk,
+    /// `None` if the pool cannot tell what was asked.
+    pub extents: Option<Extents>,
+    /// It has never been formatted, and counts as zeros whatever a mkfs that was cut short has left.
+    pub blank: bool,
+    pub stop: Stop,
+}
+
+type Emit<'a> = &'a dyn Fn(Body) -> io::Result<()>;
+
+pub fn send_pieces(source: Source, order: &Order, digests: Digests) -> Answers {
+    let (within, runtime) = (order.start..order.end, Handle::current());
+    let mut theirs = (order.method() == Method::Compare).then(|| Theirs { digests, held: VecDeque::new(), runtime });
+    answer(source, within.clone(), move |source, extents, emit| {
+        let (mut runs, mut buffer) = (Runs::new(within.start, emit), Buffer::new(PIECE));
+        extents.walk(within.clone(), |range| {
+            runs.add(Kind::Skipped, range.start - runs.end(), &[])?;
+            read_each(&source.disk, &mut buffer, range, |_, bytes| {
+                bytes.chunks(CHUNK).try_for_each(|chunk| {
+                    let chunk = if source.blank { &ZEROS[..chunk.len()] } else { chunk };
+                    let kind = match theirs.as_mut().map(Theirs::next).transpose()? {
+                        Some(digest) if digest == digest_of(chunk).as_ref() => Kind::Same,
+                        _ if is_zeros(chunk) => Kind::Zeros,
+                        _ => Kind::Data,
+                    };
+                    runs.add(kind, chunk.len() as u64, chunk)
+                })
+            })
+        })?;
+        runs.add(Kind::Skipped, within.end - runs.end(), &[])?;
+        runs.flush()
+    })
+}
+
+/// The last answer has no ranges, so that a list which is cut short cannot pass for a whole one.
+pub fn send_map(source: Source, start: u64) -> Answers {
+    let size = source.disk.size;
+    answer(source, start..size, move |_, extents, emit| {
+        let mut ranges = Vec::new();
+        // A range that lies across the start is given whole.
+        extents.walk(0..size, |range| {
+            ranges.extend(
+                (range.end > start).then(|| ranges::Range { offset: range.start, length: range.end - range.start }),
+            );
+            if ranges.len() < RANGES_PER_ANSWER {
+                return Ok(());
+            }
+            emit(Body::Ranges(Ranges { ranges: std::mem::take(&mut ranges) }))
+        })?;
+        if !ranges.is_empty() {
+            emit(Body::Ranges(Ranges { ranges }))?;
+        }
+        emit(Body::Ranges(Ranges::default()))
+    })
+}
+
+/// Sends the header, and then whatever `rest` emits.
+fn answer(
+    source: Source,
+    within: Range<u64>,
+    rest: impl FnOnce(&Source, &Extents, Emit) -> io::Result<()> + Send + 'static,
+) -> Answers {
+    let header = Header {
+        size: source.disk.size,
+        to_read: 0,
+        blank: source.blank,
+        sector_size: source.disk.sector_size,
+        untracked: source.extents.is_none(),
+    };
+    if header.untracked {
+        return stream::iter([Ok(Body::Header(header))]).boxed();
+    }
+    let (sender, receiver) = mpsc::channel::<Result<Body>>(2);
+    tokio::task::spawn_blocking(move || {
+        let emit = |body| source.stop.check().and_then(|()| sender.blocking_send(Ok(body)).map_err(io::Error::other));
+        let outcome = source.extents.as_ref().map_or(Ok(()), |extents| {
+            let mut to_read = 0;
+            extents.walk(within, |range| {
+                to_read += range.end - range.start;
+                Ok(())
+            })?;
+            emit(Body::Header(Header { to_read, ..header }))?;
+            rest(&source, extents, &emit)
+        });
+        // By the time that the answers end, the source can be removed.
+        drop(source);
+        if let Err(error) = outcome.doing("read the source") {
+            drop(sender.blocking_send(Err(error)));
+        }
+    });
+    ReceiverStream::new(receiver).boxed()
+}
+
+/// Joins neighbouring chunks of one kind into pieces.
+struct Runs<'a> {
+    piece: Piece,
+    emit: Emit<'a>,
+}
+
+impl<'a> Runs<'a> {
+    fn new(offset: u64, emit: Emit<'a>) -> Self {
+        Self { piece: Piece { offset, ..Piece::default() }, emit }
+    }
+
+    fn end(&self) -> u64 {
+        self.piece.offset + self.piece.length
+    }
+
+    fn add(&mut self, kind: Kind, length: u64, bytes: &[u8]) -> io::Result<()> {
+        if length == 0 {
+            return Ok(());
+        }
+        let longest = if kind == Kind::Data { PIECE as u64 } else { LONGEST_RUN };
+        if kind != self.piece.kind() || self.piece.length + length > longest {
+            self.flush()?;
+        }
+        self.piece.set_kind(kind);
+        self.piece.length += length;
+        if kind == Kind::Data {
+            self.piece.data.reserve_exact(PIECE - self.piece.data.len());
+            self.piece.data.extend_from_slice(bytes);
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let next = Piece { offset: self.end(), ..Piece::default() };
+        match std::mem::replace(&mut self.piece, next) {
+            Piece { length: 0, .. } => Ok(()),
+            piece => (self.emit)(Body::Piece(Piece { crc32: crc32fast::hash(&piece.data), ..piece })),
+        }
+    }
+}
+
+/// The digests of the other side, one at a time.
+struct Theirs {
+    digests: Digests,
+    held: VecDeque<u8>,
+    runtime: Handle,
+}
+
+impl Theirs {
+    fn next(&mut self) -> io::Result<Vec<u8>> {
+        while self.held.len() < DIGEST {
+            let more = self.runtime.block_on(self.digests.next());
+            self.held.extend(more.ok_or_else(|| io::Error::other("the copy's digests have ended early"))?);
+        }
+        Ok(self.held.drain(..DIGEST).collect())
+    }
+}

@@ -1,0 +1,130 @@
+//! The port on which an agent serves other nodes. Anyone on the network can reach it, so all that comes before a
+//! record has named the caller is limited.
+
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+
+use futures::{StreamExt, future::ready, stream};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    time::timeout,
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tonic::{Request, Response, Status, Streaming, codegen::BoxStream, transport::Server};
+
+use super::{
+    Answers, Caller, Identity, Supplier,
+    tls::fingerprint,
+    wire::{
+        Answer, Ask, MapRequest, Refusal,
+        answer::Body,
+        peer_server::{Peer as PeerService, PeerServer},
+    },
+};
+use crate::{
+    model::{
+        error::{Error, IoContext, Result},
+        node::Peer,
+    },
+    work::Tasks,
+};
+
+/// For a handshake, for a call's first message, and for a ping to be answered.
+const PATIENCE: Duration = Duration::from_secs(20);
+const MAX_HANDSHAKES: usize = 64;
+/// Each costs reads from the API server.
+const MAX_OPENING: usize = 16;
+const MAX_ASK_BYTES: usize = 16 << 10;
+/// After this a connection takes no new call, and so one that is idle is closed. A call that is running goes on.
+const CONNECTION_AGE: Duration = Duration::from_mins(1);
+
+pub struct Listener {
+    socket: TcpListener,
+    tls: TlsAcceptor,
+    pub peer: Peer,
+}
+
+impl Listener {
+    pub async fn bind(address: SocketAddr, identity: &Identity) -> Result<Self> {
+        let action = format!("listen for other nodes on {address}");
+        let socket = TcpListener::bind(address).await.doing(&action)?;
+        let peer = Peer { address: socket.local_addr().doing(action)?, fingerprint: identity.fingerprint() };
+        Ok(Self { socket, tls: Arc::new(identity.server()?).into(), peer })
+    }
+
+    pub fn serve(self, tasks: &Tasks, supplier: Arc<dyn Supplier>) {
+        let (Self { socket, tls, .. }, service) = (self, Service { supplier, opening: Semaphore::new(MAX_OPENING) });
+        let accepted = stream::unfold(socket, async |socket| Some((socket.accept().await, socket)));
+        let secured = accepted.map(move |accepted| secure(tls.clone(), accepted)).buffer_unordered(MAX_HANDSHAKES);
+        let server = Server::builder()
+            .http2_keepalive_interval(Some(PATIENCE))
+            .http2_keepalive_timeout(Some(PATIENCE))
+            .max_concurrent_streams(4)
+            .max_connection_age(CONNECTION_AGE)
+            .add_service(PeerServer::new(service).max_decoding_message_size(MAX_ASK_BYTES));
+        tasks.background(async move {
+            if let Err(error) = server.serve_with_incoming(secured.filter_map(ready).map(io::Result::Ok)).await {
+                tracing::error!("the server for other nodes failed: {error}");
+            }
+        });
+    }
+}
+
+async fn secure(tls: TlsAcceptor, accepted: io::Result<(TcpStream, SocketAddr)>) -> Option<TlsStream<TcpStream>> {
+    let Ok((stream, from)) = accepted else {
+        // The process may be out of descriptors.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        return None;
+    };
+    stream.set_nodelay(true).ok()?;
+    let secured = timeout(PATIENCE, tls.accept(stream)).await.ok()?;
+    secured.inspect_err(|error| tracing::debug!(%from, "no handshake: {error}")).ok()
+}
+
+struct Service {
+    supplier: Arc<dyn Supplier>,
+    opening: Semaphore,
+}
+
+type Reply = std::result::Result<Response<BoxStream<Answer>>, Status>;
+
+impl Service {
+    /// Errors travel as answers, so that a status only ever means that the link has failed.
+    async fn reply(&self, open: impl Future<Output = Result<Answers>>) -> Response<BoxStream<Answer>> {
+        let opened = match self.opening.try_acquire() {
+            Ok(_turn) => open.await,
+            Err(_) => Err(Error::Waiting("other transfers to begin".into())),
+        };
+        let answers = opened.unwrap_or_else(|error| stream::iter([Err(error)]).boxed());
+        let refusal = |error: Error| {
+            Body::Refusal(Refusal { reason: format!("{:?}", error.reason()), message: error.to_string() })
+        };
+        Response::new(Box::pin(answers.map(move |body| Ok(Answer { body: Some(body.unwrap_or_else(refusal)) }))))
+    }
+}
+
+#[tonic::async_trait]
+impl PeerService for Service {
+    async fn read(&self, call: Request<Streaming<Ask>>) -> Reply {
+        let (caller, mut asks) = (caller_of(&call), call.into_inner());
+        let first = timeout(PATIENCE, asks.message()).await.ok().and_then(Result::ok).flatten();
+        let digests = asks.take_while(|ask| ready(ask.is_ok())).map(|ask| ask.unwrap_or_default().digests).boxed();
+        let open = async {
+            let order = first.and_then(|ask| ask.order).ok_or(Error::Missing("an order"))?;
+            self.supplier.clone().read(caller?, order, digests).await
+        };
+        Ok(self.reply(open).await)
+    }
+
+    async fn map(&self, call: Request<MapRequest>) -> Reply {
+        let caller = caller_of(&call);
+        Ok(self.reply(async { self.supplier.clone().map(caller?, call.into_inner()).await }).await)
+    }
+}
+
+fn caller_of<T>(call: &Request<T>) -> Result<Caller> {
+    call.peer_certs()
+        .and_then(|chain| chain.first().map(fingerprint))
+        .map(Caller::Peer)
+        .ok_or(Error::Missing("a certificate"))
+}

@@ -1,0 +1,209 @@
+//! MirrorRelationships.
+
+use serde_json::{Value, json};
+use tonic::Code;
+
+use crate::support::{
+    Backend, Volume, api, assert_refused,
+    cluster::Claim,
+    eventually,
+    pair::{Pair, await_midway, intake_on},
+    sh,
+};
+
+const KIND: &str = "MirrorRelationship";
+/// A transfer then happens only when a test asks for one.
+const NEVER: &str = "0 0 29 2 *";
+
+fn relate(local: &str, remote: &str, state: &str) {
+    let mapping = json!({"localPVCName": local, "remotePVCName": remote});
+    let spec = json!({"state": state, "volumeMappings": [mapping], "replicationSchedule": NEVER});
+    api::create(KIND, json!({"metadata": {"name": local}, "spec": spec}));
+}
+
+fn change(name: &str, spec: Value) {
+    api::patch(KIND, name, Value::from_iter([("spec", spec)]));
+}
+
+async fn await_status(name: &str, state: &str, words: &str) -> Value {
+    let mut status = Value::Null;
+    eventually(&format!("{name} {state}, saying {words:?}"), async || {
+        let mut found = api::get(KIND, name).unwrap();
+        status = found["status"].take();
+        let is_current = status["observedGeneration"] == found["metadata"]["generation"];
+        is_current && status["state"] == state && status["message"].as_str().unwrap_or_default().contains(words)
+    })
+    .await;
+    status
+}
+
+/// Has one more transfer begin, by a schedule that names one second.
+async fn transfer_now(name: &str) {
+    change(name, json!({"replicationSchedule": sh("date -u -d '+1 second' '+%-S %-M %-H %-d %-m *'")}));
+    await_status(name, "established", "").await;
+}
+
+async fn await_transfer(name: &str, earlier: &Value) -> Value {
+    transfer_now(name).await;
+    let mut status = Value::Null;
+    eventually("a later sync", async || {
+        status = await_status(name, "established", "").await;
+        status["syncedAt"] != earlier["syncedAt"]
+    })
+    .await;
+    status
+}
+
+/// A source on the near node, unpublished, and its mirror on the far one.
+async fn establish(pair: &Pair, claim: &Claim) -> (Volume, Volume) {
+    let source = pair.written(claim, 1024).await;
+    source.unmount(&pair.cluster.node).await;
+    let copy = Claim::annotated("default", "copy", "mirrorRelationship=copy");
+    relate("copy", &claim.name, "established");
+    let selected = || copy.object().unwrap()["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].take();
+    eventually("a node chosen", async || selected() == pair.far.name).await;
+    let mirror = pair.provision(&pair.far, Pair::request(&pair.far, &copy, 16)).await.unwrap();
+    copy.take(&mirror).await;
+    (source, mirror)
+}
+
+async fn rewrite(pair: &Pair, source: &Volume, kib: std::ops::Range<usize>, seed: u64) -> Vec<u8> {
+    source.mount(&pair.cluster.node).await;
+    source.scribble(kib, seed);
+    let bytes = source.bytes();
+    source.unmount(&pair.cluster.node).await;
+    bytes
+}
+
+/// Gives how much of its source an increment of 128 KiB read.
+async fn fails_over_mid_transfer_and_back(backend: Backend) -> u64 {
+    let mut pair = Pair::start(backend, backend).await;
+    let claim = Claim::create("db");
+    let (source, mirror) = establish(&pair, &claim).await;
+    let first = await_status("copy", "established", "").await;
+    assert_refused(mirror.stage(&pair.far).await, Code::FailedPrecondition, "default/copy to promoted");
+    assert_refused(mirror.cut(&pair.cluster.controller, "torn").await, Code::FailedPrecondition, "it is a mirror");
+
+    let synced = rewrite(&pair, &source, 4096..4224, 2).await;
+    let second = await_transfer("copy", &first).await;
+    assert!((128 << 10..129 << 10).contains(&second["transferredBytes"].as_i64().unwrap()), "{second}");
+    let read = intake_on(&pair.far)["status"]["progress"]["read"].as_u64().unwrap();
+    // Each side keeps one snapshot.
+    pair.await_records(2, 2).await;
+
+    rewrite(&pair, &source, 0..16 << 10, 3).await;
+    change("copy", json!({"bandwidthLimit": "1Mi"}));
+    transfer_now("copy").await;
+    await_midway(&pair.far).await;
+    pair.cluster.node.kill().await;
+    await_status("copy", "established", "the link to node").await;
+    change("copy", json!({"state": "promoted"}));
+    await_status("copy", "promoted", "").await;
+    mirror.mount(&pair.far).await;
+    assert!(mirror.bytes() == synced, "the half of a transfer that had arrived must be undone");
+    mirror.scribble(8192..8256, 4);
+    let latest = mirror.bytes();
+    mirror.unmount(&pair.far).await;
+
+    // The old source returns, and is overwritten only once its claim agrees and no pod has it.
+    pair.cluster.node.run().await;
+    source.mount(&pair.cluster.node).await;
+    relate("db", "copy", "reestablished");
+    await_status("db", "invalid", "must agree").await;
+    claim.patch(json!({"metadata": {"annotations": {"cistern.dev/mirrorRelationship": "db"}}}));
+    change("db", json!({"bandwidthLimit": "1Gi"}));
+    await_status("db", "reestablishing", "it is mounted at").await;
+    source.unmount(&pair.cluster.node).await;
+    await_status("db", "established", "").await;
+    assert_refused(source.stage(&pair.cluster.node).await, Code::FailedPrecondition, "it is a mirror");
+    api::delete(KIND, "db");
+    pair.await_records(1, 1).await;
+    assert!(source.bytes_on(&pair.cluster.node).await == latest);
+
+    for volume in [source, mirror] {
+        volume.delete(&pair.cluster.controller).await.unwrap();
+    }
+    pair.await_nothing_left().await;
+    read
+}
+
+mod slow {
+    use std::io::{Read, Write};
+
+    use super::*;
+    use crate::support::cluster::assert_says;
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn a_mirror_of_a_file_volume_fails_over_mid_transfer_and_back() {
+        assert_eq!(fails_over_mid_transfer_and_back(Backend::File).await, 16 << 20);
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn nothing_overwrites_the_only_good_copy() {
+        const METRICS: &str = "127.0.0.1:19809";
+        let mut pair = Pair::start(Backend::File, Backend::File).await;
+        let claim = Claim::create("db");
+        let (source, mirror) = establish(&pair, &claim).await;
+        let first = await_status("copy", "established", "").await;
+        source.expand(&pair.cluster.controller, 24).await.unwrap();
+        let expected = rewrite(&pair, &source, 20_000..20_004, 2).await;
+        await_transfer("copy", &first).await;
+        assert_says("orphans", true, &["No orphans"]);
+
+        // The source is lost, and its StatefulSet makes an empty claim of the same name.
+        claim.vanish();
+        source.delete(&pair.cluster.controller).await.unwrap();
+        pair.written(&Claim::create("db"), 4).await;
+        change("copy", json!({"replicationSchedule": "* * * * * *"}));
+        await_status("copy", "failed", "has been made anew").await;
+        change("copy", json!({"replicationSchedule": "often"}));
+        await_status("copy", "invalid", "replicationSchedule").await;
+
+        let before = mirror.record().unwrap();
+        change("copy", json!({"state": "promoted"}));
+        await_status("copy", "promoted", "").await;
+        let expected = {
+            mirror.mount(&pair.far).await;
+            assert!(mirror.bytes() == expected);
+            mirror.scribble(0..4, 3);
+            mirror.bytes()
+        };
+        mirror.unmount(&pair.far).await;
+        change("copy", json!({"state": "established", "replicationSchedule": NEVER}));
+        await_status("copy", "invalid", "has data of its own").await;
+
+        // etcd is restored to the middle of a transfer.
+        let (kind, name) = mirror.record_key();
+        api::patch(kind, name, json!({"spec": {"intake": before["spec"]["intake"]}, "status": {"progress": null}}));
+        eventually("the intake refused", async || intake_on(&pair.far).is_null()).await;
+        assert!(mirror.bytes_on(&pair.far).await == expected);
+
+        change("copy", json!({"state": "promoted"}));
+        await_status("copy", "promoted", "").await;
+        change("copy", json!({"state": "reestablished"}));
+        await_status("copy", "reestablishing", "").await;
+        pair.cluster.controller.args.push(format!("--metrics-address={METRICS}"));
+        pair.cluster.controller.restart().await;
+        eventually("the lag", async || {
+            let (mut server, mut page) = (std::net::TcpStream::connect(METRICS).unwrap(), String::new());
+            server.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| server.read_to_string(&mut page)).unwrap();
+            page.contains(r#"cistern_mirror_lag_seconds{namespace="default",name="copy"} "#)
+        })
+        .await;
+        mirror.delete(&pair.cluster.controller).await.unwrap();
+        pair.await_records(1, 0).await;
+        pair.far.assert_clean();
+    }
+}
+
+mod guest {
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "needs the guest: make storage"]
+    async fn a_thin_mirror_reads_only_its_increments_and_fails_over_mid_transfer_and_back() {
+        assert_eq!(fails_over_mid_transfer_and_back(Backend::Thin).await, 128 << 10);
+    }
+}
