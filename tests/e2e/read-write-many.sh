@@ -3,6 +3,8 @@
 
 read_write_many() {
   NAMESPACE=tenant
+  # A mount that begins before the Service is routed waits out its whole timeout.
+  start_kube_proxy
   namespace "$NAMESPACE"
   { claim many thin "" 300Mi ReadWriteMany | annotated 'snapshotDirectory: "true"' && pod one many; } | apply
   # The server starts first, and has to learn of the second node while it runs.

@@ -51,16 +51,16 @@ start_node() {
 
 # Only shares need Services, and kube-proxy is dear under emulation.
 start_kube_proxy() {
+  ! guest pgrep --exact kube-proxy >/dev/null || return 0
   guest_install "$(type -P kube-proxy)"
   guest /lab/guest/start-kube-proxy
 }
 
 add_second_node() {
-  local number
   [[ ! -e $LAB/pids/node-2 ]] || return 0
   in_lab sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
   on_node 2 start_node
-  for number in 1 2; do on_node "$number" start_kube_proxy; done
+  on_node 2 start_kube_proxy
   wait_for 240 "the driver to register on node-2" on_node 2 node_has_driver
 }
 

@@ -133,8 +133,8 @@ mod slow {
         let source = pair.written(&Claim::create("source"), 15 << 10).await;
         let expected = source.bytes();
         source.unmount(&pair.cluster.node).await;
-        let too_large = from(&source.id, Pair::request(&pair.far, &Claim::create("large"), 400));
-        assert_refused(pair.provision(&pair.far, too_large).await, Code::ResourceExhausted, "320Mi available");
+        let too_large = from(&source.id, Pair::request(&pair.far, &Claim::create("large"), 600));
+        assert_refused(pair.provision(&pair.far, too_large).await, Code::ResourceExhausted, "512Mi available");
         pair.await_records(1, 0).await;
 
         // Something else fills the filesystem under the pool while the copy is on its way.

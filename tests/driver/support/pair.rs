@@ -18,8 +18,8 @@ pub struct Pair {
 
 impl Pair {
     pub async fn start(near: Backend, far: Backend) -> Self {
-        let cluster = Cluster::of(as_node(Driver::prepare(near, 320)), prepare_controller()).await;
-        let far = cluster.add_node(as_node(Driver::prepare(far, 320))).await;
+        let cluster = Cluster::of(as_node(Driver::prepare(near, 512)), prepare_controller()).await;
+        let far = cluster.add_node(as_node(Driver::prepare(far, 512))).await;
         Self { cluster, far }
     }
 
