@@ -1,11 +1,12 @@
 //! Compiles `proto/` with protox, so that building needs no `protoc`.
 
-const FILES: [&str; 7] = [
+const FILES: [&str; 8] = [
     "csi/identity.proto",
     "csi/controller.proto",
     "csi/node.proto",
     "csi/group.proto",
     "csi/snapshot_metadata.proto",
+    "inventory.proto",
     "peer.proto",
     "registration.proto",
 ];

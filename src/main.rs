@@ -7,6 +7,7 @@ mod cli;
 mod cluster;
 mod csi;
 mod host;
+mod inspect;
 mod metrics;
 mod migrate;
 mod mirror;
@@ -19,11 +20,17 @@ mod sync;
 mod transfer;
 mod work;
 
-use std::process::ExitCode;
+use std::{io, process::ExitCode};
 
 fn main() -> ExitCode {
     match cli::run() {
         Ok(()) => ExitCode::SUCCESS,
+        // As for `cistern volumes | head`.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE

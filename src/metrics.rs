@@ -1,56 +1,115 @@
-//! Prometheus metrics, and the HTTP server that gives them out.
+//! Prometheus metrics and the health endpoints, and the HTTP server that gives them out. `docs/monitoring.md` lists them.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    sync::{
+        Arc, LazyLock, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use axum::{
     Router,
+    extract::State,
     http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
     routing::get,
 };
 use prometheus_client::{
     encoding::text::encode,
-    metrics::{family::Family, gauge::Gauge},
+    metrics::{
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
     registry::Registry,
 };
 
 use crate::{
+    host::clock,
     model::{
         error::{IoContext, Result},
-        grant::ClaimName,
+        node::{NodeView, PoolReport},
         size::Bytes,
     },
-    work::Tasks,
+    store::Store,
+    work::{Tasks, locked},
 };
 
 const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+type Pair = [(&'static str, String); 2];
 type ByProblem = Family<[(&'static str, &'static str); 1], Gauge>;
+type ByPair = Family<Pair, Gauge<f64, AtomicU64>>;
+type Calls = Family<Pair, Histogram, fn() -> Histogram>;
+
+/// From 4 ms to about a minute, which is the sidecars' timeout.
+static CALLS: LazyLock<Calls> =
+    LazyLock::new(|| Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.004, 4.0, 8))));
+
+pub fn observe_call(method: &'static str, code: tonic::Code, took: Duration) {
+    CALLS.get_or_create(&[("method", method.into()), ("code", format!("{code:?}"))]).observe(took.as_secs_f64());
+}
 
 pub struct Metrics {
-    registry: Registry,
+    store: Arc<dyn Store>,
+    is_ready: AtomicBool,
     orphans: ByProblem,
     orphan_bytes: ByProblem,
-    mirror_lag: Family<[(&'static str, String); 2], Gauge>,
+    pub mirror_lag: Lag,
+    pub sync_lag: Lag,
+}
+
+/// The time of what each object holds, in seconds since 1970.
+#[derive(Default)]
+pub struct Lag(Mutex<HashMap<Pair, i64>>);
+
+impl Lag {
+    pub fn set(&self, namespace: &str, name: &str, since: Option<i64>) {
+        let (mut all, labels) = (locked(&self.0), [("namespace", label(namespace)), ("name", label(name))]);
+        match since {
+            Some(since) => all.insert(labels, since),
+            None => all.remove(&labels),
+        };
+    }
+
+    fn now(&self) -> Family<Pair, Gauge> {
+        let family = Family::<Pair, Gauge>::default();
+        for (labels, since) in locked(&self.0).iter() {
+            family.get_or_create(labels).set(clock::now() - since);
+        }
+        family
+    }
 }
 
 impl Metrics {
-    pub fn new() -> Arc<Self> {
-        let (orphans, orphan_bytes) = (ByProblem::default(), ByProblem::default());
-        let mut registry = Registry::with_prefix("cistern");
-        registry.register("orphans", "Volumes and snapshots that lack a record or an owner", orphans.clone());
-        registry.register("orphan_bytes", "Their total size", orphan_bytes.clone());
-        let mirror_lag = Family::default();
-        let help = "The age of what a mirror holds, or of the mirror while it holds nothing";
-        registry.register("mirror_lag_seconds", help, mirror_lag.clone());
-        Arc::new(Self { registry, orphans, orphan_bytes, mirror_lag })
+    /// Without an address they are only collected.
+    pub async fn start(tasks: &Tasks, address: Option<SocketAddr>, store: Arc<dyn Store>) -> Result<Arc<Self>> {
+        let metrics = Arc::new(Self {
+            store,
+            is_ready: AtomicBool::new(false),
+            orphans: ByProblem::default(),
+            orphan_bytes: ByProblem::default(),
+            mirror_lag: Lag::default(),
+            sync_lag: Lag::default(),
+        });
+        let Some(address) = address else { return Ok(metrics) };
+        let listener =
+            tokio::net::TcpListener::bind(address).await.doing(format_args!("serve metrics on {address}"))?;
+        let routes = Router::new().route("/metrics", get(page)).route("/readyz", get(readiness));
+        let routes = routes.route("/healthz", get(async || "ok\n")).with_state(metrics.clone());
+        tasks.background(async move {
+            if let Err(error) = axum::serve(listener, routes).await {
+                tracing::error!("the metrics server failed: {error}");
+            }
+        });
+        Ok(metrics)
     }
 
-    pub fn set_mirror_lag(&self, ClaimName { namespace, name }: ClaimName, seconds: Option<i64>) {
-        let labels = [("namespace", namespace), ("name", name)];
-        match seconds {
-            Some(seconds) => drop(self.mirror_lag.get_or_create(&labels).set(seconds)),
-            None => drop(self.mirror_lag.remove(&labels)),
-        }
+    pub fn set_ready(&self, is_ready: bool) {
+        self.is_ready.store(is_ready, Ordering::Relaxed);
     }
 
     pub fn set_orphans(&self, problem: &'static str, count: usize, size: Bytes) {
@@ -58,20 +117,60 @@ impl Metrics {
         self.orphan_bytes.get_or_create(&[("problem", problem)]).set(size.signed());
     }
 
-    pub async fn serve(self: Arc<Self>, tasks: &Tasks, address: SocketAddr) -> Result<()> {
-        let listener =
-            tokio::net::TcpListener::bind(address).await.doing(format_args!("serve metrics on {address}"))?;
-        let page = async move || {
-            let mut text = String::new();
-            encode(&mut text, &self.registry)
-                .map(|()| ([(CONTENT_TYPE, FORMAT)], text))
-                .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    /// It is made for each scrape, so that a pool or a mirror that has gone leaves no series behind.
+    fn registry(&self) -> Registry {
+        let (mut registry, nodes) = (Registry::with_prefix("cistern"), self.store.nodes().all());
+        registry.register("rpc_duration_seconds", "How long CSI calls took", CALLS.clone());
+        registry.register("orphans", "Volumes and snapshots that lack a record or an owner", self.orphans.clone());
+        registry.register("orphan_bytes", "Their total size", self.orphan_bytes.clone());
+        registry.register("mirror_lag_seconds", "The age of what a mirror holds", self.mirror_lag.now());
+        registry.register("sync_lag_seconds", "The time since a sync last succeeded", self.sync_lag.now());
+        let mut of_pools = |name, help, figure: fn(&PoolReport) -> Option<f64>| {
+            registry.register(name, help, by_pool(&nodes, figure));
         };
-        tasks.background(async move {
-            if let Err(error) = axum::serve(listener, Router::new().route("/metrics", get(page))).await {
-                tracing::error!("the metrics server failed: {error}");
-            }
+        of_pools("pool_size_bytes", "The size of a pool", |pool| Some(float(pool.fullness?.size)));
+        of_pools("pool_available_bytes", "The largest volume that it can make", |pool| {
+            Some(float(pool.space.available))
         });
-        Ok(())
+        of_pools("pool_data_used_ratio", "How full it is", |pool| Some(f64::from(pool.fullness?.data_percent) / 100.0));
+        of_pools("pool_metadata_used_ratio", "How full a thin pool's metadata is", |pool| {
+            Some(f64::from(pool.fullness?.metadata_percent?) / 100.0)
+        });
+        of_pools("pool_usable", "Whether it takes new volumes", |pool| Some(pool.problem.is_none().into()));
+        registry
+    }
+}
+
+fn by_pool(nodes: &[NodeView], figure: fn(&PoolReport) -> Option<f64>) -> ByPair {
+    let family = ByPair::default();
+    for node in nodes {
+        for (pool, figure) in node.report.pools.iter().filter_map(|pool| Some((pool, figure(pool)?))) {
+            family.get_or_create(&[("node", label(&node.name)), ("pool", label(&pool.name))]).set(figure);
+        }
+    }
+    family
+}
+
+#[expect(clippy::cast_precision_loss, reason = "Prometheus keeps every sample as a float")]
+fn float(size: Bytes) -> f64 {
+    size.0 as f64
+}
+
+/// The encoder escapes nothing.
+fn label(text: &str) -> String {
+    text.replace(['"', '\\', '\n'], "?")
+}
+
+async fn page(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
+    let mut text = String::new();
+    let encoded = encode(&mut text, &metrics.registry());
+    encoded.map(|()| ([(CONTENT_TYPE, FORMAT)], text)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+async fn readiness(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
+    if metrics.is_ready.load(Ordering::Relaxed) {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "not serving\n")
     }
 }

@@ -5,7 +5,7 @@ use std::{
     io,
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use async_trait::async_trait;
@@ -22,15 +22,15 @@ use crate::{
     },
     model::{
         capability::Content,
-        config::PoolConfig,
+        config::{Backing, PoolConfig},
         error::{Error, IoContext, Result, if_exists},
         id::{VolumeId, random_token},
         label::{Label, check_owner},
-        node::Space,
+        node::{Fullness, Space},
         record::Tenure,
         size::Bytes,
     },
-    work::{Stop, blocking, crash},
+    work::{Stop, blocking, crash, locked},
 };
 
 const UNIT: Bytes = Bytes(4096);
@@ -52,15 +52,14 @@ impl Document for Identity {
 pub struct FilePool(Arc<Files>);
 
 struct Files {
-    config: PoolConfig,
+    config: Mutex<PoolConfig>,
     directory: PathBuf,
-    capacity: Option<Bytes>,
     installation: String,
 }
 
 impl FilePool {
-    pub fn new(config: PoolConfig, directory: PathBuf, capacity: Option<Bytes>, installation: &str) -> Self {
-        Self(Arc::new(Files { config, directory, capacity, installation: installation.into() }))
+    pub fn new(config: PoolConfig, directory: PathBuf, installation: &str) -> Self {
+        Self(Arc::new(Files { config: config.into(), directory, installation: installation.into() }))
     }
 
     /// Done once, at start: later, a missing directory means that something is wrong.
@@ -97,12 +96,13 @@ impl Pool for FilePool {
         let volume = volume.cloned();
         self.with_files(move |files| {
             loop_device::LOSETUP.locate()?;
-            let (available, problem) =
+            let (available, fullness, problem) =
                 files.available().doing(format_args!("measure {}", files.directory.display()))?;
             let volume = volume.map(|id| files.find(&id)).transpose()?.flatten();
             Ok(Survey {
                 identity: files.identity()?,
                 space: Space::new(available, UNIT),
+                fullness,
                 problem,
                 lacks_a_disk: false,
                 outlook: Outlook::Steady,
@@ -116,6 +116,10 @@ impl Pool for FilePool {
 
     async fn is_as_surveyed(&self, earlier: &Survey) -> bool {
         self.with_files(Files::identity).await.is_ok_and(|identity| identity == earlier.identity)
+    }
+
+    fn retune(&self, config: &PoolConfig) {
+        locked(&self.0.config).clone_from(config);
     }
 
     async fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
@@ -294,7 +298,7 @@ impl Files {
     }
 
     /// The configured capacity, or what the filesystem can really give if that is less.
-    fn available(&self) -> io::Result<(Bytes, Option<String>)> {
+    fn available(&self) -> io::Result<(Bytes, Fullness, Option<String>)> {
         let kind = nix::sys::statfs::statfs(&self.directory)?.filesystem_type();
         let shares_blocks = ![EXT4_SUPER_MAGIC, TMPFS_MAGIC].contains(&kind);
         let (mut promised, mut written) = (Bytes(0), Bytes(0));
@@ -316,9 +320,12 @@ impl Files {
         }
         let filesystem = nix::sys::statvfs::statvfs(&self.directory)?;
         let free = Bytes(filesystem.blocks_available().saturating_mul(filesystem.fragment_size()));
-        let physical = free.plus(written).round_down(FREE_SPACE_STEP).min(self.capacity.unwrap_or(Bytes::MAX));
+        let config = locked(&self.config).clone();
+        let capacity = if let Backing::File { capacity, .. } = config.backing { capacity } else { None };
+        let physical = free.plus(written).round_down(FREE_SPACE_STEP).min(capacity.unwrap_or(Bytes::MAX));
         let full = (free < FREE_SPACE_STEP).then(|| format!("the filesystem of {} is full", self.directory.display()));
-        Ok((capacity::unpromised(&self.config, physical, promised), full))
+        let fullness = Fullness { size: physical, data_percent: written.percent_of(physical), metadata_percent: None };
+        Ok((capacity::unpromised(&config, physical, promised), fullness, full))
     }
 }
 

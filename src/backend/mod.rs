@@ -20,10 +20,11 @@ use crate::{
     },
     model::{
         capability::Content,
+        config::PoolConfig,
         error::{Error, Result},
         id::VolumeId,
         label::Label,
-        node::Space,
+        node::{Fullness, Space},
         record::Tenure,
         size::Bytes,
     },
@@ -55,6 +56,9 @@ pub trait Pool: Send + Sync {
 
     /// The volumes that can still be read whole.
     async fn intact(&self) -> Result<Vec<VolumeId>>;
+
+    /// Takes up a new config for the same storage.
+    fn retune(&self, config: &PoolConfig);
 
     /// Puts disks that have been added to its config to use. It costs nothing when there are none.
     async fn absorb_disks(&self) -> Result<()> {
@@ -115,6 +119,7 @@ pub struct Survey {
     /// Differs for other storage at the same path or under the same name.
     pub identity: String,
     pub space: Space,
+    pub fullness: Fullness,
     /// Why the pool takes no new volumes, whatever their size.
     pub problem: Option<String>,
     pub lacks_a_disk: bool,

@@ -6,17 +6,53 @@ use std::{
     time::Duration,
 };
 
-use clap::{Args, Parser};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::model::{
-    config::parse_duration, grant::ClaimName, id::VolumeId, intake::parse_rate, node::is_plain_name,
-    parameters::parse_mode, size::Bytes,
+    config::parse_duration, id::VolumeId, intake::parse_rate, node::is_plain_name, parameters::parse_mode, size::Bytes,
 };
 
 /// A CSI driver for node-local LVM volumes and NFS.
 #[derive(Parser)]
 #[command(name = "cistern", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster options")]
+pub struct ClusterArgs {
+    /// The kubeconfig file; by default KUBECONFIG, ~/.kube/config or the pod's service account
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The context in it
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// The namespace of the claims; by default the context's
+    #[arg(long, short, global = true, value_name = "NS", value_parser = plain_name::<63>)]
+    pub namespace: Option<String>,
+}
+
+#[derive(Subcommand)]
 pub enum Command {
+    /// Show each node's pools, and how full they are
+    Pools(ListArgs),
+    /// List volumes, with their claim, node, size, use and health
+    Volumes(ListArgs),
+    /// List snapshots
+    Snapshots(ListArgs),
+    /// List the volumes that Cistern serves over NFS itself, and shared volumes
+    Shares(ListArgs),
+    /// Say what is wrong with a claim or a shared volume, and what to do about it
+    Explain {
+        #[arg(value_name = "[NAMESPACE/]CLAIM")]
+        claim: String,
+    },
+    /// Check this node, before or after installing; it changes nothing
+    Doctor(DoctorArgs),
     /// Serve the controller and the node in one process, without Kubernetes
     Standalone(StandaloneArgs),
     /// Serve the Controller service and run the leak guard
@@ -43,6 +79,8 @@ pub enum Command {
     Sync(SyncArgs),
     /// Print the custom resource definitions
     Crds,
+    /// Print a script that completes commands and flags in a shell
+    Completion { shell: clap_complete::Shell },
     /// Hold back writes for an agent; not for use by hand
     #[command(hide = true)]
     Hold { note: PathBuf },
@@ -73,6 +111,55 @@ pub struct CommonArgs {
     /// How long storage that never reached a user may lie without a record before it is removed
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
     pub orphan_grace: Duration,
+    /// Serve /metrics, /healthz and /readyz
+    #[arg(long, value_name = "IP:PORT")]
+    pub metrics_address: Option<SocketAddr>,
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct ListArgs {
+    /// Those of every namespace, and those that have no claim
+    #[arg(long, short = 'A')]
+    pub all_namespaces: bool,
+    #[arg(long, short, value_name = "FORMAT")]
+    pub output: Option<Output>,
+    /// Ask a `cistern standalone` on this socket, and not a cluster
+    #[arg(long, value_name = "unix:///PATH", value_parser = endpoint)]
+    pub endpoint: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Output {
+    Wide,
+    Json,
+    Yaml,
+}
+
+#[derive(Args)]
+pub struct DoctorArgs {
+    /// The pools to check
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// This node's name, for a config that has pools for single nodes; by default the host name
+    #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = plain_name::<253>)]
+    pub node_id: Option<String>,
+    /// What the chart's node.kubeletDir is, or is to be
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
+    pub kubelet_dir: PathBuf,
+    /// It runs in Cistern's node pod, and uses the host's own lvm
+    #[arg(long, conflicts_with = "standalone")]
+    pub host_lvm: bool,
+    /// Check for `cistern standalone`, which needs no kubelet, and every tool on the machine itself
+    #[arg(long)]
+    pub standalone: bool,
 }
 
 #[derive(Args)]
@@ -99,9 +186,6 @@ pub struct ControllerArgs {
     /// When a Node is deleted, delete its local claims and their pods
     #[arg(long)]
     pub node_finalize: bool,
-    /// Serve Prometheus metrics at /metrics
-    #[arg(long, value_name = "IP:PORT")]
-    pub metrics_address: Option<SocketAddr>,
     /// Serve ReadWriteMany claims and shared volumes, with the settings in this file
     #[arg(long, value_name = "FILE")]
     pub share_config: Option<PathBuf>,
@@ -191,8 +275,8 @@ pub struct ImportArgs {
     #[arg(value_name = "NAME")]
     pub original: String,
     /// The claim to make
-    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = claim)]
-    pub claim: ClaimName,
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    pub claim: String,
     /// The StorageClass that names its pool or its export
     #[arg(long, value_name = "NAME", value_parser = plain_name::<253>)]
     pub class: String,
@@ -209,8 +293,8 @@ pub struct ImportArgs {
 
 #[derive(Args)]
 pub struct AdoptArgs {
-    #[arg(value_name = "NAMESPACE/CLAIM", value_parser = claim)]
-    pub claim: ClaimName,
+    #[arg(value_name = "[NAMESPACE/]CLAIM")]
+    pub claim: String,
     /// Only show what would be done
     #[arg(long, conflicts_with = "roll_back")]
     pub dry_run: bool,
@@ -226,7 +310,6 @@ pub struct AdoptArgs {
 
 #[derive(Args)]
 pub struct MoveArgs {
-    /// Without a namespace, that of the current context
     #[arg(value_name = "[NAMESPACE/]CLAIM")]
     pub claim: String,
     /// The node that it goes to
@@ -328,10 +411,6 @@ pub struct SyncArgs {
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text).ok_or("write a time such as 90s, 30m or 24h")
-}
-
-fn claim(text: &str) -> Result<ClaimName, &'static str> {
-    ClaimName::parse(text).ok_or("write the claim's namespace, a slash and its name")
 }
 
 fn peer_ip(text: &str) -> Result<IpAddr, &'static str> {

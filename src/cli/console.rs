@@ -1,6 +1,6 @@
 //! What the administrator's commands print and ask.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, bail, ensure};
 
@@ -8,14 +8,44 @@ pub fn say(line: impl std::fmt::Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{line}")?)
 }
 
-/// Labels come from storage, so control characters are not passed on to the terminal.
+#[derive(Clone, Copy)]
+pub enum Colour {
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+}
+
+/// Only on a terminal, and not with NO_COLOR.
+pub fn paint(text: &str, colour: Option<Colour>) -> String {
+    let is_wanted = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    match colour.filter(|_| is_wanted) {
+        Some(colour) => format!("\x1b[{}m{text}\x1b[0m", colour as u8),
+        None => text.into(),
+    }
+}
+
+/// Labels and messages come from storage and from tenants, so control characters are not passed on to the terminal.
+pub fn harmless(text: &str) -> String {
+    text.replace(char::is_control, "?")
+}
+
 pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
-    let rows: Vec<[String; N]> = std::iter::once(heading.map(String::from)).chain(rows).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
-    let widths: [usize; N] = std::array::from_fn(width);
+    painted_table(&heading, rows.into_iter().map(|row| row.into_iter().map(|cell| (cell, None)).collect()))
+}
+
+/// Cells past the last heading are left out.
+pub fn painted_table(heading: &[&str], rows: impl Iterator<Item = Vec<(String, Option<Colour>)>>) -> Result<()> {
+    let rows: Vec<Vec<_>> =
+        std::iter::once(heading.iter().map(|&name| (name.into(), None)).collect()).chain(rows).collect();
+    let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.0.chars().count())).max();
+    // The last needs no padding.
+    let widths: Vec<usize> = (1..heading.len()).filter_map(|next| width(next - 1)).chain([0]).collect();
     for row in &rows {
-        let cells: Vec<String> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        say(cells.join("   ").trim_end().replace(char::is_control, "?"))?;
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .map(|((text, colour), width)| paint(&format!("{:width$}", harmless(text)), *colour));
+        say(cells.collect::<Vec<_>>().join("   ").trim_end())?;
     }
     Ok(())
 }

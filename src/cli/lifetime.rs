@@ -5,26 +5,26 @@ use std::{io::IsTerminal, time::Duration};
 use anyhow::{Context, Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use super::roles::Role;
+use super::{args::LogFormat, roles::Role};
 use crate::{csi, work::Tasks};
 
 /// Within the chart's grace period. What is cut short then is taken up again at the next start.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(110);
 
 /// `start` runs on the main thread, which is not one of the runtime's, so it may block.
-pub fn run<F: Future<Output = Result<Role>>>(start: impl FnOnce(Tasks) -> F) -> Result<()> {
-    supervise(async |tasks, stop| serve(start(tasks.clone()), tasks, stop).await)
+pub fn run<F: Future<Output = Result<Role>>>(format: LogFormat, start: impl FnOnce(Tasks) -> F) -> Result<()> {
+    supervise(format, async |tasks, stop| serve(start(tasks.clone()), tasks, stop).await)
 }
 
 /// For work that has no end, and that is dropped at once on a signal.
 pub fn run_until_signal(work: impl AsyncFnOnce(&Tasks) -> Result<()>) -> Result<()> {
-    supervise(async |tasks, stop| stop.run_until_cancelled(work(tasks)).await.unwrap_or(Ok(())))
+    supervise(LogFormat::Text, async |tasks, stop| stop.run_until_cancelled(work(tasks)).await.unwrap_or(Ok(())))
 }
 
-fn supervise(work: impl AsyncFnOnce(&Tasks, &CancellationToken) -> Result<()>) -> Result<()> {
-    start_logging()?;
+fn supervise(format: LogFormat, work: impl AsyncFnOnce(&Tasks, &CancellationToken) -> Result<()>) -> Result<()> {
+    start_logging(format)?;
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(async {
         let (tasks, stop) = (Tasks::default(), stop_on_signal()?);
@@ -52,7 +52,12 @@ async fn serve(start: impl Future<Output = Result<Role>>, tasks: &Tasks, stop: &
     let (endpoint, state_dir) = (role.endpoint.display(), role.state.path.display());
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %endpoint, %state_dir, "serving");
     // The agent stops last, since calls in progress may be waiting for it.
-    csi::serve(socket, role.provisioner, role.tracker, role.node, stop.cancelled()).await?;
+    role.metrics.set_ready(true);
+    let stopping = async {
+        stop.cancelled().await;
+        role.metrics.set_ready(false);
+    };
+    csi::serve(socket, role.services, stopping).await?;
     tasks.stop().await;
     tracing::info!("stopped");
     Ok(())
@@ -73,10 +78,14 @@ fn stop_on_signal() -> Result<CancellationToken> {
     Ok(stop)
 }
 
-fn start_logging() -> Result<()> {
+fn start_logging(format: LogFormat) -> Result<()> {
     let levels = std::env::var("RUST_LOG").ok().filter(|levels| !levels.is_empty());
     let filter: Targets =
         levels.as_deref().unwrap_or("warn,cistern=info").parse().context("RUST_LOG is not a list of levels")?;
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    Ok(tracing_subscriber::registry().with(lines.with_ansi(std::io::stderr().is_terminal())).with(filter).try_init()?)
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    Ok(tracing_subscriber::registry().with(lines).with(filter).try_init()?)
 }

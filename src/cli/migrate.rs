@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use kube::Client;
 
 use super::{
-    args::{AdoptArgs, ImportArgs},
+    args::{AdoptArgs, ClusterArgs, ImportArgs},
     console, setup,
 };
 use crate::{
@@ -17,15 +17,23 @@ use crate::{
     work::Tasks,
 };
 
-pub async fn import(ImportArgs { original, claim, class, node, block, not_managed }: ImportArgs) -> Result<()> {
-    let (client, _, provisioner) = connect().await?;
+pub async fn import(
+    cluster: &ClusterArgs,
+    ImportArgs { original, claim, class, node, block, not_managed }: ImportArgs,
+) -> Result<()> {
+    let (client, _, provisioner) = connect(cluster).await?;
+    let claim = setup::claim_name(&client, &claim)?;
     let import = ImportAsClaim { original, claim: claim.clone(), class, node, block, managed: !not_managed };
     let record = Box::pin(import.run(&client, &provisioner)).await?;
     console::say(format_args!("Claim {claim} has it now, as volume {} of {}.", record.id(), record.size()))
 }
 
-pub async fn adopt(AdoptArgs { claim, dry_run, roll_back, yes, asking }: AdoptArgs) -> Result<()> {
-    let (client, store, provisioner) = connect().await?;
+pub async fn adopt(
+    cluster: &ClusterArgs,
+    AdoptArgs { claim, dry_run, roll_back, yes, asking }: AdoptArgs,
+) -> Result<()> {
+    let (client, store, provisioner) = connect(cluster).await?;
+    let claim = setup::claim_name(&client, &claim)?;
     let adopter = Adopter { agents: Agents { client, patience: asking.timeout }, store, provisioner };
     let Some(plan) = Box::pin(adopter.plan(&claim)).await? else {
         ensure!(!roll_back, "the volume of claim {claim} is Cistern's, and no adoption of it is under way");
@@ -58,8 +66,8 @@ fn show(plan: &AdoptionPlan) -> Result<()> {
 }
 
 /// It writes records and waits for their agents, as the controller does.
-pub async fn connect() -> Result<(Client, Arc<KubernetesStore>, Arc<Provisioner>)> {
-    let ((client, store), tasks) = (setup::connect_to_installation().await?, Tasks::default());
+pub async fn connect(cluster: &ClusterArgs) -> Result<(Client, Arc<KubernetesStore>, Arc<Provisioner>)> {
+    let ((client, store), tasks) = (cluster.connect_to_installation().await?, Tasks::default());
     for synced in store.follow_records(&tasks, None).into_iter().chain(store.follow_nodes(&tasks)) {
         synced.await?;
     }

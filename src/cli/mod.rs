@@ -2,10 +2,14 @@
 
 mod args;
 mod console;
+mod diagnose;
 mod lifetime;
+mod list;
 mod migrate;
 mod orphans;
+mod plugin;
 mod recover;
+mod reload;
 mod relocate;
 mod retire;
 mod roles;
@@ -15,30 +19,40 @@ mod sync;
 use std::io::Write;
 
 use anyhow::Result;
-use args::{Command, ServeShareArgs};
-use clap::Parser;
+use args::{Cli, Command, ServeShareArgs};
 
-use crate::share::Ganesha;
+use crate::{inspect::Sort, share::Ganesha};
 
 pub fn run() -> Result<()> {
-    match Command::parse() {
-        Command::Standalone(args) => lifetime::run(|tasks| roles::standalone(args, tasks)),
-        Command::Controller(args) => lifetime::run(|tasks| roles::controller(args, tasks)),
-        Command::Node(args) => lifetime::run(|tasks| roles::node(args, tasks)),
-        Command::Webhook(args) => lifetime::run_until_signal(async |tasks| roles::webhook(args, tasks).await),
+    let Some(Cli { command, cluster }) = plugin::parse()? else { return Ok(()) };
+    let cluster = &cluster;
+    match command {
+        Command::Pools(args) => run_once(list::pools(cluster, args)),
+        Command::Volumes(args) => run_once(list::volumes(cluster, args, Sort::Volumes)),
+        Command::Snapshots(args) => run_once(list::volumes(cluster, args, Sort::Snapshots)),
+        Command::Shares(args) => run_once(list::volumes(cluster, args, Sort::Shares)),
+        Command::Explain { claim } => run_once(Box::pin(diagnose::explain(cluster, &claim))),
+        Command::Doctor(args) => run_once(diagnose::doctor(args)),
+        Command::Completion { shell } => plugin::print_completion(shell),
+        Command::Standalone(args) => lifetime::run(args.common.log_format, |tasks| roles::standalone(args, tasks)),
+        Command::Controller(args) => {
+            lifetime::run(args.common.log_format, |tasks| roles::controller(cluster, args, tasks))
+        }
+        Command::Node(args) => lifetime::run(args.common.log_format, |tasks| roles::node(cluster, args, tasks)),
+        Command::Webhook(args) => lifetime::run_until_signal(async |tasks| roles::webhook(cluster, args, tasks).await),
         Command::ServeShare(ServeShareArgs { name, volume, clients, adopt, mode, policy, snapshots }) => {
             lifetime::run_until_signal(async |_| {
                 Ok(Ganesha { name, volume, clients, adopt, mode, policy, snapshots }.run().await?)
             })
         }
         Command::Follow { sync, interval } => lifetime::run_until_signal(async |_| sync::follow(sync, interval).await),
-        Command::Import(args) => run_once(migrate::import(args)),
-        Command::Adopt(args) => run_once(migrate::adopt(args)),
-        Command::Move(args) => run_once(Box::pin(relocate::move_claim(args))),
-        Command::Drain(args) => run_once(Box::pin(relocate::drain(args))),
-        Command::Orphans(args) => run_once(orphans::run(args)),
-        Command::Recover(args) => run_once(recover::run(args)),
-        Command::RetireNode(args) => run_once(retire::run(args)),
+        Command::Import(args) => run_once(migrate::import(cluster, args)),
+        Command::Adopt(args) => run_once(migrate::adopt(cluster, args)),
+        Command::Move(args) => run_once(Box::pin(relocate::move_claim(cluster, args))),
+        Command::Drain(args) => run_once(Box::pin(relocate::drain(cluster, args))),
+        Command::Orphans(args) => run_once(orphans::run(cluster, args)),
+        Command::Recover(args) => run_once(recover::run(cluster, args)),
+        Command::RetireNode(args) => run_once(retire::run(cluster, args)),
         Command::Sync(args) => run_once(sync::run(args)),
         Command::Hold { note } => run_once(async { Ok(crate::host::hold::run_holder(&note).await?) }),
         Command::Crds => {

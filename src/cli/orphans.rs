@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 
-use super::{args::OrphansArgs, console, setup};
+use super::{
+    args::{ClusterArgs, OrphansArgs},
+    console,
+};
 use crate::{
     cluster::{
         Agents, Owners, Search,
@@ -17,8 +20,8 @@ use crate::{
     store::{Selection, Store},
 };
 
-pub async fn run(args: OrphansArgs) -> Result<()> {
-    let (client, store) = setup::connect_to_installation().await?;
+pub async fn run(cluster: &ClusterArgs, args: OrphansArgs) -> Result<()> {
+    let (client, store) = cluster.connect_to_installation().await?;
     let agents = Agents { client, patience: args.asking.timeout };
     let search = agents.search().await?;
     let mut found = find(&agents, &*store, &search).await?;

@@ -4,15 +4,18 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use kube::ResourceExt;
 
-use super::{args::RecoverArgs, console, setup};
+use super::{
+    args::{ClusterArgs, RecoverArgs},
+    console,
+};
 use crate::{
     cluster::Agents,
     migrate::{Recovery, damaged_definitions, restore_definition},
     store::KubernetesStore,
 };
 
-pub async fn run(args: RecoverArgs) -> Result<()> {
-    let client = setup::connect().await?;
+pub async fn run(cluster: &ClusterArgs, args: RecoverArgs) -> Result<()> {
+    let client = cluster.connect().await?;
     let damaged = damaged_definitions(&client).await?;
     for definition in &damaged {
         console::say(format_args!("{}: new definition", definition.name_any()))?;

@@ -2,13 +2,14 @@
 
 use std::{collections::HashSet, sync::Mutex};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{
-    args::{DrainArgs, MoveArgs, MovingArgs},
+    args::{ClusterArgs, DrainArgs, MoveArgs, MovingArgs},
     console,
     migrate::connect,
+    setup,
 };
 use crate::{
     migrate::{Destination, Mover, Party, Watcher},
@@ -18,10 +19,9 @@ use crate::{
 
 const BAR: &str = "  {bar:30} {binary_bytes} of {binary_total_bytes}, {eta} left {wide_msg}";
 
-pub async fn move_claim(MoveArgs { claim, to, abort, moving }: MoveArgs) -> Result<()> {
-    let mover = mover(&moving).await?;
-    let whole = if claim.contains('/') { claim } else { format!("{}/{claim}", mover.client.default_namespace()) };
-    let claim = ClaimName::parse(&whole).ok_or_else(|| anyhow!("{whole:?} is not a namespace and a claim's name"))?;
+pub async fn move_claim(cluster: &ClusterArgs, MoveArgs { claim, to, abort, moving }: MoveArgs) -> Result<()> {
+    let mover = mover(cluster, &moving).await?;
+    let claim = setup::claim_name(&mover.client, &claim)?;
     if abort {
         mover.abort(mover.under_way(&claim).await?).await?;
         return console::say(format_args!("Claim {claim} stays where it was, and its copy is being deleted."));
@@ -37,8 +37,8 @@ pub async fn move_claim(MoveArgs { claim, to, abort, moving }: MoveArgs) -> Resu
     carry_out(&mover, party).await
 }
 
-pub async fn drain(DrainArgs { node, to, moving }: DrainArgs) -> Result<()> {
-    let (mover, destination) = (mover(&moving).await?, Destination { node: to, pool: moving.pool });
+pub async fn drain(cluster: &ClusterArgs, DrainArgs { node, to, moving }: DrainArgs) -> Result<()> {
+    let (mover, destination) = (mover(cluster, &moving).await?, Destination { node: to, pool: moving.pool });
     anyhow::ensure!(destination.node.as_ref() != Some(&node), "--to names the node that is being drained");
     let (claims, mut left) = mover.claims_on(&node).await?;
     let is_known = mover.store.nodes().all().iter().any(|known| known.name == node);
@@ -74,8 +74,8 @@ pub async fn drain(DrainArgs { node, to, moving }: DrainArgs) -> Result<()> {
     console::say(format_args!("No volume is left on node {node}."))
 }
 
-async fn mover(MovingArgs { bandwidth, timeout, .. }: &MovingArgs) -> Result<Mover> {
-    let (client, store, provisioner) = connect().await?;
+async fn mover(cluster: &ClusterArgs, MovingArgs { bandwidth, timeout, .. }: &MovingArgs) -> Result<Mover> {
+    let (client, store, provisioner) = connect(cluster).await?;
     let watcher =
         Box::new(Terminal { bar: Mutex::new(ProgressBar::hidden()), style: ProgressStyle::with_template(BAR)? });
     Ok(Mover { client, store, provisioner, rate: *bandwidth, patience: *timeout, watcher })
@@ -123,7 +123,7 @@ impl Watcher for Terminal {
         if is_first {
             bar.reset_eta();
         }
-        bar.set_message(obstacle.unwrap_or_default().replace(char::is_control, "?"));
+        bar.set_message(console::harmless(obstacle.unwrap_or_default()));
         if progress.done {
             bar.finish_and_clear();
         }

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 use kube::{Api, ResourceExt};
 
-use super::{args::RetireArgs, console, setup};
+use super::{
+    args::{ClusterArgs, RetireArgs},
+    console,
+};
 use crate::{
     cluster::{Agents, Retirement},
     model::{record::Record, sweep::Errand},
@@ -15,8 +18,8 @@ use crate::{
     },
 };
 
-pub async fn run(RetireArgs { node, pool, yes, asking }: RetireArgs) -> Result<()> {
-    let (client, store) = setup::connect_to_installation().await?;
+pub async fn run(cluster: &ClusterArgs, RetireArgs { node, pool, yes, asking }: RetireArgs) -> Result<()> {
+    let (client, store) = cluster.connect_to_installation().await?;
     let agents = Agents { client: client.clone(), patience: asking.timeout };
     let lost = lost_in(&agents, &node, pool.as_deref()).await?;
     let is_lost = |record: &Record| lost.as_ref().is_none_or(|lost| lost.contains_key(&record.id().to_string()));

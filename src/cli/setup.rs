@@ -9,9 +9,17 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
 
+use super::args::ClusterArgs;
 use crate::{
-    model::config::{MAX_CONFIG_BYTES, PoolConfig},
+    model::{
+        config::{MAX_CONFIG_BYTES, PoolConfig},
+        grant::ClaimName,
+    },
     store::KubernetesStore,
 };
 
@@ -36,8 +44,15 @@ impl StateDir {
     }
 }
 
-pub fn read_config(path: &Path) -> Result<Vec<PoolConfig>> {
-    read_file(path, PoolConfig::parse_all)
+pub fn read_config(path: &Path, node: &str) -> Result<Vec<PoolConfig>> {
+    read_file(path, |text| PoolConfig::parse_for(node, text))
+}
+
+/// A name with no namespace is in the one that kubectl would use.
+pub fn claim_name(client: &Client, text: &str) -> Result<ClaimName> {
+    let whole = if text.contains('/') { text.into() } else { format!("{}/{text}", client.default_namespace()) };
+    ClaimName::parse(&whole)
+        .ok_or_else(|| anyhow!("{text:?} is not a claim's name, or a namespace, a slash and a name"))
 }
 
 pub fn read_file<T>(path: &Path, parse: impl Fn(&str) -> crate::model::error::Result<T>) -> Result<T> {
@@ -57,18 +72,29 @@ pub fn host_name() -> Result<String> {
         .map_err(|_| anyhow!("the host name {name:?} cannot name a node; pass --node-id"))
 }
 
-pub async fn connect_to_installation() -> Result<(kube::Client, Arc<KubernetesStore>)> {
-    connect_as_node(Vec::new()).await
-}
+impl ClusterArgs {
+    pub async fn connect_to_installation(&self) -> Result<(Client, Arc<KubernetesStore>)> {
+        self.connect_as_node(Vec::new()).await
+    }
 
-pub async fn connect_as_node(topology_labels: Vec<String>) -> Result<(kube::Client, Arc<KubernetesStore>)> {
-    let client = connect().await?;
-    let store = KubernetesStore::new(client.clone(), topology_labels);
-    store.check_installation().await?;
-    Ok((client, store))
-}
+    pub async fn connect_as_node(&self, topology_labels: Vec<String>) -> Result<(Client, Arc<KubernetesStore>)> {
+        let client = self.connect().await?;
+        let store = KubernetesStore::new(client.clone(), topology_labels);
+        store.check_installation().await?;
+        Ok((client, store))
+    }
 
-pub async fn connect() -> Result<kube::Client> {
-    let hint = "cannot find the cluster; set KUBECONFIG, or run in a pod with a service account";
-    kube::Client::try_from(kube::Config::infer().await.context(hint)?).context(hint)
+    pub async fn connect(&self) -> Result<Client> {
+        let hint = "cannot find the cluster; set KUBECONFIG, or run in a pod with a service account";
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match (&self.kubeconfig, &self.context) {
+            (Some(file), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?,
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await.context(hint)?,
+        };
+        if let Some(namespace) = &self.namespace {
+            config.default_namespace.clone_from(namespace);
+        }
+        Client::try_from(config).context(hint)
+    }
 }

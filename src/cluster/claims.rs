@@ -23,6 +23,8 @@ const FINALIZER: &str = "csi.cistern.dev/csi-leak-protection";
 /// For people to read. Cistern never does, since whoever can edit the claim can edit this.
 const ANNOTATION: &str = "csi.cistern.dev/csi-volume-name";
 
+/// The scheduler writes it once it has chosen a node for the claim's pod.
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// Kubernetes lets it win over `storageClassName`.
 const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 

@@ -20,7 +20,7 @@ mod tenure;
 mod verdict;
 
 pub use agents::{Agents, Search};
-pub use claims::{Claim, Claims, bound_claim};
+pub use claims::{Claim, Claims, SELECTED_NODE, bound_claim};
 pub use guard::LeakGuard;
 pub use lease::Leadership;
 pub use node_loss::{FINALIZER as NODE_FINALIZER, NodeLoss};

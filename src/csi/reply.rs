@@ -1,8 +1,11 @@
 //! Turns outcomes into gRPC replies.
 
+use std::time::Instant;
+
 use tonic::{Code, Response, Status};
 
 use super::wire;
+use crate::metrics;
 use crate::model::{
     error::{Error, Reason, Result},
     health::Ailment,
@@ -18,11 +21,15 @@ const MAX_MESSAGE_CHARS: usize = 1500;
 
 /// Requests are never logged, since they can hold secrets: only the call, its subject and its error.
 pub async fn reply<T>(call: &'static str, subject: &str, outcome: impl Future<Output = Result<T>>) -> Reply<T> {
+    let start = Instant::now();
     let outcome = outcome.await.map(Response::new).map_err(|error| status(&error));
+    metrics::observe_call(call, outcome.as_ref().map_or_else(Status::code, |_| Code::Ok), start.elapsed());
     let subject = &subject[..subject.floor_char_boundary(200)];
+    // Until a volume or snapshot is made, it has only a name.
+    let (volume, name) = if call.starts_with("Create") { (None, Some(subject)) } else { (Some(subject), None) };
     match &outcome {
-        Ok(_) => tracing::debug!(call, subject, "ok"),
-        Err(status) => tracing::warn!(call, subject, code = ?status.code(), "{}", status.message()),
+        Ok(_) => tracing::debug!(call, volume, name, "ok"),
+        Err(status) => tracing::warn!(call, volume, name, code = ?status.code(), "{}", status.message()),
     }
     outcome
 }

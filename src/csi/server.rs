@@ -20,11 +20,13 @@ use super::{
     controller::ControllerService,
     group::GroupService,
     identity::IdentityService,
+    inventory::InventoryService,
     metadata::MetadataService,
     node::NodeService,
     wire::{
         controller_server::ControllerServer, group_controller_server::GroupControllerServer,
-        identity_server::IdentityServer, node_server::NodeServer, snapshot_metadata_server::SnapshotMetadataServer,
+        identity_server::IdentityServer, inventory::inventory_server::InventoryServer, node_server::NodeServer,
+        snapshot_metadata_server::SnapshotMetadataServer,
     },
 };
 use crate::{
@@ -78,15 +80,23 @@ impl Drop for Socket {
     }
 }
 
+/// What a role serves, besides Identity.
+#[derive(Default)]
+pub struct Services {
+    pub provisioner: Option<Arc<Provisioner>>,
+    pub tracker: Option<ChangeTracker>,
+    pub node: Option<Arc<Node>>,
+}
+
 /// Serves until `stop`, and then until the calls in progress have been answered.
 pub async fn serve(
     socket: Socket,
-    provisioner: Option<Arc<Provisioner>>,
-    tracker: Option<ChangeTracker>,
-    node: Option<Arc<Node>>,
+    Services { provisioner, tracker, node }: Services,
     stop: impl Future<Output = ()>,
 ) -> Result<(), tonic::transport::Error> {
+    let inventory = node.clone().filter(|_| provisioner.is_some()).map(InventoryService).map(InventoryServer::new);
     Server::builder()
+        .add_optional_service(inventory)
         .add_service(IdentityServer::new(IdentityService))
         .add_optional_service(provisioner.clone().map(GroupService).map(GroupControllerServer::new))
         .add_optional_service(provisioner.map(ControllerService).map(ControllerServer::new))

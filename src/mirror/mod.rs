@@ -34,8 +34,8 @@ pub struct Mirrors {
     provisioner: Arc<Provisioner>,
     /// When each relationship is next to be looked at, in seconds since 1970.
     agenda: Mutex<HashMap<ClaimName, i64>>,
-    /// The volumes that are mirrors now, each with its relationship and the time of what it holds.
-    followers: Mutex<HashMap<VolumeId, (ClaimName, i64)>>,
+    /// The volumes that are mirrors now, each with its relationship.
+    followers: Mutex<HashMap<VolumeId, ClaimName>>,
 }
 
 impl Mirrors {
@@ -65,11 +65,7 @@ impl Mirrors {
             loop {
                 tokio::select! {
                     Some(change) = changes.recv() => self.notice(&change, &metrics),
-                    _ = ticks.tick() => {
-                        for (name, as_of) in locked(&self.followers).values() {
-                            metrics.set_mirror_lag(name.clone(), Some(clock::now() - as_of));
-                        }
-                    }
+                    _ = ticks.tick() => {}
                 }
                 if leadership.is_held() {
                     let now = clock::now();
@@ -84,9 +80,10 @@ impl Mirrors {
         let was = before.as_ref().and_then(|record| followers.remove(record.id()));
         let is = after.as_ref().and_then(|record| Some((record.id(), record.mirror()?)));
         if let Some((id, mirror)) = is {
-            followers.insert(id.clone(), (mirror.relationship.clone(), mirror.as_of));
-        } else if let Some((name, _)) = &was {
-            metrics.set_mirror_lag(name.clone(), None);
+            followers.insert(id.clone(), mirror.relationship.clone());
+            metrics.mirror_lag.set(&mirror.relationship.namespace, &mirror.relationship.name, Some(mirror.as_of));
+        } else if let Some(ClaimName { namespace, name }) = &was {
+            metrics.mirror_lag.set(namespace, name, None);
         }
         let gist = |record: &Arc<Record>| {
             (
@@ -96,7 +93,7 @@ impl Mirrors {
                 record.status.obstacle.clone(),
             )
         };
-        let name = is.map(|(_, mirror)| mirror.relationship.clone()).or(was.map(|(name, _)| name));
+        let name = is.map(|(_, mirror)| mirror.relationship.clone()).or(was);
         if let Some(name) = name.filter(|_| before.as_ref().map(gist) != after.as_ref().map(gist)) {
             self.look_by(name, 0);
         }

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::{LONGEST_PAUSE, Mirrors, follow::Terms};
 use crate::{
-    cluster::{Claim, Claims},
+    cluster::{Claim, Claims, SELECTED_NODE},
     host::clock,
     model::{
         annotations::{Annotations, PREFIX},
@@ -37,7 +37,6 @@ use crate::{
 
 /// In seconds.
 const RETRY: i64 = 5;
-const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 impl Mirrors {
     pub(super) async fn reconcile(self: Arc<Self>, name: ClaimName) -> Result<()> {
@@ -71,7 +70,7 @@ impl Mirrors {
 
     /// Deleting a relationship promotes its claim.
     async fn let_go(&self, name: &ClaimName) -> Result<()> {
-        let own = |(id, (relationship, _)): (&VolumeId, &(ClaimName, i64))| (relationship == name).then(|| id.clone());
+        let own = |(id, relationship): (&VolumeId, &ClaimName)| (relationship == name).then(|| id.clone());
         let ids: Vec<VolumeId> = locked(&self.followers).iter().filter_map(own).collect();
         for id in ids {
             if let Some(mut record) = self.store.find(&id).await?.filter(|record| record.spec.state == State::Kept) {

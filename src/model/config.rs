@@ -1,11 +1,13 @@
 //! The node's config file: its pools.
 
 use std::{
+    collections::BTreeMap,
     path::{Component, Path, PathBuf},
     time::Duration,
 };
 
 use serde::{Deserialize, Deserializer};
+use serde_saphyr::Spanned;
 
 use super::{
     aliases::pool_alias,
@@ -76,7 +78,16 @@ impl Layout {
 #[serde(deny_unknown_fields)]
 struct File {
     #[serde(default)]
-    pools: Vec<Entry>,
+    pools: Vec<Spanned<Entry>>,
+    /// Each of these has its own pools, in place of the others.
+    #[serde(default)]
+    nodes: BTreeMap<String, NodeEntry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NodeEntry {
+    pools: Vec<Spanned<Entry>>,
 }
 
 #[derive(Deserialize)]
@@ -129,14 +140,26 @@ impl PoolConfig {
         }
     }
 
-    pub fn parse_all(text: &str) -> Result<Vec<Self>> {
+    /// The pools of that node. A mistake is refused even if it is in another's.
+    pub fn parse_for(node: &str, text: &str) -> Result<Vec<Self>> {
         let file: File = serde_saphyr::from_str(text).map_err(|problem| Error::invalid("config", problem))?;
-        if file.pools.len() > MAX_POOLS {
+        let mut own = Self::check_all(file.pools)?;
+        for (name, NodeEntry { pools }) in file.nodes {
+            let pools = Self::check_all(pools)?;
+            if name == node {
+                own = pools;
+            }
+        }
+        Ok(own)
+    }
+
+    fn check_all(entries: Vec<Spanned<Entry>>) -> Result<Vec<Self>> {
+        if entries.len() > MAX_POOLS {
             return Err(Error::invalid("config", format!("a node can have at most {MAX_POOLS} pools")));
         }
         let mut pools: Vec<Self> = Vec::new();
-        for entry in file.pools {
-            let field = format!("pool {:?}", entry.name);
+        for Spanned { value: entry, referenced, .. } in entries {
+            let field = format!("line {}, pool {:?}", referenced.line(), entry.name);
             let pool = entry.check().map_err(|problem| Error::invalid(&field, problem))?;
             if let Some(problem) = pools.iter().find_map(|earlier| earlier.clash(&pool)) {
                 return Err(Error::invalid(field, problem));
@@ -157,12 +180,18 @@ impl PoolConfig {
         }
     }
 
-    fn clash(&self, later: &Self) -> Option<String> {
-        let same_storage = match (&self.backing, &later.backing) {
+    /// Whether the two differ at most in how the storage is used.
+    pub fn has_storage_of(&self, other: &Self) -> bool {
+        match (&self.backing, &other.backing) {
             (Backing::File { path, .. }, Backing::File { path: other, .. }) => path == other,
             (Backing::Thick { volume_group, .. }, Backing::Thick { volume_group: other, .. }) => volume_group == other,
-            (backing, other) => backing == other || later.devices.iter().any(|device| self.devices.contains(device)),
-        };
+            (backing, other) => backing == other,
+        }
+    }
+
+    fn clash(&self, later: &Self) -> Option<String> {
+        let shares_a_disk = later.devices.iter().any(|device| self.devices.contains(device));
+        let same_storage = self.has_storage_of(later) || shares_a_disk;
         if self.name == later.name {
             Some("two pools have this name".into())
         } else if self.default && later.default {
@@ -280,7 +309,7 @@ mod tests {
 
     #[test]
     fn each_type_of_pool_is_read() {
-        let pools = PoolConfig::parse_all(THREE_POOLS).unwrap();
+        let pools = PoolConfig::parse_for("a", THREE_POOLS).unwrap();
         let thin = Backing::Thin { volume_group: "vg0".into(), thin_pool: "pool".into() };
         assert_eq!(
             pools[0],
@@ -302,12 +331,21 @@ mod tests {
     #[test]
     fn the_way_a_file_was_saved_does_not_matter() {
         let saved = format!("\u{feff}# pools\n{}", THREE_POOLS.replace("2.5", "\"2.5\"")).replace('\n', "\r\n");
-        assert_eq!(PoolConfig::parse_all(&saved).unwrap(), PoolConfig::parse_all(THREE_POOLS).unwrap());
+        assert_eq!(PoolConfig::parse_for("a", &saved).unwrap(), PoolConfig::parse_for("a", THREE_POOLS).unwrap());
+    }
+
+    #[test]
+    fn a_node_that_is_named_has_only_its_own_pools() {
+        let text =
+            format!("{THREE_POOLS}nodes:\n  b:\n    pools: [{{name: own, type: lvm, volumeGroup: vg, stripes: '2'}}]");
+        assert_eq!(["a", "b"].map(|node| PoolConfig::parse_for(node, &text).unwrap().len()), [3, 1]);
+        let error = PoolConfig::parse_for("a", &text.replace("'2'", "0")).unwrap_err().to_string();
+        assert!(error.starts_with("line 7, pool \"own\""), "{error}");
     }
 
     #[test]
     fn a_lone_pool_is_the_default() {
-        assert!(PoolConfig::parse_all("pools: [{name: a, type: lvm, volumeGroup: vg}]").unwrap()[0].default);
+        assert!(PoolConfig::parse_for("a", "pools: [{name: a, type: lvm, volumeGroup: vg}]").unwrap()[0].default);
     }
 
     #[test]
@@ -316,7 +354,7 @@ mod tests {
             ("volumeGroup: vg1", "volumegroup: vg1", "line 3"),
             ("type: lvm,", "type: zfs,", "lvm-thin"),
             ("100Gi", "100GB", "is not a size"),
-            ("thinPool: pool, ", "", "thinPool is required"),
+            ("thinPool: pool, ", "", "line 2, pool \"fast\": thinPool is required"),
             ("vg1", "--help", "not a name that LVM allows"),
             ("spare: 1048576", "thinPool: p", "thinPool does not apply"),
             ("spare: 1048576", "default: true", "both the default"),
@@ -328,10 +366,10 @@ mod tests {
             ("default: true", "stripes: 2", "stripes does not apply"),
             ("name: bulk", "name: fast", "two pools have this name"),
             ("2.5", "0.5", "between 1 and 1000"),
-            ("/var/lib/scratch", "scratch", "must be absolute"),
+            ("/var/lib/scratch", "scratch", "line 4, pool \"scratch\": path must be absolute"),
             ("type: file, path: /var/lib/scratch, capacity: 100Gi", "type: lvm, volumeGroup: vg1", "same storage"),
         ] {
-            let message = PoolConfig::parse_all(&THREE_POOLS.replace(from, to)).unwrap_err().to_string();
+            let message = PoolConfig::parse_for("a", &THREE_POOLS.replace(from, to)).unwrap_err().to_string();
             assert!(message.contains(expected), "{to}: {message}");
         }
     }

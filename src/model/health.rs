@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    node::PoolReport,
+    node::{NodeView, PoolReport},
     record::{Phase, Record, State},
+    share::name_on_node,
 };
 
 /// What is wrong, if anything.
@@ -13,6 +14,17 @@ pub type Ailment = Option<String>;
 /// A snapshot that was cut but could not be completed. It stays, to say so, until it is deleted.
 pub fn is_broken_snapshot(record: &Record) -> bool {
     record.status.phase == Phase::Failed && record.spec.state != State::Doomed
+}
+
+pub fn of_volume(record: &Record, nodes: &[NodeView], broken_snapshots: &[Arc<Record>]) -> Ailment {
+    let (volume, home) =
+        (name_on_node(record.id().to_string()), nodes.iter().find(|node| node.name == record.spec.node));
+    let mounted =
+        nodes.iter().find_map(|node| Some(format!("on node {}: {}", node.name, node.report.ailments.get(&volume)?)));
+    let away = home
+        .filter(|node| !node.up && record.key().kind.is_local())
+        .map(|node| format!("node {} is not ready", node.name));
+    away.or(mounted).or_else(|| of_storage(record, home.map_or(&[], |node| &node.report.pools), broken_snapshots))
 }
 
 pub fn of_storage(record: &Record, pools: &[PoolReport], broken_snapshots: &[Arc<Record>]) -> Ailment {

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
+    sync::Arc,
 };
 
 use schemars::JsonSchema;
@@ -41,6 +42,14 @@ pub fn within(topology: &Topology, segment: &Topology) -> bool {
     segment.iter().all(|(key, value)| topology.get(key) == Some(value))
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeView {
+    pub name: String,
+    /// Kubernetes has not marked the node as unready.
+    pub up: bool,
+    pub report: Arc<NodeReport>,
+}
+
 /// What one node's agent offers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -56,6 +65,10 @@ pub struct NodeReport {
     /// What is wrong with volumes that are mounted here, by volume id.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub ailments: BTreeMap<String, String>,
+    /// How full the local filesystems that are mounted here were when kubelet last asked, in percent.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, i32>")]
+    pub used: BTreeMap<String, u8>,
     /// The NFS volumes and shares that pods here have, which their agent on another node cannot see.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub published: BTreeSet<String>,
@@ -97,9 +110,24 @@ pub struct PoolReport {
     pub tracks_changes: bool,
     #[serde(flatten)]
     pub space: Space,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fullness: Option<Fullness>,
     /// Why the pool takes no new volumes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
+}
+
+/// In whole percent, so that a node whose pods are writing reports seldom.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Fullness {
+    pub size: Bytes,
+    #[schemars(with = "i32")]
+    pub data_percent: u8,
+    /// Only a thin pool has metadata.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>")]
+    pub metadata_percent: Option<u8>,
 }
 
 impl PoolReport {

@@ -43,6 +43,24 @@ impl Bytes {
         Self(self.0.checked_next_multiple_of(unit.0.max(1)).unwrap_or(u64::MAX))
     }
 
+    /// Rounded up, as `df` does.
+    pub fn percent_of(self, whole: Self) -> u8 {
+        let percent = (u128::from(self.0) * 100).div_ceil(whole.0.max(1).into());
+        percent.min(100).try_into().unwrap_or(100)
+    }
+
+    /// For people: rounded down to a tenth of its largest unit.
+    pub fn roughly(self) -> String {
+        let units = BINARY_SUFFIXES.into_iter().zip(1..).map(|(suffix, power)| (suffix, 1_u128 << (10 * power)));
+        let Some((suffix, unit)) = units.take_while(|(_, unit)| *unit <= self.0.into()).last() else {
+            return self.0.to_string();
+        };
+        match u128::from(self.0) * 10 / unit {
+            tenths if tenths.is_multiple_of(10) => format!("{}{suffix}", tenths / 10),
+            tenths => format!("{}.{}{suffix}", tenths / 10, tenths % 10),
+        }
+    }
+
     pub fn signed(self) -> i64 {
         i64::try_from(self.0).unwrap_or(i64::MAX)
     }

@@ -3,6 +3,7 @@
 mod agent;
 mod marks;
 mod mounts;
+mod pool;
 mod pools;
 mod supply;
 
@@ -50,6 +51,8 @@ pub struct Node {
     gallery: PathBuf,
     throttle: Throttle,
     ailments: tokio::sync::watch::Sender<BTreeMap<String, String>>,
+    /// A change to it wakes no report, and goes with the next.
+    used: std::sync::Mutex<BTreeMap<String, u8>>,
     findings: tokio::sync::watch::Sender<Findings>,
     /// Held by whatever changes a volume's storage or mounts, until that has really ended.
     locks: Locks,
@@ -103,6 +106,7 @@ impl Node {
             gallery,
             throttle,
             ailments: tokio::sync::watch::Sender::default(),
+            used: std::sync::Mutex::default(),
             locks: Locks::default(),
             findings: tokio::sync::watch::Sender::default(),
             probes: mounts::Probes::default(),
@@ -130,6 +134,10 @@ impl Node {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn store(&self) -> &dyn Store {
+        &*self.store
     }
 
     pub async fn topology(&self) -> Result<&Topology> {

@@ -9,7 +9,7 @@ use std::{
 
 use async_trait::async_trait;
 
-use super::{Node, marks::MarkState, pools::NamedPool};
+use super::{Node, marks::MarkState, pool::NamedPool};
 use crate::{
     host::{device::Device, direct::Disk, extents::Extents},
     model::{
@@ -108,7 +108,7 @@ impl Node {
     }
 
     async fn open_source(self: Arc<Self>, record: Record, method: Method, base: Option<VolumeId>) -> Result<Source> {
-        let (pool, id) = (self.pools.of(&record)?, record.id());
+        let (pool, id) = (&self.pools.of(&record)?, record.id());
         let path = pool.storage.locate(id).await?;
         let disk = open(id.clone(), path.clone(), Disk::open).await?;
         let blank = self.is_blank(pool, id).await?;

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use super::{Provisioner, watch::Watch};
 use crate::{
     model::{
-        error::{Error, Result},
+        error::{Error, Fault, Result},
         id::VolumeId,
         record::{Phase, Record, Spec, State},
     },
@@ -68,7 +68,13 @@ impl Provisioner {
         if helper.status.phase == Phase::Failed && !helper.is_doomed() {
             self.store.update(&helper.with(Record::doom)).await?;
         }
-        watch.until(helper, Record::is_usable).await.map(drop)
+        let node = helper.spec.node.clone();
+        watch.until(helper, Record::is_usable).await.map(drop).map_err(|error| match error {
+            Error::Reported(Fault { reason, message }) => {
+                Error::Reported(Fault { reason, message: format!("it needs a snapshot on node {node}: {message}") })
+            }
+            other => other,
+        })
     }
 
     pub fn start_dropping_helpers(self: &Arc<Self>, tasks: &Tasks) {

@@ -1,12 +1,9 @@
 //! Chooses a node, as a pure function of what the nodes report.
 
-use crate::{
-    model::{
-        error::{Error, Result},
-        node::{NODE_KEY, Topology, within},
-        size::Bytes,
-    },
-    store::NodeView,
+use crate::model::{
+    error::{Error, Result},
+    node::{NODE_KEY, NodeView, Topology, within},
+    size::Bytes,
 };
 
 /// Where the caller needs, and would like, the volume to be reachable.

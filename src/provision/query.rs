@@ -8,7 +8,6 @@ use crate::model::{
     node::{Topology, within},
     parameters::Parameters,
     record::Record,
-    share::name_on_node,
     size::Bytes,
 };
 use crate::store::Selection;
@@ -38,18 +37,7 @@ impl Provisioner {
     /// Judges volumes by what the nodes have last reported.
     pub fn health(&self) -> impl Fn(&Record) -> Ailment + use<> {
         let (nodes, broken) = (self.store.nodes().all(), self.store.cache().select(health::is_broken_snapshot));
-        move |record| {
-            let (volume, home) =
-                (name_on_node(record.id().to_string()), nodes.iter().find(|node| node.name == record.spec.node));
-            let mounted = nodes
-                .iter()
-                .find_map(|node| Some(format!("on node {}: {}", node.name, node.report.ailments.get(&volume)?)));
-            let away = home
-                .filter(|node| !node.up && record.key().kind.is_local())
-                .map(|node| format!("node {} is not ready", node.name));
-            away.or(mounted)
-                .or_else(|| health::of_storage(record, home.map_or(&[], |node| &node.report.pools), &broken))
-        }
+        move |record| health::of_volume(record, &nodes, &broken)
     }
 
     /// Zero, not an error, where a volume cannot be made: after an error the scheduler would keep an old figure.

@@ -67,7 +67,7 @@ impl Watch {
 
 pub fn waiting_for_agent(record: &Record) -> Error {
     let detail = record.status.obstacle.clone().unwrap_or_else(|| match record.progress() {
-        Some(progress) => format!("{}% of it is copied", progress.read.0 / progress.total.0.div_ceil(100).max(1)),
+        Some(progress) => format!("{}% of it is copied", progress.read.percent_of(progress.total)),
         None => format!("the volume is {:?}", record.status.phase),
     });
     Error::Waiting(format!("the agent on node {}: {detail}", record.spec.node))

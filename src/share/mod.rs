@@ -17,13 +17,13 @@ mod workload;
 use std::sync::Arc;
 
 pub use config::ShareConfig;
-pub use declared::definitions;
+pub use declared::{Summary as SharedVolumeSummary, definitions, summaries as shared_volumes};
 pub use ganesha::Ganesha;
 use kube::{Client, Resource};
 use object::{Object, resource_of};
 pub use webhook::Webhook;
 
-use crate::{provision::Provisioner, store::Store};
+use crate::{metrics::Metrics, provision::Provisioner, store::Store};
 
 /// The controller's part. One replica at a time does it.
 pub struct Shares {
@@ -33,6 +33,7 @@ pub struct Shares {
     config: ShareConfig,
     store: Arc<dyn Store>,
     provisioner: Arc<Provisioner>,
+    metrics: Arc<Metrics>,
     seen: declared::Seen,
 }
 
@@ -43,8 +44,9 @@ impl Shares {
         config: ShareConfig,
         store: Arc<dyn Store>,
         provisioner: Arc<Provisioner>,
+        metrics: Arc<Metrics>,
     ) -> Arc<Self> {
-        Arc::new(Self { client, namespace, config, store, provisioner, seen: declared::Seen::default() })
+        Arc::new(Self { client, namespace, config, store, provisioner, metrics, seen: declared::Seen::default() })
     }
 
     fn own<K: Resource<DynamicType = ()>>(&self, name: impl Into<String>) -> Object {

@@ -16,7 +16,7 @@ use async_trait::async_trait;
 pub use cache::{Cache, Change};
 pub use embedded::EmbeddedStore;
 pub use kubernetes::{FINALIZER as RECORD_FINALIZER, KubernetesStore, is_unready};
-pub use nodes::{NodeView, Nodes};
+pub use nodes::Nodes;
 use tokio::sync::watch;
 
 use crate::model::{

@@ -5,15 +5,10 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use crate::{model::node::NodeReport, work::locked};
-
-#[derive(Clone, Debug)]
-pub struct NodeView {
-    pub name: String,
-    /// Kubernetes has not marked the node as unready.
-    pub up: bool,
-    pub report: Arc<NodeReport>,
-}
+use crate::{
+    model::node::{NodeReport, NodeView},
+    work::locked,
+};
 
 #[derive(Default)]
 pub struct Nodes {

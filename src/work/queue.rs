@@ -12,7 +12,10 @@ use tokio::sync::mpsc;
 use tokio_util::time::{DelayQueue, delay_queue};
 
 use super::Tasks;
-use crate::model::error::{Error, Result};
+use crate::model::{
+    error::{Error, Result},
+    id::VolumeId,
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_mins(1);
@@ -103,6 +106,9 @@ impl<K: Clone + Eq + Hash + Display> Schedule<K> {
         let last_delay = self.delays.remove(&key);
         match outcome {
             Ok(()) | Err(Error::Conflict(_)) => {}
+            Err(error) if VolumeId::parse(&key.to_string()).is_some() => {
+                tracing::warn!(volume = %key, "will try again: {error}")
+            }
             Err(error) => tracing::warn!(%key, "will try again: {error}"),
         }
         if self.wanted.contains(&key) {

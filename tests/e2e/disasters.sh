@@ -79,7 +79,11 @@ cistern_is_pruned() {
   local before
   before=$(storage)
   kubectl delete -f "$REPO/deploy/chart/crds" --wait=false >/dev/null
-  kubectl delete namespace cistern-system --timeout 5m >/dev/null
+  kubectl delete namespace cistern-system --wait=false >/dev/null
+  wait_for 240 "Cistern's pods to end" prints "" kubectl -n cistern-system get pods -o name
+  # Kubernetes would not look again until half of their grace period has passed.
+  kubectl annotate namespace cistern-system pods=gone &>/dev/null || true
+  kubectl wait --for delete namespace/cistern-system --timeout 5m >/dev/null
   kubectl get logicalvolumes,nfsvolumes -o name | while read -r record; do
     kubectl patch "$record" --type merge -p '{"metadata": {"finalizers": null}}' >/dev/null
   done

@@ -21,15 +21,60 @@ const WIPEFS: Tool = Tool { program: "wipefs", package: "util-linux" };
 
 impl VolumeGroup {
     pub(super) async fn create(&self) -> Result<()> {
-        for device in &self.devices {
+        let devices = self.devices();
+        for device in &devices {
             self.check_unused(device).await?;
         }
         // With no --yes, LVM too refuses a disk that has gained a signature since.
         let create =
             self.lvm.command("vgcreate").args(["--addtag", &tags::installation(&self.installation), &self.name]);
-        create.args(&self.devices).run().await?;
-        tracing::info!(volume_group = self.name, devices = ?self.devices, "created");
+        create.args(&devices).run().await?;
+        tracing::info!(volume_group = self.name, ?devices, "created");
         Ok(())
+    }
+
+    /// What the agent would find or make. Unlike a survey, it changes nothing.
+    pub async fn examine(&self, thin_pool: Option<&str>, disks_needed: usize) -> Result<String> {
+        let (name, devices) = (&self.name, self.devices());
+        let unusable = |problem: String| Err(Error::PoolUnusable { pool: name.clone(), problem });
+        let Some(report) = Report::read(&self.lvm, name).await? else {
+            if devices.is_empty() {
+                return unusable(self.how_to_make());
+            }
+            for device in &devices {
+                self.check_unused(device).await?;
+            }
+            return Ok(format!("volume group {name} will be made from its devices"));
+        };
+        if let Some(problem) = self.missing_disk(&report) {
+            return unusable(problem);
+        }
+        match thin_pool.map(|pool| (pool, report.volume(pool).filter(|lv| lv.is_thin_pool()))) {
+            Some((pool, None)) if !self.is_ours(&report) => unusable(self.how_to_make_thin_pool(pool)),
+            Some((pool, Some(lv))) if lv.has_failed() => {
+                unusable(format!("thin pool {pool} has failed; see `lvs {name}`"))
+            }
+            Some((pool, Some(lv))) => Ok(format!("thin pool {} has {}", self.path(pool), lv.size)),
+            _ if report.disks.len().max(devices.len()) < disks_needed => {
+                unusable(format!("its layout needs {disks_needed} disks; add some with `vgextend {name} DISK`"))
+            }
+            _ => Ok(format!("volume group {name} has {} free", report.free)),
+        }
+    }
+
+    pub(super) fn how_to_make(&self) -> String {
+        format!(
+            "volume group {0} was not found; make it with `vgcreate {0} DISK`, list its devices in the config, \
+             or correct volumeGroup",
+            self.name
+        )
+    }
+
+    pub(super) fn how_to_make_thin_pool(&self, pool: &str) -> String {
+        let (path, group) = (self.path(pool), &self.name);
+        format!(
+            "{path} is not a thin pool; make one with `lvcreate --type thin-pool --size SIZE --name {pool} {group}`"
+        )
     }
 
     async fn check_unused(&self, device: &Path) -> Result<()> {
@@ -49,7 +94,7 @@ impl VolumeGroup {
         }
         let _extents = self.lock_extents().await;
         let mut report = self.read().await?;
-        let mut outcome = Ok(());
+        let (mut outcome, listed) = (Ok(()), self.devices());
         let (new, all_exist) = self.new_disks(&report).await?;
         for disk in new {
             outcome = outcome.and(self.add(&report, &disk).await);
@@ -65,12 +110,13 @@ impl VolumeGroup {
             }
             self.note_new_disk(false).await?;
         }
-        outcome.inspect(|()| self.absorbed.store(all_exist && report.missing_disks == 0, Ordering::Relaxed))
+        let is_whole = all_exist && report.missing_disks == 0 && listed == self.devices();
+        outcome.inspect(|()| self.absorbed.store(is_whole, Ordering::Relaxed))
     }
 
     /// Also says whether all the listed disks exist. One that does not may have died, or may be about to be plugged in.
     async fn new_disks(&self, report: &Report) -> Result<(Vec<PathBuf>, bool)> {
-        let (mut listed, members) = (self.devices.clone(), report.disks.clone());
+        let (mut listed, members) = (self.devices(), report.disks.clone());
         blocking(move || {
             let members: Vec<PathBuf> = members.iter().filter_map(|disk| fs::canonicalize(disk).ok()).collect();
             let all_exist = listed.iter().all(|disk| disk.exists());

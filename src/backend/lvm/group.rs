@@ -34,7 +34,7 @@ pub struct VolumeGroup {
     pub(super) name: String,
     pub(super) installation: String,
     /// The disks to make the group from, or to add to it.
-    pub(super) devices: Vec<PathBuf>,
+    devices: std::sync::Mutex<Vec<PathBuf>>,
     /// The disks are all in the group and in use.
     pub(super) absorbed: AtomicBool,
     /// Set after the first look at the group. From then on, its absence is a fault and never a reason to make it.
@@ -52,7 +52,7 @@ impl VolumeGroup {
             name,
             installation: installation.into(),
             absorbed: AtomicBool::new(devices.is_empty()),
-            devices,
+            devices: devices.into(),
             seen: OnceCell::new(),
             extents: RwLock::default(),
             shell: Shell::new(),
@@ -60,26 +60,28 @@ impl VolumeGroup {
         }
     }
 
+    pub(super) fn devices(&self) -> Vec<PathBuf> {
+        locked(&self.devices).clone()
+    }
+
+    pub(super) fn list_devices(&self, devices: &[PathBuf]) {
+        *locked(&self.devices) = devices.into();
+        self.absorbed.store(devices.is_empty(), Ordering::Relaxed);
+    }
+
     pub(super) async fn read(&self) -> Result<Report> {
         self.seen.get_or_try_init(|| self.first_look()).await?;
         let report = Report::read(&self.lvm, &self.name).await?;
-        if report.as_ref().is_some_and(|report| report.missing_disks > 0) && !self.devices.is_empty() {
+        if report.as_ref().is_some_and(|report| report.missing_disks > 0) && !self.devices().is_empty() {
             // Its replacement may turn up under the same path.
             self.absorbed.store(false, Ordering::Relaxed);
         }
-        report.ok_or_else(|| Error::PoolUnusable {
-            pool: self.name.clone(),
-            problem: format!(
-                "volume group {0} was not found; make it with `vgcreate {0} DISK`, list its devices in the config, \
-                 or correct volumeGroup",
-                self.name
-            ),
-        })
+        report.ok_or_else(|| Error::PoolUnusable { pool: self.name.clone(), problem: self.how_to_make() })
     }
 
     async fn first_look(&self) -> Result<()> {
         let Some(report) = Report::read(&self.lvm, &self.name).await? else {
-            return if self.devices.is_empty() { Ok(()) } else { self.create().await };
+            return if self.devices().is_empty() { Ok(()) } else { self.create().await };
         };
         // An lvm that died with the agent's container may have left a volume suspended.
         for volume in report.volumes.iter().filter(|lv| lv.is_suspended() && self.ours(&report, &lv.name).is_ok()) {
@@ -93,7 +95,7 @@ impl VolumeGroup {
 
     /// Whether Cistern made the group, and so may make a thin pool in it.
     pub(super) fn is_ours(&self, report: &Report) -> bool {
-        !self.devices.is_empty() && tags::value(&report.tags, tags::INSTALLATION) == Some(&self.installation)
+        !self.devices().is_empty() && tags::value(&report.tags, tags::INSTALLATION) == Some(&self.installation)
     }
 
     /// Held by whatever takes free extents, for the steps that count on finding certain ones free.

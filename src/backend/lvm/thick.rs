@@ -1,6 +1,6 @@
 //! A thick pool: each volume has extents of its own, which are zeroed on their way in and out.
 
-use std::fs::File;
+use std::{fs::File, sync::Mutex};
 
 use async_trait::async_trait;
 
@@ -14,20 +14,20 @@ use crate::{
     host::{copy, device::Device, zero},
     model::{
         capability::Content,
-        config::{Layout, Raid},
+        config::{Backing, Layout, PoolConfig, Raid},
         error::{Error, IoContext, Result},
         id::VolumeId,
         label::Label,
+        node::Fullness,
         record::Tenure,
         size::Bytes,
     },
-    work::{Stop, blocking},
+    work::{Stop, blocking, locked},
 };
 
 pub struct ThickPool {
     pub group: VolumeGroup,
-    pub layout: Layout,
-    pub spare: Bytes,
+    pub config: Mutex<PoolConfig>,
 }
 
 /// The temporary LV that zeroes the extents which a block volume is about to gain.
@@ -39,12 +39,18 @@ fn addition_to(id: &VolumeId) -> String {
 impl Pool for ThickPool {
     async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
         let report = self.group.read().await?;
-        let (needed, found) = (self.layout.disks(), report.free_on_disks.len());
+        let layout = self.layout();
+        let (needed, found) = (layout.disks(), report.free_on_disks.len());
         let too_few =
             (found < needed).then(|| format!("its layout needs {needed} disks, and {} has {found}", self.group.name));
         Ok(Survey {
             identity: report.uuid.clone(),
-            space: capacity::thick(self.layout, &report.free_on_disks, report.extent, self.spare),
+            space: capacity::thick(layout, &report.free_on_disks, report.extent, locked(&self.config).spare),
+            fullness: Fullness {
+                size: report.size,
+                data_percent: report.size.minus(report.free).percent_of(report.size),
+                metadata_percent: None,
+            },
             problem: self.group.missing_disk(&report).or(too_few),
             lacks_a_disk: report.missing_disks > 0,
             outlook: Outlook::Steady,
@@ -64,6 +70,11 @@ impl Pool for ThickPool {
 
     async fn intact(&self) -> Result<Vec<VolumeId>> {
         self.group.intact().await
+    }
+
+    fn retune(&self, config: &PoolConfig) {
+        locked(&self.config).clone_from(config);
+        self.group.list_devices(&config.devices);
     }
 
     async fn absorb_disks(&self) -> Result<()> {
@@ -156,15 +167,23 @@ impl Pool for ThickPool {
 }
 
 impl ThickPool {
+    fn layout(&self) -> Layout {
+        match locked(&self.config).backing {
+            Backing::Thick { layout, .. } => layout,
+            _ => Layout { stripes: 1, raid: None },
+        }
+    }
+
     /// The arguments of `lvcreate` for an LV of this size.
     fn place(&self, size: Bytes) -> Vec<String> {
-        let kind: &[&str] = match self.layout.raid {
-            None if self.layout.stripes == 1 => &["--type", "linear"],
+        let layout = self.layout();
+        let kind: &[&str] = match layout.raid {
+            None if layout.stripes == 1 => &["--type", "linear"],
             None => &["--type", "striped"],
             Some(Raid::One) => &["--type", "raid1", "--mirrors", "1"],
             Some(Raid::Ten) => &["--type", "raid10", "--mirrors", "1"],
         };
-        let stripes = (self.layout.stripes > 1).then(|| format!("--stripes={}", self.layout.stripes));
+        let stripes = (layout.stripes > 1).then(|| format!("--stripes={}", layout.stripes));
         // Old signatures go before udev can see them, and assemble an earlier tenant's RAID on the host.
         let rest = ["--size", &exactly(size), "--zero", "y", "--wipesignatures", "y", "--yes", &self.group.name];
         kind.iter().chain(&rest).map(ToString::to_string).chain(stripes).collect()

@@ -1,5 +1,7 @@
 //! A thin pool: volumes take space as they are written, and copies share it.
 
+use std::sync::Mutex;
+
 use async_trait::async_trait;
 
 use super::{
@@ -16,11 +18,11 @@ use crate::{
         error::{Error, Result},
         id::VolumeId,
         label::Label,
-        node::Space,
+        node::{Fullness, Space},
         record::Tenure,
         size::Bytes,
     },
-    work::{Stop, blocking},
+    work::{Stop, blocking, locked},
 };
 
 /// Shares of its data or metadata at which the pool is watched closely, is grown, and takes no new volumes.
@@ -33,7 +35,7 @@ const BURST_OF_WRITES: Bytes = Bytes(256 << 30);
 pub struct ThinPool {
     pub group: VolumeGroup,
     pub name: String,
-    pub config: PoolConfig,
+    pub config: Mutex<PoolConfig>,
 }
 
 #[async_trait]
@@ -43,7 +45,8 @@ impl Pool for ThinPool {
         if self.upkeep(&report).is_some() {
             report = self.keep_up().await?;
         }
-        let pool = self.pool_in(&report)?;
+        let (pool, config) = (self.pool_in(&report)?, locked(&self.config).clone());
+        let percent = |exact: f64| Bytes(10_000).times(exact / 100.0).percent_of(Bytes(10_000));
         // Volumes made by others share the pool, so they count too.
         let promised = report.volumes.iter().filter(|lv| lv.pool == self.name).map(|lv| lv.size).sum();
         let until_full = pool.size.times((FULL_PERCENT - pool.data_percent).max(0.0) / 100.0);
@@ -51,14 +54,19 @@ impl Pool for ThinPool {
             || promised > pool.size && pool.data_percent >= STRAINED_PERCENT
         {
             Outlook::Strained
-        } else if self.config.overprovision_ratio > 1.0 && until_full < BURST_OF_WRITES {
+        } else if config.overprovision_ratio > 1.0 && until_full < BURST_OF_WRITES {
             Outlook::Fleeting
         } else {
             Outlook::Steady
         };
         Ok(Survey {
             identity: report.uuid.clone(),
-            space: Space::new(capacity::unpromised(&self.config, pool.size, promised), report.extent),
+            space: Space::new(capacity::unpromised(&config, pool.size, promised), report.extent),
+            fullness: Fullness {
+                size: pool.size,
+                data_percent: percent(pool.data_percent),
+                metadata_percent: Some(percent(pool.metadata_percent)),
+            },
             problem: self.group.missing_disk(&report).or_else(|| self.trouble(pool)),
             lacks_a_disk: report.missing_disks > 0,
             outlook,
@@ -78,6 +86,11 @@ impl Pool for ThinPool {
 
     async fn intact(&self) -> Result<Vec<VolumeId>> {
         self.group.intact().await
+    }
+
+    fn retune(&self, config: &PoolConfig) {
+        locked(&self.config).clone_from(config);
+        self.group.list_devices(&config.devices);
     }
 
     async fn absorb_disks(&self) -> Result<()> {
@@ -176,12 +189,8 @@ impl ThinPool {
     fn pool_in<'a>(&self, report: &'a Report) -> Result<&'a Volume> {
         let Self { name, group, .. } = self;
         report.volume(name).filter(|lv| lv.is_thin_pool()).ok_or_else(|| Error::PoolUnusable {
-            pool: self.config.name.clone(),
-            problem: format!(
-                "{} is not a thin pool; make one with `lvcreate --type thin-pool --size SIZE --name {name} {}`",
-                group.path(name),
-                group.name
-            ),
+            pool: locked(&self.config).name.clone(),
+            problem: group.how_to_make_thin_pool(name),
         })
     }
 
@@ -231,10 +240,10 @@ impl ThinPool {
         for _ in 0..MOST_STEPS {
             let Some((command, args)) = self.upkeep(&report) else { break };
             if let Err(error) = self.group.lvm.command(command).args(&args).run().await {
-                tracing::warn!(pool = self.config.name, "{error}");
+                tracing::warn!(pool = locked(&self.config).name, "{error}");
                 break;
             }
-            tracing::info!(pool = self.config.name, "ran {command} {}", args.join(" "));
+            tracing::info!(pool = locked(&self.config).name, "ran {command} {}", args.join(" "));
             report = self.group.read().await?;
         }
         Ok(report)

@@ -13,11 +13,12 @@ use crate::{
         error::{Error, Result},
         grant::ClaimName,
         id::{Kind, RecordKey, VolumeId, random_token},
+        node::NodeView,
         record::Record,
         size::Bytes,
     },
     store::{
-        NodeView, Selection,
+        Selection,
         journals::{Move, MoveSpec, MoveStep},
         kube_api::{call, handle_of, list_all, unless_gone},
     },

@@ -18,7 +18,7 @@ use crate::{
     node::{
         Node,
         marks::{Mark, MarkState},
-        pools::NamedPool,
+        pool::NamedPool,
     },
     store::Selection,
 };
@@ -30,7 +30,7 @@ impl Node {
         source: &VolumeId,
         content: Content,
     ) -> Result<Outcome> {
-        let (pool, id) = (self.pools.of(record)?, record.id().clone());
+        let (pool, id) = (&self.pools.of(record)?, record.id().clone());
         let finished =
             self.marks.read(&id).await?.filter(|mark| matches!(mark.state, MarkState::Closed | MarkState::Formatting));
         if let (None, Some(mark)) = (record.status.cut_at, finished) {
@@ -128,11 +128,11 @@ impl Node {
     }
 
     /// Takes the room and writes the mark. `None` if the source was never formatted: its copy is just a new volume.
-    async fn plan(self: &Arc<Self>, member: &mut Record, still_to_plan: usize) -> Result<Option<Planned<'_>>> {
+    async fn plan(self: &Arc<Self>, member: &mut Record, still_to_plan: usize) -> Result<Option<Planned>> {
         let (Some(source), &Storage::Local { content, .. }) = (member.spec.source.clone(), &member.spec.storage) else {
             return Err(Error::wrong_use(member.id(), "it is not a copy of a local volume"));
         };
-        let (pool, id) = (self.pools.of(member)?, member.id().clone());
+        let (pool, id) = (&self.pools.of(member)?, member.id().clone());
         self.discard_unfinished(pool, member).await?;
         let missing = || Error::NoSuchVolume(source.to_string());
         self.store.find(&source).await?.filter(Record::is_usable).ok_or_else(missing)?;
@@ -189,7 +189,7 @@ impl Node {
             split: member.spec.settings.split,
             stop: self.stop_for(&id),
         };
-        Ok(Some(Planned { pool, cut, grips, room }))
+        Ok(Some(Planned { pool: pool.clone(), cut, grips, room }))
     }
 
     async fn discard_unfinished(&self, pool: &NamedPool, copy: &Record) -> Result<()> {

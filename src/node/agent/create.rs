@@ -15,7 +15,7 @@ use crate::{
     node::{
         Node,
         marks::{Mark, MarkState},
-        pools::{Admission, NamedPool},
+        pool::{Admission, NamedPool},
     },
     work::blocking,
 };
@@ -71,7 +71,7 @@ impl Node {
         if let Some(mkfs) = mkfs_tool(content) {
             blocking(move || mkfs.locate()).await?;
         }
-        let (pool, id) = (self.pools.of(record)?, record.id().clone());
+        let (pool, id) = (&self.pools.of(record)?, record.id().clone());
         let (earlier, is_filled_later) = (self.marks.read(&id).await?, record.spec.intake.is_some());
         let size_in = |survey: &Survey| record.spec.size.resolve(survey.space.unit, content.minimum_size());
         let admission = pool.admit().await;

@@ -15,14 +15,14 @@ use crate::{
     },
     node::{
         Node,
-        pools::{NamedPool, Reservation},
+        pool::{NamedPool, Reservation},
     },
     work::blocking,
 };
 
 /// One copy that is ready to be cut.
-pub(super) struct Planned<'a> {
-    pub pool: &'a NamedPool,
+pub(super) struct Planned {
+    pub pool: Arc<NamedPool>,
     pub cut: Cut,
     pub grips: Vec<Grip>,
     #[expect(dead_code, reason = "it keeps the room taken until the cut is over")]
@@ -61,7 +61,7 @@ impl Node {
         Ok((grips, false))
     }
 
-    pub(super) async fn cut_planned(&self, mut planned: Vec<Planned<'_>>) -> Result<()> {
+    pub(super) async fn cut_planned(&self, mut planned: Vec<Planned>) -> Result<()> {
         let grips: Vec<Grip> = planned.iter().flat_map(|copy| copy.grips.clone()).collect();
         let hold = if grips.is_empty() { None } else { Some(Hold::take(&self.holds, grips).await?) };
         let deadline = hold.as_ref().map(|hold| hold.deadline);

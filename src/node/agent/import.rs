@@ -12,7 +12,7 @@ use crate::{
         settings::Origin,
         size::Bytes,
     },
-    node::{Node, pools::NamedPool},
+    node::{Node, pool::NamedPool},
     store::Selection,
 };
 
@@ -25,7 +25,7 @@ impl Node {
     }
 
     async fn import_local(&self, record: &mut Record, origin: &Origin, asked_for: Content) -> Result<Outcome> {
-        let (pool, id, name) = (self.pools.of(record)?, record.id().clone(), &origin.name);
+        let (pool, id, name) = (&self.pools.of(record)?, record.id().clone(), &origin.name);
         let foreigners = pool.foreigners()?;
         // Held throughout, so that of two imports of one LV the second sees the first.
         let admission = pool.admit().await;
@@ -109,7 +109,8 @@ impl Node {
     /// The pools that have an LV of this name which is not Cistern's.
     pub(super) async fn locate(&self, name: &str) -> (Vec<String>, Vec<String>) {
         let (mut pools, mut problems) = (Vec::new(), Vec::new());
-        for (pool, foreigners) in self.pools.all().iter().filter_map(|pool| Some((pool, pool.storage.foreigners()?))) {
+        let open = self.pools.all();
+        for (pool, foreigners) in open.iter().filter_map(|pool| Some((pool, pool.storage.foreigners()?))) {
             match foreigners.find(name).await {
                 Ok(found) => pools.extend(found.map(|_| pool.name.clone())),
                 Err(error) => problems.push(format!("pool {} was not searched for {name}: {error}", pool.name)),

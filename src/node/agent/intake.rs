@@ -14,7 +14,7 @@ use crate::{
     node::{
         Node,
         marks::{Mark, MarkState},
-        pools::NamedPool,
+        pool::NamedPool,
     },
 };
 
@@ -45,7 +45,7 @@ impl Node {
 
     pub(super) async fn run_pass(self: &Arc<Self>, record: &mut Record) -> Result<()> {
         let Some(pass) = record.due_pass().cloned() else { return Ok(()) };
-        let (pool, id) = (self.pools.of(record)?, record.id().clone());
+        let (pool, id) = (&self.pools.of(record)?, record.id().clone());
         let survey = pool.admit().await.survey(Some(&id)).await?;
         let nonce = survey.volume.map(|stored| stored.nonce).ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
         let Some(mut mark) = self.open_mark(pool, record, &pass, nonce).await? else {

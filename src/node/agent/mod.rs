@@ -21,7 +21,7 @@ use crate::{
     host::clock,
     model::{
         error::{Error, Result},
-        id::{RecordKey, VolumeId},
+        id::VolumeId,
         label::Label,
         record::{Phase, Record},
     },
@@ -33,20 +33,19 @@ impl Node {
     pub fn start_agent(self: &Arc<Self>, orphan_grace: Duration) {
         let node = self.clone();
         // No limit: pools and exports each have their own, and a shared one would let a stuck pool starve the rest.
-        let queue = Queue::start(&self.tasks, usize::MAX, move |key| node.clone().reconcile(key));
+        let queue = Queue::start(&self.tasks, usize::MAX, move |id| node.clone().reconcile(id));
         let mut changes = self.store.cache().follow_all();
         self.tasks.background(async move {
             while let Some(Change { before, after }) = changes.recv().await {
                 // The agent's own reports of progress must not wake it, or a failure would be retried with no pause.
                 let Some(record) = after.filter(|record| record.needs_agent()) else { continue };
                 if before.is_none_or(|before| before.spec != record.spec || !before.needs_agent()) {
-                    queue.push(record.key().clone());
+                    queue.push(record.id().clone());
                 }
             }
         });
         self.start_reporting();
         self.start_keeping_reserves();
-        self.start_trimming();
         self.start_showing_snapshots();
         self.start_sweeping(orphan_grace);
         let node = self.clone();
@@ -57,8 +56,11 @@ impl Node {
         });
     }
 
-    async fn reconcile(self: Arc<Self>, key: RecordKey) -> Result<()> {
-        let Some(seen) = self.store.cache().get(&key).filter(|record| record.needs_agent()) else { return Ok(()) };
+    async fn reconcile(self: Arc<Self>, id: VolumeId) -> Result<()> {
+        let key = id.key();
+        let Some(seen) = self.store.cache().get(key).filter(|seen| *seen.id() == id && seen.needs_agent()) else {
+            return Ok(());
+        };
         // The members of a group write each other's records until they are cut.
         let group = seen.spec.group.as_ref().filter(|_| seen.status.cut_at.is_none());
         let name = group.map_or_else(|| seen.id().to_string(), |group| group.id.clone());

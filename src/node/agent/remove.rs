@@ -53,7 +53,7 @@ impl Node {
         match &record.spec.storage {
             _ if !record.is_managed() => self.marks.remove(&id).await?,
             Storage::Local { .. } => {
-                let pool = self.pools.of(record)?;
+                let pool = &self.pools.of(record)?;
                 let existed = pool.storage.remove(&id, &self.stop_at_shutdown()).await?;
                 let survey = pool.admit().await.survey(Some(&id)).await?;
                 if survey.volume.is_some() {

@@ -1,15 +1,15 @@
 //! Tells the controller what this node's pools can give, and what the agent has found.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures::future::join_all;
-use tokio::time::timeout;
+use futures::future::{join_all, select};
+use tokio::{sync::oneshot, time::timeout};
 
 use crate::{
     host::interfaces,
-    model::{error::Result, node::NodeReport},
-    node::Node,
-    work::blocking,
+    model::{config::PoolConfig, error::Result, node::NodeReport},
+    node::{Node, pool::NamedPool},
+    work::{blocking, locked},
 };
 
 const CHECK_INTERVAL: Duration = Duration::from_mins(1);
@@ -19,20 +19,7 @@ const FIRST_SURVEY_PATIENCE: Duration = Duration::from_secs(20);
 
 impl Node {
     pub(super) fn start_reporting(self: &Arc<Self>) {
-        let mut first_surveys = Vec::new();
-        for pool in self.pools.all() {
-            let pool = pool.clone();
-            let (surveyed, first_survey) = tokio::sync::oneshot::channel();
-            first_surveys.push(first_survey);
-            // Failures are logged and reported by the survey itself.
-            self.tasks.background(async move {
-                let _ = surveyed.send(pool.keep_up().await);
-                loop {
-                    pool.until_due().await;
-                    let _ = pool.keep_up().await;
-                }
-            });
-        }
+        let first_surveys: Vec<_> = self.pools.all().into_iter().map(|pool| self.look_after(pool)).collect();
         let node = self.clone();
         self.tasks.background(async move {
             let _ = timeout(FIRST_SURVEY_PATIENCE, join_all(first_surveys)).await;
@@ -58,6 +45,37 @@ impl Node {
         });
     }
 
+    /// Takes up a config that has changed.
+    pub async fn configure(self: &Arc<Self>, configs: Vec<PoolConfig>) -> Result<()> {
+        let node = self.clone();
+        for pool in blocking(move || Ok(node.pools.configure(&configs))).await? {
+            drop(self.look_after(pool));
+        }
+        Ok(())
+    }
+
+    /// Surveys and trims it for as long as it is in the config. The answer resolves after the first survey.
+    fn look_after(self: &Arc<Self>, pool: Arc<NamedPool>) -> oneshot::Receiver<Result<()>> {
+        let ((surveyed, first_survey), node) = (oneshot::channel(), self.clone());
+        self.tasks.background(async move {
+            // Failures are logged and reported by the survey itself.
+            let survey = async {
+                let mut config = pool.config();
+                let _ = surveyed.send(pool.keep_up().await);
+                while pool
+                    .dropped
+                    .run_until_cancelled(select(pin!(pool.until_due()), pin!(config.changed())))
+                    .await
+                    .is_some()
+                {
+                    let _ = pool.keep_up().await;
+                }
+            };
+            tokio::join!(survey, pool.dropped.run_until_cancelled(node.keep_trimmed(&pool)));
+        });
+        first_survey
+    }
+
     pub async fn publish_report(&self) -> Result<()> {
         let topology = self.topology().await?.clone();
         let addresses = blocking(interfaces::addresses).await?;
@@ -67,6 +85,7 @@ impl Node {
             topology,
             pools: self.pools.reports().borrow().clone(),
             ailments: self.ailments.borrow().clone(),
+            used: locked(&self.used).clone(),
             published: self.ledger.published().borrow().clone(),
             peer: self.peer.get().cloned(),
             sweep: self.findings.borrow().clone(),

@@ -76,7 +76,7 @@ impl Node {
     pub(super) async fn grow(self: &Arc<Self>, record: &Record, wanted: SizeRange, content: Content) -> Result<Bytes> {
         // A pass takes it that there are zeros past the end of its source.
         let content = if record.spec.intake.is_some() { Content::Block } else { content };
-        let (pool, id) = (self.pools.of(record)?, record.id());
+        let (pool, id) = (&self.pools.of(record)?, record.id());
         pool.storage.tidy(id).await?;
         let admission = pool.admit().await;
         let survey = admission.survey(Some(id)).await?;

@@ -17,7 +17,7 @@ use crate::{
         record::{Allocation, Phase, Record},
         sweep::{Contents, Stray},
     },
-    node::{Node, marks::MarkState, pools::NamedPool},
+    node::{Node, marks::MarkState, pool::NamedPool},
     store::Selection,
     work::blocking,
 };
@@ -33,7 +33,8 @@ enum Place<'a> {
 impl Node {
     /// Returns the strays, and what kept any place from being searched.
     pub(super) async fn find_strays(&self, exports: &[Export]) -> (Vec<Stray>, Vec<String>) {
-        let pools = self.pools.all().iter().map(|pool| (format!("pool {}", pool.name), Place::Pool(pool)));
+        let open = self.pools.all();
+        let pools = open.iter().map(|pool| (format!("pool {}", pool.name), Place::Pool(pool)));
         let exports = exports.iter().map(|export| (format!("export {}", export.source()), Place::Export(export)));
         let places: Vec<(String, Place)> = pools.chain(exports).collect();
         let outcomes = join_all(places.iter().map(|(_, place)| in_time(self.strays_in(place)))).await;

@@ -149,7 +149,7 @@ impl Node {
                 if !requested && stray.allocation.size > Bytes(0) {
                     self.confirm_unused(stray).await?;
                 }
-                let pool = self.pools.of(&record)?;
+                let pool = &self.pools.of(&record)?;
                 pool.storage.remove(&id, &self.stop_at_shutdown()).await?;
                 self.marks.remove(&id).await?;
                 pool.refresh().await?;

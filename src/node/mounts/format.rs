@@ -17,7 +17,7 @@ use crate::{
     node::{
         Node,
         marks::{Mark, MarkState},
-        pools::NamedPool,
+        pool::NamedPool,
     },
     work::blocking,
 };

@@ -34,7 +34,7 @@ use crate::{
     node::{
         Node,
         marks::{Mark, MarkState},
-        pools::NamedPool,
+        pool::NamedPool,
     },
     work::blocking,
 };
@@ -182,7 +182,7 @@ impl Node {
         if content == Content::Block {
             loop_device::settle(id).await?;
         }
-        let pool = self.pools.of(record)?;
+        let pool = &self.pools.of(record)?;
         let device = match record.spec.origin.as_ref().filter(|origin| !origin.managed) {
             Some(origin) => self.attach_unmanaged(pool, id, &origin.name).await?,
             None => pool.storage.attach(id).await?,

@@ -23,7 +23,7 @@ use crate::{
         limits::IoLimits,
     },
     node::Node,
-    work::blocking,
+    work::{blocking, locked},
 };
 
 impl Node {
@@ -51,6 +51,7 @@ impl Node {
         let idle = self.on_host(move |node| {
             node.ledger.forget(&volume, &path)?;
             node.note_ailment(&volume, None);
+            locked(&node.used).remove(&volume);
             let staged_elsewhere = node.ledger.of(&volume).iter().any(|entry| entry.role == Role::BlockStaging);
             Ok(!staged_elsewhere && Actual::read(&volume, &node.ledger)?.anywhere().is_none())
         });

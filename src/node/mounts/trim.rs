@@ -2,37 +2,35 @@
 
 use std::{sync::Arc, time::Duration};
 
+use tokio::time::timeout;
+
 use super::actual::Actual;
 use crate::{
     host::filesystem,
     model::{error::Result, record::Record},
-    node::Node,
+    node::{Node, pool::NamedPool},
 };
 
 /// An agent that is restarted more often than the interval must still trim.
 const LATEST_FIRST_TRIM: Duration = Duration::from_hours(1);
 
 impl Node {
-    pub(in crate::node) fn start_trimming(self: &Arc<Self>) {
-        for pool in self.pools.all() {
-            let Some(interval) = pool.trim_interval else { continue };
-            let (node, pool) = (self.clone(), pool.clone());
-            self.tasks.background(async move {
-                tokio::time::sleep(interval.min(LATEST_FIRST_TRIM)).await;
-                loop {
-                    let mounted = |record: &Record| !node.ledger.of(&record.id().to_string()).is_empty();
-                    for record in node
-                        .store
-                        .cache()
-                        .select(|record| record.pool() == Some(&pool.name) && record.is_managed() && mounted(record))
-                    {
-                        if let Err(error) = node.trim(record.id().to_string()).await {
-                            tracing::warn!(volume = %record.id(), "not trimmed: {error}");
-                        }
-                    }
-                    tokio::time::sleep(interval).await;
+    pub(in crate::node) async fn keep_trimmed(self: &Arc<Self>, pool: &NamedPool) {
+        let (mut config, mut longest) = (pool.config(), LATEST_FIRST_TRIM);
+        loop {
+            let interval = config.borrow_and_update().trim_interval;
+            let pause = interval.map_or(Duration::MAX, |interval| interval.min(longest));
+            if timeout(pause, config.changed()).await.is_ok() {
+                continue;
+            }
+            let mounted = |record: &Record| !self.ledger.of(&record.id().to_string()).is_empty();
+            let is_due = |record: &Record| record.pool() == Some(&pool.name) && record.is_managed() && mounted(record);
+            for record in self.store.cache().select(is_due) {
+                if let Err(error) = self.trim(record.id().to_string()).await {
+                    tracing::warn!(volume = %record.id(), "not trimmed: {error}");
                 }
-            });
+            }
+            longest = Duration::MAX;
         }
     }
 

@@ -15,6 +15,7 @@ use crate::{
         size::Bytes,
     },
     node::Node,
+    work::locked,
 };
 
 pub(super) const TURNED_READ_ONLY: &str = "the filesystem has turned read-only after an error";
@@ -52,6 +53,11 @@ impl Node {
             Err(error) => (Usage::Unknown, Some(format!("{what} is broken: {error}"))),
         };
         self.note_ailment(&volume, ailment.clone());
+        if let Usage::Filesystem { bytes: Count { used, available, .. }, .. } = usage
+            && VolumeId::parse(&volume).is_some_and(|id| id.key().kind.is_local())
+        {
+            locked(&self.used).insert(volume.clone(), Bytes(used).percent_of(Bytes(used).plus(Bytes(available))));
+        }
         Ok((usage, ailment.or_else(|| self.storage_ailment(&volume))))
     }
 

@@ -7,6 +7,7 @@ mod managed;
 mod removal;
 mod seen;
 mod status;
+mod summary;
 mod syncing;
 mod volume;
 
@@ -17,6 +18,7 @@ pub use seen::Seen;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use status::{Phase, Status};
+pub use summary::{Summary, summaries};
 pub use volume::SharedVolume;
 
 use super::{

@@ -161,6 +161,7 @@ properties:
       persistentVolumeClaimName: {type: string, description: "The claim, in Cistern's namespace, that holds the data."}
       persistentVolumeName: {type: string}
       lastSyncTime: {type: string, format: date-time}
+      lastSyncSuccessTime: {type: string, format: date-time}
       lastSyncRevision: {type: string, description: What the volume holds.}
       lastSyncError: {type: string}
       conditions:

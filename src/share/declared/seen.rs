@@ -11,8 +11,8 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, ResourceExt, runtime::watcher};
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use kube::{Api, ResourceExt, api::DynamicObject, runtime::watcher};
 use serde_json::Value;
 
 use super::{CONSUMER_LABEL, Scope, consumers::key_of_claim, syncing::SOURCE_VERSION};
@@ -78,6 +78,13 @@ impl Seen {
     }
 }
 
+/// For a volume that has a source: when a sync last succeeded, or else when it was made.
+fn synced_at(volume: &DynamicObject) -> Option<i64> {
+    let succeeded = text(&volume.data["status"]["lastSyncSuccessTime"]).parse::<Timestamp>().ok();
+    let since = succeeded.or_else(|| volume.creation_timestamp().map(|time| time.0));
+    since.filter(|_| volume.data["spec"]["source"].is_object()).map(Timestamp::as_second)
+}
+
 impl Shares {
     /// A live read. `None` only if the API server says that no shared volume has that UID.
     pub(super) async fn read_declared(&self, key: &Key) -> Result<Option<(Object, Value)>> {
@@ -103,6 +110,9 @@ impl Shares {
             let (shares, queue) = (self.clone(), queue.clone());
             let mut last: HashMap<ObjectName, (Key, Option<i64>, Option<String>)> = HashMap::new();
             inform(tasks, api(&self.client, &resource, None), watcher::Config::default(), move |name, volume| {
+                let (namespace, since) =
+                    (name.namespace.as_deref().unwrap_or_default(), volume.as_ref().and_then(synced_at));
+                shares.metrics.sync_lag.set(namespace, &name.name, since);
                 // Its own status writes must not wake the controller, or a failure would be retried with no pause.
                 let now = volume.and_then(|volume| {
                     let force = volume.annotations().get(super::removal::FORCE).cloned();

@@ -19,6 +19,7 @@ pub struct Status {
     pub persistent_volume_claim_name: Option<String>,
     pub persistent_volume_name: Option<String>,
     pub last_sync_time: Option<String>,
+    pub last_sync_success_time: Option<String>,
     pub last_sync_revision: Option<String>,
     pub last_sync_error: Option<String>,
     conditions: Vec<Condition>,
@@ -67,6 +68,7 @@ impl Status {
         match outcome {
             Ok(revision) => {
                 (self.last_sync_revision, self.last_sync_error) = (Some(shortened(revision)), None);
+                self.last_sync_success_time.clone_from(&self.last_sync_time);
                 self.set("Synced", true, "Succeeded", None);
             }
             Err(error) => self.note_sync_failure(error),

@@ -1,0 +1,42 @@
+//! `cistern explain` and `cistern doctor`.
+
+use anyhow::{Result, ensure};
+
+use super::{
+    args::{ClusterArgs, DoctorArgs},
+    console::{self, Colour, harmless, paint},
+    setup,
+};
+use crate::inspect::{self, Doctor, Finding, Findings, Setting, Verdict};
+
+pub async fn explain(cluster: &ClusterArgs, claim: &str) -> Result<()> {
+    let (client, store) = cluster.connect_to_installation().await?;
+    show(&Box::pin(inspect::explain(&client, &*store, &setup::claim_name(&client, claim)?)).await?)
+}
+
+pub async fn doctor(DoctorArgs { config, node_id, kubelet_dir, host_lvm, standalone }: DoctorArgs) -> Result<()> {
+    let node = node_id.map_or_else(setup::host_name, Ok)?;
+    let pools = config.map(|file| setup::read_config(&file, &node)).transpose()?;
+    let setting = match (standalone, host_lvm) {
+        (true, _) => Setting::Standalone,
+        (_, true) => Setting::InPod,
+        _ => Setting::BeforeInstalling,
+    };
+    show(&Doctor { setting, kubelet_dir, pools }.examine().await)
+}
+
+/// A fault shows in the exit status too.
+fn show(findings: &Findings) -> Result<()> {
+    for Finding { verdict, subject, text, fix } in &findings.0 {
+        let word = match verdict {
+            Verdict::Sound => paint("ok  ", Some(Colour::Green)),
+            Verdict::Notice => paint("note", Some(Colour::Yellow)),
+            Verdict::Fault => paint("FAIL", Some(Colour::Red)),
+        };
+        console::say(format_args!("{word}  {}: {}", harmless(subject), harmless(text)))?;
+        fix.iter().try_for_each(|fix| console::say(format_args!("      -> {}", harmless(fix))))?;
+    }
+    let faults = findings.faults();
+    ensure!(faults == 0, "{faults} {} found", if faults == 1 { "fault was" } else { "faults were" });
+    console::say("No fault was found.")
+}

@@ -1,0 +1,134 @@
+//! `cistern pools`, `volumes`, `snapshots` and `shares`.
+
+use std::{fmt::Display, io::Write};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{
+    args::{ClusterArgs, ListArgs, Output},
+    console::{self, Colour},
+};
+use crate::{
+    csi::inventory_at,
+    inspect::{Inventory, PoolRow, Sort, VolumeRow},
+    model::size::Bytes,
+    share::shared_volumes,
+};
+
+type Cell = (String, Option<Colour>);
+
+const BAR_WIDTH: usize = 10;
+
+pub async fn pools(cluster: &ClusterArgs, args: ListArgs) -> Result<()> {
+    let rows = read(cluster, &args).await?.0.pool_rows();
+    let cells = |row: &PoolRow| {
+        vec![
+            plain(Some(&row.node)),
+            plain(Some(format!("{}{}", row.pool, if row.default { " (default)" } else { "" }))),
+            size(row.size),
+            bar(row.used_percent),
+            size(Some(row.available)),
+            health("Ready", row.problem.as_deref()),
+            bar(row.metadata_percent),
+            plain(Some(row.volumes)),
+        ]
+    };
+    let heading = ["NODE", "POOL", "SIZE", "USED", "AVAILABLE", "HEALTH", "METADATA", "VOLUMES"];
+    show(&rows, args.output, (&heading, 2), cells, "No pools found.")
+}
+
+pub async fn volumes(cluster: &ClusterArgs, args: ListArgs, sort: Sort) -> Result<()> {
+    let (inventory, client) = read(cluster, &args).await?;
+    let shared = match client.as_ref().filter(|_| sort == Sort::Shares) {
+        Some(client) => shared_volumes(client).await?,
+        None => Vec::new(),
+    };
+    let namespace = client.as_ref().map(kube::Client::default_namespace).filter(|_| !args.all_namespaces);
+    let mut rows = inventory.volume_rows(sort, &shared);
+    rows.retain(|row| namespace.is_none() || row.namespace.as_deref() == namespace);
+
+    // A standalone driver has no claims, and a claim can have many snapshots.
+    let (has_claims, is_named) = (client.is_some(), client.is_none() || sort == Sort::Snapshots);
+    let is_shown = [has_claims && namespace.is_none(), has_claims, is_named, true, true, sort != Sort::Snapshots, true];
+    let shown = || is_shown.into_iter().chain([!is_named, true, true]);
+    let names = ["NAMESPACE", "CLAIM", "NAME", "NODE", "SIZE", "USED", "HEALTH", "NAME", "PLACE", "ID"];
+    let heading: Vec<&str> = names.into_iter().zip(shown()).filter_map(|(name, shown)| shown.then_some(name)).collect();
+    let cells = |row: &VolumeRow| {
+        let name = || plain(Some(&row.name).filter(|name| !name.is_empty()));
+        let all = [
+            plain(row.namespace.as_ref()),
+            plain(row.claim.as_ref()),
+            name(),
+            plain(row.node.as_ref()),
+            size(row.size),
+            bar(row.used_percent),
+            health(row.state, row.problem.as_deref()),
+            name(),
+            plain(row.place.as_ref()),
+            plain(row.id.as_ref()),
+        ];
+        all.into_iter().zip(shown()).filter_map(|(cell, shown)| shown.then_some(cell)).collect()
+    };
+    let nothing = namespace.map_or_else(|| "None found.".into(), |name| format!("None found in namespace {name}."));
+    show(&rows, args.output, (&heading, if is_named { 2 } else { 3 }), cells, &nothing)
+}
+
+async fn read(cluster: &ClusterArgs, args: &ListArgs) -> Result<(Inventory, Option<kube::Client>)> {
+    if let Some(socket) = &args.endpoint {
+        return Ok((inventory_at(socket).await?, None));
+    }
+    let (client, store) = cluster.connect_to_installation().await?;
+    Ok((Inventory::of_cluster(&client, &*store).await?, Some(client)))
+}
+
+/// The last `wide` of the heading's columns are only for `-o wide`.
+fn show<R: Serialize>(
+    rows: &[R],
+    output: Option<Output>,
+    (heading, wide): (&[&str], usize),
+    cells: impl Fn(&R) -> Vec<Cell>,
+    nothing: &str,
+) -> Result<()> {
+    #[derive(Serialize)]
+    struct List<'a, R> {
+        items: &'a [R],
+    }
+    match output {
+        Some(Output::Json) => console::say(serde_json::to_string_pretty(&List { items: rows })?),
+        Some(Output::Yaml) => {
+            Ok(std::io::stdout().write_all(serde_saphyr::to_string(&List { items: rows })?.as_bytes())?)
+        }
+        _ if rows.is_empty() => Ok(writeln!(std::io::stderr(), "{nothing}")?),
+        Some(Output::Wide) => console::painted_table(heading, rows.iter().map(cells)),
+        None => console::painted_table(&heading[..heading.len() - wide], rows.iter().map(cells)),
+    }
+}
+
+fn plain(text: Option<impl Display>) -> Cell {
+    (text.map_or_else(|| "-".into(), |text| text.to_string()), None)
+}
+
+fn size(size: Option<Bytes>) -> Cell {
+    plain(size.map(Bytes::roughly))
+}
+
+fn bar(percent: Option<u8>) -> Cell {
+    let Some(percent) = percent else { return plain(None::<u8>) };
+    let full = "#".repeat((usize::from(percent.min(100)) * BAR_WIDTH).div_ceil(100));
+    let colour = match percent {
+        ..80 => None,
+        80..90 => Some(Colour::Yellow),
+        90.. => Some(Colour::Red),
+    };
+    (format!("[{full:.<BAR_WIDTH$}] {percent}%"), colour)
+}
+
+fn health(state: &str, problem: Option<&str>) -> Cell {
+    match (state, problem) {
+        ("Ready", Some(problem)) => (problem.into(), Some(Colour::Red)),
+        (_, Some(problem)) => (format!("{state}: {problem}"), Some(Colour::Red)),
+        ("Ready", None) => (state.into(), Some(Colour::Green)),
+        (_, None) => (state.into(), Some(Colour::Yellow)),
+    }
+}

@@ -1,0 +1,42 @@
+//! Lets the listing commands see a standalone driver's records. It is Cistern's own service, and no part of CSI.
+
+use std::{path::Path, sync::Arc};
+
+use tonic::Request;
+
+use super::{
+    reply::{Reply, reply},
+    wire::inventory::{ListRequest, ListResponse, inventory_client::InventoryClient, inventory_server},
+};
+use crate::{
+    inspect::Inventory,
+    model::error::{Error, Result},
+    node::Node,
+};
+
+const MAX_REPLY_BYTES: usize = 256 << 20;
+
+pub struct InventoryService(pub Arc<Node>);
+
+#[tonic::async_trait]
+impl inventory_server::Inventory for InventoryService {
+    async fn list(&self, _: Request<ListRequest>) -> Reply<ListResponse> {
+        reply("ListInventory", "", async {
+            self.0.publish_report().await?;
+            Ok(ListResponse { json: serde_json::json!(Inventory::of(self.0.store()).await?).to_string() })
+        })
+        .await
+    }
+}
+
+pub async fn inventory_at(socket: &Path) -> Result<Inventory> {
+    let what = || format!("the driver at {}", socket.display());
+    let client = InventoryClient::connect(format!("unix://{}", socket.display())).await;
+    let client = client.map_err(|_| Error::fetch(what(), "nothing answers there, or you may not use the socket"))?;
+    let reply = client.max_decoding_message_size(MAX_REPLY_BYTES).list(ListRequest {}).await;
+    let reply = reply.map_err(|status| match status.code() {
+        tonic::Code::Unimplemented => Error::fetch(what(), "it is not a `cistern standalone`; leave out --endpoint"),
+        _ => Error::fetch(what(), status.message()),
+    })?;
+    serde_json::from_str(&reply.get_ref().json).map_err(|error| Error::unreadable(what(), error))
+}

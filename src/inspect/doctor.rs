@@ -1,0 +1,273 @@
+//! Checks that this machine can run Cistern. It runs on its own thread, and so may block.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::Findings;
+use crate::{
+    backend::{Lvm, VolumeGroup},
+    host::command::Tool,
+    model::{
+        config::{Backing, PoolConfig},
+        error::{Error, Result},
+        size::Bytes,
+    },
+};
+
+const OLDEST_KERNEL: (u32, u32) = (5, 10);
+const CAP_SYS_ADMIN: u32 = 21;
+/// Kubernetes' own, and those of MicroK8s, k0s and older k3s.
+const KUBELET_DIRS: [&str; 4] = [
+    "/var/lib/kubelet",
+    "/var/snap/microk8s/common/var/lib/kubelet",
+    "/var/lib/k0s/kubelet",
+    "/var/lib/rancher/k3s/agent/kubelet",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Setting {
+    /// On a node's host. The image will bring the tools.
+    BeforeInstalling,
+    InPod,
+    Standalone,
+}
+
+pub struct Doctor {
+    pub setting: Setting,
+    pub kubelet_dir: PathBuf,
+    pub pools: Option<Vec<PoolConfig>>,
+}
+
+/// What something is needed for, and whether the pools cannot do without it.
+type Need = (&'static str, bool);
+
+impl Doctor {
+    pub async fn examine(&self) -> Findings {
+        let mut findings = Findings::default();
+        let is_privileged = check_privileges(&mut findings);
+        self.check_kernel(&mut findings);
+        self.check_tools(&mut findings);
+        if self.setting != Setting::Standalone {
+            self.check_kubelet(&mut findings);
+        }
+        match &self.pools {
+            None => findings.notice("pools", "none was checked", "pass --config"),
+            Some(_) if !is_privileged => {}
+            Some(pools) => {
+                for pool in pools {
+                    self.check_pool(pool, &mut findings).await;
+                }
+            }
+        }
+        findings
+    }
+
+    fn has(&self, is_it: fn(&PoolConfig) -> bool) -> bool {
+        self.pools.iter().flatten().any(is_it)
+    }
+
+    fn needs(&self) -> [Need; 4] {
+        [
+            ("LVM pools", self.has(|pool| !matches!(pool.backing, Backing::File { .. }))),
+            ("thin pools", self.has(|pool| matches!(pool.backing, Backing::Thin { .. }))),
+            (
+                "file pools",
+                self.has(|pool| matches!(pool.backing, Backing::File { .. }))
+                    || self.pools.is_none() && self.setting == Setting::Standalone,
+            ),
+            (
+                "RAID pools",
+                self.has(|pool| matches!(pool.backing, Backing::Thick { layout, .. } if layout.raid.is_some())),
+            ),
+        ]
+    }
+
+    fn check_kernel(&self, findings: &mut Findings) {
+        let release = read("/proc/sys/kernel/osrelease").trim().to_owned();
+        let mut numbers = release.split(['.', '-']).map(|part| part.parse().unwrap_or(0));
+        if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_KERNEL {
+            findings.fault("kernel", format!("{release} is too old"), "install Linux 5.10 or later");
+        } else {
+            findings.sound("kernel", &release);
+        }
+        let root = if self.setting == Setting::InPod { "/proc/1/root" } else { "" };
+        let lists =
+            ["dep", "builtin"].map(|list| read(format!("{root}/lib/modules/{release}/modules.{list}"))).concat();
+        let (lists, filesystems) = (lists.replace('-', "_"), read("/proc/filesystems"));
+        let exists = |module: &&str| {
+            lists.contains(&format!("/{module}.ko"))
+                || Path::new("/sys/module").join(module).exists()
+                || filesystems.split_whitespace().any(|name| name == *module)
+        };
+        let [lvm, thin, file, raid] = self.needs();
+        let modules = [
+            ("ext4", ("ext4 volumes", true)),
+            ("xfs", ("xfs volumes", false)),
+            ("btrfs", ("btrfs volumes", false)),
+            ("nfs", ("NFS volumes and shares", false)),
+            ("loop", file),
+            ("dm_mod", lvm),
+            ("dm_snapshot", lvm),
+            ("dm_thin_pool", thin),
+            ("dm_raid", raid),
+        ];
+        let (found, missing): (Vec<_>, Vec<_>) = modules.into_iter().partition(|(module, _)| exists(module));
+        findings.sound("kernel features", found.iter().map(|(module, _)| *module).collect::<Vec<_>>().join(", "));
+        for (module, need) in missing {
+            let fix = format!("install your distribution's extra kernel modules, and try `modprobe {module}`");
+            lack(findings, "kernel features", module, need, &fix);
+        }
+    }
+
+    fn check_tools(&self, findings: &mut Findings) {
+        if self.setting == Setting::BeforeInstalling {
+            return findings.sound("tools", "the image brings them; for `cistern standalone`, pass --standalone");
+        }
+        let [lvm, thin, file, _] = self.needs();
+        let tools = [
+            ("mkfs.ext4", "e2fsprogs", ("ext4 volumes", true)),
+            ("mkfs.xfs", "xfsprogs", ("xfs volumes", false)),
+            ("mkfs.btrfs", "btrfs-progs", ("btrfs volumes", false)),
+            ("mount.nfs", "nfs-common", ("NFS volumes and shares", false)),
+            ("fsfreeze", "util-linux", ("snapshots", true)),
+            ("losetup", "mount", file),
+            ("lvm", "lvm2", lvm),
+            ("dmsetup", "dmsetup", lvm),
+            ("thin_delta", "thin-provisioning-tools", thin),
+        ];
+        let (found, missing): (Vec<_>, Vec<_>) =
+            tools.into_iter().partition(|&(program, package, _)| Tool { program, package }.locate().is_ok());
+        findings.sound("tools", found.iter().map(|(program, ..)| *program).collect::<Vec<_>>().join(", "));
+        for (program, package, need) in missing {
+            lack(findings, "tools", program, need, &format!("install the package {package}"));
+        }
+    }
+
+    fn check_kubelet(&self, findings: &mut Findings) {
+        let (subject, given) = ("kubelet's directory", &self.kubelet_dir);
+        let root = Path::new(if self.setting == Setting::InPod { "/proc/1/root" } else { "/" });
+        let is_kubelets =
+            |dir: &Path| root.join(dir.strip_prefix("/").unwrap_or(dir)).join("plugins_registry").is_dir();
+        // MicroK8s links the usual path to its own, and kubelet names mount points by its own.
+        let real = fs::canonicalize(given).unwrap_or_else(|_| given.clone());
+        let mut candidates =
+            root_dir_of_kubelet().into_iter().chain([given.clone()]).chain(KUBELET_DIRS.map(PathBuf::from));
+        match candidates.find(|dir| is_kubelets(dir)) {
+            None => {
+                let text = format!("{} has no plugins_registry", given.display());
+                return findings.fault(
+                    subject,
+                    text,
+                    "run this on a node whose kubelet has started, or pass its --root-dir as --kubelet-dir",
+                );
+            }
+            Some(found) if found != *given => {
+                let text = format!("it is {}, and not {}", found.display(), given.display());
+                return findings.fault(
+                    subject,
+                    text,
+                    format!("set the chart's node.kubeletDir to {}", found.display()),
+                );
+            }
+            Some(_) => findings.sound(subject, given.display().to_string()),
+        }
+        match mount_above(&read("/proc/self/mountinfo"), &real) {
+            Some((point, true)) => findings.sound("mount propagation", format!("{point} is shared")),
+            other => {
+                let point = other.map_or("/", |(point, _)| point).to_owned();
+                let fix = format!("run `mount --make-rshared {point}` on the host, now and at boot");
+                findings.fault(
+                    "mount propagation",
+                    format!("{point} is not shared, so pods would not see their volumes"),
+                    fix,
+                );
+            }
+        }
+    }
+
+    async fn check_pool(&self, pool: &PoolConfig, findings: &mut Findings) {
+        let group = |name: &String| {
+            VolumeGroup::new(Lvm::detect(self.setting == Setting::InPod), name.clone(), pool.devices.clone(), "")
+        };
+        let outcome = match &pool.backing {
+            Backing::File { path, .. } => examine_directory(path),
+            Backing::Thick { volume_group, layout } => group(volume_group).examine(None, layout.disks()).await,
+            Backing::Thin { volume_group, thin_pool } => group(volume_group).examine(Some(thin_pool), 1).await,
+        };
+        let subject = format!("pool {}", pool.name);
+        match outcome {
+            Ok(text) => findings.sound(subject, text),
+            Err(Error::MissingTool { .. }) if self.setting == Setting::BeforeInstalling => {
+                findings.notice(
+                    subject,
+                    "this host has no lvm, so Cistern will use its image's",
+                    "run doctor in the node's pod, with --host-lvm",
+                );
+            }
+            Err(Error::PoolUnusable { problem, .. }) => findings.error(subject, &problem, "correct the config"),
+            Err(error) => findings.error(subject, &error.to_string(), "correct the config"),
+        }
+    }
+}
+
+fn check_privileges(findings: &mut Findings) -> bool {
+    let status = read("/proc/self/status");
+    let effective = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
+    let is_privileged =
+        nix::unistd::geteuid().is_root() && effective.is_some_and(|mask| mask >> CAP_SYS_ADMIN & 1 == 1);
+    if is_privileged {
+        findings.sound("privileges", "root, with CAP_SYS_ADMIN");
+    } else {
+        findings.fault(
+            "privileges",
+            "it is not root with CAP_SYS_ADMIN, so no pool was checked",
+            "use sudo, or a privileged pod",
+        );
+    }
+    is_privileged
+}
+
+fn lack(findings: &mut Findings, subject: &str, name: &str, (purpose, is_required): Need, fix: &str) {
+    let text = format!("{name} is missing, which {purpose} need");
+    if is_required { findings.fault(subject, text, fix) } else { findings.notice(subject, text, fix) }
+}
+
+fn examine_directory(path: &Path) -> Result<String> {
+    let unusable = |problem: String| Error::PoolUnusable { pool: String::new(), problem };
+    let existing = path.ancestors().find(|dir| dir.exists()).unwrap_or(path);
+    let stats =
+        nix::sys::statvfs::statvfs(existing).map_err(|error| unusable(format!("{}: {error}", existing.display())))?;
+    if !existing.is_dir() || stats.flags().contains(nix::sys::statvfs::FsFlags::ST_RDONLY) {
+        return Err(unusable(format!(
+            "{} is not a directory that can be written to; choose another path",
+            existing.display()
+        )));
+    }
+    let free = Bytes(stats.blocks_available().saturating_mul(stats.fragment_size()));
+    Ok(format!("the filesystem of {} has {} free", path.display(), free.roughly()))
+}
+
+/// From the command line of a kubelet that is running.
+fn root_dir_of_kubelet() -> Option<PathBuf> {
+    fs::read_dir("/proc").ok()?.flatten().find_map(|process| {
+        let line = read(process.path().join("cmdline"));
+        let mut words = line.split(['\0', '=']);
+        words.next().filter(|program| Path::new(program).ends_with("kubelet"))?;
+        words.skip_while(|word| *word != "--root-dir").nth(1).map(PathBuf::from)
+    })
+}
+
+/// The mount that `path` lies on, and whether that is shared.
+fn mount_above<'a>(mountinfo: &'a str, path: &Path) -> Option<(&'a str, bool)> {
+    let mounts = mountinfo
+        .lines()
+        .filter_map(|line| Some((line.split(' ').nth(4)?, line.split(" - ").next()?.contains(" shared:"))));
+    mounts.filter(|(point, _)| path.starts_with(point.replace("\\040", " "))).max_by_key(|(point, _)| point.len())
+}
+
+/// Empty if it cannot be read, which every check takes as "not there".
+fn read(path: impl AsRef<Path>) -> String {
+    fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into()).unwrap_or_default()
+}
