@@ -14,6 +14,11 @@ installation: default
 pools: []
 #  - {name: fast, type: lvm-thin, volumeGroup: vg0, thinPool: pool, default: true}
 
+# By node name, the pools that a node has instead of those above.
+nodePools: {}
+#  big-1: [{name: fast, type: lvm-thin, volumeGroup: nvme, thinPool: pool}]
+#  diskless-1: []
+
 # Takes name, parameters, default, reclaimPolicy, mountOptions and volumeBindingMode.
 storageClasses: []
 #  - {name: fast, parameters: {pool: fast}, default: true}
@@ -78,10 +83,31 @@ orphanGrace: 1h
 
 # Levels in the form of RUST_LOG.
 logLevel: warn,cistern=info
+logFormat: text  # or json
+
+# Lets each node's agent write only its own node's records.
+admissionPolicy:
+  enabled: true
+
+# See docs/monitoring.md. The first two need the Prometheus operator's CRDs, and the labels that your Prometheus selects.
+monitoring:
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+  prometheusRule:
+    enabled: false
+    labels: {}
+    # Keep these above the longest interval of your mirrors and syncs.
+    mirrorLagSeconds: 3600
+    syncLagSeconds: 3600
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
 
 controller:
   replicas: 2
-  metricsPort: 9808  # 0 for none
+  metricsPort: 9808  # 0 for none, and then no probes
   resources:
     requests: {cpu: 10m, memory: 64Mi}  # 10,000 volumes take 100Mi
   nodeSelector: {}
@@ -90,6 +116,7 @@ controller:
 
 node:
   kubeletDir: /var/lib/kubelet
+  metricsPort: 9810  # on the host's network; 0 for none, and then no probes
   # Labels of Nodes for allowedTopologies to use: example.com/rack becomes csi.cistern.dev/rack.
   topologyLabels: []
   # Holds the format marks. It must survive reboots, and must not be restored from a backup.

@@ -24,6 +24,22 @@ nodeSelector: {{ toJson (merge (dict) $component.nodeSelector (dict "kubernetes.
 tolerations: {{ toJson $component.tolerations }}
 {{- end }}
 
+{{/* Called with the metrics port. A restart interrupts work on volumes, so it takes five minutes of silence. */}}
+{{- define "cistern.endpoints" -}}
+ports:
+  - {name: metrics, containerPort: {{ . }}}
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 5
+  timeoutSeconds: 15
+  failureThreshold: 6
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 30
+  timeoutSeconds: 25
+  failureThreshold: 10
+{{- end }}
+
 {{- define "cistern.notRoot" -}}
 securityContext:
   runAsNonRoot: true

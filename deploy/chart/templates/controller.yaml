@@ -29,13 +29,13 @@ spec:
             - --installation={{ .Values.installation }}
             - --orphan-grace={{ .Values.orphanGrace }}
             - --share-config=/etc/cistern/shares.yaml
+            - --log-format={{ .Values.logFormat }}
             {{- if .Values.nodeFinalize }}
             - --node-finalize
             {{- end }}
-          {{- with .Values.controller.metricsPort }}
+          {{- with int .Values.controller.metricsPort }}
             - --metrics-address=0.0.0.0:{{ . }}
-          ports:
-            - {name: metrics, containerPort: {{ . }}}
+          {{- include "cistern.endpoints" . | nindent 10 }}
           {{- end }}
           env:
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}

@@ -1,4 +1,15 @@
-{{- $config := toYaml (dict "pools" .Values.pools) }}
+{{- $config := dict "pools" (.Values.pools | default list) }}
+{{- $pools := $config.pools }}
+{{- $nodes := dict }}
+{{- range $node, $own := .Values.nodePools }}
+{{- $_ := set $nodes $node (dict "pools" $own) }}
+{{- $_ := set $config "nodes" $nodes }}
+{{- $pools = concat $pools $own }}
+{{- end }}
+{{- /* All nodes run the same pod, so it mounts the file pools of them all. */}}
+{{- $paths := list }}
+{{- range $pools }}{{ with .path }}{{ $paths = append $paths (clean .) }}{{ end }}{{ end }}
+{{- $paths = without ($paths | uniq | sortAlpha) (clean .Values.node.stateDir) }}
 {{- $kubelet := .Values.node.kubeletDir -}}
 apiVersion: v1
 kind: ConfigMap
@@ -7,7 +18,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "cistern.labels" "node" | nindent 4 }}
 data:
-  config.yaml: | {{- $config | nindent 4 }}
+  config.yaml: | {{- toYaml $config | nindent 4 }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -21,8 +32,6 @@ spec:
   template:
     metadata:
       labels: {{- include "cistern.labels" "node" | nindent 8 }}
-      annotations:
-        cistern.dev/config-checksum: {{ sha256sum $config }}
     spec:
       serviceAccountName: cistern-node
       {{- include "cistern.pod" (list . .Values.node) | nindent 6 }}
@@ -51,10 +60,15 @@ spec:
             - --peer-port={{ .Values.transfers.port }}
             {{- end }}
             {{- with .Values.transfers.rate }}
-            - --transfer-rate={{ . }}
+            - --transfer-rate={{ toJson . | trimAll "\"" }}
             {{- end }}
             - --host-lvm
             - --cgroup-root=/host/cgroup
+            - --log-format={{ .Values.logFormat }}
+          {{- with int .Values.node.metricsPort }}
+            - --metrics-address=0.0.0.0:{{ . }}
+          {{- include "cistern.endpoints" . | nindent 10 }}
+          {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
@@ -64,20 +78,21 @@ spec:
           resources: {{ toJson .Values.node.resources }}
           securityContext: {privileged: true}
           volumeMounts:
+            {{- /* Without a subPath, so that changes reach the running agent. */}}
             - {name: config, mountPath: /etc/cistern, readOnly: true}
             - {name: cgroup, mountPath: /host/cgroup}
             - {name: dev, mountPath: /dev}
             - {name: kubelet, mountPath: {{ quote $kubelet }}, mountPropagation: Bidirectional}
             - {name: state, mountPath: {{ quote .Values.node.stateDir }}}
-            {{- range $index, $pool := .Values.pools }}{{ if $pool.path }}
-            - {name: pool-{{ $index }}, mountPath: {{ quote $pool.path }}}
-            {{- end }}{{ end }}
+            {{- range $index, $path := $paths }}
+            - {name: pool-{{ $index }}, mountPath: {{ quote $path }}}
+            {{- end }}
       volumes:
         - {name: config, configMap: {name: cistern-node}}
         - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         - {name: kubelet, hostPath: {path: {{ quote $kubelet }}, type: Directory}}
         - {name: state, hostPath: {path: {{ quote .Values.node.stateDir }}, type: DirectoryOrCreate}}
-        {{- range $index, $pool := .Values.pools }}{{ if $pool.path }}
-        - {name: pool-{{ $index }}, hostPath: {path: {{ quote $pool.path }}, type: DirectoryOrCreate}}
-        {{- end }}{{ end }}
+        {{- range $index, $path := $paths }}
+        - {name: pool-{{ $index }}, hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}}
+        {{- end }}

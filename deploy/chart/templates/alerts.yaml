@@ -1,0 +1,90 @@
+{{- $rule := .Values.monitoring.prometheusRule }}
+{{- if $rule.enabled }}
+{{- /* These are Prometheus' templates, which Helm must pass on as they are. */}}
+{{- $node := "{{ $labels.node }}" }}
+{{- $pool := "{{ $labels.pool }} on {{ $labels.node }}" }}
+{{- $object := "{{ $labels.namespace }}/{{ $labels.name }}" }}
+{{- $percent := "{{ $value | humanizePercentage }}" }}
+{{- $time := "{{ $value | humanizeDuration }}" -}}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: cistern
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson $rule.labels }}
+spec:
+  groups:
+    - name: cistern
+      # Every controller replica reports the same gauges, hence the max.
+      rules:
+        - alert: CisternPoolUnusable
+          expr: max by (node, pool) (cistern_pool_usable) == 0
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: Pool {{ $pool }} cannot be used; its NodePools says why.
+        # A thin pool grows at 80%, so above that it has failed to.
+        - alert: CisternPoolNearlyFull
+          expr: max by (node, pool) (cistern_pool_data_used_ratio) > 0.85
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Pool {{ $pool }} is {{ $percent }} full.
+        # Only thin pools have metadata. A full thick pool harms no volume that it holds.
+        - alert: CisternThinPoolFull
+          expr: max by (node, pool) (cistern_pool_data_used_ratio and cistern_pool_metadata_used_ratio) > 0.95
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: Thin pool {{ $pool }} is {{ $percent }} full, and writes to it will soon fail.
+        - alert: CisternThinMetadataFull
+          expr: max by (node, pool) (cistern_pool_metadata_used_ratio) > 0.85
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: The metadata of thin pool {{ $pool }} is {{ $percent }} full.
+        - alert: CisternOrphans
+          expr: max by (problem) (cistern_orphans) > 0
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: There are orphans of the kind {{ "{{ $labels.problem }}" }}; run `cistern orphans`.
+        # The other codes answer a wrong request, a full pool or work that is still under way.
+        - alert: CisternCallsFailing
+          expr: >-
+            sum by (node, method) (rate(cistern_rpc_duration_seconds_count{code=~"Internal|Unknown|DataLoss|Unavailable"}[10m]))
+            / sum by (node, method) (rate(cistern_rpc_duration_seconds_count[10m])) > 0.25
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Calls of {{ "{{ $labels.method }}" }} are failing on {{ $node }}.
+        - alert: CisternMirrorBehind
+          expr: max by (namespace, name) (cistern_mirror_lag_seconds) > {{ int $rule.mirrorLagSeconds }}
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Mirror {{ $object }} is {{ $time }} behind.
+        - alert: CisternSyncBehind
+          expr: max by (namespace, name) (cistern_sync_lag_seconds) > {{ int $rule.syncLagSeconds }}
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Shared volume {{ $object }} is {{ $time }} behind its source.
+        {{- /* The jobs are named after the ServiceMonitor's Services. */}}
+        {{- if .Values.monitoring.serviceMonitor.enabled }}
+        - alert: CisternAgentDown
+          expr: max by (node) (up{job="cistern-node-metrics"}) == 0
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: The agent on {{ $node }} does not answer.
+        {{- if int .Values.controller.metricsPort }}
+        - alert: CisternControllerDown
+          expr: absent(up{job="cistern-controller-metrics"} == 1)
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: No controller answers, so the alerts on pools, orphans and lag are blind.
+        {{- end }}
+        {{- end }}
+{{- end }}
