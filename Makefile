@@ -15,7 +15,7 @@ AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
 .PHONY: demo test check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e bench image manifests \
-        lab-up lab-down debug release test-programs go-tools roots
+        chart-tests deny lab-up lab-down debug release test-programs go-tools roots
 
 demo: debug
 	@$(INSTALL) storage
@@ -24,21 +24,29 @@ demo: debug
 # Downloads and builds fill the time that tests spend waiting. The roots must be done before any test mounts anything:
 # they are built in mount namespaces, which would keep copies of those mounts.
 test:
-	@$(INSTALL) build storage image lint go kubernetes guest servers
+	@$(INSTALL) build storage image lint go kubernetes guest servers promtool actionlint
 	$(MAKE) roots & $(MAKE) test-programs go-tools; $(AND_THAT_TOO)
-	nice -n 19 $(MAKE) release & $(MAKE) host-tests sync-tests reliability; $(AND_THAT_TOO)
+	nice -n 19 $(MAKE) release & $(MAKE) host-tests chart-tests sync-tests reliability; $(AND_THAT_TOO)
 	$(MAKE) storage sanity
 	nice -n 19 $(MAKE) lint unit & $(ROOT) tests/e2e/run; $(AND_THAT_TOO)
 
 check: lint unit host-tests
 
 lint: debug
-	@$(INSTALL) lint go kubernetes
+	@$(INSTALL) lint go kubernetes actionlint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
 	cd csi-sanity && test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet $(GO_FLAGS) ./...
 	grep -rlE '^#(!.*sh$$| shellcheck)' .ci benches scripts deploy tests | xargs shellcheck
+	actionlint .github/workflows/*.yaml
 	scripts/manifests.sh --check
+
+# The advisories need the network. Where it is missing they are left out, unless STRICT is set.
+deny:
+	@$(INSTALL) build git deny
+	cargo deny --locked check licenses bans sources
+	if cargo deny fetch db; then cargo deny --locked check advisories; \
+	  else echo "advisories were NOT checked: their database cannot be reached" >&2; test -z "$(STRICT)"; fi
 
 unit: debug
 	@$(INSTALL) go
@@ -50,6 +58,10 @@ host-tests: demo test-programs
 	@$(INSTALL) kubernetes
 	$(ROOT) tests/lab/host-tests --skip slow:: --skip alone::
 	$(ROOT) $(CISTERN_CACHE)/bin/driver-tests --ignored alone::
+
+chart-tests:
+	@$(INSTALL) kubernetes promtool
+	$(ROOT) tests/lab/chart-tests
 
 sync-tests: test-programs
 	@$(INSTALL) servers

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named groups: build, storage, image, lint, go, kubernetes, guest, git, servers, bench.
+# Installs what is missing for the named groups: build, storage, image, lint, go, kubernetes, guest, git, servers, bench,
+# promtool, deny, actionlint.
 # Debian packages go to the system; everything else goes to the cache.
 source "$(dirname "$0")/common.sh"
 
@@ -9,6 +10,8 @@ KUBERNETES_VERSION=1.34.3
 ETCD_VERSION=3.5.21
 HELM_VERSION=3.19.0
 SEAWEEDFS_VERSION=4.18
+CARGO_DENY_VERSION=0.19.0
+ACTIONLINT_VERSION=1.7.12
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
 
 packages() {
@@ -55,7 +58,7 @@ install_go() {
 }
 
 install_kubernetes() {
-  packages iproute2 openssl
+  packages iproute2 openssl jq
   local program arch missing=()
   for program in "${KUBERNETES_PROGRAMS[@]}" etcd helm; do
     have "$program" || missing+=("$program")
@@ -104,6 +107,49 @@ install_servers() {
     download "https://github.com/seaweedfs/seaweedfs/releases/download/$SEAWEEDFS_VERSION/linux_$(dpkg --print-architecture).tar.gz" |
       tar -xz -C "$CISTERN_CACHE/bin" weed
   fi
+}
+
+# Debian's package would start a server too. Later releases give promtool a package of its own.
+install_promtool() {
+  have promtool && return
+  say "unpacking promtool"
+  local work package=prometheus
+  work=$(mktemp -d)
+  as_root apt-get update -qq
+  [[ -z $(apt-cache search --names-only '^promtool$') ]] || package=promtool
+  (cd "$work" && apt-get download -qq -o APT::Sandbox::User=root "$package")
+  dpkg-deb --fsys-tarfile "$work"/*.deb | tar -x -C "$work" ./usr/bin/promtool
+  install "$work/usr/bin/promtool" "$CISTERN_CACHE/bin/"
+  rm -r "$work"
+}
+
+# program NAME VERSION URL [TAR OPTIONS...]: from conda-forge, or else from its makers' archive.
+program() {
+  local name=$1 version=$2 url=$3
+  shift 3
+  have "$name" && return
+  say "installing $name"
+  if have micromamba; then
+    micromamba create -y -q -p "$CISTERN_CACHE/$name" -c conda-forge "$name=$version"
+    ln -sf "$CISTERN_CACHE/$name/bin/$name" "$CISTERN_CACHE/bin/"
+  else
+    download "$url" | tar -xz -C "$CISTERN_CACHE/bin" "$@"
+  fi
+}
+
+install_deny() {
+  local archive
+  archive=cargo-deny-$CARGO_DENY_VERSION-$(uname -m)-unknown-linux-musl
+  program cargo-deny "$CARGO_DENY_VERSION" \
+    "https://github.com/EmbarkStudios/cargo-deny/releases/download/$CARGO_DENY_VERSION/$archive.tar.gz" \
+    --strip-components=1 "$archive/cargo-deny"
+}
+
+install_actionlint() {
+  local archive
+  archive=actionlint_${ACTIONLINT_VERSION}_linux_$(dpkg --print-architecture)
+  program actionlint "$ACTIONLINT_VERSION" \
+    "https://github.com/rhysd/actionlint/releases/download/v$ACTIONLINT_VERSION/$archive.tar.gz" actionlint
 }
 
 mkdir -p "$CISTERN_CACHE/bin"

@@ -1,0 +1,130 @@
+# For `promtool test rules`, beside the rules that everything.yaml renders. Each test has series that must not fire too.
+rule_files: [rules.json]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'cistern_pool_usable{node="n1", pool="bad", pod="a"}', values: 0x20 1x5}
+      - {series: 'cistern_pool_usable{node="n1", pool="bad", pod="b"}', values: 0x20 1x5}
+      - {series: 'cistern_pool_usable{node="n1", pool="good", pod="a"}', values: 1x25}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CisternPoolUnusable, exp_alerts: []}
+      - {eval_time: 22m, alertname: CisternPoolUnusable, exp_alerts: []}
+      - eval_time: 11m
+        alertname: CisternPoolUnusable
+        exp_alerts:
+          - exp_labels: {severity: critical, node: n1, pool: bad}
+            exp_annotations:
+              summary: Pool bad on n1 cannot be used; its NodePools says why.
+
+  - interval: 1m
+    input_series:
+      - {series: 'cistern_pool_data_used_ratio{node="n1", pool="full", pod="a"}', values: 0.9x20}
+      - {series: 'cistern_pool_data_used_ratio{node="n1", pool="full", pod="b"}', values: 0.9x20}
+      - {series: 'cistern_pool_data_used_ratio{node="n1", pool="growing", pod="a"}', values: 0.82x20}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: CisternPoolNearlyFull, exp_alerts: []}
+      - eval_time: 16m
+        alertname: CisternPoolNearlyFull
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, pool: full}
+            exp_annotations:
+              summary: Pool full on n1 is 90% full.
+
+  - interval: 1m
+    input_series:
+      - {series: 'cistern_pool_data_used_ratio{node="n1", pool="thick", pod="a"}', values: 1x10}
+      - {series: 'cistern_pool_data_used_ratio{node="n1", pool="data", pod="a"}', values: 0.97x10}
+      - {series: 'cistern_pool_metadata_used_ratio{node="n1", pool="data", pod="a"}', values: 0.82x10}
+      - {series: 'cistern_pool_data_used_ratio{node="n1", pool="metadata", pod="a"}', values: 0.9x10}
+      - {series: 'cistern_pool_metadata_used_ratio{node="n1", pool="metadata", pod="a"}', values: 0.88x10}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: CisternThinPoolFull, exp_alerts: []}
+      - eval_time: 3m
+        alertname: CisternThinPoolFull
+        exp_alerts:
+          - exp_labels: {severity: critical, node: n1, pool: data}
+            exp_annotations:
+              summary: Thin pool data on n1 is 97% full, and writes to it will soon fail.
+      - {eval_time: 4m, alertname: CisternThinMetadataFull, exp_alerts: []}
+      - eval_time: 6m
+        alertname: CisternThinMetadataFull
+        exp_alerts:
+          - exp_labels: {severity: critical, node: n1, pool: metadata}
+            exp_annotations:
+              summary: The metadata of thin pool metadata on n1 is 88% full.
+
+  - interval: 1m
+    input_series:
+      - {series: 'cistern_orphans{problem="NoRecord", pod="a"}', values: 1x70}
+      - {series: 'cistern_orphans{problem="NoRecord", pod="b"}', values: 1x70}
+      - {series: 'cistern_orphans{problem="NoOwner", pod="a"}', values: 0x70}
+    alert_rule_test:
+      - {eval_time: 59m, alertname: CisternOrphans, exp_alerts: []}
+      - eval_time: 61m
+        alertname: CisternOrphans
+        exp_alerts:
+          - exp_labels: {severity: warning, problem: NoRecord}
+            exp_annotations:
+              summary: There are orphans of the kind NoRecord; run `cistern orphans`.
+
+  - interval: 1m
+    input_series:
+      - {series: 'cistern_rpc_duration_seconds_count{node="n1", method="NodeStageVolume", code="Internal"}', values: 0+1x30}
+      - {series: 'cistern_rpc_duration_seconds_count{node="n1", method="NodeStageVolume", code="Ok"}', values: 0+1x30}
+      - {series: 'cistern_rpc_duration_seconds_count{node="n1", method="CreateVolume", code="ResourceExhausted"}', values: 0+9x30}
+      - {series: 'cistern_rpc_duration_seconds_count{node="n1", method="DeleteVolume", code="Unavailable"}', values: 0+1x30}
+      - {series: 'cistern_rpc_duration_seconds_count{node="n1", method="DeleteVolume", code="Ok"}', values: 0+9x30}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: CisternCallsFailing, exp_alerts: []}
+      - eval_time: 20m
+        alertname: CisternCallsFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, method: NodeStageVolume}
+            exp_annotations:
+              summary: Calls of NodeStageVolume are failing on n1.
+
+  - interval: 1m
+    input_series:
+      - {series: 'cistern_mirror_lag_seconds{namespace="team", name="late", pod="a"}', values: 7200x20}
+      - {series: 'cistern_mirror_lag_seconds{namespace="team", name="late", pod="b"}', values: 7200x20}
+      - {series: 'cistern_mirror_lag_seconds{namespace="team", name="fresh", pod="a"}', values: 3000x20}
+      - {series: 'cistern_sync_lag_seconds{namespace="team", name="late", pod="a"}', values: 3000x20}
+      - {series: 'cistern_sync_lag_seconds{namespace="team", name="fresh", pod="a"}', values: 300x20}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CisternMirrorBehind, exp_alerts: []}
+      - eval_time: 11m
+        alertname: CisternMirrorBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, name: late}
+            exp_annotations:
+              summary: Mirror team/late is 2h 0m 0s behind.
+      - {eval_time: 9m, alertname: CisternSyncBehind, exp_alerts: []}
+      - eval_time: 11m
+        alertname: CisternSyncBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, name: late}
+            exp_annotations:
+              summary: Shared volume team/late is 50m 0s behind its source.
+
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="cistern-node-metrics", node="n1"}', values: 1x40}
+      - {series: 'up{job="cistern-node-metrics", node="n2"}', values: 0x40}
+      - {series: 'up{job="cistern-controller-metrics", node="n1"}', values: 1x20 0x20}
+      - {series: 'up{job="cistern-controller-metrics", node="n3"}', values: 0x40}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CisternAgentDown, exp_alerts: []}
+      - eval_time: 11m
+        alertname: CisternAgentDown
+        exp_alerts:
+          - exp_labels: {severity: critical, node: n2}
+            exp_annotations:
+              summary: The agent on n2 does not answer.
+      - {eval_time: 20m, alertname: CisternControllerDown, exp_alerts: []}
+      - {eval_time: 30m, alertname: CisternControllerDown, exp_alerts: []}
+      - eval_time: 32m
+        alertname: CisternControllerDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No controller answers, so the alerts on pools, orphans and lag are blind.

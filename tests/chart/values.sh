@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# From values to objects.
+
+the_schema_accepts_what_is_documented() {
+  local values
+  # The examples in the comments of values.yaml, and those in the manual.
+  sed -E 's/^(pools|nodePools|storageClasses|  externalServers): (\[\]|\{\})$/\1:/; s/^( *)#  /\1  /' \
+    "$CHART/values.yaml" >"$LAB/comments.yaml"
+  sed -n '/^pools:$/,/^```$/p' "$REPO/docs/configuration.md" | sed '/^```$/,$d' >"$LAB/manual.yaml"
+  for values in "$LAB"/{comments,manual}.yaml "$REPO"/{tests/lab,deploy/examples}/values.yaml "$REPO/tests/chart/everything.yaml"; do
+    objects --values "$values" | holds 'object("ConfigMap"; "cistern-node").data["config.yaml"] | contains("volumeGroup")'
+  done
+}
+
+the_schema_refuses_mistakes() {
+  local named values
+  while read -r named values; do
+    echo "$values" >"$LAB/mistake.yaml"
+    fails_with "$named" render --values "$LAB/mistake.yaml"
+  done <<'EOF'
+pols         pols: []
+kubletDir    node: {kubletDir: /k}
+imge         sidecars: {resizer: {imge: a}}
+request      sync: {resources: {request: {}}}
+enable       monitoring: {dashboard: {enable: true}}
+enabled      webhook: {enabled: "false"}
+logFormat    logFormat: xml
+metricsPort  node: {metricsPort: 65536}
+metricsPort  node: {metricsPort: none}
+port         transfers: {port: 0}
+orphanGrace  orphanGrace: 1d
+reclaim      storageClasses: [{name: a, reclaim: Retain}]
+volumegroup  pools: [{name: a, type: lvm, volumeGroup: vg, volumegroup: vg}]
+thinPool     pools: [{name: a, type: lvm-thin, volumeGroup: vg}]
+stripes      pools: [{name: a, type: file, path: /a, stripes: 2}]
+raid         pools: [{name: a, type: lvm, volumeGroup: vg, raid: "5"}]
+capacity     pools: [{name: a, type: file, path: /a, capacity: 10GB}]
+path         nodePools: {one: [{name: a, type: file, path: relative}]}
+array        nodePools: {one: {pools: []}}
+Node_1       nodePools: {Node_1: []}
+EOF
+}
+
+# node_config [HELM OPTIONS...]: as JSON. kubectl converts only what has a kind.
+node_config() {
+  objects "$@" | jq -r '.[] | .data["config.yaml"] // empty | "apiVersion: v1\nkind: File\n" + .' |
+    kubectl patch --local -f - --type merge -p '{}' -o json | jq 'del(.apiVersion, .kind)'
+}
+
+a_node_can_have_its_own_pools() {
+  node_config | holds '. == {pools: []}'
+  node_config "${EVERYTHING[@]}" | holds '[.pools[].name] == ["fast", "safe", "scratch"] and
+    (.nodes | map_values(.pools |= map(.name))) == {"big.example": {pools: ["quoted", "scratch", "more"]}, diskless: {pools: []}}'
+  objects "${EVERYTHING[@]}" | holds '
+    def of_pools: map(select(.name | startswith("pool-")) | {(.name): (.mountPath // .hostPath.path)}) | add;
+    [(container("node").volumeMounts, pod("node").spec.volumes) | of_pools == {"pool-0": "/srv/big", "pool-1": "/srv/common"}] | all'
+  # Helm reads large numbers as floats, and would print them with an exponent.
+  objects "${EVERYTHING[@]}" | holds '(container("node").args | any(. == "--transfer-rate=209715200")) and
+    (object("ConfigMap"; "cistern-node").data["config.yaml"] | contains("capacity: 107374182400"))'
+}
+
+a_change_of_pools_restarts_no_agent() {
+  { objects; objects --set-json 'pools=[{"name": "a", "type": "lvm", "volumeGroup": "vg"}]'; } | jq -s . |
+    holds '.[0] != .[1] and (map(pod("node")) | .[0] == .[1])'
+}
+
+logs_and_probes_follow_their_values() {
+  local summary='[container("controller", "node") | [
+    (.args[] | capture("^--(log-format|metrics-address)=(?<value>.*)").value), .ports[]?.containerPort,
+    ((.readinessProbe, .livenessProbe).httpGet // empty | .port + .path)] | join(" ")]'
+  objects | holds "$summary"' ==
+    ["text 0.0.0.0:9808 9808 metrics/readyz metrics/healthz", "text 0.0.0.0:9810 9810 metrics/readyz metrics/healthz"]'
+  objects --set logFormat=json,controller.metricsPort=0 --set-string node.metricsPort=0 | holds "$summary"' == ["json", "json"]'
+}
+
+it_suits_gitops() {
+  render "${EVERYTHING[@]}" >"$LAB/first.yaml"
+  render "${EVERYTHING[@]}" --is-upgrade | diff "$LAB/first.yaml" -
+  render "${EVERYTHING[@]}" | diff "$LAB/first.yaml" -
+  render "${EVERYTHING[@]}" --no-hooks | diff "$LAB/first.yaml" -
+}
+
+every_image_can_be_overridden() {
+  local sidecar images=image.repository=mirror.example/cistern,image.tag=v1
+  for sidecar in provisioner resizer snapshotter snapshotMetadata; do
+    images+=,sidecars.$sidecar.image=mirror.example/$sidecar:v1
+  done
+  # The text has the image of the shares' servers too, which is in a ConfigMap.
+  render "${EVERYTHING[@]}" --set "$images" | jq -Rn '[inputs | capture("\\bimage: \"?(?<name>[^\"]*)").name] | unique' |
+    holds '. == ["mirror.example/" + ("cistern", "provisioner", "resizer", "snapshotMetadata", "snapshotter") + ":v1"]'
+}
+
+the_api_server_accepts_it() {
+  local foreign='.kind | IN("PrometheusRule", "ServiceMonitor", "SnapshotMetadataService")'
+  render | kubectl apply --dry-run=server --validate=strict -f - >/dev/null
+  objects "${EVERYTHING[@]}" | holds "map(select($foreign)) | length == 3"
+  objects "${EVERYTHING[@]}" | jq ".[] | select($foreign | not)" | kubectl apply --dry-run=server --validate=strict -f - >/dev/null
+}
