@@ -83,7 +83,7 @@ time_transfers() {
     ratios+=("$(jq -n "$theirs / $ours")")
     printf 'transfer of %s MiB, round %s: %.1f s from claim to Bound, %.1f s for dd\n' "$TRANSFER_MIB" "$round" "$ours" "$theirs"
   done
-  # shellcheck disable=SC2046 # one argument for each
+  # shellcheck disable=SC2046,SC2183 # one argument for each
   printf "full transfer, speed over dd's: %.2fx lowest, %.2fx median, %.2fx highest\n" $(printf '%s\n' "${ratios[@]}" | jq -s 'sort | first, .[length / 2 | floor], last')
   weigh_an_increment "$source"
 }

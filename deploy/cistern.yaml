@@ -2613,6 +2613,25 @@ spec:
                       type: integer
                     default:
                       type: boolean
+                    fullness:
+                      description: In whole percent, so that a node whose pods are writing reports seldom.
+                      nullable: true
+                      properties:
+                        dataPercent:
+                          format: int32
+                          type: integer
+                        metadataPercent:
+                          description: Only a thin pool has metadata.
+                          format: int32
+                          nullable: true
+                          type: integer
+                        size:
+                          format: int64
+                          type: integer
+                      required:
+                      - dataPercent
+                      - size
+                      type: object
                     name:
                       type: string
                     problem:
@@ -2919,6 +2938,14 @@ spec:
               topology:
                 additionalProperties:
                   type: string
+                type: object
+              used:
+                additionalProperties:
+                  format: int32
+                  type: integer
+                description: >-
+                  How full the local filesystems that are mounted here were when kubelet last
+                  asked, in percent.
                 type: object
             required:
             - formatVersion
@@ -3868,6 +3895,9 @@ spec:
               lastSyncRevision:
                 description: What the volume holds.
                 type: string
+              lastSyncSuccessTime:
+                format: date-time
+                type: string
               lastSyncTime:
                 format: date-time
                 type: string
@@ -4363,6 +4393,9 @@ spec:
               lastSyncRevision:
                 description: What the volume holds.
                 type: string
+              lastSyncSuccessTime:
+                format: date-time
+                type: string
               lastSyncTime:
                 format: date-time
                 type: string
@@ -4625,8 +4658,6 @@ spec:
       labels:
         app.kubernetes.io/name: cistern
         app.kubernetes.io/component: node
-      annotations:
-        cistern.dev/config-checksum: 9e2a96a825902bbe92b9f0812ca1f1284dd6bc419176367730e06bc3d299cc11
     spec:
       serviceAccountName: cistern-node
       priorityClassName: "system-node-critical"
@@ -4656,6 +4687,20 @@ spec:
             - --peer-port=9809
             - --host-lvm
             - --cgroup-root=/host/cgroup
+            - --log-format=text
+            - --metrics-address=0.0.0.0:9810
+          ports:
+            - {name: metrics, containerPort: 9810}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 15
+            failureThreshold: 6
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 25
+            failureThreshold: 10
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
@@ -4729,9 +4774,20 @@ spec:
             - --installation=default
             - --orphan-grace=1h
             - --share-config=/etc/cistern/shares.yaml
+            - --log-format=text
             - --metrics-address=0.0.0.0:9808
           ports:
             - {name: metrics, containerPort: 9808}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 15
+            failureThreshold: 6
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 25
+            failureThreshold: 10
           env:
             - {name: RUST_LOG, value: "warn,cistern=info"}
           resources: {"requests":{"cpu":"10m","memory":"64Mi"}}
@@ -4891,3 +4947,64 @@ spec:
   seLinuxMount: true
   fsGroupPolicy: File
   volumeLifecycleModes: [Persistent]
+---
+# All agents share one account, so RBAC alone would let each write the records of every node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: cistern-node
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [cistern.dev]
+        apiVersions: ["*"]
+        resources: [nodepools, logicalvolumes, nfsvolumes, logicalsnapshots, nfssnapshots]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: is-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:cistern-system:cistern-node'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: isRecord
+      expression: request.resource.resource != 'nodepools'
+    - name: isChange
+      expression: variables.isRecord && request.operation == 'UPDATE'
+    - name: versions
+      expression: '[oldObject, object].filter(version, version != null)'
+    - name: access
+      expression: >-
+        variables.versions.map(version, [
+          version.spec.?source.orValue(null), version.spec.?serves.orValue(null),
+          version.spec.?examiners.orValue([]), version.spec.?grants.orValue([])
+        ])
+    - name: intakes
+      expression: >-
+        variables.versions.map(version, version.spec.?intake.orValue(null)).map(intake, intake == null ? dyn(null) :
+          dyn(intake.transformMap(key, part, part != null,
+            type(part) == map ? dyn(part.transformMap(field, value, value != null, value)) : part)))
+  validations:
+    - expression: variables.node != ''
+      message: an agent needs the token of a pod on its node
+      reason: Forbidden
+    - expression: variables.isRecord || variables.versions.all(version, version.metadata.name == variables.node)
+      messageExpression: "'the agent of ' + variables.node + ' may write only its own NodePools'"
+      reason: Forbidden
+    - expression: "!variables.isRecord || variables.versions.all(version, version.spec.node == variables.node)"
+      messageExpression: "'the agent of ' + variables.node + ' may write only its own records'"
+      reason: Forbidden
+    - expression: "!variables.isChange || variables.access[0] == variables.access[1]"
+      message: an agent may not change source, serves, examiners or grants
+      reason: Forbidden
+    - expression: "!variables.isChange || variables.intakes[1] == null || variables.intakes[0] == variables.intakes[1]"
+      message: an agent may end an intake, but not begin or change one
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: cistern-node
+spec:
+  policyName: cistern-node
+  validationActions: [Deny]

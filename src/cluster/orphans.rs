@@ -41,6 +41,9 @@ pub struct Orphan {
     /// For storage without one, the record that it would have.
     pub record: Record,
     pub contents: Contents,
+    /// It may hold data, and its PersistentVolume names other storage. After etcd is restored to before a move, that
+    /// other storage is gone.
+    pub has_rival: bool,
 }
 
 /// What `cistern orphans --delete` may do with an orphan.
@@ -62,7 +65,7 @@ impl Orphan {
             self.id().key().kind.is_snapshot() && !matches!(self.contents, Contents::Suspect | Contents::Unfinished);
         match self.problem {
             Problem::RecordLost | Problem::Moved => Fate::Recover,
-            _ if self.record.spec.tenure.retain || is_whole_snapshot => Fate::OnlyByName,
+            _ if self.record.spec.tenure.retain || is_whole_snapshot || self.has_rival => Fate::OnlyByName,
             Problem::NoRecord | Problem::NoOwner => Fate::Deletable,
         }
     }
@@ -71,6 +74,7 @@ impl Orphan {
         match (self.fate(), self.contents) {
             (Fate::Recover, _) => "still wanted; run `cistern recover`",
             (Fate::OnlyByName, _) if self.record.spec.tenure.retain => "retained; deleted only by its id",
+            (Fate::OnlyByName, _) if self.has_rival => "its claim has another volume; deleted only by its id",
             (Fate::OnlyByName, _) => "a snapshot; deleted only by its id",
             (Fate::Deletable, Contents::Unknown) => "may hold data",
             (Fate::Deletable, Contents::Blank) => "never formatted",
@@ -87,6 +91,10 @@ pub fn find<'a>(
 ) -> Vec<Orphan> {
     let recorded: HashMap<&VolumeId, &Record> = records.into_iter().map(|record| (record.id(), record)).collect();
     let is_published = |id: &VolumeId| reports.values().any(|report| report.published.contains(&id.to_string()));
+    let orphan = |problem, record: Record, contents| {
+        let has_rival = contents == Contents::Unknown && owners.has_volume_named(&record.spec.volume_name);
+        Orphan { problem, record, contents, has_rival }
+    };
     let mut orphans = BTreeMap::new();
     for &record in recorded.values() {
         let is_owned = match &record.spec.serves {
@@ -95,7 +103,7 @@ pub fn find<'a>(
         };
         if matches!(record.spec.state, State::Kept | State::Retired) && !is_owned {
             let contents = if record.status.phase == Phase::Failed { Contents::Unfinished } else { Contents::Unknown };
-            orphans.insert(record.id(), Orphan { problem: Problem::NoOwner, record: record.clone(), contents });
+            orphans.insert(record.id(), orphan(Problem::NoOwner, record.clone(), contents));
         }
     }
     for (node, report) in reports {
@@ -107,7 +115,7 @@ pub fn find<'a>(
                 None if owners.own(&record.spec) == Some(true) || is_published(stray.id()) => Problem::RecordLost,
                 None => Problem::NoRecord,
             };
-            orphans.insert(stray.id(), Orphan { problem, record, contents: stray.contents });
+            orphans.insert(stray.id(), orphan(problem, record, stray.contents));
         }
     }
     orphans.into_values().collect()

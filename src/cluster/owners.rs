@@ -72,6 +72,10 @@ impl Owners {
         })
     }
 
+    pub fn has_volume_named(&self, name: &str) -> bool {
+        self.names.values().any(|known| known == name)
+    }
+
     /// `None` if that cannot be told.
     pub fn own(&self, spec: &Spec) -> Option<bool> {
         let id = spec.volume_id.to_string();
@@ -89,7 +93,7 @@ impl Owners {
         }
         // Of a rescheduled claim's two volumes, the one that its PersistentVolume names is the claim's.
         // A move makes a second on purpose.
-        let has_rival = spec.intake.is_none() && self.names.values().any(|name| *name == spec.volume_name);
+        let has_rival = spec.intake.is_none() && self.has_volume_named(&spec.volume_name);
         let is_named = self.claims.values().any(|claim| claim.bound_to.as_ref() == Some(&spec.volume_name));
         Some(!has_rival && (is_named || self.claim_of(spec).is_some()))
     }

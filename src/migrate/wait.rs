@@ -6,8 +6,13 @@ use crate::model::error::{Error, Result};
 
 const PATIENCE: Duration = Duration::from_mins(2);
 
-pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
+pub async fn until(what: &str, holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    until_after(Duration::ZERO, what, holds).await
+}
+
+/// For something that may rightly take as long as `expected`.
+pub async fn until_after(expected: Duration, what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    let deadline = tokio::time::Instant::now() + expected + PATIENCE;
     loop {
         match holds().await {
             Ok(true) => return Ok(()),

@@ -1,5 +1,7 @@
 //! A claim whose PersistentVolume is about to be replaced, and the pods that have to stop for that.
 
+use std::time::Duration;
+
 use k8s_openapi::api::{
     core::v1::{PersistentVolume, Pod},
     policy::v1::PodDisruptionBudget,
@@ -9,7 +11,7 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 
-use super::wait::until;
+use super::wait::until_after;
 use crate::{
     cluster::{Claims, bound_claim, pods},
     model::{
@@ -55,7 +57,10 @@ pub async fn check_stoppable(client: &Client, name: &ClaimName, pods: &[Pod]) ->
 
 pub async fn stop_pods(client: &Client, claim: &ClaimRef, advice: &str) -> Result<()> {
     let awaited = format!("the pods of claim {claim} to end{advice}");
-    until(&awaited, async || {
+    let all = pods::with_claim(client, &claim.namespace, &claim.name).await?;
+    let grace = all.iter().filter_map(|pod| pod.spec.as_ref()?.termination_grace_period_seconds).max();
+    let grace = Duration::from_secs(grace.unwrap_or(0).unsigned_abs()).min(Duration::from_hours(24));
+    until_after(grace, &awaited, async || {
         let mut pods = pods::with_claim(client, &claim.namespace, &claim.name).await?;
         pods.retain(pods::may_have_mounts);
         for pod in &pods {

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     host::clock,
     model::{
-        error::{Error, Result},
+        error::{Error, Reason, Result},
         id::VolumeId,
         intake::{Intake, Mirror, Pass, Role, new_snapshot_id, parse_rate},
         record::{Record, Storage},
@@ -44,9 +44,11 @@ impl<'a> Terms<'a> {
 
     /// A mirror that has had no transfer is due at once.
     fn due_after(&self, pass: Option<&Pass>) -> Result<i64> {
-        let Some(last) = pass.filter(|pass| pass.from.is_some()) else { return Ok(0) };
-        let next =
-            self.schedule.find_next_occurrence(&DateTime::from_timestamp(last.as_of, 0).unwrap_or_default(), false);
+        pass.filter(|pass| pass.from.is_some()).map_or(Ok(0), |last| self.next_after(last.as_of))
+    }
+
+    fn next_after(&self, time: i64) -> Result<i64> {
+        let next = self.schedule.find_next_occurrence(&DateTime::from_timestamp(time, 0).unwrap_or_default(), false);
         next.map(|time| time.timestamp()).map_err(|error| Error::invalid("replicationSchedule", error))
     }
 }
@@ -68,19 +70,33 @@ impl Mirrors {
             return self.change(record, order).await.map(|()| None);
         }
         if record.pass().is_some_and(|pass| pass.role == Role::Last) {
-            return Ok(None);
+            if !record.has_lost_its_source() {
+                return Ok(None);
+            }
+            if promote {
+                return Err(Error::wrong_use(
+                    record.id(),
+                    "its last whole snapshot is gone; set established to fill it again",
+                ));
+            }
+            let forget = |record: &mut Record| {
+                if let Some(mirror) = record.spec.intake.as_mut().and_then(|intake| intake.mirror.as_mut()) {
+                    mirror.whole = None;
+                }
+            };
+            self.change(record, forget).await?;
         }
         let terms = terms?;
         self.change(record, |record| record.spec.intake.iter_mut().for_each(|intake| intake.rate = terms.rate)).await?;
         loop {
             match next(record, promote) {
                 Next::Order(_) => return Ok(Some(0)),
-                Next::Wait if !self.has_lost_its_source(record).await? => return Ok(None),
-                Next::Open => match self.provisioner.open_pass(record.clone()).await {
-                    // The source may have been moved.
-                    Err(Error::NoSuchVolume(_)) => self.order_transfer(record, &terms).await?,
-                    opened => *record = opened?,
-                },
+                Next::Wait if !record.has_lost_its_source() => return Ok(None),
+                Next::Open => {
+                    if let Some(due) = self.open(record, &terms).await? {
+                        return Ok(Some(due));
+                    }
+                }
                 Next::Checkpoint(id) => self.keep_whole(record, id).await?,
                 Next::Rest
                     if let due = terms.due_after(record.pass())?
@@ -107,11 +123,31 @@ impl Mirrors {
         self.change(record, |record| record.spec.intake = Some(intake.into())).await
     }
 
-    async fn has_lost_its_source(&self, record: &Record) -> Result<bool> {
-        match record.pass().and_then(|pass| pass.from.as_ref()).filter(|_| record.status.obstacle.is_some()) {
-            Some(from) => Ok(self.store.find(from).await?.is_none_or(|snapshot| !snapshot.is_usable())),
-            None => Ok(false),
+    /// A source that cannot be cut in time is held up by each try, so the next one waits for the schedule.
+    async fn open(&self, record: &mut Record, terms: &Terms<'_>) -> Result<Option<i64>> {
+        let (as_of, next_time) = (record.pass().map_or(0, |pass| pass.as_of), terms.next_after(clock::now())?);
+        let postpone = |record: &mut Record| {
+            if let Some(pass) = record.spec.intake.as_mut().and_then(|intake| intake.pass.as_mut()) {
+                pass.as_of = next_time;
+            }
+        };
+        if as_of > clock::now() {
+            return self.change(record, postpone).await.map(|()| Some(next_time));
         }
+        match self.provisioner.open_pass(record.clone()).await {
+            Ok(opened) => *record = opened,
+            // The source may have been moved.
+            Err(Error::NoSuchVolume(_)) => self.order_transfer(record, terms).await?,
+            Err(Error::Reported(fault)) if fault.reason == Reason::Refused => {
+                let note = |record: &mut Record| {
+                    postpone(record);
+                    record.status.obstacle = Some(fault.message);
+                };
+                self.change(record, note).await?;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(None)
     }
 
     async fn order_transfer(&self, record: &mut Record, terms: &Terms<'_>) -> Result<()> {

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    error::Reason,
     grant::ClaimName,
     id::{Kind, RecordKey, VolumeId, random_token},
     record::Record,
@@ -138,6 +139,11 @@ impl Record {
         self.pass().filter(|pass| pass.uncut.is_none() && self.finished_pass().is_none())
     }
 
+    /// Its pass reads something that no longer exists, and so can never end.
+    pub fn has_lost_its_source(&self) -> bool {
+        self.due_pass().is_some() && self.status.failure.as_ref().is_some_and(|fault| fault.reason == Reason::NotFound)
+    }
+
     /// The snapshot whose very bytes it holds.
     pub fn base(&self) -> Option<VolumeId> {
         match self.pass()? {
@@ -153,7 +159,7 @@ impl Record {
         let pass = Pass { base: pass.base.or_else(|| self.base()), fresh: pass.fresh || fresh, ..pass };
         if let Some(intake) = &mut self.spec.intake {
             intake.pass = Some(pass);
-            self.status.obstacle = None;
+            (self.status.failure, self.status.obstacle) = (None, None);
         }
     }
 }

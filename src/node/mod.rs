@@ -33,6 +33,7 @@ use crate::{
 };
 
 const MAX_TRANSFERS: usize = 4;
+const MAX_SLOW_TRANSFERS: usize = 16;
 
 pub struct Node {
     name: String,
@@ -63,8 +64,9 @@ pub struct Node {
     /// Where it serves other nodes, if it does.
     peer: OnceLock<Peer>,
     transfer_rate: Option<Bytes>,
-    /// Turns for the transfers that no pod is waiting on with its volume fenced.
+    /// Turns for restores, clones and mirrors.
     transfers: Semaphore,
+    slow_transfers: Semaphore,
 }
 
 /// Who the node is, and where it keeps things.
@@ -116,6 +118,7 @@ impl Node {
             peer: OnceLock::new(),
             transfer_rate,
             transfers: Semaphore::new(MAX_TRANSFERS),
+            slow_transfers: Semaphore::new(MAX_SLOW_TRANSFERS),
         }))
     }
 

@@ -2,6 +2,7 @@
 //! that says what may be read, and by which node.
 
 use std::{
+    fs::File,
     io,
     path::{Path, PathBuf},
     sync::Arc,
@@ -9,9 +10,13 @@ use std::{
 
 use async_trait::async_trait;
 
-use super::{Node, marks::MarkState, pool::NamedPool};
+use super::{
+    Node,
+    marks::{Mark, MarkState},
+    pool::NamedPool,
+};
 use crate::{
-    host::{device::Device, direct::Disk, extents::Extents},
+    host::{device::Device, direct::Disk, extents::Extents, zero},
     model::{
         error::{Error, IoContext, Result},
         id::VolumeId,
@@ -112,17 +117,20 @@ impl Node {
         let path = pool.storage.locate(id).await?;
         let disk = open(id.clone(), path.clone(), Disk::open).await?;
         let blank = self.is_blank(pool, id).await?;
-        let device = Device::at(&path).filter(|_| pool.storage.tracks_changes());
-        let extents = match (method, device, base) {
-            (Method::Compare, ..) => Some(Extents::All),
-            (Method::Whole, Some(device), _) => Some(self.maps.extents(&device, None).await?.unwrap_or(Extents::All)),
-            (Method::Whole, None, _) => {
-                Some(disk.image().doing("open the image")?.map_or(Extents::All, Extents::Sparse))
-            }
+        let extents = match (method, Device::at(&path).filter(|_| pool.storage.tracks_changes()), base) {
+            (Method::Whole | Method::Compare, ..) => Some(self.allocated(pool, &disk, &path).await?),
             (Method::Changes, Some(device), Some(base)) => self.changes(pool, &device, &base, blank).await?,
             (Method::Changes, ..) => None,
         };
         Ok(Source { disk, extents, blank, stop: self.stop_at_shutdown() })
+    }
+
+    pub(super) async fn allocated(&self, pool: &NamedPool, disk: &Disk, path: &Path) -> Result<Extents> {
+        let found = match Device::at(path).filter(|_| pool.storage.tracks_changes()) {
+            Some(device) => self.maps.extents(&device, None).await?,
+            None => disk.image().doing("open the image")?.map(Extents::Sparse),
+        };
+        Ok(found.unwrap_or(Extents::All))
     }
 
     async fn changes(&self, pool: &NamedPool, of: &Device, base: &VolumeId, blank: bool) -> Result<Option<Extents>> {
@@ -138,11 +146,18 @@ impl Node {
         self.maps.extents(of, Device::at(&path).as_ref()).await
     }
 
+    /// As before mkfs, a blank mark must be borne out by the bytes.
     async fn is_blank(&self, pool: &NamedPool, id: &VolumeId) -> Result<bool> {
-        match self.marks.read(id).await?.filter(|mark| matches!(mark.state, MarkState::Blank | MarkState::Formatting)) {
-            Some(mark) => Ok(pool.storage.find(id).await?.is_some_and(|stored| stored.nonce == mark.nonce)),
-            None => Ok(false),
-        }
+        let is_unused = |mark: &Mark| matches!(mark.state, MarkState::Blank | MarkState::Formatting);
+        let Some(mark) = self.marks.read(id).await?.filter(is_unused) else { return Ok(false) };
+        let Some(stored) = pool.storage.find(id).await?.filter(|stored| stored.nonce == mark.nonce) else {
+            return Ok(false);
+        };
+        let path = pool.storage.locate(id).await?;
+        let probe = move || {
+            File::open(path).and_then(|file| zero::edges_are_blank(&file, stored.size)).doing("read the source")
+        };
+        Ok(mark.state == MarkState::Formatting || blocking(probe).await?)
     }
 }
 

@@ -7,23 +7,27 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::Digests;
-use crate::host::direct::{Buffer, Disk};
+use crate::host::{
+    direct::{Buffer, Disk},
+    extents::Extents,
+};
 
 /// What has one digest, and is left out if it is all zeros. It is the smallest chunk that a thin pool has.
 pub const CHUNK: usize = 64 << 10;
 /// The most that is read at once, or sent in one piece.
 pub const PIECE: usize = 1 << 20;
 pub const DIGEST: usize = 32;
+const DIGESTS_AT_ONCE: usize = 64;
 
 pub static ZEROS: [u8; CHUNK] = [0; CHUNK];
 
 pub fn is_zeros(chunk: &[u8]) -> bool {
-    chunk == &ZEROS[..chunk.len()]
+    chunk.as_ptr() == ZEROS.as_ptr() || chunk == &ZEROS[..chunk.len()]
 }
 
 pub fn digest_of(chunk: &[u8]) -> Digest {
     static OF_ZEROS: LazyLock<Digest> = LazyLock::new(|| digest(&SHA256, &ZEROS));
-    if chunk == ZEROS { *OF_ZEROS } else { digest(&SHA256, chunk) }
+    if chunk.len() == CHUNK && is_zeros(chunk) { *OF_ZEROS } else { digest(&SHA256, chunk) }
 }
 
 /// Reads `range` piece by piece, and gives `take` each with its offset.
@@ -41,24 +45,48 @@ pub fn read_each(
     Ok(())
 }
 
-/// They are read a little ahead of their use, and so always before the transfer writes there.
-/// A chunk that cannot be read gets a digest that nothing has, and is therefore written anew.
-pub fn digests_of(disk: Arc<Disk>, range: Range<u64>) -> Digests {
+/// Gives `take` every chunk of `range` in turn, and `None` for one that lies in a hole and so is not read.
+pub fn each_chunk(
+    disk: &Disk,
+    allocated: &Extents,
+    range: Range<u64>,
+    mut take: impl FnMut(usize, Option<&[u8]>) -> io::Result<()>,
+) -> io::Result<()> {
+    let (mut buffer, mut reached, unit) = (Buffer::new(PIECE), range.start, CHUNK as u64);
+    let mut advance = |data: Range<u64>| {
+        let start = reached.max(data.start - (data.start - range.start) % unit);
+        for offset in (reached..start).step_by(CHUNK) {
+            take(usize::try_from(range.end - offset).map_or(CHUNK, |left| left.min(CHUNK)), None)?;
+        }
+        reached = range.end.min(range.start + (data.end - range.start).next_multiple_of(unit));
+        read_each(disk, &mut buffer, start..reached, |_, bytes| {
+            bytes.chunks(CHUNK).try_for_each(|chunk| take(chunk.len(), Some(chunk)))
+        })
+    };
+    allocated.walk(range.clone(), &mut advance)?;
+    let end = range.start + (range.end - range.start).next_multiple_of(unit);
+    advance(end..end)
+}
+
+/// They are read a little ahead of their use, and so always before the transfer writes there. Where writing beside a
+/// hole may fill it with old data, `holes_stay` is false, and it gets a digest that nothing has.
+pub fn digests_of(disk: Arc<Disk>, allocated: Extents, holes_stay: bool, range: Range<u64>) -> Digests {
     let (sender, receiver) = mpsc::channel(16);
     tokio::task::spawn_blocking(move || {
-        let mut buffer = Buffer::new(PIECE);
-        for start in range.clone().step_by(PIECE) {
-            let (piece, mut digests) = (start..range.end.min(start + PIECE as u64), Vec::new());
-            let read = read_each(&disk, &mut buffer, piece.clone(), |_, bytes| {
-                bytes.chunks(CHUNK).for_each(|chunk| digests.extend(digest_of(chunk).as_ref()));
-                Ok(())
-            });
-            if read.is_err() {
-                digests = vec![0; piece.step_by(CHUNK).count() * DIGEST];
+        let (mut digests, mut left) = (Vec::new(), range.end.saturating_sub(range.start));
+        let read = each_chunk(&disk, &allocated, range, |length, chunk| {
+            match chunk.or(holes_stay.then_some(&ZEROS[..length])) {
+                Some(chunk) => digests.extend(digest_of(chunk).as_ref()),
+                None => digests.extend([0; DIGEST]),
             }
-            if sender.blocking_send(digests).is_err() {
-                return;
+            left -= length as u64;
+            if left == 0 || digests.len() >= DIGESTS_AT_ONCE * DIGEST {
+                sender.blocking_send(std::mem::take(&mut digests)).map_err(io::Error::other)?;
             }
+            Ok(())
+        });
+        if let Some(error) = read.err().filter(|_| !sender.is_closed()) {
+            tracing::warn!("cannot read the copy: {error}");
         }
     });
     Box::pin(ReceiverStream::new(receiver))

@@ -15,10 +15,7 @@ use crate::{
         intake::Progress,
         size::Bytes,
     },
-    work::Stop,
 };
-
-const ZERO_STEP: usize = 256 << 20;
 
 pub struct Receiver {
     pub disk: Arc<Disk>,
@@ -28,13 +25,12 @@ pub struct Receiver {
     /// Whatever is written is read back.
     pub verifies: bool,
     pub progress: Progress,
-    pub stop: Stop,
     buffer: Buffer,
 }
 
 impl Receiver {
-    pub fn new(disk: Arc<Disk>, method: Method, progress: Progress, stop: Stop) -> Self {
-        Self { disk, method, is_clean: false, verifies: false, progress, stop, buffer: Buffer::new(PIECE) }
+    pub fn new(disk: Arc<Disk>, method: Method, progress: Progress) -> Self {
+        Self { disk, method, is_clean: false, verifies: false, progress, buffer: Buffer::new(PIECE) }
     }
 
     pub fn is_complete(&self) -> bool {
@@ -83,21 +79,20 @@ impl Receiver {
     }
 
     fn zero(&mut self, range: Range<u64>) -> Result<()> {
-        for start in range.clone().step_by(ZERO_STEP) {
-            let step = start..range.end.min(start + ZERO_STEP as u64);
-            self.stop.check().and_then(|()| self.disk.zero(step.clone())).doing("zero the copy")?;
-            if self.verifies {
-                let mut all_zeros = true;
-                read_each(&self.disk, &mut self.buffer, step, |_, bytes| {
-                    all_zeros &= bytes.chunks(CHUNK).all(is_zeros);
-                    Ok(())
-                })
-                .doing("read the copy back")?;
-                if !all_zeros {
-                    return Err(Error::Damaged(format!("what was zeroed at {start} reads back differently")));
-                }
-            }
+        self.disk.zero(range.clone()).doing("zero the copy")?;
+        if !self.verifies {
+            return Ok(());
         }
-        Ok(())
+        let mut all_zeros = true;
+        let look = |_, bytes: &[u8]| {
+            all_zeros &= bytes.chunks(CHUNK).all(is_zeros);
+            Ok(())
+        };
+        read_each(&self.disk, &mut self.buffer, range.clone(), look).doing("read the copy back")?;
+        if all_zeros {
+            Ok(())
+        } else {
+            Err(Error::Damaged(format!("what was zeroed at {} reads back differently", range.start)))
+        }
     }
 }

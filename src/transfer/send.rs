@@ -8,7 +8,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
     Answers, Digests,
-    chunks::{CHUNK, DIGEST, PIECE, ZEROS, digest_of, is_zeros, read_each},
+    chunks::{CHUNK, DIGEST, PIECE, ZEROS, digest_of, each_chunk, is_zeros, read_each},
     wire::{Header, Method, Order, Piece, Ranges, answer::Body, piece::Kind, ranges},
 };
 use crate::{
@@ -37,24 +37,27 @@ type Emit<'a> = &'a dyn Fn(Body) -> io::Result<()>;
 
 pub fn send_pieces(source: Source, order: &Order, digests: Digests) -> Answers {
     let (within, runtime) = (order.start..order.end, Handle::current());
-    let mut theirs = (order.method() == Method::Compare).then(|| Theirs { digests, held: VecDeque::new(), runtime });
-    answer(source, within.clone(), move |source, extents, emit| {
+    let theirs = (order.method() == Method::Compare).then(|| Theirs { digests, held: VecDeque::new(), runtime });
+    let whole = theirs.as_ref().map(|_| within.end - within.start);
+    answer(source, within.clone(), whole, move |source, extents, emit| {
         let (mut runs, mut buffer) = (Runs::new(within.start, emit), Buffer::new(PIECE));
-        extents.walk(within.clone(), |range| {
-            runs.add(Kind::Skipped, range.start - runs.end(), &[])?;
-            read_each(&source.disk, &mut buffer, range, |_, bytes| {
-                bytes.chunks(CHUNK).try_for_each(|chunk| {
-                    let chunk = if source.blank { &ZEROS[..chunk.len()] } else { chunk };
-                    let kind = match theirs.as_mut().map(Theirs::next).transpose()? {
-                        Some(digest) if digest == digest_of(chunk).as_ref() => Kind::Same,
-                        _ if is_zeros(chunk) => Kind::Zeros,
-                        _ => Kind::Data,
-                    };
-                    runs.add(kind, chunk.len() as u64, chunk)
+        if let Some(mut theirs) = theirs {
+            each_chunk(&source.disk, extents, within, |length, chunk| {
+                let chunk = chunk.filter(|_| !source.blank).unwrap_or(&ZEROS[..length]);
+                let is_same = theirs.next()? == digest_of(chunk).as_ref();
+                if is_same { runs.add(Kind::Same, length as u64, &[]) } else { runs.add_chunk(chunk) }
+            })?;
+        } else {
+            extents.walk(within.clone(), |range| {
+                runs.skip_to(range.start)?;
+                read_each(&source.disk, &mut buffer, range, |_, bytes| {
+                    bytes
+                        .chunks(CHUNK)
+                        .try_for_each(|chunk| runs.add_chunk(if source.blank { &ZEROS[..chunk.len()] } else { chunk }))
                 })
-            })
-        })?;
-        runs.add(Kind::Skipped, within.end - runs.end(), &[])?;
+            })?;
+            runs.skip_to(within.end)?;
+        }
         runs.flush()
     })
 }
@@ -62,7 +65,7 @@ pub fn send_pieces(source: Source, order: &Order, digests: Digests) -> Answers {
 /// The last answer has no ranges, so that a list which is cut short cannot pass for a whole one.
 pub fn send_map(source: Source, start: u64) -> Answers {
     let size = source.disk.size;
-    answer(source, start..size, move |_, extents, emit| {
+    answer(source, start..size, None, move |_, extents, emit| {
         let mut ranges = Vec::new();
         // A range that lies across the start is given whole.
         extents.walk(0..size, |range| {
@@ -81,10 +84,11 @@ pub fn send_map(source: Source, start: u64) -> Answers {
     })
 }
 
-/// Sends the header, and then whatever `rest` emits.
+/// Sends the header, and then whatever `rest` emits. Unless `to_read` is given, it is the size of the extents.
 fn answer(
     source: Source,
     within: Range<u64>,
+    to_read: Option<u64>,
     rest: impl FnOnce(&Source, &Extents, Emit) -> io::Result<()> + Send + 'static,
 ) -> Answers {
     let header = Header {
@@ -101,12 +105,12 @@ fn answer(
     tokio::task::spawn_blocking(move || {
         let emit = |body| source.stop.check().and_then(|()| sender.blocking_send(Ok(body)).map_err(io::Error::other));
         let outcome = source.extents.as_ref().map_or(Ok(()), |extents| {
-            let mut to_read = 0;
+            let mut sum = 0;
             extents.walk(within, |range| {
-                to_read += range.end - range.start;
+                sum += range.end - range.start;
                 Ok(())
             })?;
-            emit(Body::Header(Header { to_read, ..header }))?;
+            emit(Body::Header(Header { to_read: to_read.unwrap_or(sum), ..header }))?;
             rest(&source, extents, &emit)
         });
         // By the time that the answers end, the source can be removed.
@@ -133,10 +137,18 @@ impl<'a> Runs<'a> {
         self.piece.offset + self.piece.length
     }
 
-    fn add(&mut self, kind: Kind, length: u64, bytes: &[u8]) -> io::Result<()> {
-        if length == 0 {
-            return Ok(());
+    fn skip_to(&mut self, offset: u64) -> io::Result<()> {
+        while self.end() < offset {
+            self.add(Kind::Skipped, LONGEST_RUN.min(offset - self.end()), &[])?;
         }
+        Ok(())
+    }
+
+    fn add_chunk(&mut self, chunk: &[u8]) -> io::Result<()> {
+        self.add(if is_zeros(chunk) { Kind::Zeros } else { Kind::Data }, chunk.len() as u64, chunk)
+    }
+
+    fn add(&mut self, kind: Kind, length: u64, bytes: &[u8]) -> io::Result<()> {
         let longest = if kind == Kind::Data { PIECE as u64 } else { LONGEST_RUN };
         if kind != self.piece.kind() || self.piece.length + length > longest {
             self.flush()?;

@@ -26,15 +26,18 @@ fn image(path: &Path, chunks: &[u8], tail: usize) -> Vec<u8> {
     fs::read(path).unwrap()
 }
 
-fn source(path: &Path, method: Method) -> Source {
+fn allocated(disk: &Disk) -> Extents {
+    Extents::Sparse(disk.image().unwrap().unwrap())
+}
+
+fn source(path: &Path) -> Source {
     let disk = Disk::open(path).unwrap();
-    let extents = if method == Method::Whole { Extents::Sparse(disk.image().unwrap().unwrap()) } else { Extents::All };
-    Source { disk, extents: Some(extents), blank: false, stop: Stop::when(|| false) }
+    Source { extents: Some(allocated(&disk)), disk, blank: false, stop: Stop::when(|| false) }
 }
 
 fn receiver(path: &Path, method: Method) -> Receiver {
     let disk = Arc::new(Disk::open_for_writing(path).unwrap());
-    let mut receiver = Receiver::new(disk, method, Progress::default(), Stop::when(|| false));
+    let mut receiver = Receiver::new(disk, method, Progress::default());
     receiver.verifies = true;
     receiver
 }
@@ -42,7 +45,11 @@ fn receiver(path: &Path, method: Method) -> Receiver {
 async fn pieces(from: &Path, receiver: &Receiver) -> Vec<Piece> {
     let (start, end, method) = (receiver.progress.offset.0, receiver.disk.size, receiver.method);
     let order = Order { method: method.into(), start, end, ..Order::default() };
-    let mut answers = send_pieces(source(from, method), &order, digests_of(receiver.disk.clone(), start..end));
+    let mut answers = send_pieces(
+        source(from),
+        &order,
+        digests_of(receiver.disk.clone(), allocated(&receiver.disk), true, start..end),
+    );
     header_of(&mut answers).await.unwrap();
     answers
         .map_ok(|body| if let Body::Piece(piece) = body { piece } else { panic!("{body:?}") })

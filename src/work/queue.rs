@@ -107,7 +107,7 @@ impl<K: Clone + Eq + Hash + Display> Schedule<K> {
         match outcome {
             Ok(()) | Err(Error::Conflict(_)) => {}
             Err(error) if VolumeId::parse(&key.to_string()).is_some() => {
-                tracing::warn!(volume = %key, "will try again: {error}")
+                tracing::warn!(volume = %key, "will try again: {error}");
             }
             Err(error) => tracing::warn!(%key, "will try again: {error}"),
         }

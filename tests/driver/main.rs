@@ -10,6 +10,7 @@ mod formatting;
 mod lvm;
 mod mounts;
 mod nfs;
+mod operating;
 mod process;
 mod requests;
 mod slow;

@@ -2607,6 +2607,25 @@ spec:
                       type: integer
                     default:
                       type: boolean
+                    fullness:
+                      description: In whole percent, so that a node whose pods are writing reports seldom.
+                      nullable: true
+                      properties:
+                        dataPercent:
+                          format: int32
+                          type: integer
+                        metadataPercent:
+                          description: Only a thin pool has metadata.
+                          format: int32
+                          nullable: true
+                          type: integer
+                        size:
+                          format: int64
+                          type: integer
+                      required:
+                      - dataPercent
+                      - size
+                      type: object
                     name:
                       type: string
                     problem:
@@ -2913,6 +2932,14 @@ spec:
               topology:
                 additionalProperties:
                   type: string
+                type: object
+              used:
+                additionalProperties:
+                  format: int32
+                  type: integer
+                description: >-
+                  How full the local filesystems that are mounted here were when kubelet last
+                  asked, in percent.
                 type: object
             required:
             - formatVersion
@@ -3862,6 +3889,9 @@ spec:
               lastSyncRevision:
                 description: What the volume holds.
                 type: string
+              lastSyncSuccessTime:
+                format: date-time
+                type: string
               lastSyncTime:
                 format: date-time
                 type: string
@@ -4356,6 +4386,9 @@ spec:
                 type: string
               lastSyncRevision:
                 description: What the volume holds.
+                type: string
+              lastSyncSuccessTime:
+                format: date-time
                 type: string
               lastSyncTime:
                 format: date-time

@@ -60,7 +60,7 @@ impl Facts {
             Some(name) if self.handle.is_some() => findings.sound(subject, format!("it is bound to {name}")),
             Some(_) if self.journal.is_some() => {}
             Some(name) => {
-                findings.fault(subject, format!("its PersistentVolume {name} is missing"), "run `cistern recover`")
+                findings.fault(subject, format!("its PersistentVolume {name} is missing"), "run `cistern recover`");
             }
             None => {
                 findings.sound(subject, "it exists, and waits for a volume");
@@ -119,16 +119,16 @@ impl Facts {
                 );
             }
             (Some(node), _) if status.phase.as_deref() == Some("Running") => {
-                findings.sound(subject, format!("it runs on node {node}"))
+                findings.sound(subject, format!("it runs on node {node}"));
             }
             (Some(node), _) if let Some(why) = self.absence_of_agent(node) => {
-                findings.fault(subject, why, self.how_to_revive(node))
+                findings.fault(subject, why, self.how_to_revive(node));
             }
             (Some(node), Some(why)) => {
-                findings.fault(subject, format!("node {node} cannot mount it: {why}"), self.advice_on(why))
+                findings.fault(subject, format!("node {node} cannot mount it: {why}"), self.advice_on(why));
             }
             (Some(node), None) => {
-                findings.notice(subject, format!("it has not started on node {node}"), "run this again in a moment")
+                findings.notice(subject, format!("it has not started on node {node}"), "run this again in a moment");
             }
         }
     }

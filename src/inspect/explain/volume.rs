@@ -30,7 +30,7 @@ impl Facts {
                     findings.error("mirror", message, "correct its MirrorRelationship");
                 }
                 Some(message) => {
-                    findings.notice("mirror", format!("it is {state}: {message}"), "it is tried again by itself")
+                    findings.notice("mirror", format!("it is {state}: {message}"), "it is tried again by itself");
                 }
                 None => findings.sound("mirror", format!("it is {state}")),
             }

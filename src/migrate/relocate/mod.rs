@@ -34,11 +34,13 @@ use crate::{
     store::{
         Store,
         journals::{Move, MoveStep},
-        kube_api::{delete_exactly, handle_of, patch_exactly, write},
+        kube_api::{delete_exactly, handle_of, patch_exactly, set_finalizer, write},
     },
 };
 
 const FORMAT_VERSION: u32 = 1;
+/// Deleting a journal by hand must not strand a fenced volume.
+const FINALIZER: &str = "cistern.dev/move";
 
 pub struct Mover {
     pub client: Client,
@@ -164,7 +166,7 @@ impl Mover {
         let (from, to, seconds) = (&spec.from, &spec.to, downtime.as_secs_f64());
         let message = format!("its volume has moved from node {from} to {to}, and was out of reach for {seconds:.1}s");
         Notice::normal(about_claim(leg.claim.clone()), "Moved", message).post(&self.client).await;
-        delete_exactly("the journal", &self.journals(), &leg.journal, None).await
+        self.drop_journal(leg).await
     }
 
     /// Gives the source back to its pods. The copy stays, for a later run to compare with.
@@ -174,15 +176,26 @@ impl Mover {
         let (source, copy) = (leg.journal.spec.source.clone(), &leg.journal.spec.copy);
         // First, so that a pass which reads the source as it is written to can never count as the last changes.
         self.amend_if_there(copy, &|copy| copy.spec.intake.iter_mut().for_each(|intake| intake.pass = None)).await?;
-        let source = self.store.amend(&source, &|source| source.spec.fenced = false).await?;
-        withdraw(&self.client, &leg.original).await?;
-        self.put_back(leg, &source).await?;
+        match self.store.amend(&source, &|source| source.spec.fenced = false).await {
+            // Its node has been retired.
+            Err(Error::NoSuchVolume(_)) => {}
+            source => {
+                let source = source?;
+                withdraw(&self.client, &leg.original).await?;
+                self.put_back(leg, &source).await?;
+            }
+        }
         self.note(leg, json!({"step": MoveStep::Copy, "fencedAt": null})).await
     }
 
     pub async fn abort(&self, Party { mut legs, .. }: Party) -> Result<()> {
-        if let Some(leg) = legs.iter().find(|leg| leg.step() >= MoveStep::Switch) {
-            return Err(refuse(&leg.name(), "its copy is taking over already; run the move again to finish"));
+        for leg in legs.iter().filter(|leg| leg.step() >= MoveStep::Switch) {
+            // A copy whose node was retired before any pod could have it takes over nothing.
+            let (copy, volume) =
+                (&leg.journal.spec.copy, Claims(self.client.clone()).handle_of(&leg.original.name_any()).await?);
+            if leg.step() > MoveStep::Switch || volume.is_some() || self.store.find(copy).await?.is_some() {
+                return Err(refuse(&leg.name(), "its copy is taking over already; run the move again to finish"));
+            }
         }
         for leg in &mut legs {
             if !matches!(leg.step(), MoveStep::Abort | MoveStep::Copy) {
@@ -194,7 +207,7 @@ impl Mover {
                 copy.spec.doomed_as_unused = true;
             };
             self.amend_if_there(&leg.journal.spec.copy, &doom).await?;
-            delete_exactly("the journal", &self.journals(), &leg.journal, None).await?;
+            self.drop_journal(leg).await?;
         }
         Ok(())
     }
@@ -225,6 +238,11 @@ impl Mover {
             Ok(_) | Err(Error::NoSuchVolume(_)) => Ok(()),
             Err(error) => Err(error),
         }
+    }
+
+    async fn drop_journal(&self, leg: &Leg) -> Result<()> {
+        set_finalizer("the journal", &self.journals(), &leg.journal, FINALIZER, false).await?;
+        delete_exactly("the journal", &self.journals(), &leg.journal, None).await
     }
 
     fn journals(&self) -> Api<Move> {

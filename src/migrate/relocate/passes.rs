@@ -22,6 +22,8 @@ use crate::{
 /// After a pass that has taken longer, another catches up with what was written meanwhile.
 const SHORT_ENOUGH: Duration = Duration::from_secs(10);
 const MOST_CATCH_UPS: usize = 3;
+const TOOK_OVER: &str = "it took over from its source once, and may be the only copy; if etcd was restored, run \
+                         --abort, which keeps it, and then `cistern recover`";
 const POLL: Duration = Duration::from_secs(1);
 
 impl Mover {
@@ -71,7 +73,10 @@ impl Mover {
         if self.copy(copy).await?.pass().is_none_or(|pass| pass.role != Role::Fenced) {
             self.order(copy, &Pass::new(Some(source.clone()), Role::Fenced), false).await?;
         }
-        self.await_pass(copy).await.map(drop)
+        match self.await_pass(copy).await?.finished_pass() {
+            Some(pass) if pass.role == Role::Fenced => Ok(()),
+            _ => Err(Error::Conflict("the copy".into())),
+        }
     }
 
     /// After this pods can have it.
@@ -81,7 +86,7 @@ impl Mover {
         match copy.pass().map(|pass| pass.role) {
             Some(Role::Fenced) if copy.finished_pass().is_some() => {
                 // Its limits may have been changed while it was being copied.
-                let limits = self.provisioner.get(&leg.journal.spec.source.to_string()).await?.spec.limits;
+                let limits = self.store.find(&leg.journal.spec.source).await?.unwrap_or(copy).spec.limits;
                 let close = |copy: &mut Record| {
                     copy.order(last.clone());
                     copy.spec.limits = limits;
@@ -92,7 +97,8 @@ impl Mover {
             _ if copy.spec.intake.is_none() => {}
             _ => return Err(Error::wrong_use(id, "its last changes have not been copied")),
         }
-        self.await_pass(id).await
+        let copy = self.await_pass(id).await?;
+        copy.check_whole().map(|()| copy)
     }
 
     async fn make_copy(&self, leg: &Leg, source: &Record) -> Result<Record> {
@@ -139,6 +145,9 @@ impl Mover {
 
     async fn order(&self, copy: &VolumeId, pass: &Pass, compare: bool) -> Result<()> {
         let order = |copy: &mut Record| {
+            if copy.pass().is_some_and(|ordered| ordered.role != Role::Interim) {
+                return;
+            }
             copy.order(pass.clone());
             if let Some(Intake { pass: Some(pass), rate, .. }) = copy.spec.intake.as_deref_mut() {
                 pass.base = pass.base.take().filter(|_| !compare);
@@ -147,8 +156,9 @@ impl Mover {
             }
         };
         match self.store.amend(copy, &order).await?.pass() {
-            Some(_) => Ok(()),
-            None => Err(Error::wrong_use(copy, "it is closed, and takes no more data; run --abort")),
+            Some(ordered) if ordered.token == pass.token => Ok(()),
+            Some(_) => Err(Error::Conflict("the copy, which another run has,".into())),
+            None => Err(Error::wrong_use(copy, TOOK_OVER)),
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, Pod};
 use kube::{Api, ResourceExt};
 
-use super::{FORMAT_VERSION, Leg, Mover};
+use super::{FINALIZER, FORMAT_VERSION, Leg, Mover};
 use crate::{
     cluster::{Claims, bound_claim, pods},
     migrate::workload::{check_stoppable, refuse, volume_of},
@@ -268,5 +268,7 @@ fn new_leg(original: &PersistentVolume, source: &Record, node: &str, pool: Strin
         step: MoveStep::Copy,
         fenced_at: None,
     };
-    Ok(Leg { journal: Move::new(&name, spec), original: original.clone(), claim })
+    let mut journal = Move::new(&name, spec);
+    journal.finalizers_mut().push(FINALIZER.into());
+    Ok(Leg { journal, original: original.clone(), claim })
 }

@@ -3,7 +3,10 @@
 use std::{io::ErrorKind, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::{
+    sync::SemaphorePermit,
+    time::{Instant, sleep, sleep_until},
+};
 
 use crate::{
     host::direct::Disk,
@@ -16,7 +19,7 @@ use crate::{
     },
     node::{Node, supply},
     transfer::{
-        Answers, Caller, Receiver, Remote, Supplier, digests_of, header_of,
+        Answers, Caller, Digests, Receiver, Remote, Supplier, digests_of, header_of,
         wire::{Header, Method, Order, answer::Body},
     },
     work::{Stop, blocking, crash},
@@ -28,37 +31,61 @@ const STOP_POLL: Duration = Duration::from_millis(200);
 
 impl Node {
     /// Says whether the source has never been formatted.
-    pub(super) async fn fetch(self: &Arc<Self>, record: &mut Record, pass: &Pass, is_clean: bool) -> Result<bool> {
+    pub(super) async fn fetch(self: &Arc<Self>, record: &mut Record, pass: &Pass, has_residue: bool) -> Result<bool> {
         let stop = self.stop_for_pass(record, pass);
         let supplier = self.supplier_for(record, pass, &stop).await?;
-        let is_urgent = pass.role != Role::Interim && record.spec.source.is_none();
-        let _turn = if is_urgent { None } else { Some(unless(&stop, self.transfers.acquire()).await?) };
+        let _turn = self.await_turn(record, pass, &stop).await?;
 
         let id = record.id().clone();
-        let path = self.pools.of(record)?.storage.locate(&id).await?;
-        let disk = Arc::new(supply::open(id.clone(), path, Disk::open_for_writing).await?);
+        let pool = self.pools.of(record)?;
+        let path = pool.storage.locate(&id).await?;
+        let disk = Arc::new(supply::open(id.clone(), path.clone(), Disk::open_for_writing).await?);
         let progress = Progress { pass: pass.token.clone(), ..record.progress().cloned().unwrap_or_default() };
         let method = match pass {
             Pass { fresh: true, .. } => Method::Whole,
             Pass { base: Some(_), .. } => Method::Changes,
             Pass { .. } => Method::Compare,
         };
-        let mut receiver = Receiver::new(disk, method, progress, stop.clone());
+        let mut receiver = Receiver::new(disk, method, progress);
         // The source of a move or a mirror may be gone before anyone reads the copy.
-        (receiver.is_clean, receiver.verifies) = (is_clean, record.spec.source.is_none());
+        (receiver.is_clean, receiver.verifies) = (pass.fresh && !has_residue, record.spec.source.is_none());
 
-        let (mut header, mut answers) = unless(&stop, open(&supplier, record, &receiver)).await??;
-        if header.untracked {
-            receiver.method = Method::Compare;
-            (header, answers) = unless(&stop, open(&supplier, record, &receiver)).await??;
-        }
+        let (header, answers) = loop {
+            let digests = if receiver.method == Method::Compare {
+                let (disk, start) = (receiver.disk.clone(), receiver.progress.offset.0);
+                let (allocated, rest) = (self.allocated(&pool, &disk, &path).await?, start..disk.size);
+                digests_of(disk, allocated, !has_residue, rest)
+            } else {
+                stream::empty().boxed()
+            };
+            match unless(&stop, open(&supplier, record, &receiver, digests)).await?? {
+                (header, _) if header.untracked && receiver.method == Method::Changes => {
+                    receiver.method = Method::Compare;
+                }
+                opened => break opened,
+            }
+        };
         if header.sector_size < receiver.disk.sector_size {
             let (theirs, ours) = (header.sector_size, receiver.disk.sector_size);
             let problem = format!("its source has sectors of {theirs} bytes, and would not mount on these of {ours}");
             return Err(Error::invalid("pool", problem));
         }
         receiver.progress.total = receiver.progress.read.plus(Bytes(header.to_read));
-        self.receive(record, receiver, answers).await.map(|()| header.blank)
+        self.receive(record, receiver, answers, &stop).await.map(|()| header.blank)
+    }
+
+    /// Moves and promotions need none. Those that a tenant has slowed have turns of their own, and hold up no others.
+    async fn await_turn(&self, record: &mut Record, pass: &Pass, stop: &Stop) -> Result<Option<SemaphorePermit<'_>>> {
+        if record.spec.source.is_none() && (record.mirror().is_none() || pass.role == Role::Last) {
+            return Ok(None);
+        }
+        let is_slowed = record.spec.intake.as_ref().is_some_and(|intake| intake.rate.is_some());
+        let turns = if is_slowed { &self.slow_transfers } else { &self.transfers };
+        if turns.available_permits() == 0 {
+            self.save(record, |record| record.status.obstacle = Some("it waits for other transfers to end".into()))
+                .await?;
+        }
+        unless(stop, turns.acquire()).await.map(Result::ok)
     }
 
     fn stop_for_pass(&self, record: &Record, pass: &Pass) -> Stop {
@@ -94,8 +121,14 @@ impl Node {
         Ok(unless(stop, Remote::connect(&self.identity, node, report)).await??)
     }
 
-    async fn receive(&self, record: &mut Record, mut receiver: Receiver, mut answers: Answers) -> Result<()> {
-        let (stop, mut noted_at, mut due) = (receiver.stop.clone(), Instant::now(), Instant::now());
+    async fn receive(
+        &self,
+        record: &mut Record,
+        mut receiver: Receiver,
+        mut answers: Answers,
+        stop: &Stop,
+    ) -> Result<()> {
+        let (mut noted_at, mut due) = (Instant::now(), Instant::now());
         while !receiver.is_complete() {
             let next = async {
                 if due > Instant::now() {
@@ -103,7 +136,7 @@ impl Node {
                 }
                 answers.next().await
             };
-            let Some(Body::Piece(piece)) = unless(&stop, next).await?.transpose()? else {
+            let Some(Body::Piece(piece)) = unless(stop, next).await?.transpose()? else {
                 return Err(Error::Damaged(format!("it has ended at {}", receiver.progress.offset)));
             };
             if let Some(rate) = self.rate_for(record) {
@@ -118,9 +151,8 @@ impl Node {
                 noted_at = Instant::now();
             }
         }
-        flush(record, &receiver).await?;
-        record.status.progress = Some(receiver.progress.into());
-        Ok(())
+        // Closing may change the copy, and after a kill none of it must then be fetched again.
+        self.note(record, &receiver).await
     }
 
     /// A copy within the node is as much a load on its disks, and is limited too.
@@ -140,11 +172,14 @@ impl Node {
     }
 }
 
-async fn open(supplier: &Arc<dyn Supplier>, record: &Record, receiver: &Receiver) -> Result<(Header, Answers)> {
+async fn open(
+    supplier: &Arc<dyn Supplier>,
+    record: &Record,
+    receiver: &Receiver,
+    digests: Digests,
+) -> Result<(Header, Answers)> {
     let (Receiver { disk, method, progress, .. }, copy) = (receiver, record.id().to_string());
     let (start, end) = (progress.offset.0, disk.size);
-    let digests =
-        if *method == Method::Compare { digests_of(disk.clone(), start..end) } else { stream::empty().boxed() };
     let order = Order { copy, pass: progress.pass.clone(), method: (*method).into(), start, end };
     let mut answers = supplier.clone().read(Caller::ThisProcess, order, digests).await?;
     Ok((header_of(&mut answers).await?, answers))

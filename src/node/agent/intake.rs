@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use super::create::{Outcome, mark_lost};
 use crate::{
+    backend::Found,
     host::{clock, filesystem, loop_device},
     model::{
         capability::Content,
         error::{Error, Reason, Result},
         intake::{Pass, Progress, Role},
         record::{Phase, Record, Storage},
+        size::Bytes,
     },
     node::{
         Node,
@@ -53,7 +55,11 @@ impl Node {
         };
         if pass.from.is_some() {
             mark = self.marks.write(&id, Mark { state: MarkState::Filling, ..mark }).await?;
-            if self.fetch(record, &pass, pass.fresh && !survey.has_residue).await? {
+            let fetched = self.fetch(record, &pass, survey.has_residue).await;
+            if let Some(lost) = fetched.as_ref().err().filter(|error| error.reason() == Reason::NotFound) {
+                self.save(record, |record| record.status.failure = Some(lost.fault())).await?;
+            }
+            if fetched? {
                 mark = self.marks.write(&id, Mark { state: MarkState::Blank, ..mark }).await?;
             }
         }
@@ -74,7 +80,11 @@ impl Node {
         let (id, leave) = (record.id(), record.spec.intake.as_ref().and_then(|intake| intake.reopened_at));
         let found = self.marks.read(id).await?.filter(|mark| mark.nonce == nonce);
         let is_new_leave = leave > found.as_ref().and_then(|mark| mark.reopened_at);
+        // A label that travels with the disks says that no pod has had it since it was last opened.
+        let is_its = |found: &Found| found.label.volume_id == *id && found.label.unfinished;
+        let is_open_by_label = found.is_none() && pool.storage.inventory().await?.iter().any(is_its);
         let state = match found {
+            None if is_open_by_label => MarkState::Filling,
             _ if is_new_leave && pass.role == Role::Last => return Ok(None),
             Some(Mark { state: MarkState::Blank | MarkState::Formatting, .. }) if is_new_leave => MarkState::Blank,
             _ if is_new_leave => MarkState::Filling,
@@ -95,7 +105,12 @@ impl Node {
         }
         pool.storage.set_unfinished(id, false).await?;
         let state = if is_blank { MarkState::Blank } else { MarkState::Closed };
-        self.marks.write(id, Mark { state, ..mark }).await.map(drop)
+        // It now stands for a volume that pods have had: it is never removed as unused, and mounts even if it cannot grow.
+        let is_heir = !is_blank && record.spec.source.is_none();
+        self.marks
+            .write(id, Mark { state, staged: is_heir, fitted: is_heir.then_some(Bytes(0)), ..mark })
+            .await
+            .map(drop)
     }
 
     /// A pass that has been replaced meanwhile is not noted, and its successor runs.

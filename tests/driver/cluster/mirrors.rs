@@ -97,6 +97,8 @@ async fn fails_over_mid_transfer_and_back(backend: Backend) -> u64 {
     await_midway(&pair.far).await;
     pair.cluster.node.kill().await;
     await_status("copy", "established", "the link to node").await;
+    // Not even the loss of its mark may skip the undoing.
+    std::fs::remove_file(pair.far.path(&format!("state/marks/{}.json", mirror.id))).unwrap();
     change("copy", json!({"state": "promoted"}));
     await_status("copy", "promoted", "").await;
     mirror.mount(&pair.far).await;
@@ -128,10 +130,8 @@ async fn fails_over_mid_transfer_and_back(backend: Backend) -> u64 {
 }
 
 mod slow {
-    use std::io::{Read, Write};
-
     use super::*;
-    use crate::support::cluster::assert_says;
+    use crate::support::{cluster::assert_says, http_get};
 
     #[tokio::test]
     #[ignore = "needs the lab: make reliability"]
@@ -187,9 +187,7 @@ mod slow {
         pair.cluster.controller.args.push(format!("--metrics-address={METRICS}"));
         pair.cluster.controller.restart().await;
         eventually("the lag", async || {
-            let (mut server, mut page) = (std::net::TcpStream::connect(METRICS).unwrap(), String::new());
-            server.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| server.read_to_string(&mut page)).unwrap();
-            page.contains(r#"cistern_mirror_lag_seconds{namespace="default",name="copy"} "#)
+            http_get(METRICS, "/metrics").contains(r#"cistern_mirror_lag_seconds{namespace="default",name="copy"} "#)
         })
         .await;
         mirror.delete(&pair.cluster.controller).await.unwrap();

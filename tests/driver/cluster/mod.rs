@@ -3,6 +3,7 @@
 mod adoption;
 mod annotations;
 mod copies;
+mod explain;
 mod grants;
 mod guard;
 mod import;

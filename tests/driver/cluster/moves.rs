@@ -70,6 +70,7 @@ async fn a_pods_volumes_move_together_with_their_last_writes(near: Backend, far:
 
 mod slow {
     use super::*;
+    use crate::support::sh;
 
     #[tokio::test]
     #[ignore = "needs the lab: make reliability"]
@@ -143,6 +144,40 @@ mod slow {
         let moved = claim.volume_on(&pair.far);
         assert!(copy == moved.id && moved.bytes_on(&pair.far).await == expected);
         pair.await_records(0, 1).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn neither_a_stale_mark_nor_a_restored_etcd_makes_a_move_lose_the_data() {
+        let pair = Pair::start(Backend::File, Backend::File).await;
+        let (near, claim) = (&pair.cluster.node, Claim::create("db"));
+        let volume = pair.cluster.used_volume(&claim).await;
+        sh(&format!("sed -i s/closed/blank/ {}", near.path(&format!("state/marks/{}.json", volume.id))));
+        let there = format!("move db --to {} --yes", pair.far.name);
+        assert!(is_killed_after(2, &there));
+        eventually("the copy made", async || intake_on(&pair.far)["status"]["phase"] == "Ready").await;
+        let backup = [
+            ("Move", api::list("Move").remove(0)),
+            (VOLUME, api::list(VOLUME).remove(0)),
+            ("LogicalVolume", volume.record().unwrap()),
+            ("LogicalVolume", intake_on(&pair.far)),
+        ];
+        // A journal that is deleted by hand stays until the move has ended.
+        api::delete("Move", &claim.volume_name);
+        assert_says(&there, true, &["An earlier run", "Moved"]);
+        let moved = Volume { capability: volume.capability.clone(), ..claim.volume_on(&pair.far) };
+        pair.await_records(0, 1).await;
+
+        api::erase_all(&["LogicalVolume", VOLUME]);
+        for (kind, mut object) in backup {
+            object["metadata"]["resourceVersion"].take();
+            api::create(kind, object);
+        }
+        assert_says(&there, false, &["may be the only copy"]);
+        assert_says("move db --abort", true, &[]);
+        moved.await_state("Kept").await;
+        assert_says("orphans --delete --yes", true, &["its claim has another volume"]);
+        moved.assert_intact(&pair.far).await;
     }
 
     #[tokio::test]

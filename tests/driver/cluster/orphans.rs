@@ -1,10 +1,6 @@
 //! The sweep, and `cistern orphans`.
 
-use std::{
-    fs,
-    io::{Read, Write},
-    os::unix::fs::FileExt,
-};
+use std::{fs, os::unix::fs::FileExt};
 
 use crate::support::{
     Backend, Driver, Volume,
@@ -26,8 +22,7 @@ async fn hasty_cluster(backend: Backend) -> Cluster {
 async fn await_metric(problem: &str, count: usize) {
     let line = format!("cistern_orphans{{problem=\"{problem}\"}} {count}\n");
     eventually(&line, async || {
-        let (mut server, mut page) = (std::net::TcpStream::connect(METRICS).unwrap(), String::new());
-        server.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| server.read_to_string(&mut page)).unwrap();
+        let page = crate::support::http_get(METRICS, "/metrics");
         page.contains(&line)
     })
     .await;

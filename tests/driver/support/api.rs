@@ -33,8 +33,8 @@ async fn api(kind: &str) -> (Api<DynamicObject>, ApiResource) {
         "ClusterRole" => ("rbac.authorization.k8s.io", "v1"),
         "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
         "VolumeSnapshot" => ("snapshot.storage.k8s.io", "v1"),
-        "NodePools" | "ExportPolicy" | "SnapshotPolicy" | "VolumeReference" => ("cistern.dev", "v1alpha1"),
-        "MirrorRelationship" | "Adoption" | "Move" => ("cistern.dev", "v1alpha1"),
+        "NodePools" | "ExportPolicy" | "SnapshotPolicy" | "VolumeReference" | "MirrorRelationship" | "Adoption"
+        | "Move" => ("cistern.dev", "v1alpha1"),
         _ if kind.ends_with("SharedVolume") || RECORDS.contains(&kind) => ("cistern.dev", "v1alpha1"),
         _ => ("", "v1"),
     };

@@ -41,6 +41,17 @@ pub fn mount_options(path: &str) -> Option<Vec<String>> {
     Some(top[3].split(',').chain([top[2]]).map(String::from).collect())
 }
 
+/// The whole reply, from its status line on.
+pub fn http_get(address: &str, path: &str) -> String {
+    use std::io::{Read, Write};
+    let (mut server, mut page) = (std::net::TcpStream::connect(address).unwrap(), String::new());
+    server
+        .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+        .and_then(|()| server.read_to_string(&mut page))
+        .unwrap();
+    page
+}
+
 pub fn exists(path: impl AsRef<Path>) -> bool {
     path.as_ref().symlink_metadata().is_ok()
 }

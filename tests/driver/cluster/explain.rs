@@ -1,0 +1,110 @@
+//! `cistern explain`, and the listing commands in a cluster.
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    api::{self, CLAIM},
+    cluster::{CLASS, Claim, Cluster, assert_says},
+    eventually,
+};
+
+fn claim_of_class(name: &str, parameters: &Value, size: &str) -> Claim {
+    api::create(
+        "StorageClass",
+        json!({"metadata": {"name": name}, "provisioner": "csi.cistern.dev", "parameters": parameters}),
+    );
+    let mut manifest = Claim::manifest(name);
+    (manifest["spec"]["storageClassName"], manifest["spec"]["resources"]["requests"]["storage"]) =
+        (name.into(), size.into());
+    Claim::from(&api::create(CLAIM, manifest))
+}
+
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
+async fn it_names_the_cause_and_the_fix() {
+    let mut cluster = Cluster::start().await;
+    let node = cluster.node.name.clone();
+    for (name, parameters, size, phrases) in [
+        ("large", json!({}), "1Gi", [&format!("no node has room for 1Gi: {node} has 256Mi"), "ask for less"]),
+        ("unknown", json!({"pool": "mian"}), "16Mi", ["no node has a pool mian", "or name main in the class"]),
+        (
+            "misspelt",
+            json!({"pol": "main"}),
+            "16Mi",
+            ["the nearest known key is \"pool\"", "delete it and make it again"],
+        ),
+    ] {
+        claim_of_class(name, &parameters, size);
+        assert_says(&format!("explain {name}"), false, &[phrases[0], phrases[1], "1 fault was found"]);
+    }
+    assert_says("explain large -n kube-public", false, &["claim kube-public/large: it does not exist"]);
+    let waiting = Claim::create("waiting");
+    assert_says("explain waiting", true, &[&format!("ok    class {CLASS}"), "only once a pod has the claim"]);
+
+    let held = Claim::create("held");
+    let volume = cluster.bound_volume(&held).await;
+    volume.await_state("Kept").await;
+    assert_says("explain default/held", true, &[&format!("it is Ready, in pool main on node {node}"), "No fault"]);
+    let listed =
+        assert_says("volumes -A -o wide", true, &["NAMESPACE", "default", "held", &node, "16Mi", "Ready", &volume.id]);
+    assert_eq!(listed.lines().count(), 2);
+    assert_says("volumes -n kube-public", true, &["None found in namespace kube-public"]);
+    assert_says("--context lab pools", true, &[&node, "main (default)", "256Mi", "240Mi"]);
+    assert_says("pools --context other", false, &["other"]);
+
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "held"}}]);
+    let spec = json!({"nodeName": node, "containers": [{"name": "main", "image": "none"}], "volumes": volumes});
+    api::create("Pod", json!({"metadata": {"name": "holder"}, "spec": spec}));
+    held.patch(json!({"metadata": {"finalizers": ["kubernetes.io/pvc-protection"]}}));
+    held.delete();
+    assert_says("explain held", false, &["its deletion waits for the pods that have it: holder", "delete pod holder"]);
+
+    cluster.node.kill().await;
+    let (mut controller, request) = (cluster.controller.controller(), Cluster::request(&cluster.node, &waiting, 16));
+    tokio::spawn(async move { controller.create_volume(request).await });
+    eventually("its record", async || api::list("LogicalVolume").len() == 2).await;
+    assert_says(
+        "explain waiting",
+        false,
+        &[&format!("the agent on node {node} does not answer"), "DaemonSet cistern-node"],
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
+async fn it_shows_a_failing_sync() {
+    let _cluster = Cluster::start().await;
+    api::create(
+        "SharedVolume",
+        json!({"metadata": {"name": "site"}, "spec": {"mountPath": "/site", "storageClassName": CLASS, "storage": {"capacity": "16Mi"}}}),
+    );
+    let status = json!({"phase": "Ready", "lastSyncError": "cannot fetch it: 404", "lastSyncSuccessTime": "2026-01-02T03:04:05Z"});
+    api::patch_status("SharedVolume", "site", status);
+    assert_says(
+        "explain site",
+        false,
+        &["its sync fails: cannot fetch it: 404", "pods see what was synced at 2026-01-02"],
+    );
+    assert_says("shares", true, &["site", "its sync fails"]);
+}
+
+mod guest {
+    use super::*;
+    use crate::support::{Backend, Relay};
+
+    #[tokio::test]
+    #[ignore = "needs the guest: make storage"]
+    async fn it_names_an_nfs_server_that_has_stopped_answering() {
+        let (cluster, relay) = (Cluster::on(Backend::Nfs4).await, Relay::start(12061).await);
+        let mut volume = cluster.bound_volume(&Claim::create("data")).await;
+        volume.capability = cluster.node.capability(&[&relay.option, "noac"]);
+        volume.mount(&cluster.node).await;
+        relay.go_silent();
+        volume.stats(&cluster.node).await.unwrap();
+        let reported = async || api::get("NodePools", &cluster.node.name).unwrap()["spec"]["ailments"].is_object();
+        eventually("the report", reported).await;
+        assert_says("explain data", false, &["the NFS mount is unreachable", "check that NFS server 127.0.0.1 is up"]);
+        relay.resume();
+        volume.unmount(&cluster.node).await;
+    }
+}
