@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Transfers between two guests, against dd through TLS on the same link. No kubelet runs, so little else is on it.
 
-TRANSFER_MIB=512
+TRANSFER_MIB=${TRANSFER_MIB:-512}
 TRANSFER_ROUNDS=3
 CHANGED_CHUNKS=512
 
@@ -60,22 +60,26 @@ seconds_of() {
   jq -n "$EPOCHREALTIME - $start"
 }
 
+# dd_through_tls DEVICE CIPHER
 dd_through_tls() {
   on_node 2 guest bash -c "socat -b 262144 -u OPENSSL-LISTEN:7001,reuseaddr,cert=/lab/api.crt,key=/lab/api.key,verify=0 - |
     dd of=/dev/thin/baseline bs=1M iflag=fullblock oflag=direct conv=fsync status=none" &
-  guest bash -c "dd if=$1 bs=1M iflag=direct status=none | socat -b 262144 -u - OPENSSL:10.77.0.3:7001,verify=0,retry=50,interval=0.1"
+  guest bash -c "dd if=$1 bs=1M iflag=direct status=none | socat -b 262144 -u - OPENSSL:10.77.0.3:7001,verify=0,max-version=TLS1.2,cipher=$2,retry=50,interval=0.1"
   wait "$!"
 }
 
 time_transfers() {
   local round source expected ours theirs ratios=()
+  # The one that Cistern chooses, and the faster on this processor.
+  local cipher=ECDHE-ECDSA-CHACHA20-POLY1305
+  ! guest grep -qw aes /proc/cpuinfo || cipher=ECDHE-ECDSA-AES256-GCM-SHA384
   raw_claim data
   source=$(device_of data)
   guest dd if=/dev/urandom "of=$source" bs=1M "count=$TRANSFER_MIB" iflag=fullblock oflag=direct status=none
   expected=$(hash_of "$source")
   for ((round = 1; round <= TRANSFER_ROUNDS; round++)); do
     on_node 2 guest lvcreate -qq -V "${TRANSFER_MIB}M" --thinpool pool -n baseline thin >&2
-    theirs=$(seconds_of dd_through_tls "$source")
+    theirs=$(seconds_of dd_through_tls "$source" "$cipher")
     ours=$(seconds_of on_node 2 raw_claim "clone-$round" "dataSource: {kind: PersistentVolumeClaim, name: data}")
     expect "dd's copy is whole" "$expected" on_node 2 hash_of /dev/thin/baseline >&2
     expect "the clone is whole" "$expected" on_node 2 hash_of "$(device_of "clone-$round")" >&2

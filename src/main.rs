@@ -25,11 +25,11 @@ use std::{io, process::ExitCode};
 fn main() -> ExitCode {
     match cli::run() {
         Ok(()) => ExitCode::SUCCESS,
-        // As for `cistern volumes | head`.
+        // As for `cistern volumes | head`: silent, with the status that SIGPIPE gives.
         Err(error)
             if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
         {
-            ExitCode::SUCCESS
+            ExitCode::from(141)
         }
         Err(error) => {
             eprintln!("error: {error:#}");

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use rustls::{
-    ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
+    CipherSuite, ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     crypto::{CryptoProvider, verify_tls13_signature},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime},
@@ -33,8 +33,11 @@ impl Identity {
         let made = rcgen::generate_simple_self_signed([NAME.into()]).map_err(unusable)?;
         let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
         #[expect(deprecated, reason = "kube uses ring too, and with two providers built in rustls cannot choose")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        Ok(Arc::new(Self { certificate: made.cert.der().clone(), key, provider }))
+        let mut provider = rustls::crypto::ring::default_provider();
+        if !has_aes_instructions() {
+            provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_CHACHA20_POLY1305_SHA256);
+        }
+        Ok(Arc::new(Self { certificate: made.cert.der().clone(), key, provider: provider.into() }))
     }
 
     pub fn fingerprint(&self) -> String {
@@ -60,7 +63,17 @@ impl Identity {
         let mut config =
             builder.with_single_cert(vec![self.certificate.clone()], self.key.clone_key()).map_err(unusable)?;
         (config.alpn_protocols, config.send_tls13_tickets) = (vec![b"h2".into()], 0);
+        config.ignore_client_order = !has_aes_instructions();
         Ok(config)
+    }
+}
+
+/// Without them on either side, ChaCha20 is several times as fast.
+fn has_aes_instructions() -> bool {
+    cfg_select! {
+        target_arch = "x86_64" => std::arch::is_x86_feature_detected!("aes"),
+        target_arch = "aarch64" => std::arch::is_aarch64_feature_detected!("aes"),
+        _ => false,
     }
 }
 

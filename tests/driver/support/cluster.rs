@@ -40,7 +40,7 @@ pub fn account(role: &str) -> String {
 /// Turns a prepared `standalone` into a `node` with the same config and name.
 pub fn as_node(mut driver: Driver) -> Driver {
     driver.args[0] = "node".into();
-    driver.args.extend(["--peer-ip=127.0.0.1", "--peer-port=0"].map(String::from));
+    driver.args.splice(1..1, ["--peer-ip=127.0.0.1", "--peer-port=0"].map(String::from));
     driver.env.push(("KUBECONFIG".into(), account("node")));
     driver
 }
