@@ -2,6 +2,7 @@
 # A claim becomes a mounted volume in a real pod, and deleting it removes the storage.
 
 main_job() {
+  expect "doctor passes in the node's pod" "No fault was found." doctor_in_pod
   local class claims=("${CLASSES[@]}" raw-thick raw-thin raw-file) written
   local paths="${CLASSES[*]/%//data} /dev/raw-thick /dev/raw-thin /dev/raw-file"
   local hashes="cd /; for path in $paths; do head -c 1048576 \$path | sha256sum; done"
@@ -37,3 +38,7 @@ main_job() {
 
 guarded_claims() { kubectl get pvc -o json | jq '[.items[] | select(.metadata.finalizers | index("csi.cistern.dev/csi-leak-protection"))] | length'; }
 record_states() { kubectl get logicalvolumes,nfsvolumes -o json | jq -r '.items[].spec | .claim.name + " " + .state' | sort; }
+
+doctor_in_pod() {
+  NAMESPACE=cistern-system in_pod daemonset/cistern-node "cistern doctor --host-lvm --config /etc/cistern/config.yaml" | tail -n 1
+}
