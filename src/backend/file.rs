@@ -18,7 +18,7 @@ use crate::{
         copy,
         device::{Device, IMAGE_EXTENSION},
         document::{self, Document},
-        loop_device,
+        loop_device, mount_table,
     },
     model::{
         capability::Content,
@@ -55,11 +55,12 @@ struct Files {
     config: Mutex<PoolConfig>,
     directory: PathBuf,
     installation: String,
+    in_pod: bool,
 }
 
 impl FilePool {
-    pub fn new(config: PoolConfig, directory: PathBuf, installation: &str) -> Self {
-        Self(Arc::new(Files { config: config.into(), directory, installation: installation.into() }))
+    pub fn new(config: PoolConfig, directory: PathBuf, installation: &str, in_pod: bool) -> Self {
+        Self(Arc::new(Files { config: config.into(), directory, installation: installation.into(), in_pod }))
     }
 
     /// Done once, at start: later, a missing directory means that something is wrong.
@@ -96,6 +97,7 @@ impl Pool for FilePool {
         let volume = volume.cloned();
         self.with_files(move |files| {
             loop_device::LOSETUP.locate()?;
+            files.check_outlives_pod()?;
             let (available, fullness, problem) =
                 files.available().doing(format_args!("measure {}", files.directory.display()))?;
             let volume = volume.map(|id| files.find(&id)).transpose()?.flatten();
@@ -268,6 +270,18 @@ impl Files {
             .and_then(|()| File::open(&self.directory)?.sync_all())
             .inspect(|()| crash::point("naming the image"))
             .doing(action)
+    }
+
+    /// A new config reaches a pod before the pod is replaced by one that has the directory.
+    fn check_outlives_pod(&self) -> Result<()> {
+        if !self.in_pod || !mount_table::is_on_root_mount(&self.directory)? {
+            return Ok(());
+        }
+        let problem = format!(
+            "{} is in the container, and would go with it; the pod needs a hostPath there",
+            self.directory.display()
+        );
+        Err(Error::PoolUnusable { pool: locked(&self.config).name.clone(), problem })
     }
 
     fn too_large(&self, size: Bytes) -> String {

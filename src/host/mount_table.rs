@@ -127,11 +127,28 @@ fn unescape(mut field: &[u8]) -> PathBuf {
     OsString::from_vec(bytes).into()
 }
 
+pub fn is_on_root_mount(path: &Path) -> Result<bool> {
+    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+    let mount_of = |path: &Path| {
+        statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID)
+            .map(|found| found.stx_mnt_id)
+            .doing(format_args!("look at {}", path.display()))
+    };
+    Ok(mount_of(path)? == mount_of(Path::new("/"))?)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_directory_is_on_the_root_mount_unless_another_is_above_it() {
+        assert!(
+            is_on_root_mount(Path::new("/proc/..")).unwrap() && !is_on_root_mount(Path::new("/proc/self")).unwrap()
+        );
+    }
 
     #[test]
     fn the_top_of_a_stack_is_found() {

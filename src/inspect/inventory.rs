@@ -43,7 +43,8 @@ impl Inventory {
         let (mut claims, mut down) = (HashMap::new(), Vec::new());
         let note = |volume: PersistentVolume| {
             let claim = bound_claim(&volume).map(|claim| ClaimName { namespace: claim.namespace, name: claim.name });
-            claims.extend(handle_of(&volume).map(String::from).zip(claim));
+            let is_released = volume.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Released");
+            claims.extend(handle_of(&volume).map(String::from).zip(claim.filter(|_| !is_released)));
         };
         list_each("PersistentVolumes", &Api::all(client.clone()), None, note).await?;
         let note = |node: Node| down.extend(is_unready(&node).then(|| node.name_any()));

@@ -21,13 +21,14 @@ pub struct Pools {
     reports: watch::Sender<Vec<PoolReport>>,
     installation: String,
     lvm: Lvm,
+    in_pod: bool,
 }
 
 impl Pools {
     /// `in_pod` says that the host's programs are in another mount namespace. It blocks.
     pub fn open(configs: &[PoolConfig], installation: &str, in_pod: bool) -> Self {
         let (installation, lvm) = (installation.into(), Lvm::detect(in_pod));
-        let pools = Self { open: Mutex::default(), reports: watch::Sender::default(), installation, lvm };
+        let pools = Self { open: Mutex::default(), reports: watch::Sender::default(), installation, lvm, in_pod };
         pools.configure(configs);
         pools
     }
@@ -93,7 +94,7 @@ impl Pools {
                 Box::new(ThinPool { group: group(volume_group), name: thin_pool, config: config.into() })
             }
             Backing::File { path, .. } => {
-                let pool = FilePool::new(config, path, &self.installation);
+                let pool = FilePool::new(config, path, &self.installation, self.in_pod);
                 if let Err(error) = pool.create_directory() {
                     tracing::warn!("{error}");
                 }

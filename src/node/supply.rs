@@ -46,7 +46,10 @@ impl Supplier for Node {
         }
         let tasks = self.tasks.clone();
         let source = tasks.finish(self.open_source(record, order.method(), pass.base)).await?;
-        if source.disk.size > order.end || order.start > order.end {
+        if order.start > order.end || order.end > Bytes::MAX.0 {
+            return Err(Error::invalid("order", "its range is not that of a volume"));
+        }
+        if source.disk.size > order.end {
             return Err(Error::Waiting(format!("the copy to grow to {}", Bytes(source.disk.size))));
         }
         Ok(send_pieces(source, &order, digests))

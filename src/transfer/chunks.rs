@@ -55,7 +55,7 @@ pub fn each_chunk(
     let (mut buffer, mut reached, unit) = (Buffer::new(PIECE), range.start, CHUNK as u64);
     let mut advance = |data: Range<u64>| {
         let start = reached.max(data.start - (data.start - range.start) % unit);
-        for offset in (reached..start).step_by(CHUNK) {
+        for offset in (reached..start.min(range.end)).step_by(CHUNK) {
             take(usize::try_from(range.end - offset).map_or(CHUNK, |left| left.min(CHUNK)), None)?;
         }
         reached = range.end.min(range.start + (data.end - range.start).next_multiple_of(unit));

@@ -1,6 +1,6 @@
 //! Both sides together, on files and over loopback.
 
-use std::{fs, os::unix::fs::FileExt, path::Path};
+use std::{fs, io::Write, os::unix::fs::FileExt, path::Path};
 
 use futures::{TryStreamExt, stream};
 use proptest::prelude::*;
@@ -65,14 +65,19 @@ proptest! {
     fn a_transfer_that_is_cut_anywhere_ends_equal_and_sends_only_what_it_must(
         pairs in prop::collection::vec((0..4_u8, 0..4_u8), 1..24),
         tail in 0..3_usize,
+        is_level: bool,
         compare: bool,
         cut_after in 0..8_usize,
     ) {
         let (directory, runtime) = (tempfile::tempdir().unwrap(), tokio::runtime::Runtime::new().unwrap());
         let (from, to) = (directory.path().join("from"), directory.path().join("to"));
         let (theirs, ours): (Vec<u8>, Vec<u8>) = pairs.iter().copied().unzip();
-        let mut expected = image(&from, &theirs, 0);
-        expected.resize(image(&to, &[ours, vec![3]].concat(), tail * 4096).len(), 0);
+        // The copy is larger, or else both end in part of a chunk, which only the source has written.
+        let (mut expected, written_tail) = (image(&from, &theirs, 0), if is_level { tail * 4096 } else { 0 });
+        fs::File::options().append(true).open(&from).unwrap().write_all(&vec![9; written_tail]).unwrap();
+        expected.extend(vec![9; written_tail]);
+        let more = if is_level { vec![] } else { vec![3] };
+        expected.resize(image(&to, &[ours, more].concat(), tail * 4096).len(), 0);
 
         let (mut receiver, mut data) = (receiver(&to, if compare { Method::Compare } else { Method::Whole }), 0);
         for most in [cut_after, usize::MAX] {
@@ -83,7 +88,7 @@ proptest! {
         }
         prop_assert!(receiver.is_complete() && fs::read(&to).unwrap() == expected);
         let needed = pairs.iter().filter(|(theirs, ours)| *theirs > 1 && !(compare && theirs == ours)).count();
-        prop_assert_eq!(data, needed * CHUNK);
+        prop_assert_eq!(data, needed * CHUNK + written_tail);
     }
 }
 

@@ -165,7 +165,7 @@ impl Facts {
 
 async fn is_ignored(store: &dyn Store, record: &Record) -> Result<bool> {
     // Work that has begun can be long, and shows nothing meanwhile.
-    let has_begun = matches!(record.status.phase, Phase::Creating | Phase::Removing) || record.spec.intake.is_some();
+    let has_begun = matches!(record.status.phase, Phase::Creating | Phase::Removing) || record.is_usable();
     if !record.needs_agent() || has_begun || record.status.obstacle.is_some() {
         return Ok(false);
     }

@@ -125,7 +125,11 @@ impl Facts {
                 findings.fault(subject, why, self.how_to_revive(node));
             }
             (Some(node), Some(why)) => {
-                findings.fault(subject, format!("node {node} cannot mount it: {why}"), self.advice_on(why));
+                findings.fault(
+                    subject,
+                    format!("node {node} cannot mount one of its volumes: {why}"),
+                    self.advice_on(why),
+                );
             }
             (Some(node), None) => {
                 findings.notice(subject, format!("it has not started on node {node}"), "run this again in a moment");

@@ -31,7 +31,10 @@ impl Facts {
         if self.record.is_some() {
             return;
         }
-        if !parameters.is_nfs() {
+        let has_storage = ["shareFromPVC", "importOriginalName"]
+            .iter()
+            .any(|key| Annotations::lone(&self.claim.annotations, key).is_some());
+        if !parameters.is_nfs() && !has_storage {
             self.judge_room(parameters.pool().unwrap_or_default(), findings);
         }
         let waits_for_a_pod =

@@ -63,7 +63,10 @@ impl Facts {
             };
             return findings.fault(subject, format!("the agent on node {node} does not answer{cause}"), fix);
         }
-        let failure = record.status.failure.as_ref().map(|fault| fault.message.clone());
+        let mut failure = record.status.failure.as_ref().map(|fault| fault.message.clone());
+        if let Some(why) = failure.take_if(|_| record.is_usable()) {
+            findings.notice(&subject, format!("its last change was turned down: {why}"), "it works as it did before");
+        }
         if let Some(why) =
             failure.or_else(|| record.status.obstacle.clone()).or_else(|| self.inventory.health()(record))
         {

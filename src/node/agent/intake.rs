@@ -120,6 +120,7 @@ impl Node {
             if record.pass().is_some_and(|ordered| ordered.token == pass.token) && !record.is_doomed() {
                 let progress = Progress { pass: pass.token.clone(), done: true, ..reached.clone() };
                 (record.status.progress, record.status.obstacle) = (Some(progress.into()), None);
+                record.status.failure = None;
                 if is_closed {
                     (record.spec.intake, record.status.phase) = (None, Phase::Ready);
                 }

@@ -49,6 +49,7 @@ impl Node {
     pub async fn configure(self: &Arc<Self>, configs: Vec<PoolConfig>) -> Result<()> {
         let node = self.clone();
         for pool in blocking(move || Ok(node.pools.configure(&configs))).await? {
+            self.restore_reserves(&pool);
             drop(self.look_after(pool));
         }
         Ok(())

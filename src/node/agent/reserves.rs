@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     model::{id::VolumeId, record::Record, size::Bytes},
-    node::Node,
+    node::{Node, pool::NamedPool},
     store::Change,
 };
 
@@ -30,6 +30,15 @@ impl Node {
                 }
             }
         });
+    }
+
+    /// For a pool that is opened when its volumes are known already.
+    pub(super) fn restore_reserves(&self, pool: &NamedPool) {
+        let has_one =
+            |record: &Record| record.spec.settings.snapshot_reserve.is_some() && record.pool() == Some(&pool.name);
+        for volume in self.store.cache().select(has_one) {
+            pool.set_aside(volume.id(), self.unused_reserve(volume.id()));
+        }
     }
 
     fn unused_reserve(&self, id: &VolumeId) -> Bytes {

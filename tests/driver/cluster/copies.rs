@@ -66,7 +66,7 @@ mod slow {
     #[ignore = "needs the lab: make reliability"]
     async fn a_restore_outlasts_a_kill_of_either_side_and_holds_its_source_meanwhile() {
         let mut pair = Pair::start(Backend::File, Backend::File).await;
-        pair.far.args.push("--transfer-rate=2Mi".into());
+        pair.far.args.push("--transfer-rate=1Mi".into());
         pair.far.restart().await;
         let source = pair.written(&Claim::create("source"), 13 << 10).await;
         let expected = source.bytes();
@@ -140,7 +140,7 @@ mod slow {
         // Something else fills the filesystem under the pool while the copy is on its way.
         let pool = pair.far.path("pool");
         sh(&format!("mount -t tmpfs -o size=40m pool {pool}"));
-        pair.far.args.push("--transfer-rate=3Mi".into());
+        pair.far.args.push("--transfer-rate=1Mi".into());
         pair.far.restart().await;
         let request = from(&source.id, Pair::request(&pair.far, &Claim::create("copy"), 16));
         let fill = async {

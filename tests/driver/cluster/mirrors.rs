@@ -183,7 +183,7 @@ mod slow {
         change("copy", json!({"state": "promoted"}));
         await_status("copy", "promoted", "").await;
         change("copy", json!({"state": "reestablished"}));
-        await_status("copy", "reestablishing", "").await;
+        eventually("a mirror again", async || intake_on(&pair.far).is_object()).await;
         pair.cluster.controller.args.push(format!("--metrics-address={METRICS}"));
         pair.cluster.controller.restart().await;
         eventually("the lag", async || {

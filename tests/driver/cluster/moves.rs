@@ -118,7 +118,7 @@ mod slow {
         let claim = Claim::create("db");
         let volume = pair.written(&claim, 12 << 10).await;
         let there = format!("move default/db --to {} --yes", pair.far.name);
-        let moving = in_background(format!("{there} --bandwidth 2Mi --timeout 4s"), false, "the link to node");
+        let moving = in_background(format!("{there} --bandwidth 2Mi --timeout 8s"), false, "the link to node");
         await_midway(&pair.far).await;
         pair.cluster.node.kill().await;
         moving.await.unwrap();
@@ -127,7 +127,7 @@ mod slow {
 
         // This time it gets as far as the fence, and the pod never lets go.
         assert_says(
-            &format!("{there} --timeout 4s"),
+            &format!("{there} --timeout 8s"),
             false,
             &["An earlier run", "it is mounted at", "back to its pods"],
         );
