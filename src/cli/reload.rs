@@ -2,6 +2,8 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+use tokio::sync::mpsc;
+
 use super::setup::read_config;
 use crate::{model::config::PoolConfig, node::Node, work::Tasks};
 
@@ -11,20 +13,23 @@ const INTERVAL: Duration = Duration::from_secs(2);
 /// A file that has a mistake is logged, and the pools stay as they were.
 pub fn follow(tasks: &Tasks, file: Option<PathBuf>, first: Vec<PoolConfig>, node: Arc<Node>) {
     let Some(file) = file else { return };
-    tasks.background(async move {
+    let ((changed, mut changes), name) = (mpsc::channel(1), node.name().to_owned());
+    // On the runtime's pool, each read would wake another thread, and keep them all from ever ending.
+    std::thread::spawn(move || {
         let (mut settled, mut last) = (Ok(first.clone()), Ok(first));
-        loop {
-            tokio::time::sleep(INTERVAL).await;
-            let (file, name) = (file.clone(), node.name().to_owned());
-            let read =
-                tokio::task::spawn_blocking(move || read_config(&file, &name).map_err(|error| format!("{error:#}")));
-            let Ok(now) = read.await else { continue };
+        while !changed.is_closed() {
+            std::thread::sleep(INTERVAL);
+            let now = read_config(&file, &name).map_err(|error| format!("{error:#}"));
             // Read once, it may be only half written.
-            if std::mem::replace(&mut last, now) != last || last == settled {
-                continue;
+            if std::mem::replace(&mut last, now) == last && last != settled {
+                settled.clone_from(&last);
+                drop(changed.blocking_send(last.clone()));
             }
-            settled.clone_from(&last);
-            let applied = match settled.clone() {
+        }
+    });
+    tasks.background(async move {
+        while let Some(read) = changes.recv().await {
+            let applied = match read {
                 Ok(configs) => node.configure(configs).await.map_err(|error| error.to_string()),
                 Err(problem) => Err(problem),
             };

@@ -202,8 +202,8 @@ mod guest {
             outcome.unwrap();
         }
         assert!(volumes.iter().all(|volume| !exists(&volume.target) && mount_options(&volume.staging).is_none()));
-        // The main thread, two of the runtime's, and the four calls that one server may hold.
-        eventually("the idle threads end", async || threads(&driver) <= 7).await;
+        // The main thread, two of the runtime's, the config's, and the four calls that one server may hold.
+        eventually("the idle threads end", async || threads(&driver) <= 8).await;
 
         relay.resume();
         volumes[0].mount(&driver).await;

@@ -95,7 +95,8 @@ mod guest {
     #[tokio::test]
     #[ignore = "needs the guest: make storage"]
     async fn it_names_an_nfs_server_that_has_stopped_answering() {
-        let (cluster, relay) = (Cluster::on(Backend::Nfs4).await, Relay::start(12061).await);
+        // With version 4, the kernel would use a connection that it has already, and not the relay.
+        let (cluster, relay) = (Cluster::on(Backend::Nfs3).await, Relay::start(12061).await);
         let mut volume = cluster.bound_volume(&Claim::create("data")).await;
         volume.capability = cluster.node.capability(&[&relay.option, "noac"]);
         volume.mount(&cluster.node).await;
