@@ -13,17 +13,17 @@ const INTERVAL: Duration = Duration::from_secs(2);
 /// A file that has a mistake is logged, and the pools stay as they were.
 pub fn follow(tasks: &Tasks, file: Option<PathBuf>, first: Vec<PoolConfig>, node: Arc<Node>) {
     let Some(file) = file else { return };
-    let ((changed, mut changes), name) = (mpsc::channel(1), node.name().to_owned());
+    let ((sender, mut changes), name) = (mpsc::channel(1), node.name().to_owned());
     // On the runtime's pool, each read would wake another thread, and keep them all from ever ending.
     std::thread::spawn(move || {
         let (mut settled, mut last) = (Ok(first.clone()), Ok(first));
-        while !changed.is_closed() {
+        while !sender.is_closed() {
             std::thread::sleep(INTERVAL);
             let now = read_config(&file, &name).map_err(|error| format!("{error:#}"));
             // Read once, it may be only half written.
             if std::mem::replace(&mut last, now) == last && last != settled {
                 settled.clone_from(&last);
-                drop(changed.blocking_send(last.clone()));
+                drop(sender.blocking_send(last.clone()));
             }
         }
     });
