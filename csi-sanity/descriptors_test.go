@@ -106,6 +106,10 @@ func readSources(t *testing.T) map[string]string {
 	const root = "../proto/"
 	sources := map[string]string{}
 	err := filepath.WalkDir(root, func(path string, entry os.DirEntry, err error) error {
+		// Cistern's own services have no official counterpart.
+		if path == root+"cistern" {
+			return filepath.SkipDir
+		}
 		if err != nil || entry.IsDir() {
 			return err
 		}
