@@ -6,8 +6,8 @@ const FILES: [&str; 8] = [
     "csi/node.proto",
     "csi/group.proto",
     "csi/snapshot_metadata.proto",
-    "inventory.proto",
-    "peer.proto",
+    "cistern/inventory.proto",
+    "cistern/peer.proto",
     "registration.proto",
 ];
 
