@@ -15,7 +15,7 @@ AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
 .PHONY: demo test check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e bench image manifests \
-        chart-tests deny lab-up lab-down debug release test-programs go-tools roots
+        chart-tests packages deny lab-up lab-down debug release test-programs go-tools roots
 
 demo: debug
 	@$(INSTALL) storage
@@ -62,6 +62,11 @@ host-tests: demo test-programs
 chart-tests:
 	@$(INSTALL) kubernetes promtool
 	$(ROOT) tests/lab/chart-tests
+
+# It builds everything anew, twice.
+packages: debug
+	@$(INSTALL) storage git
+	tests/lab/packages
 
 sync-tests: test-programs
 	@$(INSTALL) servers

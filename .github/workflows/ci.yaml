@@ -24,6 +24,7 @@ jobs:
       - uses: actions/checkout@v4
         with: {persist-credentials: false}
       - run: .ci/run
+      - run: make packages
       - if: failure()
         uses: actions/upload-artifact@v4
         with: {name: lab-logs, path: /cache/lab/*/logs}

@@ -183,6 +183,9 @@ pub struct ControllerArgs {
     /// The namespace that Cistern is installed in
     #[arg(long, value_name = "NS", value_parser = plain_name::<63>)]
     pub namespace: String,
+    /// Its own Deployment. If that is gone when the controller stops, it takes Cistern's finalizer off all claims
+    #[arg(long, value_name = "NAME", value_parser = plain_name::<253>)]
+    pub deployment: Option<String>,
     /// When a Node is deleted, delete its local claims and their pods
     #[arg(long)]
     pub node_finalize: bool,

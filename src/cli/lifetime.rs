@@ -59,6 +59,9 @@ async fn serve(start: impl Future<Output = Result<Role>>, tasks: &Tasks, stop: &
     };
     csi::serve(socket, role.services, stopping).await?;
     tasks.stop().await;
+    if let Some(uninstall) = role.uninstall {
+        uninstall.release_claims_if_under_way().await.context("claims may keep Cistern's finalizer")?;
+    }
     tracing::info!("stopped");
     Ok(())
 }

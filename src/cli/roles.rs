@@ -10,7 +10,7 @@ use super::{
     setup::{self, StateDir},
 };
 use crate::{
-    cluster::{Leadership, LeakGuard, NodeLoss, Schedules, start_pool_events, start_sweep},
+    cluster::{Leadership, LeakGuard, NodeLoss, Schedules, Uninstall, start_pool_events, start_sweep},
     csi::Services,
     host::cgroup::Throttle,
     metrics::Metrics,
@@ -30,6 +30,7 @@ pub struct Role {
     pub services: Services,
     pub metrics: Arc<Metrics>,
     pub registration_dir: Option<PathBuf>,
+    pub uninstall: Option<Uninstall>,
     pub state: StateDir,
 }
 
@@ -60,7 +61,7 @@ pub async fn standalone(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
     provisioner.start_dropping_helpers(&tasks);
     let tracker = Some(ChangeTracker { provisioner: provisioner.clone(), reach: Reach::ThisProcess(node.clone()) });
     let services = Services { provisioner: Some(provisioner), tracker, node: Some(node) };
-    Ok(Role { endpoint: args.common.endpoint, services, metrics, registration_dir: None, state })
+    Ok(Role { endpoint: args.common.endpoint, services, metrics, registration_dir: None, uninstall: None, state })
 }
 
 pub async fn controller(cluster: &ClusterArgs, args: ControllerArgs, tasks: Tasks) -> Result<Role> {
@@ -86,13 +87,18 @@ pub async fn controller(cluster: &ClusterArgs, args: ControllerArgs, tasks: Task
     provisioner.start_steward(&tasks);
     provisioner.start_dropping_helpers(&tasks);
     Mirrors::new(tenants, store.clone(), provisioner.clone()).start(&tasks, leadership.clone(), metrics.clone());
+    let uninstall = args.deployment.map(|deployment| Uninstall {
+        client: client.clone(),
+        namespace: args.namespace.clone(),
+        deployment,
+    });
     if let Some(config) = share_config {
         Shares::new(client, args.namespace, config, store, provisioner.clone(), metrics.clone())
             .start(&tasks, leadership);
     }
     let tracker = Some(ChangeTracker { provisioner: provisioner.clone(), reach: Reach::Peers(Identity::generate()?) });
     let services = Services { provisioner: Some(provisioner), tracker, node: None };
-    Ok(Role { endpoint: args.common.endpoint, services, metrics, registration_dir: None, state })
+    Ok(Role { endpoint: args.common.endpoint, services, metrics, registration_dir: None, uninstall, state })
 }
 
 /// It starts with a broken pool or with the API server down: the node's other volumes must still be served.
@@ -121,7 +127,14 @@ pub async fn node(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Result
     node.start_agent(args.common.orphan_grace);
     reload::follow(&tasks, args.config, configs, node.clone());
     let services = Services { node: Some(node), ..Services::default() };
-    Ok(Role { endpoint: args.common.endpoint, services, metrics, registration_dir: args.registration_dir, state })
+    Ok(Role {
+        endpoint: args.common.endpoint,
+        services,
+        metrics,
+        registration_dir: args.registration_dir,
+        uninstall: None,
+        state,
+    })
 }
 
 pub async fn webhook(

@@ -17,6 +17,7 @@ mod schedules;
 mod sweep;
 mod tenants;
 mod tenure;
+mod uninstall;
 mod verdict;
 
 pub use agents::{Agents, Search};
@@ -31,3 +32,4 @@ pub use schedules::{Schedules, snapshot_resource};
 pub use sweep::start_sweep;
 pub use tenants::{Tenants, volumes_on};
 pub use tenure::{is_retained, tenure_of};
+pub use uninstall::Uninstall;

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# One busy pod lives through an upgrade, a power cut, and the deletion of Cistern itself.
+# One busy pod lives through an upgrade, an uninstall, a power cut, and the deletion of all that Cistern has in the cluster.
 
 disasters() {
   local class
@@ -10,6 +10,7 @@ disasters() {
   guest sync
   start_writing
   upgrade_under_load
+  uninstall_under_load
   power_cut
   cistern_is_pruned
   kubectl delete pod,pvc --all --wait=false >/dev/null
@@ -50,6 +51,25 @@ upgrade_under_load() {
   # One failed write would have ended the writer.
   await_more_writes
   echo "ok: the pod kept writing while Cistern was upgraded"
+}
+
+uninstall_under_load() {
+  local before
+  before=$(storage)
+  signal_container SIGSTOP cistern-node cistern
+  claim unfinished thin-now | apply
+  wait_for 120 "a claim to be guarded" prints 1 guarded_claims
+  helm uninstall cistern --namespace cistern-system >/dev/null
+  signal_container SIGCONT cistern-node cistern
+  wait_for 120 "Cistern's pods to end" prints "" kubectl -n cistern-system get pods -o name
+  expect "the uninstall has left no finalizer on a claim" 0 guarded_claims
+  kubectl delete pvc unfinished --timeout 1m >/dev/null
+  await_more_writes
+  echo "ok: the pod keeps writing without Cistern"
+
+  install_chart --set controller.replicas=1
+  wait_for 120 "the deleted claim's record to go" prints "$(printf '%s Kept\n' "${CLASSES[@]}" | sort)" record_states
+  expect "a new installation has every volume, and no other" "$before" storage
 }
 
 is_creating() { kubectl get logicalvolumes -o jsonpath='{.items[*].status.phase}' | grep -q Creating; }

@@ -2,7 +2,7 @@
 # A claim becomes a mounted volume in a real pod, and deleting it removes the storage.
 
 main_job() {
-  expect "doctor passes in the node's pod" "No fault was found." doctor_in_pod
+  expect_sound_node "on_host=true udev=true"
   local class claims=("${CLASSES[@]}" raw-thick raw-thin raw-file) written
   local paths="${CLASSES[*]/%//data} /dev/raw-thick /dev/raw-thin /dev/raw-file"
   local hashes="cd /; for path in $paths; do head -c 1048576 \$path | sha256sum; done"
@@ -39,6 +39,11 @@ main_job() {
 guarded_claims() { kubectl get pvc -o json | jq '[.items[] | select(.metadata.finalizers | index("csi.cistern.dev/csi-leak-protection"))] | length'; }
 record_states() { kubectl get logicalvolumes,nfsvolumes -o json | jq -r '.items[].spec | .claim.name + " " + .state' | sort; }
 
-doctor_in_pod() {
-  NAMESPACE=cistern-system in_pod daemonset/cistern-node "cistern doctor --host-lvm --config /etc/cistern/config.yaml" | tail -n 1
+# expect_sound_node CHOICE: of lvm, as the agent logs it.
+expect_sound_node() {
+  local pod
+  pod=$(kubectl -n cistern-system get pods -l app.kubernetes.io/component=node --field-selector "spec.nodeName=$NODE" -o name)
+  expect "on $NODE, lvm is run with $1" "$1" grep -om1 'on_host=.* udev=[a-z]*' <(kubectl -n cistern-system logs "$pod")
+  expect "doctor passes there" "No fault was found." \
+    tail -n 1 <(NAMESPACE=cistern-system in_pod "$pod" "cistern doctor --host-lvm --config /etc/cistern/config.yaml")
 }

@@ -21,11 +21,15 @@ build_lab_images() {
 }
 
 # What a cluster's distribution provides for snapshots, from the module that go.mod pins.
-start_snapshot_controller() {
+install_snapshot_crds() {
   local client
   client=$(cd "$REPO/csi-sanity" && go mod download -json github.com/kubernetes-csi/external-snapshotter/client/v8 | jq -r .Dir)
   kubectl apply --server-side -k "$client/config/crd" >/dev/null
   kubectl wait --for condition=Established crd --all >/dev/null
+}
+
+start_snapshot_controller() {
+  install_snapshot_crds
   daemon snapshot-controller snapshot-controller --kubeconfig "$KUBECONFIG" --feature-gates CSIVolumeGroupSnapshot=true
 }
 
@@ -39,12 +43,13 @@ start_cluster() {
   build_guest_image
   build_lab_images
   cp "$KUBECONFIG" "$LAB/share/kubelet.kubeconfig"
-  start_node
+  start_node udev
   install_chart
 }
 
+# start_node udev|bare
 start_node() {
-  start_guest udev
+  start_guest "$1"
   guest_install "$(type -P kubelet)"
   start_kubelet
 }
@@ -56,10 +61,11 @@ start_kube_proxy() {
   guest /lab/guest/start-kube-proxy
 }
 
+# It has neither lvm nor udev for Cistern to use.
 add_second_node() {
   [[ ! -e $LAB/pids/node-2 ]] || return 0
   in_lab sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
-  on_node 2 start_node
+  on_node 2 start_node bare
   on_node 2 start_kube_proxy
   wait_for 240 "the driver to register on node-2" on_node 2 node_has_driver
 }

@@ -30,8 +30,9 @@ guest_install() {
   guest install "/lab/bin/$name" /usr/local/bin/
 }
 
-# start_guest udev|no-udev: boots a guest with the volume groups `thick` and `thin` (thin pool `pool`),
+# start_guest udev|no-udev|bare: boots a guest with the volume groups `thick` and `thin` (thin pool `pool`),
 # and NFS 3 and 4 exports at /srv/nfs and, with root squashed, /srv/squashed.
+# A bare one has no udev, and has lvm only where the lab alone looks for it.
 # The archives in the lab's images/ directory are put into its containerd.
 start_guest() {
   build_guest_image
@@ -61,7 +62,7 @@ cut_power() {
   end_daemon "$(<"$LAB/pids/$NODE")"
 }
 
-# boot_guest udev|no-udev
+# boot_guest udev|no-udev|bare
 boot_guest() {
   local disk drives=() accel=(-accel tcg -cpu Nehalem)
   say "booting $NODE ($1)"

@@ -26,6 +26,7 @@ spec:
             - --endpoint=unix:///csi/csi.sock
             - --state-dir=/csi/state
             - --namespace={{ .Release.Namespace }}
+            - --deployment=cistern-controller
             - --installation={{ .Values.installation }}
             - --orphan-grace={{ .Values.orphanGrace }}
             - --share-config=/etc/cistern/shares.yaml

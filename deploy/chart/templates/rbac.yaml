@@ -4,6 +4,10 @@ kind: ServiceAccount
 metadata:
   name: cistern-{{ . }}
   namespace: {{ $.Release.Namespace }}
+  {{- /* See rbac-uninstall.yaml. */}}
+  {{- if eq . "controller" }}
+  annotations: {helm.sh/resource-policy: keep}
+  {{- end }}
 ---
 {{ include "cistern.binding" (list $ "ClusterRole" (print "cistern-" .) (print "cistern-" .)) }}
 ---

@@ -91,7 +91,8 @@ impl Facts {
             findings.fault(
                 subject,
                 "its deletion waits for the leak guard",
-                "check that a cistern-controller pod is running",
+                "check that a cistern-controller pod is running; if Cistern has been uninstalled, take the finalizer \
+                 csi.cistern.dev/csi-leak-protection off the claim with `kubectl edit`",
             );
         } else {
             let text = format!("its deletion waits for the finalizers {}", self.claim.finalizers.join(", "));

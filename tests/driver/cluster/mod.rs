@@ -13,3 +13,4 @@ mod node_loss;
 mod orphans;
 mod records;
 mod recovery;
+mod uninstall;

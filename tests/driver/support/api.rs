@@ -27,7 +27,7 @@ async fn api(kind: &str) -> (Api<DynamicObject>, ApiResource) {
         "NetworkPolicy" => ("networking.k8s.io", "v1"),
         "MutatingWebhookConfiguration" => ("admissionregistration.k8s.io", "v1"),
         "StorageClass" | "CSINode" => ("storage.k8s.io", "v1"),
-        "StatefulSet" => ("apps", "v1"),
+        "StatefulSet" | "Deployment" => ("apps", "v1"),
         "Lease" => ("coordination.k8s.io", "v1"),
         "PodDisruptionBudget" => ("policy", "v1"),
         "ClusterRole" => ("rbac.authorization.k8s.io", "v1"),
