@@ -1,4 +1,4 @@
-# Keeps a copy of the claim `data` on another node. To use the copy, set the state to promoted.
+# Keeps a copy of the volume of claim.yaml on another node. To use the copy, set the state to promoted.
 apiVersion: cistern.dev/v1alpha1
 kind: MirrorRelationship
 metadata:
@@ -16,7 +16,7 @@ metadata:
   annotations:
     cistern.dev/mirrorRelationship: standby
 spec:
-  storageClassName: fast
+  storageClassName: cistern-local
   accessModes: [ReadWriteOnce]
   resources:
     requests: {storage: 10Gi}

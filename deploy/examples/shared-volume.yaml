@@ -1,25 +1,19 @@
-# Needs sync.enabled in the chart.
+# A directory that any pod of this namespace gets by naming it in an annotation.
 apiVersion: cistern.dev/v1alpha1
 kind: SharedVolume
 metadata:
-  name: site
+  name: scratch
 spec:
-  mountPath: /site
-  storage: {capacity: 1Gi}
-  storageClassName: fast
-  syncInterval: 1m
-  source:
-    git:
-      url: https://git.example/site.git
-      user: reader
-      passwordFromSecret: {name: site-login, key: password}
+  mountPath: /scratch
+  storage: {capacity: 1Gi, accessMode: ReadWrite}
+  storageClassName: cistern-local
 ---
 apiVersion: v1
 kind: Pod
 metadata:
-  name: web
+  name: worker
   annotations:
-    sharedvolume.sv: site
+    sharedvolume.sv: scratch
 spec:
   containers:
-    - {name: web, image: busybox, command: [httpd, -f, -h, /site]}
+    - {name: main, image: busybox, command: [sh, -c, "date >>/scratch/log; sleep 86400"]}

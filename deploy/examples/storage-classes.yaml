@@ -8,6 +8,7 @@ allowVolumeExpansion: true
 volumeBindingMode: WaitForFirstConsumer
 parameters:
   fsType: xfs
+  readWriteMany: "true"
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass

@@ -2,5 +2,5 @@
 pools:
   - {name: fast, type: lvm-thin, volumeGroup: vg0, thinPool: pool}
 storageClasses:
-  - {name: cistern-local, parameters: {pool: fast}}
+  - {name: cistern-local, parameters: {pool: fast, readWriteMany: "true"}}
   - {name: cistern-nfs, parameters: {server: nas.example, share: /export}, mountOptions: [vers=4.2]}
