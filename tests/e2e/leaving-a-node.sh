@@ -4,7 +4,7 @@
 leaving_a_node() {
   add_second_node
   kubectl apply -f "$REPO/deploy/examples/snapshot-classes.yaml" >/dev/null
-  claim data thin | sed 's|}, spec: {|, annotations: {volume.kubernetes.io/selected-node: node-1}&|' | apply
+  example claim "$FIRST_OBJECT" '/^metadata:/a\  annotations: {volume.kubernetes.io/selected-node: node-1}' | apply
   stateful_set database data | jq 'del(.spec.template.spec.nodeSelector)' | apply
   wait_for 240 "the database to run" in_pod database-0 true
   write_hashed_files
@@ -47,10 +47,10 @@ is_moved_while_written() {
 
 is_restored_elsewhere_and_mirrored() {
   {
-    claim restored thick "dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: data}"
+    example restore 's/monday/data/; s/cistern-local/thick/; s/20Gi/300Mi/'
     on_node 2 pod reader restored
   } | apply
-  sed 's/storageClassName: .*/storageClassName: thin/; s/10Gi/300Mi/' "$REPO/deploy/examples/mirror.yaml" | apply
+  example mirror | apply
   await_pod reader
   expect_hashes "a restore on the other node, in another pool, has its snapshot's files" "$LAB/hashes-at-snapshot" reader restored
   kubectl delete volumesnapshot data --wait=false >/dev/null
@@ -69,9 +69,9 @@ mirror_outlives_its_source() {
 
   on_node 2 cut_power
   kubectl patch mirror standby --type merge -p '{"spec": {"state": "promoted"}}' >/dev/null
-  pod successor standby | apply
-  await_pod successor
+  example claim "$SECOND_OBJECT" 's/claimName: data/claimName: standby/' | apply
+  await_pod app
   expect "the mirror is promoted" promoted kubectl get mirror standby -o jsonpath='{.status.state}'
-  expect_hashes "with its source's power cut, it has all that was transferred" "$LAB/hashes" successor standby
+  expect_hashes "with its source's power cut, it has all that was transferred" "$LAB/hashes" app data
   wait_for 120 "only the promoted volume to be left on node-1" prints thin storage
 }

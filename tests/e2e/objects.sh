@@ -17,6 +17,22 @@ prints() {
   found=$("$@") && echo "$found" && [[ $found == "$expected" ]]
 }
 
+# example NAME [SED EXPRESSIONS...]: a manifest of the manual. What the expressions leave of its class, size and image
+# becomes the lab's, and its pod runs on $NODE.
+example() {
+  local name=$1
+  shift
+  echo ---
+  sed "${@/#/--expression=}" -e 's/cistern-local/thin/; s/10Gi/300Mi/; s|image: busybox|image: "localhost/busybox:lab"|' \
+    -e "/^  containers:/i\\  nodeSelector: {kubernetes.io/hostname: $NODE}" \
+    -e '/^  containers:/i\  terminationGracePeriodSeconds: 1\n  automountServiceAccountToken: false' \
+    "$REPO/deploy/examples/$name.yaml"
+}
+
+# Expressions for an example that has two objects.
+# shellcheck disable=SC2016,SC2034 # the $ is sed's, and the scenarios use them
+FIRST_OBJECT='/^---$/,$d' SECOND_OBJECT='1,/^---$/d'
+
 # claim NAME CLASS [MORE SPEC FIELDS] [SIZE] [ACCESS MODE]
 claim() {
   cat <<EOF
@@ -25,6 +41,9 @@ claim() {
   storageClassName: $2, accessModes: [${5:-ReadWriteOnce}], resources: {requests: {storage: ${4:-300Mi}}}, ${3:-}}}
 EOF
 }
+
+# snapshot_of CLAIM: it has the claim's name.
+snapshot_of() { example snapshot "s/Name: data/Name: $1/; s/monday/$1/"; }
 
 # annotated "KEY: VALUE": gives the claim on its input one of Cistern's annotations.
 annotated() { sed "s|}, spec: {|, annotations: {cistern.dev/$1}&|"; }

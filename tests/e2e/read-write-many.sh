@@ -6,7 +6,7 @@ read_write_many() {
   # A mount that begins before the Service is routed waits out its whole timeout.
   start_kube_proxy
   namespace "$NAMESPACE"
-  { claim many thin "" 300Mi ReadWriteMany | annotated 'snapshotDirectory: "true"' && pod one many; } | apply
+  { example read-write-many s/uploads/many/ && pod one many; } | apply
   # The server starts first, and has to learn of the second node while it runs.
   add_second_node
   await_pod one
@@ -93,11 +93,7 @@ fills_and_grows() {
 }
 
 take_snapshot() {
-  apply <<EOF
----
-{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: $1},
- spec: {volumeSnapshotClassName: cistern, source: {persistentVolumeClaimName: $1}}}
-EOF
+  snapshot_of "$1" | apply
   kubectl -n "$NAMESPACE" wait --for 'jsonpath={.status.readyToUse}=true' "volumesnapshot/$1" --timeout 5m >/dev/null
 }
 
@@ -106,11 +102,8 @@ is_restored() {
   take_snapshot many
   in_pod one "echo later >/many/two"
   {
-    claim restored thin "dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: many}" 500Mi ReadWriteMany |
-      annotated "exportPolicy: second-node"
-    echo "---
-{apiVersion: cistern.dev/v1alpha1, kind: ExportPolicy, metadata: {name: second-node}, spec: {rules: [
-  {networks: [10.77.0.3/32], squash: All, anonymousUid: 4242}, {readOnly: true}]}}"
+    example export-policy 's|10.8.0.0/24|10.77.0.3/32|; s/Uid: 1000/Uid: 4242/; s/artifacts/restored/; s/10Gi/500Mi/' \
+      '/accessModes/i\  dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: many}'
     on_node 2 pod three restored
     claim small thin "" 32Mi ReadWriteMany | annotated 'snapshotDirectory: "true", cistern.dev/fileSystem: ext4'
     pod four small

@@ -6,15 +6,12 @@ shared_volumes() {
   serve_repository
   first=$(commit first)
   namespace red && namespace blue
-  NAMESPACE=red apply <<EOF
----
-{apiVersion: cistern.dev/v1alpha1, kind: ClusterSharedVolume, metadata: {name: site}, spec: {
-  mountPath: /site, storage: {capacity: 64Mi, accessMode: ReadWrite}, storageClassName: thick, allowedNamespaces: [red, blue],
-  syncInterval: 35s, syncTimeout: 34s, source: {git: {url: "http://$HOST_IP:8000/site.git"}}}}
----
-{apiVersion: cistern.dev/v1alpha1, kind: SharedVolume, metadata: {name: scratch}, spec: {
-  mountPath: /scratch, storage: {capacity: 64Mi, accessMode: ReadWrite}, nfsServer: {url: 10.77.0.2, path: /srv/nfs}}}
-EOF
+  {
+    example synced-volume 's/1Gi/64Mi, accessMode: ReadWrite/; s/cistern-local/thick/' \
+      's/syncInterval: 1m/syncInterval: 35s\n  syncTimeout: 34s/' \
+      "s|https://git.example|http://$HOST_IP:8000|; /user:/d; /passwordFromSecret:/d"
+    example shared-volume "$FIRST_OBJECT" 's/1Gi/64Mi/; s|storageClassName: .*|nfsServer: {url: 10.77.0.2, path: /srv/nfs}|'
+  } | NAMESPACE=red apply
   # The pods come before the data, and must wait for it.
   annotated_pod "sharedvolume.csv: site, sharedvolume.sv: scratch" | NAMESPACE=red apply
   on_node 2 annotated_pod "sharedvolume.csv: site" | NAMESPACE=blue apply

@@ -8,19 +8,15 @@ volume_life() {
   await_pod source
   first=$(write_random source "${classes[@]}")
 
-  for class in "${classes[@]}"; do
-    echo "---
-{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: $class},
- spec: {volumeSnapshotClassName: cistern, source: {persistentVolumeClaimName: $class}}}"
-  done | apply
+  for class in "${classes[@]}"; do snapshot_of "$class"; done | apply
   kubectl wait --for 'jsonpath={.status.readyToUse}=true' volumesnapshot --all --timeout 5m >/dev/null
   second=$(write_random source "${classes[@]}")
   [[ $first != "$second" ]] || die "the second write changed nothing"
 
   {
     for class in "${classes[@]}"; do
-      claim "restored-$class" "$class" "dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: $class}" 500Mi
-      claim "cloned-$class" "$class" "dataSource: {kind: PersistentVolumeClaim, name: $class}"
+      example restore "s/restored/&-$class/; s/monday/$class/; s/cistern-local/$class/; s/20Gi/500Mi/"
+      example clone "s/cloned/&-$class/; s/name: data/name: $class/; s/cistern-local/$class/"
     done
     pod copies "${classes[@]/#/restored-}" "${classes[@]/#/cloned-}"
   } | apply
@@ -62,12 +58,8 @@ limit_slows_writes() {
 }
 
 group_snapshot_is_cut() {
-  kubectl label pvc thin file group=database >/dev/null
-  apply <<EOF
----
-{apiVersion: groupsnapshot.storage.k8s.io/v1, kind: VolumeGroupSnapshot, metadata: {name: database},
- spec: {volumeGroupSnapshotClassName: cistern, source: {selector: {matchLabels: {group: database}}}}}
-EOF
+  kubectl label pvc thin file app=database >/dev/null
+  example group-snapshot | apply
   kubectl wait --for 'jsonpath={.status.readyToUse}=true' volumegroupsnapshot/database --timeout 5m >/dev/null
   expect "a group snapshot has a member in each pool" "file thin" group_pools
 }

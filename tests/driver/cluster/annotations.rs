@@ -10,18 +10,18 @@ use crate::support::{
     api::{self, CLAIM},
     assert_refused,
     cluster::{Claim, Cluster, as_node, prepare_controller, prepare_node},
-    csi, eventually, filesystem, sh,
+    csi, eventually, examples, filesystem, sh,
 };
 
 #[tokio::test]
 #[ignore = "needs the lab: make check"]
 async fn a_claim_chooses_its_filesystem_block_size_and_root_over_its_class() {
     let cluster = Cluster::of(as_node(Driver::prepare(Backend::File, 1024)), prepare_controller()).await;
-    for (name, annotations, expected) in [
-        ("xfs", "fileSystem=xfs blockSize=2048 unixPermissions=0710 protocol=block", "xfs 2048 710"),
-        ("ext4", "blockSize=1024", "ext2/ext3 1024 770"),
+    let [example] = examples::objects(examples::ANNOTATIONS, &[]);
+    for (claim, expected) in [
+        (Claim::from(&api::create(CLAIM, example)), "xfs 2048 750"),
+        (Claim::annotated("default", "ext4", "blockSize=1024"), "ext2/ext3 1024 770"),
     ] {
-        let claim = Claim::annotated("default", name, annotations);
         let mut request = Cluster::request(&cluster.node, &claim, 16);
         request.volume_capabilities = vec![filesystem("ext4", &[])];
         request.parameters.insert("unixPermissions".into(), "0770".into());

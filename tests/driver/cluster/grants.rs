@@ -7,18 +7,11 @@ mod guest {
     use crate::support::{
         Backend, Volume, api, assert_refused,
         cluster::{Claim, Cluster, assert_says},
-        eventually, sh,
+        eventually, examples, sh,
     };
 
     const REFERENCE: &str = "kube-public/VolumeReference";
     const POD: &str = "kube-public/Pod";
-
-    fn refer() {
-        api::create(
-            REFERENCE,
-            json!({"metadata": {"name": "to-data"}, "spec": {"pvcName": "data", "pvcNamespace": "default"}}),
-        );
-    }
 
     async fn await_right(volume: &Volume, right: &str) {
         eventually(right, async || volume.record().unwrap()["spec"]["grants"][0]["right"] == right).await;
@@ -28,13 +21,18 @@ mod guest {
     #[ignore = "needs the guest: make storage"]
     async fn both_sides_must_agree_either_can_withdraw_and_the_data_stays_until_the_last_claim_goes() {
         let cluster = Cluster::on(Backend::Nfs4).await;
-        let (node, owner) = (&cluster.node, Claim::annotated("default", "data", "protocol=file unixPermissions=0711"));
+        let changes = [("research", "default"), ("reports", "kube-public")];
+        let [mut owner, reference, guest] = examples::objects(examples::ACROSS_NAMESPACES, &changes);
+        owner["metadata"]["annotations"]["cistern.dev/protocol"] = "file".into();
+        owner["metadata"]["annotations"]["cistern.dev/unixPermissions"] = "0711".into();
+        let (node, owner) = (&cluster.node, Claim::from(&api::create(api::CLAIM, owner)));
+        let refer = || api::create(REFERENCE, reference.clone());
         let offer =
             |list: &str| owner.patch(json!({"metadata": {"annotations": {"cistern.dev/shareToNamespace": list}}}));
         let volume = cluster.used_volume(&owner).await;
         assert_eq!(sh(&format!("stat -c %a {}/{}", node.share(), owner.volume_name)), "711");
 
-        let guest = Claim::annotated("kube-public", "guest", "shareFromPVC=default/data");
+        let guest = Claim::from(&api::create("kube-public/PersistentVolumeClaim", guest));
         offer("kube-public");
         assert_refused(cluster.provision(&guest).await, Code::Unavailable, "a VolumeReference");
         offer("other");
@@ -48,7 +46,7 @@ mod guest {
         shared.assert_canary(1);
         shared.write_canary(2).unwrap();
 
-        let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "guest"}}]);
+        let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": guest.name}}]);
         let spec = json!({
             "nodeName": node.name, "terminationGracePeriodSeconds": 0,
             "volumes": volumes, "containers": [{"name": "main", "image": "none"}],
@@ -61,7 +59,7 @@ mod guest {
         assert_eq!(reader.write_canary(3).unwrap_err().kind(), std::io::ErrorKind::ReadOnlyFilesystem);
         reader.unpublish(node).await.unwrap();
 
-        api::delete(REFERENCE, "to-data");
+        api::delete(REFERENCE, "corpus");
         await_right(&volume, "Withdrawn").await;
         assert_refused(reader.publish(node, false).await, Code::FailedPrecondition, "no longer shared");
         eventually("an event", async || guest.events().contains("ShareWithdrawn")).await;
@@ -78,6 +76,6 @@ mod guest {
         shared.unmount(node).await;
         eventually("the last deletion", async || shared.delete(&cluster.controller).await.is_ok()).await;
         cluster.await_nothing_left().await;
-        api::delete(REFERENCE, "to-data");
+        api::delete(REFERENCE, "corpus");
     }
 }

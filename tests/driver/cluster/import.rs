@@ -11,7 +11,7 @@ pub(super) mod guest {
         api::{self, CLAIM, VOLUME},
         assert_refused,
         cluster::{Claim, Cluster, assert_says},
-        csi, eventually, sh,
+        csi, eventually, examples, sh,
     };
 
     /// An LV with ext4 on it, and a file `old`.
@@ -62,7 +62,8 @@ pub(super) mod guest {
         drop(open);
         assert_says(&import("empty", "a"), false, &["never formats"]);
         assert_says(&import("missing", "a"), false, &["does not exist"]);
-        let tenant = Claim::annotated("default", "tenant", "importOriginalName=ours");
+        let [lv, _] = examples::objects(examples::IMPORT, &[("old-db", "ours"), ("node-1", group.as_str())]);
+        let tenant = Claim::from(&api::create(CLAIM, lv));
         assert_refused(cluster.provision(&tenant).await, Code::InvalidArgument, "allowImport");
         let allowed = [("allowImport", "true")];
         assert_refused(cluster.provision_with(&tenant, 32, &allowed).await, Code::InvalidArgument, "has only 16Mi");
@@ -96,16 +97,15 @@ pub(super) mod guest {
              ln -s theirs link"
         ));
         let import = |path: &str, claim: &str| format!("import {path} --claim default/{claim} --class cistern");
-        let tenant = Claim::annotated(
-            "default",
-            "tenant",
-            &format!("importOriginalName=theirs notManaged=true importBackendUUID=127.0.0.1:{share}"),
-        );
+        let export = format!("127.0.0.1:{share}");
+        let changes = [("projects/site", "theirs"), ("nas.example:/export", export.as_str())];
+        let [_, directory] = examples::objects(examples::IMPORT, &changes);
+        let tenant = Claim::from(&api::create(CLAIM, directory));
         let unmanaged = cluster.provision_with(&tenant, 16, &[("allowImport", "true")]).await.unwrap();
         assert_eq!(sh(&format!("ls -A {share} | xargs")), "link team theirs");
 
         // A retry that no longer sees the annotations must not end in a PersistentVolume.
-        api::patch(CLAIM, "tenant", json!({"metadata": {"annotations": null}}));
+        tenant.patch(json!({"metadata": {"annotations": null}}));
         eventually("the retry refused", async || {
             cluster.provision(&tenant).await.is_err_and(|status| status.message().contains("imported"))
         })

@@ -10,7 +10,7 @@ use crate::support::{
     api::{self, CLAIM},
     assert_refused,
     cluster::{Claim, Cluster, account},
-    eventually, sh,
+    eventually, examples, sh,
 };
 
 #[tokio::test]
@@ -18,9 +18,11 @@ use crate::support::{
 async fn a_policy_cuts_snapshots_on_its_schedule_and_keeps_the_newest() {
     let cluster = Cluster::start().await;
     let home = &cluster.controller;
-    let policy = json!({"schedule": "*/3 * * * * *", "keep": 2, "volumeSnapshotClassName": "scheduled"});
-    api::create("SnapshotPolicy", json!({"metadata": {"name": "often"}, "spec": policy}));
-    let claim = Claim::annotated("default", "db", "snapshotPolicy=often");
+    let changes = [("0 3 * * *", "*/3 * * * * *"), ("keep: 7", "keep: 2"), ("nightly", "often")];
+    let [mut policy, claim] = examples::objects(examples::SNAPSHOT_POLICY, &changes);
+    policy["spec"]["volumeSnapshotClassName"] = "scheduled".into();
+    api::create("SnapshotPolicy", policy);
+    let claim = Claim::from(&api::create(CLAIM, claim));
     assert_refused(cluster.provision(&claim).await, Code::InvalidArgument, "the cluster has no VolumeSnapshots");
 
     let module = "go mod download -json github.com/kubernetes-csi/external-snapshotter/client/v8 | jq -r .Dir";

@@ -4,6 +4,7 @@ mod blocks;
 pub mod cluster;
 mod copies;
 mod driver;
+pub mod examples;
 pub mod pair;
 mod relay;
 mod volume;
