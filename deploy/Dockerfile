@@ -13,6 +13,6 @@ RUN apt-get update \
  && xargs apt-get install -y --no-install-recommends </tmp/packages.txt \
  && ln -sf /proc/self/mounts /etc/mtab \
  && rm -rf /var/lib/apt/lists/* /tmp/packages.txt
-COPY deploy/image/start-statd /usr/sbin/start-statd
+COPY deploy/image/sbin/ /usr/sbin/
 COPY --from=build /src/target/release/cistern /usr/local/bin/cistern
 ENTRYPOINT ["cistern"]

@@ -19,7 +19,7 @@ binary=$1 output=$2
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 install -D "$binary" "$work/root/usr/local/bin/cistern"
-install -D "$REPO/deploy/image/start-statd" "$work/root/usr/sbin/start-statd"
+install -D -t "$work/root/usr/sbin" "$REPO"/deploy/image/sbin/*
 # Ganesha reads it, and not every runtime makes it.
 mkdir "$work/root/etc"
 ln -s /proc/self/mounts "$work/root/etc/mtab"

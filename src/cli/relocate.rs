@@ -23,8 +23,7 @@ pub async fn move_claim(cluster: &ClusterArgs, MoveArgs { claim, to, abort, movi
     let mover = mover(cluster, &moving).await?;
     let claim = setup::claim_name(&mover.client, &claim)?;
     if abort {
-        mover.abort(mover.under_way(&claim).await?).await?;
-        return console::say(format_args!("Claim {claim} stays where it was, and its copy is being deleted."));
+        return mover.abort(mover.under_way(&claim).await?).await?.into_iter().try_for_each(console::say);
     }
     let Some(party) = mover.plan(&claim, &Destination { node: to, pool: moving.pool }).await? else {
         return console::say(format_args!("Claim {claim} is there already."));

@@ -91,7 +91,9 @@ impl Mirrors {
         loop {
             match next(record, promote) {
                 Next::Order(_) => return Ok(Some(0)),
-                Next::Wait if !record.has_lost_its_source() => return Ok(None),
+                Next::Wait if !record.has_lost_its_source() && !self.is_left_behind(record, &terms).await => {
+                    return Ok(None);
+                }
                 Next::Open => {
                     if let Some(due) = self.open(record, &terms).await? {
                         return Ok(Some(due));
@@ -148,6 +150,15 @@ impl Mirrors {
             Err(error) => return Err(error),
         }
         Ok(None)
+    }
+
+    /// Its pass is stuck on a snapshot of a volume that a move has since replaced, and whose node may be gone for good.
+    async fn is_left_behind(&self, record: &Record, terms: &Terms<'_>) -> bool {
+        let from = record.pass().and_then(|pass| pass.from.as_ref()).filter(|_| record.status.obstacle.is_some());
+        let read = from.and_then(|from| self.store.cache().get(from.key())?.spec.source.clone());
+        let (Some(read), Some(mirror)) = (read, record.mirror()) else { return false };
+        let source = self.source_of(record, &mirror.relationship.namespace, terms).await;
+        source.is_ok_and(|(uid, source)| uid == mirror.remote_uid && source != read)
     }
 
     async fn order_transfer(&self, record: &mut Record, terms: &Terms<'_>) -> Result<()> {

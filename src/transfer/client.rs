@@ -44,12 +44,14 @@ impl Remote {
         let (address, tls) = (peer.address, TlsConnector::from(Arc::new(identity.client(&peer.fingerprint)?)));
         let dial = tower::service_fn(move |_| {
             let tls = tls.clone();
-            async move {
+            let handshake = async move {
                 let stream = TcpStream::connect(address).await?;
                 stream.set_nodelay(true)?;
                 let name = ServerName::try_from(NAME).map_err(std::io::Error::other)?;
                 tls.connect(name, stream).await.map(TokioIo::new)
-            }
+            };
+            // The channel dials again by itself, as after a long wait for a turn.
+            async move { timeout(PATIENCE, handshake).await? }
         });
         let endpoint = Endpoint::from_static("http://cistern")
             .http2_keep_alive_interval(PING_INTERVAL)

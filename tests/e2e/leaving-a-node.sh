@@ -3,6 +3,7 @@
 
 leaving_a_node() {
   add_second_node
+  on_node 2 expect_sound_node "on_host=false udev=false"
   kubectl apply -f "$REPO/deploy/examples/snapshot-classes.yaml" >/dev/null
   example claim "$FIRST_OBJECT" '/^metadata:/a\  annotations: {volume.kubernetes.io/selected-node: node-1}' | apply
   stateful_set database data | jq 'del(.spec.template.spec.nodeSelector)' | apply

@@ -11,7 +11,7 @@ main_job() {
     kubectl -n cistern-system get deployment cistern-controller -o 'jsonpath={.status.readyReplicas}'
   {
     for class in "${CLASSES[@]}"; do claim "$class" "$class"; done
-    for class in thick thin file; do claim "raw-$class" "$class" "volumeMode: Block" 16Mi; done
+    for class in thick thin file; do example raw-block "$FIRST_OBJECT" "s/name: raw/&-$class/; s/cistern-local/$class/; s/10Gi/16Mi/"; done
     pod writer "${claims[@]}"
   } | apply
   await_pod writer

@@ -1,6 +1,7 @@
 //! Moves claims' volumes to another node or pool. The copy is a volume of its own, which takes the source's place when
 //! the PersistentVolume is replaced. Every step can be repeated, and each claim's journal says which is next.
 
+mod ending;
 mod passes;
 mod plan;
 
@@ -17,10 +18,7 @@ use super::{
     workload::{refuse, stop_pods, volume_of},
 };
 use crate::{
-    cluster::{
-        Claims,
-        events::{Notice, about_claim},
-    },
+    cluster::Claims,
     host::clock,
     model::{
         error::{Error, Result},
@@ -34,7 +32,7 @@ use crate::{
     store::{
         Store,
         journals::{Move, MoveStep},
-        kube_api::{delete_exactly, handle_of, patch_exactly, set_finalizer, write},
+        kube_api::{handle_of, patch_exactly, write},
     },
 };
 
@@ -92,26 +90,38 @@ impl Mover {
         for leg in legs.iter_mut().filter(|leg| leg.step() == MoveStep::Copy) {
             self.copy_bulk(leg).await?;
         }
+        if let Err(error) = Box::pin(self.copy_the_rest(&mut legs)).await {
+            return Box::pin(self.retreat(&mut legs)).await.and(Err(error));
+        }
+        self.take_over(&mut legs).await
+    }
+
+    async fn retreat(&self, legs: &mut [Leg]) -> Result<()> {
         // A pod needs all its volumes on one node, so once one has gone over, the rest must follow.
         let may_go_back = legs.iter().all(|leg| leg.step() < MoveStep::Switch);
-        if let Err(error) = Box::pin(self.copy_the_rest(&mut legs, may_go_back)).await {
-            for leg in legs.iter_mut().filter(|leg| may_go_back && leg.step() > MoveStep::Copy) {
+        for leg in legs.iter_mut().filter(|leg| leg.step() > MoveStep::Copy) {
+            if self.has_only_its_copy(leg).await? {
+                self.take_over(std::slice::from_mut(leg)).await?;
+            } else if may_go_back {
                 self.unfence(leg).await?;
             }
-            return Err(error);
         }
-        self.advance(&mut legs, MoveStep::LastChanges, MoveStep::Switch, async |_| Ok(())).await?;
-        self.advance(&mut legs, MoveStep::Switch, MoveStep::RemoveSource, async |leg| self.switch(leg).await).await?;
+        Ok(())
+    }
+
+    async fn take_over(&self, legs: &mut [Leg]) -> Result<Duration> {
+        self.advance(legs, MoveStep::LastChanges, MoveStep::Switch, async |_| Ok(())).await?;
+        self.advance(legs, MoveStep::Switch, MoveStep::RemoveSource, async |leg| self.switch(leg).await).await?;
         let fenced_at = legs.iter().filter_map(|leg| leg.journal.spec.fenced_at).min();
         let downtime = Duration::from_millis(fenced_at.map_or(0, |time| clock::now_in_millis().abs_diff(time)));
-        for leg in &legs {
+        for leg in legs {
             self.remove_source(leg, downtime).await?;
         }
         Ok(downtime)
     }
 
-    async fn copy_the_rest(&self, legs: &mut [Leg], may_go_back: bool) -> Result<()> {
-        if may_go_back && legs.iter().all(|leg| leg.step() == MoveStep::Copy) {
+    async fn copy_the_rest(&self, legs: &mut [Leg]) -> Result<()> {
+        if legs.iter().all(|leg| leg.step() == MoveStep::Copy) {
             // The copy may have taken hours.
             self.check_pods(legs).await?;
         }
@@ -126,7 +136,8 @@ impl Mover {
         }
         for leg in legs.iter().filter(|leg| leg.step() == MoveStep::Fence) {
             self.watcher.step(&leg.name(), "fencing it, and evicting its pods");
-            self.store.amend(&leg.journal.spec.source, &|source| source.spec.fenced = true).await?;
+            // It may have become a mirror since the move was planned; once fenced, it cannot.
+            self.store.amend(&leg.journal.spec.source, &|source| source.spec.fenced = true).await?.check_whole()?;
             // Without it, the scheduler holds new pods back until it can send them to the new node.
             withdraw(&self.client, &leg.original).await?;
         }
@@ -154,21 +165,6 @@ impl Mover {
         }
     }
 
-    /// The record alone sees to the rest, even if its node is down.
-    async fn remove_source(&self, leg: &Leg, downtime: Duration) -> Result<()> {
-        let spec = &leg.journal.spec;
-        self.amend_if_there(&spec.source, &|source| {
-            if !source.is_doomed() {
-                source.doom();
-            }
-        })
-        .await?;
-        let (from, to, seconds) = (&spec.from, &spec.to, downtime.as_secs_f64());
-        let message = format!("its volume has moved from node {from} to {to}, and was out of reach for {seconds:.1}s");
-        Notice::normal(about_claim(leg.claim.clone()), "Moved", message).post(&self.client).await;
-        self.drop_journal(leg).await
-    }
-
     /// Gives the source back to its pods. The copy stays, for a later run to compare with.
     async fn unfence(&self, leg: &mut Leg) -> Result<()> {
         self.watcher.step(&leg.name(), "giving the source back to its pods");
@@ -186,30 +182,6 @@ impl Mover {
             }
         }
         self.note(leg, json!({"step": MoveStep::Copy, "fencedAt": null})).await
-    }
-
-    pub async fn abort(&self, Party { mut legs, .. }: Party) -> Result<()> {
-        for leg in legs.iter().filter(|leg| leg.step() >= MoveStep::Switch) {
-            // A copy whose node was retired before any pod could have it takes over nothing.
-            let (copy, volume) =
-                (&leg.journal.spec.copy, Claims(self.client.clone()).handle_of(&leg.original.name_any()).await?);
-            if leg.step() > MoveStep::Switch || volume.is_some() || self.store.find(copy).await?.is_some() {
-                return Err(refuse(&leg.name(), "its copy is taking over already; run the move again to finish"));
-            }
-        }
-        for leg in &mut legs {
-            if !matches!(leg.step(), MoveStep::Abort | MoveStep::Copy) {
-                self.unfence(leg).await?;
-            }
-            self.note(leg, json!({"step": MoveStep::Abort})).await?;
-            let doom = |copy: &mut Record| {
-                copy.doom();
-                copy.spec.doomed_as_unused = true;
-            };
-            self.amend_if_there(&leg.journal.spec.copy, &doom).await?;
-            self.drop_journal(leg).await?;
-        }
-        Ok(())
     }
 
     async fn advance(
@@ -238,11 +210,6 @@ impl Mover {
             Ok(_) | Err(Error::NoSuchVolume(_)) => Ok(()),
             Err(error) => Err(error),
         }
-    }
-
-    async fn drop_journal(&self, leg: &Leg) -> Result<()> {
-        set_finalizer("the journal", &self.journals(), &leg.journal, FINALIZER, false).await?;
-        delete_exactly("the journal", &self.journals(), &leg.journal, None).await
     }
 
     fn journals(&self) -> Api<Move> {

@@ -29,6 +29,7 @@ const POLL: Duration = Duration::from_secs(1);
 impl Mover {
     pub(super) async fn copy_bulk(&self, leg: &Leg) -> Result<()> {
         let source = self.provisioner.get(&leg.journal.spec.source.to_string()).await?;
+        source.check_whole()?;
         self.watcher.step(&leg.name(), "copying it while its pods run");
         let copy = self.make_copy(leg, &source).await?;
         let mut has_snapshots = self.tracks_changes(&source);

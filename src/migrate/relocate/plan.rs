@@ -210,11 +210,15 @@ impl Mover {
             std::cmp::Reverse(node.report.pool(Some(&sources[0].1)).map(|pool| pool.space.available))
         });
         let mut objections = Vec::new();
+        let mirrored_on = if named.is_none() { self.nodes_with_mirrors_of(sources).await? } else { Vec::new() };
         for node in candidates {
             let is_linked = node.name == *home || serves.report.peer.is_some() && node.report.peer.is_some();
             let objection = match lack_of_room(node, sources) {
                 _ if !node.up => Some("is not ready".into()),
                 _ if !is_linked => Some(format!("cannot fetch from {home}; both agents need --peer-ip")),
+                _ if mirrored_on.contains(&node.name) => {
+                    Some("has its mirror, so one failure would take both; --to can name it all the same".into())
+                }
                 None => self.objection_of_pods(&node.name, pods).await?,
                 lack => lack,
             };
@@ -229,6 +233,23 @@ impl Mover {
         } else {
             objections.join("; ")
         }))
+    }
+
+    async fn nodes_with_mirrors_of(&self, sources: &[(&Record, String)]) -> Result<Vec<String>> {
+        let mut uids = Vec::new();
+        for (source, _) in sources {
+            let volume = Claims(self.client.clone()).volume(&source.spec.volume_name).await?;
+            uids.extend(volume.as_ref().and_then(bound_claim).map(|claim| claim.uid));
+        }
+        let follows_one = |record: &Record| record.mirror().is_some_and(|mirror| uids.contains(&mirror.remote_uid));
+        Ok(self
+            .store
+            .list(Selection::Volumes)
+            .await?
+            .into_iter()
+            .filter(follows_one)
+            .map(|mirror| mirror.spec.node)
+            .collect())
     }
 
     async fn objection_of_pods(&self, name: &str, pods: &[Pod]) -> Result<Option<String>> {

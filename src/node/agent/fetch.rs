@@ -14,7 +14,7 @@ use crate::{
         capability::Content,
         error::{Error, Fault, IoContext, Reason, Result},
         intake::{Pass, Progress, Role},
-        record::Record,
+        record::{Record, Storage},
         size::{Bytes, SizeRange},
     },
     node::{Node, supply},
@@ -65,11 +65,8 @@ impl Node {
                 opened => break opened,
             }
         };
-        if header.sector_size < receiver.disk.sector_size {
-            let (theirs, ours) = (header.sector_size, receiver.disk.sector_size);
-            let problem = format!("its source has sectors of {theirs} bytes, and would not mount on these of {ours}");
-            return Err(Error::invalid("pool", problem));
-        }
+        let is_raw = matches!(record.spec.storage, Storage::Local { content: Content::Block, .. });
+        check_sectors(header.sector_size, receiver.disk.sector_size, is_raw)?;
         receiver.progress.total = receiver.progress.read.plus(Bytes(header.to_read));
         self.receive(record, receiver, answers, &stop).await.map(|()| header.blank)
     }
@@ -219,5 +216,28 @@ fn explain(error: Error, record: &Record) -> Error {
         }
         Error::Io { cause, .. } if cause.kind() == ErrorKind::Interrupted => called_off(),
         _ => error,
+    }
+}
+
+/// A filesystem mounts on smaller sectors than it was made for. A raw volume may count in them, as a partition table does.
+fn check_sectors(theirs: u64, ours: u64, is_raw: bool) -> Result<()> {
+    if theirs == ours || theirs > ours && !is_raw {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        "pool",
+        format!("its source has sectors of {theirs} bytes, and could be unusable on these of {ours}"),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_filesystem_may_go_to_other_sectors_and_only_to_smaller_ones() {
+        let sizes = [(512, 512), (4096, 512), (512, 4096)];
+        let allowed = |is_raw| sizes.map(|(theirs, ours)| check_sectors(theirs, ours, is_raw).is_ok());
+        assert_eq!((allowed(false), allowed(true)), ([true, true, false], [true, false, false]));
     }
 }

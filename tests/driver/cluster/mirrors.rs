@@ -131,12 +131,56 @@ async fn fails_over_mid_transfer_and_back(backend: Backend) -> u64 {
 
 mod slow {
     use super::*;
-    use crate::support::{cluster::assert_says, http_get};
+    use crate::support::{
+        cluster::{assert_says, is_killed_after, prepare_node},
+        http_get,
+    };
 
     #[tokio::test]
     #[ignore = "needs the lab: make reliability"]
     async fn a_mirror_of_a_file_volume_fails_over_mid_transfer_and_back() {
         assert_eq!(fails_over_mid_transfer_and_back(Backend::File).await, 16 << 20);
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn a_drain_avoids_the_mirrors_node_and_the_mirror_leaves_the_drained_one_mid_transfer() {
+        let mut pair = Pair::start(Backend::File, Backend::File).await;
+        let claim = Claim::create("db");
+        let (source, mirror) = establish(&pair, &claim).await;
+        let first = await_status("copy", "established", "").await;
+        let drain = format!("drain {} --yes", pair.cluster.node.name);
+        assert_says(&drain, false, &["has its mirror"]);
+
+        let _third = pair.cluster.add_node(prepare_node()).await;
+        let expected = rewrite(&pair, &source, 0..16 << 10, 2).await;
+        change("copy", json!({"bandwidthLimit": "1Mi"}));
+        transfer_now("copy").await;
+        await_midway(&pair.far).await;
+        assert_says(&drain, true, &["No volume is left"]);
+        pair.cluster.node.kill().await;
+        change("copy", json!({"bandwidthLimit": "1Gi"}));
+        eventually("a later sync", async || api::get(KIND, "copy").unwrap()["status"]["syncedAt"] != first["syncedAt"])
+            .await;
+        change("copy", json!({"state": "promoted"}));
+        await_status("copy", "promoted", "").await;
+        assert!(mirror.bytes_on(&pair.far).await == expected);
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn a_move_does_not_go_on_with_a_claim_that_has_become_a_mirror() {
+        let pair = Pair::start(Backend::File, Backend::File).await;
+        let claim = Claim::annotated("default", "db", "mirrorRelationship=db");
+        for claim in [&claim, &Claim::create("other")] {
+            pair.written(claim, 4).await.unmount(&pair.cluster.node).await;
+        }
+        let there = format!("move db --to {} --yes", pair.far.name);
+        assert!(is_killed_after(1, &there));
+        relate("db", "other", "reestablished");
+        await_status("db", "established", "").await;
+        assert_says(&there, false, &["An earlier run", "it is a mirror"]);
+        assert_says("move db --abort", true, &["stays where it was"]);
     }
 
     #[tokio::test]

@@ -70,7 +70,7 @@ async fn a_pods_volumes_move_together_with_their_last_writes(near: Backend, far:
 
 mod slow {
     use super::*;
-    use crate::support::sh;
+    use crate::support::{binary, sh};
 
     #[tokio::test]
     #[ignore = "needs the lab: make reliability"]
@@ -178,6 +178,67 @@ mod slow {
         moved.await_state("Kept").await;
         assert_says("orphans --delete --yes", true, &["its claim has another volume"]);
         moved.assert_intact(&pair.far).await;
+    }
+
+    /// Kills one run after another, each after a write or two, until the claim's journal has come to `step`.
+    fn run_as_far_as(step: &str, claim: &Claim, args: &str) {
+        while api::get("Move", &claim.volume_name).is_none_or(|journal| journal["spec"]["step"] != step) {
+            let before = api::get("Move", &claim.volume_name);
+            for writes in 1.. {
+                assert!(is_killed_after(writes, args), "it ended before {step}");
+                if api::get("Move", &claim.volume_name) != before {
+                    break;
+                }
+            }
+        }
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn the_source_is_kept_if_the_destination_is_lost_after_the_switch() {
+        let mut pair = Pair::start(Backend::File, Backend::File).await;
+        let claim = Claim::create("db");
+        let volume = pair.cluster.used_volume(&claim).await;
+        let there = format!("move db --to {} --yes", pair.far.name);
+        run_as_far_as("RemoveSource", &claim, &there);
+        pair.far.kill().await;
+        api::erase("Node", &pair.far.name);
+        assert_says(&format!("retire-node {} --yes", pair.far.name), true, &[]);
+
+        assert_says(&there, false, &["its copy has gone"]);
+        assert_says("move db --abort", true, &[&format!("its source {} is kept", volume.id)]);
+        assert!(api::list("Move").is_empty());
+        volume.assert_intact(&pair.cluster.node).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn a_whole_copy_takes_over_from_a_lost_source_even_if_its_companion_cannot() {
+        let mut pair = Pair::start(Backend::File, Backend::File).await;
+        let claims = ["data", "log"].map(Claim::create);
+        let volumes = [pair.written(&claims[0], 64).await, pair.written(&claims[1], 64).await];
+        let (expected, near) = (volumes[0].bytes(), pair.cluster.node.name.clone());
+        volumes[0].unmount(&pair.cluster.node).await;
+        create_pod("db", "", &[&claims[0], &claims[1]], json!({}));
+        let mut moving = std::process::Command::new(binary("CISTERN_BIN"));
+        let mut moving = moving.args(["move", "data", "--to", &pair.far.name, "--yes"]).spawn().unwrap();
+        eventually("the wait for the second volume", async || {
+            api::list("LogicalVolume")
+                .iter()
+                .any(|record| record["status"]["obstacle"].to_string().contains("is mounted"))
+        })
+        .await;
+        moving.kill().and_then(|()| moving.wait()).unwrap();
+        pair.cluster.node.kill().await;
+        api::erase("Node", &near);
+        assert_says(&format!("retire-node {near} --yes"), true, &[]);
+
+        create_pod("next", "", &[&claims[0], &claims[1]], json!({}));
+        assert_says("move data --abort", false, &["its copy is whole"]);
+        assert_says(&format!("move data --to {} --yes --timeout 1s", pair.far.name), false, &["switching to the copy"]);
+        assert_says("move log --abort", true, &["default/log has lost its source"]);
+        pair.await_records(0, 1).await;
+        assert!(claims[0].volume_on(&pair.far).bytes_on(&pair.far).await == expected);
     }
 
     #[tokio::test]
