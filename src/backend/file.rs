@@ -73,6 +73,22 @@ impl FilePool {
             .doing(format_args!("create {}", directory.display()))
     }
 
+    /// What the agent would find or make. Unlike a survey, it changes nothing. It blocks.
+    pub fn examine(&self) -> Result<String> {
+        let (files, directory) = (&self.0, self.0.directory.as_path());
+        let existing = directory.ancestors().find(|dir| dir.exists()).unwrap_or(directory);
+        files.check_outlives_pod(existing)?;
+        let stats = nix::sys::statvfs::statvfs(existing)
+            .map_err(|error| files.unusable(format!("{}: {error}", existing.display())))?;
+        if !existing.is_dir() || stats.flags().contains(nix::sys::statvfs::FsFlags::ST_RDONLY) {
+            let problem =
+                format!("{} is not a directory that can be written to; choose another path", existing.display());
+            return Err(files.unusable(problem));
+        }
+        let free = Bytes(stats.blocks_available().saturating_mul(stats.fragment_size()));
+        Ok(format!("the filesystem of {} has {} free", directory.display(), free.roughly()))
+    }
+
     async fn relabel(&self, id: VolumeId, change: impl FnOnce(Label) -> Label + Send + 'static) -> Result<()> {
         self.with_files(move |files| {
             files.existing(&id)?;
@@ -97,7 +113,7 @@ impl Pool for FilePool {
         let volume = volume.cloned();
         self.with_files(move |files| {
             loop_device::LOSETUP.locate()?;
-            files.check_outlives_pod()?;
+            files.check_outlives_pod(&files.directory)?;
             let (available, fullness, problem) =
                 files.available().doing(format_args!("measure {}", files.directory.display()))?;
             let volume = volume.map(|id| files.find(&id)).transpose()?.flatten();
@@ -273,15 +289,20 @@ impl Files {
     }
 
     /// A new config reaches a pod before the pod is replaced by one that has the directory.
-    fn check_outlives_pod(&self) -> Result<()> {
-        if !self.in_pod || !mount_table::is_on_root_mount(&self.directory)? {
+    /// `existing` is the directory, or what it would be made in.
+    fn check_outlives_pod(&self, existing: &Path) -> Result<()> {
+        if !self.in_pod || !mount_table::is_on_root_mount(existing)? {
             return Ok(());
         }
         let problem = format!(
             "{} is in the container, and would go with it; the pod needs a hostPath there",
             self.directory.display()
         );
-        Err(Error::PoolUnusable { pool: locked(&self.config).name.clone(), problem })
+        Err(self.unusable(problem))
+    }
+
+    fn unusable(&self, problem: String) -> Error {
+        Error::PoolUnusable { pool: locked(&self.config).name.clone(), problem }
     }
 
     fn too_large(&self, size: Bytes) -> String {

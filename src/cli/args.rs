@@ -12,6 +12,8 @@ use crate::model::{
     config::parse_duration, id::VolumeId, intake::parse_rate, node::is_plain_name, parameters::parse_mode, size::Bytes,
 };
 
+const DEFAULT_INSTALLATION: &str = "default";
+
 /// A CSI driver for node-local LVM volumes and NFS.
 #[derive(Parser)]
 #[command(name = "cistern", version)]
@@ -106,7 +108,7 @@ pub struct CommonArgs {
     #[arg(long, value_name = "DIR")]
     pub state_dir: PathBuf,
     /// Marks storage as this installation's; never change it once volumes exist
-    #[arg(long, value_name = "NAME", default_value = "default", value_parser = plain_name::<63>)]
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_INSTALLATION, value_parser = plain_name::<63>)]
     pub installation: String,
     /// How long storage that never reached a user may lie without a record before it is removed
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
@@ -151,6 +153,9 @@ pub struct DoctorArgs {
     /// This node's name, for a config that has pools for single nodes; by default the host name
     #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = plain_name::<253>)]
     pub node_id: Option<String>,
+    /// The name that marks this installation's storage
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_INSTALLATION, value_parser = plain_name::<63>)]
+    pub installation: String,
     /// What the chart's node.kubeletDir is, or is to be
     #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
     pub kubelet_dir: PathBuf,

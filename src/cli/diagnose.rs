@@ -14,7 +14,8 @@ pub async fn explain(cluster: &ClusterArgs, claim: &str) -> Result<()> {
     show(&Box::pin(inspect::explain(&client, &*store, &setup::claim_name(&client, claim)?)).await?)
 }
 
-pub async fn doctor(DoctorArgs { config, node_id, kubelet_dir, host_lvm, standalone }: DoctorArgs) -> Result<()> {
+pub async fn doctor(args: DoctorArgs) -> Result<()> {
+    let DoctorArgs { config, node_id, installation, kubelet_dir, host_lvm, standalone } = args;
     let node = node_id.map_or_else(setup::host_name, Ok)?;
     let pools = config.map(|file| setup::read_config(&file, &node)).transpose()?;
     let setting = match (standalone, host_lvm) {
@@ -22,7 +23,7 @@ pub async fn doctor(DoctorArgs { config, node_id, kubelet_dir, host_lvm, standal
         (_, true) => Setting::InPod,
         _ => Setting::BeforeInstalling,
     };
-    show(&Doctor { setting, kubelet_dir, pools }.examine().await)
+    show(&Doctor { setting, installation, kubelet_dir, pools }.examine().await)
 }
 
 /// A fault shows in the exit status too.

@@ -7,12 +7,11 @@ use std::{
 
 use super::Findings;
 use crate::{
-    backend::{Lvm, VolumeGroup},
+    backend::{FilePool, Lvm, VolumeGroup},
     host::command::Tool,
     model::{
         config::{Backing, PoolConfig},
-        error::{Error, Result},
-        size::Bytes,
+        error::Error,
     },
 };
 
@@ -36,6 +35,7 @@ pub enum Setting {
 
 pub struct Doctor {
     pub setting: Setting,
+    pub installation: String,
     pub kubelet_dir: PathBuf,
     pub pools: Option<Vec<PoolConfig>>,
 }
@@ -188,11 +188,11 @@ impl Doctor {
     }
 
     async fn check_pool(&self, pool: &PoolConfig, findings: &mut Findings) {
-        let group = |name: &String| {
-            VolumeGroup::new(Lvm::detect(self.setting == Setting::InPod), name.clone(), pool.devices.clone(), "")
-        };
+        let (in_pod, installation) = (self.setting == Setting::InPod, self.installation.as_str());
+        let group =
+            |name: &String| VolumeGroup::new(Lvm::detect(in_pod), name.clone(), pool.devices.clone(), installation);
         let outcome = match &pool.backing {
-            Backing::File { path, .. } => examine_directory(path),
+            Backing::File { path, .. } => FilePool::new(pool.clone(), path.clone(), installation, in_pod).examine(),
             Backing::Thick { volume_group, layout } => group(volume_group).examine(None, layout.disks()).await,
             Backing::Thin { volume_group, thin_pool } => group(volume_group).examine(Some(thin_pool), 1).await,
         };
@@ -232,21 +232,6 @@ fn check_privileges(findings: &mut Findings) -> bool {
 fn lack(findings: &mut Findings, subject: &str, name: &str, (purpose, is_required): Need, fix: &str) {
     let text = format!("{name} is missing, which {purpose} need");
     if is_required { findings.fault(subject, text, fix) } else { findings.notice(subject, text, fix) }
-}
-
-fn examine_directory(path: &Path) -> Result<String> {
-    let unusable = |problem: String| Error::PoolUnusable { pool: String::new(), problem };
-    let existing = path.ancestors().find(|dir| dir.exists()).unwrap_or(path);
-    let stats =
-        nix::sys::statvfs::statvfs(existing).map_err(|error| unusable(format!("{}: {error}", existing.display())))?;
-    if !existing.is_dir() || stats.flags().contains(nix::sys::statvfs::FsFlags::ST_RDONLY) {
-        return Err(unusable(format!(
-            "{} is not a directory that can be written to; choose another path",
-            existing.display()
-        )));
-    }
-    let free = Bytes(stats.blocks_available().saturating_mul(stats.fragment_size()));
-    Ok(format!("the filesystem of {} has {} free", path.display(), free.roughly()))
 }
 
 /// From the command line of a kubelet that is running.
