@@ -10,13 +10,14 @@ use std::{
 
 use nix::libc;
 
-use super::mount_table::Mount;
+use super::{command::Tool, mount_table::Mount};
 use crate::model::{
     error::{Error, IoContext, Result},
     id::VolumeId,
     size::Bytes,
 };
 
+pub const DMSETUP: Tool = Tool { program: "dmsetup", package: "dmsetup" };
 const SYSFS: &str = "/sys/block";
 pub const IMAGE_EXTENSION: &str = "img";
 
@@ -61,7 +62,7 @@ impl Device {
 
     pub fn in_group(group: &str, name: &str) -> Result<Option<Self>> {
         let mapped = mapped_name(group, name);
-        Self::search(&mapped, |device| device.attribute("dm/name").as_ref() == Some(&mapped))
+        Self::search(&mapped, |device| device.mapper_name().as_ref() == Some(&mapped))
     }
 
     /// The node in /dev/mapper usually saves a look at every device, but is never believed.
@@ -83,7 +84,7 @@ impl Device {
     }
 
     fn logical_volume(&self) -> Option<String> {
-        logical_volume_name(&self.attribute("dm/name")?)
+        logical_volume_name(&self.mapper_name()?)
     }
 
     /// The volume that this device is, or is a read-only view of.
@@ -106,7 +107,7 @@ impl Device {
         }
         // Without udev, losetup opens an LV by its mapped name.
         let name = file.file_name()?.to_str();
-        Self::all().ok()?.into_iter().find(|device| device.attribute("dm/name").as_deref() == name)
+        Self::all().ok()?.into_iter().find(|device| device.mapper_name().as_deref() == name)
     }
 
     fn backing_file(&self) -> Option<PathBuf> {

@@ -8,6 +8,9 @@ use crate::model::{
     error::{Error, IoContext, Result},
 };
 
+pub const MKFS_EXT4: Tool = Tool { program: "mkfs.ext4", package: "e2fsprogs" };
+pub const MKFS_XFS: Tool = Tool { program: "mkfs.xfs", package: "xfsprogs" };
+pub const MKFS_BTRFS: Tool = Tool { program: "mkfs.btrfs", package: "btrfs-progs" };
 const DEADLINE: Duration = Duration::from_mins(10);
 
 const EXT4_FEATURES: &str = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,\
@@ -16,13 +19,12 @@ const EXT4_FEATURES: &str = "none,has_journal,ext_attr,resize_inode,dir_index,fi
 type Version = (u32, u32);
 
 pub fn mkfs_tool(content: Content) -> Option<Tool> {
-    let (program, package) = match content {
-        Content::Block => return None,
-        Content::Ext4 => ("mkfs.ext4", "e2fsprogs"),
-        Content::Xfs => ("mkfs.xfs", "xfsprogs"),
-        Content::Btrfs => ("mkfs.btrfs", "btrfs-progs"),
-    };
-    Some(Tool { program, package })
+    match content {
+        Content::Block => None,
+        Content::Ext4 => Some(MKFS_EXT4),
+        Content::Xfs => Some(MKFS_XFS),
+        Content::Btrfs => Some(MKFS_BTRFS),
+    }
 }
 
 /// Overwrites whatever is there. Only the volume's format mark may lead to this call.

@@ -15,6 +15,7 @@ use tokio::io::AsyncReadExt;
 
 use super::{
     command::{Command, Tool},
+    device::DMSETUP,
     document::{self, Document},
 };
 use crate::{
@@ -28,8 +29,7 @@ use crate::{
 /// The longest that a pod's writes are held.
 pub const LIMIT: Duration = Duration::from_secs(30);
 
-const FSFREEZE: Tool = Tool { program: "fsfreeze", package: "util-linux" };
-const DMSETUP: Tool = Tool { program: "dmsetup", package: "dmsetup" };
+pub const FSFREEZE: Tool = Tool { program: "fsfreeze", package: "util-linux" };
 
 /// In the order in which they must be taken: a freeze writes, which a suspended device would not allow.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::work::crash;
 
-const MOUNT_NFS: Tool = Tool { program: "mount.nfs", package: "nfs-common" };
+pub const MOUNT_NFS: Tool = Tool { program: "mount.nfs", package: "nfs-common" };
 const UMOUNT: Tool = Tool { program: "umount", package: "mount" };
 const NFS_DEADLINE: Duration = Duration::from_secs(40);
 const NFS_UNMOUNT_PATIENCE: Duration = Duration::from_secs(5);

@@ -19,6 +19,8 @@ pub struct Mount {
     pub point: PathBuf,
     /// The options of this mount point alone.
     pub options: String,
+    /// What is mounted under it propagates to its peers.
+    pub is_shared: bool,
     pub fs_type: String,
     pub source: PathBuf,
     /// The options of the filesystem, shared by all its mounts.
@@ -82,6 +84,11 @@ impl MountTable {
         self.0.iter().rfind(|mount| mount.point == point)
     }
 
+    /// The topmost mount that a path without links lies on.
+    pub fn above(&self, path: &Path) -> Option<&Mount> {
+        path.ancestors().find_map(|point| self.at(point))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Mount> {
         self.0.iter()
     }
@@ -100,12 +107,14 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
     let text = |field: &[u8]| String::from_utf8_lossy(field).into_owned();
     let mut fields = line.split(|byte| *byte == b' ').skip(2);
     let (device, root, point, options) = (fields.next()?, fields.next()?, fields.next()?, fields.next()?);
+    let is_shared = fields.clone().take_while(|field| *field != b"-").any(|field| field.starts_with(b"shared:"));
     let mut fields = fields.skip_while(|field| *field != b"-").skip(1);
     Some(Mount {
         device: text(device),
         root: unescape(root),
         point: unescape(point),
         options: text(options),
+        is_shared,
         fs_type: text(fields.next()?),
         source: unescape(fields.next()?),
         fs_options: text(fields.next()?),
@@ -163,6 +172,8 @@ mod tests {
         assert_eq!((top.root.to_str(), top.source.to_str()), (Some("/sub"), Some("nas:/x")));
         assert_eq!(table.at(Path::new("/mnt/c")).unwrap().source, PathBuf::new());
         assert_eq!(table.at(Path::new("/mnt")), None);
+        assert_eq!(table.above(Path::new("/mnt/a b/c")), Some(top));
+        assert_eq!(table.iter().map(|mount| mount.is_shared).collect::<Vec<_>>(), [true, false, false]);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     command::Tool,
-    device::Device,
+    device::{DMSETUP, Device},
     document::{self, Document},
     extents::Extents,
 };
@@ -23,8 +23,7 @@ use crate::{
     work::{Locks, blocking},
 };
 
-const DMSETUP: Tool = Tool { program: "dmsetup", package: "dmsetup" };
-const THIN_DELTA: Tool = Tool { program: "thin_delta", package: "thin-provisioning-tools" };
+pub const THIN_DELTA: Tool = Tool { program: "thin_delta", package: "thin-provisioning-tools" };
 const DEADLINE: Duration = Duration::from_mins(10);
 
 /// A pool has room for one snapshot of its metadata, which outlasts a reboot. This says that it is Cistern's.

@@ -8,7 +8,16 @@ use std::{
 use super::Findings;
 use crate::{
     backend::{FilePool, Lvm, VolumeGroup},
-    host::command::Tool,
+    host::{
+        command::Tool,
+        device::DMSETUP,
+        filesystem::{MKFS_BTRFS, MKFS_EXT4, MKFS_XFS},
+        hold::FSFREEZE,
+        loop_device::LOSETUP,
+        mount::MOUNT_NFS,
+        mount_table::MountTable,
+        thin_map::THIN_DELTA,
+    },
     model::{
         config::{Backing, PoolConfig},
         error::Error,
@@ -127,20 +136,19 @@ impl Doctor {
         }
         let [lvm, thin, file, _] = self.needs();
         let tools = [
-            ("mkfs.ext4", "e2fsprogs", ("ext4 volumes", true)),
-            ("mkfs.xfs", "xfsprogs", ("xfs volumes", false)),
-            ("mkfs.btrfs", "btrfs-progs", ("btrfs volumes", false)),
-            ("mount.nfs", "nfs-common", ("NFS volumes and shares", false)),
-            ("fsfreeze", "util-linux", ("snapshots", true)),
-            ("losetup", "mount", file),
-            ("lvm", "lvm2", lvm),
-            ("dmsetup", "dmsetup", lvm),
-            ("thin_delta", "thin-provisioning-tools", thin),
+            (MKFS_EXT4, ("ext4 volumes", true)),
+            (MKFS_XFS, ("xfs volumes", false)),
+            (MKFS_BTRFS, ("btrfs volumes", false)),
+            (MOUNT_NFS, ("NFS volumes and shares", false)),
+            (FSFREEZE, ("snapshots", true)),
+            (LOSETUP, file),
+            (Tool { program: "lvm", package: "lvm2" }, lvm),
+            (DMSETUP, lvm),
+            (THIN_DELTA, thin),
         ];
-        let (found, missing): (Vec<_>, Vec<_>) =
-            tools.into_iter().partition(|&(program, package, _)| Tool { program, package }.locate().is_ok());
-        findings.sound("tools", found.iter().map(|(program, ..)| *program).collect::<Vec<_>>().join(", "));
-        for (program, package, need) in missing {
+        let (found, missing): (Vec<_>, Vec<_>) = tools.into_iter().partition(|(tool, _)| tool.locate().is_ok());
+        findings.sound("tools", found.iter().map(|(tool, _)| tool.program).collect::<Vec<_>>().join(", "));
+        for (Tool { program, package }, need) in missing {
             lack(findings, "tools", program, need, &format!("install the package {package}"));
         }
     }
@@ -173,10 +181,13 @@ impl Doctor {
             }
             Some(_) => findings.sound(subject, given.display().to_string()),
         }
-        match mount_above(&read("/proc/self/mountinfo"), &real) {
-            Some((point, true)) => findings.sound("mount propagation", format!("{point} is shared")),
+        let table = MountTable::read().ok();
+        match table.as_ref().and_then(|table| table.above(&real)) {
+            Some(mount) if mount.is_shared => {
+                findings.sound("mount propagation", format!("{} is shared", mount.point.display()));
+            }
             other => {
-                let point = other.map_or("/", |(point, _)| point).to_owned();
+                let point = other.map_or(Path::new("/"), |mount| mount.point.as_path()).display();
                 let fix = format!("run `mount --make-rshared {point}` on the host, now and at boot");
                 findings.fault(
                     "mount propagation",
@@ -242,14 +253,6 @@ fn root_dir_of_kubelet() -> Option<PathBuf> {
         words.next().filter(|program| Path::new(program).ends_with("kubelet"))?;
         words.skip_while(|word| *word != "--root-dir").nth(1).map(PathBuf::from)
     })
-}
-
-/// The mount that `path` lies on, and whether that is shared.
-fn mount_above<'a>(mountinfo: &'a str, path: &Path) -> Option<(&'a str, bool)> {
-    let mounts = mountinfo
-        .lines()
-        .filter_map(|line| Some((line.split(' ').nth(4)?, line.split(" - ").next()?.contains(" shared:"))));
-    mounts.filter(|(point, _)| path.starts_with(point.replace("\\040", " "))).max_by_key(|(point, _)| point.len())
 }
 
 /// Empty if it cannot be read, which every check takes as "not there".
