@@ -14,6 +14,7 @@ use kube::{
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use super::orphans;
 use crate::{
     host::clock,
     model::{
@@ -54,7 +55,7 @@ pub struct Search {
 
 impl Search {
     pub fn is_published(&self, id: &VolumeId) -> bool {
-        self.reports.values().any(|report| report.published.contains(&id.to_string()))
+        orphans::is_published(&self.reports, id)
     }
 
     pub fn absences(&self) -> Vec<String> {

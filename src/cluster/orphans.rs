@@ -83,6 +83,11 @@ impl Orphan {
     }
 }
 
+/// Whether any node has given it to a pod.
+pub(super) fn is_published(reports: &BTreeMap<String, NodeReport>, id: &VolumeId) -> bool {
+    reports.values().any(|report| report.published.contains(&id.to_string()))
+}
+
 /// In order of id. `reports` may be older than `records`.
 pub fn find<'a>(
     records: impl IntoIterator<Item = &'a Record>,
@@ -90,7 +95,6 @@ pub fn find<'a>(
     owners: &Owners,
 ) -> Vec<Orphan> {
     let recorded: HashMap<&VolumeId, &Record> = records.into_iter().map(|record| (record.id(), record)).collect();
-    let is_published = |id: &VolumeId| reports.values().any(|report| report.published.contains(&id.to_string()));
     let orphan = |problem, record: Record, contents| {
         let has_rival = contents == Contents::Unknown && owners.has_volume_named(&record.spec.volume_name);
         Orphan { problem, record, contents, has_rival }
@@ -112,7 +116,9 @@ pub fn find<'a>(
             let problem = match recorded.get(stray.id()) {
                 Some(found) if found.key().kind.is_local() && found.spec.node != *node => Problem::Moved,
                 Some(_) => continue,
-                None if owners.own(&record.spec) == Some(true) || is_published(stray.id()) => Problem::RecordLost,
+                None if owners.own(&record.spec) == Some(true) || is_published(reports, stray.id()) => {
+                    Problem::RecordLost
+                }
                 None => Problem::NoRecord,
             };
             orphans.insert(stray.id(), orphan(problem, record, stray.contents));

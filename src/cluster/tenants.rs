@@ -20,7 +20,7 @@ use crate::{
         annotations::{Annotations, PREFIX},
         error::{Error, Result},
         grant::{ClaimName, Right},
-        id::{Kind, VolumeId},
+        id::VolumeId,
         node::is_plain_name,
         record::Storage,
         settings::Settings,
@@ -66,9 +66,7 @@ impl Tenants {
         let refuse = |problem: &str| {
             Error::invalid(format!("annotation {PREFIX}cloneFromPVC"), format!("claim {namespace}/{name} {problem}"))
         };
-        let waiting = || Error::Waiting(format!("claim {namespace}/{name} to exist and be bound"));
-        let claim = self.claims.named(namespace, name).await?.ok_or_else(waiting)?;
-        let handle = self.claims.bound_handle(&claim).await?.ok_or_else(waiting)?;
+        let (_, handle) = self.bound(namespace, name).await?;
         VolumeId::parse(&handle).ok_or_else(|| refuse("has no volume of Cistern's that is its own"))
     }
 
@@ -93,13 +91,19 @@ impl Tenants {
         if !is_plain_name(name, 253) {
             return Err(Error::invalid("remotePVCName", "write the name of a claim of the same namespace"));
         }
-        let waiting = || Error::Waiting(format!("claim {namespace}/{name} to exist and be bound"));
-        let claim = self.claims.named(namespace, name).await?.ok_or_else(waiting)?;
-        let handle = self.claims.bound_handle(&claim).await?.ok_or_else(waiting)?;
-        match VolumeId::parse(&handle).filter(|id| id.key().kind == Kind::Local && !id.is_share()) {
+        let (claim, handle) = self.bound(namespace, name).await?;
+        match VolumeId::parse(&handle).filter(VolumeId::is_pinned) {
             Some(id) => Ok((claim.reference.uid, id)),
             None => Err(Error::invalid("remotePVCName", format!("claim {name} has no local volume of Cistern's"))),
         }
+    }
+
+    /// A claim and the handle of its volume. Until it has one, the caller is told to try again.
+    async fn bound(&self, namespace: &str, name: &str) -> Result<(Claim, String)> {
+        let waiting = || Error::Waiting(format!("claim {namespace}/{name} to exist and be bound"));
+        let claim = self.claims.named(namespace, name).await?.ok_or_else(waiting)?;
+        let handle = self.claims.bound_handle(&claim).await?.ok_or_else(waiting)?;
+        Ok((claim, handle))
     }
 
     /// The volume of claim `from`, and what that claim offers `namespace`. `None` unless it has a volume of its own.

@@ -42,7 +42,7 @@ impl Inventory {
     pub async fn of_cluster(client: &Client, store: &dyn Store) -> Result<Self> {
         let (mut claims, mut down) = (HashMap::new(), Vec::new());
         let note = |volume: PersistentVolume| {
-            let claim = bound_claim(&volume).map(|claim| ClaimName { namespace: claim.namespace, name: claim.name });
+            let claim = bound_claim(&volume).map(ClaimName::from);
             let is_released = volume.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Released");
             claims.extend(handle_of(&volume).map(String::from).zip(claim.filter(|_| !is_released)));
         };

@@ -109,12 +109,7 @@ impl Inventory {
             .filter(|_| record.key().kind.is_snapshot())
             .map_or_else(|| id.clone(), ToString::to_string);
         let is_on_its_way = spec.state != State::Kept || spec.intake.is_some() || spec.fenced;
-        let made_for = || {
-            spec.claim
-                .clone()
-                .filter(|_| is_on_its_way)
-                .map(|claim| ClaimName { namespace: claim.namespace, name: claim.name })
-        };
+        let made_for = || spec.claim.clone().filter(|_| is_on_its_way).map(ClaimName::from);
         let (namespace, claim) =
             self.claims.get(&volume).cloned().or_else(made_for).map(|claim| (claim.namespace, claim.name)).unzip();
         VolumeRow {

@@ -243,12 +243,7 @@ impl Recovery {
 
 /// They start withdrawn, and the controller gives back what both sides still agree on.
 fn grants_of(record: &Record, volumes: &Volumes) -> Vec<Grant> {
-    let from = record
-        .spec
-        .claim
-        .clone()
-        .map(|claim| ClaimName { namespace: claim.namespace, name: claim.name })
-        .unwrap_or_default();
+    let from = record.spec.claim.clone().map(ClaimName::from).unwrap_or_default();
     let granted =
         volumes.iter().filter(|(handle, _)| Grant::parse_handle(handle).is_some_and(|(id, _)| id == *record.id()));
     let grant = |(_, volume): (_, &PersistentVolume)| {

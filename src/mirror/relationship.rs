@@ -111,7 +111,7 @@ impl Mirrors {
             }
             return Err(waiting("be bound"));
         };
-        if VolumeId::parse(&handle).is_none_or(|id| !id.key().kind.is_local() || id.is_share()) {
+        if VolumeId::parse(&handle).is_none_or(|id| !id.is_pinned()) {
             return Err(Error::invalid("localPVCName", format!("claim {local} has no local volume of Cistern's")));
         }
         let record = seen.insert(self.provisioner.get(&handle).await?);

@@ -62,6 +62,12 @@ impl ClaimName {
     }
 }
 
+impl From<ClaimRef> for ClaimName {
+    fn from(claim: ClaimRef) -> Self {
+        Self { namespace: claim.namespace, name: claim.name }
+    }
+}
+
 impl std::fmt::Display for ClaimName {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)

@@ -103,6 +103,11 @@ impl VolumeId {
         self.is_share
     }
 
+    /// Whether it is a volume that pods can have only on its own node.
+    pub fn is_pinned(&self) -> bool {
+        self.key.kind == Kind::Local && !self.is_share
+    }
+
     /// `None` for any text that Cistern did not make.
     pub fn parse(text: &str) -> Option<Self> {
         let (prefix, rest) = text.split_once('-')?;

@@ -268,9 +268,8 @@ impl Record {
         }
     }
 
-    /// Whether pods can have it only on its own node.
     pub fn is_pinned(&self) -> bool {
-        self.key().kind.is_local() && !self.id().is_share()
+        self.id().is_pinned()
     }
 
     /// Whether pods can use it that way.

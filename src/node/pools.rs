@@ -50,7 +50,7 @@ impl Pools {
         }
         self.reports.send_modify(|reports| {
             reports.retain(|report| !new.iter().any(|pool| pool.name == report.name));
-            *reports = configs.iter().map(|config| report_for(config, reports)).collect();
+            *reports = configs.iter().zip(&all).map(|(config, pool)| report_for(config, pool, reports)).collect();
         });
         *locked(&self.open) = all;
         new
@@ -104,13 +104,13 @@ impl Pools {
     }
 }
 
-fn report_for(config: &PoolConfig, earlier: &[PoolReport]) -> PoolReport {
+fn report_for(config: &PoolConfig, pool: &NamedPool, earlier: &[PoolReport]) -> PoolReport {
     let unseen = PoolReport { problem: Some("it has not answered yet".into()), ..PoolReport::default() };
     PoolReport {
         name: config.name.clone(),
         default: config.default,
         alias: config.alias(),
-        tracks_changes: matches!(config.backing, Backing::Thin { .. }),
+        tracks_changes: pool.storage.tracks_changes(),
         ..earlier.iter().find(|report| report.name == config.name).cloned().unwrap_or(unseen)
     }
 }

@@ -68,7 +68,7 @@ impl Leg {
     }
 
     fn name(&self) -> ClaimName {
-        ClaimName { namespace: self.claim.namespace.clone(), name: self.claim.name.clone() }
+        self.claim.clone().into()
     }
 }
 

@@ -130,7 +130,7 @@ impl Mover {
             }
             let volume = reader.volume(name).await?.filter(|volume| handle_of(volume) == Some(&id.to_string()));
             match volume.as_ref().and_then(bound_claim) {
-                Some(claim) => claims.push(ClaimName { namespace: claim.namespace, name: claim.name }),
+                Some(claim) => claims.push(claim.into()),
                 None => left.push(format!("volume {id} stays, since no claim is bound to it")),
             }
         }
@@ -177,8 +177,10 @@ impl Mover {
                 let is_pinned = async || {
                     let Some(claim) = claims.named(&name.namespace, &other).await? else { return Ok(false) };
                     let id = claims.bound_handle(&claim).await?.as_deref().and_then(VolumeId::parse);
-                    let is_local = id.is_some_and(|id| id.key().kind == Kind::Local && !id.is_share());
-                    Ok::<_, Error>(is_local || begun.contains_key(&claim.reference.to_string()))
+                    Ok::<_, Error>(
+                        id.as_ref().is_some_and(VolumeId::is_pinned)
+                            || begun.contains_key(&claim.reference.to_string()),
+                    )
                 };
                 if !names.contains(&other) && is_pinned().await? {
                     names.push(other);
