@@ -21,7 +21,12 @@ type Cell = (String, Option<Colour>);
 const BAR_WIDTH: usize = 10;
 
 pub async fn pools(cluster: &ClusterArgs, args: ListArgs) -> Result<()> {
-    let rows = read(cluster, &args).await?.0.pool_rows();
+    let rows = if let Some(socket) = &args.endpoint {
+        inventory_at(socket).await?.pool_rows()
+    } else {
+        let (client, store) = cluster.connect_to_installation().await?;
+        Inventory::without_claims(&client, &*store).await?.pool_rows()
+    };
     let cells = |row: &PoolRow| {
         vec![
             plain(Some(&row.node)),

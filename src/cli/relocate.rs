@@ -44,8 +44,10 @@ pub async fn drain(cluster: &ClusterArgs, DrainArgs { node, to, moving }: DrainA
     anyhow::ensure!(is_known || !claims.is_empty() || !left.is_empty(), "no agent has reported from node {node}");
     let (mut leaders, mut seen) = (Vec::new(), HashSet::new());
     for claim in claims {
+        if seen.contains(&claim) {
+            continue;
+        }
         match mover.plan(&claim, &destination).await {
-            _ if seen.contains(&claim) => {}
             Ok(None) => {}
             Ok(Some(party)) => {
                 show(&party)?;

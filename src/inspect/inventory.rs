@@ -40,13 +40,19 @@ impl Inventory {
     }
 
     pub async fn of_cluster(client: &Client, store: &dyn Store) -> Result<Self> {
-        let (mut claims, mut down) = (HashMap::new(), Vec::new());
+        let mut claims = HashMap::new();
         let note = |volume: PersistentVolume| {
             let claim = bound_claim(&volume).map(ClaimName::from);
             let is_released = volume.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Released");
             claims.extend(handle_of(&volume).map(String::from).zip(claim.filter(|_| !is_released)));
         };
         list_each("PersistentVolumes", &Api::all(client.clone()), None, note).await?;
+        Ok(Self { claims, ..Self::without_claims(client, store).await? })
+    }
+
+    /// It spares the list of every PersistentVolume.
+    pub async fn without_claims(client: &Client, store: &dyn Store) -> Result<Self> {
+        let mut down = Vec::new();
         let note = |node: Node| down.extend(is_unready(&node).then(|| node.name_any()));
         list_each("nodes", &Api::all(client.clone()), None, note).await?;
         let view = |pools: NodePools| NodeView {
@@ -55,7 +61,7 @@ impl Inventory {
             report: pools.spec.report.into(),
         };
         let nodes = list_all("nodepools", &Api::all(client.clone()), None).await?.into_iter().map(view).collect();
-        Ok(Self { nodes, claims, ..Self::of(store).await? })
+        Ok(Self { nodes, ..Self::of(store).await? })
     }
 
     pub fn health(&self) -> impl Fn(&Record) -> Ailment {

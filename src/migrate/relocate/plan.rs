@@ -54,7 +54,8 @@ impl Mover {
     /// `None` if it is there already.
     pub async fn plan(&self, name: &ClaimName, destination: &Destination) -> Result<Option<Party>> {
         let (mut legs, mut new) = (Vec::new(), Vec::new());
-        let (names, mut begun) = (self.companions(name).await?, self.begun().await?);
+        let mut begun = self.begun().await?;
+        let names = self.companions(name, &begun).await?;
         for companion in &names {
             if let Some(leg) = begun.remove(&companion.to_string()) {
                 legs.push(leg);
@@ -99,7 +100,8 @@ impl Mover {
 
     /// The moves that are under way for the claim and its companions.
     pub async fn under_way(&self, name: &ClaimName) -> Result<Party> {
-        let (names, mut begun) = (self.companions(name).await?, self.begun().await?);
+        let mut begun = self.begun().await?;
+        let names = self.companions(name, &begun).await?;
         let legs: Vec<Leg> = names.iter().filter_map(|name| begun.remove(&name.to_string())).collect();
         if legs.is_empty() {
             Err(refuse(name, "no move of it is under way"))
@@ -164,10 +166,9 @@ impl Mover {
     }
 
     /// The claim itself, and every claim that a pod has along with one of those.
-    async fn companions(&self, name: &ClaimName) -> Result<Vec<ClaimName>> {
+    async fn companions(&self, name: &ClaimName, begun: &BTreeMap<String, Leg>) -> Result<Vec<ClaimName>> {
         let all = list_all("pods", &Api::<Pod>::namespaced(self.client.clone(), &name.namespace), None).await?;
         let (claims, mut names, mut searched) = (Claims(self.client.clone()), vec![name.name.clone()], 0);
-        let begun = self.begun().await?;
         while let Some(known) = names.get(searched).cloned() {
             searched += 1;
             let having =
