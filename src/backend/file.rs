@@ -58,6 +58,12 @@ struct Files {
     in_pod: bool,
 }
 
+struct Room {
+    available: Bytes,
+    fullness: Fullness,
+    problem: Option<String>,
+}
+
 impl FilePool {
     pub fn new(config: PoolConfig, directory: PathBuf, installation: &str, in_pod: bool) -> Self {
         Self(Arc::new(Files { config: config.into(), directory, installation: installation.into(), in_pod }))
@@ -114,8 +120,8 @@ impl Pool for FilePool {
         self.with_files(move |files| {
             loop_device::LOSETUP.locate()?;
             files.check_outlives_pod(&files.directory)?;
-            let (available, fullness, problem) =
-                files.available().doing(format_args!("measure {}", files.directory.display()))?;
+            let Room { available, fullness, problem } =
+                files.room().doing(format_args!("measure {}", files.directory.display()))?;
             let volume = volume.map(|id| files.find(&id)).transpose()?.flatten();
             Ok(Survey {
                 identity: files.identity()?,
@@ -332,8 +338,8 @@ impl Files {
         Ok(label.map(|label| Stored { size: Bytes(file.len()), nonce: label.nonce }))
     }
 
-    /// The configured capacity, or what the filesystem can really give if that is less.
-    fn available(&self) -> io::Result<(Bytes, Fullness, Option<String>)> {
+    /// It goes by the configured capacity, or by what the filesystem can really give if that is less.
+    fn room(&self) -> io::Result<Room> {
         let kind = nix::sys::statfs::statfs(&self.directory)?.filesystem_type();
         let shares_blocks = ![EXT4_SUPER_MAGIC, TMPFS_MAGIC].contains(&kind);
         let (mut promised, mut written) = (Bytes(0), Bytes(0));
@@ -358,9 +364,10 @@ impl Files {
         let config = locked(&self.config).clone();
         let capacity = if let Backing::File { capacity, .. } = config.backing { capacity } else { None };
         let physical = free.plus(written).round_down(FREE_SPACE_STEP).min(capacity.unwrap_or(Bytes::MAX));
-        let full = (free < FREE_SPACE_STEP).then(|| format!("the filesystem of {} is full", self.directory.display()));
+        let problem =
+            (free < FREE_SPACE_STEP).then(|| format!("the filesystem of {} is full", self.directory.display()));
         let fullness = Fullness { size: physical, data_percent: written.percent_of(physical), metadata_percent: None };
-        Ok((capacity::unpromised(&config, physical, promised), fullness, full))
+        Ok(Room { available: capacity::unpromised(&config, physical, promised), fullness, problem })
     }
 }
 

@@ -2,7 +2,6 @@
 
 mod capacity;
 mod file;
-
 mod lvm;
 pub mod nfs;
 
@@ -10,7 +9,6 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 pub use file::FilePool;
-
 pub use lvm::{Foreigners, Lvm, ThickPool, ThinPool, VolumeGroup};
 
 use crate::{
