@@ -1,0 +1,103 @@
+//! The commands and their flags. Their doc comments are the `--help` text.
+
+mod commands;
+mod roles;
+mod values;
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand};
+pub use commands::{
+    AdoptArgs, DoctorArgs, DrainArgs, ImportArgs, ListArgs, MoveArgs, MovingArgs, OrphansArgs, Output, RecoverArgs,
+    RetireArgs, SyncArgs,
+};
+pub use roles::{ControllerArgs, LogFormat, NodeArgs, ServeShareArgs, StandaloneArgs, WebhookArgs};
+use values::duration;
+pub use values::plain_name;
+
+const DEFAULT_INSTALLATION: &str = "default";
+
+/// A CSI driver for node-local LVM volumes and NFS.
+#[derive(Parser)]
+#[command(name = "cistern", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster options")]
+pub struct ClusterArgs {
+    /// The kubeconfig file; by default KUBECONFIG, ~/.kube/config or the pod's service account
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The context in it
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// The namespace of the claims; by default the context's
+    #[arg(long, short, global = true, value_name = "NS", value_parser = plain_name::<63>)]
+    pub namespace: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show each node's pools, and how full they are
+    Pools(ListArgs),
+    /// List volumes, with their claim, node, size, use and health
+    Volumes(ListArgs),
+    /// List snapshots
+    Snapshots(ListArgs),
+    /// List the volumes that Cistern serves over NFS itself, and shared volumes
+    Shares(ListArgs),
+    /// Say what is wrong with a claim or a shared volume, and what to do about it
+    Explain {
+        #[arg(value_name = "[NAMESPACE/]CLAIM")]
+        claim: String,
+    },
+    /// Check this node, before or after installing; it changes nothing
+    Doctor(DoctorArgs),
+    /// Serve the controller and the node in one process, without Kubernetes
+    Standalone(StandaloneArgs),
+    /// Serve the Controller service and run the leak guard
+    Controller(ControllerArgs),
+    /// Serve the Node service and look after this node's storage
+    Node(NodeArgs),
+    /// Serve the webhook that gives annotated pods their shared volumes
+    Webhook(WebhookArgs),
+    /// Make a claim for an LV or an NFS directory that exists already
+    Import(ImportArgs),
+    /// Turn a claim's volume from another driver's into Cistern's, in place
+    Adopt(AdoptArgs),
+    /// Move a claim's local volume to another node or pool, copying the bulk while its pods run
+    Move(MoveArgs),
+    /// Move every local volume off a node
+    Drain(DrainArgs),
+    /// List storage that has no record and records that have no owner, and delete them on request
+    Orphans(OrphansArgs),
+    /// Rebuild records and PersistentVolumes from what the storage says about itself
+    Recover(RecoverArgs),
+    /// Delete the claims and pods that a lost node or disk holds up, and retire their records
+    RetireNode(RetireArgs),
+    /// Fill a directory from git, HTTP, S3 or SSH, switching to the new contents in one step
+    Sync(SyncArgs),
+    /// Print the custom resource definitions
+    Crds,
+    /// Print a script that completes commands and flags in a shell
+    Completion { shell: clap_complete::Shell },
+    /// Hold back writes for an agent; not for use by hand
+    #[command(hide = true)]
+    Hold { note: PathBuf },
+    /// Run a share's NFS server in its pod; not for use by hand
+    #[command(hide = true)]
+    ServeShare(ServeShareArgs),
+    /// Run a shared volume's syncs in their pod; not for use by hand
+    #[command(hide = true)]
+    Follow {
+        #[command(flatten)]
+        sync: SyncArgs,
+        #[arg(long, value_parser = duration)]
+        interval: Duration,
+    },
+}
