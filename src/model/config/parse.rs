@@ -1,4 +1,4 @@
-//! The node's config file: its pools.
+//! Reads the config file, and names its mistakes.
 
 use std::{
     collections::BTreeMap,
@@ -9,70 +9,15 @@ use std::{
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 
-use super::{
-    aliases::pool_alias,
+use super::{Backing, DEFAULT_TRIM_INTERVAL, Layout, PoolConfig, Raid, parse_duration};
+use crate::model::{
     error::{Error, Result},
     node::is_plain_name,
     size::Bytes,
 };
 
-pub const MAX_CONFIG_BYTES: u64 = 1 << 20;
 const MAX_POOLS: usize = 64;
 const MAX_STRIPES: u8 = 64;
-const DEFAULT_TRIM_INTERVAL: Duration = Duration::from_hours(24);
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct PoolConfig {
-    pub name: String,
-    pub default: bool,
-    pub backing: Backing,
-    /// Space that is never given to volumes.
-    pub spare: Bytes,
-    pub overprovision_ratio: f64,
-    /// The disks to make the volume group from, or to add to it.
-    pub devices: Vec<PathBuf>,
-    pub trim_interval: Option<Duration>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Backing {
-    Thick { volume_group: String, layout: Layout },
-    Thin { volume_group: String, thin_pool: String },
-    File { path: PathBuf, capacity: Option<Bytes> },
-}
-
-/// How a thick volume lies on its disks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout {
-    pub stripes: u8,
-    pub raid: Option<Raid>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Raid {
-    One,
-    Ten,
-}
-
-impl Layout {
-    fn new(stripes: Option<u8>, raid: Option<u8>) -> Result<Self, String> {
-        let (stripes, raid) = match (stripes, raid) {
-            (Some(count), _) if !(1..=MAX_STRIPES).contains(&count) => {
-                return Err(format!("stripes must be 1 to {MAX_STRIPES}"));
-            }
-            (stripes, None) => (stripes.unwrap_or(1), None),
-            (None | Some(1), Some(1)) => (1, Some(Raid::One)),
-            (None | Some(2..), Some(10)) => (stripes.unwrap_or(2), Some(Raid::Ten)),
-            _ => return Err("raid must be 1, with no stripes, or 10, with two or more".into()),
-        };
-        Ok(Self { stripes, raid })
-    }
-
-    /// How many disks each volume needs.
-    pub fn disks(self) -> usize {
-        usize::from(self.stripes) * if self.raid.is_some() { 2 } else { 1 }
-    }
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -126,20 +71,6 @@ fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bytes>,
 }
 
 impl PoolConfig {
-    /// The pool that `standalone` has without a config file.
-    pub fn embedded(path: PathBuf) -> Self {
-        let backing = Backing::File { path, capacity: None };
-        Self {
-            name: "default".into(),
-            default: true,
-            backing,
-            spare: Bytes(0),
-            overprovision_ratio: 1.0,
-            devices: Vec::new(),
-            trim_interval: Some(DEFAULT_TRIM_INTERVAL),
-        }
-    }
-
     /// The pools of that node. A mistake is refused even if it is in another's.
     pub fn parse_for(node: &str, text: &str) -> Result<Vec<Self>> {
         let file: File = serde_saphyr::from_str(text).map_err(|problem| Error::invalid("config", problem))?;
@@ -172,23 +103,6 @@ impl PoolConfig {
         Ok(pools)
     }
 
-    pub fn alias(&self) -> Option<String> {
-        match &self.backing {
-            Backing::Thick { volume_group, .. } => Some(pool_alias(volume_group, false)),
-            Backing::Thin { volume_group, .. } => Some(pool_alias(volume_group, true)),
-            Backing::File { .. } => None,
-        }
-    }
-
-    /// Whether the two differ at most in how the storage is used.
-    pub fn has_storage_of(&self, other: &Self) -> bool {
-        match (&self.backing, &other.backing) {
-            (Backing::File { path, .. }, Backing::File { path: other, .. }) => path == other,
-            (Backing::Thick { volume_group, .. }, Backing::Thick { volume_group: other, .. }) => volume_group == other,
-            (backing, other) => backing == other,
-        }
-    }
-
     fn clash(&self, later: &Self) -> Option<String> {
         let shares_a_disk = later.devices.iter().any(|device| self.devices.contains(device));
         let same_storage = self.has_storage_of(later) || shares_a_disk;
@@ -200,6 +114,21 @@ impl PoolConfig {
             same_storage
                 .then(|| format!("it has the same storage as {:?}, whose space would be counted twice", self.name))
         }
+    }
+}
+
+impl Layout {
+    fn new(stripes: Option<u8>, raid: Option<u8>) -> Result<Self, String> {
+        let (stripes, raid) = match (stripes, raid) {
+            (Some(count), _) if !(1..=MAX_STRIPES).contains(&count) => {
+                return Err(format!("stripes must be 1 to {MAX_STRIPES}"));
+            }
+            (stripes, None) => (stripes.unwrap_or(1), None),
+            (None | Some(1), Some(1)) => (1, Some(Raid::One)),
+            (None | Some(2..), Some(10)) => (stripes.unwrap_or(2), Some(Raid::Ten)),
+            _ => return Err("raid must be 1, with no stripes, or 10, with two or more".into()),
+        };
+        Ok(Self { stripes, raid })
     }
 }
 
@@ -269,14 +198,6 @@ impl Entry {
 
 fn is_absolute(path: &Path) -> bool {
     path.is_absolute() && path.components().all(|part| part != Component::ParentDir)
-}
-
-/// A time such as `90s`, `30m` or `24h`, above zero.
-pub fn parse_duration(text: &str) -> Option<Duration> {
-    let seconds = [("s", 1), ("m", 60), ("h", 3600)]
-        .into_iter()
-        .find_map(|(unit, seconds)| Some(u64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * seconds));
-    seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs)
 }
 
 fn interval(text: &str) -> Result<Option<Duration>, String> {
