@@ -178,10 +178,8 @@ impl Mover {
                 let is_pinned = async || {
                     let Some(claim) = claims.named(&name.namespace, &other).await? else { return Ok(false) };
                     let id = claims.bound_handle(&claim).await?.as_deref().and_then(VolumeId::parse);
-                    Ok::<_, Error>(
-                        id.as_ref().is_some_and(VolumeId::is_pinned)
-                            || begun.contains_key(&claim.reference.to_string()),
-                    )
+                    let is_moving = begun.contains_key(&claim.reference.to_string());
+                    Ok::<_, Error>(is_moving || id.as_ref().is_some_and(VolumeId::is_pinned))
                 };
                 if !names.contains(&other) && is_pinned().await? {
                     names.push(other);
