@@ -111,6 +111,9 @@ fn doctor_gives_each_failure_with_its_fix() {
         format!("--kubelet-dir {home}/k"),
     );
     let microk8s = "mount -t tmpfs none /var; mkdir -p /var/snap/microk8s/common/var/lib/kubelet/plugins_registry;";
+    let elsewhere = format!(
+        "echo 'pools: [{{name: a, type: file, path: /no-such-pool}}]' >{home}/other; mount --bind {home}/other {home}/config;"
+    );
     let no_tools = "mount -t tmpfs none /usr/sbin; PATH=/usr/bin";
     for (setting, args, phrase) in [
         (kubelet.as_str(), dir.as_str(), format!("run `mount --make-rshared {home}/k`")),
@@ -121,6 +124,7 @@ fn doctor_gives_each_failure_with_its_fix() {
             "--standalone",
             "losetup is missing, which file pools need\n      -> install the package mount".into(),
         ),
+        (&elsewhere, "--host-lvm", "is in the container".into()),
         ("setpriv --bounding-set -sys_admin", "--standalone", "use sudo".into()),
         (&format!("mount --bind -o ro {home} {home};"), "--standalone", "choose another path".into()),
     ] {
@@ -148,6 +152,12 @@ mod guest {
         eventually("the second disk", async || driver.available().await == 32 * MIB).await;
         driver.stop().await;
         driver.list_disks("type: lvm-thin, thinPool: pool", &[]);
-        assert_says(&doctor, false, &["is not a thin pool\n      -> make one with `lvcreate"]);
+        // Cistern makes the pool only in a group that it has made.
+        assert_says(&doctor, true, &["No fault"]);
+        assert_says(
+            &format!("{doctor} --installation other"),
+            false,
+            &["is not a thin pool\n      -> make one with `lvcreate"],
+        );
     }
 }
