@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Boots the guest and runs commands in it. The lab's share/ directory is its /lab.
 
+# An emulated core spins while it waits for another, so on a busy machine one gets more done than two.
+GUEST_CORES=${GUEST_CORES:-1}
+
 # on_node NUMBER COMMAND...: runs a function of the lab's for another guest than the first.
 on_node() {
   local NODE=node-$1 GUEST_IP=10.77.0.$(($1 + 1)) POD_NETWORK=10.78.$1.0/24
@@ -72,7 +75,7 @@ boot_guest() {
     drives+=(-drive "file=$LAB/disks/$NODE/$disk,format=raw,if=virtio,cache=unsafe,discard=unmap,detect-zeroes=unmap")
   done
   # Without norandmaps, emulation translates each program anew every time it starts.
-  daemon "$NODE" qemu-system-x86_64 "${accel[@]}" -smp 2 -m 4G -nodefaults -display none -serial stdio -no-reboot \
+  daemon "$NODE" qemu-system-x86_64 "${accel[@]}" -smp "$GUEST_CORES" -m 4G -nodefaults -display none -serial stdio -no-reboot \
     -kernel "$GUEST_IMAGE/kernel" -initrd "$GUEST_IMAGE/initrd" "${drives[@]}" \
     -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps net.ifnames=0 DEVICES=$1 NODE=$NODE GUEST_IP=$GUEST_IP HOST_IP=$HOST_IP" \
     -virtfs "local,path=$LAB/share,mount_tag=share,security_model=none" -device virtio-rng-pci \

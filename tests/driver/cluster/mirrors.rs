@@ -171,12 +171,13 @@ mod slow {
     #[ignore = "needs the lab: make reliability"]
     async fn a_move_does_not_go_on_with_a_claim_that_has_become_a_mirror() {
         let pair = Pair::start(Backend::File, Backend::File).await;
-        let claim = Claim::annotated("default", "db", "mirrorRelationship=db");
+        let claim = Claim::create("db");
         for claim in [&claim, &Claim::create("other")] {
             pair.written(claim, 4).await.unmount(&pair.cluster.node).await;
         }
         let there = format!("move db --to {} --yes", pair.far.name);
         assert!(is_killed_after(1, &there));
+        claim.patch(json!({"metadata": {"annotations": {"cistern.dev/mirrorRelationship": "db"}}}));
         relate("db", "other", "reestablished");
         await_status("db", "established", "").await;
         assert_says(&there, false, &["An earlier run", "it is a mirror"]);
