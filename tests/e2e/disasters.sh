@@ -23,7 +23,7 @@ start_writing() {
     for class in ${CLASSES[*]}; do
       echo \$class \$round | dd of=/\$class/\$round conv=fsync 2>/dev/null
     done
-    echo \$round; round=\$((round + 1)); sleep 0.5
+    echo \$round; round=\$((round + 1)); sleep 2
   done" >"$LAB/acknowledged" 2>"$LAB/logs/writer.log" &
   await_more_writes
 }

@@ -10,6 +10,7 @@ read_write_many() {
   # The server starts first, and has to learn of the second node while it runs.
   add_second_node
   await_pod one
+  wait_for 120 "the second node to be admitted" is_admitted node-2
   # A change to the pod has kubelet refresh its ConfigMap now, and not in a minute.
   kubectl -n cistern-system annotate pods -l cistern.dev/share nodes=2 >/dev/null
   on_node 2 pod two many | apply
@@ -24,6 +25,7 @@ read_write_many() {
   kubectl delete namespace "$NAMESPACE" --wait=false >/dev/null
 }
 
+is_admitted() { kubectl -n cistern-system get configmap cistern-share-clients -o jsonpath='{.data}' | grep "$1"; }
 share_address() { kubectl -n cistern-system get services -l cistern.dev/share -o jsonpath='{.items[*].spec.clusterIP}'; }
 
 pods_cannot_mount() {

@@ -14,13 +14,15 @@ use crate::{
         id::VolumeId,
         intake::{Intake, Pass, Role},
         record::{Record, Spec, Status, Storage, Tenure},
-        size::SizeRange,
+        size::{Bytes, SizeRange},
     },
     store::Change,
 };
 
 /// After a pass that has taken longer, another catches up with what was written meanwhile.
 const SHORT_ENOUGH: Duration = Duration::from_secs(10);
+/// A pass that has read less has spent its time on its snapshot, and the next would be no quicker.
+const LITTLE: Bytes = Bytes::mib(16);
 const MOST_CATCH_UPS: usize = 3;
 const TOOK_OVER: &str = "it took over from its source once, and may be the only copy; if etcd was restored, run \
                          --abort, which keeps it, and then `cistern recover`";
@@ -45,7 +47,8 @@ impl Mover {
             self.watcher.step(&leg.name(), if round == 0 { "verifying the copy" } else { "catching up" });
             let start = Instant::now();
             has_snapshots = self.pass_over(leg, true, round == 0).await?;
-            if start.elapsed() < SHORT_ENOUGH {
+            let read = self.copy(copy.id()).await?.progress().map(|progress| progress.read);
+            if start.elapsed() < SHORT_ENOUGH || read.is_some_and(|read| read < LITTLE) {
                 break;
             }
         }

@@ -295,9 +295,7 @@ impl Drop for Driver {
             for file in $(grep -lsE "^$0/(disk.?|more)$" /sys/block/loop*/loop/backing_file); do
                 losetup -d "/dev/$(cut -d/ -f4 <<<"$file")"
             done
-            for pass in 1 2 3 4; do
-                mapped=$(grep -hs "^$1-" /sys/block/dm-*/dm/name) && dmsetup remove --noudevsync $mapped 2>/dev/null || continue
-            done"#;
+            mapped=$(grep -hs "^$1-" /sys/block/dm-*/dm/name) && dmsetup remove --noudevsync --deferred $mapped"#;
         let _ = Command::new("bash").args(["-c", script, &self.home, &self.name]).status();
     }
 }

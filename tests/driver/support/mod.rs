@@ -10,7 +10,11 @@ mod relay;
 mod volume;
 mod writer;
 
-use std::{path::Path, process::Command, time::Duration};
+use std::{
+    path::Path,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 pub use backend::Backend;
 pub use driver::{Driver, binary};
@@ -67,8 +71,12 @@ pub fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, Status>, code: Code
 /// The limit only keeps a failure from hanging; no test depends on how fast something is.
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let poll = async {
+        let mut start = Instant::now();
         while !holds().await {
-            tokio::time::sleep(Duration::from_millis(50)).await;
+            // Under emulation a look is dear, and takes its time from the work that it waits for.
+            tokio::time::sleep((start.elapsed() * 4).clamp(Duration::from_millis(50), Duration::from_millis(500)))
+                .await;
+            start = Instant::now();
         }
     };
     tokio::time::timeout(Duration::from_mins(2), poll).await.unwrap_or_else(|_| panic!("never saw {what}"));
