@@ -6,6 +6,7 @@ export PATH := $(CISTERN_CACHE)/bin:$(CISTERN_CACHE)/go/bin:$(PATH):$(HOME)/.car
 export CGO_ENABLED := 0
 # They are only run by tests, so a quick build matters more than debugging or the last bit of speed.
 GO_FLAGS := -gcflags='all=-dwarf=false -l'
+go-tools lint: export GOGC := 400
 
 SHELL := /bin/bash
 ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH)")
@@ -14,21 +15,24 @@ INSTALL := scripts/install.sh
 AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
-.PHONY: demo test check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e bench image manifests \
+.PHONY: demo test beside-e2e check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e bench image manifests \
         chart-tests packages deny lab-up lab-down debug release test-programs go-tools roots
 
 demo: debug
 	@$(INSTALL) storage
 	$(ROOT) $(CARGO_TARGET_DIR)/debug/examples/demo $(CARGO_TARGET_DIR)/debug/cistern
 
-# Downloads and builds fill the time that tests spend waiting. The roots must be done before any test mounts anything:
-# they are built in mount namespaces, which would keep copies of those mounts.
+# The cluster tests take longest, so they start first, and the other tiers run beside them. The roots and the guests'
+# disks are made in mount namespaces, which would keep copies of a test's mounts, so no such test runs early.
 test:
 	@$(INSTALL) build storage image lint go kubernetes guest servers promtool actionlint
-	$(MAKE) roots & $(MAKE) test-programs go-tools; $(AND_THAT_TOO)
-	nice -n 19 $(MAKE) release & $(MAKE) host-tests chart-tests sync-tests reliability; $(AND_THAT_TOO)
-	$(MAKE) storage sanity
-	nice -n 19 $(MAKE) lint unit & $(ROOT) tests/e2e/run; $(AND_THAT_TOO)
+	$(MAKE) roots go-tools & $(MAKE) release; $(AND_THAT_TOO)
+	$(ROOT) tests/e2e/run & $(MAKE) beside-e2e; $(AND_THAT_TOO)
+
+# Cargo builds one thing at a time, so a tier that asked it again would wait for clippy.
+beside-e2e: test-programs
+	nice -n 19 $(MAKE) lint unit & $(MAKE) $(addprefix --assume-old=,debug test-programs release go-tools) \
+	  storage sanity host-tests chart-tests sync-tests reliability; $(AND_THAT_TOO)
 
 check: lint unit host-tests
 

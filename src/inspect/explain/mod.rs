@@ -104,6 +104,17 @@ impl Facts {
         }
     }
 
+    fn advice_on_scheduling(&self, why: &str) -> &'static str {
+        if why.contains("free storage") {
+            "the scheduler learns of room from the controller's provisioner, up to a minute late; if this lasts, check \
+             that container, and the pod's other claims"
+        } else if self.record.as_ref().is_some_and(|record| record.is_pinned()) {
+            "let it run where its volume is, or see `cistern move`"
+        } else {
+            "give it a node that meets those needs"
+        }
+    }
+
     fn judge_pod(&self, pod: &Pod, findings: &mut Findings) {
         let (subject, status) = (format!("pod {}", pod.name_any()), pod.status.clone().unwrap_or_default());
         let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
@@ -113,11 +124,7 @@ impl Facts {
             (None, _) => {
                 let why =
                     unscheduled.and_then(|condition| condition.message.as_deref()).unwrap_or("no reason is given yet");
-                findings.fault(
-                    subject,
-                    format!("it is not scheduled: {why}"),
-                    "let it run where its volume is, or see `cistern move`",
-                );
+                findings.fault(subject, format!("it is not scheduled: {why}"), self.advice_on_scheduling(why));
             }
             (Some(node), _) if status.phase.as_deref() == Some("Running") => {
                 findings.sound(subject, format!("it runs on node {node}"));

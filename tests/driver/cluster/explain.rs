@@ -40,6 +40,12 @@ async fn it_names_the_cause_and_the_fix() {
     assert_says("explain large -n kube-public", false, &["claim kube-public/large: it does not exist"]);
     let waiting = Claim::create("waiting");
     assert_says("explain waiting", true, &[&format!("ok    class {CLASS}"), "only once a pod has the claim"]);
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "waiting"}}]);
+    let spec = json!({"containers": [{"name": "main", "image": "none"}], "volumes": volumes});
+    api::create("Pod", json!({"metadata": {"name": "early"}, "spec": spec}));
+    let refusal = json!({"type": "PodScheduled", "status": "False", "message": "did not have enough free storage"});
+    api::patch_status("Pod", "early", json!({"conditions": [refusal]}));
+    assert_says("explain waiting", false, &["it is not scheduled", "up to a minute late"]);
 
     let held = Claim::create("held");
     let volume = cluster.bound_volume(&held).await;

@@ -68,14 +68,17 @@ pub fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, Status>, code: Code
     assert!(status.message().contains(words), "{status:?} does not say {words:?}");
 }
 
+/// Under emulation each round of a loop is dear, and takes its time from the work that is being tested.
+fn pause_after(start: Instant, least_millis: u64) -> Duration {
+    (start.elapsed() * 4).clamp(Duration::from_millis(least_millis), Duration::from_millis(500))
+}
+
 /// The limit only keeps a failure from hanging; no test depends on how fast something is.
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let poll = async {
         let mut start = Instant::now();
         while !holds().await {
-            // Under emulation a look is dear, and takes its time from the work that it waits for.
-            tokio::time::sleep((start.elapsed() * 4).clamp(Duration::from_millis(50), Duration::from_millis(500)))
-                .await;
+            tokio::time::sleep(pause_after(start, 50)).await;
             start = Instant::now();
         }
     };

@@ -9,10 +9,10 @@ use std::{
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
     thread::JoinHandle,
-    time::Duration,
+    time::Instant,
 };
 
-use super::{Volume, eventually};
+use super::{Volume, eventually, pause_after};
 
 pub struct Writer {
     done: Arc<AtomicU64>,
@@ -44,11 +44,12 @@ impl Writer {
         let (counted, stopped) = (done.clone(), stop.clone());
         let thread = std::thread::spawn(move || {
             for count in (1_u64..).take_while(|_| !stopped.load(Ordering::SeqCst)) {
+                let start = Instant::now();
                 for (file, offset) in &files {
                     file.write_all_at(&count.to_le_bytes(), *offset).and_then(|()| file.sync_all()).unwrap();
                 }
                 counted.store(count, Ordering::SeqCst);
-                std::thread::sleep(Duration::from_millis(20));
+                std::thread::sleep(pause_after(start, 20));
             }
         });
         let writer = Self { done, stop, thread: Some(thread) };
