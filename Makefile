@@ -67,7 +67,7 @@ chart-tests:
 	@$(INSTALL) kubernetes promtool
 	$(ROOT) tests/lab/chart-tests
 
-# It builds everything anew, twice.
+# Each origin is a build of its own, which is too dear for every change.
 packages: debug
 	@$(INSTALL) storage git
 	tests/lab/packages
