@@ -4435,6 +4435,7 @@ kind: ServiceAccount
 metadata:
   name: cistern-controller
   namespace: cistern-system
+  annotations: {helm.sh/resource-policy: keep}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -4485,6 +4486,16 @@ data:
       serverPriorityClassName: "system-cluster-critical"
       serverResources: {"requests":{"cpu":"10m","memory":"128Mi"}}
       syncResources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"10m","memory":"32Mi"}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cistern-uninstall
+  annotations: {helm.sh/resource-policy: keep}
+rules:
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [cistern-controller], verbs: [get]}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: ["cistern-system"], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -4550,6 +4561,15 @@ rules:
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [get, list, watch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotcontents], verbs: [get, list, watch, update, patch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [update, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cistern-uninstall
+  annotations: {helm.sh/resource-policy: keep}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cistern-uninstall}
+subjects:
+  - {kind: ServiceAccount, name: cistern-controller, namespace: cistern-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -4771,6 +4791,7 @@ spec:
             - --endpoint=unix:///csi/csi.sock
             - --state-dir=/csi/state
             - --namespace=cistern-system
+            - --deployment=cistern-controller
             - --installation=default
             - --orphan-grace=1h
             - --share-config=/etc/cistern/shares.yaml
