@@ -8,7 +8,10 @@ use std::{
 use tokio::sync::mpsc;
 
 use crate::{
-    model::{id::RecordKey, record::Record},
+    model::{
+        id::{RecordKey, VolumeId},
+        record::Record,
+    },
     work::locked,
 };
 
@@ -31,6 +34,11 @@ struct Inner {
 impl Cache {
     pub fn get(&self, key: &RecordKey) -> Option<Arc<Record>> {
         locked(&self.0).records.get(key).cloned()
+    }
+
+    /// The record with exactly this id, and not a later one of the same name.
+    pub fn find(&self, id: &VolumeId) -> Option<Arc<Record>> {
+        self.get(id.key()).filter(|record| record.id() == id)
     }
 
     pub fn select(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Arc<Record>> {

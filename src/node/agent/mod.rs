@@ -58,7 +58,7 @@ impl Node {
 
     async fn reconcile(self: Arc<Self>, id: VolumeId) -> Result<()> {
         let key = id.key();
-        let Some(seen) = self.store.cache().get(key).filter(|seen| *seen.id() == id && seen.needs_agent()) else {
+        let Some(seen) = self.store.cache().find(&id).filter(|seen| seen.needs_agent()) else {
             return Ok(());
         };
         // The members of a group write each other's records until they are cut.

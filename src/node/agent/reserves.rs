@@ -43,7 +43,7 @@ impl Node {
 
     fn unused_reserve(&self, id: &VolumeId) -> Bytes {
         let cache = self.store.cache();
-        let Some(volume) = cache.get(id.key()).filter(|volume| volume.id() == id) else { return Bytes(0) };
+        let Some(volume) = cache.find(id) else { return Bytes(0) };
         let is_its_snapshot =
             |record: &Record| record.key().kind.is_snapshot() && record.spec.source.as_ref() == Some(id);
         let taken = cache.select(is_its_snapshot).iter().map(|snapshot| snapshot.size()).sum();

@@ -74,7 +74,7 @@ impl Node {
     }
 
     fn usable(&self, id: &VolumeId) -> Option<Arc<Record>> {
-        self.store.cache().get(id.key()).filter(|record| record.id() == id && record.is_usable())
+        self.store.cache().find(id).filter(|record| record.is_usable())
     }
 
     async fn show(self: &Arc<Self>, share: &VolumeId, snapshot: &Record) -> Result<()> {

@@ -71,7 +71,7 @@ impl Node {
 
     fn storage_ailment(&self, volume: &str) -> Ailment {
         let (id, cache) = (VolumeId::parse(volume)?, self.store.cache());
-        let record = cache.get(id.key()).filter(|record| *record.id() == id)?;
+        let record = cache.find(&id)?;
         let pools = self.pools.reports().borrow().clone();
         health::of_storage(&record, &pools, &cache.select(health::is_broken_snapshot))
     }
