@@ -11,7 +11,6 @@ use crate::{
         error::{Error, Result},
         id::{Kind, RecordKey, VolumeId},
         limits::IoLimits,
-        node::{Topology, node_topology},
         parameters::Parameters,
         record::{Record, Spec, State, Storage},
         resolve::{Seed, VolumeConfig, resolve},
@@ -184,12 +183,6 @@ impl Provisioner {
         self.copy_spec(request, config, key, &source)
     }
 
-    pub(super) fn is_in_pool(&self, record: &Record, name: &str) -> bool {
-        let node = self.store.nodes().all().into_iter().find(|view| view.name == record.spec.node);
-        record.pool()
-            == Some(node.as_ref().and_then(|node| node.report.pool(Some(name))).map_or(name, |pool| &pool.name))
-    }
-
     fn check_same(&self, record: &Record, request: &CreateVolume, config: &VolumeConfig) -> Result<()> {
         let wanted = &config.storage;
         if record.id().is_share() != config.is_share {
@@ -216,11 +209,6 @@ impl Provisioner {
             return Err(exists(request, &format!("its storage on node {}", record.spec.node)));
         }
         Ok(())
-    }
-
-    pub(super) fn topology_of(&self, node: &str) -> Topology {
-        let reported = self.store.nodes().all().into_iter().find(|view| view.name == node);
-        reported.map_or_else(|| node_topology(node), |view| view.report.topology.clone())
     }
 }
 

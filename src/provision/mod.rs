@@ -29,6 +29,7 @@ use crate::{
     model::{
         error::{Error, Result},
         id::{RecordKey, VolumeId},
+        node::{Topology, node_topology},
         record::{Record, Spec, Status},
     },
     store::Store,
@@ -72,6 +73,17 @@ impl Provisioner {
     /// Whether the same CSI name is in use on the other kind of back end.
     fn has_namesake(&self, key: &RecordKey) -> bool {
         self.store.cache().get(&RecordKey { kind: key.kind.on_other_back_end(), ..key.clone() }).is_some()
+    }
+
+    fn topology_of(&self, node: &str) -> Topology {
+        self.store.nodes().report(node).map_or_else(|| node_topology(node), |report| report.topology.clone())
+    }
+
+    /// `name` may be the pool's alias, which only its node's report resolves.
+    fn is_in_pool(&self, record: &Record, name: &str) -> bool {
+        let report = self.store.nodes().report(&record.spec.node);
+        let pool = report.as_ref().and_then(|report| report.pool(Some(name)));
+        record.pool() == Some(pool.map_or(name, |pool| &pool.name))
     }
 
     fn nfs_agent(&self) -> Result<String> {

@@ -125,7 +125,7 @@ impl Store for EmbeddedStore {
     }
 
     async fn report_of(&self, node: &str) -> Result<Option<NodeReport>> {
-        Ok(self.nodes.all().into_iter().find(|view| view.name == node).map(|view| Arc::unwrap_or_clone(view.report)))
+        Ok(self.nodes.report(node).map(Arc::unwrap_or_clone))
     }
 
     async fn publish(&self, node: &str, report: &NodeReport) -> Result<()> {

@@ -29,6 +29,10 @@ impl Nodes {
         reports.iter().map(view).collect()
     }
 
+    pub fn report(&self, node: &str) -> Option<Arc<NodeReport>> {
+        locked(&self.reports).get(node).cloned()
+    }
+
     /// It has an agent, and Kubernetes has not marked it as unready.
     pub fn is_up(&self, node: &str) -> bool {
         locked(&self.reports).contains_key(node) && !locked(&self.down).contains(node)

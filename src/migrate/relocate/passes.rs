@@ -200,7 +200,7 @@ impl Mover {
     }
 
     fn tracks_changes(&self, source: &Record) -> bool {
-        let home = self.store.nodes().all().into_iter().find(|node| node.name == source.spec.node);
-        home.is_some_and(|node| node.report.pool(source.pool()).is_some_and(|pool| pool.tracks_changes))
+        let home = self.store.nodes().report(&source.spec.node);
+        home.is_some_and(|report| report.pool(source.pool()).is_some_and(|pool| pool.tracks_changes))
     }
 }
