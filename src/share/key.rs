@@ -20,9 +20,13 @@ impl Key {
     /// Reads the value of the share label.
     pub fn parse(text: &str) -> Option<Self> {
         match text.strip_prefix(DECLARED_PREFIX) {
-            Some(uid) => uid.parse().ok().map(Self::Declared),
+            Some(uid) => Self::of_uid(uid),
             None => VolumeId::parse(text).filter(VolumeId::is_share).map(Self::Claimed),
         }
+    }
+
+    pub fn of_uid(uid: &str) -> Option<Self> {
+        uid.parse().ok().map(Self::Declared)
     }
 
     /// Of its server, its Service and its claims. With a suffix it is still short enough for a StatefulSet.

@@ -29,7 +29,12 @@ impl Scope {
         format!("{}.{GROUP}", self.resource().plural)
     }
 
-    pub fn short_name(self) -> &'static str {
+    /// With it, a pod names the volumes of this kind that it wants.
+    pub fn annotation(self) -> String {
+        format!("sharedvolume.{}", self.short_name())
+    }
+
+    fn short_name(self) -> &'static str {
         if self == Self::Cluster { "csv" } else { "sv" }
     }
 }
@@ -47,7 +52,7 @@ fn definition(scope: Scope, mut schema: Value) -> Value {
         }
         Scope::Cluster => ("several namespaces", "has(self.__namespace__)", "give the Secret's namespace"),
     };
-    let annotation = format!("sharedvolume.{}", scope.short_name());
+    let annotation = scope.annotation();
     schema["description"] =
         format!("A directory for the pods of {readers}, which ask for it with the annotation {annotation}.").into();
     let spec = &mut schema["properties"]["spec"]["properties"];

@@ -93,7 +93,7 @@ impl Shares {
             if name.is_none() {
                 let all = list_all(&resource.plural, &api(&self.client, &resource, None), None).await?;
                 let found =
-                    all.iter().find(|volume| volume.uid().as_deref().and_then(key_of_uid).as_ref() == Some(key));
+                    all.iter().find(|volume| volume.uid().as_deref().and_then(Key::of_uid).as_ref() == Some(key));
                 name = found.map(|volume| ObjectName { namespace: volume.namespace(), name: volume.name_any() });
             }
         }
@@ -101,7 +101,7 @@ impl Shares {
         let scope = if namespace.is_some() { Scope::Namespaced } else { Scope::Cluster };
         let object = Object::new(&self.client, scope.resource(), namespace.as_deref(), name);
         let found =
-            object.get().await?.filter(|found| key_of_uid(text(&found["metadata"]["uid"])).as_ref() == Some(key));
+            object.get().await?.filter(|found| Key::of_uid(text(&found["metadata"]["uid"])).as_ref() == Some(key));
         Ok(found.map(|found| (object, found)))
     }
 
@@ -116,7 +116,7 @@ impl Shares {
                 // Its own status writes must not wake the controller, or a failure would be retried with no pause.
                 let now = volume.and_then(|volume| {
                     let force = volume.annotations().get(super::removal::FORCE).cloned();
-                    Some((key_of_uid(&volume.uid()?)?, volume.metadata.generation, force))
+                    Some((Key::of_uid(&volume.uid()?)?, volume.metadata.generation, force))
                 });
                 let before =
                     if let Some(now) = now.clone() { last.insert(name.clone(), now) } else { last.remove(name) };
@@ -201,8 +201,4 @@ impl Shares {
             }
         }
     }
-}
-
-fn key_of_uid(uid: &str) -> Option<Key> {
-    uid.parse().ok().map(Key::Declared)
 }

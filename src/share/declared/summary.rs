@@ -33,7 +33,7 @@ pub async fn summaries(client: &Client) -> Result<Vec<Summary>> {
     for resource in Scope::ALL.map(Scope::resource) {
         for volume in list_all(&resource.plural, &api(client, &resource, None), None).await? {
             let status = Status::deserialize(&volume.data["status"]).unwrap_or_default();
-            let key = volume.uid().and_then(|uid| uid.parse().ok()).map(Key::Declared);
+            let key = volume.uid().as_deref().and_then(Key::of_uid);
             let phase = status.phase;
             all.push(Summary {
                 namespace: volume.namespace(),

@@ -19,7 +19,7 @@ const MAX_VOLUMES: usize = 16;
 pub fn wanted(pod: &Value) -> Result<Vec<(Scope, &str)>> {
     let mut wanted = Vec::new();
     for scope in Scope::ALL {
-        let annotation = format!("sharedvolume.{}", scope.short_name());
+        let annotation = scope.annotation();
         for name in text(&pod["metadata"]["annotations"][&annotation]).split(',').map(str::trim) {
             if name.is_empty() || wanted.contains(&(scope, name)) {
                 continue;
