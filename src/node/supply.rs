@@ -108,13 +108,6 @@ impl Node {
         self.tasks.finish(release).await
     }
 
-    pub(super) async fn release_unused(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
-        match self.user_of(id).await? {
-            Some(user) => Err(Error::in_use(id, user)),
-            None => self.release(id).await,
-        }
-    }
-
     async fn open_source(self: Arc<Self>, record: Record, method: Method, base: Option<VolumeId>) -> Result<Source> {
         let (pool, id) = (&self.pools.of(&record)?, record.id());
         let path = pool.storage.locate(id).await?;

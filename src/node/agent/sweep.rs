@@ -140,10 +140,7 @@ impl Node {
         if let Some(record) = self.store.find(&id).await? {
             return Err(Error::in_use(&id, format!("it has a record, on node {}", record.spec.node)));
         }
-        if let Some(user) = self.user_of(&id).await? {
-            return Err(Error::in_use(&id, user));
-        }
-        self.release(&id).await?;
+        self.release_unused(&id).await?;
         match &record.spec.storage {
             Storage::Local { .. } => {
                 if !requested && stray.allocation.size > Bytes(0) {

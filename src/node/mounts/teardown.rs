@@ -114,6 +114,14 @@ impl Node {
         }
     }
 
+    /// Unlike `release`, it touches nothing while the volume has a user.
+    pub(in crate::node) async fn release_unused(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
+        match self.user_of(id).await? {
+            Some(user) => Err(Error::in_use(id, user)),
+            None => self.release(id).await,
+        }
+    }
+
     /// Undoes a staging that kubelet forgot, and fails unless the volume is then wholly unused.
     pub(in crate::node) async fn release(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
         self.withdraw_from_gallery(id).await?;
