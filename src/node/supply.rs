@@ -34,7 +34,7 @@ use crate::{
 #[async_trait]
 impl Supplier for Node {
     async fn read(self: Arc<Self>, caller: Caller, order: Order, digests: Digests) -> Result<Answers> {
-        let (copy, pass) = self.admit(&caller, &order).await?;
+        let (copy, pass) = self.authorize(&caller, &order).await?;
         let from = pass.from.as_ref().ok_or_else(not_named)?;
         // The deletion of a source waits for the copies that have begun.
         let has_begun = copy.spec.source.as_ref() == Some(from) && copy.status.cut_at.is_some();
@@ -80,7 +80,7 @@ fn not_named() -> Error {
 }
 
 impl Node {
-    async fn admit(&self, caller: &Caller, order: &Order) -> Result<(Record, Pass)> {
+    async fn authorize(&self, caller: &Caller, order: &Order) -> Result<(Record, Pass)> {
         let id = VolumeId::parse(&order.copy).ok_or_else(not_named)?;
         let copy = self.store.find(&id).await?.filter(|copy| !copy.is_doomed()).ok_or_else(not_named)?;
         let pass = copy.due_pass().filter(|pass| pass.token == order.pass).cloned().ok_or_else(not_named)?;

@@ -9,8 +9,9 @@ use crate::{
     model::{
         error::{Error, Reason, Result},
         grant::Grant,
-        id::{RecordKey, VolumeId, digest},
+        id::{Kind, RecordKey, VolumeId, digest},
         nfs::{NfsDirectory, OnDelete, SubDir},
+        node::is_plain_name,
         record::{Group, Phase, Record, Spec, Storage},
         settings::Settings,
         size::SizeRange,
@@ -83,8 +84,7 @@ impl Provisioner {
             return Err(Error::invalid("source_volume_ids", "a volume is listed twice"));
         }
         let group = Group { id: format!("group1-{}", digest(&[name])), members };
-        let key_for =
-            |source: &String| RecordKey::for_request(crate::model::id::Kind::LocalSnapshot, name, Some(source));
+        let key_for = |source: &String| RecordKey::for_request(Kind::LocalSnapshot, name, Some(source));
         let watches: Vec<Watch> = sources.iter().map(|source| Watch::start(&*self.store, &key_for(source))).collect();
 
         let existing = self.store.list(Selection::Group(&group.id)).await?;
@@ -146,7 +146,7 @@ impl Provisioner {
 
     /// `snapshots` may name more than are left, since a deletion can be cut short.
     async fn members(&self, group: &str, snapshots: &[String]) -> Result<Vec<Record>> {
-        if !crate::model::node::is_plain_name(group, 63) {
+        if !is_plain_name(group, 63) {
             return Ok(Vec::new());
         }
         let mut members = self.store.list(Selection::Group(group)).await?;

@@ -52,7 +52,7 @@ pub async fn unless_gone<T>(request: impl Future<Output = kube::Result<T>>) -> k
     }
 }
 
-/// The same for a request that changes something.
+/// `call`, for a request that changes something.
 pub async fn write<T>(verb: &str, object: impl Display, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     call(verb, object, request).await.inspect(|_| crash::point(verb))
 }

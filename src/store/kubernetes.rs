@@ -200,6 +200,7 @@ impl Store for KubernetesStore {
             // Its agent finds out which filesystem it has.
             patch["spec"]["storage"] = json!(spec.storage);
         }
+        // These are left out of a status when empty, and a merge patch would then keep their old values.
         patch["status"]["address"] = json!(status.address);
         patch["status"]["limits"] = json!(status.limits);
         patch["status"]["tenure"] = json!(status.tenure);

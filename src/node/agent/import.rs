@@ -106,8 +106,8 @@ impl Node {
         }
     }
 
-    /// The pools that have an LV of this name which is not Cistern's.
-    pub(super) async fn locate(&self, name: &str) -> (Vec<String>, Vec<String>) {
+    /// The pools that have an LV of this name which is not Cistern's, and what kept any from being searched.
+    pub(super) async fn pools_with_foreigner(&self, name: &str) -> (Vec<String>, Vec<String>) {
         let (mut pools, mut problems) = (Vec::new(), Vec::new());
         let open = self.pools.all();
         for (pool, foreigners) in open.iter().filter_map(|pool| Some((pool, pool.storage.foreigners()?))) {

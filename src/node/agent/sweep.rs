@@ -96,7 +96,7 @@ impl Node {
         (findings.strays, findings.problems) = self.find_strays(&exports).await;
 
         if let Some(name) = &errand.locate {
-            let (pools, problems) = self.locate(name).await;
+            let (pools, problems) = self.pools_with_foreigner(name).await;
             findings.located = pools;
             findings.problems.extend(problems);
         }

@@ -27,7 +27,6 @@ impl Probes {
     /// Gives `Error::Timeout` if there is no answer. `call` may then still run, so it must be harmless when late.
     pub async fn run<T: Send + 'static>(
         &self,
-
         mount: Mount,
         call: impl FnOnce(&Mount) -> Result<T> + Send + 'static,
     ) -> Result<T> {
