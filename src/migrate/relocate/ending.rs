@@ -25,7 +25,7 @@ use crate::{
 };
 
 impl Mover {
-    /// The record alone sees to the rest, even if its node is down.
+    /// The record alone sees to the rest, even if the source's node is down.
     pub(super) async fn remove_source(&self, leg: &Leg, downtime: Duration) -> Result<()> {
         let spec = &leg.journal.spec;
         if self.is_lost(&spec.copy).await? {
@@ -33,6 +33,10 @@ impl Mover {
                 &leg.name(),
                 "its copy has gone since it took over; run --abort, which keeps the source",
             ));
+        }
+        if !self.store.nodes().is_up(&spec.to) {
+            let why = format!("node {} is not ready, so its source is kept; run the move again once it is", spec.to);
+            return Err(refuse(&leg.name(), why));
         }
         self.amend_if_there(&spec.source, &|source| {
             if source.spec.state == State::Kept {
@@ -81,8 +85,10 @@ impl Mover {
         }
         self.note(leg, json!({"step": MoveStep::Abort})).await?;
         let doom = |copy: &mut Record| {
-            copy.doom();
-            copy.spec.doomed_as_unused = true;
+            if copy.spec.state != State::Retired {
+                copy.doom();
+                copy.spec.doomed_as_unused = true;
+            }
         };
         self.amend_if_there(&copy, &doom).await?;
         Ok(if self.is_lost(&source).await? {

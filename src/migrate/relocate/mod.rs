@@ -5,7 +5,7 @@ mod ending;
 mod passes;
 mod plan;
 
-use std::{sync::Arc, time::Duration};
+use std::{slice, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{Api, Client, ResourceExt, api::PostParams};
@@ -87,40 +87,46 @@ impl Mover {
                 _ => {}
             }
         }
-        for leg in legs.iter_mut().filter(|leg| leg.step() == MoveStep::Copy) {
-            self.copy_bulk(leg).await?;
-        }
-        if let Err(error) = Box::pin(self.copy_the_rest(&mut legs)).await {
+        if let Err(error) = Box::pin(self.copy_all(&mut legs)).await {
             return Box::pin(self.retreat(&mut legs)).await.and(Err(error));
         }
         self.take_over(&mut legs).await
     }
 
+    /// Here and in `take_over`, one claim's failure must not keep the others from ending their moves.
     async fn retreat(&self, legs: &mut [Leg]) -> Result<()> {
         // A pod needs all its volumes on one node, so once one has gone over, the rest must follow.
         let may_go_back = legs.iter().all(|leg| leg.step() < MoveStep::Switch);
+        let mut outcome = Ok(());
         for leg in legs.iter_mut().filter(|leg| leg.step() > MoveStep::Copy) {
-            if self.has_only_its_copy(leg).await? {
-                self.take_over(std::slice::from_mut(leg)).await?;
+            if leg.step() >= MoveStep::Switch || self.has_only_its_copy(leg).await? {
+                outcome = outcome.and(self.take_over(slice::from_mut(leg)).await.map(drop));
             } else if may_go_back {
-                self.unfence(leg).await?;
+                outcome = outcome.and(self.unfence(leg).await);
             }
         }
-        Ok(())
+        outcome
     }
 
     async fn take_over(&self, legs: &mut [Leg]) -> Result<Duration> {
         self.advance(legs, MoveStep::LastChanges, MoveStep::Switch, async |_| Ok(())).await?;
-        self.advance(legs, MoveStep::Switch, MoveStep::RemoveSource, async |leg| self.switch(leg).await).await?;
+        let mut outcome = Ok(());
+        for leg in legs.chunks_mut(1) {
+            let switch = async |leg: &Leg| self.switch(leg).await;
+            outcome = outcome.and(self.advance(leg, MoveStep::Switch, MoveStep::RemoveSource, switch).await);
+        }
         let fenced_at = legs.iter().filter_map(|leg| leg.journal.spec.fenced_at).min();
         let downtime = Duration::from_millis(fenced_at.map_or(0, |time| clock::now_in_millis().abs_diff(time)));
-        for leg in legs {
-            self.remove_source(leg, downtime).await?;
+        for leg in legs.iter().filter(|leg| leg.step() == MoveStep::RemoveSource) {
+            outcome = outcome.and(self.remove_source(leg, downtime).await);
         }
-        Ok(downtime)
+        outcome.map(|()| downtime)
     }
 
-    async fn copy_the_rest(&self, legs: &mut [Leg]) -> Result<()> {
+    async fn copy_all(&self, legs: &mut [Leg]) -> Result<()> {
+        for leg in legs.iter().filter(|leg| leg.step() == MoveStep::Copy) {
+            self.copy_bulk(leg).await?;
+        }
         if legs.iter().all(|leg| leg.step() == MoveStep::Copy) {
             // The copy may have taken hours.
             self.check_pods(legs).await?;

@@ -202,6 +202,8 @@ mod slow {
         let there = format!("move db --to {} --yes", pair.far.name);
         run_as_far_as("RemoveSource", &claim, &there);
         pair.far.kill().await;
+        api::patch_status("Node", &pair.far.name, json!({"conditions": [{"type": "Ready", "status": "Unknown"}]}));
+        assert_says(&there, false, &["is not ready, so its source is kept"]);
         api::erase("Node", &pair.far.name);
         assert_says(&format!("retire-node {} --yes", pair.far.name), true, &[]);
 
@@ -209,6 +211,28 @@ mod slow {
         assert_says("move db --abort", true, &[&format!("its source {} is kept", volume.id)]);
         assert!(api::list("Move").is_empty());
         volume.assert_intact(&pair.cluster.node).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn a_claim_that_is_switching_finishes_even_if_its_companion_has_lost_its_copy() {
+        let pair = Pair::start(Backend::File, Backend::File).await;
+        let there = |claim: &Claim| format!("move {} --to {} --yes", claim.name, pair.far.name);
+        for step in ["LastChanges", "Switch"] {
+            let claims = ["data", "log"].map(|name| Claim::create(&format!("{name}-{}", step.to_lowercase())));
+            let volumes = [pair.cluster.used_volume(&claims[0]).await, pair.cluster.used_volume(&claims[1]).await];
+            run_as_far_as("Switch", &claims[0], &there(&claims[0]));
+            run_as_far_as(step, &claims[1], &there(&claims[1]));
+            let lost = api::get("Move", &claims[1].volume_name).unwrap()["spec"]["copy"].take();
+            api::erase("LogicalVolume", lost.as_str().unwrap().split('-').nth(1).unwrap());
+            create_pod(&claims[0].name, "", &[&claims[0], &claims[1]], json!({}));
+
+            assert_says(&there(&claims[1]), false, &[]);
+            assert_says(&format!("move {} --abort", claims[1].name), true, &["stays where it was"]);
+            volumes[1].assert_intact(&pair.cluster.node).await;
+            let moved = Volume { capability: volumes[0].capability.clone(), ..claims[0].volume_on(&pair.far) };
+            moved.assert_intact(&pair.far).await;
+        }
     }
 
     #[tokio::test]
