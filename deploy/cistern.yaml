@@ -4496,6 +4496,7 @@ rules:
   - {apiGroups: [apps], resources: [deployments], resourceNames: [cistern-controller], verbs: [get]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: ["cistern-system"], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, patch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

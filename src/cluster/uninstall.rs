@@ -9,18 +9,14 @@ use kube::{Api, Client, Resource, ResourceExt};
 
 use super::{Claim, Claims};
 use crate::{
-    model::{
-        DRIVER_NAME,
-        error::{Error, Result},
-    },
+    model::error::Result,
     store::kube_api::{call, list_each, set_finalizer, unless_gone},
 };
 
 /// The provisioner holds the source of a clone with it, and leaves with the controller's pod.
 const CLONING_FINALIZER: &str = "provisioner.storage.kubernetes.io/cloning-protection";
-const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
-/// Each replica does the same at about the same time.
-const CONFLICT_ATTEMPTS: usize = 5;
+/// Each replica does the same at about the same time, so conflicts are common.
+const ROUNDS: usize = 5;
 
 pub struct Uninstall {
     pub client: Client,
@@ -35,19 +31,17 @@ impl Uninstall {
         if !self.is_under_way().await? {
             return Ok(());
         }
-        for _ in 0..CONFLICT_ATTEMPTS {
-            let mut is_done = true;
+        let mut outcome = Ok(());
+        for _ in 0..ROUNDS {
+            outcome = Ok(());
             for claim in self.held_claims().await? {
-                match self.release(claim).await {
-                    Err(Error::Conflict(_)) => is_done = false,
-                    outcome => outcome?,
-                }
+                outcome = outcome.and(self.release(claim).await);
             }
-            if is_done {
-                return Ok(());
+            if outcome.is_ok() {
+                break;
             }
         }
-        Err(Error::Conflict("a claim that Cistern holds".into()))
+        outcome
     }
 
     /// A namespace loses its pods before its Deployments.
@@ -71,7 +65,11 @@ impl Uninstall {
 
     async fn release(&self, object: PersistentVolumeClaim) -> Result<()> {
         let claim = Claim::from(object.clone());
-        if is_being_cloned(&object) {
+        let is_our_source = is_being_cloned(&object) && self.has_our_volume(&claim).await?;
+        if !is_our_source && !claim.is_guarded() {
+            return Ok(());
+        }
+        if is_our_source {
             let api = Api::namespaced(self.client.clone(), &claim.reference.namespace);
             set_finalizer("claim", &api, &object, CLONING_FINALIZER, false).await?;
         }
@@ -82,6 +80,12 @@ impl Uninstall {
         tracing::info!(claim = %claim.reference, "released, since Cistern is being uninstalled");
         Ok(())
     }
+
+    /// A claim's annotations do not tell: an adopted one names its former driver.
+    async fn has_our_volume(&self, claim: &Claim) -> Result<bool> {
+        let handle = Claims(self.client.clone()).bound_handle(claim).await?;
+        Ok(handle.is_some_and(|handle| !handle.is_empty()))
+    }
 }
 
 fn is_going(object: Option<impl Resource>) -> bool {
@@ -89,6 +93,5 @@ fn is_going(object: Option<impl Resource>) -> bool {
 }
 
 fn is_being_cloned(claim: &PersistentVolumeClaim) -> bool {
-    claim.annotations().get(PROVISIONER).is_some_and(|driver| driver == DRIVER_NAME)
-        && claim.finalizers().iter().any(|finalizer| finalizer == CLONING_FINALIZER)
+    claim.finalizers().iter().any(|finalizer| finalizer == CLONING_FINALIZER)
 }

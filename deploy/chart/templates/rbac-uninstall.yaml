@@ -8,6 +8,7 @@ rules:
   - {apiGroups: [apps], resources: [deployments], resourceNames: [cistern-controller], verbs: [get]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [{{ quote .Release.Namespace }}], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, patch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

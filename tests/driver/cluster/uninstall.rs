@@ -12,8 +12,16 @@ const DEPLOYMENT: &str = "cistern-system/Deployment";
 const CLONING: &str = "provisioner.storage.kubernetes.io/cloning-protection";
 
 fn source_of_a_clone(name: &str, driver: &str) -> Claim {
-    let (claim, annotations) = (Claim::create(name), json!({"volume.kubernetes.io/storage-provisioner": driver}));
-    claim.patch(json!({"metadata": {"annotations": annotations, "finalizers": [CLONING, "example.com/hold"]}}));
+    let claim = Claim::create(name);
+    let reference =
+        json!({"namespace": claim.namespace, "name": name, "uid": claim.object().unwrap()["metadata"]["uid"]});
+    let spec = json!({
+        "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "16Mi"}, "claimRef": reference,
+        "csi": {"driver": driver, "volumeHandle": "written-by-hand"},
+    });
+    api::create(api::VOLUME, json!({"metadata": {"name": name}, "spec": spec}));
+    claim.bind(name);
+    claim.patch(json!({"metadata": {"finalizers": [CLONING, "example.com/hold"]}}));
     claim
 }
 
