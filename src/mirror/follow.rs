@@ -189,7 +189,7 @@ impl Mirrors {
     }
 
     async fn keep_whole(&self, record: &mut Record, checkpoint: VolumeId) -> Result<()> {
-        self.provisioner.make_helper(&checkpoint, record.id(), record.id()).await?;
+        self.provisioner.make_checkpoint(&checkpoint, record.id()).await?;
         let keep = |record: &mut Record| {
             let Some(Intake { pass: Some(pass), mirror: Some(mirror), .. }) = record.spec.intake.as_deref_mut() else {
                 return;

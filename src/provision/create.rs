@@ -145,7 +145,7 @@ impl Provisioner {
         if !record.is_doomed() && !record.spec.settings.individual {
             self.check_same(&record, request, config)?;
         }
-        let record = self.cut_source_of(record).await?;
+        let record = self.cut_source_of(record, watch.time_left()).await?;
         let record = watch.until(record, Record::is_usable).await.inspect_err(|error| {
             if kind == Kind::Nfs && matches!(error, Error::Reported(_)) {
                 self.nfs_turn.fetch_add(1, Ordering::Relaxed);

@@ -15,15 +15,19 @@ use crate::{
 };
 
 const WIDTH: usize = 4;
-/// Whoever waits has other things to look at, and asks again.
+/// A move or a mirror has other things to look at, and asks again.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Provisioner {
     /// Makes the snapshot that the record's pass is to read, if there is one to make, and lets the pass begin.
     pub async fn open_pass(&self, record: Record) -> Result<Record> {
+        self.open_pass_within(record, PATIENCE).await
+    }
+
+    async fn open_pass_within(&self, record: Record, patience: Duration) -> Result<Record> {
         let Some(pass) = record.pass().filter(|_| !record.is_doomed()) else { return Ok(record) };
         let (Some(helper), Some(volume)) = (&pass.from, &pass.uncut) else { return Ok(record) };
-        self.make_helper(helper, volume, record.id()).await?;
+        self.make_helper(helper, volume, record.id(), patience).await?;
         let open = |record: &mut Record| {
             let ordered = record.spec.intake.as_mut().and_then(|intake| intake.pass.as_mut());
             if let Some(ordered) = ordered.filter(|ordered| ordered.token == pass.token) {
@@ -34,9 +38,9 @@ impl Provisioner {
     }
 
     /// For CreateVolume. A clone whose source cannot be cut has failed.
-    pub(super) async fn cut_source_of(&self, clone: Record) -> Result<Record> {
+    pub(super) async fn cut_source_of(&self, clone: Record, patience: Duration) -> Result<Record> {
         let id = clone.id().clone();
-        match self.open_pass(clone).await {
+        match self.open_pass_within(clone, patience).await {
             Err(error) if !error.is_transient() => {
                 let fail = |record: &mut Record| {
                     if record.pass().is_some_and(|pass| pass.uncut.is_some()) {
@@ -49,9 +53,14 @@ impl Provisioner {
         }
     }
 
+    /// A snapshot of a mirror that serves the mirror itself.
+    pub async fn make_checkpoint(&self, id: &VolumeId, mirror: &VolumeId) -> Result<()> {
+        self.make_helper(id, mirror, mirror, PATIENCE).await
+    }
+
     /// Returns once it is ready. After a failure it can be tried again.
-    pub async fn make_helper(&self, id: &VolumeId, volume: &VolumeId, serves: &VolumeId) -> Result<()> {
-        let mut watch = Watch::start(&*self.store, id.key()).for_at_most(PATIENCE);
+    async fn make_helper(&self, id: &VolumeId, volume: &VolumeId, serves: &VolumeId, patience: Duration) -> Result<()> {
+        let mut watch = Watch::start(&*self.store, id.key()).for_at_most(patience);
         let helper = if let Some(helper) = self.store.find(id).await? {
             helper
         } else {

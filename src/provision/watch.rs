@@ -31,6 +31,10 @@ impl Watch {
         Self { deadline: self.deadline.min(Instant::now() + patience), ..self }
     }
 
+    pub fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
     /// The next change to this very volume. It may be older than `record`.
     pub async fn next(&mut self, record: &Record) -> Result<Change> {
         while let Ok(Some(change)) = tokio::time::timeout_at(self.deadline, self.changes.recv()).await {

@@ -1,6 +1,9 @@
 //! Restores and clones on another node than their source's.
 
 mod slow {
+    use std::time::Duration;
+
+    use nix::sys::signal::Signal;
     use serde_json::json;
     use tonic::Code;
 
@@ -60,6 +63,23 @@ mod slow {
             }
         }
         pair.await_nothing_left().await;
+    }
+
+    /// Its snapshot takes longer than a move or a mirror would wait before asking again.
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn a_clone_from_a_slow_node_takes_one_call() {
+        let pair = Pair::start(Backend::File, Backend::File).await;
+        let Cluster { controller, node, .. } = &pair.cluster;
+        let source = pair.written(&Claim::create("source"), 64).await;
+        source.unmount(node).await;
+        let request = from(&source.id, Pair::request(&pair.far, &Claim::create("copy"), 16));
+        node.signal(Signal::SIGSTOP);
+        let wake = async {
+            tokio::time::sleep(Duration::from_secs(12)).await;
+            node.signal(Signal::SIGCONT);
+        };
+        tokio::join!(controller.try_create(request), wake).0.unwrap();
     }
 
     #[tokio::test]
