@@ -10,29 +10,27 @@ go-tools lint: export GOGC := 400
 
 SHELL := /bin/bash
 ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH)")
+# A lab that starts meanwhile would keep a copy of every mount that it can see, and with it the device.
+OWN_MOUNTS := $(ROOT) unshare --mount
 INSTALL := scripts/install.sh
 # Waits for the command in the background, and fails if it or the last one did.
 AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
-.PHONY: demo test beside-e2e check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e bench image manifests \
+.PHONY: demo test check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e bench image manifests \
         chart-tests packages deny lab-up lab-down debug release test-programs go-tools roots
 
 demo: debug
 	@$(INSTALL) storage
-	$(ROOT) $(CARGO_TARGET_DIR)/debug/examples/demo $(CARGO_TARGET_DIR)/debug/cistern
+	$(OWN_MOUNTS) $(CARGO_TARGET_DIR)/debug/examples/demo $(CARGO_TARGET_DIR)/debug/cistern
 
-# The cluster tests take longest, so they start first, and the other tiers run beside them. The roots and the guests'
-# disks are made in mount namespaces, which would keep copies of a test's mounts, so no such test runs early.
+# The cluster tests take longest and mostly use one core, so the tiers that need no guest run beside them. The other
+# guests wait their turn: starved of CPU, they would run into the driver's own time limits.
 test:
 	@$(INSTALL) build storage image lint go kubernetes guest servers promtool actionlint
 	$(MAKE) roots go-tools & $(MAKE) release; $(AND_THAT_TOO)
-	$(ROOT) tests/e2e/run & $(MAKE) beside-e2e; $(AND_THAT_TOO)
-
-# Cargo builds one thing at a time, so a tier that asked it again would wait for clippy.
-beside-e2e: test-programs
-	nice -n 19 $(MAKE) lint unit & $(MAKE) $(addprefix --assume-old=,debug test-programs release go-tools) \
-	  storage sanity host-tests chart-tests sync-tests reliability; $(AND_THAT_TOO)
+	$(ROOT) tests/e2e/run & $(MAKE) check chart-tests sync-tests reliability; $(AND_THAT_TOO)
+	$(MAKE) storage sanity
 
 check: lint unit host-tests
 
@@ -61,7 +59,7 @@ unit: debug
 host-tests: demo test-programs
 	@$(INSTALL) kubernetes
 	$(ROOT) tests/lab/host-tests --skip slow:: --skip alone::
-	$(ROOT) $(CISTERN_CACHE)/bin/driver-tests --ignored alone::
+	$(OWN_MOUNTS) $(CISTERN_CACHE)/bin/driver-tests --ignored alone::
 
 chart-tests:
 	@$(INSTALL) kubernetes promtool

@@ -1,8 +1,7 @@
 # shellcheck shell=bash
 # Boots the guest and runs commands in it. The lab's share/ directory is its /lab.
 
-# An emulated core spins while it waits for another, so on a busy machine one gets more done than two.
-GUEST_CORES=${GUEST_CORES:-1}
+GUEST_CORES=${GUEST_CORES:-2}
 
 # on_node NUMBER COMMAND...: runs a function of the lab's for another guest than the first.
 on_node() {

@@ -56,7 +56,8 @@ EOF
 # Stops the lab and frees its disks. The logs stay until the next lab_up.
 lab_down() {
   [[ -e /run/netns/$NETNS ]] || return 0
-  local pid
+  # As a trap, this may interrupt a `read` that has emptied IFS.
+  local pid IFS=$'\n'
   # A recorded id counts only while that process is still in the lab's namespace.
   for pid in $(ip netns pids "$NETNS" | grep -Fx -f <(cat "$LAB"/pids/* 2>/dev/null)); do
     end_daemon "$pid"
