@@ -282,21 +282,25 @@ async fn a_slow_restore_whose_claim_and_snapshot_are_deleted_leaves_neither() {
 }
 
 /// Takes the right to read PersistentVolumes from the controller, until it is dropped.
-struct Blindfold(serde_json::Value);
+struct Blindfold([(&'static str, serde_json::Value); 2]);
 
 impl Blindfold {
     fn put_on() -> Self {
-        let rules = api::get("ClusterRole", "cistern-controller").unwrap()["rules"].clone();
-        let fewer: serde_json::Value =
-            rules.to_string().replace("\"persistentvolumes\"", "\"nothing\"").parse().unwrap();
-        api::patch("ClusterRole", "cistern-controller", json!({"rules": fewer}));
-        Self(rules)
+        Self(["cistern-controller", "cistern-uninstall"].map(|role| {
+            let rules = api::get("ClusterRole", role).unwrap()["rules"].take();
+            let fewer: serde_json::Value =
+                rules.to_string().replace("\"persistentvolumes\"", "\"nothing\"").parse().unwrap();
+            api::patch("ClusterRole", role, json!({"rules": fewer}));
+            (role, rules)
+        }))
     }
 }
 
 impl Drop for Blindfold {
     fn drop(&mut self) {
-        api::patch("ClusterRole", "cistern-controller", json!({"rules": self.0}));
+        for (role, rules) in &self.0 {
+            api::patch("ClusterRole", role, json!({"rules": rules}));
+        }
     }
 }
 
