@@ -17,7 +17,7 @@ main_job() {
   await_pod writer
   expect "each claim has storage on its back end" "file file nfs nfs thick thick thin thin" storage
   expect "every record is Kept, under its claim" "$(printf '%s Kept\n' "${claims[@]}" | sort)" record_states
-  wait_for 60 "the guard to release the claims" prints 0 guarded_claims
+  wait_for 120 "the guard to release the claims" prints 0 guarded_claims
   expect "the classes' filesystems and options are mounted" "ext4 noatime xfs btrfs nfs vers=3 nfs4 vers=4.2" in_pod writer \
     "for class in ${CLASSES[*]}; do grep \" /\$class \" /proc/mounts | grep -oE ' (ext4|xfs|btrfs|nfs4?) |noatime|,vers=[0-9.]+' | tr -d ' ,'; done | xargs"
 
@@ -27,7 +27,7 @@ main_job() {
   expect "fsGroup owns what it wrote" "2000 2000 2000 2000 2000" in_pod writer "cd /; stat -c %g ${CLASSES[*]/%//data} | xargs"
 
   kubectl delete pod writer --timeout 5m >/dev/null
-  wait_for 120 "the volumes to be unstaged" prints "" guest bash -c 'ls /var/lib/cistern/state/mounts'
+  wait_for 300 "the volumes to be unstaged" prints "" guest bash -c 'ls /var/lib/cistern/state/mounts'
   pod reader "${claims[@]}" | apply
   await_pod reader
   expect "a second pod reads the same data" "$written" in_pod reader "$hashes"

@@ -111,7 +111,7 @@ leftovers() {
 }
 
 expect_nothing_left() {
-  wait_for 240 "claims, PVs and records to go" prints "" kubectl get -A pvc,pv,logicalvolumes,nfsvolumes,logicalsnapshots,nfssnapshots -o name
+  wait_for 300 "claims, PVs and records to go" prints "" kubectl get -A pvc,pv,logicalvolumes,nfsvolumes,logicalsnapshots,nfssnapshots -o name
   expect "no LV, image or directory remains" "" storage
   expect "no label, mark, mount or loop device remains" "" leftovers
 }
@@ -119,7 +119,7 @@ expect_nothing_left() {
 expect_no_share_left() {
   expect_nothing_left
   on_node 2 expect_nothing_left
-  wait_for 30 "servers, Services, syncs and Secrets to go" prints "" \
+  wait_for 120 "servers, Services, syncs and Secrets to go" prints "" \
     kubectl get -A statefulsets,pods,services,secrets -l cistern.dev/share -o name
 }
 

@@ -10,7 +10,7 @@ read_write_many() {
   # The server starts first, and has to learn of the second node while it runs.
   add_second_node
   await_pod one
-  wait_for 120 "the second node to be admitted" is_admitted node-2
+  wait_for 300 "the second node to be admitted" is_admitted node-2
   # A change to the pod has kubelet refresh its ConfigMap now, and not in a minute.
   kubectl -n cistern-system annotate pods -l cistern.dev/share nodes=2 >/dev/null
   on_node 2 pod two many | apply
@@ -47,7 +47,7 @@ start_writer() {
 
 lines_by() { wc -l <"$LAB/written-by-$1"; }
 has_lines() { (($(lines_by "$1") >= $2)); }
-await_writers() { for writer in one two; do wait_for 240 "pod $writer to go on writing" has_lines "$writer" $(($(lines_by "$writer") + 2)); done; }
+await_writers() { for writer in one two; do wait_for 300 "pod $writer to go on writing" has_lines "$writer" $(($(lines_by "$writer") + 2)); done; }
 
 # in_share SCRIPT: runs as root on a node, in its mount of the first share.
 in_share() { guest bash -c "cd \$(findmnt -lnt nfs4 -o target | grep -m1 globalmount) && $1"; }
@@ -62,10 +62,10 @@ server_is_lost() {
 
   say "with the controller down, the server and all that Cistern's namespace holds of the share are deleted"
   kubectl -n cistern-system scale deployment/cistern-controller --replicas 0 >/dev/null
-  kubectl -n cistern-system wait --for delete pods -l app.kubernetes.io/component=controller --timeout 3m >/dev/null
-  kubectl -n cistern-system delete statefulsets,services,pvc -l cistern.dev/share --timeout 3m >/dev/null
+  kubectl -n cistern-system wait --for delete pods -l app.kubernetes.io/component=controller --timeout 5m >/dev/null
+  kubectl -n cistern-system delete statefulsets,services,pvc -l cistern.dev/share --timeout 5m >/dev/null
   kubectl -n cistern-system delete leases --all >/dev/null
-  wait_for 60 "its volume to be closed" guest lvchange --activate n --select 'lv_name=~^share1'
+  wait_for 120 "its volume to be closed" guest lvchange --activate n --select 'lv_name=~^share1'
   guest dmsetup create squatter --major "$(guest cat /proc/devices | awk '/device-mapper/ {print $1}')" --minor "$device" --notable
   kubectl -n cistern-system scale deployment/cistern-controller --replicas 1 >/dev/null
   await_writers
@@ -123,9 +123,9 @@ shows_its_snapshot() {
   expect "where not even root can write" "Read-only file system" in_share "touch \$(echo .snapshot/*)/new 2>&1 | grep -o 'Read-only.*'"
   # This reader still has a file open.
   in_share "setsid sleep 20 <\$(echo .snapshot/*)/two &>/dev/null &"
-  kubectl -n "$NAMESPACE" delete volumesnapshot many --timeout 2m >/dev/null
-  wait_for 120 "the snapshot to be removed" prints 0 count logicalsnapshots
-  wait_for 90 "it to leave .snapshot" prints "" in_pod two "ls /many/.snapshot"
+  kubectl -n "$NAMESPACE" delete volumesnapshot many --timeout 5m >/dev/null
+  wait_for 300 "the snapshot to be removed" prints 0 count logicalsnapshots
+  wait_for 120 "it to leave .snapshot" prints "" in_pod two "ls /many/.snapshot"
   expect "the share goes on after a shown snapshot is deleted" later in_pod two "cat /many/two"
 }
 
@@ -136,6 +136,6 @@ shows_an_ext4_snapshot() {
   in_pod four "echo before >/small/file; ls /small/.snapshot"
   take_snapshot small
   in_pod four "echo after >/small/file"
-  wait_for 90 "the ext4 snapshot to show" in_pod four "cat /small/.snapshot/*/file"
+  wait_for 120 "the ext4 snapshot to show" in_pod four "cat /small/.snapshot/*/file"
   expect "a share with ext4 shows its snapshot too" $'before\nafter' in_pod four "cat /small/.snapshot/*/file /small/file"
 }

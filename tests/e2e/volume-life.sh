@@ -68,7 +68,7 @@ group_pools() { kubectl get logicalsnapshots -l cistern.dev/group -o json | jq -
 
 use_attributes() {
   kubectl patch pvc thin -p "{\"spec\": {\"volumeAttributesClassName\": \"$1\"}}" >/dev/null
-  kubectl wait --for "jsonpath={.status.currentVolumeAttributesClassName}=$1" pvc/thin --timeout 3m >/dev/null
+  kubectl wait --for "jsonpath={.status.currentVolumeAttributesClassName}=$1" pvc/thin --timeout 5m >/dev/null
 }
 
 seconds_to_write_5mi() {

@@ -79,5 +79,15 @@ boot_guest() {
     -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps transparent_hugepage=never init_on_alloc=0 net.ifnames=0 DEVICES=$1 NODE=$NODE GUEST_IP=$GUEST_IP HOST_IP=$HOST_IP" \
     -virtfs "local,path=$LAB/share,mount_tag=share,security_model=none" -device virtio-rng-pci \
     -netdev "tap,id=net,ifname=$NODE,script=no,downscript=no" -device "virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:0${NODE#node-}"
+  favour "$(<"$LAB/pids/$NODE")"
   wait_for 240 "$NODE to boot" guest true
+}
+
+# A guest spends much of a core on standing still, so it slows down far more than other work when it has to share.
+# Where the scheduler groups processes by session, only the group's own niceness counts.
+favour() {
+  local own_session=(pgrep --session "$1") group=/proc/$1/autogroup
+  wait_for 10 "QEMU to start" "${own_session[@]}"
+  renice -n -6 -g "$1" >/dev/null
+  [[ ! -e $group ]] || echo -6 >"$group"
 }
