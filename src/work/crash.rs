@@ -1,9 +1,19 @@
 //! Crash points, for the tests: one follows every durable step. A release build has none.
+//!
+//! The file that `CISTERN_CRASH_COUNTDOWN` names holds a process's id, and a number or the name of a milestone.
 
-/// If the file that `CISTERN_CRASH_COUNTDOWN` names holds this process's id and a number, counts the number down,
-/// and at zero dies on the spot.
-#[cfg(debug_assertions)]
+/// Counts the number down, and at zero dies on the spot.
 pub fn point(step: &str) {
+    obey(step, |order| order.parse::<u32>().ok().map(|left| left.saturating_sub(1)));
+}
+
+/// Dies if this is the milestone that the file names.
+pub fn milestone(reached: impl std::fmt::Debug) {
+    obey("a milestone", |order| (order == format!("{reached:?}")).then_some(0));
+}
+
+#[cfg(debug_assertions)]
+fn obey(step: &str, left_after: impl Fn(&str) -> Option<u32>) {
     use std::{fs, sync::Mutex};
 
     use nix::sys::signal::{Signal, raise};
@@ -12,9 +22,9 @@ pub fn point(step: &str) {
     let Some(file) = std::env::var_os("CISTERN_CRASH_COUNTDOWN") else { return };
     let _turn = super::locked(&TURN);
     let (own, text) = (format!("{} ", std::process::id()), fs::read_to_string(&file).unwrap_or_default());
-    let Some(left) = text.strip_prefix(&own).and_then(|left| left.parse::<u32>().ok()) else { return };
-    if left > 1 {
-        let _ = fs::write(file, format!("{own}{}", left - 1));
+    let Some(left) = text.strip_prefix(&own).and_then(left_after) else { return };
+    if left > 0 {
+        let _ = fs::write(file, format!("{own}{left}"));
     } else {
         let _ = fs::write(file, format!("after {step}"));
         let _ = raise(Signal::SIGKILL);
@@ -22,4 +32,4 @@ pub fn point(step: &str) {
 }
 
 #[cfg(not(debug_assertions))]
-pub fn point(_step: &str) {}
+fn obey(_step: &str, _left_after: impl Fn(&str) -> Option<u32>) {}

@@ -34,6 +34,7 @@ use crate::{
         journals::{Move, MoveStep},
         kube_api::{handle_of, patch_exactly, write},
     },
+    work::crash,
 };
 
 const FORMAT_VERSION: u32 = 1;
@@ -208,6 +209,7 @@ impl Mover {
     async fn note(&self, leg: &mut Leg, spec: serde_json::Value) -> Result<()> {
         let written = patch_exactly("the journal", &self.journals(), &leg.journal, json!({"spec": spec})).await?;
         leg.journal = written.ok_or_else(|| Error::Conflict("the journal".into()))?;
+        crash::milestone(leg.step());
         Ok(())
     }
 

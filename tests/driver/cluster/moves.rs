@@ -86,7 +86,7 @@ mod slow {
         let volume = pair.written(&claim, 64).await;
         let (mut expected, mut at, mut aborted) = (volume.bytes(), 0, 0);
         volume.unmount(nodes[0]).await;
-        for writes in 1.. {
+        for writes in 1_u64.. {
             let there = format!("move db --to {} --yes", nodes[1 - at].name);
             if !is_killed_after(writes, &there) {
                 break;
@@ -98,7 +98,7 @@ mod slow {
                 let volume = claim.volume_on(nodes[at]);
                 volume.mount(nodes[at]).await;
                 assert!(volume.bytes() == expected, "given up after {writes} writes");
-                volume.scribble(0..4, writes as u64);
+                volume.scribble(0..4, writes);
                 expected = volume.bytes();
                 volume.unmount(nodes[at]).await;
                 assert!(is_killed_after(writes, &there));
@@ -182,15 +182,8 @@ mod slow {
 
     /// Kills one run after another, each after a write or two, until the claim's journal has come to `step`.
     fn run_as_far_as(step: &str, claim: &Claim, args: &str) {
-        while api::get("Move", &claim.volume_name).is_none_or(|journal| journal["spec"]["step"] != step) {
-            let before = api::get("Move", &claim.volume_name);
-            for writes in 1.. {
-                assert!(is_killed_after(writes, args), "it ended before {step}");
-                if api::get("Move", &claim.volume_name) != before {
-                    break;
-                }
-            }
-        }
+        assert!(is_killed_after(step, args), "it ended before {step}");
+        assert_eq!(api::get("Move", &claim.volume_name).unwrap()["spec"]["step"], step);
     }
 
     #[tokio::test]

@@ -117,11 +117,11 @@ pub fn cistern(args: &str) -> (bool, String) {
     (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
 }
 
-/// Runs a command that dies after that many writes to the API server. False if it ends before.
-pub fn is_killed_after(writes: usize, args: &str) -> bool {
+/// Runs a command that dies after that many writes to the API server, or at that milestone. False if it ends before.
+pub fn is_killed_after(point: impl std::fmt::Display, args: &str) -> bool {
     let countdown = tempfile::NamedTempFile::new().unwrap();
     let output = Command::new("sh")
-        .args(["-c", r#"printf "$$ $0" >"$CISTERN_CRASH_COUNTDOWN" && exec "$@""#, &writes.to_string()])
+        .args(["-c", r#"printf "$$ $0" >"$CISTERN_CRASH_COUNTDOWN" && exec "$@""#, &point.to_string()])
         .arg(std::env::var("CISTERN_DEBUG_BIN").unwrap_or_else(|_| binary("CISTERN_BIN")))
         .args(args.split(' '))
         .env("CISTERN_CRASH_COUNTDOWN", countdown.path())
