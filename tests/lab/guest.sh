@@ -86,8 +86,7 @@ boot_guest() {
 # A guest spends much of a core on standing still, so it slows down far more than other work when it has to share.
 # Where the scheduler groups processes by session, only the group's own niceness counts.
 favour() {
-  local own_session=(pgrep --session "$1") group=/proc/$1/autogroup
-  wait_for 10 "QEMU to start" "${own_session[@]}"
-  renice -n -6 -g "$1" >/dev/null
-  [[ ! -e $group ]] || echo -6 >"$group"
+  local group=/proc/$1/autogroup
+  wait_for 30 "QEMU to start" grep -q qemu "/proc/$1/comm"
+  { renice -n -6 -g "$1" >/dev/null && { [[ ! -e $group ]] || echo -6 >"$group"; }; } || say "$NODE keeps the usual priority"
 }
