@@ -151,7 +151,7 @@ mod guest {
         driver.list_disks("type: lvm", &disks);
         eventually("the second disk", async || driver.available().await == 32 * MIB).await;
         driver.stop().await;
-        driver.list_disks("type: lvm-thin, thinPool: pool", &[]);
+        driver.list_disks("type: lvm-thin, thinPool: pool", &disks);
         // Cistern makes the pool only in a group that it has made.
         assert_says(&doctor, true, &["No fault"]);
         assert_says(
