@@ -59,7 +59,7 @@ unit: debug
 host-tests: demo test-programs
 	@$(INSTALL) kubernetes
 	$(ROOT) tests/lab/host-tests --skip slow:: --skip alone::
-	$(OWN_MOUNTS) $(CISTERN_CACHE)/bin/driver-tests --ignored alone::
+	$(OWN_MOUNTS) $(CISTERN_CACHE)/bin/driver-tests --ignored alone:: --test-threads 1
 
 chart-tests:
 	@$(INSTALL) kubernetes promtool

@@ -97,43 +97,48 @@ async fn a_change_to_the_pools_applies_without_a_restart_and_a_mistake_changes_n
     volume.delete(&driver).await.unwrap();
 }
 
-#[test]
-fn doctor_gives_each_failure_with_its_fix() {
-    let driver = Driver::prepare(Backend::File, 64);
-    let (home, cistern) = (&driver.home, binary("CISTERN_BIN"));
-    let doctor = |setting: &str, args: &str| {
-        let script = format!("{setting} {cistern} doctor --config {home}/config {args}");
-        let output = Command::new("unshare").args(["--mount", "sh", "-c", &script]).output().unwrap();
-        (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
-    };
-    let (kubelet, dir) = (
-        format!("mkdir -p {home}/k/plugins_registry; mount --bind {home}/k {home}/k;"),
-        format!("--kubelet-dir {home}/k"),
-    );
-    let microk8s = "mount -t tmpfs none /var; mkdir -p /var/snap/microk8s/common/var/lib/kubelet/plugins_registry;";
-    let elsewhere = format!(
-        "echo 'pools: [{{name: a, type: file, path: /no-such-pool}}]' >{home}/other; mount --bind {home}/other {home}/config;"
-    );
-    let no_tools = "mount -t tmpfs none /usr/sbin; PATH=/usr/bin";
-    for (setting, args, phrase) in [
-        (kubelet.as_str(), dir.as_str(), format!("run `mount --make-rshared {home}/k`")),
-        (microk8s, "", "set the chart's node.kubeletDir to /var/snap/microk8s/common/var/lib/kubelet".into()),
-        ("mount -t tmpfs none /var;", "", "run this on a node whose kubelet has started".into()),
-        (
-            no_tools,
-            "--standalone",
-            "losetup is missing, which file pools need\n      -> install the package mount".into(),
-        ),
-        (&elsewhere, "--host-lvm", "is in the container".into()),
-        ("setpriv --bounding-set -sys_admin", "--standalone", "use sudo".into()),
-        (&format!("mount --bind -o ro {home} {home};"), "--standalone", "choose another path".into()),
-    ] {
-        let (succeeded, output) = doctor(setting, args);
-        assert!(!succeeded && output.contains(&phrase), "{phrase:?} in {output}");
+mod alone {
+    use super::*;
+
+    #[test]
+    #[ignore = "would hold other tests' mounts: make check"]
+    fn doctor_gives_each_failure_with_its_fix() {
+        let driver = Driver::prepare(Backend::File, 64);
+        let (home, cistern) = (&driver.home, binary("CISTERN_BIN"));
+        let doctor = |setting: &str, args: &str| {
+            let script = format!("{setting} {cistern} doctor --config {home}/config {args}");
+            let output = Command::new("unshare").args(["--mount", "sh", "-c", &script]).output().unwrap();
+            (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+        };
+        let (kubelet, dir) = (
+            format!("mkdir -p {home}/k/plugins_registry; mount --bind {home}/k {home}/k;"),
+            format!("--kubelet-dir {home}/k"),
+        );
+        let microk8s = "mount -t tmpfs none /var; mkdir -p /var/snap/microk8s/common/var/lib/kubelet/plugins_registry;";
+        let elsewhere = format!(
+            "echo 'pools: [{{name: a, type: file, path: /no-such-pool}}]' >{home}/other; mount --bind {home}/other {home}/config;"
+        );
+        let no_tools = "mount -t tmpfs none /usr/sbin; PATH=/usr/bin";
+        for (setting, args, phrase) in [
+            (kubelet.as_str(), dir.as_str(), format!("run `mount --make-rshared {home}/k`")),
+            (microk8s, "", "set the chart's node.kubeletDir to /var/snap/microk8s/common/var/lib/kubelet".into()),
+            ("mount -t tmpfs none /var;", "", "run this on a node whose kubelet has started".into()),
+            (
+                no_tools,
+                "--standalone",
+                "losetup is missing, which file pools need\n      -> install the package mount".into(),
+            ),
+            (&elsewhere, "--host-lvm", "is in the container".into()),
+            ("setpriv --bounding-set -sys_admin", "--standalone", "use sudo".into()),
+            (&format!("mount --bind -o ro {home} {home};"), "--standalone", "choose another path".into()),
+        ] {
+            let (succeeded, output) = doctor(setting, args);
+            assert!(!succeeded && output.contains(&phrase), "{phrase:?} in {output}");
+        }
+        let (succeeded, output) = doctor(&format!("{kubelet} mount --make-shared {home}/k;"), &dir);
+        assert!(succeeded && output.contains("ok    pool main") && !output.contains('\x1b'), "{output}");
+        assert!(!crate::support::exists(driver.path("pool")), "it must change nothing");
     }
-    let (succeeded, output) = doctor(&format!("{kubelet} mount --make-shared {home}/k;"), &dir);
-    assert!(succeeded && output.contains("ok    pool main") && !output.contains('\x1b'), "{output}");
-    assert!(!crate::support::exists(driver.path("pool")), "it must change nothing");
 }
 
 mod guest {
