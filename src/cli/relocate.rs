@@ -84,6 +84,9 @@ async fn mover(cluster: &ClusterArgs, MovingArgs { bandwidth, timeout, .. }: &Mo
 
 fn show(party: &Party) -> Result<()> {
     party.summary().try_for_each(console::say)?;
+    if party.joins_mirror {
+        console::say("That node also has its mirror, so one failure would take both.")?;
+    }
     if !party.pods.is_empty() {
         console::say(format_args!("These pods must restart: {}", party.pods.join(", ")))?;
     }

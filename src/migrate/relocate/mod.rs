@@ -4,6 +4,7 @@
 mod ending;
 mod passes;
 mod plan;
+mod residents;
 
 use std::{slice, sync::Arc, time::Duration};
 

@@ -34,6 +34,8 @@ pub struct Destination {
 pub struct Party {
     pub(super) legs: Vec<Leg>,
     pub pods: Vec<String>,
+    /// The destination has a mirror of one of the claims.
+    pub joins_mirror: bool,
 }
 
 impl Party {
@@ -84,10 +86,12 @@ impl Mover {
         }
         let pool_of = |source: &Record| destination.pool.as_deref().or(source.pool()).unwrap_or_default().to_owned();
         new.retain(|(_, source)| Some(&source.spec.node) != node.as_ref() || source.pool() != Some(&pool_of(source)));
-        let mut pods = self.pods_of(&names).await?;
+        let (mut pods, mut joins_mirror) = (self.pods_of(&names).await?, false);
         if !new.is_empty() {
             let sources: Vec<(&Record, String)> = new.iter().map(|(_, source)| (source, pool_of(source))).collect();
-            let node = self.choose(node, &sources, &pods).await?;
+            let mirrored_on = self.nodes_with_mirrors_of(&sources).await?;
+            let node = self.choose(node, &sources, &pods, &mirrored_on).await?;
+            joins_mirror = mirrored_on.contains(&node);
             for (volume, source) in &new {
                 source.check_managed("moved").and(source.check_whole())?;
                 legs.push(new_leg(volume, source, &node, pool_of(source))?);
@@ -95,7 +99,8 @@ impl Mover {
             self.check_pods(&legs).await?;
         }
         pods.retain(pods::may_have_mounts);
-        Ok((!legs.is_empty()).then(|| Party { legs, pods: pods.iter().map(ResourceExt::name_any).collect() }))
+        let pods = pods.iter().map(ResourceExt::name_any).collect();
+        Ok((!legs.is_empty()).then_some(Party { legs, pods, joins_mirror }))
     }
 
     /// The moves that are under way for the claim and its companions.
@@ -106,37 +111,8 @@ impl Mover {
         if legs.is_empty() {
             Err(refuse(name, "no move of it is under way"))
         } else {
-            Ok(Party { legs, pods: Vec::new() })
+            Ok(Party { legs, pods: Vec::new(), joins_mirror: false })
         }
-    }
-
-    /// The claims whose volumes are on the node, and a line for each other thing there, which stays.
-    pub async fn claims_on(&self, node: &str) -> Result<(Vec<ClaimName>, Vec<String>)> {
-        let begun: Vec<Leg> = self.begun().await?.into_values().collect();
-        let mut claims: Vec<ClaimName> =
-            begun.iter().filter(|leg| leg.journal.spec.from == node).map(Leg::name).collect();
-        let (reader, mut left) = (Claims(self.client.clone()), Vec::new());
-        for record in self.store.list(Selection::Node(node)).await? {
-            let (id, name) = (record.id(), &record.spec.volume_name);
-            if record.is_doomed()
-                || record.spec.serves.is_some()
-                || begun.iter().any(|leg| leg.journal.spec.source == *id)
-            {
-                continue;
-            }
-            if id.key().kind.is_snapshot() {
-                left.push(format!(
-                    "snapshot {name} stays, since snapshots are not moved; it can be restored on any node"
-                ));
-                continue;
-            }
-            let volume = reader.volume(name).await?.filter(|volume| handle_of(volume) == Some(&id.to_string()));
-            match volume.as_ref().and_then(bound_claim) {
-                Some(claim) => claims.push(claim.into()),
-                None => left.push(format!("volume {id} stays, since no claim is bound to it")),
-            }
-        }
-        Ok((claims, left))
     }
 
     pub(super) async fn check_pods(&self, legs: &[Leg]) -> Result<()> {
@@ -150,7 +126,7 @@ impl Mover {
     }
 
     /// By claim. A journal is found by what it holds, since its claim may have been deleted meanwhile.
-    async fn begun(&self) -> Result<BTreeMap<String, Leg>> {
+    pub(super) async fn begun(&self) -> Result<BTreeMap<String, Leg>> {
         let mut legs = BTreeMap::new();
         for journal in list_all("Moves", &self.journals(), None).await? {
             let unreadable = |problem: String| Error::unreadable(format!("Move {}", journal.name_any()), problem);
@@ -198,7 +174,13 @@ impl Mover {
         Ok(all)
     }
 
-    async fn choose(&self, named: Option<String>, sources: &[(&Record, String)], pods: &[Pod]) -> Result<String> {
+    async fn choose(
+        &self,
+        named: Option<String>,
+        sources: &[(&Record, String)],
+        pods: &[Pod],
+        mirrored_on: &[String],
+    ) -> Result<String> {
         let (nodes, home) = (self.store.nodes().all(), &sources[0].0.spec.node);
         let serves = nodes.iter().find(|node| node.name == *home).filter(|node| node.up);
         let serves =
@@ -211,13 +193,12 @@ impl Mover {
             std::cmp::Reverse(node.report.pool(Some(&sources[0].1)).map(|pool| pool.space.available))
         });
         let mut objections = Vec::new();
-        let mirrored_on = if named.is_none() { self.nodes_with_mirrors_of(sources).await? } else { Vec::new() };
         for node in candidates {
             let is_linked = node.name == *home || serves.report.peer.is_some() && node.report.peer.is_some();
             let objection = match lack_of_room(node, sources) {
                 _ if !node.up => Some("is not ready".into()),
                 _ if !is_linked => Some(format!("cannot fetch from {home}; both agents need --peer-ip")),
-                _ if mirrored_on.contains(&node.name) => {
+                _ if named.is_none() && mirrored_on.contains(&node.name) => {
                     Some("has its mirror, so one failure would take both; --to can name it all the same".into())
                 }
                 None => self.objection_of_pods(&node.name, pods).await?,

@@ -9,7 +9,7 @@ mod slow {
 
     use crate::support::{
         Backend, MIB, api, assert_refused,
-        cluster::{Claim, Cluster, account},
+        cluster::{Claim, Cluster, account, assert_says},
         csi::{
             self,
             volume_content_source::{SnapshotSource, Type, VolumeSource},
@@ -80,6 +80,29 @@ mod slow {
             node.signal(Signal::SIGCONT);
         };
         tokio::join!(controller.try_create(request), wake).0.unwrap();
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn a_node_is_not_drained_while_a_clone_is_read_from_it() {
+        let mut pair = Pair::start(Backend::File, Backend::File).await;
+        pair.far.args.push("--transfer-rate=1Mi".into());
+        pair.far.restart().await;
+        let source = pair.written(&Claim::create("source"), 13 << 10).await;
+        source.unmount(&pair.cluster.node).await;
+        let request = from(&source.id, Pair::request(&pair.far, &Claim::create("copy"), 16));
+        let drain = format!("drain {} --dry-run", pair.cluster.node.name);
+        let (mut controller, first) = (pair.cluster.controller.controller(), request.clone());
+        tokio::spawn(async move { controller.create_volume(first).await });
+        await_midway(&pair.far).await;
+        pair.far.signal(Signal::SIGSTOP);
+        assert_says(&drain, false, &["stays until the clone"]);
+
+        pair.far.kill().await;
+        pair.far.args.pop();
+        pair.far.run().await;
+        pair.provision(&pair.far, request).await.unwrap();
+        assert_says(&drain, true, &["Nothing was changed"]);
     }
 
     #[tokio::test]

@@ -151,6 +151,7 @@ mod slow {
         let first = await_status("copy", "established", "").await;
         let drain = format!("drain {} --yes", pair.cluster.node.name);
         assert_says(&drain, false, &["has its mirror"]);
+        assert_says(&format!("{drain} --to {} --dry-run", pair.far.name), true, &["one failure would take both"]);
 
         let _third = pair.cluster.add_node(prepare_node()).await;
         let expected = rewrite(&pair, &source, 0..16 << 10, 2).await;
@@ -165,6 +166,17 @@ mod slow {
         change("copy", json!({"state": "promoted"}));
         await_status("copy", "promoted", "").await;
         assert!(mirror.bytes_on(&pair.far).await == expected);
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn a_drain_names_the_last_snapshot_of_a_mirror_whose_record_is_lost() {
+        let pair = Pair::start(Backend::File, Backend::File).await;
+        let (_, mirror) = establish(&pair, &Claim::create("db")).await;
+        await_status("copy", "established", "").await;
+        let (kind, name) = mirror.record_key();
+        api::erase(kind, name);
+        assert_says(&format!("drain {} --dry-run", pair.far.name), false, &["all that is left of a mirror"]);
     }
 
     #[tokio::test]
