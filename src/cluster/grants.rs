@@ -17,7 +17,7 @@ use crate::{
         id::RecordKey,
         record::Record,
     },
-    store::{Change, Store, kube_api::inform, policies::VolumeReference},
+    store::{Change, Store, inform, policies::VolumeReference},
     work::{Queue, Tasks},
 };
 

@@ -25,7 +25,7 @@ use crate::{
         id::RecordKey,
         record::{ClaimRef, Record, State, Terms},
     },
-    store::{Change, Selection, Store, kube_api::inform},
+    store::{Change, Selection, Store, inform},
     work::{Queue, Tasks, locked},
 };
 

@@ -14,7 +14,8 @@ use crate::{
     store::{
         Store,
         crds::NodePools,
-        kube_api::{call, delete_exactly, inform, set_finalizer, unless_gone},
+        inform,
+        kube_api::{call, delete_exactly, set_finalizer, unless_gone},
     },
     work::{Queue, Tasks},
 };

@@ -6,7 +6,7 @@ use kube::{Api, Client, runtime::watcher};
 
 use super::events::{Notice, about_node};
 use crate::{
-    store::{crds::NodePools, kube_api::inform},
+    store::{crds::NodePools, inform},
     work::Tasks,
 };
 

@@ -28,8 +28,8 @@ use crate::{
         record::{ClaimRef, Record, State},
     },
     store::{
-        Store,
-        kube_api::{call, delete_exactly, inform, list_all, write},
+        Store, inform,
+        kube_api::{call, delete_exactly, list_all, write},
         policies::SnapshotPolicy,
     },
     work::{Queue, Tasks, locked},

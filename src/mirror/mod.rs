@@ -19,7 +19,7 @@ use crate::{
     metrics::Metrics,
     model::{grant::ClaimName, id::VolumeId, record::Record},
     provision::Provisioner,
-    store::{Change, Store, kube_api::inform, mirrors::MirrorRelationship},
+    store::{Change, Store, inform, mirrors::MirrorRelationship},
     work::{Queue, Tasks, locked},
 };
 

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     cluster::Leadership,
     model::{error::Result, share::LABEL},
-    store::{Change, kube_api::inform, policies::ExportPolicy},
+    store::{Change, inform, policies::ExportPolicy},
     work::{Queue, Tasks, locked},
 };
 

@@ -1,28 +1,24 @@
-//! Talking to the API server: calls with a deadline, and informers.
+//! Talking to the API server: calls with a deadline.
 
 use std::{
-    collections::HashSet,
     fmt::{Debug, Display},
     time::Duration,
 };
 
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{
     Api, Resource, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
-    runtime::{WatchStreamExt, watcher},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::oneshot;
 
 use crate::{
     model::{
         DRIVER_NAME,
         error::{Error, Result},
     },
-    work::{Tasks, crash},
+    work::crash,
 };
 
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -126,54 +122,4 @@ where
 pub fn handle_of(volume: &PersistentVolume) -> Option<&str> {
     let csi = volume.spec.as_ref()?.csi.as_ref()?;
     (csi.driver == DRIVER_NAME).then_some(&csi.volume_handle)
-}
-
-/// Which object an informer is telling of.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct ObjectName {
-    pub namespace: Option<String>,
-    pub name: String,
-}
-
-/// Calls `seen` for each object now and after each change, and with `None` once it is gone, even if that happened
-/// while the watch was down. Only names are kept. The returned future resolves after the first full list.
-pub fn inform<K, F>(tasks: &Tasks, api: Api<K>, config: watcher::Config, mut seen: F) -> oneshot::Receiver<()>
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    F: FnMut(&ObjectName, Option<K>) + Send + 'static,
-{
-    let (synced, wait) = oneshot::channel();
-    let name_of = |object: &K| ObjectName {
-        namespace: object.meta().namespace.clone(),
-        name: object.meta().name.clone().unwrap_or_default(),
-    };
-    tasks.background(async move {
-        let resource = api.resource_url().to_owned();
-        let mut events = watcher(api, config).default_backoff().boxed();
-        let (mut synced, mut known, mut unconfirmed) = (Some(synced), HashSet::new(), HashSet::new());
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(watcher::Event::Init) => unconfirmed.extend(known.drain()),
-                Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
-                    let name = name_of(&object);
-                    unconfirmed.remove(&name);
-                    seen(&name, Some(object));
-                    known.insert(name);
-                }
-                Ok(watcher::Event::Delete(object)) => {
-                    let name = name_of(&object);
-                    known.remove(&name);
-                    seen(&name, None);
-                }
-                Ok(watcher::Event::InitDone) => {
-                    for name in std::mem::take(&mut unconfirmed) {
-                        seen(&name, None);
-                    }
-                    let _ = synced.take().map(|synced| synced.send(()));
-                }
-                Err(error) => tracing::warn!(resource, "the watch broke and will be resumed: {error}"),
-            }
-        }
-    });
-    wait
 }

@@ -22,7 +22,8 @@ use tokio::sync::{oneshot, watch};
 use super::{
     Cache, Nodes, Selection, Store,
     crds::{self, NodePools, NodePoolsSpec},
-    kube_api::{call, handle_of, inform, list_each, set_finalizer, unless_gone, write},
+    inform,
+    kube_api::{call, handle_of, list_each, set_finalizer, unless_gone, write},
 };
 use crate::{
     model::{

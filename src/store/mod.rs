@@ -3,6 +3,7 @@
 mod cache;
 pub mod crds;
 mod embedded;
+mod informer;
 pub mod journals;
 pub mod kube_api;
 mod kubernetes;
@@ -15,6 +16,7 @@ use std::collections::HashSet;
 use async_trait::async_trait;
 pub use cache::{Cache, Change};
 pub use embedded::EmbeddedStore;
+pub use informer::{ObjectName, inform};
 pub use kubernetes::{FINALIZER as RECORD_FINALIZER, KubernetesStore, is_unready};
 pub use nodes::Nodes;
 use tokio::sync::watch;

@@ -29,7 +29,7 @@ use crate::{
         watch::Job,
         workload::{COMPONENT_LABEL, SYNC},
     },
-    store::kube_api::{ObjectName, inform, list_all},
+    store::{ObjectName, inform, kube_api::list_all},
     sync::Report,
     work::{Queue, Tasks, locked},
 };

@@ -31,7 +31,7 @@ use crate::{
         error::{Error, IoContext, Result},
         node::is_plain_name,
     },
-    store::kube_api::inform,
+    store::inform,
     work::Tasks,
 };
 
