@@ -58,8 +58,7 @@ unit: debug
 # File pools and the real API server, on this machine.
 host-tests: demo test-programs
 	@$(INSTALL) kubernetes
-	$(ROOT) tests/lab/host-tests --skip slow:: --skip alone::
-	$(OWN_MOUNTS) $(CISTERN_CACHE)/bin/driver-tests --ignored alone:: --test-threads 1
+	$(ROOT) tests/lab/quick-tests
 
 chart-tests:
 	@$(INSTALL) kubernetes promtool
