@@ -94,8 +94,17 @@ mod cluster {
             ("node patch logicalvolumes", 2),
         ];
         assert_eq!(writes(calls()).collect::<Vec<_>>(), expected.map(|(call, count)| (call.into(), count)));
-        // Three are on the call's path. The leak guard adds two each time that it is woken.
-        assert!(calls().values().sum::<usize>() <= 4 + 3 + 4, "{:?}", calls());
+        // The call reads the claim once, or twice if the informer lags. The leak guard reads claim and PersistentVolume
+        // when it is woken: by the record, and by each of the claim's two events that comes later.
+        let most_reads = BTreeMap::from([
+            ("controller get logicalvolumes", 1),
+            ("controller get persistentvolumeclaims", 2 + 3),
+            ("controller get persistentvolumes", 3),
+            ("node get logicalvolumes", 1),
+        ]);
+        for (call, count) in calls().into_iter().filter(|(call, _)| call.contains(" get ")) {
+            assert!(most_reads.get(call.as_str()).is_some_and(|most| count <= *most), "{call} in {:?}", calls());
+        }
     }
 }
 
