@@ -1,11 +1,12 @@
 //! Makes, grows and trims filesystems. Their features are pinned to what Linux 5.10 mounts, whatever the tools' own defaults are.
 
-use std::{fs::File, os::unix::fs::FileExt, path::Path, time::Duration};
+use std::{os::unix::fs::FileExt, path::Path, time::Duration};
 
 use super::{command::Tool, device::Device};
 use crate::model::{
     capability::Content,
     error::{Error, IoContext, Result},
+    id::VolumeId,
 };
 
 pub const MKFS_EXT4: Tool = Tool { program: "mkfs.ext4", package: "e2fsprogs" };
@@ -81,17 +82,16 @@ pub async fn trim(point: &Path) -> Result<()> {
 }
 
 /// The kernel takes two btrfs devices with one id for the same filesystem, so a copy needs an id of its own.
-pub async fn renew_btrfs_id(device: &Device) -> Result<()> {
+pub async fn renew_btrfs_id(id: &VolumeId, device: &Device) -> Result<()> {
     const LOG_ROOT_OFFSET: u64 = 0x1_0060;
-    let path = device.path();
-    let has_log = crate::work::blocking(move || {
-        let mut log_root = [0; 8];
-        File::open(path)
-            .and_then(|file| file.read_exact_at(&mut log_root, LOG_ROOT_OFFSET))
-            .doing("read the superblock")?;
-        Ok(log_root != [0; 8])
-    });
-    if has_log.await? {
+    let (id, pinned) = (id.clone(), device.clone());
+    let (_pin, has_log) = crate::work::blocking(move || {
+        let (pin, mut log_root) = (pinned.pin(&id)?, [0; 8]);
+        pin.read_exact_at(&mut log_root, LOG_ROOT_OFFSET).doing("read the superblock")?;
+        Ok((pin, log_root != [0; 8]))
+    })
+    .await?;
+    if has_log {
         // Its source crashed and has not been mounted since. Writing now would lose the synced data in the log.
         tracing::warn!(%device, "the copy keeps its source's id, so the two cannot be mounted at the same time");
         return Ok(());

@@ -82,15 +82,19 @@ fn takes_direct_io(file: &Path) -> bool {
     File::options().read(true).custom_flags(nix::libc::O_DIRECT).open(file).is_ok()
 }
 
-/// Detaches the volume's loop devices, views first. One that is still open goes when it is closed.
+/// Detaches the volume's loop devices, views first. One that stays open for more than a moment goes when it is closed.
 pub async fn detach_all(id: &VolumeId) -> Result<()> {
-    for device in loops_of(id).await? {
+    let devices = loops_of(id).await?;
+    if devices.is_empty() {
+        return Ok(());
+    }
+    for device in devices {
         let checked = (device.clone(), id.clone());
         // Pinned, so that a name which has just passed to another volume is not detached in its place.
         let Ok(_pin) = blocking(move || checked.0.pin(&checked.1)).await else { continue };
         LOSETUP.command().arg("--detach").arg(device.path()).run().await?;
     }
-    Ok(())
+    wait_out(id, |_| true).await
 }
 
 /// Has the volume's loop devices take up a new size, the views last.
@@ -102,24 +106,24 @@ pub async fn resize_all(id: &VolumeId) -> Result<()> {
 }
 
 pub async fn confirm_detached(id: &VolumeId) -> Result<()> {
-    let open = lingering(id, |_| true).await?;
+    let open = loops_of(id).await?.into_iter().next();
     open.map_or(Ok(()), |device| Err(Error::in_use(id, format!("a process has {device} open"))))
 }
 
 /// Gives devices that were detached while open the time to go.
 pub async fn settle(id: &VolumeId) -> Result<()> {
-    lingering(id, Device::is_detaching).await.map(drop)
+    wait_out(id, Device::is_detaching).await
 }
 
-/// Waits out the moment for which udev holds a device open after any change.
-async fn lingering(id: &VolumeId, should_go: fn(&Device) -> bool) -> Result<Option<Device>> {
+/// Waits out the moment for which udev, or another volume's losetup, holds a device open.
+async fn wait_out(id: &VolumeId, should_go: fn(&Device) -> bool) -> Result<()> {
     for _ in 0..40 {
         if !loops_of(id).await?.iter().any(should_go) {
-            return Ok(None);
+            break;
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    Ok(loops_of(id).await?.into_iter().find(should_go))
+    Ok(())
 }
 
 async fn loops_of(id: &VolumeId) -> Result<Vec<Device>> {

@@ -35,6 +35,26 @@ async fn without_reflinks_a_published_block_volume_is_refused_and_other_copies_s
     assert!(driver.stored().contains(&format!("{}.img", snapshot.snapshot_id)));
 }
 
+#[tokio::test]
+async fn a_btrfs_copy_keeps_its_device_while_it_gets_a_new_id() {
+    let driver = Driver::start(Backend::File).await;
+    let source = driver.create("source", 128, filesystem("btrfs", &[])).await;
+    source.mount(&driver).await;
+    source.write_canary(1).unwrap();
+    source.unmount(&driver).await;
+    // Like a device that an earlier attempt has detached, it now lasts only while something has it open.
+    driver.wrap(
+        "btrfstune",
+        r#"device=${@: -1}; losetup --detach $device
+           grep -s "^$HOME/" /sys/block/${device#/dev/}/loop/backing_file >$HOME/tuned || exit 0
+           exec $REAL "$@""#,
+    );
+    let copy = driver.clone_of(&source, "copy", 128).await.unwrap();
+    assert_eq!(sh(&format!("cat {}", driver.path("tuned"))), driver.path(&format!("pool/{}.img", copy.id)));
+    source.mount(&driver).await;
+    copy.assert_intact(&driver).await;
+}
+
 /// Puts the pool on a filesystem of its own, so that the test does not depend on this machine's.
 fn pool_on(driver: &Driver, fs_type: &str) {
     sh(&format!(

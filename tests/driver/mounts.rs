@@ -23,6 +23,16 @@ async fn a_filesystem_that_lags_behind_its_device_is_grown_for_the_next_pod() {
 }
 
 #[tokio::test]
+async fn unstaging_waits_for_a_process_that_has_the_device_open_for_a_moment() {
+    let driver = Driver::start(Backend::File).await;
+    let volume = driver.volume("data").await;
+    volume.stage(&driver).await.unwrap();
+    driver.wrap("losetup", r#"exec 3<"${@: -1}"; $REAL "$@" || exit; sleep 0.3 &>/dev/null &"#);
+    volume.unstage(&driver).await.unwrap();
+    assert_eq!(sh(&format!("losetup --associated {}", driver.path(&format!("pool/{}.img", volume.id)))), "");
+}
+
+#[tokio::test]
 async fn a_filesystem_that_cannot_grow_can_still_be_mounted() {
     let driver = Driver::start(Backend::File).await;
     let volume = driver.volume("data").await;

@@ -70,7 +70,7 @@ impl Node {
                 filled => {
                     filled?;
                     if content == Content::Btrfs && !id.key().kind.is_snapshot() {
-                        filesystem::renew_btrfs_id(&pool.storage.attach(&id).await?).await?;
+                        filesystem::renew_btrfs_id(&id, &pool.storage.attach(&id).await?).await?;
                         loop_device::detach_all(&id).await?;
                     }
                     if copying == Copying::ThroughSnapshot {

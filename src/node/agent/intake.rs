@@ -100,7 +100,7 @@ impl Node {
     async fn close(&self, pool: &NamedPool, record: &Record, mark: Mark) -> Result<()> {
         let (id, is_blank) = (record.id(), mark.state == MarkState::Blank);
         if !is_blank && matches!(record.spec.storage, Storage::Local { content: Content::Btrfs, .. }) {
-            filesystem::renew_btrfs_id(&pool.storage.attach(id).await?).await?;
+            filesystem::renew_btrfs_id(id, &pool.storage.attach(id).await?).await?;
             loop_device::detach_all(id).await?;
         }
         pool.storage.set_unfinished(id, false).await?;
