@@ -287,14 +287,18 @@ impl Drop for Driver {
         }
         // On the host nothing may stay mounted or attached. In a guest, each disk that stays slows every later lvm.
         let script = r#"
-            for file in $(grep -ls "^$0/pool/" /sys/block/loop*/loop/backing_file); do
-                device=/dev/$(cut -d/ -f4 <<<"$file")
-                for view in $(losetup --noheadings --output name --associated "$device") "$device"; do losetup -d "$view"; done
-            done
+            # detach PATTERN: the loop devices on such files, and their views. Each is held open and checked again,
+            # since its name may have just passed to another's file.
+            detach() {
+                local file device
+                for file in $(grep -lsE "$1" /sys/block/loop*/loop/backing_file); do
+                    device=/dev/$(cut -d/ -f4 <<<"$file")
+                    { grep -qsE "$1" "$file" && detach "^$device$" && losetup -d "$device"; } <"$device" || true
+                done
+            }
+            detach "^$0/pool/"
             grep -o " $0/[^ ]*" /proc/self/mounts | tac | while read -r point; do umount --lazy "$(printf "$point")"; done
-            for file in $(grep -lsE "^$0/(disk.?|more)$" /sys/block/loop*/loop/backing_file); do
-                losetup -d "/dev/$(cut -d/ -f4 <<<"$file")"
-            done
+            detach "^$0/(disk.?|more)$"
             mapped=$(grep -hs "^$1-" /sys/block/dm-*/dm/name) && dmsetup remove --noudevsync --deferred $mapped"#;
         let _ = Command::new("bash").args(["-c", script, &self.home, &self.name]).status();
     }
