@@ -79,7 +79,11 @@ async fn a_change_to_the_pools_applies_without_a_restart_and_a_mistake_changes_n
     let first = fs::read_to_string(driver.path("config")).unwrap();
     let second = format!("default: true}}, {{name: more, type: file, path: {}}}]", driver.path("more-pool"));
     fs::write(driver.path("config"), first.replace("64Mi}]", &format!("96Mi, {second}"))).unwrap();
-    eventually("the new capacity", async || driver.available().await == 64 * MIB).await;
+    // One pool's change can show before another's.
+    let shows = async |mib, has_more| {
+        driver.available().await == mib * MIB && list(&driver, "pools -o json").contains(r#""more""#) == has_more
+    };
+    eventually("the new pools", async || shows(64, true).await).await;
     let in_more = |name| csi::CreateVolumeRequest {
         parameters: map(&[("pool", "more")]),
         ..driver.request(name, 16, driver.capability(&[]))
@@ -92,7 +96,7 @@ async fn a_change_to_the_pools_applies_without_a_restart_and_a_mistake_changes_n
     assert_eq!(driver.available().await, 64 * MIB);
 
     fs::write(driver.path("config"), first).unwrap();
-    eventually("the old capacity", async || driver.available().await == 32 * MIB).await;
+    eventually("the old pool", async || shows(32, false).await).await;
     assert_refused(driver.try_create(in_more("late")).await, Code::InvalidArgument, "no node has a pool");
     volume.delete(&driver).await.unwrap();
 }
