@@ -38,7 +38,7 @@ lint: debug
 	@$(INSTALL) lint go kubernetes actionlint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
-	cd csi-sanity && test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet $(GO_FLAGS) ./...
+	cd csi-sanity && ! gofmt -l . | grep . && go vet $(GO_FLAGS) ./...
 	grep -rlE '^#(!.*sh$$| shellcheck)' .ci benches scripts deploy tests | xargs shellcheck
 	actionlint .github/workflows/*.yaml
 	scripts/manifests.sh --check
