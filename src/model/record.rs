@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     capability::{Access, Capability, Content},
     error::{Error, Fault, Result},
-    grant::Grant,
+    grant::{ClaimName, Grant},
     id::{Kind, RecordKey, VolumeId},
     intake::{Intake, Progress},
     limits::IoLimits,
@@ -81,6 +81,9 @@ pub struct Spec {
     /// It is about to be replaced by a copy, and no pod can have it.
     #[serde(default, skip_serializing_if = "is_false")]
     pub fenced: bool,
+    /// The claims that were promoted from mirrors of this volume. While there is one, no pod is given the volume.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced_by: Vec<ClaimName>,
     /// For a snapshot that Cistern has made for itself, the volume whose intake needs it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub serves: Option<VolumeId>,
@@ -151,6 +154,7 @@ impl Spec {
             released: false,
             intake: None,
             fenced: false,
+            replaced_by: Vec::new(),
             serves: None,
             examiners: Vec::new(),
         }

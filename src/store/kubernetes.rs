@@ -193,6 +193,7 @@ impl Store for KubernetesStore {
                 "tenure": spec.tenure, "doomedAsUnused": spec.doomed_as_unused,
                 "grants": spec.grants, "released": spec.released,
                 "intake": spec.intake, "fenced": spec.fenced, "examiners": spec.examiners,
+                "replacedBy": spec.replaced_by,
                 "size": {"required": spec.size.required, "limit": spec.size.limit},
             },
             "status": status,
