@@ -1,6 +1,6 @@
 //! The storage itself: pools of local volumes, and directories on NFS exports.
 
-mod capacity;
+pub mod capacity;
 mod file;
 mod lvm;
 pub mod nfs;
