@@ -20,6 +20,8 @@ rules:
   - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes, logicalsnapshots, nfssnapshots], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [get, list, watch, create, update]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # Its UID is the cluster's identity, which storage is labelled with.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   # The sweep removes nothing that a PersistentVolume names.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
 ---
@@ -44,8 +46,8 @@ rules:
   - {apiGroups: [cistern.dev], resources: [exportpolicies, snapshotpolicies, volumereferences], verbs: [get, list, watch]}
   - {apiGroups: [cistern.dev], resources: [mirrorrelationships], verbs: [get, list, watch]}
   - {apiGroups: [cistern.dev], resources: [mirrorrelationships/status], verbs: [patch]}
-  # To evict the pods of a claim whose grant is withdrawn
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  # To end the pods whose access is withdrawn, past any disruption budget
+  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- if .Values.snapshots.enabled }}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, create, delete]}
@@ -53,7 +55,6 @@ rules:
   {{- if .Values.nodeFinalize }}
   - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [delete]}
   {{- end }}
   # The sidecars, which share its pod
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
