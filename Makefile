@@ -145,5 +145,5 @@ go-tools:
 # The guest's disk and the image's tools layer.
 roots:
 	@$(INSTALL) guest image
-	$(ROOT) bash -c 'source scripts/common.sh && source tests/lab/guest-image.sh && build_guest_image'
+	$(ROOT) bash -c 'source scripts/common.sh && source tests/lab/guest-image.sh && source tests/lab/guest-kernel.sh && build_guest'
 	deploy/image/build.sh

@@ -1,15 +1,17 @@
 # Build from the repository's root: docker build -f deploy/Dockerfile .
 # `make image` makes the same image without a container engine.
-FROM rust:1.95-bookworm AS build
+FROM rust:1.95-trixie AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs README.md ./
 COPY proto proto
 COPY src src
 RUN cargo build --release --locked --bin cistern
 
-FROM debian:bookworm-slim
+FROM debian:trixie-slim
 COPY deploy/image/packages.txt /tmp/
-RUN apt-get update \
+# Ganesha 9 is in the backports. Older ones give wrong data to clients that use READ_PLUS.
+RUN sed -i "s/ trixie-updates/& trixie-backports/" /etc/apt/sources.list.d/debian.sources \
+ && apt-get update \
  && xargs apt-get install -y --no-install-recommends </tmp/packages.txt \
  && ln -sf /proc/self/mounts /etc/mtab \
  && rm -rf /var/lib/apt/lists/* /tmp/packages.txt

@@ -39,17 +39,29 @@ fingerprint() { sha256sum | cut -c1-12; }
 
 crate_version() { sed -n 's/^version = "\(.*\)"/\1/p' "$REPO/Cargo.toml"; }
 
-# Binaries built here link this machine's libc, so roots for them use its Debian release.
-debian_suite() { sed -n 's/^VERSION_CODENAME=//p' /etc/os-release; }
+# The image and the lab's guests are this release, whatever this machine runs. A binary that is built here must not
+# need a newer libc than that release has.
+DEBIAN_SUITE=trixie
+
+# debian_sources SUITE...: lines for a sources.list.
+debian_sources() {
+  local suite archive
+  for suite; do
+    [[ $suite == *-security ]] && archive=debian-security || archive=debian
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/$archive $suite main"
+  done
+}
 
 # debian_root TARGET PACKAGES [MMDEBSTRAP OPTIONS...]: a minimal Debian, as a directory or a tar.
+# PACKAGE/SUITE-backports takes that one package from the backports.
 debian_root() {
   local target=$1 packages=$2
   shift 2
-  as_root mmdebstrap --quiet --variant=essential --include="$packages" \
-    --dpkgopt='path-exclude=/usr/share/man/*' \
-    --dpkgopt='path-exclude=/usr/share/locale/*' \
-    --dpkgopt='path-exclude=/usr/share/doc/*' \
-    --dpkgopt='path-include=/usr/share/doc/*/copyright' \
-    "$@" "$(debian_suite)" "$target"
+  debian_sources "$DEBIAN_SUITE"{,-updates,-security,-backports} |
+    as_root mmdebstrap --quiet --variant=essential --include="$packages" \
+      --dpkgopt='path-exclude=/usr/share/man/*' \
+      --dpkgopt='path-exclude=/usr/share/locale/*' \
+      --dpkgopt='path-exclude=/usr/share/doc/*' \
+      --dpkgopt='path-include=/usr/share/doc/*/copyright' \
+      "$@" "$DEBIAN_SUITE" "$target" -
 }

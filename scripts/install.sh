@@ -42,7 +42,7 @@ install_build() {
 install_storage() { packages e2fsprogs xfsprogs btrfs-progs mount util-linux; }
 install_bench() { packages fio; }
 install_git() { packages git; }
-install_image() { packages mmdebstrap jq; }
+install_image() { packages mmdebstrap debian-archive-keyring jq; }
 
 install_lint() {
   packages shellcheck
@@ -84,7 +84,7 @@ install_kubernetes() {
   done
 }
 
-install_guest() { packages qemu-system-x86 mmdebstrap cpio kmod iproute2 socat e2fsprogs; }
+install_guest() { packages qemu-system-x86 mmdebstrap debian-archive-keyring cpio kmod iproute2 socat e2fsprogs xz-utils; }
 
 # Servers are unpacked into the cache: installing them would start them.
 install_servers() {

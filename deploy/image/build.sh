@@ -7,7 +7,7 @@ source "$REPO/deploy/image/oci.sh"
 packages=$(paste -sd, "$REPO/deploy/image/packages.txt")
 
 # The tools are a layer of their own, so a new binary is a small download.
-tools=$CISTERN_CACHE/image-tools-$(fingerprint <<<"$packages $(debian_suite)").tar
+tools=$CISTERN_CACHE/image-tools-$(fingerprint <<<"$packages $DEBIAN_SUITE").tar
 if [[ ! -f $tools ]]; then
   say "building the image's tools layer"
   debian_root "$tools.new" "$packages" --format=tar

@@ -40,7 +40,7 @@ start_cluster() {
   start_api_server --enable-aggregator-routing
   start_controllers
   start_snapshot_controller
-  build_guest_image
+  build_guest
   build_lab_images
   cp "$KUBECONFIG" "$LAB/share/kubelet.kubeconfig"
   start_node udev

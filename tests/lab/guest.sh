@@ -37,7 +37,7 @@ guest_install() {
 # A bare one has no udev, and has lvm only where the lab alone looks for it.
 # The archives in the lab's images/ directory are put into its containerd.
 start_guest() {
-  build_guest_image
+  build_guest
   local disks=$LAB/disks/$NODE
   [[ -d $LAB/disks ]] || prepare_root
   mkdir "$disks"
@@ -73,9 +73,10 @@ boot_guest() {
   for disk in root thick thin export; do
     drives+=(-drive "file=$LAB/disks/$NODE/$disk,format=raw,if=virtio,cache=unsafe,discard=unmap,detect-zeroes=unmap")
   done
+  drives+=(-drive "file=$GUEST_KERNEL/modules.img,format=raw,if=virtio,readonly=on")
   # Without norandmaps, emulation translates each program anew every time it starts.
   daemon "$NODE" qemu-system-x86_64 "${accel[@]}" -smp "$GUEST_CORES" -m 4G -nodefaults -display none -serial stdio -no-reboot \
-    -kernel "$GUEST_IMAGE/kernel" -initrd "$GUEST_IMAGE/initrd" "${drives[@]}" \
+    -kernel "$GUEST_KERNEL/kernel" -initrd "$GUEST_KERNEL/initrd" "${drives[@]}" \
     -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps transparent_hugepage=never init_on_alloc=0 net.ifnames=0 DEVICES=$1 NODE=$NODE GUEST_IP=$GUEST_IP HOST_IP=$HOST_IP" \
     -virtfs "local,path=$LAB/share,mount_tag=share,security_model=none" -device virtio-rng-pci \
     -netdev "tap,id=net,ifname=$NODE,script=no,downscript=no" -device "virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:0${NODE#node-}"
