@@ -32,7 +32,8 @@ build_initramfs() {
   for module in $(modprobe -d "$1" -S "$2" --show-depends -a virtio_pci virtio_blk \
     $(find "$1/lib/modules" -name 'crc32c_generic.ko*' -printf crc32c_generic) ext4 9pnet_virtio 9p |
     awk '$1 == "insmod" && !seen[$2]++ {print $2}'); do
-    xz --decompress --force --stdout "$module" >"$root/modules/$((count++)).ko"
+    count=$((count + 1))
+    xz --decompress --force --stdout "$module" >"$root/modules/$count.ko"
   done
   cat >"$root/init" <<'EOF'
 #!/busybox sh
