@@ -25,7 +25,7 @@ use crate::{
         config::{Backing, PoolConfig},
         error::{Error, IoContext, Result, if_exists},
         id::{VolumeId, random_token},
-        label::{Label, check_owner},
+        label::{Label, Stamp, check_owner},
         node::{Fullness, Space},
         record::Tenure,
         size::Bytes,
@@ -172,8 +172,12 @@ impl Pool for FilePool {
         self.relabel(id.clone(), move |label| Label { tenure, ..label }).await
     }
 
+    async fn stamp(&self, id: &VolumeId, stamp: Stamp) -> Result<()> {
+        self.relabel(id.clone(), move |label| label.stamped(stamp)).await
+    }
+
     async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {
-        self.relabel(id.clone(), move |label| Label { unfinished, ..label }).await
+        self.relabel(id.clone(), move |label| Label { unfinished, used: label.used && !unfinished, ..label }).await
     }
 
     async fn locate(&self, id: &VolumeId) -> Result<PathBuf> {
@@ -335,7 +339,14 @@ impl Files {
             label.as_ref().map(|label| label.installation.as_str()),
             &self.installation,
         )?;
-        Ok(label.map(|label| Stored { size: Bytes(file.len()), nonce: label.nonce }))
+        let size = Bytes(file.len());
+        Ok(label.map(|Label { nonce, unfinished, used, reopened_at, .. }| Stored {
+            size,
+            nonce,
+            unfinished,
+            used,
+            reopened_at,
+        }))
     }
 
     /// It goes by the configured capacity, or by what the filesystem can really give if that is less.

@@ -21,7 +21,7 @@ use crate::{
         config::PoolConfig,
         error::{Error, Result},
         id::VolumeId,
-        label::Label,
+        label::{Label, Stamp},
         node::{Fullness, Space},
         record::Tenure,
         size::Bytes,
@@ -70,7 +70,9 @@ pub trait Pool: Send + Sync {
 
     async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()>;
 
-    /// Sets or clears `unfinished` on the volume's label.
+    async fn stamp(&self, id: &VolumeId, stamp: Stamp) -> Result<()>;
+
+    /// Sets or clears `unfinished` on the volume's label. Setting it clears `used`, in the same write.
     async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()>;
 
     /// Storage and label appear together or not at all. It fails if the volume exists.
@@ -139,10 +141,21 @@ pub enum Outlook {
     Strained,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A volume's size, and the parts of its label that decide what may be written to it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stored {
     pub size: Bytes,
     pub nonce: String,
+    pub unfinished: bool,
+    pub used: bool,
+    pub reopened_at: Option<i64>,
+}
+
+impl Stored {
+    /// Whether it holds what pods wrote. An agent of 0.1.0 that reopens a volume leaves `used` set.
+    pub fn holds_users_data(&self) -> bool {
+        self.used && !self.unfinished
+    }
 }
 
 pub struct Found {

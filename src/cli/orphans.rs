@@ -44,17 +44,15 @@ pub async fn run(cluster: &ClusterArgs, args: OrphansArgs) -> Result<()> {
         problems
             .extend(spared.iter().filter(|_| named).map(|orphan| format!("{} is {}", orphan.id(), orphan.advice())));
         if !doomed.is_empty() {
-            if doomed.iter().any(|orphan| orphan.problem == Problem::NoRecord && !orphan.id().key().kind.is_local()) {
-                console::warn(&[
-                    "if another cluster uses an export under the same --installation, these include its volumes".into(),
-                ]);
-            }
             let question = format!("Destroy {} of these and their data, and leave {}?", doomed.len(), spared.len());
             console::confirm(&question, args.yes).await?;
             // The answer may have taken long.
             let mut still = find(&agents, &*store, &search).await?;
             still.retain(|orphan| may_go(orphan) && doomed.iter().any(|agreed| agreed.id() == orphan.id()));
             problems.extend(delete(&agents, &*store, &search, &still).await?);
+            // Several agents can have listed one directory.
+            let directories: Vec<_> = still.iter().map(Orphan::id).filter(|id| !id.key().kind.is_local()).collect();
+            agents.look_again(&search, &directories).await?;
         }
     }
     console::fail_on(&problems)
@@ -85,10 +83,11 @@ fn row(orphan: &Orphan) -> [String; 6] {
 /// Returns what could not be deleted. Either way it is an agent that removes the storage, unless a pod has it.
 async fn delete(agents: &Agents, store: &dyn Store, search: &Search, orphans: &[Orphan]) -> Result<Vec<String>> {
     let (mut errands, mut problems) = (BTreeMap::<&str, Errand>::new(), Vec::new());
-    for Orphan { record, problem, .. } in orphans {
+    for Orphan { record, problem, owner, .. } in orphans {
         let id = record.id();
         if *problem != Problem::NoOwner {
-            errands.entry(&record.spec.node).or_default().remove.push(id.clone());
+            let errand = errands.entry(&record.spec.node).or_default();
+            if owner.is_foreign() { &mut errand.remove_foreign } else { &mut errand.remove }.push(id.clone());
         } else if search.is_published(id) {
             problems.push(format!("{id} was not removed: a pod has it"));
         } else if search.down.contains(&record.spec.node) && record.key().kind.is_local() {
@@ -105,7 +104,7 @@ async fn delete(agents: &Agents, store: &dyn Store, search: &Search, orphans: &[
         }
     }
     for (node, errand) in errands {
-        let asked = errand.remove.clone();
+        let asked = [errand.remove.clone(), errand.remove_foreign.clone()].concat();
         let Some(report) = agents.ask(node, Errand { exports: search.exports.clone(), ..errand }).await? else {
             problems.push(format!("the agent on node {node} has not finished; run this again to see what is left"));
             continue;

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     cluster::Agents,
     migrate::{Recovery, damaged_definitions, restore_definition},
+    model::sweep::Findings,
     store::KubernetesStore,
 };
 
@@ -26,7 +27,8 @@ pub async fn run(cluster: &ClusterArgs, args: RecoverArgs) -> Result<()> {
     try_join_all(damaged.iter().map(|definition| restore_definition(&client, definition))).await?;
 
     let store = KubernetesStore::new(client.clone(), Vec::new());
-    let recovery = Recovery { agents: Agents { client, patience: args.asking.timeout }, store };
+    let recovery =
+        Recovery { agents: Agents { client, patience: args.asking.timeout }, store, from_clusters: args.from_cluster };
     let mut recovered = 0;
     // An agent lists only so many at once.
     loop {
@@ -42,7 +44,11 @@ pub async fn run(cluster: &ClusterArgs, args: RecoverArgs) -> Result<()> {
             console::say(step)?;
         }
         recovered += plan.steps.len();
-        if args.dry_run || plan.steps.is_empty() || search.reports.values().all(|report| report.sweep.unlisted == 0) {
+        let is_all = search.reports.values().all(|report| report.sweep.strays.len() < Findings::MAX_STRAYS);
+        if args.dry_run || plan.steps.is_empty() || is_all {
+            if !args.dry_run {
+                recovery.agents.look_again(&search, &plan.ids()).await?;
+            }
             for left in &plan.left {
                 console::say(format_args!("left as it is: {left}"))?;
             }

@@ -103,6 +103,14 @@ impl Agents {
         Ok(search)
     }
 
+    /// Has the agents that listed any of `ids` look again. New claims wait on their reports, and a label is given to
+    /// this cluster by the first look after its record is back.
+    pub async fn look_again(&self, search: &Search, ids: &[&VolumeId]) -> Result<()> {
+        let listed = |report: &NodeReport| report.sweep.strays.iter().any(|stray| ids.contains(&stray.id()));
+        let nodes = search.reports.iter().filter(|(_, report)| listed(report));
+        try_join_all(nodes.map(|(node, _)| self.ask(node, Errand::default()))).await.map(drop)
+    }
+
     /// `None` if the agent has not answered in time.
     pub async fn ask(&self, node: &str, errand: Errand) -> Result<Option<NodeReport>> {
         let expires_at = clock::now() + (self.patience + ERRAND_LIFE).as_secs().cast_signed();

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::Owners;
 use crate::model::{
+    cluster::Owner,
     id::VolumeId,
     node::NodeReport,
     record::{Phase, Record, State},
@@ -20,9 +21,12 @@ pub enum Problem {
     Moved,
     /// A record with neither claim nor PersistentVolume, or a snapshot with no VolumeSnapshotContent.
     NoOwner,
+    /// Storage of another cluster that is running. It is listed, and raises no event or metric.
+    OtherCluster,
 }
 
 impl Problem {
+    /// Those that have a metric.
     pub const ALL: [Self; 4] = [Self::NoRecord, Self::RecordLost, Self::Moved, Self::NoOwner];
 
     pub fn name(self) -> &'static str {
@@ -31,6 +35,7 @@ impl Problem {
             Self::RecordLost => "RecordLost",
             Self::Moved => "Moved",
             Self::NoOwner => "NoOwner",
+            Self::OtherCluster => "OtherCluster",
         }
     }
 }
@@ -44,13 +49,17 @@ pub struct Orphan {
     /// It may hold data, and its PersistentVolume names other storage. After etcd is restored to before a move, that
     /// other storage is gone.
     pub has_rival: bool,
+    /// It has no record, may hold data, and a claim has the name of the one that it was made for.
+    pub has_heir: bool,
+    pub owner: Owner,
 }
 
 /// What `cistern orphans --delete` may do with an orphan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Deletable,
-    /// It is retained, or is a snapshot, whose deletion policy is not known once its content has gone.
+    /// It is retained, may be a claim's only data, is not known to be this cluster's, or is a snapshot, whose deletion
+    /// policy is not known once its content has gone.
     OnlyByName,
     Recover,
 }
@@ -66,15 +75,24 @@ impl Orphan {
         match self.problem {
             Problem::RecordLost | Problem::Moved => Fate::Recover,
             _ if self.record.spec.tenure.retain || is_whole_snapshot || self.has_rival => Fate::OnlyByName,
-            Problem::NoRecord | Problem::NoOwner => Fate::Deletable,
+            _ if self.has_heir || self.owner != Owner::ThisCluster => Fate::OnlyByName,
+            Problem::NoRecord | Problem::NoOwner | Problem::OtherCluster => Fate::Deletable,
         }
     }
 
     pub fn advice(&self) -> &'static str {
         match (self.fate(), self.contents) {
             (Fate::Recover, _) => "still wanted; run `cistern recover`",
+            (Fate::OnlyByName, _) if self.owner == Owner::EarlierCluster => {
+                "from an earlier cluster; run `cistern recover`, or delete it by its id"
+            }
+            (Fate::OnlyByName, _) if self.owner.is_foreign() => "another cluster's; deleted only by its id",
             (Fate::OnlyByName, _) if self.record.spec.tenure.retain => "retained; deleted only by its id",
             (Fate::OnlyByName, _) if self.has_rival => "its claim has another volume; deleted only by its id",
+            (Fate::OnlyByName, _) if self.has_heir => {
+                "a claim has its name; run `cistern recover`, or delete it by its id"
+            }
+            (Fate::OnlyByName, _) if self.owner == Owner::Unmarked => "its cluster is unknown; deleted only by its id",
             (Fate::OnlyByName, _) => "a snapshot; deleted only by its id",
             (Fate::Deletable, Contents::Unknown) => "may hold data",
             (Fate::Deletable, Contents::Blank) => "never formatted",
@@ -97,7 +115,7 @@ pub fn find<'a>(
     let recorded: HashMap<&VolumeId, &Record> = records.into_iter().map(|record| (record.id(), record)).collect();
     let orphan = |problem, record: Record, contents| {
         let has_rival = contents == Contents::Unknown && owners.has_volume_named(&record.spec.volume_name);
-        Orphan { problem, record, contents, has_rival }
+        Orphan { problem, record, contents, has_rival, has_heir: false, owner: Owner::ThisCluster }
     };
     let mut orphans = BTreeMap::new();
     for &record in recorded.values() {
@@ -116,12 +134,18 @@ pub fn find<'a>(
             let problem = match recorded.get(stray.id()) {
                 Some(found) if found.key().kind.is_local() && found.spec.node != *node => Problem::Moved,
                 Some(_) => continue,
+                // A claim of this cluster may mount a neighbour's directory, or have the name of its claim.
+                None if stray.owner == Owner::LiveCluster && !owners.names.contains_key(&stray.id().to_string()) => {
+                    Problem::OtherCluster
+                }
                 None if owners.own(&record.spec) == Some(true) || is_published(reports, stray.id()) => {
                     Problem::RecordLost
                 }
                 None => Problem::NoRecord,
             };
-            orphans.insert(stray.id(), orphan(problem, record, stray.contents));
+            let has_heir = stray.heir().is_some_and(|claim| owners.namesake(claim).is_some());
+            orphans
+                .insert(stray.id(), Orphan { has_heir, owner: stray.owner, ..orphan(problem, record, stray.contents) });
         }
     }
     orphans.into_values().collect()
@@ -158,6 +182,16 @@ mod tests {
         assert_eq!(judge(&[], Some(&node), &nobody), [(Problem::NoRecord, Fate::Deletable)]);
         assert_eq!(judge(&[], Some(&node), &volume), [(Problem::RecordLost, Fate::Recover)]);
         assert_eq!(judge(&kept, Some("another"), &nobody), [(Problem::Moved, Fate::Recover)]);
+    }
+
+    #[test]
+    fn what_is_not_known_to_be_this_clusters_goes_only_by_name() {
+        for owner in [Owner::Unmarked, Owner::EarlierCluster, Owner::UnknownCluster, Owner::LiveCluster] {
+            let mut report = NodeReport::default();
+            report.sweep.strays.push(Stray { owner, ..Stray::example() });
+            let found = find([], &[("node".into(), report)].into(), &Owners::default());
+            assert_eq!(found[0].fate(), Fate::OnlyByName, "{owner:?}");
+        }
     }
 
     #[test]

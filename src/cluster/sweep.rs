@@ -37,6 +37,7 @@ async fn sweep(client: &Client, store: &dyn Store, metrics: &Metrics, suspects: 
     // Nothing is destroyed on their word, and a second copy of them would be the most memory that it ever takes.
     let records = store.cache().select(|_| true);
     let mut found = orphans::find(records.iter().map(Arc::as_ref), &reports, &Owners::read(client).await?);
+    found.retain(|orphan| orphan.problem != Problem::OtherCluster);
     // Seen once, a record may just be between two steps.
     let earlier = std::mem::replace(suspects, found.iter().map(|orphan| orphan.id().clone()).collect());
     found.retain(|orphan| orphan.problem != Problem::NoOwner || earlier.contains(orphan.id()));

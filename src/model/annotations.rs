@@ -10,7 +10,7 @@ use super::{
 pub const PREFIX: &str = "cistern.dev/";
 const ALIAS_PREFIX: &str = "trident.netapp.io/";
 
-const KEYS: [&str; 16] = [
+const KEYS: [&str; 17] = [
     "protocol",
     "fileSystem",
     "blockSize",
@@ -27,6 +27,7 @@ const KEYS: [&str; 16] = [
     "importBackendUUID",
     "notManaged",
     "mirrorRelationship",
+    "ignoreOrphans",
 ];
 const MAX_VALUE_BYTES: usize = 4096;
 

@@ -16,6 +16,9 @@ use super::{
 #[serde(rename_all = "camelCase")]
 pub struct Label {
     pub installation: String,
+    /// The UID of the cluster that has, or last had, its record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
     pub volume_id: VolumeId,
     pub volume_name: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -40,9 +43,23 @@ pub struct Label {
     /// It has yet to be zeroed or copied into. Unlike the format mark this travels with the disks, and permits nothing.
     #[serde(default, skip_serializing_if = "is_false")]
     pub unfinished: bool,
+    /// It has been staged. That vetoes mkfs, overwriting and removal as unused, whatever a mark or a record says.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub used: bool,
+    /// The latest leave to overwrite it that had been spent when it was staged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reopened_at: Option<i64>,
     /// Ties a local volume to its format mark.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub nonce: String,
+}
+
+/// What to add to a label. Whatever it leaves out stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    pub cluster: Option<String>,
+    pub used: bool,
+    pub reopened_at: Option<i64>,
 }
 
 impl Label {
@@ -56,6 +73,7 @@ impl Label {
         }
         Self {
             installation: installation.into(),
+            cluster: None,
             volume_id: spec.volume_id,
             volume_name: spec.volume_name,
             claim: spec.claim,
@@ -68,7 +86,18 @@ impl Label {
             size,
             tenure: Tenure::default(),
             unfinished: false,
+            used: false,
+            reopened_at: None,
             nonce: nonce.into(),
+        }
+    }
+
+    pub fn stamped(self, stamp: Stamp) -> Self {
+        Self {
+            cluster: stamp.cluster.or(self.cluster),
+            used: stamp.used || self.used,
+            reopened_at: stamp.reopened_at.or(self.reopened_at),
+            ..self
         }
     }
 }

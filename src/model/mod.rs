@@ -4,6 +4,7 @@ pub mod address;
 pub mod aliases;
 pub mod annotations;
 pub mod capability;
+pub mod cluster;
 pub mod config;
 pub mod error;
 pub mod export_policy;

@@ -35,6 +35,7 @@ pub struct Revision {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a field of the stored format")]
 pub struct Spec {
     #[schemars(with = "i32")]
     pub format_version: u32,
@@ -90,6 +91,9 @@ pub struct Spec {
     /// The fingerprints of the controllers that may ask which of this snapshot's blocks are in use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub examiners: Vec<String>,
+    /// It is to be made even if storage of an earlier claim of the same name has lost its record.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub ignores_orphans: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -157,6 +161,7 @@ impl Spec {
             replaced_by: Vec::new(),
             serves: None,
             examiners: Vec::new(),
+            ignores_orphans: false,
         }
     }
 }
@@ -410,6 +415,13 @@ impl Storage {
             }
         };
         pairs.into_iter().map(|(key, value)| (key.into(), value)).collect()
+    }
+}
+
+impl ClaimRef {
+    /// Whether the two have one namespace and name, whatever their UIDs.
+    pub fn is_namesake_of(&self, other: &Self) -> bool {
+        (&self.namespace, &self.name) == (&other.namespace, &other.name)
     }
 }
 

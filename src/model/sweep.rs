@@ -6,10 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    cluster::Owner,
+    error::Error,
     id::VolumeId,
     label::Label,
     nfs::Export,
-    record::{Allocation, Phase, Record, Revision, Spec, Status},
+    record::{Allocation, ClaimRef, Phase, Record, Revision, Spec, Status, is_false},
     size::SizeRange,
 };
 
@@ -55,6 +57,11 @@ pub struct Stray {
     pub label: Label,
     pub allocation: Allocation,
     pub contents: Contents,
+    #[serde(default)]
+    pub owner: Owner,
+    /// A part of it was on a disk that is missing.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub damaged: bool,
 }
 
 /// Unknown: it may hold data. Blank: it has never been formatted. Unfinished: it was never completely made.
@@ -73,12 +80,30 @@ impl Stray {
     }
 
     /// Whether the sweep may remove it unasked. A blank snapshot may have been handed out, and no PV would show that.
-    /// A directory has no format mark, and may be the work in progress of another cluster with the same name.
+    /// A directory has no format mark.
     pub fn never_reached_a_user(&self) -> bool {
         let kind = self.id().key().kind;
         let is_unused =
             self.contents == Contents::Unfinished || self.contents == Contents::Blank && !kind.is_snapshot();
-        is_unused && kind.is_local() && !self.label.tenure.retain
+        is_unused && kind.is_local() && !self.label.tenure.retain && self.owner == Owner::ThisCluster
+    }
+
+    /// The claim whose data it may hold. `cistern recover` would offer it to a new claim of the same name.
+    pub fn heir(&self) -> Option<&ClaimRef> {
+        let is_whole_volume =
+            self.contents == Contents::Unknown && !self.damaged && !self.id().key().kind.is_snapshot();
+        let is_on_offer = is_whole_volume && !self.label.tenure.rebound && self.owner != Owner::LiveCluster;
+        self.label.claim.as_ref().filter(|_| is_on_offer)
+    }
+
+    /// Why `claim` must wait, if a new volume for it would hide this data.
+    pub fn objection_to(&self, claim: &ClaimRef) -> Option<Error> {
+        self.heir().filter(|heir| heir.is_namesake_of(claim))?;
+        Some(Error::Waiting(format!(
+            "`cistern recover`: {} has no record, and holds the data of an earlier claim {claim}. \
+             For a new volume instead, annotate the claim with cistern.dev/ignoreOrphans=true",
+            self.id()
+        )))
     }
 
     /// The record that it would have on `node`: Kept and Ready.
@@ -108,8 +133,11 @@ pub struct Errand {
     pub expires_at: i64,
     /// To be searched, besides those that the agent has used.
     pub exports: Vec<Export>,
-    /// Strays to remove, whatever they hold.
+    /// Strays to remove, whatever they hold, unless their labels name another cluster.
     pub remove: Vec<VolumeId>,
+    /// Strays to remove, whichever cluster they belong to. An agent that reports no owners cannot read this field.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub remove_foreign: Vec<VolumeId>,
     /// Volumes that may have been used elsewhere, so that no mark on this node may permit overwriting them.
     pub close: Vec<VolumeId>,
     /// The pool whose lost volumes to list.
@@ -129,7 +157,13 @@ impl Stray {
     pub fn example() -> Self {
         let record = Record::example();
         let label = Label::new("default", &record, "00ff", 1);
-        Self { label, allocation: record.status.allocation.unwrap(), contents: Contents::Unknown }
+        Self {
+            label,
+            allocation: record.status.allocation.unwrap(),
+            contents: Contents::Unknown,
+            owner: Owner::ThisCluster,
+            damaged: false,
+        }
     }
 }
 
@@ -154,5 +188,22 @@ mod tests {
         assert!(!stray(Kind::Nfs, Contents::Unfinished, false));
         assert!(!stray(Kind::Local, Contents::Blank, true));
         assert!(!stray(Kind::LocalSnapshot, Contents::Blank, false));
+        for owner in [Owner::Unmarked, Owner::EarlierCluster, Owner::LiveCluster] {
+            assert!(!Stray { owner, contents: Contents::Blank, ..Stray::example() }.never_reached_a_user());
+        }
+    }
+
+    #[test]
+    fn a_claim_waits_only_for_data_that_could_be_its_own() {
+        let claim = ClaimRef { namespace: "team".into(), name: "db".into(), uid: "new".into() };
+        assert!(Stray::example().objection_to(&claim).is_some());
+        assert!(Stray::example().objection_to(&ClaimRef { namespace: "other".into(), ..claim.clone() }).is_none());
+        for stray in [
+            Stray { contents: Contents::Blank, ..Stray::example() },
+            Stray { damaged: true, ..Stray::example() },
+            Stray { owner: Owner::LiveCluster, ..Stray::example() },
+        ] {
+            assert!(stray.objection_to(&claim).is_none(), "{stray:?}");
+        }
     }
 }

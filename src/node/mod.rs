@@ -1,6 +1,7 @@
 //! What runs on each node: the agent, which makes storage match the records, and the mounts.
 
 mod agent;
+mod cluster;
 mod marks;
 mod mounts;
 mod pool;
@@ -40,7 +41,8 @@ pub struct Node {
     installation: String,
     store: Arc<dyn Store>,
     tasks: Tasks,
-    pools: Pools,
+    membership: cluster::MembershipFile,
+    pools: Arc<Pools>,
     exports: Exports,
     history: History,
     marks: marks::Marks,
@@ -55,6 +57,7 @@ pub struct Node {
     /// A change to it wakes no report, and goes with the next.
     used: std::sync::Mutex<BTreeMap<String, u8>>,
     findings: tokio::sync::watch::Sender<Findings>,
+    searches: agent::Searches,
     /// Held by whatever changes a volume's storage or mounts, until that has really ended.
     locks: Locks,
     probes: mounts::Probes,
@@ -93,15 +96,18 @@ impl Node {
         // Only now: a program may be waiting for a device that was left suspended.
         children::outwait_earlier(&state_dir.join("programs.lock"))?;
         let scratch = mounts::Scratch::open(state_dir.join("scratch"))?;
+        let pools = Arc::new(pools);
+        let marks = marks::Marks::open(state_dir.join("marks"), pools.clone(), store.clone())?;
         Ok(Arc::new(Self {
             name: name.into(),
             installation: installation.into(),
             store,
             tasks,
+            membership: cluster::MembershipFile::new(state_dir.join("cluster.json")),
             pools,
             exports: Exports::new(scratch.directory().into()),
             history: History::open(state_dir.join("exports"))?,
-            marks: marks::Marks::open(state_dir.join("marks"))?,
+            marks,
             ledger: mounts::Ledger::open(state_dir.join("mounts"))?,
             scratch,
             holds,
@@ -111,6 +117,7 @@ impl Node {
             used: std::sync::Mutex::default(),
             locks: Locks::default(),
             findings: tokio::sync::watch::Sender::default(),
+            searches: agent::Searches::default(),
             probes: mounts::Probes::default(),
             topology: tokio::sync::OnceCell::new(),
             maps: ThinMaps::open(state_dir.join("thin-maps"))?,

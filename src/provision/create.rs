@@ -11,7 +11,7 @@ use crate::{
         error::{Error, Result},
         id::{Kind, RecordKey, VolumeId},
         limits::IoLimits,
-        parameters::Parameters,
+        parameters::{Parameters, parse_flag},
         record::{Record, Spec, State, Storage},
         resolve::{Seed, VolumeConfig, resolve},
         size::SizeRange,
@@ -115,6 +115,10 @@ impl Provisioner {
             (Ok(_), Some(record)) => record,
             (Ok(claim), None) => {
                 self.check_policies(config).await?;
+                let ignores_orphans = ignores_orphans(seen)?;
+                if let (Some((claim, _)), Some(tenants), false) = (&claim, self.tenants(), ignores_orphans) {
+                    self.check_no_namesake(&tenants, claim).await?;
+                }
                 let state = if claim.is_some() { State::Provisional } else { State::Kept };
                 let (claim, terms) = claim.unzip();
                 let mut spec = match (&config.seed, seen) {
@@ -129,6 +133,7 @@ impl Provisioner {
                     claim,
                     terms: terms.unwrap_or_default(),
                     limits: request.limits,
+                    ignores_orphans,
                     ..spec
                 })
                 .await?
@@ -210,6 +215,12 @@ impl Provisioner {
         }
         Ok(())
     }
+}
+
+fn ignores_orphans(claim: Option<&Claim>) -> Result<bool> {
+    let text = claim.and_then(|claim| Annotations::lone(&claim.annotations, "ignoreOrphans")).map(str::trim);
+    let flag = text.filter(|text| !text.is_empty()).map_or(Ok(false), parse_flag);
+    flag.map_err(|problem| Error::invalid("annotation cistern.dev/ignoreOrphans", problem))
 }
 
 fn exists(request: &CreateVolume, difference: &str) -> Error {

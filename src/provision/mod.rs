@@ -7,6 +7,7 @@ mod delete;
 mod grant;
 mod helpers;
 mod import;
+mod namesake;
 mod placement;
 mod query;
 mod revise;
@@ -14,9 +15,12 @@ mod snapshot;
 mod steward;
 mod watch;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Instant,
 };
 
 pub use changes::{ChangeTracker, Changes, Reach};
@@ -43,11 +47,12 @@ pub struct Provisioner {
     has_shares: bool,
     /// Moves on whenever NFS work fails, so that a node which cannot reach a server does not get it every time.
     nfs_turn: AtomicUsize,
+    started: Instant,
 }
 
 impl Provisioner {
     pub fn new(store: Arc<dyn Store>, guard: Option<LeakGuard>, has_shares: bool) -> Arc<Self> {
-        Arc::new(Self { store, guard, has_shares, nfs_turn: AtomicUsize::new(0) })
+        Arc::new(Self { store, guard, has_shares, nfs_turn: AtomicUsize::new(0), started: Instant::now() })
     }
 
     fn tenants(&self) -> Option<Tenants> {

@@ -13,6 +13,7 @@ use super::{Cache, Nodes, Selection, Store};
 use crate::{
     host::document::{self, Document},
     model::{
+        cluster::ClusterId,
         error::{Error, Result},
         id::{RecordKey, random_token},
         node::{NodeReport, Topology, node_topology},
@@ -118,6 +119,14 @@ impl Store for EmbeddedStore {
 
     async fn handles_in_use(&self) -> Result<HashSet<String>> {
         Ok(HashSet::new())
+    }
+
+    async fn cluster(&self) -> Result<Option<ClusterId>> {
+        Ok(None)
+    }
+
+    async fn take_report_loss(&self, _node: &str) -> Result<bool> {
+        Ok(false)
     }
 
     async fn topology_of(&self, node: &str) -> Result<Topology> {

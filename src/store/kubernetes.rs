@@ -9,7 +9,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use k8s_openapi::api::core::v1::{Node, PersistentVolume};
+use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
@@ -28,6 +28,7 @@ use super::{
 use crate::{
     model::{
         DRIVER_NAME,
+        cluster::ClusterId,
         error::{Error, Result},
         grant::Grant,
         id::{Kind, RecordKey},
@@ -52,6 +53,7 @@ pub struct KubernetesStore {
     errands: watch::Sender<Option<Errand>>,
     /// An agent outside a pod may never have a Node, which differs from having lost it.
     had_node: AtomicBool,
+    may_have_lost_report: AtomicBool,
     /// The labels of a Node that are repeated in its topology, besides zone and region.
     topology_labels: Vec<String>,
 }
@@ -64,6 +66,7 @@ impl KubernetesStore {
             nodes: Nodes::default(),
             errands: watch::Sender::default(),
             had_node: AtomicBool::new(false),
+            may_have_lost_report: AtomicBool::new(true),
             topology_labels,
         })
     }
@@ -113,6 +116,7 @@ impl KubernetesStore {
             let errand = text.and_then(|text| {
                 serde_json::from_str(text).inspect_err(|error| tracing::warn!("cannot read an errand: {error}")).ok()
             });
+            store.may_have_lost_report.fetch_or(report.is_none(), Ordering::Relaxed);
             store.errands.send_if_modified(|known| std::mem::replace(known, errand) != *known || report.is_none());
         });
     }
@@ -244,6 +248,23 @@ impl Store for KubernetesStore {
         Ok(ids)
     }
 
+    /// Kubernetes has no id for a cluster. This namespace cannot be deleted, so its UID lasts as long as etcd's data.
+    async fn cluster(&self) -> Result<Option<ClusterId>> {
+        const NAME: &str = "kube-system";
+        let api = Api::<Namespace>::all(self.client.clone());
+        let found = call("read namespace", NAME, api.get_metadata(NAME)).await?.metadata;
+        let (uid, created) = found.uid.zip(found.creation_timestamp).ok_or(Error::Missing("the UID of kube-system"))?;
+        Ok(Some(ClusterId { uid, created_at: created.0.as_second() }))
+    }
+
+    async fn take_report_loss(&self, node: &str) -> Result<bool> {
+        if self.may_have_lost_report.load(Ordering::Relaxed) {
+            self.report_of(node).await?;
+            return Ok(self.may_have_lost_report.swap(false, Ordering::Relaxed));
+        }
+        Ok(false)
+    }
+
     /// CSI allows a driver one prefix, so the Node's labels are repeated under Cistern's.
     async fn topology_of(&self, node: &str) -> Result<Topology> {
         let labels = self.node(node).await?.and_then(|node| node.metadata.labels).unwrap_or_default();
@@ -267,7 +288,8 @@ impl Store for KubernetesStore {
 
     async fn publish(&self, node: &str, report: &NodeReport) -> Result<()> {
         let (api, what, params) = (self.reports(), format!("the pools of node {node}"), PostParams::default());
-        let stored = call("read", &what, unless_gone(api.get(node))).await?;
+        let stored = call("read", &what, unless_gone(api.get(node))).await;
+        let stored = stored.inspect_err(|_| self.may_have_lost_report.store(true, Ordering::Relaxed))?;
         if stored.as_ref().is_some_and(|stored| stored.spec.report == *report) {
             return Ok(());
         }

@@ -22,6 +22,7 @@ pub use nodes::Nodes;
 use tokio::sync::watch;
 
 use crate::model::{
+    cluster::ClusterId,
     error::{Error, Result},
     id::{Kind, RecordKey, VolumeId},
     node::{NodeReport, Topology},
@@ -93,6 +94,13 @@ pub trait Store: Send + Sync {
     fn cache(&self) -> &Cache;
 
     fn nodes(&self) -> &Nodes;
+
+    /// `None` if the records are in no cluster.
+    async fn cluster(&self) -> Result<Option<ClusterId>>;
+
+    /// True once each time that the agent's report may have been lost, and perhaps all records with it: at the start,
+    /// when it is deleted, and when the API server has been away. It fails until the API server answers.
+    async fn take_report_loss(&self, node: &str) -> Result<bool>;
 
     async fn topology_of(&self, node: &str) -> Result<Topology>;
 

@@ -14,6 +14,7 @@ use crate::{
 pub struct Nodes {
     reports: Mutex<BTreeMap<String, Arc<NodeReport>>>,
     down: Mutex<BTreeSet<String>>,
+    ready: Mutex<BTreeSet<String>>,
     readdressed: tokio::sync::Notify,
 }
 
@@ -38,6 +39,12 @@ impl Nodes {
         locked(&self.reports).contains_key(node) && !locked(&self.down).contains(node)
     }
 
+    /// The nodes that are ready and have no report: their agent is starting, or they have none.
+    pub fn unreported(&self) -> BTreeSet<String> {
+        let reports = locked(&self.reports);
+        locked(&self.ready).iter().filter(|node| !reports.contains_key(*node)).cloned().collect()
+    }
+
     /// Resolves once a node's addresses have changed since it last did. It is for one waiter.
     pub async fn readdressed(&self) {
         self.readdressed.notified().await;
@@ -57,8 +64,10 @@ impl Nodes {
     pub(super) fn set_down(&self, node: &str, down: bool) {
         if down {
             locked(&self.down).insert(node.into());
+            locked(&self.ready).remove(node);
         } else {
             locked(&self.down).remove(node);
+            locked(&self.ready).insert(node.into());
         }
     }
 }

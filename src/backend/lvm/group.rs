@@ -22,7 +22,7 @@ use crate::{
         capability::Content,
         error::{Error, Result},
         id::VolumeId,
-        label::{Label, check_owner},
+        label::{Label, Stamp, check_owner},
         record::{Storage, Tenure},
         size::Bytes,
     },
@@ -121,8 +121,7 @@ impl VolumeGroup {
 
     pub(super) fn stored(&self, report: &Report, id: Option<&VolumeId>) -> Result<Option<Stored>> {
         let volume = id.map(|id| self.ours(report, id)).transpose()?.flatten();
-        Ok(volume
-            .map(|lv| Stored { size: lv.size, nonce: tags::value(&lv.tags, tags::NONCE).unwrap_or_default().into() }))
+        Ok(volume.map(|lv| tags::stored(lv.size, &lv.tags)))
     }
 
     pub(super) async fn inventory(&self, in_pool: impl Fn(&Volume) -> bool) -> Result<Vec<Found>> {
@@ -139,9 +138,24 @@ impl VolumeGroup {
         self.lvm.command("lvchange").args(changes.concat()).arg(self.path(id)).run().await.map(drop)
     }
 
+    pub(super) async fn stamp(&self, id: &VolumeId, stamp: &Stamp) -> Result<()> {
+        locked(&self.newborn).remove(&id.to_string());
+        let (path, new) = (self.path(id), tags::of_stamp(stamp));
+        let mut args: Vec<String> = new.iter().flat_map(|tag| ["--addtag".into(), tag.clone()]).collect();
+        // A first mount only adds a flag, and should not wait for a report.
+        if stamp.cluster.is_some() || stamp.reopened_at.is_some() {
+            let report = self.read().await?;
+            let old = tags::replaced_by(&self.existing(&report, id)?.tags, &new);
+            args.extend(old.into_iter().flat_map(|tag| ["--deltag".into(), tag.into()]));
+        }
+        args.push(path.clone());
+        self.lvm.hide_tenants_disks().await?;
+        self.shell.run(&self.lvm, "lvchange", &args, &format!("Logical volume {path} changed.")).await
+    }
+
     pub(super) async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {
-        let change = if unfinished { "--addtag" } else { "--deltag" };
-        self.lvm.command("lvchange").args([change, tags::UNFINISHED, &self.path(id)]).run().await.map(drop)
+        let changes: &[&str] = if unfinished { &["--deltag", tags::USED, "--addtag"] } else { &["--deltag"] };
+        self.lvm.command("lvchange").args(changes).args([tags::UNFINISHED, &self.path(id)]).run().await.map(drop)
     }
 
     pub(super) fn missing_disk(&self, report: &Report) -> Option<String> {
@@ -184,7 +198,7 @@ impl VolumeGroup {
             && let Some((uuid, size)) = self.uuid_and_size(&id.to_string()).await?
             && uuid == made
         {
-            return Ok(Some(Stored { size, nonce }));
+            return Ok(Some(Stored { size, nonce, ..Stored::default() }));
         }
         self.stored(&self.read().await?, Some(id))
     }

@@ -1,6 +1,6 @@
 //! An `lvm` that stays between commands, which saves a quarter of each `lvcreate`.
 //!
-//! It gives no exit status, so it only makes new LVs: those announce their success, and a fresh look settles any doubt.
+//! It gives no exit status, so it only makes and tags LVs: both announce their success, and a fresh look settles any doubt.
 
 use std::{
     io,
@@ -62,11 +62,16 @@ impl Shell {
 
     /// Runs `lvcreate` with `args`, which must leave it nothing to ask. After an error, the LV may exist all the same.
     pub async fn lvcreate(&self, lvm: &Lvm, name: &str, args: &[String]) -> Result<()> {
+        self.run(lvm, "lvcreate", args, &format!("Logical volume \"{name}\" created.")).await
+    }
+
+    /// Runs a command that says `success` when it has worked.
+    pub async fn run(&self, lvm: &Lvm, command: &str, args: &[String], success: &str) -> Result<()> {
         let _turn = self.turns.acquire().await;
         // With --config, LVM drops all that it knows of its settings and its devices before each command.
-        let words = ["lvcreate".into(), "--config".into(), lvm.settings()].into_iter().chain(args.iter().cloned());
+        let words = [command.into(), "--config".into(), lvm.settings()].into_iter().chain(args.iter().cloned());
         let (Some(line), Some(mut process)) = (quote(words.collect()), self.take(lvm).await) else {
-            return lvm.command("lvcreate").args(args).run().await.map(drop);
+            return lvm.command(command).args(args).run().await.map(drop);
         };
         let Ok(answer) = timeout(DEADLINE, process.ask(&line)).await else {
             process.child.kill().await.doing("end lvm")?;
@@ -74,18 +79,14 @@ impl Shell {
         };
         let answer = answer.unwrap_or_else(|error| error.to_string());
         // With log/report_command_log and JSON reports, the quotes come escaped.
-        if !answer.replace('\\', "").contains(&format!("Logical volume \"{name}\" created.")) {
+        if !answer.replace('\\', "").contains(success) {
             // What the caller then finds must be the last that it does.
             let Process { mut child, input, .. } = process;
             drop(input);
             if timeout(DEADLINE, child.wait()).await.is_err() {
                 child.kill().await.doing("end lvm")?;
             }
-            return Err(Error::Command {
-                program: "lvm",
-                status: "lvcreate".into(),
-                output: one_line(answer.as_bytes()),
-            });
+            return Err(Error::Command { program: "lvm", status: command.into(), output: one_line(answer.as_bytes()) });
         }
         crash::point("lvm");
         if process.commands < MAX_COMMANDS && !is_bloated(&process.child).await {

@@ -1,15 +1,22 @@
 //! A label as LV tags, each `cistern1/<key>=<value>`. The digit is the format's version.
 
-use crate::model::{
-    capability::Content,
-    id::VolumeId,
-    label::Label,
-    record::{ClaimRef, Group, Storage, Tenure, Terms},
+use crate::{
+    backend::Stored,
+    model::{
+        capability::Content,
+        id::VolumeId,
+        label::{Label, Stamp},
+        record::{ClaimRef, Group, Storage, Tenure, Terms},
+        size::Bytes,
+    },
 };
 
 const PREFIX: &str = "cistern1/";
 pub const INSTALLATION: &str = "installation";
-pub const NONCE: &str = "nonce";
+const NONCE: &str = "nonce";
+const CLUSTER: &str = "cluster";
+const REOPENED: &str = "reopened";
+pub const USED: &str = "cistern1/used=true";
 const RETAIN: &str = "cistern1/retain=true";
 const REBOUND: &str = "cistern1/rebound=true";
 pub const UNFINISHED: &str = "cistern1/unfinished=true";
@@ -35,7 +42,34 @@ pub fn encode(label: &Label) -> Vec<String> {
     pairs.push(("made", label.made_at.to_string()));
     let tags = pairs.into_iter().map(|(key, value)| format!("{PREFIX}{key}={}", escape(&value)));
     let flags = of_tenure(label.tenure).into_iter().chain([(UNFINISHED, label.unfinished)]);
-    tags.chain(flags.filter(|(_, set)| *set).map(|(tag, _)| tag.into())).collect()
+    let stamp = Stamp { cluster: label.cluster.clone(), used: label.used, reopened_at: label.reopened_at };
+    tags.chain(flags.filter(|(_, set)| *set).map(|(tag, _)| tag.into())).chain(of_stamp(&stamp)).collect()
+}
+
+pub fn of_stamp(stamp: &Stamp) -> Vec<String> {
+    let cluster = stamp.cluster.as_ref().map(|uid| format!("{PREFIX}{CLUSTER}={}", escape(uid)));
+    let reopened = stamp.reopened_at.map(|time| format!("{PREFIX}{REOPENED}={time}"));
+    [cluster, reopened, stamp.used.then(|| USED.into())].into_iter().flatten().collect()
+}
+
+/// Those of `tags` that give another value to a key of one of the `new` ones.
+pub fn replaced_by<'a>(tags: &'a str, new: &[String]) -> Vec<&'a str> {
+    let key = |tag: &str| tag.split_once('=').map(|(key, _)| key.to_owned());
+    tags.split(',').filter(|old| new.iter().any(|new| new != old && key(new) == key(old))).collect()
+}
+
+pub fn stored(size: Bytes, tags: &str) -> Stored {
+    Stored {
+        size,
+        nonce: value(tags, NONCE).unwrap_or_default().into(),
+        unfinished: has(tags, UNFINISHED),
+        used: has(tags, USED),
+        reopened_at: reopened_at(tags),
+    }
+}
+
+fn reopened_at(tags: &str) -> Option<i64> {
+    value(tags, REOPENED)?.parse().ok()
 }
 
 /// Each tag, and whether the LV is to have it.
@@ -61,6 +95,7 @@ pub fn decode(name: &str, tags: &str) -> Option<Label> {
     let access_modes = text("modes").map(|modes| modes.split('/').map(String::from).collect()).unwrap_or_default();
     Some(Label {
         installation: text(INSTALLATION)?,
+        cluster: text(CLUSTER),
         volume_id: VolumeId::parse(name).filter(|id| id.key().kind.is_local())?,
         volume_name: text("name")?,
         claim,
@@ -73,6 +108,8 @@ pub fn decode(name: &str, tags: &str) -> Option<Label> {
         size: None,
         tenure: Tenure { retain: has(tags, RETAIN), rebound: has(tags, REBOUND) },
         unfinished: has(tags, UNFINISHED),
+        used: has(tags, USED),
+        reopened_at: reopened_at(tags),
         nonce: text(NONCE)?,
     })
 }
@@ -136,11 +173,18 @@ mod tests {
         assert_eq!(value("cistern2/nonce=1,other", NONCE), None);
     }
 
+    #[test]
+    fn a_stamp_replaces_only_the_values_that_it_gives() {
+        let new = of_stamp(&Stamp { cluster: Some("b".into()), used: true, reopened_at: None });
+        let old = "mine,cistern1/cluster=a,cistern1/used=true,cistern1/reopened=1";
+        assert_eq!(replaced_by(old, &new), ["cistern1/cluster=a"]);
+    }
+
     proptest::proptest! {
         #![proptest_config(crate::model::seeded())]
 
         #[test]
-        fn a_label_is_read_back_whole_from_its_tags(name in ".{1,40}", class in "[a-z.-]{1,20}", flags: [bool; 3], members: u8) {
+        fn a_label_is_read_back_whole_from_its_tags(name in ".{1,40}", class in "[a-z.-]{1,20}", flags: [bool; 4], members: u8, reopened_at: Option<i64>) {
             let label = Label {
                 volume_name: name,
                 terms: Terms { attributes_class: Some("slow".into()), storage_class: Some(class), access_modes: vec!["ReadWriteOnce".into(), "ReadOnlyMany".into()] },
@@ -149,6 +193,9 @@ mod tests {
                 group: Some(Group { id: "group1-ab".into(), members }),
                 tenure: Tenure { retain: flags[0], rebound: flags[1] },
                 unfinished: flags[2],
+                used: flags[3],
+                reopened_at,
+                cluster: Some("a b".into()),
                 ..Label::new("default", &Record::example(), "00ff", 7)
             };
             let (name, tags) = (label.volume_id.to_string(), encode(&label).join(","));

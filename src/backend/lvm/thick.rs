@@ -17,7 +17,7 @@ use crate::{
         config::{Backing, Layout, PoolConfig, Raid},
         error::{Error, IoContext, Result},
         id::VolumeId,
-        label::Label,
+        label::{Label, Stamp},
         node::Fullness,
         record::Tenure,
         size::Bytes,
@@ -87,6 +87,10 @@ impl Pool for ThickPool {
 
     async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
         self.group.set_tenure(id, tenure).await
+    }
+
+    async fn stamp(&self, id: &VolumeId, stamp: Stamp) -> Result<()> {
+        self.group.stamp(id, &stamp).await
     }
 
     async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::{
         config::PoolConfig,
         error::{Error, Result},
         id::VolumeId,
-        label::Label,
+        label::{Label, Stamp},
         node::{Fullness, Space},
         record::Tenure,
         size::Bytes,
@@ -103,6 +103,10 @@ impl Pool for ThinPool {
 
     async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
         self.group.set_tenure(id, tenure).await
+    }
+
+    async fn stamp(&self, id: &VolumeId, stamp: Stamp) -> Result<()> {
+        self.group.stamp(id, &stamp).await
     }
 
     async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {

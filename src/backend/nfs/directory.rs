@@ -2,6 +2,9 @@
 //!
 //! The label is a file in `.cistern` at the export's root, outside the tenant's reach. Its name comes from the
 //! directory's path, so creating it is also how agents, even of different clusters, agree on who owns that path.
+//!
+//! A clone or restore has contents from the start, so they cannot show that a pod has had it. It gets the file
+//! `.cistern/ID.unused`, which any node removes before it gives the volume to a pod.
 
 use std::{
     fs::{self, Permissions},
@@ -19,7 +22,7 @@ use crate::{
         id::{VolumeId, digest},
         label::{Label, check_owner},
         nfs::{Export, NfsDirectory, OnDelete, RESERVED_PREFIX, SubDir},
-        record::{Storage, Tenure},
+        record::Storage,
         size::Bytes,
     },
     work::crash,
@@ -50,6 +53,7 @@ pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label, original: Opt
     let labelled =
         || Ok::<_, Error>(place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == label.volume_id));
     if matches!(outcome, Err(Error::NotOurs { .. })) && labelled()? {
+        note_use(root, directory, &label.volume_id)?;
         document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
     }
     outcome
@@ -82,7 +86,12 @@ fn label_and_make(place: &Place, label: &Label, original: Option<&Original>) -> 
     // A volume labels its path before it makes it, so one that has just taken an ancestor shows by now.
     place.check_ancestors()?;
     let made = match original {
-        Some(original) if !parent.contains(name).doing(&action)? => original.copy_to(&parent, name, id)?,
+        Some(original) if !parent.contains(name).doing(&action)? => {
+            if !id.key().kind.is_snapshot() {
+                fs::File::create(place.unused_path(id)).doing(&action)?;
+            }
+            original.copy_to(&parent, name, id)?
+        }
         _ => parent.create_child(name, DIRECTORY_MODE),
     };
     match made {
@@ -159,6 +168,7 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
         emptied.transpose().map(|_| crash::point("removing the directory")).doing(&action)
     };
     let labelled = inode(name)?;
+    note_use(root, directory, id)?;
     if let Some(owner) = place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id) {
         check_owner(&directory.source(), Some(&owner.installation), installation)?;
         let new_name = match directory.on_delete {
@@ -188,11 +198,21 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
 }
 
 /// Brings the parts of a label that can change up to date.
-pub fn relabel(root: &Dir, directory: &NfsDirectory, id: &VolumeId, size: Bytes, tenure: Tenure) -> Result<()> {
+pub fn relabel(root: &Dir, directory: &NfsDirectory, id: &VolumeId, change: impl FnOnce(Label) -> Label) -> Result<()> {
     let place = Place::open(root, directory)?;
     let label = place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id);
     let label = label.ok_or_else(|| Error::NoSuchVolume(directory.source()))?;
-    document::write(&place.label_path(&directory.sub_dir), &Label { size: Some(size), tenure, ..label })
+    document::write(&place.label_path(&directory.sub_dir), &change(label))
+}
+
+/// From now on a copy counts as used.
+pub fn note_use(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<()> {
+    let place = Place::open(root, directory)?;
+    // Only looking needs no right to write.
+    if place.is_unused_copy(id)? {
+        if_exists(fs::remove_file(place.unused_path(id))).doing(format_args!("mark {} as used", directory.source()))?;
+    }
+    Ok(())
 }
 
 /// This installation's volumes on the export, each addressed the way that the export has just been reached.
@@ -208,14 +228,18 @@ pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<
             Err(Error::Io { cause, .. }) if is_not_plain(&cause) || ownership::is_refusal(&cause) => true,
             opened => opened?.is_some(),
         };
+        label.used = label.source.is_some() && !Place::open(root, directory)?.is_unused_copy(&label.volume_id)?;
         found.push(Found { size: exists.then(|| label.size.unwrap_or(Bytes(1))), label });
     }
     Ok(found)
 }
 
-/// Whether anything has been put into the volume's directory.
-pub fn has_contents(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<bool> {
+/// Whether a pod may have had the volume. A copy that 0.1.0 made has no proof of the contrary, and so counts as used.
+pub fn shows_use(root: &Dir, directory: &NfsDirectory, id: &VolumeId, is_copy: bool) -> Result<bool> {
     let Some(own) = open(root, directory, id)? else { return Ok(false) };
+    if is_copy {
+        return Ok(!Place::open(root, directory)?.is_unused_copy(id)?);
+    }
     Ok(own.entries().doing(format_args!("list {}", directory.source()))?.next().is_some())
 }
 
@@ -245,6 +269,20 @@ impl<'a> Place<'a> {
 
     fn label_path(&self, path: &SubDir) -> PathBuf {
         self.labels.entry(format!("{}.json", digest(&[&path.to_string()])))
+    }
+
+    fn unused_path(&self, id: &VolumeId) -> PathBuf {
+        self.labels.entry(format!("{id}.unused"))
+    }
+
+    /// Opening asks the server. A look-up could be answered from a cache, after another node has removed the file.
+    fn is_unused_copy(&self, id: &VolumeId) -> Result<bool> {
+        match fs::File::open(self.unused_path(id)) {
+            Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => Ok(false),
+            opened => {
+                if_exists(opened).map(|file| file.is_some()).doing(format_args!("see whether {id} has been used"))
+            }
+        }
     }
 
     fn owner(&self, path: &SubDir) -> Result<Option<Label>> {

@@ -143,7 +143,7 @@ pub struct MovingArgs {
 
 #[derive(Args)]
 pub struct OrphansArgs {
-    /// Only these; a retained volume or a snapshot is deleted only if it is named
+    /// Only these; a retained volume, a snapshot or another cluster's storage is deleted only if it is named
     #[arg(value_name = "ID", value_parser = volume_id)]
     pub ids: Vec<VolumeId>,
     /// Destroy them and their data
@@ -158,6 +158,9 @@ pub struct OrphansArgs {
 
 #[derive(Args)]
 pub struct RecoverArgs {
+    /// Also take over the storage of this cluster, which must be gone for good
+    #[arg(long, value_name = "UID", value_parser = plain_name::<63>)]
+    pub from_cluster: Vec<String>,
     /// Only show what would be done
     #[arg(long)]
     pub dry_run: bool,

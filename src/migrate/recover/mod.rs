@@ -16,6 +16,7 @@ use crate::{
     cluster::Agents,
     model::{
         error::{Error, Result},
+        id::VolumeId,
         limits::IoLimits,
         record::{Record, State},
         sweep::Errand,
@@ -26,6 +27,8 @@ use crate::{
 pub struct Recovery {
     pub agents: Agents,
     pub store: Arc<dyn Store>,
+    /// The UIDs of clusters that an administrator has declared gone.
+    pub from_clusters: Vec<String>,
 }
 
 #[derive(Default)]
@@ -33,6 +36,12 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// What was found and cannot be recovered, with the reason.
     pub left: Vec<String>,
+}
+
+impl Plan {
+    pub fn ids(&self) -> Vec<&VolumeId> {
+        self.steps.iter().map(|step| step.record.id()).collect()
+    }
 }
 
 /// What one volume or snapshot needs.

@@ -1,6 +1,9 @@
 //! What a recovery would write, and what it must leave as it is.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap, HashSet},
+};
 
 use k8s_openapi::api::core::v1::{Node, PersistentVolume};
 use kube::{Api, ResourceExt};
@@ -13,6 +16,7 @@ use crate::{
         persistent_volume,
     },
     model::{
+        cluster::Owner,
         error::Result,
         grant::{ClaimName, Grant, Right},
         id::{RecordKey, VolumeId},
@@ -26,6 +30,9 @@ use crate::{
         kube_api::{call, unless_gone},
     },
 };
+
+/// The nodes that report each stray.
+type Sightings<'a> = HashMap<&'a VolumeId, Vec<(&'a String, &'a Stray)>>;
 
 enum Verdict {
     Write(Box<Record>, Writing),
@@ -42,12 +49,13 @@ impl Recovery {
         let mut known: HashMap<RecordKey, Record> =
             records.iter().map(|record| (record.key().clone(), record.clone())).collect();
         let (mut plan, mut taken) = (Plan::default(), Taken::by(&volumes));
-        let mut sightings: HashMap<&VolumeId, Vec<(&String, &Stray)>> = HashMap::new();
+        let mut sightings = Sightings::new();
         for (node, report) in &search.reports {
             for stray in &report.sweep.strays {
                 sightings.entry(stray.id()).or_default().push((node, stray));
             }
         }
+        plan.left = self.leave_other_clusters(&mut sightings, &volumes);
         // Of two volumes that were made for one name, the one that holds data comes first, and then the newer.
         let mut in_order: Vec<&Vec<(&String, &Stray)>> = sightings.values().collect();
         in_order.sort_by_key(|seen| (seen[0].1.contents, Reverse(seen[0].1.label.made_at), seen[0].1.id()));
@@ -77,6 +85,37 @@ impl Recovery {
             plan.steps.extend((step.volume.is_some() || step.writing != Writing::Nothing).then_some(step));
         }
         Ok(plan)
+    }
+
+    /// Takes out the storage of clusters that may still be running, and says how to take it over all the same.
+    fn leave_other_clusters(&self, sightings: &mut Sightings<'_>, volumes: &Volumes) -> Vec<String> {
+        let clusters_that_are = |owner: Owner| -> HashSet<&String> {
+            let strays = sightings.values().flatten().map(|(_, stray)| *stray);
+            strays.filter(|stray| stray.owner == owner).filter_map(|stray| stray.label.cluster.as_ref()).collect()
+        };
+        // One node that has left a cluster speaks for that cluster's directories, which any node may have listed.
+        let (earlier, live) = (clusters_that_are(Owner::EarlierCluster), clusters_that_are(Owner::LiveCluster));
+        let mut counts = BTreeMap::<&String, usize>::new();
+        sightings.retain(|id, seen| {
+            let stray = seen[0].1;
+            let Some(uid) = stray.label.cluster.as_ref().filter(|_| stray.owner.is_foreign()) else { return true };
+            let has_left = if id.key().kind.is_local() {
+                stray.owner == Owner::EarlierCluster
+            } else {
+                earlier.contains(uid) && !live.contains(uid)
+            };
+            let is_taken = has_left || self.from_clusters.contains(uid) || volumes.contains_key(&id.to_string());
+            if !is_taken {
+                *counts.entry(uid).or_default() += 1;
+            }
+            is_taken
+        });
+        let advice = |(uid, count)| {
+            format!(
+                "{count} of cluster {uid}; if that cluster is gone for good, run `cistern recover --from-cluster {uid}`"
+            )
+        };
+        counts.into_iter().map(advice).collect()
     }
 
     /// `seen` are the nodes that report one stray, and `old` is the record that has its name.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::strays::Place;
 use crate::{
     backend::Survey,
     host::{filesystem::mkfs_tool, zero},
@@ -30,6 +31,13 @@ impl Node {
     pub(super) async fn create(self: &Arc<Self>, record: &mut Record) -> Result<()> {
         let (throttle, limits) = (self.throttle.clone(), record.spec.limits);
         let enforceable = if limits.is_empty() { Ok(()) } else { blocking(move || throttle.check(&limits)).await };
+        self.learn_cluster().await;
+        if record.key().kind.is_local()
+            && let Ok(pool) = self.pools.of(record)
+            && let Some(objection) = self.namesake_in(Place::Pool(&pool), record).await?
+        {
+            return self.save(record, |record| record.fail(&objection)).await;
+        }
         let outcome = match (enforceable, record.spec.storage.clone(), record.spec.source.clone()) {
             (Err(error), ..) => Err(error),
             _ if let Some(origin) = record.spec.origin.clone() => self.import(record, &origin).await,

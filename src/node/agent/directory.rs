@@ -1,6 +1,6 @@
 //! Makes an NFS volume or snapshot: an empty directory, or a copy of another.
 
-use super::create::Outcome;
+use super::{create::Outcome, strays::Place};
 use crate::{
     backend::nfs::{Original, directory},
     host::clock,
@@ -19,6 +19,9 @@ impl Node {
         if record.status.allocation.is_none() {
             let size = record.spec.size.resolve(Bytes(1), Bytes(1))?;
             self.exports.with_root(&nfs, directory::prepare).await?;
+            if let Some(objection) = self.namesake_in(Place::Export(&nfs.export()), record).await? {
+                return Ok(Outcome::Refused(objection));
+            }
             self.history.remember(nfs.export()).await?;
             let cut_at = record.spec.source.as_ref().map(|_| clock::now());
             let mut declared = record.with(|record| record.status.cut_at = cut_at);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::create::{Outcome, mark_lost};
 use crate::{
-    backend::Found,
+    backend::{Found, Stored},
     host::{clock, filesystem, loop_device},
     model::{
         capability::Content,
@@ -49,8 +49,8 @@ impl Node {
         let Some(pass) = record.due_pass().cloned() else { return Ok(()) };
         let (pool, id) = (&self.pools.of(record)?, record.id().clone());
         let survey = pool.admit().await.survey(Some(&id)).await?;
-        let nonce = survey.volume.map(|stored| stored.nonce).ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
-        let Some(mut mark) = self.open_mark(pool, record, &pass, nonce).await? else {
+        let stored = survey.volume.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
+        let Some(mut mark) = self.open_mark(pool, record, &pass, stored).await? else {
             return self.end_pass(record, &pass, true).await;
         };
         if pass.from.is_some() {
@@ -75,11 +75,13 @@ impl Node {
         pool: &NamedPool,
         record: &Record,
         pass: &Pass,
-        nonce: String,
+        stored: Stored,
     ) -> Result<Option<Mark>> {
         let (id, leave) = (record.id(), record.spec.intake.as_ref().and_then(|intake| intake.reopened_at));
-        let found = self.marks.read(id).await?.filter(|mark| mark.nonce == nonce);
-        let is_new_leave = leave > found.as_ref().and_then(|mark| mark.reopened_at);
+        let found = self.marks.read(id).await?.filter(|mark| mark.nonce == stored.nonce);
+        // The mark may be a restored one, so the label of a used volume has its say.
+        let spent = stored.reopened_at.filter(|_| stored.holds_users_data());
+        let is_new_leave = leave > found.as_ref().and_then(|mark| mark.reopened_at).max(spent);
         // A label that travels with the disks says that no pod has had it since it was last opened.
         let is_its = |found: &Found| found.label.volume_id == *id && found.label.unfinished;
         let is_open_by_label = found.is_none() && pool.storage.inventory().await?.iter().any(is_its);
@@ -94,7 +96,7 @@ impl Node {
         };
         self.release_unused(id).await?;
         pool.storage.set_unfinished(id, true).await?;
-        self.marks.write(id, Mark { reopened_at: leave, ..Mark::new(state, nonce) }).await.map(Some)
+        self.marks.write(id, Mark { reopened_at: leave, ..Mark::new(state, stored.nonce) }).await.map(Some)
     }
 
     async fn close(&self, pool: &NamedPool, record: &Record, mark: Mark) -> Result<()> {

@@ -7,14 +7,18 @@ mod directory;
 mod fetch;
 mod import;
 mod intake;
+mod namesake;
 mod remove;
 mod report;
 mod reserves;
 mod revise;
+mod stamp;
 mod strays;
 mod sweep;
 
 use std::{sync::Arc, time::Duration};
+
+pub use namesake::Searches;
 
 use super::Node;
 use crate::{
@@ -34,9 +38,12 @@ impl Node {
         let node = self.clone();
         // No limit: pools and exports each have their own, and a shared one would let a stuck pool starve the rest.
         let queue = Queue::start(&self.tasks, usize::MAX, move |id| node.clone().reconcile(id));
-        let mut changes = self.store.cache().follow_all();
+        let (node, mut changes) = (self.clone(), self.store.cache().follow_all());
         self.tasks.background(async move {
             while let Some(Change { before, after }) = changes.recv().await {
+                if after.is_none() && before.as_ref().is_some_and(|lost| !lost.is_doomed()) {
+                    node.searches.outdate();
+                }
                 // The agent's own reports of progress must not wake it, or a failure would be retried with no pause.
                 let Some(record) = after.filter(|record| record.needs_agent()) else { continue };
                 if before.is_none_or(|before| before.spec != record.spec || !before.needs_agent()) {
@@ -102,7 +109,7 @@ impl Node {
     }
 
     fn label(&self, record: &Record, nonce: &str) -> Label {
-        Label::new(&self.installation, record, nonce, clock::now())
+        Label { cluster: self.membership.cluster(), ..Label::new(&self.installation, record, nonce, clock::now()) }
     }
 
     async fn save(&self, record: &mut Record, change: impl FnOnce(&mut Record)) -> Result<()> {

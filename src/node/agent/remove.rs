@@ -18,8 +18,10 @@ impl Node {
             return self.store.remove(record).await;
         }
         if record.status.phase != Phase::Removing {
+            // A record that etcd has taken back to Creating can fail, though its volume was made long ago.
+            let has_failed = record.status.phase == Phase::Failed && record.status.failure.is_some();
             let objection = match self.user_of(record.id()).await? {
-                None if record.spec.doomed_as_unused => self.sign_of_use(record).await?,
+                None if record.spec.doomed_as_unused || has_failed => self.sign_of_use(record).await?,
                 // Its only user here is its own server, whose pod has been deleted by now.
                 Some(_) if record.id().is_share() && !record.spec.doomed_as_unused => {
                     return Err(Error::Waiting("its NFS server to stop".into()));
@@ -31,6 +33,10 @@ impl Node {
                 let kept = |record: &mut Record| {
                     (record.spec.state, record.spec.doomed_as_unused) = (State::Kept, false);
                     record.status.obstacle = Some(objection);
+                    if has_failed {
+                        (record.status.phase, record.status.failure) = (Phase::Ready, None);
+                        record.spec.intake = None;
+                    }
                 };
                 return self.save(record, kept).await;
             }
@@ -68,7 +74,7 @@ impl Node {
                 self.marks.remove(&id).await?;
             }
             Storage::Nfs(nfs) => {
-                let installation = self.installation.clone();
+                let (_lock, installation) = (self.lock_label(&id).await?, self.installation.clone());
                 self.exports
                     .with_root(nfs, move |root, nfs| directory::remove(root, nfs, &id, &installation, true))
                     .await?;
@@ -80,12 +86,15 @@ impl Node {
 
     /// After etcd is restored, a volume that pods have used can read as Provisional again.
     async fn sign_of_use(&self, record: &Record) -> Result<Option<String>> {
-        let id = record.id().clone();
+        let (id, is_copy) = (record.id().clone(), record.spec.source.is_some());
         let used = match &record.spec.storage {
-            Storage::Local { .. } => self.marks.read(&id).await?.is_some_and(|mark| mark.staged),
-            Storage::Nfs(_) if record.spec.source.is_some() => false,
+            _ if id.key().kind.is_snapshot() => false,
+            Storage::Local { .. } => {
+                self.marks.read_unchecked(&id).await?.is_some_and(|mark| mark.staged)
+                    || self.pools.of(record)?.storage.find(&id).await?.is_some_and(|stored| stored.holds_users_data())
+            }
             Storage::Nfs(nfs) => {
-                self.exports.with_root(nfs, move |root, nfs| directory::has_contents(root, nfs, &id)).await?
+                self.exports.with_root(nfs, move |root, nfs| directory::shows_use(root, nfs, &id, is_copy)).await?
             }
         };
         Ok(used.then(|| "its record says that no pod has had it, but one has; was etcd restored?".into()))

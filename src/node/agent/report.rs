@@ -78,6 +78,7 @@ impl Node {
     }
 
     pub async fn publish_report(&self) -> Result<()> {
+        self.sweep_if_report_was_lost().await?;
         let topology = self.topology().await?.clone();
         let addresses = blocking(interfaces::addresses).await?;
         let report = NodeReport {

@@ -9,6 +9,7 @@ use crate::{
     model::{
         capability::Content,
         error::{Error, Result},
+        label::Label,
         record::{Record, Storage, Tenure},
         size::{Bytes, SizeRange},
     },
@@ -68,7 +69,9 @@ impl Node {
             _ if !record.is_managed() => Ok(()),
             Storage::Local { .. } => self.pools.of(record)?.storage.set_tenure(&id, tenure).await,
             Storage::Nfs(nfs) => {
-                self.exports.with_root(nfs, move |root, nfs| directory::relabel(root, nfs, &id, size, tenure)).await
+                let _lock = self.lock_label(&id).await?;
+                let change = move |label| Label { size: Some(size), tenure, ..label };
+                self.exports.with_root(nfs, move |root, nfs| directory::relabel(root, nfs, &id, change)).await
             }
         }
     }

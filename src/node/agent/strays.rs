@@ -1,7 +1,8 @@
 //! Finds storage that no record accounts for, and records whose storage is out of reach.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
+    fmt,
     time::Duration,
 };
 
@@ -10,11 +11,13 @@ use futures::future::join_all;
 use crate::{
     backend::{Found, nfs::directory},
     model::{
+        cluster::{Membership, Owner},
         error::{Error, Result},
         id::VolumeId,
         label::Label,
         nfs::Export,
         record::{Allocation, Phase, Record},
+        size::Bytes,
         sweep::{Contents, Stray},
     },
     node::{Node, marks::MarkState, pool::NamedPool},
@@ -25,68 +28,119 @@ use crate::{
 /// A pool or an export that hangs must not keep the others from being reported.
 const SEARCH_LIMIT: Duration = Duration::from_secs(90);
 
-enum Place<'a> {
+pub(super) enum Place<'a> {
     Pool(&'a NamedPool),
     Export(&'a Export),
 }
 
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pool(pool) => write!(f, "pool {}", pool.name),
+            Self::Export(export) => write!(f, "export {}", export.source()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Search {
+    pub strays: Vec<Stray>,
+    /// Storage with a record, whose label lacks its cluster or its use.
+    pub behind: Vec<VolumeId>,
+    /// Whether this installation has anything there at all.
+    has_storage: bool,
+}
+
 impl Node {
-    /// Returns the strays, and what kept any place from being searched.
-    pub(super) async fn find_strays(&self, exports: &[Export]) -> (Vec<Stray>, Vec<String>) {
+    /// Searches every pool and these exports. Returns what it found, and what kept any place from being searched.
+    pub(super) async fn find_strays(&self, exports: &[Export]) -> (Search, Vec<String>) {
+        let (mut all, mut problems) = (Search::default(), Vec::new());
+        let membership = self.refresh_membership().await;
+        let membership = membership.inspect_err(|error| problems.push(format!("the cluster is unknown: {error}"))).ok();
+        let search = async |place: &Place<'_>| {
+            let found = self.search(place, membership.as_ref()).await?;
+            if let (Place::Export(export), false) = (place, found.has_storage) {
+                self.history.forget(export).await?;
+            }
+            Ok::<_, Error>(found)
+        };
         let open = self.pools.all();
-        let pools = open.iter().map(|pool| (format!("pool {}", pool.name), Place::Pool(pool)));
-        let exports = exports.iter().map(|export| (format!("export {}", export.source()), Place::Export(export)));
-        let places: Vec<(String, Place)> = pools.chain(exports).collect();
-        let outcomes = join_all(places.iter().map(|(_, place)| in_time(self.strays_in(place)))).await;
-        let (mut strays, mut problems) = (Vec::new(), Vec::new());
-        for ((name, _), outcome) in places.iter().zip(outcomes) {
+        let mut places: Vec<Place> = exports.iter().map(Place::Export).collect();
+        places.extend(open.iter().map(|pool| Place::Pool(pool)));
+        let outcomes = join_all(places.iter().map(&search)).await;
+        for (place, outcome) in places.iter().zip(outcomes) {
             match outcome {
-                Ok(found) => strays.extend(found),
-                Err(error) => problems.push(format!("{name} was not searched: {error}")),
+                Ok(found) => {
+                    all.strays.extend(found.strays);
+                    all.behind.extend(found.behind);
+                }
+                Err(error) => problems.push(format!("{place} was not searched: {error}")),
             }
         }
-        (strays, problems)
+        (all, problems)
+    }
+
+    /// Without a `membership`, no storage counts as this cluster's.
+    pub(super) async fn search(&self, place: &Place<'_>, membership: Option<&Membership>) -> Result<Search> {
+        let epoch = *self.searches.epoch.borrow();
+        let mut found = in_time(self.strays_in(place)).await?;
+        if let Some(membership) = membership {
+            let owners = membership.owners(&found.strays.iter().map(|stray| &stray.label).collect::<Vec<_>>());
+            found.strays.iter_mut().zip(owners).for_each(|(stray, owner)| stray.owner = owner);
+        }
+        self.searches.note(place, epoch, &found.strays);
+        Ok(found)
     }
 
     /// A record comes before its storage and goes after it. So storage that is there both before and after
     /// a live list that lacks its record has lost it, and is not merely on its way in or out.
-    async fn strays_in(&self, place: &Place<'_>) -> Result<Vec<Stray>> {
-        let mut suspects: HashSet<VolumeId> =
-            self.inventory(place).await?.into_iter().map(|found| found.label.volume_id).collect();
+    async fn strays_in(&self, place: &Place<'_>) -> Result<Search> {
+        let mut suspects: HashMap<VolumeId, Label> = self
+            .inventory(place)
+            .await?
+            .into_iter()
+            .map(|found| (found.label.volume_id.clone(), found.label))
+            .collect();
+        let mut search = Search { has_storage: !suspects.is_empty(), ..Search::default() };
         let selection = match place {
-            Place::Pool(_) if suspects.is_empty() => return Ok(Vec::new()),
-            Place::Export(export) if suspects.is_empty() => {
-                return self.history.forget(export).await.map(|()| Vec::new());
-            }
+            _ if suspects.is_empty() => return Ok(search),
             Place::Pool(_) => Selection::Node(&self.name),
             Place::Export(export) => self.history.remember((*export).clone()).await.map(|()| Selection::Nfs)?,
         };
         for record in self.store.list(selection).await? {
-            suspects.remove(record.id());
+            if let Some(label) = suspects.remove(record.id())
+                && self.is_label_behind(&record, &label).await
+            {
+                search.behind.push(label.volume_id);
+            }
         }
         if suspects.is_empty() {
-            return Ok(Vec::new());
+            return Ok(search);
         }
-        let (pool, pool_identity) = match place {
-            Place::Pool(pool) => (Some(pool.name.clone()), Some(pool.storage.survey(None).await?.identity)),
-            Place::Export(_) => (None, None),
-        };
-        let mut strays = Vec::new();
+        let (mut allocation, mut intact) = (Allocation { pool: None, pool_identity: None, size: Bytes(0) }, None);
+        if let Place::Pool(pool) = place {
+            let survey = pool.storage.survey(None).await?;
+            allocation = pool.allocation(&survey, Bytes(0));
+            if survey.lacks_a_disk {
+                intact = Some(pool.storage.intact().await?);
+            }
+        }
         for Found { label, size } in self.inventory(place).await? {
-            if suspects.contains(&label.volume_id) {
+            if suspects.contains_key(&label.volume_id) {
                 let contents = match size {
                     Some(_) => self.contents_of(&label).await?,
                     None => Contents::Unfinished,
                 };
-                let (pool, pool_identity) = (pool.clone(), pool_identity.clone());
-                strays.push(Stray {
-                    label,
-                    allocation: Allocation { pool, pool_identity, size: size.unwrap_or_default() },
+                search.strays.push(Stray {
+                    allocation: Allocation { size: size.unwrap_or_default(), ..allocation.clone() },
                     contents,
+                    owner: if label.cluster.is_some() { Owner::UnknownCluster } else { Owner::Unmarked },
+                    damaged: intact.as_ref().is_some_and(|intact| !intact.contains(&label.volume_id)),
+                    label,
                 });
             }
         }
-        Ok(strays)
+        Ok(search)
     }
 
     async fn inventory(&self, place: &Place<'_>) -> Result<Vec<Found>> {
@@ -101,10 +155,13 @@ impl Node {
     }
 
     pub(super) async fn contents_of(&self, label: &Label) -> Result<Contents> {
-        let mark = self.marks.read(&label.volume_id).await?.filter(|mark| mark.nonce == label.nonce && !mark.staged);
-        Ok(match mark.map(|mark| mark.state) {
-            Some(MarkState::Filling) => Contents::Unfinished,
-            Some(MarkState::Blank) => Contents::Blank,
+        let mark = self.marks.read_unchecked(&label.volume_id).await?;
+        Ok(match mark.filter(|mark| mark.nonce == label.nonce && !mark.staged).map(|mark| mark.state) {
+            _ if label.used && !label.unfinished => Contents::Unknown,
+            Some(MarkState::Filling) if label.unfinished => Contents::Unfinished,
+            // The mark may be a restored one. A copy may be whole, and the bytes of any other volume will tell.
+            Some(MarkState::Filling) if label.source.is_some() => Contents::Unknown,
+            Some(MarkState::Filling | MarkState::Blank) => Contents::Blank,
             None if label.unfinished => Contents::Suspect,
             Some(MarkState::Formatting | MarkState::Closed) | None => Contents::Unknown,
         })

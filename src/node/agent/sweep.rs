@@ -9,6 +9,7 @@ use crate::{
     backend::nfs::directory,
     host::{clock, loop_device, zero},
     model::{
+        cluster::Owner,
         error::{Error, IoContext, Result},
         id::VolumeId,
         record::Storage,
@@ -19,11 +20,13 @@ use crate::{
         Node,
         marks::{Mark, MarkState},
     },
-    work::blocking,
+    work::{Queue, blocking},
 };
 
 /// An agent that is restarted more often than it sweeps must still report.
 const LATEST_FIRST_SWEEP: Duration = Duration::from_mins(5);
+/// How many labels are brought up to date at once.
+const STAMPING_WIDTH: usize = 2;
 
 /// Since when each stray that may go unasked has been seen, without a break, with no record and no PV.
 struct Probation {
@@ -34,7 +37,10 @@ struct Probation {
 impl Node {
     pub(super) fn start_sweeping(self: &Arc<Self>, grace: Duration) {
         let node = self.clone();
+        let labels = Queue::start(&self.tasks, STAMPING_WIDTH, move |id| node.clone().catch_up_label(id));
+        let node = self.clone();
         self.tasks.background(async move {
+            let mut epochs = node.searches.epoch.subscribe();
             let (mut errands, mut probation) = (node.store.errands(), Probation { since: HashMap::new(), grace });
             let mut pause = sweep_interval(grace).min(LATEST_FIRST_SWEEP);
             loop {
@@ -43,32 +49,45 @@ impl Node {
                 let is_new = |errand: &Option<Errand>| {
                     errand.as_ref().is_some_and(|errand| errand.token != done && is_valid(errand))
                 };
-                drop(timeout(pause, errands.wait_for(is_new)).await);
+                let swept = *node.searches.swept.borrow();
+                let woken = async {
+                    tokio::select! {
+                        _ = errands.wait_for(is_new) => {}
+                        _ = epochs.wait_for(|epoch| *epoch > swept) => {}
+                    }
+                };
+                drop(timeout(pause, woken).await);
+                let epoch = *epochs.borrow();
                 // An errand can be repeated, and is for as long as it stands, so that its answer stands too.
                 let errand = errands.borrow().clone().filter(is_valid).unwrap_or_default();
-                let mut findings = node.sweep(errand, &mut probation).await;
+                let mut findings = node.sweep(errand, &mut probation, &labels).await;
                 if findings.errand == done && !done.is_empty() {
                     findings.removed.extend(node.findings.borrow().removed.clone());
                 }
                 node.findings.send_if_modified(|known| std::mem::replace(known, findings) != *known);
+                node.searches.swept.send_replace(epoch);
                 pause = sweep_interval(grace);
             }
         });
     }
 
-    async fn sweep(self: &Arc<Self>, errand: Errand, probation: &mut Probation) -> Findings {
+    async fn sweep(self: &Arc<Self>, errand: Errand, probation: &mut Probation, labels: &Queue<VolumeId>) -> Findings {
         let mut findings = Findings { errand: errand.token.clone(), ..Findings::default() };
-        if let Err(error) = self.fill_in(&mut findings, errand, probation).await {
+        if let Err(error) = self.fill_in(&mut findings, errand, probation, labels).await {
             findings.problems.push(format!("the sweep was cut short: {error}"));
         }
         for problem in &findings.problems {
             tracing::warn!("{problem}");
         }
-        findings.strays.sort_by(|a, b| (a.contents, a.id()).cmp(&(b.contents, b.id())));
-        findings.unlisted = findings.strays.len().saturating_sub(Findings::MAX_STRAYS);
+        // A neighbour's volumes, however many, must not crowd out this cluster's own.
+        findings
+            .strays
+            .sort_by_cached_key(|stray| (stray.owner == Owner::LiveCluster, stray.contents, stray.id().clone()));
+        let count = findings.strays.iter().filter(|stray| stray.owner != Owner::LiveCluster).count();
+        findings.unlisted = count.saturating_sub(Findings::MAX_STRAYS);
         findings.strays.truncate(Findings::MAX_STRAYS);
-        if !findings.strays.is_empty() {
-            tracing::warn!(count = findings.strays.len() + findings.unlisted, "some storage has no record here");
+        if count > 0 {
+            tracing::warn!(count, "some storage has no record here");
         }
         findings
     }
@@ -78,6 +97,7 @@ impl Node {
         findings: &mut Findings,
         errand: Errand,
         probation: &mut Probation,
+        labels: &Queue<VolumeId>,
     ) -> Result<()> {
         let earlier = std::mem::take(&mut probation.since);
         for id in &errand.close {
@@ -93,7 +113,9 @@ impl Node {
                 exports.push(known);
             }
         }
-        (findings.strays, findings.problems) = self.find_strays(&exports).await;
+        let (found, problems) = self.find_strays(&exports).await;
+        (findings.strays, findings.problems) = (found.strays, problems);
+        found.behind.into_iter().for_each(|id| labels.push(id));
 
         if let Some(name) = &errand.locate {
             let (pools, problems) = self.pools_with_foreigner(name).await;
@@ -101,7 +123,17 @@ impl Node {
             findings.problems.extend(problems);
         }
 
-        let is_named = |stray: &Stray| errand.remove.contains(stray.id());
+        // The `orphans --delete` of 0.1.0 cannot tell clusters apart, and asks for all that it sees.
+        let is_named = |stray: &Stray| {
+            errand.remove_foreign.contains(stray.id())
+                || errand.remove.contains(stray.id()) && !stray.owner.is_foreign()
+        };
+        for stray in findings.strays.iter().filter(|stray| errand.remove.contains(stray.id()) && !is_named(stray)) {
+            findings.problems.push(format!(
+                "{} was not removed: it is another cluster's; name it to an up-to-date `cistern`, with up-to-date CRDs",
+                stray.id()
+            ));
+        }
         let mut candidates = findings.strays.clone();
         candidates.retain(|stray| is_named(stray) || stray.never_reached_a_user());
         if candidates.is_empty() {
@@ -127,8 +159,8 @@ impl Node {
     /// A blank mark stays, since the probe guards it and the volume would be of no use without it.
     async fn close_mark(&self, id: &VolumeId) -> Result<()> {
         let _lock = self.locks.acquire(&id.to_string()).await?;
-        match self.marks.read(id).await?.filter(|mark| matches!(mark.state, MarkState::Filling | MarkState::Formatting))
-        {
+        let mark = self.marks.read_unchecked(id).await?;
+        match mark.filter(|mark| matches!(mark.state, MarkState::Filling | MarkState::Formatting)) {
             Some(mark) => self.marks.write(id, Mark { state: MarkState::Closed, ..mark }).await.map(drop),
             None => Ok(()),
         }

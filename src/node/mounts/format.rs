@@ -32,7 +32,7 @@ impl Node {
         content: Content,
     ) -> Result<()> {
         let (id, settings) = (record.id(), &record.spec.settings);
-        let Some(mark) = self.marks.read(id).await?.filter(|mark| mark.state != MarkState::Closed) else {
+        let Some(mut mark) = self.marks.read(id).await?.filter(|mark| mark.state != MarkState::Closed) else {
             return Ok(());
         };
         let stored = pool.storage.find(id).await?.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
@@ -40,8 +40,16 @@ impl Node {
             tracing::warn!(volume = %id, "its format mark was made for other storage, and does not count");
             return Ok(());
         }
-        if mark.state == MarkState::Filling {
+        if mark.state == MarkState::Filling && stored.unfinished {
             return Err(Error::Waiting(format!("volume {id} to be filled")));
+        }
+        // The disks may have been used on another node since this process wrote the mark.
+        if stored.holds_users_data() || content == Content::Block {
+            return self.marks.write(id, Mark { state: MarkState::Closed, ..mark }).await.map(drop);
+        }
+        if mark.state == MarkState::Filling {
+            // Record and label both say that it is whole, so the mark is a restored one. The bytes decide.
+            mark.state = MarkState::Blank;
         }
         if mark.state == MarkState::Blank {
             let file = pin.clone();

@@ -114,9 +114,11 @@ impl Node {
             return self.stage_share(&id, entry, capability.options()).await;
         }
         if let Some((id, _)) = Grant::parse_handle(volume) {
-            return match self.record_to_stage(&id).await?.spec.storage {
+            let record = self.record_to_stage(&id).await?;
+            return match &record.spec.storage {
                 Storage::Nfs(directory) => {
-                    self.stage_nfs(&directory.source(), entry, &capability.options(), None).await
+                    self.stage_nfs(&directory.source(), entry, &capability.options(), None).await?;
+                    self.note_directory_use(&record, directory).await
                 }
                 Storage::Local { .. } => self.stage_share(&id, entry, capability.options()).await,
             };
@@ -134,7 +136,10 @@ impl Node {
         record.check(capability).map_err(unsupported)?;
         match &record.spec.storage {
             Storage::Local { content, .. } => self.stage_local(&record, *content, entry, capability.options()).await,
-            Storage::Nfs(directory) => self.stage_nfs(&directory.source(), entry, &capability.options(), None).await,
+            Storage::Nfs(directory) => {
+                self.stage_nfs(&directory.source(), entry, &capability.options(), None).await?;
+                self.note_directory_use(&record, directory).await
+            }
         }
     }
 
@@ -190,7 +195,7 @@ impl Node {
         let (pinned, pinned_id) = (device.clone(), id.clone());
         let pin = Arc::new(blocking(move || pinned.pin(&pinned_id)).await?);
         self.format_if_new(pool, record, (&device, &pin), content).await?;
-        self.marks.note_staging(id).await?;
+        self.note_local_use(record).await?;
 
         let new_root = (record.spec.settings.root_mode.is_some() && !options.read_only()).then(|| entry.path.clone());
         let (entry, limits) = (entry.clone(), record.status.limits);
