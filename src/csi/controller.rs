@@ -14,7 +14,7 @@ use crate::{
     model::{
         error::{Error, Result},
         limits::IoLimits,
-        parameters::{Parameters, known_values},
+        parameters::Parameters,
     },
     provision::{CreateVolume, Created, Provisioner},
 };
@@ -165,9 +165,9 @@ impl Controller for ControllerService {
         let call = call.get_ref();
         reply("CreateSnapshot", &call.name, async {
             let (name, source) = (request::name(&call.name)?, request::id("source_volume_id", &call.source_volume_id)?);
-            known_values(&call.parameters, &[])?;
+            let class = Parameters::parse_for_snapshot(&call.parameters)?;
             Ok(wire::CreateSnapshotResponse {
-                snapshot: Some(reply::snapshot(&Box::pin(self.0.create_snapshot(&name, &source)).await?)),
+                snapshot: Some(reply::snapshot(&Box::pin(self.0.create_snapshot(&name, &source, &class)).await?)),
             })
         })
         .await

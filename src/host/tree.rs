@@ -52,7 +52,10 @@ pub fn walk(root: Dir, visitor: &mut impl Visitor) -> io::Result<()> {
             visitor.leave(&current)?;
             current = current.parent()?;
             if identity(&current)? != upper.identity {
-                return Err(io::Error::other("a directory was moved during the walk"));
+                return Err(io::Error::new(
+                    io::ErrorKind::StaleNetworkFileHandle,
+                    "a directory was moved during the walk",
+                ));
             }
             if_exists(visitor.directory(&current, &std::mem::replace(&mut level, upper).name))?;
         } else {
@@ -79,7 +82,7 @@ fn identity(dir: &Dir) -> io::Result<(u64, u64)> {
 }
 
 /// The only recursive removal in Cistern. The caller must have proved that `name` is one volume's own.
-pub fn remove(parent: &Dir, name: &str) -> io::Result<()> {
+pub fn remove(parent: &Dir, name: impl AsRef<OsStr>) -> io::Result<()> {
     struct Remover;
 
     impl Visitor for Remover {
@@ -92,7 +95,7 @@ pub fn remove(parent: &Dir, name: &str) -> io::Result<()> {
         }
     }
 
-    let Some(root) = if_exists(parent.child(name))? else { return Ok(()) };
+    let Some(root) = if_exists(parent.child(&name))? else { return Ok(()) };
     walk(root, &mut Remover)?;
     if_exists(fs::remove_dir(parent.entry(name))).map(drop)
 }

@@ -27,6 +27,8 @@ const CLAIM_KEYS: [&str; 9] = [
     "allowImport",
 ];
 const FS_TYPE: &str = "fsType";
+/// Of a StorageClass for its clones, and of a VolumeSnapshotClass.
+pub const ALLOW_INCONSISTENT: &str = "allowInconsistentCopy";
 const KUBERNETES_PREFIXES: [&str; 2] = ["csi.storage.k8s.io/", "storage.kubernetes.io/"];
 const CLAIM_NAME: &str = "csi.storage.k8s.io/pvc/name";
 const CLAIM_NAMESPACE: &str = "csi.storage.k8s.io/pvc/namespace";
@@ -43,7 +45,7 @@ impl Parameters {
     pub fn parse(raw: &BTreeMap<String, String>) -> Result<Self> {
         let parameters = Self(known_values(
             &aliases::translate(raw)?,
-            &[&LOCAL_KEYS[..], &NFS_KEYS, &CLAIM_KEYS, &[FS_TYPE]].concat(),
+            &[&LOCAL_KEYS[..], &NFS_KEYS, &CLAIM_KEYS, &[FS_TYPE, ALLOW_INCONSISTENT]].concat(),
         )?);
         if let Some(key) = LOCAL_KEYS.iter().find(|key| parameters.is_nfs() && parameters.get(key).is_some()) {
             return Err(Error::invalid(
@@ -56,6 +58,11 @@ impl Parameters {
 
     pub fn is_nfs(&self) -> bool {
         NFS_KEYS.iter().any(|key| self.0.contains_key(&key.to_ascii_lowercase()))
+    }
+
+    /// The parameters of a VolumeSnapshotClass.
+    pub fn parse_for_snapshot(raw: &BTreeMap<String, String>) -> Result<Self> {
+        known_values(raw, &[ALLOW_INCONSISTENT]).map(Self)
     }
 
     pub fn pool(&self) -> Result<Option<&str>> {

@@ -8,7 +8,7 @@ use super::{
     grant::{ClaimName, Right},
     nfs::SubDir,
     node::is_plain_name,
-    parameters::{Parameters, parse_flag, parse_mode},
+    parameters::{ALLOW_INCONSISTENT, Parameters, parse_flag, parse_mode},
     record::Storage,
     settings::{Origin, Settings},
 };
@@ -242,6 +242,7 @@ impl Wishes<'_> {
                 .filter(|percent| *percent > 0),
             snapshot_directory: self.setting("snapshotDirectory", can_show, parse_flag)? == Some(true),
             split: self.setting("splitOnClone", None, parse_flag)? == Some(true) && is_copy,
+            allow_inconsistent: self.class.flag(ALLOW_INCONSISTENT)? && is_copy && content.is_none(),
             private: false,
         })
     }

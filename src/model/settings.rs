@@ -33,6 +33,9 @@ pub struct Settings {
     /// As a copy, it shares no blocks with its source.
     #[serde(skip_serializing_if = "is_false")]
     pub split: bool,
+    /// As an NFS copy, it may hold files from different times if its source never holds still.
+    #[serde(skip_serializing_if = "is_false")]
+    pub allow_inconsistent: bool,
     /// Its class does not allow `shareToNamespace`.
     #[serde(skip_serializing_if = "is_false")]
     pub private: bool,

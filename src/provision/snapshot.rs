@@ -12,6 +12,7 @@ use crate::{
         id::{Kind, RecordKey, VolumeId, digest},
         nfs::{NfsDirectory, OnDelete, SubDir},
         node::is_plain_name,
+        parameters::{ALLOW_INCONSISTENT, Parameters},
         record::{Group, Phase, Record, Spec, Storage},
         settings::Settings,
         size::SizeRange,
@@ -25,7 +26,8 @@ const READY_GRACE: Duration = Duration::from_secs(5);
 const MAX_GROUP: u8 = 32;
 
 impl Provisioner {
-    pub async fn create_snapshot(&self, name: &str, source: &str) -> Result<Record> {
+    pub async fn create_snapshot(&self, name: &str, source: &str, class: &Parameters) -> Result<Record> {
+        let allow_inconsistent = class.flag(ALLOW_INCONSISTENT)?;
         if Grant::parse_handle(source).is_some() {
             return Err(Error::wrong_use(
                 source,
@@ -39,7 +41,11 @@ impl Provisioner {
         let record = match self.store.get(&key).await? {
             Some(record) => record,
             None if self.has_namesake(&key) => return Err(taken(name, "another source")),
-            None => self.create_or_join(self.snapshot_spec(key, name, &self.get_whole(source).await?, None)?).await?,
+            None => {
+                let mut spec = self.snapshot_spec(key, name, &self.get_whole(source).await?, None)?;
+                spec.settings.allow_inconsistent = allow_inconsistent && !kind.is_local();
+                self.create_or_join(spec).await?
+            }
         };
         if record.spec.source.as_ref().is_none_or(|id| id.to_string() != source) {
             return Err(taken(name, "another source"));

@@ -1,5 +1,7 @@
 //! Copies that are refused, interrupted or broken.
 
+mod nfs;
+
 use std::{fs, os::unix::fs::MetadataExt};
 
 use tonic::Code;
@@ -250,7 +252,7 @@ mod guest {
 
         driver.run().await;
         let snapshot = source.snapshot(&driver, "snapshot").await;
-        driver.restore(&snapshot, "restored", 32, &source).await.unwrap();
+        eventually("the restore", async || driver.restore(&snapshot, "restored", 32, &source).await.is_ok()).await;
         let listing = |name| {
             sh(&format!(
                 "cd {share}/{name}; find . -printf '%p %y %m %U:%G %n %Ts %l\\n' | sort; cat a/file; cksum sparse"

@@ -4,7 +4,11 @@ use std::{fs, io};
 
 use super::directory;
 use crate::{
-    host::{dir::Dir, ownership, tree, tree_copy::copy_tree},
+    host::{
+        dir::Dir,
+        ownership, tree,
+        tree_copy::{Consistency, copy_in_passes},
+    },
     model::{
         error::{Error, IoContext, Result, if_exists},
         id::{VolumeId, random_token},
@@ -13,8 +17,14 @@ use crate::{
     work::{Stop, crash},
 };
 
+const NEVER_STILL: &str = "its files never held still, so no copy would show one point in time; pause its writers, \
+                           or give the copy's class the parameter allowInconsistentCopy: \"true\"";
+
 pub struct Original {
-    pub export: Dir,
+    /// Mounts the source's export afresh. A mount that has read a file may hold a delegation for it, and would never
+    /// hear of writes by this node's pods.
+    pub mount: Box<dyn Fn() -> Result<Dir> + Send>,
+    pub consistency: Consistency,
     pub directory: NfsDirectory,
     pub id: VolumeId,
     pub stop: Stop,
@@ -31,13 +41,14 @@ impl Original {
     }
 
     fn build_and_name(&self, parent: &Dir, name: &str, copy: &VolumeId) -> Result<io::Result<()>> {
-        let (source, attempt, action) =
-            (self.still_there()?, random_token(), format!("copy {}", self.directory.source()));
+        let (attempt, action) = (random_token(), format!("copy {}", self.directory.source()));
+        let mut first = Some(self.still_there()?);
+        let source = || first.take().map_or_else(|| self.still_there().map_err(io::Error::other), Ok);
         let built = clear_workshop(parent, copy).and_then(|()| {
             let workshop = parent.child_or_create(&workshop_of(copy), 0o700)?;
             let tree = workshop.child_or_create(&attempt, 0o700)?;
             let links = workshop.child_or_create(&format!("{attempt}-links"), 0o700)?;
-            copy_tree(&source, &tree, &links, &self.stop).map(|()| workshop)
+            copy_in_passes(source, &tree, &links, self.consistency, &self.stop).map(|whole| whole.then_some(workshop))
         });
         let workshop = match built {
             Err(error) if ownership::is_refusal(&error) => {
@@ -51,7 +62,7 @@ impl Original {
             Err(error) if error.kind() == io::ErrorKind::Unsupported => {
                 return Err(self.lost("the target's export cannot hold its extended attributes or special files"));
             }
-            built => built.doing(&action)?,
+            built => built.doing(&action)?.ok_or_else(|| self.lost(NEVER_STILL))?,
         };
         crash::point("copying the tree");
         // A removal takes the directory from its path before it deletes anything in it.
@@ -63,7 +74,7 @@ impl Original {
     }
 
     fn still_there(&self) -> Result<Dir> {
-        directory::open(&self.export, &self.directory, &self.id)?.ok_or_else(|| self.lost("its directory is gone"))
+        directory::open(&(self.mount)()?, &self.directory, &self.id)?.ok_or_else(|| self.lost("its directory is gone"))
     }
 
     fn lost(&self, why: &'static str) -> Error {
@@ -78,7 +89,7 @@ pub(super) fn clear_workshop(parent: &Dir, copy: &VolumeId) -> io::Result<()> {
     for entry in workshop.entries()?.collect::<io::Result<Vec<_>>>()? {
         if_exists(fs::rename(workshop.entry(entry.file_name()), workshop.entry(format!("old-{}", random_token()))))?;
     }
-    tree::remove(parent, &workshop_of(copy))
+    tree::remove(parent, workshop_of(copy))
 }
 
 /// Where a copy is built, beside the place that it will take.

@@ -1,9 +1,11 @@
 //! Makes an NFS volume or snapshot: an empty directory, or a copy of another.
 
+use std::sync::Arc;
+
 use super::{create::Outcome, strays::Place};
 use crate::{
     backend::nfs::{Original, directory},
-    host::clock,
+    host::{clock, tree_copy::Consistency},
     model::{
         error::{Error, Result},
         id::VolumeId,
@@ -15,7 +17,7 @@ use crate::{
 };
 
 impl Node {
-    pub(super) async fn create_directory(&self, record: &mut Record, nfs: NfsDirectory) -> Result<Outcome> {
+    pub(super) async fn create_directory(self: &Arc<Self>, record: &mut Record, nfs: NfsDirectory) -> Result<Outcome> {
         if record.status.allocation.is_none() {
             let size = record.spec.size.resolve(Bytes(1), Bytes(1))?;
             self.exports.with_root(&nfs, directory::prepare).await?;
@@ -33,7 +35,7 @@ impl Node {
             self.save(record, |record| record.status.obstacle = None).await?;
         }
         let original = match &record.spec.source {
-            Some(source) => match self.open_original(record.id(), source).await {
+            Some(source) => match self.open_original(record, source).await {
                 Err(gone @ Error::NoSuchVolume(_)) => return Ok(Outcome::Refused(gone)),
                 original => Some(original?),
             },
@@ -56,7 +58,7 @@ impl Node {
     }
 
     /// A source that is being removed is still whole: its agent waits for the copies that are Creating.
-    async fn open_original(&self, id: &VolumeId, source: &VolumeId) -> Result<Original> {
+    async fn open_original(self: &Arc<Self>, copy: &Record, source: &VolumeId) -> Result<Original> {
         let record = self
             .store
             .find(source)
@@ -65,11 +67,18 @@ impl Node {
         let Some(Storage::Nfs(nfs)) = record.map(|record| record.spec.storage) else {
             return Err(Error::NoSuchVolume(source.to_string()));
         };
+        let consistency = match (source.key().kind.is_snapshot(), copy.spec.settings.allow_inconsistent) {
+            (true, _) => Consistency::Given,
+            (false, true) => Consistency::Preferred,
+            (false, false) => Consistency::Required,
+        };
+        let (node, export, runtime) = (self.clone(), nfs.export(), tokio::runtime::Handle::current());
         Ok(Original {
-            export: self.exports.fresh_root(&nfs.export()).await?,
+            mount: Box::new(move || runtime.block_on(node.exports.fresh_root(&export))),
+            consistency,
             directory: nfs,
             id: source.clone(),
-            stop: self.stop_for(id),
+            stop: self.stop_for(copy.id()),
         })
     }
 }
