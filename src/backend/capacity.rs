@@ -1,10 +1,87 @@
 //! How much a pool can still give. The same figure answers GetCapacity and admits a volume.
 
-use crate::model::{
-    config::{Layout, PoolConfig},
-    node::Space,
-    size::Bytes,
+use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
+
+use nix::sys::statfs::{EXT4_SUPER_MAGIC, TMPFS_MAGIC};
+
+use crate::{
+    host::{device::IMAGE_EXTENSION, document},
+    model::{
+        config::{Backing, Layout, PoolConfig},
+        error::if_exists,
+        label::Label,
+        node::Space,
+        size::Bytes,
+    },
 };
+
+/// A filesystem's free space moves all the time. Coarse steps keep an idle node from reporting it.
+pub const FREE_SPACE_STEP: Bytes = Bytes::mib(16);
+/// Kept free beside a file pool's images, for their labels and for a state directory on the same filesystem.
+const ROOM_FOR_STATE: Bytes = Bytes::mib(16);
+
+/// The images of a file pool.
+#[derive(Clone, Copy, Default)]
+pub struct Images {
+    pub promised: Bytes,
+    pub written: Bytes,
+}
+
+impl Images {
+    /// It blocks.
+    pub fn measure(directory: &Path) -> io::Result<Self> {
+        let kind = nix::sys::statfs::statfs(directory)?.filesystem_type();
+        let shares_blocks = ![EXT4_SUPER_MAGIC, TMPFS_MAGIC].contains(&kind);
+        let mut images = Self::default();
+        for entry in fs::read_dir(directory)? {
+            let entry = entry?;
+            if entry.path().extension().is_some_and(|extension| extension == IMAGE_EXTENSION)
+                && let Some(file) = if_exists(entry.metadata())?
+            {
+                images.promised = images.promised.plus(Bytes(file.len()));
+                // A reflinked copy counts its source's blocks as its own, and they must not be counted twice.
+                let is_copy = || {
+                    document::read::<Label>(&entry.path().with_extension("json"))
+                        .is_ok_and(|label| label.is_some_and(|label| label.source.is_some()))
+                };
+                if !(shares_blocks && is_copy()) {
+                    images.written = images.written.plus(Bytes(file.blocks() * 512));
+                }
+            }
+        }
+        Ok(images)
+    }
+}
+
+/// How much images can come to hold, out of the space that they have taken and that is free for them.
+pub fn usable(space: Bytes) -> Bytes {
+    space.minus(ROOM_FOR_STATE).round_down(FREE_SPACE_STEP)
+}
+
+/// It blocks.
+pub fn free_space(directory: &Path) -> io::Result<Bytes> {
+    let filesystem = nix::sys::statvfs::statvfs(directory)?;
+    Ok(Bytes(filesystem.blocks_available().saturating_mul(filesystem.fragment_size())))
+}
+
+/// The most that a file pool can give, once the other pools on its filesystem have what they promised. Each of
+/// `others` comes with the room that it has promised beyond its images. It blocks.
+pub fn beside_other_files(own: &PoolConfig, others: &[(PoolConfig, Bytes)]) -> io::Result<Bytes> {
+    let Backing::File { path, .. } = &own.backing else { return Ok(Bytes::MAX) };
+    let (mut owed, mut spare) = (Bytes(0), own.spare);
+    for (other, pending) in others {
+        let Backing::File { path, .. } = &other.backing else { continue };
+        let images = if_exists(Images::measure(path))?.unwrap_or_default();
+        // Promises are discounted only as far as both pools overprovision.
+        let ratio = own.overprovision_ratio.min(other.overprovision_ratio);
+        owed = owed.plus(images.promised.plus(*pending).times(1.0 / ratio).minus(images.written));
+        spare = spare.max(other.spare);
+    }
+    // Free space is read last: a write meanwhile is then counted twice rather than not at all.
+    let images = Images::measure(path)?;
+    let left = usable(free_space(path)?.plus(images.written).minus(owed));
+    Ok(unpromised(&PoolConfig { spare, ..own.clone() }, left, images.promised))
+}
 
 /// For pools whose volumes take space only as they are written: each volume counts at its full size,
 /// so with a ratio of 1 no write can find the pool full.

@@ -3,16 +3,19 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
 use async_trait::async_trait;
-use nix::sys::statfs::{EXT4_SUPER_MAGIC, TMPFS_MAGIC};
 use serde::{Deserialize, Serialize};
 
-use super::{Copying, Cut, Found, Outlook, Pool, Stored, Survey, capacity, labels_in};
+use super::{
+    Copying, Cut, Found, Outlook, Pool, Stored, Survey,
+    capacity::{self, FREE_SPACE_STEP, Images},
+    labels_in,
+};
 use crate::{
     host::{
         copy,
@@ -34,8 +37,6 @@ use crate::{
 };
 
 const UNIT: Bytes = Bytes(4096);
-/// The filesystem's free space moves all the time. Coarse steps keep an idle node from reporting it.
-const FREE_SPACE_STEP: Bytes = Bytes::mib(16);
 
 const IDENTITY_FILE: &str = ".cistern-pool";
 
@@ -351,30 +352,11 @@ impl Files {
 
     /// It goes by the configured capacity, or by what the filesystem can really give if that is less.
     fn room(&self) -> io::Result<Room> {
-        let kind = nix::sys::statfs::statfs(&self.directory)?.filesystem_type();
-        let shares_blocks = ![EXT4_SUPER_MAGIC, TMPFS_MAGIC].contains(&kind);
-        let (mut promised, mut written) = (Bytes(0), Bytes(0));
-        for entry in fs::read_dir(&self.directory)? {
-            let entry = entry?;
-            if entry.path().extension().is_some_and(|extension| extension == IMAGE_EXTENSION)
-                && let Some(file) = if_exists(entry.metadata())?
-            {
-                promised = promised.plus(Bytes(file.len()));
-                // A reflinked copy counts its source's blocks as its own, and they must not be counted twice.
-                let is_copy = || {
-                    document::read::<Label>(&entry.path().with_extension("json"))
-                        .is_ok_and(|label| label.is_some_and(|label| label.source.is_some()))
-                };
-                if !(shares_blocks && is_copy()) {
-                    written = written.plus(Bytes(file.blocks() * 512));
-                }
-            }
-        }
-        let filesystem = nix::sys::statvfs::statvfs(&self.directory)?;
-        let free = Bytes(filesystem.blocks_available().saturating_mul(filesystem.fragment_size()));
+        let Images { promised, written } = Images::measure(&self.directory)?;
+        let free = capacity::free_space(&self.directory)?;
         let config = locked(&self.config).clone();
         let capacity = if let Backing::File { capacity, .. } = config.backing { capacity } else { None };
-        let physical = free.plus(written).round_down(FREE_SPACE_STEP).min(capacity.unwrap_or(Bytes::MAX));
+        let physical = capacity::usable(free.plus(written)).min(capacity.unwrap_or(Bytes::MAX));
         let problem =
             (free < FREE_SPACE_STEP).then(|| format!("the filesystem of {} is full", self.directory.display()));
         let fullness = Fullness { size: physical, data_percent: written.percent_of(physical), metadata_percent: None };

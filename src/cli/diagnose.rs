@@ -14,7 +14,7 @@ pub async fn explain(cluster: &ClusterArgs, claim: &str) -> Result<()> {
     show(&Box::pin(inspect::explain(&client, &*store, &setup::claim_name(&client, claim)?)).await?)
 }
 
-pub async fn doctor(args: DoctorArgs) -> Result<()> {
+pub async fn doctor(cluster: &ClusterArgs, args: DoctorArgs) -> Result<()> {
     let DoctorArgs { config, node_id, installation, kubelet_dir, host_lvm, standalone } = args;
     let node = node_id.map_or_else(setup::host_name, Ok)?;
     let pools = config.map(|file| setup::read_config(&file, &node)).transpose()?;
@@ -23,7 +23,9 @@ pub async fn doctor(args: DoctorArgs) -> Result<()> {
         (_, true) => Setting::InPod,
         _ => Setting::BeforeInstalling,
     };
-    show(&Doctor { setting, installation, kubelet_dir, pools }.examine().await)
+    // A node's host often has no kubeconfig.
+    let client = if standalone { None } else { cluster.connect().await.ok() };
+    show(&Doctor { setting, installation, kubelet_dir, pools, client }.examine().await)
 }
 
 /// A fault shows in the exit status too.

@@ -32,7 +32,7 @@ pub fn run() -> Result<()> {
         Command::Snapshots(args) => run_once(list::volumes(cluster, args, Sort::Snapshots)),
         Command::Shares(args) => run_once(list::volumes(cluster, args, Sort::Shares)),
         Command::Explain { claim } => run_once(Box::pin(diagnose::explain(cluster, &claim))),
-        Command::Doctor(args) => run_once(diagnose::doctor(args)),
+        Command::Doctor(args) => run_once(Box::pin(diagnose::doctor(cluster, args))),
         Command::Completion { shell } => plugin::print_completion(shell),
         Command::Standalone(args) => lifetime::run(args.common.log_format, |tasks| roles::standalone(args, tasks)),
         Command::Controller(args) => {

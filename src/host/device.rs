@@ -141,6 +141,20 @@ impl Device {
         self.attribute("loop/autoclear").as_deref() == Some("1")
     }
 
+    pub fn uses_direct_io(&self) -> bool {
+        self.attribute("loop/dio").as_deref() == Some("1")
+    }
+
+    /// The device that is built on this one.
+    pub fn holder(&self) -> Option<Self> {
+        fs::read_dir(format!("{SYSFS}/{}/holders", self.0)).ok()?.flatten().find_map(|entry| Self::at(&entry.path()))
+    }
+
+    /// Text that changes with each I/O. `None` if the kernel has been told not to count.
+    pub fn io_counters(&self) -> Option<String> {
+        self.attribute("stat").filter(|_| self.attribute("queue/iostats").as_deref() == Some("1"))
+    }
+
     pub fn size(&self) -> Result<Bytes> {
         self.number("size").map(|sectors| Bytes(sectors * 512))
     }

@@ -13,6 +13,7 @@ use nix::sys::stat::{Mode, SFlag, mknod};
 use super::{
     command::Tool,
     device::{Device, IMAGE_EXTENSION},
+    stable_pages,
 };
 use crate::{
     model::{
@@ -69,8 +70,9 @@ pub async fn read_only_view(device: &Device) -> Result<Device> {
 
 async fn set_up(file: &Path, flags: &[&str]) -> Result<Device> {
     let mut command = LOSETUP.command().args(["--find", "--show"]).args(flags);
-    let probed = file.to_owned();
-    if blocking(move || Ok(takes_direct_io(&probed))).await? {
+    let (probed, is_read_only) = (file.to_owned(), flags.contains(&"--read-only"));
+    let is_safe = move |file: &Path| is_read_only || stable_pages::are_needed(file).is_ok_and(|needed| !needed);
+    if blocking(move || Ok(takes_direct_io(&probed) && is_safe(&probed))).await? {
         // Otherwise every block is cached twice.
         command = command.arg("--direct-io=on");
     }
@@ -80,6 +82,25 @@ async fn set_up(file: &Path, flags: &[&str]) -> Result<Device> {
 
 fn takes_direct_io(file: &Path) -> bool {
     File::options().read(true).custom_flags(nix::libc::O_DIRECT).open(file).is_ok()
+}
+
+/// Turns direct I/O off for the attached images of `directory`, if its storage needs stable pages.
+pub async fn end_unsafe_direct_io(directory: PathBuf) -> Result<()> {
+    let attached = blocking(move || {
+        if !stable_pages::are_needed(&directory).doing(format_args!("look at {}", directory.display()))? {
+            return Ok(Vec::new());
+        }
+        let direct = Device::all()?.into_iter().filter(|device| device.uses_direct_io() && !device.is_read_only());
+        let is_here = |id: &VolumeId| directory.join(format!("{id}.{IMAGE_EXTENSION}")).exists();
+        Ok(direct.filter_map(|device| Some((device.volume().filter(is_here)?, device))).collect())
+    });
+    let mut outcome = Ok(());
+    for (id, device) in attached.await? {
+        let path = device.path();
+        let Ok(_pin) = blocking(move || device.pin(&id)).await else { continue };
+        outcome = outcome.and(LOSETUP.command().arg("--direct-io=off").arg(path).run().await.map(drop));
+    }
+    outcome
 }
 
 /// Detaches the volume's loop devices, views first. One that stays open for more than a moment goes when it is closed.

@@ -1,5 +1,8 @@
 //! Checks that this machine can run Cistern. It runs on its own thread, and so may block.
 
+mod cluster;
+mod isolation;
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -47,6 +50,8 @@ pub struct Doctor {
     pub installation: String,
     pub kubelet_dir: PathBuf,
     pub pools: Option<Vec<PoolConfig>>,
+    /// The cluster, if this machine is set up to reach one.
+    pub client: Option<kube::Client>,
 }
 
 /// What something is needed for, and whether the pools cannot do without it.
@@ -60,6 +65,13 @@ impl Doctor {
         self.check_tools(&mut findings);
         if self.setting != Setting::Standalone {
             self.check_kubelet(&mut findings);
+        }
+        if let Some(client) = &self.client {
+            cluster::check_limits(client, &mut findings).await;
+        }
+        if is_privileged && self.pools.as_ref().is_none_or(|pools| !pools.is_empty()) {
+            isolation::check_udev(self.setting, &mut findings);
+            isolation::check_lvm(self.setting, &mut findings).await;
         }
         match &self.pools {
             None => findings.notice("pools", "none was checked", "pass --config"),

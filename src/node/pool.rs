@@ -1,5 +1,7 @@
 //! One pool of this node: who may take room from it, and the latest word on it.
 
+mod shared;
+
 use std::{
     collections::HashMap,
     sync::{
@@ -9,20 +11,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit, watch};
+use tokio::sync::{Mutex, MutexGuard, Notify, Semaphore, SemaphorePermit, watch};
 use tokio_util::sync::CancellationToken;
 
+pub(super) use self::shared::{SharedSpace, SpaceId};
 use crate::{
-    backend::{Outlook, Pool, Survey},
+    backend::{Outlook, Pool, Survey, ThinPool, capacity},
     model::{
         config::PoolConfig,
-        error::{Error, Result},
+        error::{Error, IoContext, Result},
         id::VolumeId,
         node::{Fullness, PoolReport, Space},
         record::Allocation,
         size::Bytes,
     },
-    work::locked,
+    work::{blocking, locked},
 };
 
 /// How soon a change made behind Cistern's back, such as a new disk, is noticed. With the sweep, that makes less than
@@ -35,13 +38,17 @@ const LANES: u32 = 4;
 
 pub struct NamedPool {
     pub name: String,
-    pub storage: Box<dyn Pool>,
+    pub storage: Arc<dyn Pool>,
+    /// The same storage, if it is a thin pool.
+    thin: Option<Arc<ThinPool>>,
+    space: Arc<SharedSpace>,
     config: watch::Sender<PoolConfig>,
     /// It has been taken out of the config. Work that has it goes on to its end.
     pub(super) dropped: CancellationToken,
     has_answered: AtomicBool,
-    admission: Mutex<()>,
-    lanes: Semaphore,
+    gate: Arc<Gate>,
+    /// Asks for a survey before the next is due.
+    outdated: Notify,
     /// For each volume, the room that only its snapshots may take.
     set_aside: std::sync::Mutex<HashMap<VolumeId, Bytes>>,
     reserved: Arc<AtomicU64>,
@@ -49,6 +56,18 @@ pub struct NamedPool {
     latest: std::sync::Mutex<Option<(Survey, Instant)>>,
     strained: AtomicBool,
     reports: watch::Sender<Vec<PoolReport>>,
+}
+
+/// Orders the work that takes space. Pools on one filesystem share it.
+struct Gate {
+    admission: Mutex<()>,
+    lanes: Semaphore,
+}
+
+impl Gate {
+    fn new() -> Arc<Self> {
+        Arc::new(Self { admission: Mutex::default(), lanes: Semaphore::new(LANES as usize) })
+    }
 }
 
 /// While this is held, nothing else of Cistern's is given space from the pool.
@@ -76,23 +95,29 @@ impl Drop for Reservation {
 impl NamedPool {
     pub(super) fn new(
         config: PoolConfig,
-        storage: Box<dyn Pool>,
+        storage: Arc<dyn Pool>,
+        thin: Option<Arc<ThinPool>>,
+        space: Arc<SharedSpace>,
         reports: watch::Sender<Vec<PoolReport>>,
     ) -> Arc<Self> {
-        Arc::new(Self {
+        let pool = Arc::new(Self {
             name: config.name.clone(),
             storage,
+            thin,
             config: watch::Sender::new(config),
             dropped: CancellationToken::new(),
             has_answered: AtomicBool::new(false),
-            admission: Mutex::default(),
-            lanes: Semaphore::new(LANES as usize),
+            gate: space.gate(),
+            space,
+            outdated: Notify::new(),
             set_aside: std::sync::Mutex::default(),
             reserved: Arc::default(),
             latest: std::sync::Mutex::default(),
             strained: AtomicBool::new(false),
             reports,
-        })
+        });
+        pool.space.add(&pool);
+        pool
     }
 
     pub(super) fn config(&self) -> watch::Receiver<PoolConfig> {
@@ -115,7 +140,7 @@ impl NamedPool {
     }
 
     pub async fn admit(&self) -> Admission<'_> {
-        Admission { pool: self, _held: self.admission.lock().await }
+        Admission { pool: self, _held: self.gate.admission.lock().await }
     }
 
     pub fn allocation(&self, survey: &Survey, size: Bytes) -> Allocation {
@@ -135,11 +160,58 @@ impl NamedPool {
     /// Sleeps until the pool should be looked at again.
     pub async fn until_due(&self) {
         for _ in 0..SURVEY_INTERVAL.as_secs() / STRAINED_INTERVAL.as_secs() {
-            tokio::time::sleep(STRAINED_INTERVAL).await;
-            if self.strained.load(Ordering::Relaxed) {
+            let is_outdated = tokio::time::timeout(STRAINED_INTERVAL, self.outdated.notified()).await.is_ok();
+            if is_outdated || self.strained.load(Ordering::Relaxed) {
                 break;
             }
         }
+    }
+
+    /// Grows a thin pool as it fills, for as long as this is polled.
+    pub async fn watch_fullness(&self) {
+        if let Some(thin) = &self.thin {
+            thin.watch(|| self.outdate()).await;
+        }
+    }
+
+    fn outdate(&self) {
+        locked(&self.latest).take();
+        self.outdated.notify_one();
+    }
+
+    /// The room that is promised, and that the storage does not show yet.
+    fn pending(&self) -> Bytes {
+        locked(&self.set_aside).values().copied().sum::<Bytes>().plus(Bytes(self.reserved.load(Ordering::SeqCst)))
+    }
+
+    /// The other pools on its filesystem or in its volume group.
+    fn neighbours(&self) -> Vec<Arc<Self>> {
+        let mut pools = self.space.pools();
+        pools.retain(|pool| pool.name != self.name);
+        pools
+    }
+
+    fn shares_a_filesystem(&self) -> bool {
+        self.space.is_filesystem() && !self.neighbours().is_empty()
+    }
+
+    fn outdate_neighbours(&self) {
+        self.neighbours().iter().for_each(|pool| pool.outdate());
+    }
+
+    /// A survey of the storage, less what other pools have promised of the same space.
+    async fn survey_storage(&self, volume: Option<&VolumeId>) -> Result<Survey> {
+        let mut survey = self.storage.survey(volume).await?;
+        if self.shares_a_filesystem() {
+            let own = self.config.borrow().clone();
+            let others: Vec<_> =
+                self.neighbours().iter().map(|pool| (pool.config.borrow().clone(), pool.pending())).collect();
+            let most = blocking(move || {
+                capacity::beside_other_files(&own, &others).doing("measure the other pools on its filesystem")
+            });
+            survey.space = Space::new(survey.space.available.min(most.await?), survey.space.unit);
+        }
+        Ok(survey)
     }
 
     /// A disk that cannot be added is only logged: the pool is as good as it was.
@@ -156,15 +228,25 @@ impl NamedPool {
 
     fn report(&self, space: Space, fullness: Option<Fullness>, problem: Option<String>) {
         let space = if problem.is_some() { Space { available: Bytes(0), ..space } } else { space };
+        let mut affects_neighbours = false;
         self.reports.send_if_modified(|reports| {
             let own = reports.iter_mut().find(|report| report.name == self.name);
             let Some(report) = own.filter(|_| !self.dropped.is_cancelled()) else { return false };
             if let Some(problem) = problem.as_ref().filter(|_| report.problem != problem) {
                 tracing::warn!(pool = self.name, "taking no new volumes: {problem}");
             }
+            let size = |fullness: Option<Fullness>| fullness.map(|fullness| fullness.size);
+            // A thin pool takes from its group only by growing.
+            affects_neighbours = match self.thin {
+                Some(_) => size(report.fullness).is_some_and(|before| Some(before) != size(fullness)),
+                None => self.space.is_filesystem() && report.space != space,
+            };
             let new = PoolReport { space, fullness, problem, ..report.clone() };
             std::mem::replace(report, new.clone()) != new
         });
+        if affects_neighbours {
+            self.outdate_neighbours();
+        }
     }
 }
 
@@ -176,11 +258,11 @@ impl<'a> Admission<'a> {
 
     /// The room in it includes what is set aside for the snapshots of `beneficiary`.
     pub async fn survey_as(&self, volume: Option<&VolumeId>, beneficiary: Option<&VolumeId>) -> Result<Survey> {
-        drop(self.pool.lanes.acquire_many(LANES).await);
+        drop(self.pool.gate.lanes.acquire_many(LANES).await);
         // Read first: work that ends during the survey is then counted twice rather than not at all.
         let reserved = Bytes(self.pool.reserved.load(Ordering::SeqCst));
         locked(&self.pool.latest).take();
-        let survey = self.pool.storage.survey(volume).await;
+        let survey = self.pool.survey_storage(volume).await;
         let problem = match survey {
             Ok(mut survey) => {
                 let (space, set_aside) = (survey.space, locked(&self.pool.set_aside));
@@ -208,7 +290,7 @@ impl<'a> Admission<'a> {
     /// The latest survey, if it can stand in for a fresh one: it is not overdue, saw no trouble, and shows twice the
     /// room that is needed. So no volume is ever refused, or given the last of the room, on an old figure.
     pub async fn ample_survey(&self, needed: impl FnOnce(&Survey) -> Option<Bytes>) -> Option<Survey> {
-        let (survey, at) = locked(&self.pool.latest).clone()?;
+        let (survey, at) = locked(&self.pool.latest).clone().filter(|_| !self.pool.shares_a_filesystem())?;
         let is_calm = at.elapsed() < SURVEY_INTERVAL && survey.problem.is_none() && survey.outlook == Outlook::Steady;
         let is_ample = needed(&survey)?.times(2.0) <= survey.space.available;
         (is_calm && is_ample && self.pool.storage.is_as_surveyed(&survey).await).then_some(survey)
@@ -234,7 +316,7 @@ impl<'a> Admission<'a> {
 
     /// Ends the admission, and lets the next one count `size` as taken.
     pub async fn into_lane(self, size: Bytes) -> Lane<'a> {
-        let held = self.pool.lanes.acquire().await.ok();
+        let held = self.pool.gate.lanes.acquire().await.ok();
         if let Some((latest, _)) = &mut *locked(&self.pool.latest) {
             latest.space = Space::new(latest.space.available.minus(size), latest.space.unit);
         }
@@ -250,5 +332,8 @@ impl Lane<'_> {
                 *space = Space::new(space.available.minus(self.size), space.unit);
             }
         });
+        if self.pool.space.is_filesystem() {
+            self.pool.outdate_neighbours();
+        }
     }
 }

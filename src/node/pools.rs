@@ -1,12 +1,16 @@
 //! This node's pools, as its config has them now.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
 
 use tokio::sync::watch;
 
-use super::pool::NamedPool;
+use super::pool::{NamedPool, SharedSpace, SpaceId};
 use crate::{
     backend::{FilePool, Lvm, Pool, ThickPool, ThinPool, VolumeGroup},
+    host::udev::Udev,
     model::{
         config::{Backing, PoolConfig},
         error::{Error, Result},
@@ -18,6 +22,7 @@ use crate::{
 
 pub struct Pools {
     open: Mutex<Vec<Arc<NamedPool>>>,
+    spaces: Mutex<HashMap<SpaceId, Arc<SharedSpace>>>,
     reports: watch::Sender<Vec<PoolReport>>,
     installation: String,
     lvm: Lvm,
@@ -28,19 +33,31 @@ impl Pools {
     /// `in_pod` says that the host's programs are in another mount namespace. It blocks.
     pub fn open(configs: &[PoolConfig], installation: &str, in_pod: bool) -> Self {
         let (installation, lvm) = (installation.into(), Lvm::detect(in_pod));
-        let pools = Self { open: Mutex::default(), reports: watch::Sender::default(), installation, lvm, in_pod };
+        let pools = Self {
+            open: Mutex::default(),
+            spaces: Mutex::default(),
+            reports: watch::Sender::default(),
+            installation,
+            lvm,
+            in_pod,
+        };
         pools.configure(configs);
         pools
     }
 
     /// Gives the pools that are new. No storage is touched for one that is left out. It blocks.
     pub(super) fn configure(&self, configs: &[PoolConfig]) -> Vec<Arc<NamedPool>> {
+        if !configs.is_empty()
+            && let Some(Err(error)) = Udev::of_host(self.in_pod).map(|udev| udev.install())
+        {
+            tracing::error!("the host's udev will act on what tenants write to block volumes: {error}");
+        }
         let (mut old, mut new, mut all) = (self.all(), Vec::new(), Vec::new());
         for config in configs {
             all.push(if let Some(index) = old.iter().position(|pool| pool.retune(config)) {
                 old.swap_remove(index)
             } else {
-                let pool = NamedPool::new(config.clone(), self.open_storage(config.clone()), self.reports.clone());
+                let pool = self.open_pool(config);
                 new.push(pool.clone());
                 pool
             });
@@ -84,23 +101,30 @@ impl Pools {
         })
     }
 
-    fn open_storage(&self, config: PoolConfig) -> Box<dyn Pool> {
+    fn open_pool(&self, config: &PoolConfig) -> Arc<NamedPool> {
+        let id = SpaceId::of(&config.backing);
+        let space = locked(&self.spaces).entry(id).or_insert_with_key(SharedSpace::new).clone();
         let group = |name| VolumeGroup::new(self.lvm.clone(), name, config.devices.clone(), &self.installation);
-        match config.backing.clone() {
+        let (storage, thin): (Arc<dyn Pool>, _) = match config.backing.clone() {
             Backing::Thick { volume_group, .. } => {
-                Box::new(ThickPool { group: group(volume_group), config: config.into() })
+                (Arc::new(ThickPool { group: group(volume_group), config: config.clone().into() }), None)
             }
-            Backing::Thin { volume_group, thin_pool } => {
-                Box::new(ThinPool { group: group(volume_group), name: thin_pool, config: config.into() })
+            Backing::Thin { volume_group, thin_pool: name } => {
+                let space = space.clone();
+                let withheld = Box::new(move || space.promised_extents());
+                let pool =
+                    Arc::new(ThinPool { group: group(volume_group), name, config: config.clone().into(), withheld });
+                (pool.clone(), Some(pool))
             }
             Backing::File { path, .. } => {
-                let pool = FilePool::new(config, path, &self.installation, self.in_pod);
+                let pool = FilePool::new(config.clone(), path, &self.installation, self.in_pod);
                 if let Err(error) = pool.create_directory() {
                     tracing::warn!("{error}");
                 }
-                Box::new(pool)
+                (Arc::new(pool), None)
             }
-        }
+        };
+        NamedPool::new(config.clone(), storage, thin, space, self.reports.clone())
     }
 }
 

@@ -1,5 +1,7 @@
 //! What is particular to LVM.
 
+mod thin;
+
 mod guest {
     use std::fs;
 

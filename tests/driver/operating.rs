@@ -1,5 +1,7 @@
 //! What an operator sees of a standalone driver: listings, metrics, logs, `doctor`, and a config that changes.
 
+mod doctor;
+
 use std::{fs, process::Command};
 
 use serde_json::Value;
@@ -109,9 +111,12 @@ mod alone {
     fn doctor_gives_each_failure_with_its_fix() {
         let driver = Driver::prepare(Backend::File, 64);
         let (home, cistern) = (&driver.home, binary("CISTERN_BIN"));
+        // For a machine that has LVM.
+        fs::write(driver.path("lvm.conf"), r#"devices { global_filter = ["r|^/dev/loop|"] }"#).unwrap();
         let doctor = |setting: &str, args: &str| {
             let script = format!("{setting} {cistern} doctor --config {home}/config {args}");
-            let output = Command::new("unshare").args(["--mount", "sh", "-c", &script]).output().unwrap();
+            let mut unshare = Command::new("unshare");
+            let output = unshare.args(["--mount", "sh", "-c", &script]).env("LVM_SYSTEM_DIR", home).output().unwrap();
             (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
         };
         let (kubelet, dir) = (
@@ -153,7 +158,13 @@ mod guest {
     async fn doctor_makes_no_group_and_a_disk_that_is_listed_later_is_added_without_a_restart() {
         let (mut driver, mut disks) = Driver::on_disks("type: lvm", &[17]);
         let doctor = format!("doctor --standalone --config {}", driver.path("config"));
-        assert_says(&doctor, true, &["will be made from its devices"]);
+        // Of all loop devices, this host's LVM takes only the pool's disks.
+        let assert_says = |args: &str, disks: &[String], succeeds: bool, phrase: &str| {
+            let filter = format!(r#"global_filter = ["a#^({})$#", "r|^/dev/loop|"]"#, disks.join("|"));
+            let (succeeded, output) = super::doctor::with_lvm_devices(&format!("use_devicesfile = 0 {filter}"), args);
+            assert!(succeeded == succeeds && output.contains(phrase), "{phrase:?} in {output}");
+        };
+        assert_says(&doctor, &disks, true, "will be made from its devices");
         assert_eq!(sh(&format!("wipefs -i {}", disks[0])), "");
         driver.run().await;
         disks.push(driver.new_disk(1, 17));
@@ -162,11 +173,12 @@ mod guest {
         driver.stop().await;
         driver.list_disks("type: lvm-thin, thinPool: pool", &disks);
         // Cistern makes the pool only in a group that it has made.
-        assert_says(&doctor, true, &["No fault"]);
+        assert_says(&doctor, &disks, true, "No fault");
         assert_says(
             &format!("{doctor} --installation other"),
+            &disks,
             false,
-            &["is not a thin pool\n      -> make one with `lvcreate"],
+            "is not a thin pool\n      -> make one with `lvcreate",
         );
     }
 }

@@ -47,6 +47,45 @@ mod guest {
         driver.assert_clean();
     }
 
+    #[tokio::test]
+    #[ignore = "needs the guest: make storage"]
+    async fn udev_never_probes_what_a_tenant_wrote_to_a_block_volume() {
+        for backend in [Backend::File, Backend::Thin] {
+            let mut driver = prepare(backend, 64);
+            driver.run().await;
+            let (image, volume) = (driver.path("image"), driver.create("raw", 16, block()).await);
+            // The same bytes on a device of the host's show that udev would have seen them.
+            let control = sh(&format!(
+                "truncate -s 16M {image}; disk=$(losetup --find --show {image})
+                 vgcreate -qq --devices $disk tenant{} $disk; echo $disk",
+                driver.name
+            ));
+            let is_probed = |device: &str| {
+                let change = format!("udevadm trigger --action change --name-match {device}; udevadm settle");
+                sh(&format!("{change}; udevadm info --name {device}")).contains("LVM2_member")
+            };
+            assert!(is_probed(&control));
+            sh(&format!("losetup --detach {control}"));
+
+            volume.mount(&driver).await;
+            sh(&format!("dd if={image} of={} bs=1M conv=fsync status=none", volume.target));
+            let reader = volume.for_pod("reader");
+            reader.publish(&driver, true).await.unwrap();
+            let pod = driver.path("plugins/kubernetes.io/csi/volumeDevices/pv/dev/pod");
+            let kubelets = sh(&format!(
+                "install -D /dev/null {pod}; mount --bind {} {pod}; losetup --find --show {pod}",
+                volume.target
+            ));
+            let device_at = |path: &str| sh(&format!("readlink -f /dev/block/$(stat -c %Hr:%Lr {path})"));
+            let probed = [device_at(&volume.target), device_at(&reader.target), kubelets.clone()]
+                .map(|device| is_probed(&device));
+            sh(&format!("losetup --detach {kubelets}; umount --lazy {pod}"));
+            assert_eq!(probed, [false; 3], "{backend:?}: the volume, its read-only view and kubelet's device");
+            reader.unpublish(&driver).await.unwrap();
+            volume.discard(&driver).await;
+        }
+    }
+
     /// Writes LVs and records like the one that the driver has, without a command for each.
     fn multiply(driver: &Driver, id: &str, count: usize) {
         let (backup, records) = (driver.path("metadata"), driver.path("state/records"));

@@ -1,5 +1,7 @@
 //! Health, trimming, limits, and pools that are made or grown.
 
+mod file_pools;
+
 use std::{fs, os::unix::fs::MetadataExt};
 
 use tonic::Code;

@@ -9,12 +9,14 @@ use super::{
 };
 use crate::{
     backend::Cut,
+    host::{copy, zero},
     model::{
+        capability::Content,
         error::{Error, IoContext, Result},
         id::VolumeId,
         size::Bytes,
     },
-    work::blocking,
+    work::{Stop, blocking},
 };
 
 fn name_for(copy: &VolumeId) -> String {
@@ -61,6 +63,24 @@ impl VolumeGroup {
             return Err(Error::CopyLost { source_volume: source.to_string(), why });
         }
         copied
+    }
+
+    /// Fills an LV that may hold an earlier volume's bytes, so that none of them shows.
+    pub(super) async fn fill_over_residue(
+        &self,
+        source: &VolumeId,
+        id: &VolumeId,
+        size: Bytes,
+        content: Content,
+        stop: &Stop,
+    ) -> Result<()> {
+        let stop = stop.clone();
+        let copy = move |source: &File, target: &File, length: Bytes| {
+            copy::device(source, target, length, &stop)?;
+            let from = if content == Content::Block { length.0 } else { zero::edges(size)[1].start.max(length.0) };
+            zero::fill(target, std::slice::from_ref(&(from..size.0)), &stop)
+        };
+        self.fill(source, id, copy).await
     }
 
     pub(super) async fn drop_cut(&self, report: &Report, id: &VolumeId) -> Result<()> {

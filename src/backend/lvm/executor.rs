@@ -33,6 +33,8 @@ const NO_LOG_REPORT: &str = "log/report_command_log=0";
 #[derive(Clone)]
 pub struct Lvm {
     command: Command,
+    /// It is the host's own `lvm`, and not the image's.
+    pub(super) is_hosts: bool,
     /// Loop devices on which a tenant has made a physical volume.
     hidden: Arc<Mutex<Vec<Device>>>,
 }
@@ -58,7 +60,8 @@ impl Lvm {
             tracing::info!(on_host = HOST_PATHS.iter().any(on_host), udev, "chose which lvm to run");
         }
         let command = command.env("LVM_SUPPRESS_FD_WARNINGS", "1").deadline(DEADLINE);
-        Self { command: if udev { command } else { command.env("DM_DISABLE_UDEV", "1") }, hidden: Arc::default() }
+        let command = if udev { command } else { command.env("DM_DISABLE_UDEV", "1") };
+        Self { command, is_hosts: !in_pod || HOST_PATHS.iter().any(on_host), hidden: Arc::default() }
     }
 
     pub(super) fn program(&self) -> Command {

@@ -5,11 +5,14 @@ mod disks;
 mod executor;
 mod foreign;
 mod group;
+mod host_config;
 mod report;
 mod shell;
 mod tags;
 mod thick;
 mod thin;
+mod thin_upkeep;
+mod thin_watch;
 
 pub use executor::Lvm;
 pub use foreign::Foreigners;

@@ -10,12 +10,15 @@ use crate::model::{
     size::Bytes,
 };
 
-/// `fullreport` always prints five tables. The two that are of no use get one column each.
+/// `fullreport` always prints five tables. The one that is of no use gets one column.
 const COLUMNS: [(&str, &str); 5] = [
     ("vg", "vg_uuid,vg_tags,vg_extent_size,vg_size,vg_free,vg_missing_pv_count"),
-    ("lv", "lv_name,lv_attr,lv_layout,lv_size,pool_lv,data_percent,metadata_percent,lv_metadata_size,lv_tags"),
+    (
+        "lv",
+        "lv_name,lv_attr,lv_layout,lv_size,pool_lv,data_percent,metadata_percent,lv_metadata_size,lv_when_full,lv_tags",
+    ),
     ("pv", "pv_name,pv_free,pv_attr"),
-    ("seg", "segtype"),
+    ("seg", "lv_name,chunk_size"),
     ("pvseg", "pvseg_start"),
 ];
 
@@ -40,6 +43,15 @@ pub struct Report {
     pub free_on_disks: Vec<Bytes>,
     #[serde(skip)]
     pub disks: Vec<PathBuf>,
+    #[serde(skip)]
+    segments: Vec<Segment>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Segment {
+    lv_name: String,
+    #[serde(deserialize_with = "optional")]
+    chunk_size: Bytes,
 }
 
 #[derive(Debug, Deserialize)]
@@ -60,6 +72,8 @@ pub struct Volume {
     pub metadata_percent: f64,
     #[serde(rename = "lv_metadata_size", deserialize_with = "optional")]
     pub metadata_size: Bytes,
+    #[serde(rename = "lv_when_full", default)]
+    when_full: String,
     #[serde(rename = "lv_tags")]
     pub tags: String,
 }
@@ -88,6 +102,8 @@ impl Report {
             vg: [Report; 1],
             lv: Vec<Volume>,
             pv: Vec<Disk>,
+            #[serde(default)]
+            seg: Vec<Segment>,
         }
         #[derive(Deserialize)]
         #[expect(clippy::struct_field_names, reason = "they are LVM's")]
@@ -100,14 +116,29 @@ impl Report {
         // LVM prints notices on standard output too, even between the lines of its JSON.
         let is_json = |line: &&str| line.trim_start().starts_with(['{', '}', '[', ']', '"', ',']);
         let json: String = output.lines().filter(is_json).collect();
-        let Output { report: [Tables { vg: [group], lv, pv }] } =
+        let Output { report: [Tables { vg: [group], lv, pv, seg }] } =
             serde_json::from_str(&json).map_err(|problem| Error::unreadable("LVM's report", problem))?;
         let free_on_disks = pv.iter().filter(|disk| disk.pv_attr.starts_with("a-")).map(|disk| disk.pv_free).collect();
-        Ok(Self { volumes: lv, free_on_disks, disks: pv.into_iter().map(|disk| disk.pv_name).collect(), ..group })
+        let disks = pv.into_iter().map(|disk| disk.pv_name).collect();
+        Ok(Self { volumes: lv, free_on_disks, disks, segments: seg, ..group })
     }
 
     pub fn volume(&self, name: &str) -> Option<&Volume> {
         self.volumes.iter().find(|volume| volume.name == name)
+    }
+
+    /// The unit in which a thin pool gives out space.
+    pub fn chunk_size(&self, pool: &str) -> Option<Bytes> {
+        self.segments
+            .iter()
+            .find(|segment| segment.lv_name == pool)
+            .map(|pool| pool.chunk_size)
+            .filter(|size| size.0 > 0)
+    }
+
+    /// The sizes of a thin pool's volumes, whoever made them.
+    pub fn thin_sizes(&self, pool: &str) -> impl Iterator<Item = Bytes> {
+        self.volumes.iter().filter(move |lv| lv.pool == pool).map(|lv| lv.size)
     }
 }
 
@@ -148,6 +179,11 @@ impl Volume {
 
     pub fn zeroes_new_chunks(&self) -> bool {
         self.attribute(7) == Some('z')
+    }
+
+    /// For a thin pool: a write that finds it full fails at once, and does not wait for it to grow.
+    pub fn fails_when_full(&self) -> bool {
+        self.when_full == "error"
     }
 
     /// For a thin pool: failed, out of data space, or with read-only metadata.

@@ -1,6 +1,6 @@
 //! A thick pool: each volume has extents of its own, which are zeroed on their way in and out.
 
-use std::{fs::File, sync::Mutex};
+use std::sync::Mutex;
 
 use async_trait::async_trait;
 
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     backend::{Copying, Cut, Found, Outlook, Pool, Stored, Survey, capacity},
-    host::{copy, device::Device, zero},
+    host::{device::Device, zero},
     model::{
         capability::Content,
         config::{Backing, Layout, PoolConfig, Raid},
@@ -156,13 +156,7 @@ impl Pool for ThickPool {
     }
 
     async fn fill(&self, source: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
-        let stop = stop.clone();
-        let copy = move |source: &File, target: &File, length: Bytes| {
-            copy::device(source, target, length, &stop)?;
-            let from = if content == Content::Block { length.0 } else { zero::edges(size)[1].start.max(length.0) };
-            zero::fill(target, std::slice::from_ref(&(from..size.0)), &stop)
-        };
-        self.group.fill(source, id, copy).await
+        self.group.fill_over_residue(source, id, size, content, stop).await
     }
 
     async fn tidy(&self, id: &VolumeId) -> Result<()> {

@@ -25,9 +25,8 @@ use crate::{
     work::{Stop, blocking, locked},
 };
 
-/// Shares of its data or metadata at which the pool is watched closely, is grown, and takes no new volumes.
+/// Shares of its data or metadata at which the pool is surveyed often, and takes no new volumes.
 const STRAINED_PERCENT: f64 = 50.0;
-const GROW_PERCENT: f64 = 80.0;
 const FULL_PERCENT: f64 = 90.0;
 /// What a fast disk can take between two surveys.
 const BURST_OF_WRITES: Bytes = Bytes(256 << 30);
@@ -36,19 +35,21 @@ pub struct ThinPool {
     pub group: VolumeGroup,
     pub name: String,
     pub config: Mutex<PoolConfig>,
+    /// How much of the group's free space another pool has promised.
+    pub withheld: Box<dyn Fn() -> Bytes + Send + Sync>,
 }
 
 #[async_trait]
 impl Pool for ThinPool {
     async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
         let mut report = self.group.read().await?;
-        if self.upkeep(&report).is_some() {
-            report = self.keep_up().await?;
+        if self.needs_upkeep(&report) {
+            report = self.keep_up(Bytes(0)).await?;
         }
         let (pool, config) = (self.pool_in(&report)?, locked(&self.config).clone());
         let percent = |exact: f64| Bytes(10_000).times(exact / 100.0).percent_of(Bytes(10_000));
         // Volumes made by others share the pool, so they count too.
-        let promised = report.volumes.iter().filter(|lv| lv.pool == self.name).map(|lv| lv.size).sum();
+        let promised = report.thin_sizes(&self.name).sum();
         let until_full = pool.size.times((FULL_PERCENT - pool.data_percent).max(0.0) / 100.0);
         let outlook = if pool.metadata_percent >= STRAINED_PERCENT
             || promised > pool.size && pool.data_percent >= STRAINED_PERCENT
@@ -71,7 +72,7 @@ impl Pool for ThinPool {
             lacks_a_disk: report.missing_disks > 0,
             outlook,
             has_residue: !pool.zeroes_new_chunks(),
-            room_beside: Some(report.free),
+            room_beside: Some(self.room_in(&report)),
             volume: self.group.stored(&report, volume)?,
         })
     }
@@ -160,7 +161,11 @@ impl Pool for ThinPool {
         if apart { Copying::ThroughSnapshot } else { Copying::Shared }
     }
 
-    async fn fill(&self, source: &VolumeId, id: &VolumeId, _: Bytes, _: Content, stop: &Stop) -> Result<()> {
+    async fn fill(&self, source: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
+        // Zeros can be left out only if the pool clears each chunk that it hands out. Upkeep sees to that, but may fail.
+        if !self.pool_in(&self.group.read().await?)?.zeroes_new_chunks() {
+            return self.group.fill_over_residue(source, id, size, content, stop).await;
+        }
         let stop = stop.clone();
         self.group
             .fill(source, id, move |source, target, length| copy::device_to_blank(source, target, length, &stop))
@@ -198,6 +203,11 @@ impl ThinPool {
         })
     }
 
+    /// The free space of the group that the pool may take.
+    pub(super) fn room_in(&self, report: &Report) -> Bytes {
+        report.free.minus((self.withheld)()).round_down(report.extent)
+    }
+
     fn trouble(&self, pool: &Volume) -> Option<String> {
         let path = self.group.path(&self.name);
         let full = [("data", pool.data_percent), ("metadata", pool.metadata_percent)]
@@ -211,45 +221,8 @@ impl ThinPool {
 
     /// In a group of Cistern's own, the pool keeps the share that it was made with.
     fn growth_into_new_disks(&self, report: &Report) -> Option<[String; 3]> {
-        let more = report.free.minus(report.size.times(0.1)).round_down(report.extent);
+        let more = self.room_in(report).minus(report.size.times(0.1)).round_down(report.extent);
         (self.group.is_ours(report) && self.pool_in(report).is_ok() && more > Bytes(0))
             .then(|| ["--size".into(), format!("+{}", exactly(more)), self.group.path(&self.name)])
-    }
-
-    /// The LVM command, if any, that the pool needs next.
-    fn upkeep(&self, report: &Report) -> Option<(&'static str, Vec<String>)> {
-        let path = self.group.path(&self.name);
-        let Some(pool) = report.volume(&self.name) else {
-            // The rest is left for the metadata to grow into.
-            let create =
-                ["--type", "thin-pool", "--extents", "90%FREE", "--zero", "y", "--name", &self.name, &self.group.name];
-            return self.group.is_ours(report).then(|| ("lvcreate", create.map(String::from).into()));
-        };
-        let growth = |percent: f64, wanted: Bytes, room: Bytes| {
-            let size = wanted.round_up(report.extent).min(room.round_down(report.extent));
-            (pool.is_thin_pool() && percent >= GROW_PERCENT && size > Bytes(0)).then(|| format!("+{}", exactly(size)))
-        };
-        // LVM keeps a spare as large as the metadata, and grows it too.
-        let metadata = growth(pool.metadata_percent, pool.metadata_size, report.free.times(0.5));
-        let data = || growth(pool.data_percent, pool.size.times(0.3), report.free);
-        let (option, size) = metadata.map(|size| ("--poolmetadatasize", size)).or_else(|| Some(("--size", data()?)))?;
-        Some(("lvextend", vec![option.into(), size, path]))
-    }
-
-    /// A failure is only logged: the pool's volumes must stay reachable, and its fullness is reported anyway.
-    async fn keep_up(&self) -> Result<Report> {
-        const MOST_STEPS: usize = 3;
-        let _extents = self.group.lock_extents().await;
-        let mut report = self.group.read().await?;
-        for _ in 0..MOST_STEPS {
-            let Some((command, args)) = self.upkeep(&report) else { break };
-            if let Err(error) = self.group.lvm.command(command).args(&args).run().await {
-                tracing::warn!(pool = locked(&self.config).name, "{error}");
-                break;
-            }
-            tracing::info!(pool = locked(&self.config).name, "ran {command} {}", args.join(" "));
-            report = self.group.read().await?;
-        }
-        Ok(report)
     }
 }

@@ -6,8 +6,12 @@ use futures::future::{join_all, select};
 use tokio::{sync::oneshot, time::timeout};
 
 use crate::{
-    host::interfaces,
-    model::{config::PoolConfig, error::Result, node::NodeReport},
+    host::{interfaces, loop_device},
+    model::{
+        config::{Backing, PoolConfig},
+        error::Result,
+        node::NodeReport,
+    },
     node::{Node, pool::NamedPool},
     work::{blocking, locked},
 };
@@ -55,7 +59,7 @@ impl Node {
         Ok(())
     }
 
-    /// Surveys and trims it for as long as it is in the config. The answer resolves after the first survey.
+    /// Surveys, grows and trims it for as long as it is in the config. The answer resolves after the first survey.
     fn look_after(self: &Arc<Self>, pool: Arc<NamedPool>) -> oneshot::Receiver<Result<()>> {
         let ((surveyed, first_survey), node) = (oneshot::channel(), self.clone());
         self.tasks.background(async move {
@@ -72,7 +76,8 @@ impl Node {
                     let _ = pool.keep_up().await;
                 }
             };
-            tokio::join!(survey, pool.dropped.run_until_cancelled(node.keep_trimmed(&pool)));
+            let upkeep = async { tokio::join!(pool.watch_fullness(), node.keep_trimmed(&pool), protect_images(&pool)) };
+            tokio::join!(survey, pool.dropped.run_until_cancelled(upkeep));
         });
         first_survey
     }
@@ -93,5 +98,15 @@ impl Node {
             sweep: self.findings.borrow().clone(),
         };
         self.store.publish(&self.name, &report).await
+    }
+}
+
+/// Images stay attached across an upgrade, with the settings that an earlier release gave them.
+async fn protect_images(pool: &NamedPool) {
+    let backing = pool.config().borrow().backing.clone();
+    if let Backing::File { path, .. } = backing
+        && let Err(error) = loop_device::end_unsafe_direct_io(path).await
+    {
+        tracing::warn!(pool = pool.name, "some of its images still have direct I/O: {error}");
     }
 }

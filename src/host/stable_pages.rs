@@ -1,0 +1,34 @@
+//! Which storage needs a page to stay as it is while it is being written.
+//!
+//! Storage that checksums or mirrors data reads each page twice. A loop device with direct I/O hands it the pages of
+//! the filesystem above, which may change between the two reads. Without direct I/O, it gets a copy.
+
+use std::{
+    fs, io,
+    os::unix::fs::{FileTypeExt, MetadataExt},
+    path::Path,
+};
+
+use nix::sys::stat::{major, minor};
+
+/// The `statfs` types of btrfs, ZFS and bcachefs.
+const CHECKSUMMING: [u32; 3] = [0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e];
+
+/// `path` is a block device, or lies on the filesystem in question.
+pub fn are_needed(path: &Path) -> io::Result<bool> {
+    let file = path.metadata()?;
+    if file.file_type().is_block_device() {
+        return Ok(disk_needs_them(file.rdev()));
+    }
+    let kind = rustix::fs::statfs(path)?.f_type;
+    Ok(u32::try_from(kind).is_ok_and(|kind| CHECKSUMMING.contains(&kind)) || disk_needs_them(file.dev()))
+}
+
+/// A partition has its disk's queue.
+fn disk_needs_them(number: u64) -> bool {
+    let device = format!("/sys/dev/block/{}:{}", major(number), minor(number));
+    ["queue", "../queue"]
+        .iter()
+        .find_map(|queue| fs::read_to_string(format!("{device}/{queue}/stable_writes")).ok())
+        .is_some_and(|flag| flag.trim() == "1")
+}
