@@ -96,6 +96,49 @@ impl Url {
         Ok((Self { scheme, host, port, path: uri.path().into(), query: uri.query().map(String::from) }, login))
     }
 
+    /// Where a redirect from this URL leads.
+    pub fn join(&self, location: &str) -> Result<(Self, Option<Login>)> {
+        let location = location.split('#').next().unwrap_or_default().trim();
+        let has_scheme = location.split(['/', '?']).next().is_some_and(|start| start.contains(':'));
+        let text = if has_scheme {
+            location.into()
+        } else if location.starts_with("//") {
+            format!("{}:{location}", self.scheme)
+        } else if location.starts_with('/') {
+            format!("{}{location}", self.origin())
+        } else if location.is_empty() || location.starts_with('?') {
+            format!("{self}{location}")
+        } else {
+            format!("{}{}/{location}", self.origin(), self.path.rsplit_once('/').unwrap_or_default().0)
+        };
+        let (url, login) = Self::parse("the redirect", &text, &["https", "http"])?;
+        Ok((Self { path: without_dot_segments(&url.path), ..url }, login))
+    }
+
+    /// The same server, with another path and no query.
+    pub fn with_path(&self, path: &str) -> Self {
+        Self { path: path.into(), query: None, ..self.clone() }
+    }
+
+    pub fn port_or_default(&self) -> u16 {
+        self.port.unwrap_or(match self.scheme.as_str() {
+            "https" => 443,
+            "ssh" => 22,
+            _ => 80,
+        })
+    }
+
+    /// Whether both have one scheme, host and port, which is as far as a credential may go.
+    pub fn has_origin_of(&self, other: &Self) -> bool {
+        self.scheme == other.scheme
+            && self.host.eq_ignore_ascii_case(&other.host)
+            && self.port_or_default() == other.port_or_default()
+    }
+
+    pub fn origin(&self) -> String {
+        format!("{}://{}", self.scheme, self.authority())
+    }
+
     pub fn authority(&self) -> String {
         self.port.map_or_else(|| self.host.clone(), |port| format!("{}:{port}", self.host))
     }
@@ -109,6 +152,19 @@ impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://{}{}", self.scheme, self.authority(), self.path)
     }
+}
+
+fn without_dot_segments(path: &str) -> String {
+    let mut kept = Vec::new();
+    for segment in path.split('/').skip(1) {
+        match segment {
+            "." => {}
+            ".." => drop(kept.pop()),
+            name => kept.push(name),
+        }
+    }
+    kept.extend((path.ends_with("/.") || path.ends_with("/..")).then_some(""));
+    format!("/{}", kept.join("/"))
 }
 
 pub fn host_name(field: &str, text: &str) -> Result<String> {
@@ -155,6 +211,25 @@ mod tests {
         assert_eq!((login.user.as_str(), login.password.unwrap().expose()), ("me", "p@ss"));
         assert_eq!(url.to_string(), "https://[::1]:8443/a%20b/%C3%BC");
         assert_eq!(url.with_query(), "https://[::1]:8443/a%20b/%C3%BC?token=x");
+    }
+
+    #[test]
+    fn a_redirect_keeps_its_origin_only_with_the_same_scheme_host_and_port() {
+        let (base, _) = Url::parse("url", "https://example.org/a/b?token=x", &["https"]).unwrap();
+        for (location, expected, is_same) in [
+            ("c?at=1:2", "https://example.org/a/c?at=1:2", true),
+            ("../../c/./d//e#part", "https://example.org/c/d//e", true),
+            ("?page=2", "https://example.org/a/b?page=2", true),
+            ("/c/d/..", "https://example.org/c/", true),
+            ("https://EXAMPLE.org:443", "https://EXAMPLE.org:443/", true),
+            ("//example.org:8443/c", "https://example.org:8443/c", false),
+            ("http://example.org:443/c", "http://example.org:443/c", false),
+            ("https://files.example.org/c", "https://files.example.org/c", false),
+        ] {
+            let (url, _) = base.join(location).unwrap();
+            assert_eq!((url.with_query().as_str(), url.has_origin_of(&base)), (expected, is_same));
+        }
+        assert!(base.join("file:///etc/passwd").is_err());
     }
 
     #[test]

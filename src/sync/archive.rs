@@ -2,6 +2,7 @@
 
 use std::{
     cell::Cell,
+    collections::HashSet,
     fs::File,
     io::{self, BufReader, Read},
     os::unix::fs::FileExt,
@@ -11,21 +12,27 @@ use std::{
 
 use flate2::bufread::MultiGzDecoder;
 use tar::EntryType;
+use zip::System;
 
-use super::{Job, builder::Builder};
-use crate::model::error::{Error, IoContext, Result};
+use super::builder::{Builder, normal_form};
+use crate::model::{
+    error::{Error, IoContext, Result},
+    source::NameEncoding,
+};
 
 /// For an entry's headers, which are read into memory, and for what follows the last entry.
 const MAX_OVERHEAD: u64 = 1 << 20;
+/// The flag of a zip entry that says that its name is UTF-8.
+const UTF8_FLAG: u16 = 1 << 11;
 
-pub fn unpack(archive: &File, job: &Job) -> Result<()> {
+pub fn unpack(archive: &File, builder: &mut Builder, names: Option<NameEncoding>, deadline: Instant) -> Result<()> {
     let mut start = [0; 512];
     let length = archive.read_at(&mut start, 0).doing("read the archive")?;
-    let (mut builder, input) = (job.builder(), BufReader::new(archive));
+    let input = BufReader::new(archive);
     match &start[..length] {
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => zip(input, &mut builder, job.deadline),
-        [0x1f, 0x8b, ..] => tar(MultiGzDecoder::new(input), &mut builder, job.deadline),
-        start if is_tar_header(start) || start == [0; 512] => tar(input, &mut builder, job.deadline),
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => zip(input, builder, names, deadline),
+        [0x1f, 0x8b, ..] => tar(MultiGzDecoder::new(input), builder, deadline),
+        start if is_tar_header(start) || start == [0; 512] => tar(input, builder, deadline),
         _ => Err(Error::invalid(
             "unpack",
             "the download is not a tar, a gzipped tar or a zip; other kinds are not supported",
@@ -112,24 +119,52 @@ fn tar_entry(
     }
 }
 
-fn zip(input: BufReader<&File>, builder: &mut Builder, deadline: Instant) -> Result<()> {
+fn zip(input: BufReader<&File>, builder: &mut Builder, names: Option<NameEncoding>, deadline: Instant) -> Result<()> {
     let unreadable = |problem| Error::unreadable("the archive", problem);
-    let mut archive = zip::ZipArchive::new(input).map_err(unreadable)?;
+    let (mut archive, mut taken) = (zip::ZipArchive::new(input).map_err(unreadable)?, HashSet::new());
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(unreadable)?;
-        // Some Windows programs part directories with backslashes.
-        let name = entry.name().map_err(unreadable)?.replace('\\', "/");
+        let is_unix = matches!(entry.system(), System::Unix | System::OsDarwin);
+        let encoding = names.filter(|_| entry.flags().as_u16() & UTF8_FLAG == 0);
+        // Programs on Unix write UTF-8 without setting the flag. Elsewhere, bytes that pass for it may be a code page.
+        let may_be_utf8 = is_unix || entry.flags().as_u16() & UTF8_FLAG != 0;
+        let name = zip_text(entry.name_raw(), encoding, may_be_utf8).doing("read a name in the archive")?;
+        // Some Windows programs part directories with backslashes. In CP932 that byte can also end a character.
+        let name = if is_unix { name } else { name.replace('\\', "/") };
         let (path, is_link, mode) = (Path::new(&name), entry.is_symlink(), entry.unix_mode().unwrap_or_default());
-        let contents =
+        let mut contents =
             Rationed { input: entry, allowed: &Cell::new(if is_link { MAX_OVERHEAD } else { u64::MAX }), deadline };
-        let unpacked = if name.ends_with('/') {
-            builder.directory(path)
-        } else if is_link {
-            io::read_to_string(contents).and_then(|target| builder.symlink(path, Path::new(&target)))
-        } else {
-            builder.file(path, contents, mode & 0o100 != 0, None).map(drop)
+        let mut unpack = || {
+            if name.ends_with('/') {
+                builder.directory(path)
+            } else if !taken.insert(normal_form(path)?) {
+                Err(io::Error::other("an entry with another name has the same path"))
+            } else if is_link {
+                let mut target = Vec::new();
+                contents.read_to_end(&mut target)?;
+                builder.symlink(path, Path::new(&zip_text(&target, encoding, true)?))
+            } else {
+                builder.file(path, &mut contents, mode & 0o100 != 0, None).map(drop)
+            }
         };
-        unpacked.doing(format_args!("unpack {name:?}"))?;
+        unpack().doing(format_args!("unpack {name:?}"))?;
     }
     Ok(())
+}
+
+fn zip_text(bytes: &[u8], encoding: Option<NameEncoding>, may_be_utf8: bool) -> io::Result<String> {
+    let text = match encoding {
+        Some(encoding) => encoding.decode(bytes),
+        None => String::from_utf8(bytes.into()).ok().filter(|text| may_be_utf8 || text.is_ascii()),
+    };
+    text.ok_or_else(|| {
+        let name = bytes.escape_ascii();
+        io::Error::other(match encoding {
+            Some(encoding) => format!("\"{name}\" is not {}; check http.nameEncoding", encoding.name()),
+            None => format!(
+                "the zip does not say what encoding \"{name}\" is in; name it in http.nameEncoding, such as cp437, \
+                 cp866, cp932 or utf-8"
+            ),
+        })
+    })
 }

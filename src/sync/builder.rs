@@ -27,6 +27,7 @@ impl Limits {
 }
 
 /// Counts towards the limits, and fails past them.
+#[derive(Clone, Copy)]
 pub struct Tally {
     limits: Limits,
     size: Bytes,
@@ -69,12 +70,12 @@ impl Tally {
 
 pub struct Builder<'a> {
     root: &'a Dir,
-    tally: Tally,
+    pub tally: Tally,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(root: &'a Dir, limits: Limits) -> Self {
-        Self { root, tally: Tally::new(limits) }
+    pub fn new(root: &'a Dir, tally: Tally) -> Self {
+        Self { root, tally }
     }
 
     pub fn directory(&mut self, path: &Path) -> io::Result<()> {
@@ -116,7 +117,7 @@ impl<'a> Builder<'a> {
             return self.tally.add_entry(path);
         }
         let (name, parents) = names.split_last().ok_or(io::ErrorKind::IsADirectory)?;
-        let from = parents.iter().try_fold(tree.unwrap_or(self.root).child(".")?, |dir, name| dir.child(name))?;
+        let from = directory_at(tree.unwrap_or(self.root), &parents.iter().collect::<PathBuf>())?;
         let (_parent, place) = self.make_room(path)?;
         fs::hard_link(from.entry(name), place)
     }
@@ -151,6 +152,16 @@ impl<'a> Builder<'a> {
         }
         Ok(directory)
     }
+}
+
+/// Opens a directory of a tree, through no symlink.
+pub fn directory_at(tree: &Dir, path: &Path) -> io::Result<Dir> {
+    names_of(path)?.iter().try_fold(tree.child(".")?, |directory, name| directory.child(name))
+}
+
+/// The same for all names that lead to one place in a tree.
+pub fn normal_form(path: &Path) -> io::Result<PathBuf> {
+    names_of(path).map(PathBuf::from_iter)
 }
 
 fn names_of(path: &Path) -> io::Result<Vec<&OsStr>> {

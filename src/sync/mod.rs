@@ -2,6 +2,7 @@
 
 mod archive;
 mod builder;
+mod compression;
 mod follower;
 mod git;
 mod http;
@@ -20,8 +21,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use builder::Builder;
 pub use builder::Limits;
+use builder::{Builder, Tally};
 pub use follower::{Report, follow};
 use shelf::{Edition, Shelf, Version};
 
@@ -33,6 +34,9 @@ use crate::{
     },
     work::blocking,
 };
+
+/// How often a source that has no snapshots is read again because it changed meanwhile.
+const MOST_PASSES: usize = 4;
 
 #[derive(Clone)]
 pub struct Sync {
@@ -61,15 +65,19 @@ struct Job {
 
 impl Job {
     fn builder(&self) -> Builder<'_> {
-        Builder::new(&self.tree, self.limits)
+        Builder::new(&self.tree, Tally::new(self.limits))
     }
 
     fn time_left(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
     }
 
+    fn current_version(&self) -> Option<&Version> {
+        self.current.as_ref().map(|current| &current.version).filter(|version| version.checked)
+    }
+
     fn current_at(&self, revision: &str) -> Option<Version> {
-        self.current.as_ref().map(|current| current.version.clone()).filter(|version| version.revision == revision)
+        self.current_version().filter(|version| version.revision == revision).cloned()
     }
 }
 
@@ -94,7 +102,7 @@ impl Sync {
         blocking(move || {
             let outcome = fetched.and_then(|version| {
                 let revision = version.revision.clone();
-                match job.current.as_ref().filter(|current| current.version.revision == revision) {
+                match job.current.as_ref().filter(|current| current.version.has_tree_of(&version)) {
                     Some(current) => job.shelf.keep(current, version).map(|()| Outcome { revision, changed: false }),
                     None => job
                         .shelf

@@ -1,6 +1,13 @@
 //! A folder of a bucket, or one object. Only objects that have changed are downloaded. It blocks.
+//!
+//! S3 has no snapshots. A tree is built only from a listing that was the same before and after its downloads.
 
-use std::{collections::HashSet, fs, io::Read, path::Path};
+use std::{
+    collections::{HashMap, HashSet},
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
 
 use http::{Response, StatusCode};
 use k8s_openapi::jiff::Timestamp;
@@ -8,16 +15,20 @@ use serde::Deserialize;
 use ureq::Body;
 
 use super::{
-    Job,
-    builder::Tally,
+    Job, MOST_PASSES,
+    builder::{Tally, normal_form},
+    compression::{Compression, text_of},
     shelf::Version,
     sigv4::{Request, escape},
     web::Client,
 };
-use crate::model::{
-    error::{Error, IoContext, Result},
-    id::digest,
-    source::S3,
+use crate::{
+    host::dir::Dir,
+    model::{
+        error::{Error, IoContext, Result},
+        id::digest,
+        source::S3,
+    },
 };
 
 const MAX_PAGE_BYTES: u64 = 16 << 20;
@@ -47,6 +58,24 @@ impl Object {
     }
 }
 
+struct Listing {
+    entries: Vec<Entry>,
+    revision: String,
+}
+
+struct Entry {
+    object: Object,
+    stamp: String,
+    /// In the tree.
+    path: PathBuf,
+}
+
+impl Entry {
+    fn is_folder(&self) -> bool {
+        self.object.key.ends_with('/')
+    }
+}
+
 struct Bucket<'a> {
     source: &'a S3,
     client: Client<'a>,
@@ -54,32 +83,72 @@ struct Bucket<'a> {
 }
 
 pub fn fetch(source: &S3, job: &Job) -> Result<Version> {
-    let bucket = Bucket { source, client: Client::new(&source.endpoint, 0, job)?, job };
-    let (objects, prefix) = bucket.find()?;
-    let stamps: Vec<String> = objects.iter().map(Object::stamp).collect();
-    let revision = digest(&stamps.iter().map(String::as_str).collect::<Vec<_>>());
-    if let Some(current) = job.current_at(&revision) {
+    let bucket = Bucket { source, client: Client::new(source.endpoint.ca_certificate.as_deref(), job)?, job };
+    let mut listing = bucket.listing()?;
+    if let Some(current) = job.current_at(&listing.revision) {
         return Ok(current);
     }
     let noted = fs::read_to_string(job.shelf.state.entry(STAMPS)).unwrap_or_default();
     let current = job.current.as_ref().filter(|current| noted.lines().next() == Some(&current.version.revision));
-    let (known, mut builder) = (noted.lines().collect::<HashSet<_>>(), job.builder());
-    for (object, stamp) in objects.iter().zip(&stamps) {
-        let path = Path::new(object.key.strip_prefix(prefix.as_str()).unwrap_or(&object.key));
-        let action = format!("store the object {:?}", object.key);
-        if object.key.ends_with('/') {
-            builder.directory(path).doing(action)?;
-        } else if let Some(current) = current.filter(|_| known.contains(stamp.as_str())) {
-            builder.hard_link(path, Some(&current.tree), path).doing(action)?;
-        } else if builder.file(path, bucket.download(object)?, false, None).doing(action)? != object.size {
-            return Err(Error::fetch(bucket.name_of(&object.key), "it is not the size that was listed"));
+    let published: HashSet<&str> = noted.lines().filter(|_| current.is_some()).collect();
+    let downloads = job.work.child_or_create("objects", 0o700).doing("make a directory for the objects")?;
+    for _ in 0..MOST_PASSES {
+        let wanted = listing.entries.iter().filter(|entry| !entry.is_folder() && !published.contains(&*entry.stamp));
+        let downloaded = bucket.download_all(&wanted.collect::<Vec<_>>(), &downloads);
+        let again = match bucket.listing() {
+            Ok(again) => again,
+            Err(error) => return downloaded.and(Err(error)),
+        };
+        // A download also fails if its object has been replaced or deleted, which the next pass puts right.
+        if again.revision != listing.revision {
+            listing = again;
+            continue;
         }
+        downloaded?;
+        let mut builder = job.builder();
+        for entry @ Entry { object, stamp, path } in &listing.entries {
+            let stored = match current.filter(|_| published.contains(stamp.as_str())) {
+                _ if entry.is_folder() => builder.directory(path),
+                Some(current) => builder.hard_link(path, Some(&current.tree), path),
+                None => builder.hard_link(path, Some(&downloads), Path::new(stamp)),
+            };
+            stored.doing(format_args!("store the object {:?}", object.key))?;
+        }
+        let stamps: Vec<&str> = listing.entries.iter().map(|entry| entry.stamp.as_str()).collect();
+        fs::write(job.shelf.state.entry(STAMPS), format!("{}\n{}", listing.revision, stamps.join("\n")))
+            .doing("note the objects")?;
+        return Ok(Version::at(listing.revision));
     }
-    fs::write(job.shelf.state.entry(STAMPS), format!("{revision}\n{}", stamps.join("\n"))).doing("note the objects")?;
-    Ok(Version::at(revision))
+    let problem = format!("its objects changed during each of {MOST_PASSES} passes; sync when no upload is running");
+    Err(Error::fetch(bucket.name_of(&source.path), problem))
 }
 
 impl Bucket<'_> {
+    /// Fails if a tree cannot hold every object's bytes.
+    fn listing(&self) -> Result<Listing> {
+        let (objects, prefix) = self.find()?;
+        let mut entries = Vec::new();
+        for object in objects {
+            let name = Path::new(object.key.strip_prefix(prefix.as_str()).unwrap_or(&object.key));
+            let path = if name == Path::new("/") { Ok(PathBuf::new()) } else { normal_form(name) };
+            let path = path.doing(format_args!("store the object {:?}", object.key))?;
+            entries.push(Entry { stamp: object.stamp(), object, path });
+        }
+        let mut keys = HashMap::new();
+        for entry @ Entry { object: Object { key, size, .. }, path, .. } in &entries {
+            if entry.is_folder() {
+                if *size > 0 {
+                    return Err(Error::fetch(self.name_of(key), "it has contents, but no file's name can end in /"));
+                }
+            } else if let Some(other) = keys.insert(path, key) {
+                let problem = format!("the keys {other:?} and {key:?} would be the same file; rename one of them");
+                return Err(Error::fetch(self.name_of(&prefix), problem));
+            }
+        }
+        let revision = digest(&entries.iter().map(|entry| entry.stamp.as_str()).collect::<Vec<_>>());
+        Ok(Listing { entries, revision })
+    }
+
     /// The objects, and the part of their keys that is not part of their paths.
     fn find(&self) -> Result<(Vec<Object>, String)> {
         let path = &self.source.path;
@@ -116,15 +185,48 @@ impl Bucket<'_> {
     fn page(&self, prefix: &str, token: Option<&str>) -> Result<Page> {
         let resume = token.map(|token| format!("continuation-token={}&", escape(token))).unwrap_or_default();
         let response = self.get("", &format!("{resume}list-type=2&prefix={}", escape(prefix)), None)?;
-        let text = response.into_body().into_with_config().limit(MAX_PAGE_BYTES).read_to_string();
-        let text = text.map_err(|error| Error::fetch(self.name_of(prefix), error))?;
+        let text = text_of(response, MAX_PAGE_BYTES).map_err(|error| Error::fetch(self.name_of(prefix), error))?;
         quick_xml::de::from_str(&text)
             .map_err(|_| Error::fetch(self.name_of(prefix), "the answer is not a listing; check endpointUrl"))
     }
 
-    /// Fails if the object has changed since it was listed.
-    fn download(&self, object: &Object) -> Result<impl Read> {
-        Ok(self.get(&object.key, "", Some(("if-match".into(), object.e_tag.clone())))?.into_body().into_reader())
+    /// Leaves these objects in `downloads` under their stamps, and nothing else. Those of an earlier pass are kept.
+    fn download_all(&self, wanted: &[&Entry], downloads: &Dir) -> Result<()> {
+        let mut missing: HashSet<&str> = wanted.iter().map(|entry| entry.stamp.as_str()).collect();
+        let mut remove_outdated = || {
+            for found in downloads.entries()? {
+                let name = found?.file_name();
+                if !missing.remove(&*name.to_string_lossy()) {
+                    fs::remove_file(downloads.entry(name))?;
+                }
+            }
+            io::Result::Ok(())
+        };
+        remove_outdated().doing("remove outdated objects")?;
+        let mut left = wanted.iter().filter(|entry| missing.contains(entry.stamp.as_str()));
+        left.try_for_each(|entry| self.download(&entry.object, &downloads.entry(&entry.stamp)))
+    }
+
+    /// Fails if the object has changed since it was listed. Only a whole object gets the name `to`.
+    fn download(&self, object: &Object, to: &Path) -> Result<()> {
+        let response = self.get(&object.key, "", Some(("if-match".into(), object.e_tag.clone())))?;
+        let (compression, limits) = (Compression::of(response.headers()), self.job.limits);
+        let store = || {
+            let mut draft = self.job.work.entry("object");
+            let mut size = Tally::new(limits).copy(response.into_body().into_reader(), &mut File::create(&draft)?)?;
+            // An object that was uploaded compressed has the listed size, and stays as it is stored.
+            if let Some(compression) = compression.filter(|_| size != object.size) {
+                let plain = compression.undo(File::open(&draft)?)?;
+                draft = self.job.work.entry("uncompressed");
+                size = Tally::new(limits).copy(plain, &mut File::create(&draft)?)?;
+            }
+            if size == object.size {
+                fs::rename(draft, to)
+            } else {
+                Err(io::Error::other("it is not the size that was listed"))
+            }
+        };
+        store().doing(format_args!("download {}", self.name_of(&object.key)))
     }
 
     fn get(&self, key: &str, query: &str, condition: Option<(String, String)>) -> Result<Response<Body>> {
@@ -140,12 +242,12 @@ impl Bucket<'_> {
         let request = Request { host: &host, path: &path, query, region, time: &time };
         let signed = keys.iter().flat_map(|(access, secret)| request.headers(access, secret));
         let url = format!("{}://{host}{path}{}{query}", endpoint.url.scheme, if query.is_empty() { "" } else { "?" });
-        let response = self.client.get(&self.name_of(key), &url, signed.chain(condition))?;
+        let response = self.client.send(&self.name_of(key), &url, &signed.chain(condition).collect(), None)?;
         let status = response.status();
         if status == StatusCode::OK {
             return Ok(response);
         }
-        let text = response.into_body().read_to_string().unwrap_or_default();
+        let text = text_of(response, MAX_PAGE_BYTES).unwrap_or_default();
         let code = quick_xml::de::from_str::<Refusal>(&text)
             .map(|refusal| format!(" ({:?})", refusal.code))
             .unwrap_or_default();

@@ -38,17 +38,26 @@ const TREE: &str = "tree";
 const OLD_TREE_SECONDS: i64 = 300;
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Version {
     pub revision: String,
     /// The header, and its value, that asks an HTTP server whether anything has changed.
     pub condition: Option<(String, String)>,
     /// A digest of where the redirects ended. The condition means nothing elsewhere.
     pub found_at: Option<String>,
+    /// Unset by a release that could publish a wrong tree for the right revision. Such a tree is built once more.
+    pub checked: bool,
+    /// The tree holds submodules or LFS files, and so differs from its commit alone.
+    pub expanded: bool,
 }
 
 impl Version {
     pub fn at(revision: String) -> Self {
-        Self { revision, ..Self::default() }
+        Self { revision, checked: true, ..Self::default() }
+    }
+
+    pub fn has_tree_of(&self, other: &Self) -> bool {
+        (&self.revision, self.expanded) == (&other.revision, other.expanded)
     }
 }
 

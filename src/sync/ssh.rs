@@ -49,6 +49,7 @@ impl MemoryFiles {
 pub struct Session {
     /// How git or rsync is to run ssh.
     pub command_line: String,
+    config: String,
     askpass: Option<String>,
     _files: MemoryFiles,
 }
@@ -83,7 +84,13 @@ impl Session {
              GlobalKnownHostsFile /dev/null\nUpdateHostKeys no\nCheckHostIP no\n\
              LogLevel error\nConnectTimeout 30\nServerAliveInterval 15\n"
         ))?;
-        Ok(Self { command_line: format!("ssh -F {config}"), askpass, _files: files })
+        Ok(Self { command_line: format!("ssh -F {config}"), config, askpass, _files: files })
+    }
+
+    /// Has the server's shell run `command`.
+    pub fn run(&self, command: &str, job: &Job) -> Command {
+        let ssh = SSH.command().isolated().dying_with_us().deadline(job.time_left());
+        self.equip(ssh.args(["-F", &self.config, "--", ALIAS, command]))
     }
 
     pub fn equip(&self, command: Command) -> Command {

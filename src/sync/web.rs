@@ -1,12 +1,12 @@
 //! The HTTP client for tenants' sources: no proxy, no credentials but those given, and only checked addresses.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::{Response, Uri};
+use http::{Request, Response, Uri, header};
 use ureq::{
     Agent, Body,
-    config::{Config, RedirectAuthHeaders},
+    config::Config,
     tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem},
     unversioned::{
         resolver::{ResolvedSocketAddrs, Resolver},
@@ -16,9 +16,47 @@ use ureq::{
 
 use super::{Job, network};
 use crate::model::{
+    address::Url,
     error::{Error, Result},
-    source::{Login, Secret, Web},
+    source::{Login, Secret},
 };
+
+const MOST_REDIRECTS: usize = 10;
+
+pub type Headers = Vec<(String, String)>;
+
+/// Headers that go only to the scheme, host and port of `origin`.
+#[derive(Clone)]
+pub struct Credentials {
+    pub origin: Url,
+    pub headers: Headers,
+}
+
+impl Credentials {
+    pub fn basic(origin: &Url, login: &Login) -> Self {
+        Self { origin: origin.clone(), headers: vec![(header::AUTHORIZATION.to_string(), basic_authorization(login))] }
+    }
+}
+
+pub struct Answer {
+    pub response: Response<Body>,
+    /// Where the redirects ended.
+    pub url: Url,
+    /// There are credentials, but they are for another server than that.
+    withheld: bool,
+}
+
+impl Answer {
+    pub fn refusal(&self, what: impl Display) -> Error {
+        let (status, origin) = (self.response.status(), self.url.origin());
+        let hint = if self.withheld && matches!(status.as_u16(), 401 | 403) {
+            format!("; it is {origin}, and credentials go only to the scheme, host and port that they are for")
+        } else {
+            String::new()
+        };
+        Error::fetch(what, format!("the server answered {status}{hint}"))
+    }
+}
 
 #[derive(Debug)]
 struct CheckedResolver;
@@ -41,46 +79,78 @@ pub struct Client<'a> {
 }
 
 impl<'a> Client<'a> {
-    /// A redirect keeps the credentials only on the same host, and never leads from HTTPS to HTTP.
-    pub fn new(web: &Web, most_redirects: u32, job: &'a Job) -> Result<Self> {
+    pub fn new(ca_certificate: Option<&str>, job: &'a Job) -> Result<Self> {
         #[expect(deprecated, reason = "kube uses ring too, and with two providers built in rustls cannot choose")]
         let tls = TlsConfig::builder()
-            .root_certs(RootCerts::new_with_certs(&authorities(web)?))
+            .root_certs(RootCerts::new_with_certs(&authorities(ca_certificate)?))
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .proxy(None)
-            .https_only(web.url.scheme == "https")
             .http_status_as_error(false)
-            .max_redirects(most_redirects)
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+            // ureq's own redirects keep credentials across ports.
+            .max_redirects(0)
             .user_agent(concat!("cistern/", env!("CARGO_PKG_VERSION")));
         Ok(Self { agent: Agent::with_parts(config.build(), DefaultConnector::new(), CheckedResolver), job })
     }
 
-    /// `what` stands for the URL in errors. It blocks.
-    pub fn get(
+    /// One GET, or a POST of `body`. `what` stands for the URL in errors. It blocks.
+    pub fn send(&self, what: &str, url: &str, headers: &Headers, body: Option<&str>) -> Result<Response<Body>> {
+        let start = if body.is_some() { Request::post(url) } else { Request::get(url) };
+        let request = headers.iter().fold(start, |request, (name, value)| request.header(name, value));
+        let sent = match body {
+            Some(body) => request.body(body).map(|request| self.run(request)),
+            None => request.body(()).map(|request| self.run(request)),
+        };
+        match sent {
+            Ok(Ok(response)) => Ok(response),
+            // These would quote an address, with any token in it.
+            Err(_) | Ok(Err(ureq::Error::BadUri(_) | ureq::Error::Protocol(_))) => {
+                Err(Error::fetch(what, "the request or its answer is not valid HTTP"))
+            }
+            Ok(Err(error)) => Err(Error::fetch(what, error)),
+        }
+    }
+
+    fn run(&self, request: Request<impl ureq::AsSendBody>) -> Result<Response<Body>, ureq::Error> {
+        self.agent.run(self.agent.configure_request(request).timeout_global(Some(self.job.time_left())).build())
+    }
+
+    /// `send`, along redirects, which never lead from HTTPS to HTTP. Each request has the first of `credentials` that
+    /// is for its server.
+    pub fn follow(
         &self,
         what: &str,
-        url: &str,
-        headers: impl IntoIterator<Item = (String, String)>,
-    ) -> Result<Response<Body>> {
-        let request = self.agent.get(url).config().timeout_global(Some(self.job.time_left())).build();
-        headers.into_iter().fold(request, |request, (name, value)| request.header(name, value)).call().map_err(
-            |error| match error {
-                // These would quote an address, with any token in it.
-                ureq::Error::RequireHttpsOnly(_) => Error::fetch(what, "it redirects from HTTPS to HTTP"),
-                ureq::Error::BadUri(_) | ureq::Error::Protocol(_) => {
-                    Error::fetch(what, "its answer, or its redirect, is not valid HTTP")
-                }
-                error => Error::fetch(what, error),
-            },
-        )
+        url: &Url,
+        headers: &Headers,
+        mut credentials: Vec<Credentials>,
+        body: Option<&str>,
+    ) -> Result<Answer> {
+        let mut url = url.clone();
+        for _ in 0..=MOST_REDIRECTS {
+            let own = credentials.iter().find(|credentials| credentials.origin.has_origin_of(&url));
+            let mut all: Headers = own.iter().flat_map(|own| &own.headers).chain(headers).cloned().collect();
+            // Without this header a server is free to choose any encoding.
+            all.push((header::ACCEPT_ENCODING.to_string(), "identity".into()));
+            let response = self.send(what, &url.with_query(), &all, body)?;
+            let is_redirect = matches!(response.status().as_u16(), 301..=303 | 307 | 308);
+            let Some(location) = response.headers().get(header::LOCATION).filter(|_| is_redirect) else {
+                return Ok(Answer { response, url, withheld: own.is_none() && !credentials.is_empty() });
+            };
+            let joined = url.join(&String::from_utf8_lossy(location.as_bytes()));
+            let (next, login) = joined.map_err(|error| Error::fetch(what, error))?;
+            if url.scheme == "https" && next.scheme != "https" {
+                return Err(Error::fetch(what, "it redirects from HTTPS to HTTP"));
+            }
+            credentials.splice(..0, login.map(|login| Credentials::basic(&next, &login)));
+            url = next;
+        }
+        Err(Error::fetch(what, format!("it leads through more than {MOST_REDIRECTS} redirects")))
     }
 }
 
-fn authorities(web: &Web) -> Result<Vec<Certificate<'static>>> {
-    let Some(pem) = &web.ca_certificate else {
+fn authorities(ca_certificate: Option<&str>) -> Result<Vec<Certificate<'static>>> {
+    let Some(pem) = ca_certificate else {
         let system = rustls_native_certs::load_native_certs().certs;
         return Ok(system.iter().map(|der| Certificate::from_der(der).to_owned()).collect());
     };

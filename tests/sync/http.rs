@@ -3,12 +3,13 @@
 use std::{
     fs,
     io::{Read, Write},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
 };
 
 use serde_json::{Value, json};
 
 use crate::{
+    mock::{Mock, Reply},
     servers::Server,
     support::{PASSWORD, Site},
 };
@@ -88,6 +89,27 @@ fn certificates_and_passwords_are_checked() {
 
 #[test]
 #[ignore = "needs servers: make sync-tests"]
+fn a_password_follows_no_redirect_to_another_port() {
+    let site = Site::new();
+    let store = Mock::start(|request| match (request.path.as_str(), request.authorization()) {
+        (_, Some(_)) => Reply::status(400),
+        ("/file?signature=1", None) => Reply::ok("text\n"),
+        _ => Reply::status(401),
+    });
+    let elsewhere = store.url.clone();
+    let front = Mock::start(move |request| match (request.path.as_str(), request.authorization()) {
+        (_, None) => Reply::status(401),
+        ("/latest/file", _) => Reply::redirect("../file"),
+        (path, _) => Reply::redirect(&format!("{elsewhere}{path}?signature=1")),
+    });
+    let source = |path| json!({"http": {"url": format!("{}/{path}", front.url), "user": "me", "password": PASSWORD}});
+    site.publishes(&source("latest/file"));
+    assert_eq!(site.files(), "file=text");
+    site.refuses(&source("private"), &[], "credentials go only to the scheme, host and port");
+}
+
+#[test]
+#[ignore = "needs servers: make sync-tests"]
 fn each_kind_of_archive_gives_the_same_tree_which_all_may_read_and_none_may_write() {
     let site = Site::new();
     let server = Server::web(&site, false);
@@ -163,6 +185,8 @@ fn a_server_that_breaks_off_or_stalls_publishes_nothing() {
         site.refuses(&source, &[], "cannot download");
         let stalled = scope.spawn(answer_in_part);
         site.refuses(&source, &["--timeout", "1s"], "did not finish within 1s");
+        // On a busy machine the second can pass before the sync connects, and the server would wait for ever.
+        TcpStream::connect(listener.local_addr().unwrap()).unwrap().write_all(b"\n").unwrap();
         stalled.join().unwrap();
     });
     assert_eq!(fs::read_dir(site.path("the volume")).unwrap().count(), 1);

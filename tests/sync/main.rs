@@ -3,7 +3,10 @@
 mod git;
 mod http;
 mod layout;
+mod mock;
+mod nested;
 mod s3;
 mod servers;
 mod ssh;
 mod support;
+mod trees;

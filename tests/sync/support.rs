@@ -35,7 +35,8 @@ impl Site {
 
     pub fn command(&self, source: &Value, flags: &[&str]) -> Command {
         fs::write(self.path("source.yaml"), source.to_string()).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_cistern"));
+        let program = std::env::var("CISTERN_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_cistern").into());
+        let mut command = Command::new(program);
         command.args(["sync", "--source", "source.yaml", "--target", "the volume"]).args(flags).current_dir(&self.home);
         // None of these may be used.
         command.envs(["http_proxy", "https_proxy", "ALL_PROXY"].map(|name| (name, "http://127.0.0.1:1")));
@@ -80,6 +81,13 @@ impl Site {
             r"cd 'the volume' 2>/dev/null || exit 0
               find -L . -name '..?*' -prune -o -type f -size -2 -printf '%P=' -exec cat {} \; | LC_ALL=C sort | paste -sd' '",
         )
+    }
+
+    /// Leaves the manifests as a release wrote them that did not check its trees.
+    pub fn forget_checks(&self) {
+        self.sh("for file in 'the volume'/..cistern/..tree-*.json; do
+               jq 'del(.. | .checked?, .expanded?)' \"$file\" >manifest; cat manifest >\"$file\"
+             done");
     }
 
     pub fn inode_of(&self, path: &str) -> String {

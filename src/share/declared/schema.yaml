@@ -89,6 +89,8 @@ properties:
             properties:
               url: &line {type: string, maxLength: 4096}
               branch: *line
+              submodules: {type: boolean, description: "With false, submodules are left empty."}
+              lfs: {type: boolean, description: "With false, LFS pointers are not replaced by their files."}
               user: *line
               password: *line
               passwordFromSecret: &secret
@@ -112,6 +114,7 @@ properties:
             properties:
               url: *line
               unpack: {type: boolean}
+              nameEncoding: {type: string, maxLength: 64, description: "Of the names in a zip that does not say, such as cp932."}
               user: *line
               password: *line
               passwordFromSecret: *secret

@@ -1,9 +1,15 @@
 //! Where a volume's contents come from. Tenants write this, so every part is checked here, once.
 
+mod encoding;
+mod remote;
+
+pub use encoding::NameEncoding;
+use remote::GitUrl;
+pub use remote::Remote;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    address::{Url, decoded, host_name},
+    address::{Url, host_name},
     error::{Error, Result},
     id::digest,
     node::is_plain_name,
@@ -46,13 +52,10 @@ pub struct Git {
     pub remote: Remote,
     /// A branch or a tag; the repository's default if absent.
     pub branch: Option<String>,
-}
-
-#[derive(Clone)]
-pub enum Remote {
-    Web(Web),
-    /// A repository on that server.
-    Ssh(SshServer, String),
+    /// For the servers of its submodules and LFS files too, and so even with an SSH remote.
+    pub ca_certificate: Option<String>,
+    pub submodules: bool,
+    pub lfs: bool,
 }
 
 #[derive(Clone)]
@@ -67,6 +70,7 @@ pub struct Web {
 pub struct Http {
     pub web: Web,
     pub unpack: bool,
+    pub name_encoding: Option<NameEncoding>,
 }
 
 #[derive(Clone)]
@@ -111,6 +115,8 @@ struct Block {
 struct GitFields {
     url: String,
     branch: Option<String>,
+    submodules: Option<bool>,
+    lfs: Option<bool>,
     user: Option<String>,
     password: Option<Secret>,
     private_key: Option<Secret>,
@@ -126,6 +132,7 @@ struct HttpFields {
     url: String,
     #[serde(default)]
     unpack: bool,
+    name_encoding: Option<String>,
     user: Option<String>,
     password: Option<Secret>,
     ca_certificate: Option<String>,
@@ -181,10 +188,24 @@ impl Source {
     /// Differs for a source that could have other contents, and holds no credential.
     pub fn fingerprint(&self) -> String {
         let on = |server: &SshServer, path: &str| format!("{}@{}:{} {path}", server.user, server.host, server.port);
+        // An option counts only when it is set, so that adding one leaves the stored fingerprints as they are.
         match self {
-            Self::Git(Git { remote: Remote::Web(web), .. }) => digest(&["git", &web.url.to_string()]),
-            Self::Git(Git { remote: Remote::Ssh(server, path), .. }) => digest(&["git", &on(server, path)]),
-            Self::Http(Http { web, unpack }) => digest(&["http", &web.url.with_query(), &unpack.to_string()]),
+            Self::Git(Git { remote, submodules, lfs, .. }) => {
+                let place = match remote {
+                    Remote::Web(url, _) => url.to_string(),
+                    Remote::Ssh(server, path) => on(server, path),
+                };
+                let mut parts = vec!["git", &place];
+                parts.extend((!submodules).then_some("no submodules"));
+                parts.extend((!lfs).then_some("no LFS"));
+                digest(&parts)
+            }
+            Self::Http(Http { web, unpack, name_encoding }) => {
+                let (url, unpack) = (web.url.with_query(), unpack.to_string());
+                let mut parts = vec!["http", &url, &unpack];
+                parts.extend(name_encoding.map(NameEncoding::name));
+                digest(&parts)
+            }
             Self::S3(S3 { endpoint, bucket, path, .. }) => digest(&["s3", &endpoint.url.to_string(), bucket, path]),
             Self::Ssh(server, path) => digest(&["ssh", &on(server, path)]),
         }
@@ -202,30 +223,19 @@ impl GitFields {
         {
             return Err(Error::invalid("git.branch", "it is not the name of a branch or a tag"));
         }
-        // git's short form, `user@host:path`, in which the path is relative and not escaped.
-        let short = self
-            .url
-            .trim()
-            .split_once(':')
-            .filter(|(place, path)| !place.contains('/') && !path.starts_with("//") && !path.starts_with(':'));
-        let text = short.map_or_else(|| self.url.clone(), |(place, _)| format!("ssh://{place}/"));
-        let (url, in_url) = Url::parse("git.url", &text, &["https", "http", "ssh"])?;
+        let GitUrl { url, login: in_url, ssh_path } = GitUrl::parse("git.url", &self.url)?;
         let login = login("git", in_url, self.user, self.password)?;
-        if url.scheme != "ssh" {
-            if self.private_key.is_some() || self.known_hosts.is_some() {
-                return Err(Error::invalid("git", "privateKey and knownHosts need an SSH url"));
-            }
-            return Ok(Git { remote: Remote::Web(Web { url, login, ca_certificate: self.ca_certificate }), branch });
-        }
-        let path = match short {
-            Some((_, path)) => path.into(),
-            None => {
-                url.path.strip_prefix("/~").map_or_else(|| decoded(&url.path), |rest| format!("~{}", decoded(rest)))
-            }
+        let remote = if let Some(path) = ssh_path {
+            let login = login.unwrap_or(Login { user: "git".into(), password: None });
+            let server = SshServer::new("git", url.host, url.port, login, self.private_key, self.known_hosts)?;
+            Remote::Ssh(server, path)
+        } else if self.private_key.is_some() || self.known_hosts.is_some() {
+            return Err(Error::invalid("git", "privateKey and knownHosts need an SSH url"));
+        } else {
+            Remote::Web(url, login)
         };
-        let login = login.unwrap_or(Login { user: "git".into(), password: None });
-        let server = SshServer::new("git", url.host, url.port, login, self.private_key, self.known_hosts)?;
-        Ok(Git { remote: Remote::Ssh(server, remote_path("git.url", path)?), branch })
+        let (submodules, lfs) = (self.submodules.unwrap_or(true), self.lfs.unwrap_or(true));
+        Ok(Git { remote, branch, ca_certificate: self.ca_certificate, submodules, lfs })
     }
 }
 
@@ -234,7 +244,12 @@ impl HttpFields {
         no_secrets("http", &[self.password_from_secret])?;
         let (url, in_url) = Url::parse("http.url", &self.url, &["https", "http"])?;
         let login = login("http", in_url, self.user, self.password)?;
-        Ok(Http { web: Web { url, login, ca_certificate: self.ca_certificate }, unpack: self.unpack })
+        let name_encoding =
+            self.name_encoding.map(|label| NameEncoding::parse("http.nameEncoding", &label)).transpose()?;
+        if name_encoding.is_some() && !self.unpack {
+            return Err(Error::invalid("http.nameEncoding", "it needs unpack"));
+        }
+        Ok(Http { web: Web { url, login, ca_certificate: self.ca_certificate }, unpack: self.unpack, name_encoding })
     }
 }
 
