@@ -118,7 +118,7 @@ async fn evict(tenants: &Tenants, grant: &Grant, until: i64) -> Result<()> {
     });
     let mut outcome = Ok(());
     for pod in &pods {
-        outcome = outcome.and(pods::evict(tenants.client(), pod).await);
+        outcome = outcome.and(pods::expel(tenants.client(), pod).await);
     }
     outcome?;
     if pods.is_empty() { Ok(()) } else { Err(Error::Waiting(format!("the pods of claim {} to end", grant.claim))) }
@@ -129,7 +129,7 @@ fn notice(Grant { claim, from, right, .. }: &Grant) -> Notice {
     match right {
         Right::Withdrawn => {
             let message = format!(
-                "it needs shareToNamespace on claim {from}, and a VolumeReference to that claim; its pods are evicted"
+                "it needs shareToNamespace on claim {from}, and a VolumeReference to that claim; its pods are deleted"
             );
             Notice::warning(about, "ShareWithdrawn", message)
         }

@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::{Node, Pod, Taint, Toleration};
 use kube::{Api, Client, ResourceExt, api::EvictParams};
 
 use crate::{
-    model::error::Result,
-    store::kube_api::{list_all, unless_gone, write},
+    model::{error::Result, grant::WITHDRAWAL_GRACE_SECONDS},
+    store::kube_api::{delete_exactly, list_all, unless_gone, write},
 };
 
 /// The names of the claims that a pod mounts.
@@ -52,6 +52,22 @@ pub fn misfit(pod: &Pod, node: &Node) -> Option<String> {
             && !spec.tolerations.iter().flatten().any(|toleration| tolerates(toleration, taint))
     };
     taints.find(keeps_it_off).map(|taint| format!("it has the taint {}", taint.key))
+}
+
+/// Ends a pod that has lost its right to a volume. Its own namespace writes its disruption budget and its grace
+/// period, so the first is passed over and the second is cut short.
+pub async fn expel(client: &Client, pod: &Pod) -> Result<()> {
+    let asked = pod
+        .metadata
+        .deletion_grace_period_seconds
+        .or(pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds));
+    let short =
+        asked.and_then(|seconds| u32::try_from(seconds).ok()).filter(|seconds| *seconds <= WITHDRAWAL_GRACE_SECONDS);
+    if pod.metadata.deletion_timestamp.is_some() && short.is_some() {
+        return Ok(());
+    }
+    let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+    delete_exactly("pod", &api, pod, Some(short.unwrap_or(WITHDRAWAL_GRACE_SECONDS))).await
 }
 
 /// It fails while a disruption budget forbids it.

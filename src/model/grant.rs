@@ -13,6 +13,16 @@ use super::{
 
 /// Keeps a record well within what etcd stores in one object.
 pub const MAX_GRANTS: usize = 256;
+/// The longest grace period of a pod whose access has been withdrawn.
+pub const WITHDRAWAL_GRACE_SECONDS: u32 = 30;
+/// On the PersistentVolume through which a namespace has a shared volume: when it lost its access, in seconds since
+/// 1970.
+pub const WITHDRAWN_AT: &str = "cistern.dev/withdrawn-at";
+
+/// The namespace that has a shared volume through the PersistentVolume of this name, which is also its handle.
+pub fn consumer_namespace(volume: &str) -> Option<&str> {
+    Some(volume.strip_prefix("sv-")?.split_once(".in.")?.1)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

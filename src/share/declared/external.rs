@@ -20,6 +20,8 @@ use crate::{
     },
 };
 
+pub const DIRECTORY: &str = "share-directory";
+
 impl Shares {
     pub(super) async fn provide_external(
         &self,
@@ -61,7 +63,7 @@ impl Shares {
             size,
         };
         let owner = Destination { handle: Some(record.id().to_string()), ..destination.clone() };
-        self.owner_of_directory(key).open(key, "share-directory", &owner).await?;
+        self.owner_of_directory(key).open(key, DIRECTORY, &owner).await?;
         (status.nfs_server_address, status.persistent_volume_claim_name) = (Some(server.to_string()), Some(key.name()));
         status.note_volume(Some(&key.name()));
         Ok(destination)

@@ -5,7 +5,7 @@
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use serde_json::{Value, json};
 
-use super::{SharedVolume, status::Status};
+use super::{SharedVolume, identity::OWNER, status::Status};
 use crate::{
     model::{
         error::{Error, Result},
@@ -18,13 +18,13 @@ use crate::{
         Shares,
         key::Key,
         object::{is_terminating, text},
-        portal::{Destination, unbind_from_earlier_claim},
+        portal::Destination,
         server::Server,
         workload::{COMPONENT_LABEL, labels},
     },
 };
 
-const DATA: &str = "share-data";
+pub const DATA: &str = "share-data";
 const OWN_POLICY: &str = "cistern.dev/policy-before-share";
 
 impl Shares {
@@ -41,7 +41,7 @@ impl Shares {
         let address = self.address(key, had).await?.to_string();
         (status.nfs_server_address, status.service_name) = (Some(address.clone()), Some(key.name()));
 
-        let claim = self.data_claim(volume, data_among(volumes)).await?;
+        let claim = self.data_claim(volume, volumes).await?;
         let bound_to = claim["spec"]["volumeName"].as_str();
         status.persistent_volume_claim_name = Some(key.name());
         status.note_volume(bound_to);
@@ -61,16 +61,30 @@ impl Shares {
         Ok((destination, is_ready && is_bound))
     }
 
-    async fn data_claim(&self, volume: &SharedVolume, retained: Option<&Value>) -> Result<Value> {
+    async fn data_claim(&self, volume: &SharedVolume, volumes: &[Value]) -> Result<Value> {
         let object = self.own::<PersistentVolumeClaim>(volume.key.name());
         let claim = object.get().await?;
+        // A restore can bring a claim with a PersistentVolume of its own, beside the one that was retained.
+        let is_its = |found: &&Value| {
+            claim.as_ref().is_none_or(|claim| claim["spec"]["volumeName"] == found["metadata"]["name"])
+        };
+        let retained = match data_among(volumes).filter(is_its).collect::<Vec<_>>()[..] {
+            [] => None,
+            [only] => Some(only),
+            _ => {
+                let key = &volume.key;
+                return Err(Error::Waiting(format!(
+                    "only one PersistentVolume of data to have the label {LABEL}={key}"
+                )));
+            }
+        };
         if let Some(retained) = retained {
-            unbind_from_earlier_claim(
-                &self.global::<PersistentVolume>(text(&retained["metadata"]["name"])),
-                retained,
-                claim.as_ref(),
-            )
-            .await?;
+            // It remembers the UID of a claim that was deleted, and would refuse the next one of that name.
+            let uid = claim.as_ref().map_or(&Value::Null, |claim| &claim["metadata"]["uid"]);
+            if retained["spec"]["claimRef"].is_object() && retained["spec"]["claimRef"]["uid"] != *uid {
+                let patch = json!({"spec": {"claimRef": {"uid": uid, "resourceVersion": null}}});
+                self.global::<PersistentVolume>(text(&retained["metadata"]["name"])).patch(retained, patch).await?;
+            }
         }
         match claim {
             Some(claim) if claim["status"]["phase"] == "Lost" => Err(Error::wrong_use(
@@ -89,7 +103,8 @@ impl Shares {
                     spec["storageClassName"] = text(&retained["spec"]["storageClassName"]).into();
                     spec["resources"]["requests"] = retained["spec"]["capacity"].clone();
                 }
-                object.create(json!({"metadata": {"labels": labels(&volume.key, DATA)}, "spec": spec})).await
+                let metadata = json!({"labels": labels(&volume.key, DATA), "annotations": {OWNER: volume.full_name()}});
+                object.create(json!({"metadata": metadata, "spec": spec})).await
             }
         }
     }
@@ -119,8 +134,14 @@ impl Shares {
 
     /// With `release`, the PersistentVolume gets its class's policy back, and its driver then deletes it or not.
     pub(super) async fn remove_managed(&self, key: &Key, volumes: &[Value], release: bool) -> Result<()> {
-        self.own::<PersistentVolumeClaim>(key.name()).remove().await?;
-        let Some(volume) = data_among(volumes).filter(|_| release) else { return Ok(()) };
+        let claim = self.own::<PersistentVolumeClaim>(key.name());
+        if let Some(found) = claim.get().await? {
+            if !release && found["status"]["phase"] == "Bound" {
+                self.retain(key, text(&found["spec"]["volumeName"])).await?;
+            }
+            claim.remove_as_read(&found).await?;
+        }
+        let Some(volume) = data_among(volumes).next().filter(|_| release) else { return Ok(()) };
         let object = self.global::<PersistentVolume>(text(&volume["metadata"]["name"]));
         if volume["metadata"]["annotations"][OWN_POLICY] != "Delete" {
             return object.patch(volume, json!({"metadata": {"labels": {LABEL: null}}})).await.map(drop);
@@ -136,6 +157,6 @@ impl Shares {
     }
 }
 
-fn data_among(volumes: &[Value]) -> Option<&Value> {
-    volumes.iter().find(|volume| volume["metadata"]["labels"][COMPONENT_LABEL] == DATA)
+fn data_among(volumes: &[Value]) -> impl Iterator<Item = &Value> {
+    volumes.iter().filter(|volume| volume["metadata"]["labels"][COMPONENT_LABEL] == DATA)
 }

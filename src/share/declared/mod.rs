@@ -3,6 +3,7 @@
 mod consumers;
 mod definition;
 mod external;
+mod identity;
 mod managed;
 mod removal;
 mod seen;
@@ -11,8 +12,9 @@ mod summary;
 mod syncing;
 mod volume;
 
-pub use consumers::{CONSUMER_LABEL, claim_name};
+pub use consumers::{CONSUMER_LABEL, claim_name, key_of_claim};
 pub use definition::{Scope, definitions};
+use identity::DATA_CLAIM;
 use k8s_openapi::api::core::v1::PersistentVolume;
 pub use seen::Seen;
 use serde::Deserialize;
@@ -31,31 +33,54 @@ use crate::model::error::{Error, Reason, Result};
 const FINALIZER: &str = "cistern.dev/shared-volume";
 
 impl Shares {
+    /// Several volumes can ask for one key, and at most one of them is given its storage.
     pub(super) async fn keep_declared(&self, key: &Key) -> Result<()> {
-        let Some((object, found)) = self.read_declared(key).await? else { return self.remove_leftovers(key).await };
-        let volume = SharedVolume::parse(&found)?;
+        let (volumes, mut outcome) = (self.read_declared(key).await?, Ok(()));
+        for (object, found) in &volumes {
+            outcome = outcome.and(Box::pin(self.keep_volume(object, found)).await);
+        }
+        outcome.and(self.keep_leftovers(key, &volumes).await)
+    }
+
+    async fn keep_volume(&self, object: &Object, found: &Value) -> Result<()> {
+        let volume = SharedVolume::parse(found)?;
         let before = Status::deserialize(&found["status"]).unwrap_or_default();
         let mut status = before.clone();
         status.observed_generation = found["metadata"]["generation"].as_i64();
-        let outcome = if is_terminating(&found) {
-            match self.remove_declared(&volume, &found).await {
-                Ok(()) => return hold(&object, &found, false).await,
-                waiting => waiting,
+        let outcome = match self.identify(&volume, found).await {
+            Err(Error::Waiting(_)) if is_terminating(found) => return release(object, found).await,
+            Err(waiting @ Error::Waiting(_)) => {
+                status.phase = Phase::Pending;
+                Err(waiting)
             }
-        } else {
-            hold(&object, &found, true).await?;
-            Box::pin(self.provide(&volume, &mut status)).await
+            Err(error) => Err(error),
+            // The annotation wakes the work for that key.
+            Ok(key) if key != volume.key => return hold(object, found, &key).await,
+            Ok(key) => {
+                self.seen.note_served(&volume);
+                // First, so that no other trouble can hold it up.
+                let withdrawn = self.withdraw_access(&volume).await;
+                if is_terminating(found) {
+                    match self.remove_declared(&volume, found).await {
+                        Ok(()) => return release(object, found).await,
+                        waiting => waiting,
+                    }
+                } else {
+                    hold(object, found, &key).await?;
+                    Box::pin(self.provide(&volume, &mut status)).await.and(withdrawn)
+                }
+            }
         };
         match &outcome {
             Ok(()) | Err(Error::Conflict(_)) => {}
-            Err(error) if is_terminating(&found) => status.enter(Phase::Terminating, Some(error.to_string())),
+            Err(error) if is_terminating(found) => status.enter(Phase::Terminating, Some(error.to_string())),
             Err(error) if matches!(error.reason(), Reason::Busy | Reason::Unavailable) => {
                 status.enter(status.phase, Some(error.to_string()));
             }
             Err(error) => status.enter(Phase::Error, Some(error.to_string())),
         }
         if status != before {
-            object.patch_status(&found, json!(status)).await?;
+            object.patch_status(found, json!(status)).await?;
         }
         outcome
     }
@@ -67,8 +92,9 @@ impl Shares {
             None => self.provide_managed(volume, &volumes, status).await?,
         };
         status.note_server(is_served);
+        let marked = self.mark_storage(volume, &volumes).await;
         // Until it is served, the data may not be safe from the deletion of its claim.
-        let synced = if is_served { self.keep_syncing(volume, &destination, status).await } else { Ok(()) };
+        let synced = if is_served { self.keep_syncing(volume, &volumes, &destination, status).await } else { Ok(()) };
         match &synced {
             Ok(()) | Err(Error::Conflict(_)) => {}
             Err(error) => status.note_sync_failure(&error.to_string()),
@@ -89,7 +115,7 @@ impl Shares {
         let destination = (status.phase == Phase::Ready).then_some(destination);
         let consumed = self.keep_consumers(volume, &volumes, destination).await;
         // None of these says anything about the data, so none changes the phase or holds up the others.
-        consumed.and(synced).and(grown).map_err(|error| match error {
+        consumed.and(synced).and(grown).and(marked).map_err(|error| match error {
             Error::Conflict(_) | Error::Waiting(_) | Error::Store { .. } => error,
             other => Error::Waiting(format!("this to be put right: {other}")),
         })
@@ -101,11 +127,31 @@ impl Shares {
     }
 }
 
-async fn hold(object: &Object, found: &Value, wanted: bool) -> Result<()> {
-    let mut finalizers = Vec::<String>::deserialize(&found["metadata"]["finalizers"]).unwrap_or_default();
-    if finalizers.iter().any(|finalizer| finalizer == FINALIZER) != wanted {
+fn finalizers_of(found: &Value) -> Vec<String> {
+    Vec::deserialize(&found["metadata"]["finalizers"]).unwrap_or_default()
+}
+
+fn has_finalizer(found: &Value) -> bool {
+    finalizers_of(found).iter().any(|finalizer| finalizer == FINALIZER)
+}
+
+/// Gives the volume its finalizer and the name of its storage in one write, so that no backup has only the first.
+async fn hold(object: &Object, found: &Value, key: &Key) -> Result<()> {
+    let is_held = has_finalizer(found) || is_terminating(found);
+    if !is_held || found["metadata"]["annotations"][DATA_CLAIM] != key.name() {
+        let mut finalizers = finalizers_of(found);
+        finalizers.extend((!is_held).then(|| FINALIZER.into()));
+        object
+            .patch(found, json!({"metadata": {"finalizers": finalizers, "annotations": {DATA_CLAIM: key.name()}}}))
+            .await?;
+    }
+    Ok(())
+}
+
+async fn release(object: &Object, found: &Value) -> Result<()> {
+    if has_finalizer(found) {
+        let mut finalizers = finalizers_of(found);
         finalizers.retain(|finalizer| finalizer != FINALIZER);
-        finalizers.extend(wanted.then(|| FINALIZER.into()));
         object.patch(found, json!({"metadata": {"finalizers": finalizers}})).await?;
     }
     Ok(())

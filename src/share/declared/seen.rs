@@ -13,9 +13,12 @@ use std::{
 use futures::{StreamExt, stream};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube::{Api, ResourceExt, api::DynamicObject, runtime::watcher};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{CONSUMER_LABEL, Scope, consumers::key_of_claim, syncing::SOURCE_VERSION};
+use super::{
+    CONSUMER_LABEL, Scope, SharedVolume, consumers::key_of_claim, identity::DATA_CLAIM, removal::FORCE,
+    syncing::SOURCE_VERSION, volume::keys_of,
+};
 use crate::{
     cluster::{Leadership, pods::claims_of},
     model::{
@@ -40,11 +43,24 @@ const REPORTS_AT_ONCE: usize = 16;
 
 #[derive(Default)]
 pub struct Seen {
-    volumes: Mutex<HashMap<Key, ObjectName>>,
+    /// The `uid` and the `key` of each.
+    volumes: Mutex<HashMap<ObjectName, (Key, Key)>>,
+    /// By key: the name and the `uid` of the volume that this process has found to own that storage.
+    served: Mutex<HashMap<Key, (ObjectName, Key)>>,
     pods: Mutex<HashMap<ObjectName, Vec<Key>>>,
     has_all_pods: AtomicBool,
     /// By the pod's name.
     syncs: Mutex<HashMap<String, SyncPod>>,
+}
+
+/// The parts of a shared volume whose change calls for work.
+#[derive(Clone, PartialEq)]
+struct Revision {
+    uid: Key,
+    key: Key,
+    generation: Option<i64>,
+    /// The annotations that Cistern acts on.
+    orders: [Option<String>; 2],
 }
 
 #[derive(Clone, PartialEq)]
@@ -57,13 +73,31 @@ struct SyncPod {
 
 impl Seen {
     pub fn keys(&self) -> Vec<Key> {
-        locked(&self.volumes).keys().cloned().collect()
+        locked(&self.volumes).values().map(|(_, key)| key.clone()).collect()
     }
 
     pub fn knows(&self, key: &Key) -> bool {
-        locked(&self.volumes).contains_key(key)
+        locked(&self.volumes).values().any(|(_, found)| found == key)
     }
 
+    pub(super) fn served(&self, key: &Key) -> Option<(ObjectName, Key)> {
+        locked(&self.served).get(key).cloned()
+    }
+
+    pub(super) fn is_served(&self, volume: &SharedVolume) -> bool {
+        self.served(&volume.key).is_some_and(|(_, uid)| uid == volume.uid)
+    }
+
+    pub(super) fn note_served(&self, volume: &SharedVolume) {
+        let name = ObjectName { namespace: volume.namespace.clone(), name: volume.name.clone() };
+        locked(&self.served).insert(volume.key.clone(), (name, volume.uid.clone()));
+    }
+
+    pub(super) fn forget_served(&self, key: &Key) {
+        locked(&self.served).remove(key);
+    }
+
+    /// Those whose pods have the claim that is named after `key`.
     pub(super) fn namespaces_of_pods(&self, key: &Key) -> Result<BTreeSet<String>> {
         if !self.has_all_pods.load(Ordering::Acquire) {
             return Err(Error::Conflict("the list of pods".into()));
@@ -86,37 +120,49 @@ fn synced_at(volume: &DynamicObject) -> Option<i64> {
 }
 
 impl Shares {
-    /// A live read. `None` only if the API server says that no shared volume has that UID.
-    pub(super) async fn read_declared(&self, key: &Key) -> Result<Option<(Object, Value)>> {
-        let mut name = locked(&self.seen.volumes).get(key).cloned();
-        for resource in Scope::ALL.map(Scope::resource) {
-            if name.is_none() {
+    /// The shared volumes that have this key, read live.
+    pub(super) async fn read_declared(&self, key: &Key) -> Result<Vec<(Object, Value)>> {
+        let has_key = |found: &Value| keys_of(found).is_some_and(|(_, found)| found == *key);
+        let mut names: Vec<ObjectName> = locked(&self.seen.volumes)
+            .iter()
+            .filter(|(_, (_, found))| found == key)
+            .map(|(name, _)| name.clone())
+            .collect();
+        if names.is_empty() {
+            for resource in Scope::ALL.map(Scope::resource) {
                 let all = list_all(&resource.plural, &api(&self.client, &resource, None), None).await?;
-                let found =
-                    all.iter().find(|volume| volume.uid().as_deref().and_then(Key::of_uid).as_ref() == Some(key));
-                name = found.map(|volume| ObjectName { namespace: volume.namespace(), name: volume.name_any() });
+                let found = all.iter().filter(|volume| has_key(&json!({"metadata": volume.metadata})));
+                names.extend(found.map(|volume| ObjectName { namespace: volume.namespace(), name: volume.name_any() }));
             }
         }
-        let Some(ObjectName { namespace, name }) = name else { return Ok(None) };
+        // The owner goes first, so that others who ask for its key cannot hold it up.
+        let owner = self.seen.served(key).map(|(name, _)| name);
+        names.sort_by_key(|name| Some(name) != owner.as_ref());
+        let mut volumes = Vec::new();
+        for object in names.iter().map(|name| self.declared(name)) {
+            volumes.extend(object.get().await?.filter(has_key).map(|found| (object, found)));
+        }
+        Ok(volumes)
+    }
+
+    pub(super) fn declared(&self, ObjectName { namespace, name }: &ObjectName) -> Object {
         let scope = if namespace.is_some() { Scope::Namespaced } else { Scope::Cluster };
-        let object = Object::new(&self.client, scope.resource(), namespace.as_deref(), name);
-        let found =
-            object.get().await?.filter(|found| Key::of_uid(text(&found["metadata"]["uid"])).as_ref() == Some(key));
-        Ok(found.map(|found| (object, found)))
+        Object::new(&self.client, scope.resource(), namespace.as_deref(), name)
     }
 
     pub(in crate::share) fn follow_declared(self: &Arc<Self>, tasks: &Tasks, queue: &Queue<Job>, lease: Leadership) {
         for resource in Scope::ALL.map(Scope::resource) {
             let (shares, queue) = (self.clone(), queue.clone());
-            let mut last: HashMap<ObjectName, (Key, Option<i64>, Option<String>)> = HashMap::new();
+            let mut last: HashMap<ObjectName, Revision> = HashMap::new();
             inform(tasks, api(&self.client, &resource, None), watcher::Config::default(), move |name, volume| {
                 let (namespace, since) =
                     (name.namespace.as_deref().unwrap_or_default(), volume.as_ref().and_then(synced_at));
                 shares.metrics.sync_lag.set(namespace, &name.name, since);
                 // Its own status writes must not wake the controller, or a failure would be retried with no pause.
                 let now = volume.and_then(|volume| {
-                    let force = volume.annotations().get(super::removal::FORCE).cloned();
-                    Some((Key::of_uid(&volume.uid()?)?, volume.metadata.generation, force))
+                    let (uid, key) = keys_of(&json!({"metadata": volume.metadata}))?;
+                    let orders = [FORCE, DATA_CLAIM].map(|name| volume.annotations().get(name).cloned());
+                    Some(Revision { uid, key, generation: volume.metadata.generation, orders })
                 });
                 let before =
                     if let Some(now) = now.clone() { last.insert(name.clone(), now) } else { last.remove(name) };
@@ -124,12 +170,12 @@ impl Shares {
                     return;
                 }
                 let mut volumes = locked(&shares.seen.volumes);
-                if let Some((key, ..)) = before {
-                    volumes.remove(&key);
+                if let Some(Revision { key, .. }) = before {
+                    volumes.remove(name);
                     queue.push(Job::Share(key));
                 }
-                if let Some((key, ..)) = now {
-                    volumes.insert(key.clone(), name.clone());
+                if let Some(Revision { uid, key, .. }) = now {
+                    volumes.insert(name.clone(), (uid, key.clone()));
                     queue.push(Job::Share(key));
                 }
             });
@@ -152,8 +198,10 @@ impl Shares {
             let before = if let Some(now) = now.clone() { pods.insert(name.clone(), now) } else { pods.remove(name) };
             if before != now {
                 let volumes = locked(&shares.seen.volumes);
-                let known = before.into_iter().chain(now).flatten().filter(|key| volumes.contains_key(key));
-                known.for_each(|key| queue.push(Job::Share(key)));
+                let named: Vec<Key> = before.into_iter().chain(now).flatten().collect();
+                for (_, key) in volumes.values().filter(|(uid, key)| named.contains(uid) || named.contains(key)) {
+                    queue.push(Job::Share(key.clone()));
+                }
             }
         });
         tasks.background(async move { self.seen.has_all_pods.store(listed.await.is_ok(), Ordering::Release) });

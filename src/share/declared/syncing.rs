@@ -33,6 +33,7 @@ impl Shares {
     pub(super) async fn keep_syncing(
         &self,
         volume: &SharedVolume,
+        volumes: &[Value],
         to: &Destination,
         status: &mut Status,
     ) -> Result<()> {
@@ -47,6 +48,13 @@ impl Shares {
         }
         let source = self.with_credentials(source.clone(), volume.namespace.as_deref()).await?.to_string();
         Source::parse(&source)?;
+        // A restore can give the server another address, and a PersistentVolume's attributes cannot change.
+        let existing = volumes.iter().find(|found| found["metadata"]["name"] == sync_name(key));
+        if existing.is_some_and(|found| {
+            found["spec"]["csi"]["volumeAttributes"]["server"] != json!(to.attributes.get("server"))
+        }) {
+            self.remove_sync(key).await?;
+        }
         let portal = self.sync_portal(key).open(key, SYNC, to).await?;
         // So that it goes with the rest, even once the controller has no right to Secrets.
         let owner = json!({"apiVersion": "v1", "kind": "PersistentVolume", "name": sync_name(key), "uid": portal["metadata"]["uid"]});

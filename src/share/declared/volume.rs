@@ -5,22 +5,30 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::definition::Scope;
+use super::{definition::Scope, identity::DATA_CLAIM};
 use crate::{
     model::{
         error::{Error, Result},
         size::Bytes,
     },
-    share::{key::Key, object::text},
+    share::{
+        key::Key,
+        object::{is_terminating, text},
+    },
 };
 
 const DEFAULT_INTERVAL: Duration = Duration::from_mins(5);
 
 pub struct SharedVolume {
+    /// Its pods' claims are named after this.
+    pub uid: Key,
+    /// Its storage, server and sync are named after this: the UID that it had when it was first made. Its author can
+    /// choose it, so it counts only once `Shares::identify` has agreed.
     pub key: Key,
     pub name: String,
     /// Absent for the cluster kind.
     pub namespace: Option<String>,
+    pub is_terminating: bool,
     pub spec: Spec,
 }
 
@@ -55,19 +63,39 @@ struct NfsServer {
     image: String,
 }
 
+/// A shared volume's `uid` and `key`.
+pub fn keys_of(object: &Value) -> Option<(Key, Key)> {
+    let uid = Key::of_uid(text(&object["metadata"]["uid"]))?;
+    let key = key_in(&object["metadata"]["annotations"][DATA_CLAIM]).unwrap_or_else(|| uid.clone());
+    Some((uid, key))
+}
+
+/// Reads a field that holds `sv-UID`.
+pub fn key_in(field: &Value) -> Option<Key> {
+    Key::parse(text(field)).filter(|key| matches!(key, Key::Declared(_)))
+}
+
 impl SharedVolume {
     pub fn parse(object: &Value) -> Result<Self> {
         let (metadata, name) = (&object["metadata"], text(&object["metadata"]["name"]));
+        let (uid, key) = keys_of(object).ok_or_else(|| Error::unreadable(name, "its UID is not a UUID"))?;
         Ok(Self {
-            key: Key::Declared(text(&metadata["uid"]).parse().map_err(|error| Error::unreadable(name, error))?),
+            uid,
+            key,
             name: name.into(),
             namespace: metadata["namespace"].as_str().map(String::from),
+            is_terminating: is_terminating(object),
             spec: Spec::deserialize(&object["spec"]).map_err(|error| Error::unreadable(name, error))?,
         })
     }
 
     pub fn scope(&self) -> Scope {
         if self.namespace.is_some() { Scope::Namespaced } else { Scope::Cluster }
+    }
+
+    /// `NAMESPACE/NAME`, or the name alone for the cluster kind. Unlike its UID, this outlasts a restore.
+    pub fn full_name(&self) -> String {
+        self.namespace.as_ref().map_or_else(|| self.name.clone(), |namespace| format!("{namespace}/{}", self.name))
     }
 
     pub fn admits(&self, namespace: &str) -> bool {

@@ -8,12 +8,13 @@ use crate::{
         node::is_plain_name,
     },
     share::{
-        declared::{CONSUMER_LABEL, Scope, SharedVolume, claim_name},
+        declared::{CONSUMER_LABEL, Scope, SharedVolume, claim_name, key_of_claim},
         object::text,
     },
 };
 
 const MAX_VOLUMES: usize = 16;
+const CONTAINERS: [&str; 2] = ["/spec/initContainers", "/spec/containers"];
 
 /// The volumes that the pod's annotations name, each once.
 pub fn wanted(pod: &Value) -> Result<Vec<(Scope, &str)>> {
@@ -40,15 +41,22 @@ pub fn wanted(pod: &Value) -> Result<Vec<(Scope, &str)>> {
 pub fn patch(pod: &Value, volumes: &[SharedVolume]) -> Result<Vec<Value>> {
     let mut edit = Patch { pod: pod.clone(), operations: Vec::new() };
     for volume in volumes {
-        let (name, path) = (claim_name(&volume.key), volume.spec.mount_path.trim_end_matches('/'));
+        let (name, path) = (claim_name(&volume.uid), volume.spec.mount_path.trim_end_matches('/'));
         let read_only = volume.spec.is_read_only();
+        // A pod from a backup has the claim of the UID that the volume had then.
+        if let Some(earlier) = edit
+            .volume_at(path)
+            .filter(|found| key_of_claim(found).is_some_and(|key| volumes.iter().all(|volume| volume.uid != key)))
+        {
+            edit.rename_volume(&earlier, &name);
+        }
         if !edit.list("/spec/volumes").iter().any(|found| found["name"] == name) {
             edit.append(
                 "/spec/volumes",
                 json!({"name": name, "persistentVolumeClaim": {"claimName": name, "readOnly": read_only}}),
             );
         }
-        for kind in ["/spec/initContainers", "/spec/containers"] {
+        for kind in CONTAINERS {
             for (index, container) in edit.list(kind).iter().enumerate() {
                 let mounts = format!("{kind}/{index}/volumeMounts");
                 match edit.list(&mounts).iter().find(|found| text(&found["mountPath"]).trim_end_matches('/') == path) {
@@ -78,6 +86,34 @@ struct Patch {
 impl Patch {
     fn list(&self, path: &str) -> Vec<Value> {
         self.pod.pointer(path).and_then(Value::as_array).cloned().unwrap_or_default()
+    }
+
+    /// The paths of the containers' lists of mounts.
+    fn mount_lists(&self) -> Vec<String> {
+        let of = |kind| (0..self.list(kind).len()).map(move |index| format!("{kind}/{index}/volumeMounts"));
+        CONTAINERS.into_iter().flat_map(of).collect()
+    }
+
+    fn volume_at(&self, path: &str) -> Option<String> {
+        let mut mounts = self.mount_lists().into_iter().flat_map(|list| self.list(&list));
+        mounts
+            .find(|mount| text(&mount["mountPath"]).trim_end_matches('/') == path)
+            .map(|mount| text(&mount["name"]).into())
+    }
+
+    /// For a volume that is named after its claim.
+    fn rename_volume(&mut self, from: &str, to: &str) {
+        for list in self.mount_lists().into_iter().chain(["/spec/volumes".into()]) {
+            for index in 0..self.list(&list).len() {
+                for field in ["name", "persistentVolumeClaim/claimName"] {
+                    let path = format!("{list}/{index}/{field}");
+                    if let Some(value) = self.pod.pointer_mut(&path).filter(|value| **value == from) {
+                        *value = to.into();
+                        self.operations.push(json!({"op": "replace", "path": path, "value": to}));
+                    }
+                }
+            }
+        }
     }
 
     fn append(&mut self, path: &str, item: Value) {

@@ -23,7 +23,7 @@ use tokio::{sync::Notify, time::timeout};
 
 use super::{
     declared::{Scope, SharedVolume},
-    object::{Object, api, is_terminating, resource_of, text},
+    object::{Object, api, resource_of, text},
 };
 use crate::{
     host::clock,
@@ -145,7 +145,7 @@ impl Webhook {
         let Some(found) = object.get().await? else { return refuse("it does not exist") };
         match SharedVolume::parse(&found)? {
             volume if !volume.admits(namespace) => refuse(&format!("its allowedNamespaces do not include {namespace}")),
-            _ if is_terminating(&found) => refuse("it is being deleted"),
+            volume if volume.is_terminating => refuse("it is being deleted"),
             volume => Ok(volume),
         }
     }

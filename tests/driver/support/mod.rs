@@ -6,6 +6,7 @@ mod copies;
 mod driver;
 pub mod examples;
 pub mod pair;
+pub mod pods;
 mod relay;
 mod volume;
 mod writer;

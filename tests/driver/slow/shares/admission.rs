@@ -120,6 +120,11 @@ async fn the_webhook_changes_annotated_pods_and_holds_up_no_others() {
     assert_eq!(api::list(api::CLAIM), [] as [Value; 0]);
     let again = json!({"metadata": {"name": "again", "annotations": both}, "spec": made["spec"]});
     assert_eq!(api::create("Pod", again)["spec"], made["spec"]);
+    let uid = api::get("SharedVolume", "a").unwrap()["metadata"]["uid"].clone();
+    let backed_up = made["spec"].to_string().replace(uid.as_str().unwrap(), "00000000-0000-4000-8000-000000000000");
+    let spec: Value = serde_json::from_str(&backed_up).unwrap();
+    let restored = json!({"metadata": {"name": "restored", "annotations": both}, "spec": spec});
+    assert_eq!(api::create("Pod", restored)["spec"], made["spec"]);
 
     for (pods, annotations, words) in [
         ("Pod", json!({"sharedvolume.sv": "missing"}), "default/missing: it does not exist"),

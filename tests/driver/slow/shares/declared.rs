@@ -7,6 +7,7 @@ use std::{
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{OWN_CLAIM, OWN_POD, OWN_SECRET, OWN_SERVICE, OWN_SET, await_no_share_object, labelled, run_pod, start};
@@ -15,7 +16,11 @@ use crate::{
     support::{
         Driver,
         api::{self, CLAIM, VOLUME},
-        binary, eventually, sh,
+        binary,
+        cluster::Claim,
+        eventually,
+        pods::{await_expulsion, remove_stubborn_pod, stubborn_pod},
+        sh,
     },
 };
 
@@ -157,6 +162,129 @@ async fn pods_get_their_claim_only_once_the_data_is_there_and_deletion_waits_for
     cluster.node.assert_clean();
     api::erase("kube-public/Pod", "reader");
     api::erase("Secret", "login");
+}
+
+/// Creates an object as a backup tool does: with its labels, annotations and finalizers, a new UID and no status.
+fn restore(kind: &str, saved: &Value) -> Value {
+    let mut object = json!({"spec": saved["spec"]});
+    for field in ["name", "labels", "annotations", "finalizers"] {
+        object["metadata"][field] = saved["metadata"][field].clone();
+    }
+    api::create(kind, object)
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: make reliability"]
+async fn a_restored_volume_finds_its_data_or_waits_and_no_other_can_take_it() {
+    let (mut cluster, _kubernetes) = start().await;
+    let mut provisioner = provision_at_once(&cluster.controller);
+    let key = declare("site", &json!({}));
+    serve(&mut provisioner, "site", &key).await;
+    let data = status("site")["persistentVolumeName"].clone();
+    let (saved, claim) = (api::get(KIND, "site").unwrap(), api::get(OWN_CLAIM, &key).unwrap());
+    let is_claim_intact = || {
+        let now = api::get(OWN_CLAIM, &key).unwrap_or_default();
+        now["metadata"]["uid"] == claim["metadata"]["uid"] && now["metadata"]["deletionTimestamp"].is_null()
+    };
+
+    // A restore brings the claim before the volume.
+    cluster.controller.stop().await;
+    api::erase(KIND, "site");
+    cluster.controller.run().await;
+    eventually("the claim reported", async || {
+        assert!(is_claim_intact());
+        Claim::from(&claim).events().contains("SharedVolumeMissing")
+    })
+    .await;
+    restore("kube-public/SharedVolume", &saved);
+    eventually("the other namespace's copy to wait", async || {
+        let status = &api::get("kube-public/SharedVolume", "site").unwrap()["status"];
+        status["phase"] == "Pending" && status["message"].to_string().contains(&format!("claim cistern-system/{key}"))
+    })
+    .await;
+    let uid = format!("sv-{}", restore(KIND, &saved)["metadata"]["uid"].as_str().unwrap());
+    await_status("site", "phase", "Ready").await;
+    assert_eq!(status("site")["persistentVolumeName"], data);
+    consume("Pod", &uid);
+    eventually("the pod's claim", async || api::get(CLAIM, &format!("cistern-{uid}")).is_some()).await;
+    assert!(labelled(CLAIM)[0]["spec"]["volumeName"].as_str().unwrap().starts_with(&format!("{key}.")));
+    api::erase("Pod", "reader");
+    api::delete("kube-public/SharedVolume", "site");
+    eventually("the copy gone", async || api::get("kube-public/SharedVolume", "site").is_none()).await;
+
+    // Paused, the controller sees only that the volume has gone, and never that it was being deleted.
+    cluster.controller.signal(Signal::SIGSTOP);
+    api::erase(KIND, "site");
+    cluster.controller.signal(Signal::SIGCONT);
+    eventually("the server stopped", async || labelled(OWN_SERVICE).is_empty()).await;
+
+    // In a backup of an earlier release, neither side names the other.
+    let owner = |name: Value| json!({"metadata": {"annotations": {"csi.cistern.dev/shared-volume": name}}});
+    api::patch(OWN_CLAIM, &key, owner(Value::Null));
+    api::patch(VOLUME, data.as_str().unwrap(), owner(Value::Null));
+    let mut unmarked = saved.clone();
+    unmarked["metadata"]["annotations"] = Value::Null;
+    restore(KIND, &unmarked);
+    await_status("site", "message", "csi.cistern.dev/shared-volume=default/site").await;
+    api::patch(OWN_CLAIM, &key, owner("default/site".into()));
+    serve(&mut provisioner, "site", &key).await;
+    assert!(is_claim_intact() && status("site")["persistentVolumeName"] == data && labelled(OWN_CLAIM).len() == 1);
+
+    api::delete(KIND, "site");
+    eventually("it gone", async || {
+        provisioner.revive();
+        api::get(KIND, "site").is_none()
+    })
+    .await;
+    await_no_share_object().await;
+    cluster.node.assert_clean();
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: make reliability"]
+async fn a_namespace_that_is_no_longer_allowed_loses_its_pods_whatever_they_ask_for() {
+    const CLUSTER_KIND: &str = "ClusterSharedVolume";
+    let (cluster, _kubernetes) = start().await;
+    let mut provisioner = provision_at_once(&cluster.controller);
+    let spec = json!({"mountPath": "/site", "storage": {"capacity": "16Mi"}, "storageClassName": "at-once"});
+    let made = api::create(CLUSTER_KIND, json!({"metadata": {"name": "site"}, "spec": spec}));
+    let key = format!("sv-{}", made["metadata"]["uid"].as_str().unwrap());
+    let claim = format!("cistern-{key}");
+    for namespace in ["default", "kube-public"] {
+        let labels = json!({"cistern.dev/shared-volumes": "true"});
+        stubborn_pod(namespace, &cluster.node.name, &claim, &labels);
+    }
+    run_pod(&format!("{key}-0")).await;
+    eventually("both claims bound", async || {
+        provisioner.revive();
+        labelled(VOLUME).iter().filter(|volume| volume["status"]["phase"] == "Bound").count() == 3
+    })
+    .await;
+
+    let allow = |list: Value| api::patch(CLUSTER_KIND, "site", json!({"spec": {"allowedNamespaces": list}}));
+    let withdrawn_at = |namespace: &str| {
+        api::get(VOLUME, &format!("{key}.in.{namespace}")).unwrap()["metadata"]["annotations"]["cistern.dev/withdrawn-at"].clone()
+    };
+    allow(json!(["default"]));
+    await_expulsion("kube-public").await;
+    eventually("the nodes told", async || withdrawn_at("kube-public").is_string()).await;
+    assert!(
+        api::get("kube-public/PersistentVolumeClaim", &claim).unwrap()["metadata"]["deletionTimestamp"].is_string()
+    );
+    assert!(api::get("Pod", "stubborn").unwrap()["metadata"]["deletionTimestamp"].is_null());
+    assert!(withdrawn_at("default").is_null());
+    allow(Value::Null);
+    eventually("the right given back", async || withdrawn_at("kube-public").is_null()).await;
+
+    api::patch(CLUSTER_KIND, "site", json!({"metadata": {"annotations": {"cistern.dev/force-delete": "true"}}}));
+    api::delete(CLUSTER_KIND, "site");
+    await_expulsion("default").await;
+    ["default", "kube-public"].into_iter().for_each(remove_stubborn_pod);
+    eventually("it gone", async || {
+        provisioner.revive();
+        api::get(CLUSTER_KIND, "site").is_none()
+    })
+    .await;
 }
 
 #[tokio::test]
