@@ -106,7 +106,7 @@ pub async fn node(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Result
     let configs =
         args.config.as_deref().map(|file| setup::read_config(file, &args.node_id)).transpose()?.unwrap_or_default();
     let (state, installation) = (StateDir::lock(&args.common.state_dir)?, &args.common.installation);
-    let (_, store) = cluster.connect_as_node(args.topology_label).await?;
+    let (client, store) = cluster.connect_as_node(args.topology_label).await?;
     let metrics = Metrics::start(&tasks, args.common.metrics_address, store.clone()).await?;
     store.follow_records(&tasks, Some(&args.node_id));
     store.follow_errands(&tasks, &args.node_id);
@@ -125,6 +125,7 @@ pub async fn node(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Result
         node.serve_peers((ip, args.peer_port).into()).await?;
     }
     node.start_agent(args.common.orphan_grace);
+    node.start_ending_withdrawn_access(client);
     reload::follow(&tasks, args.config, configs, node.clone());
     let services = Services { node: Some(node), ..Services::default() };
     Ok(Role {

@@ -1,16 +1,27 @@
-//! Limits a device's I/O for all pods together, through `io.max` in their parent cgroup.
+//! The pods' cgroups. A device's I/O is limited for all pods together, through `io.max` in their parent.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use uuid::Uuid;
 
 use super::device::Device;
 use crate::model::{
-    error::{Error, IoContext, Result},
+    error::{Error, IoContext, Result, if_exists},
     limits::IoLimits,
 };
 
 /// Where kubelet puts pods, with each cgroup driver, and with and without a cgroup root of its own.
 const POD_PARENTS: [&str; 4] =
     ["kubepods.slice", "kubepods", "kubelet.slice/kubelet-kubepods.slice", "kubelet/kubepods"];
+/// Below the root: a controller of cgroup v1, kubelet's own root, the pods' parent, a QoS class and the pod.
+const MAX_POD_DEPTH: usize = 6;
 
 #[derive(Clone)]
 pub struct Throttle {
@@ -49,4 +60,50 @@ impl Throttle {
             )
         })
     }
+}
+
+/// Kills every process of a pod, and says whether it had any. It blocks.
+pub fn kill_pod(cgroup_root: &Path, pod: Uuid) -> Result<bool> {
+    // As the cgroupfs driver and the systemd driver name it.
+    let (plain, slice) = (format!("pod{pod}"), format!("-pod{}.slice", pod.to_string().replace('-', "_")));
+    let search = || {
+        let (mut unvisited, mut had_any) = (vec![(cgroup_root.to_owned(), 0)], false);
+        while let Some((cgroup, depth)) = unvisited.pop() {
+            let name = cgroup.file_name().unwrap_or_default().to_string_lossy();
+            if name == plain || name.ends_with(&slice) {
+                had_any |= kill_all(&cgroup)?;
+            } else if depth < MAX_POD_DEPTH {
+                unvisited.extend(children(&cgroup)?.into_iter().map(|child| (child, depth + 1)));
+            }
+        }
+        io::Result::Ok(had_any)
+    };
+    search().doing(format_args!("kill the processes of pod {pod}"))
+}
+
+fn kill_all(top: &Path) -> io::Result<bool> {
+    let (mut unvisited, mut processes) = (vec![top.to_owned()], Vec::new());
+    while let Some(cgroup) = unvisited.pop() {
+        // A threaded cgroup refuses this read, and its parent lists its processes.
+        let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+        processes.extend(listed.lines().filter_map(|line| line.parse::<i32>().ok()));
+        unvisited.extend(children(&cgroup)?);
+    }
+    // Only cgroup v2 has this file, which also catches a process that forks meanwhile.
+    let all_at_once = top.join("cgroup.kill");
+    if all_at_once.exists() {
+        if_exists(fs::write(all_at_once, "1"))?;
+    } else {
+        // A process of another PID namespace is listed as 0, which would name this process's own group.
+        for process in processes.iter().filter(|process| **process > 1) {
+            let _ = kill(Pid::from_raw(*process), Signal::SIGKILL);
+        }
+    }
+    Ok(!processes.is_empty())
+}
+
+/// Cgroups come and go meanwhile.
+fn children(cgroup: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = if_exists(fs::read_dir(cgroup))?.into_iter().flatten().flatten();
+    Ok(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()).collect())
 }

@@ -1,17 +1,52 @@
-//! Holds the claim of another namespace to what it has been granted, at every new mount.
+//! Holds the claim of another namespace to what it has been granted: at every new mount, and by killing the pods that
+//! still have a mount after their right to it has been withdrawn.
+//!
+//! The controller deletes such pods, but their namespace can outlast that: kubelet does not shorten a grace period that
+//! has begun, and the containers of a pod that was deleted by force run on where the controller cannot see them.
 
-use super::Stage;
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::{Stage, ledger::Role};
 use crate::{
+    host::{cgroup, clock, mount_table::MountTable},
     model::{
         capability::Access,
         error::{Error, Result},
-        grant::{Grant, Right},
+        grant::{Grant, Right, WITHDRAWAL_GRACE_SECONDS, WITHDRAWN_AT, consumer_namespace},
         mount_options::MountOptions,
         record::Storage,
         share,
     },
     node::Node,
+    store::kube_api::call,
 };
+
+const INTERVAL: Duration = Duration::from_secs(15);
+/// A pod that ends within its grace period is left to kubelet.
+const PATIENCE_SECONDS: u32 = WITHDRAWAL_GRACE_SECONDS + 15;
+
+struct PodMount {
+    pod: Uuid,
+    point: PathBuf,
+    /// The least right that allows it.
+    needs: Right,
+}
+
+struct Entitlement {
+    right: Right,
+    /// When it was lowered, in seconds since 1970, if that is on record.
+    lowered_at: Option<i64>,
+}
 
 impl Node {
     /// It leaves other requests alone, and reads nothing for them.
@@ -37,4 +72,88 @@ impl Node {
         }
         Ok(())
     }
+
+    pub fn start_ending_withdrawn_access(self: &Arc<Self>, client: Client) {
+        let node = self.clone();
+        self.tasks.background(async move {
+            let mut first_seen = HashMap::new();
+            loop {
+                if let Err(error) = node.kill_overdue_pods(&client, &mut first_seen).await {
+                    tracing::warn!("cannot look for mounts whose access is withdrawn: {error}");
+                }
+                tokio::time::sleep(INTERVAL).await;
+            }
+        });
+    }
+
+    /// `first_seen` has the mounts that were found without their right, and since when.
+    async fn kill_overdue_pods(
+        self: &Arc<Self>,
+        client: &Client,
+        first_seen: &mut HashMap<PathBuf, Instant>,
+    ) -> Result<()> {
+        let volumes = self.on_host(Self::revocable_mounts).await?;
+        let (earlier, mut outcome) = (std::mem::take(first_seen), Ok(()));
+        for (volume, mounts) in volumes {
+            let Entitlement { right, lowered_at } = match self.entitlement(client, &volume).await {
+                Ok(Some(entitlement)) => entitlement,
+                unknown => {
+                    outcome = outcome.and(unknown.map(drop));
+                    continue;
+                }
+            };
+            for PodMount { pod, point, .. } in mounts.into_iter().filter(|mount| mount.needs > right) {
+                let since = earlier.get(&point).copied().unwrap_or_else(Instant::now);
+                first_seen.insert(point, since);
+                let is_overdue = since.elapsed().as_secs() >= PATIENCE_SECONDS.into()
+                    || lowered_at.is_some_and(|then| clock::now().saturating_sub(then) >= PATIENCE_SECONDS.into());
+                if is_overdue {
+                    match self.on_host(move |node| cgroup::kill_pod(&node.throttle.cgroup_root, pod)).await {
+                        Ok(true) => tracing::warn!(volume, %pod, "killed a pod that kept its withdrawn access"),
+                        killed => outcome = outcome.and(killed.map(drop)),
+                    }
+                }
+            }
+        }
+        outcome
+    }
+
+    /// The pods' mounts of volumes that their namespaces do not own, by handle. It blocks.
+    fn revocable_mounts(&self) -> Result<HashMap<String, Vec<PodMount>>> {
+        let mut volumes = HashMap::<_, Vec<_>>::new();
+        for mount in MountTable::read()?.iter().filter(|mount| mount.is_nfs()) {
+            let entry = self.ledger.at(&mount.point).filter(|entry| entry.role == Role::Target);
+            let Some((entry, pod)) = entry.zip(pod_at(&mount.point)) else { continue };
+            if Grant::parse_handle(&entry.volume).is_some() || consumer_namespace(&entry.volume).is_some() {
+                let needs = if mount.is_read_only() { Right::ReadOnly } else { Right::ReadWrite };
+                volumes.entry(entry.volume).or_default().push(PodMount { pod, point: entry.path, needs });
+            }
+        }
+        Ok(volumes)
+    }
+
+    /// A live read. `None` if the volume's record is lost, which withdraws nothing.
+    async fn entitlement(&self, client: &Client, volume: &str) -> Result<Option<Entitlement>> {
+        let dropped = Entitlement { right: Right::Withdrawn, lowered_at: None };
+        if let Some((id, claim)) = Grant::parse_handle(volume) {
+            let of = |grant: &Grant| Entitlement { right: grant.right, lowered_at: grant.evict_until };
+            return Ok(self.store.find(&id).await?.map(|record| record.grant(claim).map_or(dropped, of)));
+        }
+        // Agents may list PersistentVolumes, but not get them.
+        let (api, named) = (
+            Api::<PersistentVolume>::all(client.clone()),
+            ListParams::default().fields(&format!("metadata.name={volume}")),
+        );
+        let found = call("read PersistentVolume", volume, api.list(&named)).await?;
+        Ok(Some(match found.items.first().map(|found| found.annotations().get(WITHDRAWN_AT)) {
+            None => dropped,
+            Some(Some(time)) => Entitlement { lowered_at: time.parse().ok(), ..dropped },
+            Some(None) => Entitlement { right: Right::ReadWrite, lowered_at: None },
+        }))
+    }
+}
+
+/// kubelet publishes at `pods/UID/volumes/kubernetes.io~csi/NAME/mount`.
+fn pod_at(target: &Path) -> Option<Uuid> {
+    target.ancestors().nth(4)?.file_name()?.to_str()?.parse().ok()
 }
