@@ -134,13 +134,10 @@ pub fn find<'a>(
             let problem = match recorded.get(stray.id()) {
                 Some(found) if found.key().kind.is_local() && found.spec.node != *node => Problem::Moved,
                 Some(_) => continue,
-                // A claim of this cluster may mount a neighbour's directory, or have the name of its claim.
-                None if stray.owner == Owner::LiveCluster && !owners.names.contains_key(&stray.id().to_string()) => {
-                    Problem::OtherCluster
-                }
                 None if owners.own(&record.spec) == Some(true) || is_published(reports, stray.id()) => {
                     Problem::RecordLost
                 }
+                None if stray.owner == Owner::LiveCluster => Problem::OtherCluster,
                 None => Problem::NoRecord,
             };
             let has_heir = stray.heir().is_some_and(|claim| owners.namesake(claim).is_some());
