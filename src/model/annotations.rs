@@ -10,7 +10,7 @@ use super::{
 pub const PREFIX: &str = "cistern.dev/";
 const ALIAS_PREFIX: &str = "trident.netapp.io/";
 
-const KEYS: [&str; 17] = [
+const KEYS: [&str; 18] = [
     "protocol",
     "fileSystem",
     "blockSize",
@@ -28,6 +28,7 @@ const KEYS: [&str; 17] = [
     "notManaged",
     "mirrorRelationship",
     "ignoreOrphans",
+    "divergeFrom",
 ];
 const MAX_VALUE_BYTES: usize = 4096;
 
