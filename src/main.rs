@@ -6,6 +6,8 @@ mod backend;
 mod cli;
 mod cluster;
 mod csi;
+#[cfg(test)]
+mod formats;
 mod host;
 mod inspect;
 mod metrics;

@@ -7,6 +7,7 @@ mod cluster;
 mod contract;
 mod copying;
 mod costs;
+mod formats;
 mod formatting;
 mod lvm;
 mod mounts;

@@ -174,6 +174,16 @@ mod tests {
     }
 
     #[test]
+    fn the_sample_tags_read_back_whole() {
+        for line in include_str!("../../../tests/formats/v1/lvm-tags.txt").lines() {
+            let (name, tags) = line.split_once(' ').unwrap();
+            let mut again = encode(&decode(name, tags).unwrap());
+            again.sort();
+            assert_eq!(again.join(","), tags);
+        }
+    }
+
+    #[test]
     fn a_stamp_replaces_only_the_values_that_it_gives() {
         let new = of_stamp(&Stamp { cluster: Some("b".into()), used: true, reopened_at: None });
         let old = "mine,cistern1/cluster=a,cistern1/used=true,cistern1/reopened=1";

@@ -1,0 +1,99 @@
+//! Opens the samples in `tests/formats/v1` whose types the whole crate can see.
+
+use std::{fs, path::PathBuf};
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::{
+    host::document::{self, Document},
+    model::{grant::Grant, id::VolumeId, label::Label, nfs::Export, record::Record, share, sweep::Errand},
+    store::{
+        crds::NodePools,
+        journals::{Adoption, Move},
+        mirrors::MirrorRelationship,
+    },
+};
+
+pub fn sample(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "tests/formats/v1", name].iter().collect()
+}
+
+fn samples(directory: &str) -> Vec<(PathBuf, Value)> {
+    let paths = document::list(&sample(directory)).unwrap();
+    assert!(!paths.is_empty(), "{directory}");
+    paths.into_iter().map(|path| (path.clone(), serde_json::from_slice(&fs::read(path).unwrap()).unwrap())).collect()
+}
+
+/// Fails if `new` lacks or changes anything in `old`. It may add fields, and leave out those that say nothing.
+#[track_caller]
+pub fn assert_keeps(old: &Value, new: &Value, place: &str) {
+    match old {
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                assert_keeps(value, &new[key], &format!("{place}.{key}"));
+            }
+        }
+        Value::Array(items) => {
+            assert_eq!(items.len(), new.as_array().map_or(0, Vec::len), "{place}");
+            for (index, item) in items.iter().enumerate() {
+                assert_keeps(item, &new[index], place);
+            }
+        }
+        Value::Bool(false) if new.is_null() => {}
+        _ => assert_eq!(old, new, "{place}"),
+    }
+}
+
+fn reread<T: Serialize + DeserializeOwned>(old: &Value) -> Value {
+    json!(serde_json::from_value::<T>(old.clone()).unwrap())
+}
+
+fn assert_documents_open<T: Document>(directory: &str) {
+    for (path, old) in samples(directory) {
+        let mut new = json!(document::read::<T>(&path).unwrap());
+        new["version"] = T::VERSION.into();
+        assert_keeps(&old, &new, &path.display().to_string());
+    }
+}
+
+#[test]
+fn files_read_back_whole() {
+    assert_documents_open::<Record>("state/records");
+    assert_documents_open::<Export>("state/exports");
+    assert_documents_open::<Label>("pool");
+    assert_documents_open::<Label>("labels");
+}
+
+#[test]
+fn api_objects_read_back_whole() {
+    for (path, old) in samples("cluster") {
+        let new = match old["kind"].as_str().unwrap() {
+            "NodePools" => reread::<NodePools>(&old),
+            "MirrorRelationship" => reread::<MirrorRelationship>(&old),
+            "Adoption" => reread::<Adoption>(&old),
+            "Move" => reread::<Move>(&old),
+            _ => reread::<Record>(&old),
+        };
+        for part in ["spec", "status"] {
+            assert_keeps(&old[part], &new[part], &format!("{} {part}", path.display()));
+        }
+    }
+}
+
+/// An agent of 0.1.0 ignores an errand with a field that it does not know.
+#[test]
+fn an_ordinary_errand_has_exactly_its_old_form() {
+    let old: Value = serde_json::from_slice(&fs::read(sample("errand.json")).unwrap()).unwrap();
+    assert_eq!(reread::<Errand>(&old), old);
+}
+
+#[test]
+fn handles_keep_their_meaning() {
+    let text = fs::read_to_string(sample("handles.txt")).unwrap();
+    let [granted, claimed, backing] = text.lines().collect::<Vec<_>>()[..] else { panic!("{text}") };
+    let (id, claim) = Grant::parse_handle(granted).unwrap();
+    assert_eq!(format!("{id}.{claim}"), granted);
+    let id = VolumeId::parse(claimed).filter(VolumeId::is_share).unwrap();
+    assert_eq!(share::backing_handle(&id), backing);
+}
