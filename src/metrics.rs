@@ -30,7 +30,7 @@ use prometheus_client::{
 use crate::{
     host::clock,
     model::{
-        error::{IoContext, Result},
+        error::Result,
         node::{NodeView, PoolReport},
         size::Bytes,
     },
@@ -96,8 +96,7 @@ impl Metrics {
             sync_lag: Lag::default(),
         });
         let Some(address) = address else { return Ok(metrics) };
-        let listener =
-            tokio::net::TcpListener::bind(address).await.doing(format_args!("serve metrics on {address}"))?;
+        let listener = crate::host::interfaces::listen(address).await?;
         let routes = Router::new().route("/metrics", get(page)).route("/readyz", get(readiness));
         let routes = routes.route("/healthz", get(async || "ok\n")).with_state(metrics.clone());
         tasks.background(async move {

@@ -55,6 +55,7 @@ pub fn run() -> Result<()> {
         Command::RetireNode(args) => run_once(retire::run(cluster, args)),
         Command::Sync(args) => run_once(sync::run(args)),
         Command::Hold { note } => run_once(async { Ok(crate::host::hold::run_holder(&note).await?) }),
+        Command::Flush => Ok(crate::node::flush_standard_input()?),
         Command::Crds => {
             let records = serde_saphyr::to_string_multiple(&crate::store::crds::all()?)?;
             let yaml = format!("{records}---\n{}", serde_saphyr::to_string_multiple(&crate::share::definitions()?)?);

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     cluster::{Leadership, LeakGuard, NodeLoss, Schedules, Uninstall, start_pool_events, start_sweep},
     csi::Services,
-    host::cgroup::Throttle,
+    host::{cgroup::Throttle, share_firewall},
     metrics::Metrics,
     mirror::Mirrors,
     model::config::PoolConfig,
@@ -121,6 +121,10 @@ pub async fn node(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Result
     };
     let node =
         Node::open(site, pools, Throttle { cgroup_root: args.throttle.cgroup_root }, store, tasks.clone()).await?;
+    // Before the first report, which has servers admit this node's addresses.
+    if args.share_firewall {
+        share_firewall::start(&tasks).await;
+    }
     if let Some(ip) = args.peer_ip {
         node.serve_peers((ip, args.peer_port).into()).await?;
     }

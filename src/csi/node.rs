@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tonic::{Request, Response};
+use tonic::{Request, Response, transport::server::UdsConnectInfo};
 
 use super::{
     reply::{self, Reply, reply},
@@ -51,7 +51,7 @@ impl node_server::Node for NodeService {
         &self,
         call: Request<wire::NodeStageVolumeRequest>,
     ) -> Reply<wire::NodeStageVolumeResponse> {
-        let call = call.get_ref();
+        let (caller, call) = (process_behind(&call), call.get_ref());
         reply("NodeStageVolume", &call.volume_id, async {
             let stage = Stage::new(
                 request::volume_id(&call.volume_id)?,
@@ -59,7 +59,7 @@ impl node_server::Node for NodeService {
                 request::capability(call.volume_capability.as_ref())?,
                 call.volume_context.clone(),
             );
-            Box::pin(self.0.stage(stage)).await.map(|()| wire::NodeStageVolumeResponse {})
+            Box::pin(self.0.stage(stage, caller)).await.map(|()| wire::NodeStageVolumeResponse {})
         })
         .await
     }
@@ -81,7 +81,7 @@ impl node_server::Node for NodeService {
         &self,
         call: Request<wire::NodePublishVolumeRequest>,
     ) -> Reply<wire::NodePublishVolumeResponse> {
-        let call = call.get_ref();
+        let (caller, call) = (process_behind(&call), call.get_ref());
         reply("NodePublishVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let target = request::mount_point("target_path", &call.target_path)?;
@@ -92,7 +92,7 @@ impl node_server::Node for NodeService {
             }
             let path = request::mount_point("staging_target_path", &call.staging_target_path)?;
             let staged = Stage::new(volume, path, capability, call.volume_context.clone());
-            Box::pin(self.0.publish(Publish { staged, target, read_only: call.readonly }))
+            Box::pin(self.0.publish(Publish { staged, target, read_only: call.readonly }, caller))
                 .await
                 .map(|()| wire::NodePublishVolumeResponse {})
         })
@@ -147,6 +147,11 @@ impl node_server::Node for NodeService {
         })
         .await
     }
+}
+
+/// The kernel gives 0 for a process outside this one's PID namespace.
+fn process_behind<T>(call: &Request<T>) -> Option<i32> {
+    call.extensions().get::<UdsConnectInfo>()?.peer_cred?.pid().filter(|process| *process > 0)
 }
 
 fn usage(unit: Unit, total: u64, used: u64, available: u64) -> wire::VolumeUsage {

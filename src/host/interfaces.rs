@@ -2,11 +2,15 @@
 
 use std::{
     collections::BTreeSet,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
 };
 
-use nix::{ifaddrs::getifaddrs, net::if_::InterfaceFlags};
-use tokio::net::TcpListener;
+use nix::{
+    ifaddrs::getifaddrs,
+    net::if_::InterfaceFlags,
+    sys::socket::{setsockopt, sockopt::Ipv6V6Only},
+};
+use tokio::net::{TcpListener, TcpSocket};
 
 use crate::model::error::{IoContext, Result};
 
@@ -23,11 +27,24 @@ pub fn addresses() -> Result<BTreeSet<IpAddr>> {
     Ok(addresses.filter(|address| !address.is_loopback()).collect())
 }
 
-/// On IPv4 and, unless the kernel has none, IPv6.
-pub async fn listen_on_all(port: u16) -> Result<TcpListener> {
-    let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
-        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
-        bound => bound,
+/// `[::]` stands for every address: those of IPv4 and, unless the kernel has none, those of IPv6.
+pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
+    let listener = match TcpSocket::new_v6() {
+        _ if address.ip() != Ipv6Addr::UNSPECIFIED => TcpListener::bind(address).await,
+        Ok(socket) => listen_on_both(socket, address),
+        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await,
     };
-    listener.doing(format_args!("listen on port {port}"))
+    listener.doing(format_args!("listen on {address}"))
+}
+
+pub async fn listen_on_all(port: u16) -> Result<TcpListener> {
+    listen((Ipv6Addr::UNSPECIFIED, port).into()).await
+}
+
+fn listen_on_both(socket: TcpSocket, address: SocketAddr) -> std::io::Result<TcpListener> {
+    // A host can have made the opposite its default.
+    setsockopt(&socket, Ipv6V6Only, &false)?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(1024)
 }

@@ -123,8 +123,8 @@ pub fn unmount(point: &Path) -> io::Result<()> {
         .inspect(|()| crash::point("unmount"))
 }
 
-/// Takes away what may be the last mount of an NFS filesystem. The kernel then flushes it and takes leave of the
-/// server, which lasts as long as the server is away; so a process does that, and is left to it after a while.
+/// Takes away what may be the last mount of a flushed NFS filesystem. The kernel then takes leave of the server, which
+/// lasts as long as the server is away; so a process does that, and is left to it after a while.
 pub async fn unmount_nfs(point: &Path) -> Result<()> {
     let umount =
         UMOUNT.command().args(["--lazy", "--no-canonicalize", "--internal-only", "--no-mtab", "--"]).arg(point);

@@ -12,6 +12,7 @@ use crate::model::error::{Error, IoContext, Result, if_exists};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
+    pub id: u32,
     /// `major:minor`.
     pub device: String,
     /// What part of the filesystem is mounted.
@@ -19,8 +20,9 @@ pub struct Mount {
     pub point: PathBuf,
     /// The options of this mount point alone.
     pub options: String,
-    /// What is mounted under it propagates to its peers.
-    pub is_shared: bool,
+    /// What is mounted under it propagates to the mounts of this group, and to those whose master that is.
+    pub peer_group: Option<u32>,
+    pub master: Option<u32>,
     pub fs_type: String,
     pub source: PathBuf,
     /// The options of the filesystem, shared by all its mounts.
@@ -28,6 +30,10 @@ pub struct Mount {
 }
 
 impl Mount {
+    pub fn is_shared(&self) -> bool {
+        self.peer_group.is_some()
+    }
+
     pub fn is_read_only(&self) -> bool {
         self.options.split(',').any(|option| option == "ro")
     }
@@ -63,15 +69,19 @@ pub struct MountTable(Vec<Mount>);
 
 impl MountTable {
     pub fn read() -> Result<Self> {
+        Self::of_process("self")
+    }
+
+    pub fn of_process(process: impl std::fmt::Display) -> Result<Self> {
         // The file has no size to go by, and a buffer that starts small takes a system call for each doubling.
         let mut text = Vec::with_capacity(1 << 16);
-        fs::File::open("/proc/self/mountinfo")
+        fs::File::open(format!("/proc/{process}/mountinfo"))
             .and_then(|mut file| file.read_to_end(&mut text))
             .doing("read the mount table")?;
         Self::parse(&text)
     }
 
-    fn parse(text: &[u8]) -> Result<Self> {
+    pub(super) fn parse(text: &[u8]) -> Result<Self> {
         let lines = text.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
         let mounts = lines.map(|line| {
             parse_line(line).ok_or_else(|| Error::unreadable("the mount table", String::from_utf8_lossy(line)))
@@ -105,16 +115,22 @@ pub fn resolve(path: &Path) -> Result<PathBuf> {
 
 fn parse_line(line: &[u8]) -> Option<Mount> {
     let text = |field: &[u8]| String::from_utf8_lossy(field).into_owned();
-    let mut fields = line.split(|byte| *byte == b' ').skip(2);
-    let (device, root, point, options) = (fields.next()?, fields.next()?, fields.next()?, fields.next()?);
-    let is_shared = fields.clone().take_while(|field| *field != b"-").any(|field| field.starts_with(b"shared:"));
+    let number = |field: &[u8]| str::from_utf8(field).ok()?.parse().ok();
+    let mut fields = line.split(|byte| *byte == b' ');
+    let (id, device) = (number(fields.next()?)?, fields.nth(1)?);
+    let (root, point, options) = (fields.next()?, fields.next()?, fields.next()?);
+    let [peer_group, master] = [b"shared:", b"master:"].map(|tag| {
+        fields.clone().take_while(|field| *field != b"-").find_map(|field| number(field.strip_prefix(tag)?))
+    });
     let mut fields = fields.skip_while(|field| *field != b"-").skip(1);
     Some(Mount {
+        id,
         device: text(device),
         root: unescape(root),
         point: unescape(point),
         options: text(options),
-        is_shared,
+        peer_group,
+        master,
         fs_type: text(fields.next()?),
         source: unescape(fields.next()?),
         fs_options: text(fields.next()?),
@@ -173,7 +189,7 @@ mod tests {
         assert_eq!(table.at(Path::new("/mnt/c")).unwrap().source, PathBuf::new());
         assert_eq!(table.at(Path::new("/mnt")), None);
         assert_eq!(table.above(Path::new("/mnt/a b/c")), Some(top));
-        assert_eq!(table.iter().map(|mount| mount.is_shared).collect::<Vec<_>>(), [true, false, false]);
+        assert_eq!(table.iter().map(Mount::is_shared).collect::<Vec<_>>(), [true, false, false]);
     }
 
     #[test]

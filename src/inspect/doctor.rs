@@ -195,7 +195,7 @@ impl Doctor {
         }
         let table = MountTable::read().ok();
         match table.as_ref().and_then(|table| table.above(&real)) {
-            Some(mount) if mount.is_shared => {
+            Some(mount) if mount.is_shared() => {
                 findings.sound("mount propagation", format!("{} is shared", mount.point.display()));
             }
             other => {

@@ -1,6 +1,10 @@
 //! A share is mounted in two ways: as a local volume by its server, and over NFS by every other pod.
 //! One node can do both, so the two have different volume handles, and different names on that node.
 
+use std::{collections::BTreeMap, net::IpAddr};
+
+use uuid::Uuid;
+
 use super::{id::VolumeId, mount_options::MountOptions, record::Record};
 
 /// On every object that serves a share. Its value says which.
@@ -26,6 +30,24 @@ const COMMON_OPTIONS: &str = "nosuid nodev noexec noatime nodiratime relatime no
 /// The handle in the PersistentVolume that the server mounts. It is no volume id, so no controller acts on it.
 pub fn backing_handle(id: &VolumeId) -> String {
     format!("{BACKING_PREFIX}{id}")
+}
+
+/// The name of the server of a ReadWriteMany claim, and of all that belongs to it.
+pub fn server_name(id: &VolumeId) -> String {
+    format!("share-{}", id.random_part())
+}
+
+/// The name and address of the server, if the PersistentVolume is one that leads to a managed shared volume.
+/// The handle of such a PersistentVolume starts with that name.
+pub fn declared_server<'a>(
+    handle: &'a str,
+    attributes: &BTreeMap<String, String>,
+    options: &MountOptions,
+) -> Option<(&'a str, IpAddr)> {
+    let name = handle.split('.').next()?.trim_end_matches("-sync");
+    Uuid::parse_str(name.strip_prefix("sv-")?).ok()?;
+    options.iter().find(|option| *option == format!("port={NFS_PORT}"))?;
+    Some((name, attributes.get("server")?.parse().ok()?))
 }
 
 /// The name under which a node keeps the mounts of a volume handle.
@@ -89,6 +111,17 @@ mod tests {
             assert_eq!(name_on_node(other.clone()), other);
             assert_eq!(client_of(&format!("{other}-client")), None);
         }
+    }
+
+    #[test]
+    fn only_a_managed_shared_volume_has_a_server_to_ask() {
+        let (name, options) = (format!("sv-{}", Uuid::nil()), for_server(MountOptions::default()));
+        let attributes = [("server".into(), "fd00::1".into())].into();
+        for handle in [format!("{name}.in.team"), format!("{name}-sync")] {
+            assert_eq!(declared_server(&handle, &attributes, &options), Some((&*name, "fd00::1".parse().unwrap())));
+            assert_eq!(declared_server(&handle, &attributes, &MountOptions::default()), None);
+        }
+        assert_eq!(declared_server("sv-by-hand", &attributes, &options), None);
     }
 
     #[test]

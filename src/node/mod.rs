@@ -15,7 +15,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-pub use mounts::{Publish, Stage, Usage};
+pub use mounts::{Publish, Stage, Usage, flush_standard_input};
 pub use pools::Pools;
 use tokio::sync::Semaphore;
 
@@ -61,6 +61,7 @@ pub struct Node {
     /// Held by whatever changes a volume's storage or mounts, until that has really ended.
     locks: Locks,
     probes: mounts::Probes,
+    flushes: mounts::Flushes,
     topology: tokio::sync::OnceCell<Topology>,
     maps: ThinMaps,
     identity: Arc<Identity>,
@@ -98,7 +99,7 @@ impl Node {
         let scratch = mounts::Scratch::open(state_dir.join("scratch"))?;
         let pools = Arc::new(pools);
         let marks = marks::Marks::open(state_dir.join("marks"), pools.clone(), store.clone())?;
-        Ok(Arc::new(Self {
+        let node = Arc::new(Self {
             name: name.into(),
             installation: installation.into(),
             store,
@@ -119,6 +120,7 @@ impl Node {
             findings: tokio::sync::watch::Sender::default(),
             searches: agent::Searches::default(),
             probes: mounts::Probes::default(),
+            flushes: mounts::Flushes::default(),
             topology: tokio::sync::OnceCell::new(),
             maps: ThinMaps::open(state_dir.join("thin-maps"))?,
             identity: Identity::generate()?,
@@ -126,7 +128,9 @@ impl Node {
             transfer_rate,
             transfers: Semaphore::new(MAX_TRANSFERS),
             slow_transfers: Semaphore::new(MAX_SLOW_TRANSFERS),
-        }))
+        });
+        node.reopen_nfs_roots();
+        Ok(node)
     }
 
     /// Call it before the agent starts, so that the first report has the address.

@@ -6,14 +6,17 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Node},
     networking::v1::NetworkPolicy,
 };
-use kube::{Resource, ResourceExt};
+use kube::{
+    Resource, ResourceExt,
+    api::{ApiResource, GroupVersionKind},
+};
 use serde_json::{Value, json};
 
 use super::{
     Shares,
     clients::Clients,
     ganesha::READY_PORT,
-    object::{api, resource_of, text},
+    object::{Object, api, resource_of, text},
     workload::{COMPONENT_LABEL, SERVER},
 };
 use crate::{
@@ -22,7 +25,7 @@ use crate::{
     store::{kube_api::list_all, policies::ExportPolicy},
 };
 
-/// Of the ConfigMap and of the NetworkPolicy.
+/// Of the ConfigMap and of the network policies.
 pub const NAME: &str = "cistern-share-clients";
 
 impl Shares {
@@ -44,7 +47,22 @@ impl Shares {
             }
         }
         self.own::<NetworkPolicy>(NAME).apply(policy(&clients)).await?;
-        list.apply(json!({"data": {Clients::KEY: json!(clients).to_string()}})).await.map(drop)
+        list.apply(json!({"data": {Clients::KEY: json!(clients).to_string()}})).await?;
+        self.admit_nodes_through_cilium().await
+    }
+
+    /// Cilium knows nodes by identity, and matches none against an `ipBlock`. Policies add up.
+    async fn admit_nodes_through_cilium(&self) -> Result<()> {
+        let kind = GroupVersionKind::gvk("cilium.io", "v2", "CiliumNetworkPolicy");
+        let resource = ApiResource::from_gvk_with_plural(&kind, "ciliumnetworkpolicies");
+        let policy = Object::new(&self.client, resource, Some(&self.namespace), NAME);
+        if policy.is_of_known_kind().await? {
+            let ports = [NFS_PORT, READY_PORT].map(|port| json!({"port": port.to_string(), "protocol": "TCP"}));
+            let ingress = json!([{"fromEntities": ["host", "remote-node"], "toPorts": [{"ports": ports}]}]);
+            let servers = json!({"matchLabels": {COMPONENT_LABEL: SERVER}});
+            policy.apply(json!({"spec": {"endpointSelector": servers, "ingress": ingress}})).await?;
+        }
+        Ok(())
     }
 
     /// Likewise, one that is deleted or has a mistake keeps its old rules for as long as a share has it.

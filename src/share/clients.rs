@@ -21,6 +21,13 @@ pub struct Clients {
     pub policies: BTreeMap<String, Vec<ExportRule>>,
 }
 
+/// A rule with its networks filled in.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Admission {
+    pub rule: ExportRule,
+    pub is_for_nodes: bool,
+}
+
 impl Clients {
     /// The key in the ConfigMap. The digit is the version of the format.
     pub const KEY: &str = "clients1.json";
@@ -29,15 +36,18 @@ impl Clients {
         serde_json::from_str(text).map_err(|error| Error::unreadable("the list of clients", error))
     }
 
-    /// The rules of a share with that policy, each with its networks. A policy that is missing admits nobody.
-    pub fn rules(&self, policy: Option<&str>) -> Vec<ExportRule> {
-        let mut rules = policy
+    /// The rules of a share with that policy. A policy that is missing admits nobody.
+    pub fn rules(&self, policy: Option<&str>) -> Vec<Admission> {
+        let rules = policy
             .map_or_else(|| vec![ExportRule::default()], |name| self.policies.get(name).cloned().unwrap_or_default());
-        for rule in rules.iter_mut().filter(|rule| rule.networks.is_empty()) {
-            rule.networks = self.of_nodes().into_iter().collect();
-        }
-        rules.retain(|rule| !rule.networks.is_empty());
-        rules
+        let admission = |mut rule: ExportRule| {
+            let is_for_nodes = rule.networks.is_empty();
+            if is_for_nodes {
+                rule.networks = self.of_nodes().into_iter().collect();
+            }
+            (!rule.networks.is_empty()).then_some(Admission { rule, is_for_nodes })
+        };
+        rules.into_iter().filter_map(admission).collect()
     }
 
     /// Whatever any share admits.
@@ -59,7 +69,7 @@ mod tests {
         let text = r#"{"nodes": {"a": ["10.0.0.1", "fd00::1"], "b": ["10.0.0.1"]}, "networks": ["10.1.0.0/16"]}"#;
         let clients = Clients::parse(text).unwrap();
         assert_eq!(serde_json::json!(clients.all()), serde_json::json!(["10.0.0.1/32", "10.1.0.0/16", "fd00::1/128"]));
-        assert_eq!(clients.rules(None)[0].networks.len(), 3);
+        assert_eq!(clients.rules(None)[0].rule.networks.len(), 3);
         assert_eq!(clients.rules(Some("missing")), []);
         for bad in ["*", "10.0.0.1", "10.0.0.0/33", "0.0.0.0/0", "10.0.0.0/8; Access_Type = RW"] {
             assert!(Clients::parse(&text.replace("10.1.0.0/16", bad)).is_err(), "{bad}");

@@ -4,7 +4,7 @@ use std::fmt;
 
 use uuid::Uuid;
 
-use crate::model::id::VolumeId;
+use crate::model::{id::VolumeId, share};
 
 const DECLARED_PREFIX: &str = "sv-";
 
@@ -32,7 +32,7 @@ impl Key {
     /// Of its server, its Service and its claims. With a suffix it is still short enough for a StatefulSet.
     pub fn name(&self) -> String {
         match self {
-            Self::Claimed(id) => format!("share-{}", id.random_part()),
+            Self::Claimed(id) => share::server_name(id),
             Self::Declared(_) => self.to_string(),
         }
     }

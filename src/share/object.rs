@@ -65,6 +65,17 @@ impl Object {
         Ok(json!(write("apply", self, self.api.patch(&self.name, &params, &patch)).await?))
     }
 
+    /// False if the cluster does not have this kind of object at all.
+    pub async fn is_of_known_kind(&self) -> Result<bool> {
+        let read = async {
+            match unless_gone(self.api.get(&self.name)).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
+                read => read.map(|_| true),
+            }
+        };
+        call("read", self, read).await
+    }
+
     pub async fn create(&self, manifest: Value) -> Result<Value> {
         let object = serde_json::from_value(self.complete(manifest)).map_err(|error| Error::unreadable(self, error))?;
         Ok(json!(write("create", self, self.api.create(&PostParams::default(), &object)).await?))

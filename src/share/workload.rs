@@ -18,6 +18,8 @@ pub fn stateful_set(config: &ShareConfig, key: &Key, component: &str, mut pod: V
     let labels = labels(key, component);
     pod["metadata"]["labels"] = labels.clone();
     let spec = &mut pod["spec"];
+    // The accounts have no rights. They are what OpenShift gives its security context constraints to.
+    spec["serviceAccountName"] = format!("cistern-{component}").into();
     spec["automountServiceAccountToken"] = false.into();
     spec["enableServiceLinks"] = false.into();
     spec["terminationGracePeriodSeconds"] = 10.into();

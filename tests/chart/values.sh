@@ -69,8 +69,31 @@ logs_and_probes_follow_their_values() {
     (.args[] | capture("^--(log-format|metrics-address)=(?<value>.*)").value), .ports[]?.containerPort,
     ((.readinessProbe, .livenessProbe).httpGet // empty | .port + .path)] | join(" ")]'
   objects | holds "$summary"' ==
-    ["text 0.0.0.0:9808 9808 metrics/readyz metrics/healthz", "text 0.0.0.0:9810 9810 metrics/readyz metrics/healthz"]'
+    ["text [::]:9808 9808 metrics/readyz metrics/healthz", "text [::]:9810 9810 metrics/readyz metrics/healthz"]'
   objects --set logFormat=json,controller.metricsPort=0 --set-string node.metricsPort=0 | holds "$summary"' == ["json", "json"]'
+}
+
+nothing_listens_on_ipv4_alone() {
+  objects "${EVERYTHING[@]}" | holds '[.. | .args? // empty | .[] | select(test("address=.*:[0-9]+$"))] | length == 3 and all(contains("=[::]:"))'
+}
+
+# The constraints are OpenShift's own: nonroot-v2 admits any fixed user but root, and privileged admits anything.
+openshift_admits_every_pod() {
+  local account constraint
+  while read -r account constraint; do
+    kubectl auth can-i use "securitycontextconstraints.security.openshift.io/$constraint" -n cistern-system \
+      --as "system:serviceaccount:cistern-system:cistern-$account" &>/dev/null || die "$account may not use $constraint"
+  done <<'EOF'
+node         privileged
+share-server privileged
+controller   nonroot-v2
+webhook      nonroot-v2
+share-sync   nonroot-v2
+EOF
+  objects "${EVERYTHING[@]}" | holds '[pod("controller", "webhook").spec |
+    (.securityContext | .runAsUser > 0 and .seccompProfile.type == "RuntimeDefault" and .seLinuxOptions == null),
+    (.hostNetwork or .hostPID | not), (.volumes // [] | all(.configMap or .emptyDir or .secret)),
+    (.containers[].securityContext | .allowPrivilegeEscalation == false and .capabilities == {drop: ["ALL"]})] | all'
 }
 
 it_suits_gitops() {

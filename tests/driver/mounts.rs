@@ -23,6 +23,22 @@ async fn a_filesystem_that_lags_behind_its_device_is_grown_for_the_next_pod() {
 }
 
 #[tokio::test]
+async fn a_path_whose_mounts_the_caller_would_not_see_is_refused() {
+    let mut driver = Driver::start(Backend::File).await;
+    let volume = driver.volume("data").await;
+    volume.stage(&driver).await.unwrap();
+    driver.stop().await;
+    // A container's root is like this: shared, but not with the host.
+    let apart = ["unshare", "--mount", "sh", "-c", r#"mount --make-rshared / && exec "$@""#, "sh"];
+    driver.program.splice(..0, apart.map(String::from));
+    driver.run().await;
+    assert_refused(volume.publish(&driver, false).await, Code::FailedPrecondition, "node.kubeletDir");
+    assert!(!exists(&volume.target));
+    let other = driver.volume("other").await;
+    assert_refused(other.stage(&driver).await, Code::FailedPrecondition, "node.kubeletDir");
+}
+
+#[tokio::test]
 async fn unstaging_waits_for_a_process_that_has_the_device_open_for_a_moment() {
     let driver = Driver::start(Backend::File).await;
     let volume = driver.volume("data").await;
@@ -219,6 +235,42 @@ mod guest {
         volumes[0].mount(&driver).await;
         volumes[0].assert_canary(1);
         volumes[0].unmount(&driver).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the guest: make storage"]
+    async fn a_pod_is_not_let_go_while_its_writes_could_still_arrive() {
+        let (relay, driver) = (Relay::start(20493).await, Driver::start(Backend::Nfs3).await);
+        let volume = driver.create("data", 1, driver.capability(&[&relay.option])).await;
+        volume.mount(&driver).await;
+        // A process that is killed does not wait for its writes either.
+        let mut file = fs::File::create(volume.file("log")).unwrap();
+        relay.go_silent();
+        std::io::Write::write_all(&mut file, b"the last words").unwrap();
+        let (unpublished, unstaged) = (volume.unpublish(&driver).await, volume.unstage(&driver).await);
+        // Closing the file would hang without the server.
+        relay.resume();
+        assert_refused(unpublished, Code::Unavailable, "the last writes");
+        assert!(unstaged.is_err());
+
+        eventually("the unpublishing", async || volume.unpublish(&driver).await.is_ok()).await;
+        assert_eq!(fs::read_to_string(format!("{}/data/log", driver.share())).unwrap(), "the last words");
+        drop(file);
+        volume.discard(&driver).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the guest: make storage"]
+    async fn a_share_is_not_mounted_from_a_server_of_another_name() {
+        let (relay, driver) = (Relay::start(12049).await, Driver::start(Backend::Nfs3).await);
+        let made = crate::support::csi::Volume {
+            volume_id: format!("sv-{}.in.team", uuid::Uuid::new_v4()),
+            volume_context: crate::support::map(&[("server", "127.0.0.1"), ("share", "/")]),
+            ..Default::default()
+        };
+        let volume = Volume::new(&driver, made, filesystem("", &["vers=4.0", &relay.option]));
+        assert_refused(volume.stage(&driver).await, Code::Unavailable, "another server answers");
+        assert_eq!(mount_options(&volume.staging), None);
     }
 
     #[tokio::test]

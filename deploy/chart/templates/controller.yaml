@@ -35,7 +35,7 @@ spec:
             - --node-finalize
             {{- end }}
           {{- with int .Values.controller.metricsPort }}
-            - --metrics-address=0.0.0.0:{{ . }}
+            - "--metrics-address=[::]:{{ . }}"
           {{- include "cistern.endpoints" . | nindent 10 }}
           {{- end }}
           env:

@@ -63,10 +63,11 @@ spec:
             - --transfer-rate={{ toJson . | trimAll "\"" }}
             {{- end }}
             - --host-lvm
+            - --share-firewall
             - --cgroup-root=/host/cgroup
             - --log-format={{ .Values.logFormat }}
           {{- with int .Values.node.metricsPort }}
-            - --metrics-address=0.0.0.0:{{ . }}
+            - "--metrics-address=[::]:{{ . }}"
           {{- include "cistern.endpoints" . | nindent 10 }}
           {{- end }}
           env:

@@ -85,6 +85,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cistern-share-clients], verbs: [get, create, patch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [cistern-share-clients], verbs: [get, create, patch]}
+  - {apiGroups: [cilium.io], resources: [ciliumnetworkpolicies], resourceNames: [cistern-share-clients], verbs: [get, create, patch]}
   # The sidecars
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [get, list, watch, create, update, delete]}
   # To find the Deployment that owns the capacity objects.

@@ -58,7 +58,7 @@ spec:
       containers:
         - name: cistern
           {{- include "cistern.image" . | nindent 10 }}
-          args: [webhook, --namespace={{ .Release.Namespace }}, "--address=0.0.0.0:9443"]
+          args: [webhook, --namespace={{ .Release.Namespace }}, "--address=[::]:9443"]
           env:
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}
           startupProbe: {tcpSocket: {port: 9443}, periodSeconds: 1, failureThreshold: 300}

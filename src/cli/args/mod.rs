@@ -89,6 +89,9 @@ pub enum Command {
     /// Hold back writes for an agent; not for use by hand
     #[command(hide = true)]
     Hold { note: PathBuf },
+    /// Flush an NFS mount for an agent; not for use by hand
+    #[command(hide = true)]
+    Flush,
     /// Run a share's NFS server in its pod; not for use by hand
     #[command(hide = true)]
     ServeShare(ServeShareArgs),

@@ -28,7 +28,7 @@ pub struct CommonArgs {
     /// How long storage that never reached a user may lie without a record before it is removed
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
     pub orphan_grace: Duration,
-    /// Serve /metrics, /healthz and /readyz
+    /// Serve /metrics, /healthz and /readyz; `[::]:PORT` is every address, of IPv4 too
     #[arg(long, value_name = "IP:PORT")]
     pub metrics_address: Option<SocketAddr>,
     #[arg(long, value_name = "FORMAT", default_value = "text")]
@@ -118,6 +118,9 @@ pub struct NodeArgs {
     /// Run the host's own lvm, in the namespaces of process 1; for a pod with hostPID
     #[arg(long)]
     pub host_lvm: bool,
+    /// Drop connections to shares that would only borrow this node's address; for a pod with hostNetwork
+    #[arg(long)]
+    pub share_firewall: bool,
     /// Where to mount snapshots for the servers of shares; the share config's snapshotDir must be the same
     #[arg(long, value_name = "DIR", default_value = crate::model::share::GALLERY)]
     pub snapshot_dir: PathBuf,

@@ -130,6 +130,10 @@ impl Ledger {
         locked(&self.entries).values().filter(|entry| entry.volume == volume).cloned().collect()
     }
 
+    pub fn in_role(&self, role: Role) -> Vec<Entry> {
+        locked(&self.entries).values().filter(|entry| entry.role == role).cloned().collect()
+    }
+
     pub fn record(&self, entry: Entry) -> Result<()> {
         document::write(&self.file(&entry.path), &entry)?;
         self.change(|entries| drop(entries.insert(entry.path.clone(), entry)));

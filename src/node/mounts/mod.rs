@@ -3,6 +3,7 @@
 
 mod actual;
 mod expand;
+mod flush;
 mod format;
 mod gallery;
 mod granted;
@@ -10,6 +11,7 @@ mod ledger;
 mod points;
 mod probes;
 mod publish;
+mod shares;
 mod stage;
 mod standing;
 mod teardown;
@@ -18,6 +20,7 @@ mod usage;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
+pub use flush::{Flushes, flush_standard_input};
 pub use ledger::Ledger;
 pub use points::Scratch;
 pub use probes::Probes;

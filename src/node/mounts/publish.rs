@@ -19,7 +19,7 @@ use crate::{
         dir::Dir,
         loop_device, mount,
         mount_table::{self, Mount},
-        ownership,
+        ownership, propagation,
     },
     model::{
         capability::{Access, Sharing},
@@ -40,7 +40,9 @@ struct Plan {
 }
 
 impl Node {
-    pub async fn publish(self: &Arc<Self>, mut request: Publish) -> Result<()> {
+    pub async fn publish(self: &Arc<Self>, mut request: Publish, caller: Option<i32>) -> Result<()> {
+        let target = request.target.clone();
+        blocking(move || propagation::check(&target, caller)).await?;
         self.hold_to_grant(&mut request.staged).await?;
         let request = Arc::new(request);
         self.exclusively(request.staged.volume.clone(), |node| async move {

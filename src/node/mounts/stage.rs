@@ -18,6 +18,7 @@ use crate::{
         device::Device,
         loop_device, mount,
         mount_table::{self, Mount, MountTable},
+        propagation,
     },
     model::{
         capability::{Access, Content},
@@ -25,7 +26,6 @@ use crate::{
         grant::Grant,
         id::VolumeId,
         mount_options::MountOptions,
-        nfs::Server,
         parameters::Parameters,
         record::{Phase, Record, State, Storage},
         share,
@@ -40,7 +40,9 @@ use crate::{
 };
 
 impl Node {
-    pub async fn stage(self: &Arc<Self>, mut request: Stage) -> Result<()> {
+    pub async fn stage(self: &Arc<Self>, mut request: Stage, caller: Option<i32>) -> Result<()> {
+        let path = request.path.clone();
+        blocking(move || propagation::check(&path, caller)).await?;
         self.hold_to_grant(&mut request).await?;
         // A transfer holds the lock for long, and this says more than "busy".
         if let Some(seen) = VolumeId::parse(&request.volume).and_then(|id| self.store.cache().get(id.key()))
@@ -111,7 +113,7 @@ impl Node {
         let unsupported = |error: Error| Error::wrong_use(volume, error);
         if let Some(id) = share::client_of(volume) {
             capability.through_server().map_err(unsupported)?;
-            return self.stage_share(&id, entry, capability.options()).await;
+            return self.stage_claimed_share(&id, entry, capability.options()).await;
         }
         if let Some((id, _)) = Grant::parse_handle(volume) {
             let record = self.record_to_stage(&id).await?;
@@ -120,7 +122,7 @@ impl Node {
                     self.stage_nfs(&directory.source(), entry, &capability.options(), None).await?;
                     self.note_directory_use(&record, directory).await
                 }
-                Storage::Local { .. } => self.stage_share(&id, entry, capability.options()).await,
+                Storage::Local { .. } => self.stage_claimed_share(&id, entry, capability.options()).await,
             };
         }
         let Some(id) = VolumeId::parse(volume) else {
@@ -129,8 +131,12 @@ impl Node {
                 return Err(Error::NoSuchVolume(volume.clone()));
             }
             capability.check_nfs().map_err(unsupported)?;
+            let options = capability.options();
+            if let Some((name, address)) = share::declared_server(volume, context, &options) {
+                return self.stage_share(name, name, address, entry, &options).await;
+            }
             let mode = attributes.mount_permissions()?;
-            return self.stage_nfs(&attributes.nfs_source()?, entry, &capability.options(), mode).await;
+            return self.stage_nfs(&attributes.nfs_source()?, entry, &options, mode).await;
         };
         let record = self.record_to_stage(&id).await?;
         record.check(capability).map_err(unsupported)?;
@@ -155,22 +161,6 @@ impl Node {
             return Err(Error::Waiting(format!("the move of volume {id} to end; see `kubectl get moves`")));
         }
         record.check_whole().map(|()| record)
-    }
-
-    async fn stage_share(self: &Arc<Self>, id: &VolumeId, entry: &Entry, options: MountOptions) -> Result<()> {
-        let record = self.record_to_stage(id).await?;
-        let no_server = |why: String| {
-            let hint = format!("kubectl get pods -A -l {}={id}", share::LABEL);
-            Error::Waiting(format!("the server of this share ({why}); see the claim's events, and `{hint}`"))
-        };
-        let address = record.status.address.ok_or_else(|| no_server("it has no address yet".into()))?;
-        let source = format!("{}:/", Server::parse(&address.to_string())?);
-        // A share's first pod arrives together with its server.
-        let options = share::for_server(options).with_default("retry=1");
-        self.stage_nfs(&source, entry, &options, None).await.map_err(|error| match error {
-            Error::MountRefused { .. } | Error::Timeout { .. } => no_server(error.to_string()),
-            other => other,
-        })
     }
 
     async fn stage_local(
@@ -236,7 +226,7 @@ impl Node {
         loop_device::attach_as(id, original).await
     }
 
-    async fn stage_nfs(
+    pub(super) async fn stage_nfs(
         self: &Arc<Self>,
         source: &str,
         entry: &Entry,
@@ -247,6 +237,7 @@ impl Node {
         self.on_host(move |node| points::create_directory(&noted.path).and_then(|()| node.ledger.record(noted)))
             .await?;
         mount::mount_nfs(source, &entry.path, options).await?;
+        self.keep_root_open(&entry.volume, &entry.path).await;
         let Some(mode) = mode.filter(|_| !options.read_only()) else { return Ok(()) };
         let path = entry.path.clone();
         let Some(mount) = blocking(move || Ok(MountTable::read()?.at(&path).cloned())).await? else { return Ok(()) };

@@ -29,7 +29,10 @@ use crate::{
 impl Node {
     pub async fn unpublish(self: &Arc<Self>, volume: String, target: PathBuf) -> Result<()> {
         self.exclusively(volume.clone(), |node| async move {
-            node.on_host(move |node| node.unpublish_locked(&volume, &mount_table::resolve(&target)?)).await
+            let target = blocking(move || mount_table::resolve(&target)).await?;
+            // Once this call is answered, the pod counts as gone, and its successor can start on another node.
+            node.flush(&volume, &target).await?;
+            node.on_host(move |node| node.unpublish_locked(&volume, &target)).await
         })
         .await
     }
@@ -75,6 +78,7 @@ impl Node {
                 }
             })
             .await?;
+        self.flush_and_close(volume, &path).await?;
         if is_nfs {
             mount::unmount_nfs(&path).await?;
         }

@@ -1,12 +1,11 @@
 //! Ganesha's configuration. Nothing that a tenant wrote goes into it.
 
-use super::{
-    layout::{Layout, SNAPSHOT_DIRECTORY},
-    snapshots::Snapshot,
-};
-use crate::model::{
-    export_policy::{ExportRule, Squash},
-    share::NFS_PORT,
+use std::path::Path;
+
+use super::{RECOVERY_DIRECTORY, layout::SNAPSHOT_DIRECTORY, snapshots::Snapshot};
+use crate::{
+    model::{export_policy::Squash, share::NFS_PORT},
+    share::clients::Admission,
 };
 
 /// What clients are told, whichever device the volume is on.
@@ -14,9 +13,10 @@ pub const FILESYSTEM_ID: (u64, u64) = (3157, 1);
 
 /// With NLM off, the grace period ends as soon as every client has reclaimed its locks.
 /// Loopback is admitted for the probe.
-pub fn render(name: &str, layout: &Layout, rules: &[ExportRule]) -> String {
-    let (data, recovery, (major, minor)) = (layout.data.display(), layout.recovery.display(), FILESYSTEM_ID);
-    let clients = rules.iter().map(client).collect::<Vec<_>>().join("\n    ");
+pub fn render(name: &str, data: &Path, rules: &[Admission]) -> String {
+    let (data, (major, minor)) = (data.display(), FILESYSTEM_ID);
+    let clients =
+        rules.iter().map(|admission| client(admission, admission.rule.read_only)).collect::<Vec<_>>().join("\n    ");
     format!(
         r#"NFS_CORE_PARAM {{
     NFS_Port = {NFS_PORT}; Protocols = 4; Enable_UDP = false; Enable_NLM = false; Enable_RQUOTA = false;
@@ -24,7 +24,7 @@ pub fn render(name: &str, layout: &Layout, rules: &[ExportRule]) -> String {
 NFS_KRB5 {{ Active_krb5 = false; }}
 NFSV4 {{
     Server_Scope = "{name}"; Server_Owner = "{name}"; Only_Numeric_Owners = true;
-    RecoveryBackend = fs; RecoveryRoot = "{recovery}"; Lease_Lifetime = 60; Grace_Period = 90;
+    RecoveryBackend = fs; RecoveryRoot = "{RECOVERY_DIRECTORY}"; Lease_Lifetime = 60; Grace_Period = 90;
 }}
 EXPORT {{
     Export_Id = 1; Path = "{data}"; Pseudo = "/"; Filesystem_Id = {major}.{minor};
@@ -38,8 +38,8 @@ EXPORT {{
 }
 
 /// Those who may mount the share may read its snapshots, as the same users.
-pub fn render_snapshots(snapshots: &[Snapshot], rules: &[ExportRule]) -> String {
-    let readers = rules.iter().map(|rule| client(&ExportRule { read_only: true, ..rule.clone() }));
+pub fn render_snapshots(snapshots: &[Snapshot], rules: &[Admission]) -> String {
+    let readers = rules.iter().map(|admission| client(admission, true));
     let readers = readers.collect::<Vec<_>>().join("\n    ");
     let export = |id: u16, path: &str, pseudo: &str, fsal: &str| {
         format!(
@@ -54,17 +54,16 @@ pub fn render_snapshots(snapshots: &[Snapshot], rules: &[ExportRule]) -> String 
         )
     };
     let directory = format!("/{SNAPSHOT_DIRECTORY}");
-    let each = snapshots
-        .iter()
-        .flat_map(Snapshot::exports)
-        .map(|(id, name, data)| export(id, &data.to_string_lossy(), &format!("{directory}/{name}"), "VFS"));
+    let each = snapshots.iter().map(|Snapshot { export_id, name, data, .. }| {
+        export(*export_id, &data.to_string_lossy(), &format!("{directory}/{name}"), "VFS")
+    });
     std::iter::once(export(2, &directory, &directory, "PSEUDO")).chain(each).collect()
 }
 
-fn client(rule: &ExportRule) -> String {
-    // Ganesha's parser takes no prefix of three digits.
-    let networks: Vec<String> = rule.networks.iter().map(|network| network.to_string().replace("/128", "")).collect();
-    let (networks, access) = (networks.join(", "), if rule.read_only { "RO" } else { "RW" });
+/// On a node, only the kernel and root can connect from a privileged port, and NAT keeps the two kinds of port apart.
+fn client(Admission { rule, is_for_nodes }: &Admission, read_only: bool) -> String {
+    let networks = rule.networks.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let access = if read_only { "RO" } else { "RW" };
     let squash = match rule.squash {
         Squash::None => "No_Root_Squash",
         Squash::Root => "Root_Squash",
@@ -73,6 +72,6 @@ fn client(rule: &ExportRule) -> String {
     let [uid, gid] = [rule.anonymous_uid, rule.anonymous_gid].map(|id| id.unwrap_or(65534));
     format!(
         "CLIENT {{ Clients = {networks}; Protocols = 4; Access_Type = {access}; Squash = {squash}; \
-         Anonymous_Uid = {uid}; Anonymous_Gid = {gid}; }}"
+         Anonymous_Uid = {uid}; Anonymous_Gid = {gid}; PrivilegedPort = {is_for_nodes}; }}"
     )
 }

@@ -1,8 +1,8 @@
-//! What a share keeps on its volume: `cistern-share1/data` is exported, and the lock and the clients' recovery state
+//! What a share keeps on its volume: `cistern-share1/data` is exported, and the lock and the list of clients
 //! lie beside it, out of their reach. The digit is the version of the layout. These functions block.
 
 use std::{
-    fs::{self, File, Permissions, TryLockError},
+    fs::{self, Permissions, TryLockError},
     io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -12,7 +12,7 @@ use nix::sys::statfs::{NFS_SUPER_MAGIC, fstatfs};
 
 use crate::{
     host::dir::Dir,
-    model::error::{Error, IoContext, Result},
+    model::error::{Error, IoContext, Result, if_exists},
 };
 
 pub const SNAPSHOT_DIRECTORY: &str = ".snapshot";
@@ -24,8 +24,10 @@ const DRAFT: &str = "data.draft";
 
 pub struct Layout {
     pub data: PathBuf,
-    pub recovery: PathBuf,
-    _lock: File,
+    /// Ganesha 4's list of clients, if that has served this very share. Its file handles must then stay as they were.
+    pub format1_recovery: Option<PathBuf>,
+    /// It is locked for as long as the share is served.
+    pub home: Dir,
 }
 
 impl Layout {
@@ -41,19 +43,18 @@ impl Layout {
         }
         let home = root.child_or_create(HOME, 0o700).doing(&action)?;
         // A pod that was deleted by force may still be running.
-        let lock = home.file().try_clone().doing(&action)?;
-        match lock.try_lock() {
+        match home.file().try_lock() {
             Err(TryLockError::WouldBlock) => return Err(Error::in_use(name, "an earlier server is still running")),
             locked => locked.doing(&action)?,
         }
         if !home.contains(DATA).doing(&action)? {
             make_data(&root, &home, adopt, mode).doing(&action)?;
         }
-        // By name, since a copy must not wait for its source's clients.
-        let recovery = format!("recovery-{name}");
         // A tenant can have written the copy's source, and Ganesha would follow a symlink.
-        home.child(DATA).and_then(|_| home.child_or_create(&recovery, 0o700)).doing(&action)?;
-        Ok(Self { data: volume.join(HOME).join(DATA), recovery: volume.join(HOME).join(recovery), _lock: lock })
+        home.child(DATA).doing(&action)?;
+        let (path, recovery) = (volume.join(HOME), format!("recovery-{name}"));
+        let format1_recovery = if_exists(home.child(&recovery)).doing(&action)?.map(|_| path.join(recovery));
+        Ok(Self { data: path.join(DATA), format1_recovery, home })
     }
 
     /// Ganesha needs a real directory to put an export on, and dies without one. It must hide no tenant's files.
@@ -88,7 +89,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_copy_of_a_plain_volume_keeps_its_files_and_a_copy_of_a_share_its_own_clients() {
+    fn a_copy_of_a_plain_volume_keeps_its_files_and_a_copy_of_a_share_gets_handles_of_its_own() {
         let volume = tempfile::tempdir().unwrap();
         fs::create_dir_all(volume.path().join("lost+found")).unwrap();
         fs::create_dir_all(volume.path().join("cistern-share1/data.draft/moved-already")).unwrap();
@@ -98,11 +99,12 @@ mod tests {
         assert!(first.data.join("moved-already").is_dir() && !first.data.join("lost+found").exists());
         assert!(matches!(Layout::open(volume.path(), "first", true, 0o777), Err(Error::InUse { .. })));
 
-        let Layout { data, recovery, _lock: lock } = first;
-        lock.unlock().unwrap();
+        first.home.file().unlock().unwrap();
+        fs::create_dir(volume.path().join("cistern-share1/recovery-first")).unwrap();
         let copy = Layout::open(volume.path(), "copy", true, 0o777).unwrap();
-        assert_eq!(copy.data, data);
-        assert_ne!(copy.recovery, recovery);
+        assert_eq!((&copy.data, &copy.format1_recovery), (&first.data, &None));
+        copy.home.file().unlock().unwrap();
+        assert!(Layout::open(volume.path(), "first", true, 0o777).unwrap().format1_recovery.is_some());
     }
 
     #[test]

@@ -3,11 +3,12 @@
 mod config;
 mod handles;
 mod layout;
-mod probe;
+mod recovery;
 mod snapshots;
 
 use std::{
     fs,
+    net::Ipv4Addr,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -23,12 +24,20 @@ use tokio::{
 
 use super::clients::Clients;
 use crate::{
-    host::{command::Tool, interfaces},
-    model::error::{Error, IoContext, Result},
+    host::{
+        command::Tool,
+        dir::{Dir, path_of},
+        interfaces, nfs_call,
+    },
+    model::{
+        error::{Error, IoContext, Result},
+        share::NFS_PORT,
+    },
     work::blocking,
 };
 pub use handles::CACHE_DIRECTORY;
 use layout::Layout;
+use recovery::Recovery;
 use snapshots::Snapshot;
 
 /// Open only once the export has answered. A Ganesha whose export failed serves an empty root instead, and a client
@@ -36,6 +45,7 @@ use snapshots::Snapshot;
 pub const READY_PORT: u16 = 12050;
 pub const RUN_DIRECTORY: &str = "/run/ganesha";
 
+const RECOVERY_DIRECTORY: &str = "/run/ganesha/recovery";
 const GANESHA: Tool = Tool { program: "ganesha.nfsd", package: "nfs-ganesha-vfs" };
 const START_LIMIT: Duration = Duration::from_mins(2);
 const CLIENTS_INTERVAL: Duration = Duration::from_secs(2);
@@ -64,7 +74,13 @@ impl Ganesha {
                 tracing::warn!("no snapshots are shown, since .snapshot cannot be used: {error}");
                 self.snapshots = None;
             }
-            let mut exports = Exports { server: self, layout, snapshots: Vec::new(), written: String::new() };
+            let format1 = layout.format1_recovery.as_deref();
+            let recovery = Dir::open(&path_of(layout.home.file()))
+                .and_then(|home| Recovery::open(home, &self.name, RECOVERY_DIRECTORY.into(), format1))
+                .doing("read the list of clients that may reclaim locks")?;
+            let mut exports = Exports { server: self, recovery, layout, snapshots: Vec::new(), written: String::new() };
+            // This takes the room for the list before any client can fill the volume.
+            exports.save_clients();
             exports.configure()?;
             Ok((exports, GANESHA.locate()?))
         })
@@ -86,6 +102,8 @@ impl Ganesha {
 /// What Ganesha has been told to serve.
 struct Exports {
     server: Ganesha,
+    /// Before the layout, so that its last write is made under the layout's lock.
+    recovery: Recovery,
     layout: Layout,
     snapshots: Vec<Snapshot>,
     written: String,
@@ -94,7 +112,7 @@ struct Exports {
 impl Exports {
     async fn tend(mut self, ganesha: Option<Pid>) -> Result<()> {
         let what = "exporting the volume, as Ganesha's log above may explain,".into();
-        timeout(START_LIMIT, probe::await_export()).await.map_err(|_| Error::Timeout { what, limit: START_LIMIT })?;
+        timeout(START_LIMIT, await_export()).await.map_err(|_| Error::Timeout { what, limit: START_LIMIT })?;
         let ready = interfaces::listen_on_all(READY_PORT).await?;
         tokio::spawn(async move { while ready.accept().await.is_ok() {} });
         tracing::info!("the export answers");
@@ -102,7 +120,11 @@ impl Exports {
         loop {
             sleep(CLIENTS_INTERVAL).await;
             let changed;
-            (changed, self) = blocking(move || Ok((self.configure(), self))).await?;
+            (changed, self) = blocking(move || {
+                self.save_clients();
+                Ok((self.configure(), self))
+            })
+            .await?;
             match (changed, ganesha) {
                 (Ok(true), Some(ganesha)) => kill(ganesha, Signal::SIGHUP).doing("tell Ganesha of a change")?,
                 (Err(error), _) => tracing::warn!("the exports stay as they are: {error}"),
@@ -111,12 +133,19 @@ impl Exports {
         }
     }
 
+    /// It blocks.
+    fn save_clients(&mut self) {
+        if let Err(error) = self.recovery.save() {
+            tracing::warn!("new clients would lose their locks at a restart: {error}");
+        }
+    }
+
     /// Says whether the configuration has changed. It blocks.
     fn configure(&mut self) -> Result<bool> {
         let Ganesha { name, volume, clients, policy, snapshots, .. } = &self.server;
         let clients = fs::read_to_string(clients).doing(format_args!("read {}", clients.display()))?;
         let rules = Clients::parse(&clients)?.rules(policy.as_deref());
-        let mut text = config::render(name, &self.layout, &rules);
+        let mut text = config::render(name, &self.layout.data, &rules);
         if let Some(directory) = snapshots {
             // The share itself is served whatever becomes of its snapshots.
             match snapshots::list(directory, &self.snapshots) {
@@ -128,13 +157,20 @@ impl Exports {
         if text == self.written {
             return Ok(false);
         }
-        handles::pin(volume, &self.snapshots)?;
+        handles::pin(volume, name, self.layout.format1_recovery.is_some(), &self.snapshots)?;
         let draft = config_file().with_extension("draft");
         fs::write(&draft, &text)
             .and_then(|()| fs::rename(draft, config_file()))
             .doing("write Ganesha's configuration")?;
         self.written = text;
         Ok(true)
+    }
+}
+
+async fn await_export() {
+    let server = (Ipv4Addr::LOCALHOST, NFS_PORT).into();
+    while !matches!(nfs_call::has_root_on(server, config::FILESYSTEM_ID).await, Ok(true)) {
+        sleep(Duration::from_millis(500)).await;
     }
 }
 

@@ -1,7 +1,7 @@
 //! The snapshots that the node's agent has mounted for this server. Each becomes an export under `.snapshot`.
 
 use std::{
-    fs, io, iter,
+    fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -11,10 +11,8 @@ use crate::model::{id::digest, node::is_plain_name};
 
 /// Lower ids are those of the share and of `.snapshot` itself.
 const FIRST_EXPORT_ID: u16 = 16;
-/// Higher ids are those of heralds.
+/// Ids are derived by this bound and are in file handles, so it never changes.
 const END_OF_EXPORT_IDS: u16 = 0x7000;
-/// Long enough for a busy Ganesha to read the configuration in between.
-const HERALD_ROUNDS: u8 = 3;
 
 pub struct Snapshot {
     pub name: String,
@@ -22,22 +20,9 @@ pub struct Snapshot {
     pub device: u64,
     /// It is in every file handle, so it comes from the name, and outlasts a restart.
     pub export_id: u16,
-    pub herald_rounds: u8,
 }
 
-impl Snapshot {
-    /// The id, name and directory of each.
-    ///
-    /// Ganesha 4.3 changes the attributes of `.snapshot` only when an entry goes, and clients would keep their old
-    /// listing for good. So a new snapshot comes with a herald: a second, hidden export, which soon goes again.
-    /// Renaming an export instead, or removing one of the PSEUDO kind, hangs or kills that version.
-    pub fn exports(&self) -> impl Iterator<Item = (u16, String, &Path)> {
-        let herald = (self.export_id + END_OF_EXPORT_IDS, format!(".{}", self.name), &*self.data);
-        iter::once((self.export_id, self.name.clone(), &*self.data)).chain((self.herald_rounds > 0).then_some(herald))
-    }
-}
-
-/// Those that were listed `before` keep their ids, and leave them to nobody else. Each call is a round. It blocks.
+/// Those that were listed `before` keep their ids, and leave them to nobody else. It blocks.
 pub fn list(directory: &Path, before: &[Snapshot]) -> io::Result<Vec<Snapshot>> {
     let mut names: Vec<String> = Vec::new();
     for entry in fs::read_dir(directory)? {
@@ -49,11 +34,9 @@ pub fn list(directory: &Path, before: &[Snapshot]) -> io::Result<Vec<Snapshot>> 
         // It is not mounted just now, or was cut before the share was first served.
         let Ok((data, device)) = layout::data_on(&directory.join(&name)).and_then(with_device) else { continue };
         let is_taken = |id| before.iter().chain(&snapshots).any(|other| other.export_id == id);
-        let (export_id, herald_rounds) = match before.iter().find(|known| known.name == name) {
-            Some(known) => (known.export_id, known.herald_rounds.saturating_sub(1)),
-            None => (free_id(&name, is_taken), HERALD_ROUNDS),
-        };
-        snapshots.push(Snapshot { name, data, device, export_id, herald_rounds });
+        let known = before.iter().find(|known| known.name == name);
+        let export_id = known.map_or_else(|| free_id(&name, is_taken), |known| known.export_id);
+        snapshots.push(Snapshot { name, data, device, export_id });
     }
     Ok(snapshots)
 }
@@ -91,15 +74,6 @@ mod tests {
         let mut before = list(directory.path(), &[]).unwrap();
         before[0].export_id += 1;
         assert_eq!(list(directory.path(), &before).unwrap()[0].export_id, before[0].export_id);
-    }
-
-    #[test]
-    fn a_new_snapshot_has_a_herald_for_a_few_rounds() {
-        let directory = tempfile::tempdir().unwrap();
-        fs::create_dir_all(directory.path().join("name/cistern-share1/data")).unwrap();
-        let rounds = iter::successors(Some(Vec::new()), |before| list(directory.path(), before).ok());
-        let counts = rounds.map(|listed| listed.iter().flat_map(Snapshot::exports).count());
-        assert_eq!(counts.take(6).collect::<Vec<_>>(), [0, 2, 2, 2, 1, 1]);
     }
 
     #[test]

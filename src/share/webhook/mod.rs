@@ -77,7 +77,10 @@ impl Webhook {
         };
         let routes = Router::new().route("/pods", post(review)).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES));
         tracing::info!(%address, "serving");
-        axum_server::bind_rustls(address, tls)
+        let listener = crate::host::interfaces::listen(address).await?.into_std();
+        listener
+            .and_then(|listener| axum_server::from_tcp_rustls(listener, tls))
+            .doing(format_args!("listen on {address}"))?
             .serve(routes.into_make_service())
             .await
             .doing(format_args!("serve on {address}"))

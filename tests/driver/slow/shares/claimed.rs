@@ -10,7 +10,7 @@ use crate::support::{
     assert_refused, block,
     cluster::{Claim, Cluster, assert_says, prepare_node},
     csi::{self, volume_capability::access_mode::Mode},
-    eventually, filesystem, with_mode,
+    eventually, filesystem, sh, with_mode,
 };
 
 fn many(mut request: csi::CreateVolumeRequest, parameter: &str) -> csi::CreateVolumeRequest {
@@ -110,4 +110,27 @@ async fn a_node_is_admitted_until_its_node_object_goes() {
     api::delete("Node", &name);
     let other = cluster.add_node(prepare_node()).await;
     eventually("only the new node", async || clients().contains(&other.name) && !clients().contains(&name)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: make reliability"]
+async fn cilium_is_told_to_admit_the_nodes() {
+    let name = "ciliumnetworkpolicies.cilium.io";
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let definition = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name},
+        "spec": {
+            "group": "cilium.io", "scope": "Namespaced",
+            "names": {"kind": "CiliumNetworkPolicy", "plural": "ciliumnetworkpolicies"},
+            "versions": [{"name": "v2", "served": true, "storage": true, "schema": schema}],
+        },
+    });
+    sh(&format!("kubectl apply -f - <<<'{definition}' && kubectl wait --for condition=Established crd/{name}"));
+    let (_cluster, _kubernetes) = start().await;
+    let policy = || sh(&format!("kubectl get -n cistern-system {name} -o jsonpath='{{.items[*].spec}}'"));
+    eventually("the policy", async || !policy().is_empty()).await;
+    let spec: serde_json::Value = serde_json::from_str(&policy()).unwrap();
+    assert_eq!(spec["endpointSelector"]["matchLabels"], json!({"app.kubernetes.io/component": "share-server"}));
+    assert_eq!(spec["ingress"][0]["fromEntities"], json!(["host", "remote-node"]));
+    assert_eq!(spec["ingress"][0]["toPorts"][0]["ports"][0], json!({"port": "12049", "protocol": "TCP"}));
 }

@@ -1,0 +1,57 @@
+//! Whether a mount that this process makes will reach the process that asked for it.
+
+use std::path::Path;
+
+use super::mount_table::{self, Mount, MountTable};
+use crate::model::error::{Error, Result};
+
+/// `caller` is a process id, if the caller is in this process's PID namespace. It blocks.
+pub fn check(point: &Path, caller: Option<i32>) -> Result<()> {
+    let (own, point) = (MountTable::read()?, mount_table::resolve(point)?);
+    // In a chroot, the mount that holds the root is not listed.
+    let Some(parent) = point.parent().and_then(|parent| own.above(parent)) else { return Ok(()) };
+    let callers = caller.and_then(|caller| MountTable::of_process(caller).ok());
+    if reaches(parent, callers.as_ref()) {
+        return Ok(());
+    }
+    Err(Error::MountRefused {
+        what: format!("anything at {}", point.display()),
+        problem: "kubelet would not see the mount, and the pod would write to the node's own disk; \
+                  set the chart's node.kubeletDir to kubelet's --root-dir"
+            .into(),
+    })
+}
+
+/// A container's root can be shared with nobody, so the caller must have a mount in the same peer group.
+fn reaches(parent: &Mount, callers: Option<&MountTable>) -> bool {
+    let Some(callers) = callers else { return parent.is_shared() };
+    let receives = |mount: &Mount| parent.is_shared() && [mount.peer_group, mount.master].contains(&parent.peer_group);
+    // Mount ids are unique across namespaces.
+    callers.iter().any(|mount| mount.id == parent.id || receives(mount))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table(id: u32, propagation: &str) -> MountTable {
+        MountTable::parse(format!("{id} 1 8:1 / / rw {propagation} - ext4 /dev/sda1 rw").replace("  ", " ").as_bytes())
+            .unwrap()
+    }
+
+    #[test]
+    fn a_mount_reaches_its_own_namespace_its_peers_and_its_slaves() {
+        for (own, callers, expected) in [
+            ("", Some(table(1, "")), true),
+            ("", Some(table(2, "")), false),
+            ("shared:5", Some(table(2, "shared:5")), true),
+            ("shared:5", Some(table(2, "master:5")), true),
+            ("shared:6 master:5", Some(table(2, "shared:5")), false),
+            ("master:5", Some(table(2, "shared:5")), false),
+            ("shared:5", None, true),
+            ("", None, false),
+        ] {
+            assert_eq!(reaches(table(1, own).iter().next().unwrap(), callers.as_ref()), expected, "{own}");
+        }
+    }
+}
