@@ -58,7 +58,7 @@ install_go() {
 }
 
 install_kubernetes() {
-  packages iproute2 openssl jq
+  packages iproute2 procps openssl jq
   local program arch missing=()
   for program in "${KUBERNETES_PROGRAMS[@]}" etcd helm; do
     have "$program" || missing+=("$program")

@@ -105,9 +105,10 @@ storage() {
 }
 
 leftovers() {
+  # shellcheck disable=SC2016 # the guest's shell expands it
   guest bash -c 'find /var/lib/cistern/files /var/lib/cistern/state/{marks,mounts} /srv/nfs -mindepth 1 ! -name .cistern-pool ! -name .cistern
-    ls /var/lib/kubelet/plugins/csi.cistern.dev/snapshots 2>/dev/null
-    losetup --all; grep kubernetes.io.csi /proc/mounts; true'
+    ls "$0/plugins/csi.cistern.dev/snapshots" 2>/dev/null
+    losetup --all; grep kubernetes.io.csi /proc/mounts; true' "$KUBELET_DIR"
 }
 
 expect_nothing_left() {

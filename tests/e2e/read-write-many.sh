@@ -2,21 +2,23 @@
 # Pods on two nodes write to one claim, which Cistern serves from an XFS volume on the first.
 
 read_write_many() {
+  local written
   NAMESPACE=tenant
-  # A mount that begins before the Service is routed waits out its whole timeout.
   start_kube_proxy
   namespace "$NAMESPACE"
   { example read-write-many s/uploads/many/ && pod one many; } | apply
   # The server starts first, and has to learn of the second node while it runs.
   add_second_node
   await_pod one
+  written=$(write_samples one many)
   wait_for 300 "the second node to be admitted" is_admitted node-2
   # A change to the pod has kubelet refresh its ConfigMap now, and not in a minute.
   kubectl -n cistern-system annotate pods -l cistern.dev/share nodes=2 >/dev/null
   on_node 2 pod two many | apply
   await_pod two
 
-  pods_cannot_mount
+  expect_samples "$written" two many
+  only_nodes_reach_the_share
   server_is_lost
   fills_and_grows
   is_restored
@@ -27,14 +29,6 @@ read_write_many() {
 
 is_admitted() { kubectl -n cistern-system get configmap cistern-share-clients -o jsonpath='{.data}' | grep "$1"; }
 share_address() { kubectl -n cistern-system get services -l cistern.dev/share -o jsonpath='{.items[*].spec.clusterIP}'; }
-
-pods_cannot_mount() {
-  local server sandbox
-  server=$(kubectl -n cistern-system get pods -l cistern.dev/share -o jsonpath='{.items[*].status.podIP}')
-  sandbox=$(guest pgrep --newest --exact --full 'busybox sleep 1000000')
-  expect "the export refuses a pod's address" "refused" guest bash -c \
-    "nsenter --net=/proc/$sandbox/ns/net mount.nfs $server:/ /mnt -o vers=4.2,port=12049,retry=0 2>&1 | grep -qE 'denied|not permitted' && echo refused"
-}
 
 # Each writer opens its file once, and prints a number only after it has synced that line.
 start_writer() {
@@ -53,11 +47,30 @@ await_writers() { for writer in one two; do wait_for 300 "pod $writer to go on w
 in_share() { guest bash -c "cd \$(findmnt -lnt nfs4 -o target | grep -m1 globalmount) && $1"; }
 share_device() { guest bash -c 'lvs --noheadings -o lv_kernel_minor -S "lv_name=~^share1" | tr -d " "'; }
 
+# in_claim CLAIM SCRIPT: runs as root on a node, in a pod's mount of the claim.
+in_claim() {
+  local volume
+  volume=$(kubectl -n "$NAMESPACE" get pvc "$1" -o 'jsonpath={.spec.volumeName}')
+  guest bash -c "cd \$(findmnt -lnt nfs4 -o target | grep -m1 '$volume/mount') && $2"
+}
+
+# hold_lock CLAIM: from the second node.
+hold_lock() {
+  on_node 2 in_claim "$1" "rm -f /run/lock-holder; setsid flock lock sh -c 'echo \$\$ >/run/lock-holder; exec sleep 10000' &>/dev/null &"
+  wait_for 120 "the second node to take a lock" on_node 2 guest test -s /run/lock-holder
+}
+
+# expect_lock_held CLAIM: and lets it go.
+expect_lock_held() {
+  expect "the second node's lock has survived" held in_claim "$1" "flock --nonblock --conflict-exit-code 9 lock true; (( \$? == 9 )) && echo held"
+  on_node 2 guest kill "$(on_node 2 guest cat /run/lock-holder)"
+}
+
 server_is_lost() {
   local address device writer writers=()
   address=$(share_address) device=$(share_device)
   for writer in one two; do start_writer "$writer" && writers+=("$!"); done
-  on_node 2 in_share "setsid flock lock sh -c 'echo \$\$ >/run/lock-holder; exec sleep 1000' &>/dev/null &"
+  hold_lock many
   await_writers
 
   say "with the controller down, the server and all that Cistern's namespace holds of the share are deleted"
@@ -73,8 +86,7 @@ server_is_lost() {
   expect "the share has its old address" "$address" share_address
   [[ $(share_device) != "$device" ]] || die "the volume came back as the same device"
   guest dmsetup remove squatter
-  expect "the second node's lock has survived" "held" in_share "flock --nonblock --conflict-exit-code 9 lock true; (( \$? == 9 )) && echo held"
-  on_node 2 guest kill "$(on_node 2 guest cat /run/lock-holder)"
+  expect_lock_held many
   in_pod one "touch /many/stop; rm /many/lock"
   in_pod two "touch /many/stop"
   for writer in "${writers[@]}"; do wait "$writer" || die "a write failed"; done
@@ -138,4 +150,24 @@ shows_an_ext4_snapshot() {
   in_pod four "echo after >/small/file"
   wait_for 120 "the ext4 snapshot to show" in_pod four "cat /small/.snapshot/*/file"
   expect "a share with ext4 shows its snapshot too" $'before\nafter' in_pod four "cat /small/.snapshot/*/file /small/file"
+}
+
+# The second node's first mount comes when there is no room for even a directory.
+full_share() {
+  start_kube_proxy
+  add_second_node
+  wait_for 300 "the second node to be admitted" is_admitted node-2
+  { claim many thick "" 32Mi ReadWriteMany && pod one many; } | apply
+  await_pod one
+  expect "the share is full" "No space left on device" in_pod one "cd /many; touch lock
+    for size in 1M 4k; do dd if=/dev/zero of=filler-\$size bs=\$size oflag=direct 2>/dev/null || true; done
+    index=0; while mkdir \$index 2>/dev/null; do index=\$((index + 1)); done; mkdir last 2>&1 | grep -o 'No space.*'"
+  on_node 2 pod two many | apply
+  await_pod two
+  hold_lock many
+  kubectl -n cistern-system delete pods -l cistern.dev/share --timeout 5m >/dev/null
+  wait_for 300 "the next server" in_pod one "ls /many && rm /many/filler-4k"
+  expect_lock_held many
+  kubectl delete pod/one pod/two pvc/many --timeout 5m >/dev/null
+  expect_no_share_left
 }

@@ -16,7 +16,7 @@ build_lab_images() {
     oci_layer "$work/$sidecar" "$work/$sidecar.tar"
     oci_archive "localhost/$sidecar:lab" "$images/$sidecar.tar" '["/sidecar"]' "$work/$sidecar.tar"
   done
-  "$REPO/deploy/image/build.sh" "$CARGO_TARGET_DIR/release/cistern" "$images/cistern.tar"
+  "$REPO/deploy/image/build.sh" "${CISTERN_BIN:-$CARGO_TARGET_DIR/release/cistern}" "$images/cistern.tar"
   rm -r "$work"
 }
 
@@ -35,6 +35,7 @@ start_snapshot_controller() {
 
 node_has_driver() { kubectl get csinode "$NODE" -o jsonpath='{.spec.drivers[*].name}' | grep csi.cistern.dev; }
 
+# MORE_IMAGES names a directory of archives that the nodes get too.
 start_cluster() {
   # It has no kube-proxy, and so reaches the webhook's pods directly.
   start_api_server --enable-aggregator-routing
@@ -42,6 +43,7 @@ start_cluster() {
   start_snapshot_controller
   build_guest
   build_lab_images
+  [[ -z ${MORE_IMAGES:-} ]] || cp "$MORE_IMAGES"/*.tar "$LAB/images/"
   cp "$KUBECONFIG" "$LAB/share/kubelet.kubeconfig"
   start_node udev
   install_chart
@@ -58,13 +60,12 @@ start_node() {
 start_kube_proxy() {
   ! guest pgrep --exact kube-proxy >/dev/null || return 0
   guest_install "$(type -P kube-proxy)"
-  guest /lab/guest/start-kube-proxy
+  guest /lab/guest/start-kube-proxy "$POD_NETWORKS"
 }
 
 # It has neither lvm nor udev for Cistern to use.
 add_second_node() {
   [[ ! -e $LAB/pids/node-2 ]] || return 0
-  in_lab sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
   on_node 2 start_node bare
   on_node 2 start_kube_proxy
   wait_for 240 "the driver to register on node-2" on_node 2 node_has_driver
@@ -72,16 +73,17 @@ add_second_node() {
 
 start_kubelet() {
   say "starting containerd and kubelet"
-  guest /lab/guest/start-kubelet "$POD_NETWORK"
+  guest /lab/guest/start-kubelet "$POD_NETWORK" "$KUBELET_DIR"
   wait_for 240 "$NODE to be ready" kubectl wait --for condition=Ready "node/$NODE" --timeout 5s
 }
 
-# install_chart [HELM OPTIONS...]: or upgrades it.
+# install_chart [HELM OPTIONS...]: or upgrades it. CHART names another than this checkout's.
 # shellcheck disable=SC2120 # the first install needs no options
 install_chart() {
   say "installing the chart"
-  helm upgrade --install cistern "$REPO/deploy/chart" --namespace cistern-system --create-namespace \
-    --values "$REPO/tests/lab/values.yaml" "$@" >/dev/null
+  sed "s/10\.77\.0\.2/\"$(node_ip 1)\"/" "$REPO/tests/lab/values.yaml" >"$LAB/values.yaml"
+  helm upgrade --install cistern "${CHART:-$REPO/deploy/chart}" --namespace cistern-system --create-namespace \
+    --values "$LAB/values.yaml" --set "node.kubeletDir=$KUBELET_DIR" "$@" >/dev/null
   kubectl -n cistern-system rollout status daemonset,deployment --timeout 6m
   wait_for 120 "the driver to register with kubelet" node_has_driver
 }

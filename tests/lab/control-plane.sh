@@ -8,7 +8,7 @@ apiVersion: v1
 kind: Config
 clusters:
   - name: lab
-    cluster: {server: "https://$API_IP", certificate-authority-data: "$(base64 -w0 "$LAB/ca.crt")"}
+    cluster: {server: "https://$(as_host "$API_IP")", certificate-authority-data: "$(base64 -w0 "$LAB/ca.crt")"}
 users: [{name: lab, user: {token: "$2"}}]
 contexts: [{name: lab, context: {cluster: lab, user: lab}}]
 current-context: lab
@@ -39,7 +39,7 @@ start_api_server() {
     --etcd-servers http://127.0.0.1:2379 --secure-port 443 --advertise-address "$HOST_IP" \
     --tls-cert-file "$LAB/api.crt" --tls-private-key-file "$LAB/api.key" \
     --token-auth-file "$LAB/tokens.csv" --authorization-mode RBAC --allow-privileged \
-    --service-cluster-ip-range "${API_IP%.1}.0/24" --service-account-issuer https://lab.invalid \
+    --service-cluster-ip-range "$SERVICE_NETWORK" --service-account-issuer https://lab.invalid \
     --service-account-key-file "$LAB/accounts.key" --service-account-signing-key-file "$LAB/accounts.key" \
     --kubelet-preferred-address-types InternalIP "$@"
   wait_for 90 "the API server" kubectl get --raw /readyz

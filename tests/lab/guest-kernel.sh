@@ -15,7 +15,7 @@ download_kernel() (
   local packages apt=(-qq -o "Dir::Etc::SourceList=$1/sources.list" -o Dir::Etc::SourceParts=/dev/null
     -o "Dir::State=$1" -o Dir::State::status=/dev/null -o "Dir::Cache=$1" -o APT::Sandbox::User=root)
   mkdir -p "$1/lists/partial"
-  cd "$1"
+  cd "$1" || exit
   debian_sources "$KERNEL_SUITE" >sources.list
   apt-get "${apt[@]}" update
   # Newer kernels come in several packages.
@@ -25,12 +25,12 @@ download_kernel() (
 
 # build_initramfs UNPACKED_KERNEL VERSION: prints the archive.
 build_initramfs() {
-  local root=$1/initramfs module count=10
+  local root=$1/initramfs module count=10 checksum
   mkdir -p "$root"/{modules,dev,root}
   cp "$GUEST_IMAGE/busybox" "$root/"
   # crc32c, which ext4 loads on demand, is a module only in the older kernels.
-  for module in $(modprobe -d "$1" -S "$2" --show-depends -a virtio_pci virtio_blk \
-    $(find "$1/lib/modules" -name 'crc32c_generic.ko*' -printf crc32c_generic) ext4 9pnet_virtio 9p |
+  mapfile -t checksum < <(find "$1/lib/modules" -name 'crc32c_generic.ko*' -printf 'crc32c_generic\n')
+  for module in $(modprobe -d "$1" -S "$2" --show-depends -a virtio_pci virtio_blk "${checksum[@]}" ext4 9pnet_virtio 9p |
     awk '$1 == "insmod" && !seen[$2]++ {print $2}'); do
     count=$((count + 1))
     xz --decompress --force --stdout "$module" >"$root/modules/$count.ko"

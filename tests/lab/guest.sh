@@ -5,7 +5,8 @@ GUEST_CORES=${GUEST_CORES:-2}
 
 # on_node NUMBER COMMAND...: runs a function of the lab's for another guest than the first.
 on_node() {
-  local NODE=node-$1 GUEST_IP=10.77.0.$(($1 + 1)) POD_NETWORK=10.78.$1.0/24
+  local NODE=node-$1 GUEST_IP POD_NETWORK
+  GUEST_IP=$(node_ip "$1") POD_NETWORK=$(pod_network "$1")
   "${@:2}"
 }
 
@@ -19,7 +20,7 @@ guest() {
       break
     fi
     printf '%s\n' "$line"
-  done < <(exec ip netns exec "$NETNS" socat -t 3600 - "TCP:$GUEST_IP:7000,connect-timeout=2" <<<"$(printf '%q ' "$@")")
+  done < <(exec ip netns exec "$NETNS" socat -t 3600 - "TCP:$(as_host "$GUEST_IP"):7000,connect-timeout=2" <<<"$(printf '%q ' "$@")")
   # If the guest is stopped before it closes the connection, socat would wait on, and hold the caller's output open.
   kill "$!" 2>/dev/null || true
   return "$status"
@@ -77,7 +78,7 @@ boot_guest() {
   # Without norandmaps, emulation translates each program anew every time it starts.
   daemon "$NODE" qemu-system-x86_64 "${accel[@]}" -smp "$GUEST_CORES" -m 4G -nodefaults -display none -serial stdio -no-reboot \
     -kernel "$GUEST_KERNEL/kernel" -initrd "$GUEST_KERNEL/initrd" "${drives[@]}" \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps transparent_hugepage=never init_on_alloc=0 net.ifnames=0 DEVICES=$1 NODE=$NODE GUEST_IP=$GUEST_IP HOST_IP=$HOST_IP" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps transparent_hugepage=never init_on_alloc=0 net.ifnames=0 DEVICES=$1 NODE=$NODE GUEST_IP=$GUEST_IP LAB_BITS=$LAB_BITS HOST_IP=$HOST_IP" \
     -virtfs "local,path=$LAB/share,mount_tag=share,security_model=none" -device virtio-rng-pci \
     -netdev "tap,id=net,ifname=$NODE,script=no,downscript=no" -device "virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:0${NODE#node-}"
   favour "$(<"$LAB/pids/$NODE")"

@@ -6,13 +6,12 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/common.sh"
 ((EUID == 0)) || die "the lab needs root"
 LAB=$CISTERN_CACHE/lab/$LAB_NAME
 NETNS=cistern-$LAB_NAME
-HOST_IP=10.77.0.1
+source "$REPO/tests/lab/network.sh"
 # The guest that commands are for; see on_node.
 NODE="node-1"
-GUEST_IP=10.77.0.2
-POD_NETWORK=10.78.1.0/24
-# The bridge holds the `kubernetes` Service's address itself, so that it works on the host, and without kube-proxy.
-API_IP=10.79.0.1
+GUEST_IP=$(node_ip 1)
+POD_NETWORK=$(pod_network 1)
+KUBELET_DIR=${KUBELET_DIR:-/var/lib/kubelet}
 export KUBECONFIG=$LAB/admin.kubeconfig
 
 source "$REPO/tests/lab/control-plane.sh"
@@ -44,14 +43,7 @@ lab_up() {
   rm -rf --one-file-system "$LAB"
   mkdir -p "$LAB"/{logs,pids,share/bin}
   chmod 700 "$LAB"
-  ip netns add "$NETNS"
-  ip -n "$NETNS" -batch - <<EOF
-link set lo up
-link add lab0 type bridge
-address add $HOST_IP/24 dev lab0
-address add $API_IP/32 dev lab0
-link set lab0 up
-EOF
+  make_network
 }
 
 # Stops the lab and frees its disks. The logs stay until the next lab_up.

@@ -1,3 +1,4 @@
+# install_chart puts the first node's address in the place of 10.77.0.2.
 pools:
   - {name: thin, type: lvm-thin, volumeGroup: thin, thinPool: pool, default: true}
   - {name: thick, type: lvm, volumeGroup: thick}
