@@ -164,6 +164,11 @@ spec:
                 - id
                 - members
                 type: object
+              ignoresOrphans:
+                description: >-
+                  It is to be made even if storage of an earlier claim of the same name has lost
+                  its record.
+                type: boolean
               intake:
                 description: It is being filled from other storage, and no pod can have it.
                 nullable: true
@@ -313,6 +318,21 @@ spec:
               released:
                 description: Its own PersistentVolume has been deleted, and it goes with its last grant.
                 type: boolean
+              replacedBy:
+                description: >-
+                  The claims that were promoted from mirrors of this volume. While there is one,
+                  no pod is given the volume.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  type: object
+                type: array
               serves:
                 description: >-
                   For a snapshot that Cistern has made for itself, the volume whose intake needs
@@ -799,6 +819,11 @@ spec:
                 - id
                 - members
                 type: object
+              ignoresOrphans:
+                description: >-
+                  It is to be made even if storage of an earlier claim of the same name has lost
+                  its record.
+                type: boolean
               intake:
                 description: It is being filled from other storage, and no pod can have it.
                 nullable: true
@@ -948,6 +973,21 @@ spec:
               released:
                 description: Its own PersistentVolume has been deleted, and it goes with its last grant.
                 type: boolean
+              replacedBy:
+                description: >-
+                  The claims that were promoted from mirrors of this volume. While there is one,
+                  no pod is given the volume.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  type: object
+                type: array
               serves:
                 description: >-
                   For a snapshot that Cistern has made for itself, the volume whose intake needs
@@ -1434,6 +1474,11 @@ spec:
                 - id
                 - members
                 type: object
+              ignoresOrphans:
+                description: >-
+                  It is to be made even if storage of an earlier claim of the same name has lost
+                  its record.
+                type: boolean
               intake:
                 description: It is being filled from other storage, and no pod can have it.
                 nullable: true
@@ -1583,6 +1628,21 @@ spec:
               released:
                 description: Its own PersistentVolume has been deleted, and it goes with its last grant.
                 type: boolean
+              replacedBy:
+                description: >-
+                  The claims that were promoted from mirrors of this volume. While there is one,
+                  no pod is given the volume.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  type: object
+                type: array
               serves:
                 description: >-
                   For a snapshot that Cistern has made for itself, the volume whose intake needs
@@ -2069,6 +2129,11 @@ spec:
                 - id
                 - members
                 type: object
+              ignoresOrphans:
+                description: >-
+                  It is to be made even if storage of an earlier claim of the same name has lost
+                  its record.
+                type: boolean
               intake:
                 description: It is being filled from other storage, and no pod can have it.
                 nullable: true
@@ -2218,6 +2283,21 @@ spec:
               released:
                 description: Its own PersistentVolume has been deleted, and it goes with its last grant.
                 type: boolean
+              replacedBy:
+                description: >-
+                  The claims that were promoted from mirrors of this volume. While there is one,
+                  no pod is given the volume.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  type: object
+                type: array
               serves:
                 description: >-
                   For a snapshot that Cistern has made for itself, the volume whose intake needs
@@ -2731,6 +2811,9 @@ spec:
                           - Suspect
                           - Unfinished
                           type: string
+                        damaged:
+                          description: A part of it was on a disk that is missing.
+                          type: boolean
                         label:
                           properties:
                             claim:
@@ -2747,6 +2830,10 @@ spec:
                               - namespace
                               - uid
                               type: object
+                            cluster:
+                              description: The UID of the cluster that has, or last had, its record.
+                              nullable: true
+                              type: string
                             group:
                               nullable: true
                               properties:
@@ -2769,6 +2856,11 @@ spec:
                             nonce:
                               description: Ties a local volume to its format mark.
                               type: string
+                            reopenedAt:
+                              description: The latest leave to overwrite it that had been spent when it was staged.
+                              format: int64
+                              nullable: true
+                              type: integer
                             settings:
                               description: They never change.
                               properties:
@@ -2910,6 +3002,11 @@ spec:
                                 It has yet to be zeroed or copied into. Unlike the format mark this travels
                                 with the disks, and permits nothing.
                               type: boolean
+                            used:
+                              description: >-
+                                It has been staged. That vetoes mkfs, overwriting and removal as unused,
+                                whatever a mark or a record says.
+                              type: boolean
                             volumeId:
                               description: |-
                                 `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
@@ -2923,6 +3020,19 @@ spec:
                           - volumeId
                           - volumeName
                           type: object
+                        owner:
+                          default: Unmarked
+                          description: |-
+                            ThisCluster: the label names this cluster. Unmarked: it names none, as in Cistern 0.1.0.
+                            EarlierCluster: it names a cluster that this node or its disks have left. UnknownCluster: it names one that may or
+                            may not still run. LiveCluster: it names one that has made storage while this cluster existed.
+                          enum:
+                          - ThisCluster
+                          - Unmarked
+                          - EarlierCluster
+                          - UnknownCluster
+                          - LiveCluster
+                          type: string
                       required:
                       - allocation
                       - contents
@@ -4427,6 +4537,20 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
+  name: cistern-share-server
+  namespace: cistern-system
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cistern-share-sync
+  namespace: cistern-system
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
   name: cistern-webhook
   namespace: cistern-system
 ---
@@ -4472,7 +4596,7 @@ metadata:
     app.kubernetes.io/component: controller
 data:
   shares.yaml: |
-    image: "localhost/cistern:0.1.0"
+    image: "localhost/cistern:0.2.0"
     serverImages: []
     externalServers: []
     clientNetworks: []
@@ -4526,6 +4650,8 @@ rules:
   - {apiGroups: [cistern.dev], resources: [logicalvolumes, nfsvolumes, logicalsnapshots, nfssnapshots], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [get, list, watch, create, update]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # Its UID is the cluster's identity, which storage is labelled with.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   # The sweep removes nothing that a PersistentVolume names.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
 ---
@@ -4550,8 +4676,8 @@ rules:
   - {apiGroups: [cistern.dev], resources: [exportpolicies, snapshotpolicies, volumereferences], verbs: [get, list, watch]}
   - {apiGroups: [cistern.dev], resources: [mirrorrelationships], verbs: [get, list, watch]}
   - {apiGroups: [cistern.dev], resources: [mirrorrelationships/status], verbs: [patch]}
-  # To evict the pods of a claim whose grant is withdrawn
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  # To end the pods whose access is withdrawn, past any disruption budget
+  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, create, delete]}
   # The sidecars, which share its pod
@@ -4607,6 +4733,22 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: cistern-scc-nonroot-v2
+  namespace: cistern-system
+rules:
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [nonroot-v2], verbs: [use]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cistern-scc-privileged
+  namespace: cistern-system
+rules:
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: cistern-webhook
   namespace: cistern-system
 rules:
@@ -4625,11 +4767,33 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cistern-share-clients], verbs: [get, create, patch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [cistern-share-clients], verbs: [get, create, patch]}
+  - {apiGroups: [cilium.io], resources: [ciliumnetworkpolicies], resourceNames: [cistern-share-clients], verbs: [get, create, patch]}
   # The sidecars
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [get, list, watch, create, update, delete]}
   # To find the Deployment that owns the capacity objects.
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cistern-scc-nonroot-v2
+  namespace: cistern-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: cistern-scc-nonroot-v2}
+subjects:
+  - {kind: ServiceAccount, name: cistern-controller, namespace: cistern-system}
+  - {kind: ServiceAccount, name: cistern-webhook, namespace: cistern-system}
+  - {kind: ServiceAccount, name: cistern-share-sync, namespace: cistern-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cistern-scc-privileged
+  namespace: cistern-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: cistern-scc-privileged}
+subjects:
+  - {kind: ServiceAccount, name: cistern-node, namespace: cistern-system}
+  - {kind: ServiceAccount, name: cistern-share-server, namespace: cistern-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -4692,7 +4856,7 @@ spec:
       dnsPolicy: ClusterFirstWithHostNet
       containers:
         - name: cistern
-          image: "localhost/cistern:0.1.0"
+          image: "localhost/cistern:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - node
@@ -4707,9 +4871,10 @@ spec:
             - --peer-ip=$(HOST_IP)
             - --peer-port=9809
             - --host-lvm
+            - --share-firewall
             - --cgroup-root=/host/cgroup
             - --log-format=text
-            - --metrics-address=0.0.0.0:9810
+            - "--metrics-address=[::]:9810"
           ports:
             - {name: metrics, containerPort: 9810}
           readinessProbe:
@@ -4762,7 +4927,7 @@ spec:
         app.kubernetes.io/name: cistern
         app.kubernetes.io/component: controller
       annotations:
-        cistern.dev/config-checksum: b06fda2fc3ab86ae53d9aa5a6fd311885a8f100f73ab4d0bae65ce7a73f8537e
+        cistern.dev/config-checksum: 3070ef94c3af93f6e6ff13371a1cab72936f5d9be5ceb573cc28cf85e07f035e
     spec:
       serviceAccountName: cistern-controller
       priorityClassName: "system-cluster-critical"
@@ -4785,7 +4950,7 @@ spec:
               app.kubernetes.io/component: controller
       containers:
         - name: cistern
-          image: "localhost/cistern:0.1.0"
+          image: "localhost/cistern:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - controller
@@ -4797,7 +4962,7 @@ spec:
             - --orphan-grace=1h
             - --share-config=/etc/cistern/shares.yaml
             - --log-format=text
-            - --metrics-address=0.0.0.0:9808
+            - "--metrics-address=[::]:9808"
           ports:
             - {name: metrics, containerPort: 9808}
           readinessProbe:
@@ -4926,9 +5091,9 @@ spec:
               app.kubernetes.io/component: webhook
       containers:
         - name: cistern
-          image: "localhost/cistern:0.1.0"
+          image: "localhost/cistern:0.2.0"
           imagePullPolicy: IfNotPresent
-          args: [webhook, --namespace=cistern-system, "--address=0.0.0.0:9443"]
+          args: [webhook, --namespace=cistern-system, "--address=[::]:9443"]
           env:
             - {name: RUST_LOG, value: "warn,cistern=info"}
           startupProbe: {tcpSocket: {port: 9443}, periodSeconds: 1, failureThreshold: 300}

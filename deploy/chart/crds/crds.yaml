@@ -158,6 +158,11 @@ spec:
                 - id
                 - members
                 type: object
+              ignoresOrphans:
+                description: >-
+                  It is to be made even if storage of an earlier claim of the same name has lost
+                  its record.
+                type: boolean
               intake:
                 description: It is being filled from other storage, and no pod can have it.
                 nullable: true
@@ -307,6 +312,21 @@ spec:
               released:
                 description: Its own PersistentVolume has been deleted, and it goes with its last grant.
                 type: boolean
+              replacedBy:
+                description: >-
+                  The claims that were promoted from mirrors of this volume. While there is one,
+                  no pod is given the volume.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  type: object
+                type: array
               serves:
                 description: >-
                   For a snapshot that Cistern has made for itself, the volume whose intake needs
@@ -793,6 +813,11 @@ spec:
                 - id
                 - members
                 type: object
+              ignoresOrphans:
+                description: >-
+                  It is to be made even if storage of an earlier claim of the same name has lost
+                  its record.
+                type: boolean
               intake:
                 description: It is being filled from other storage, and no pod can have it.
                 nullable: true
@@ -942,6 +967,21 @@ spec:
               released:
                 description: Its own PersistentVolume has been deleted, and it goes with its last grant.
                 type: boolean
+              replacedBy:
+                description: >-
+                  The claims that were promoted from mirrors of this volume. While there is one,
+                  no pod is given the volume.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  type: object
+                type: array
               serves:
                 description: >-
                   For a snapshot that Cistern has made for itself, the volume whose intake needs
@@ -1428,6 +1468,11 @@ spec:
                 - id
                 - members
                 type: object
+              ignoresOrphans:
+                description: >-
+                  It is to be made even if storage of an earlier claim of the same name has lost
+                  its record.
+                type: boolean
               intake:
                 description: It is being filled from other storage, and no pod can have it.
                 nullable: true
@@ -1577,6 +1622,21 @@ spec:
               released:
                 description: Its own PersistentVolume has been deleted, and it goes with its last grant.
                 type: boolean
+              replacedBy:
+                description: >-
+                  The claims that were promoted from mirrors of this volume. While there is one,
+                  no pod is given the volume.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  type: object
+                type: array
               serves:
                 description: >-
                   For a snapshot that Cistern has made for itself, the volume whose intake needs
@@ -2063,6 +2123,11 @@ spec:
                 - id
                 - members
                 type: object
+              ignoresOrphans:
+                description: >-
+                  It is to be made even if storage of an earlier claim of the same name has lost
+                  its record.
+                type: boolean
               intake:
                 description: It is being filled from other storage, and no pod can have it.
                 nullable: true
@@ -2212,6 +2277,21 @@ spec:
               released:
                 description: Its own PersistentVolume has been deleted, and it goes with its last grant.
                 type: boolean
+              replacedBy:
+                description: >-
+                  The claims that were promoted from mirrors of this volume. While there is one,
+                  no pod is given the volume.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  type: object
+                type: array
               serves:
                 description: >-
                   For a snapshot that Cistern has made for itself, the volume whose intake needs
@@ -2725,6 +2805,9 @@ spec:
                           - Suspect
                           - Unfinished
                           type: string
+                        damaged:
+                          description: A part of it was on a disk that is missing.
+                          type: boolean
                         label:
                           properties:
                             claim:
@@ -2741,6 +2824,10 @@ spec:
                               - namespace
                               - uid
                               type: object
+                            cluster:
+                              description: The UID of the cluster that has, or last had, its record.
+                              nullable: true
+                              type: string
                             group:
                               nullable: true
                               properties:
@@ -2763,6 +2850,11 @@ spec:
                             nonce:
                               description: Ties a local volume to its format mark.
                               type: string
+                            reopenedAt:
+                              description: The latest leave to overwrite it that had been spent when it was staged.
+                              format: int64
+                              nullable: true
+                              type: integer
                             settings:
                               description: They never change.
                               properties:
@@ -2904,6 +2996,11 @@ spec:
                                 It has yet to be zeroed or copied into. Unlike the format mark this travels
                                 with the disks, and permits nothing.
                               type: boolean
+                            used:
+                              description: >-
+                                It has been staged. That vetoes mkfs, overwriting and removal as unused,
+                                whatever a mark or a record says.
+                              type: boolean
                             volumeId:
                               description: |-
                                 `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
@@ -2917,6 +3014,19 @@ spec:
                           - volumeId
                           - volumeName
                           type: object
+                        owner:
+                          default: Unmarked
+                          description: |-
+                            ThisCluster: the label names this cluster. Unmarked: it names none, as in Cistern 0.1.0.
+                            EarlierCluster: it names a cluster that this node or its disks have left. UnknownCluster: it names one that may or
+                            may not still run. LiveCluster: it names one that has made storage while this cluster existed.
+                          enum:
+                          - ThisCluster
+                          - Unmarked
+                          - EarlierCluster
+                          - UnknownCluster
+                          - LiveCluster
+                          type: string
                       required:
                       - allocation
                       - contents
