@@ -6,7 +6,7 @@ export PATH := $(CISTERN_CACHE)/bin:$(CISTERN_CACHE)/go/bin:$(PATH):$(HOME)/.car
 export CGO_ENABLED := 0
 # They are only run by tests, so a quick build matters more than debugging or the last bit of speed.
 GO_FLAGS := -gcflags='all=-dwarf=false -l'
-go-tools lint: export GOGC := 400
+go-tools lint conformance: export GOGC := 400
 
 SHELL := /bin/bash
 ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH)")
@@ -17,7 +17,7 @@ INSTALL := scripts/install.sh
 AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
-.PHONY: demo test check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e bench image manifests \
+.PHONY: demo test test-long matrix conformance upgrade check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e bench image manifests \
         chart-tests packages deny lab-up lab-down debug release test-programs go-tools roots
 
 demo: debug
@@ -32,13 +32,17 @@ test:
 	$(ROOT) tests/e2e/run & $(MAKE) check chart-tests sync-tests reliability; $(AND_THAT_TOO)
 	$(MAKE) storage sanity
 
+# Many hours under emulation. Each part is a target of its own, and all run even if one fails.
+test-long:
+	$(MAKE) --keep-going matrix upgrade conformance soak crash-points
+
 check: lint unit host-tests
 
 lint: debug
 	@$(INSTALL) lint go kubernetes actionlint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
-	cd csi-sanity && ! gofmt -l . | grep . && go vet $(GO_FLAGS) ./...
+	cd csi-sanity && ! gofmt -l . ../tests/conformance | grep . && go vet $(GO_FLAGS) ./...
 	grep -rlE '^#(!.*sh$$| shellcheck)' .ci benches scripts deploy tests | xargs shellcheck
 	actionlint .github/workflows/*.yaml
 	scripts/manifests.sh --check
@@ -101,6 +105,22 @@ sanity: release go-tools
 e2e: release go-tools
 	@$(INSTALL) guest image kubernetes git
 	$(ROOT) tests/e2e/run
+
+# The main job on other kernels, and in clusters unlike the usual one. SETUPS picks some of those in tests/e2e/matrix.
+matrix: release go-tools
+	@$(INSTALL) guest image kubernetes
+	$(ROOT) tests/e2e/matrix $(SETUPS)
+
+upgrade: release go-tools
+	@$(INSTALL) guest image kubernetes git
+	$(ROOT) tests/e2e/run upgrade
+
+# CLASSES and FOCUS pick a part, and a run goes on where the last one stopped; see tests/conformance/run.
+conformance: release go-tools
+	@$(INSTALL) guest image kubernetes
+	cd tests/conformance && go vet $(GO_FLAGS) . && go build $(GO_FLAGS) -ldflags='-s -w' -o $(CISTERN_CACHE)/bin/ tool && \
+	  go test $(GO_FLAGS) -ldflags='-s -w' -c -o $(CISTERN_CACHE)/bin/conformance.test
+	$(ROOT) tests/conformance/run
 
 # CASES picks some of those in benches/run. The client is optimised, since its time is part of each baseline.
 bench: release go-tools

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # build.sh BINARY OUTPUT: the image of deploy/Dockerfile, built without a container engine.
-# With no arguments it only prepares the tools layer.
+# With no arguments it only prepares the tools layer, and prints its path.
 source "$(dirname "$0")/../../scripts/common.sh"
 source "$REPO/deploy/image/oci.sh"
 
@@ -14,7 +14,7 @@ if [[ ! -f $tools ]]; then
   mv "$tools.new" "$tools"
 fi
 
-(($#)) || exit 0
+(($#)) || exec echo "$tools"
 binary=$1 output=$2
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT

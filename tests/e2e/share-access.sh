@@ -1,6 +1,16 @@
 # shellcheck shell=bash
 # Who must not reach a share. The lab enforces no NetworkPolicy, so none of this has its help.
 
+share_access() {
+  start_kube_proxy
+  add_second_node
+  { claim many thin "" 300Mi ReadWriteMany && pod one many; } | apply
+  await_pod one
+  only_nodes_reach_the_share
+  kubectl delete pod/one pvc/many --timeout 5m >/dev/null
+  expect_no_share_left
+}
+
 only_nodes_reach_the_share() {
   pods_cannot_mount
   users_of_a_node_cannot_call

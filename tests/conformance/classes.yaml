@@ -1,0 +1,21 @@
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: thin-only}
+provisioner: csi.cistern.dev
+parameters: {pool: thin}
+allowVolumeExpansion: true
+volumeBindingMode: WaitForFirstConsumer
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: thin-shared}
+provisioner: csi.cistern.dev
+parameters: {pool: thin, readWriteMany: "true"}
+allowVolumeExpansion: true
+volumeBindingMode: WaitForFirstConsumer
+---
+apiVersion: storage.k8s.io/v1
+kind: VolumeAttributesClass
+metadata: {name: limited}
+driverName: csi.cistern.dev
+parameters: {writeBandwidth: 100Mi}

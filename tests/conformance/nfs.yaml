@@ -1,0 +1,19 @@
+StorageClass: {FromExistingClassName: nfs4}
+SnapshotClass: {FromName: true}
+DriverInfo:
+  Name: csi.cistern.dev
+  SupportedSizeRange: {Min: 300Mi, Max: 2Gi}
+  SupportedMountOption: {noatime: {}}
+  RequiredMountOption: {vers=4.2: {}}
+  Capabilities:
+    persistence: true
+    exec: true
+    fsGroup: true
+    volumeMountGroup: true
+    multipods: true
+    RWX: true
+    capReadOnlyMany: true
+    readWriteOncePod: true
+    snapshotDataSource: true
+    pvcDataSource: true
+    controllerExpansion: true

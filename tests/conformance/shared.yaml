@@ -1,0 +1,19 @@
+StorageClass: {FromExistingClassName: thin-shared}
+SnapshotClass: {FromName: true}
+DriverInfo:
+  Name: csi.cistern.dev
+  SupportedSizeRange: {Min: 300Mi, Max: 2Gi}
+  SupportedMountOption: {noatime: {}}
+  # Any other claim of this class would be a plain local volume.
+  RequiredAccessModes: [ReadWriteMany]
+  Capabilities:
+    persistence: true
+    exec: true
+    fsGroup: true
+    volumeMountGroup: true
+    multipods: true
+    RWX: true
+    capReadOnlyMany: true
+    snapshotDataSource: true
+    pvcDataSource: true
+    controllerExpansion: true
