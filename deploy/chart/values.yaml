@@ -5,8 +5,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Marks storage as this installation's. Give each cluster that shares disks or an export its own,
-# and never change it once volumes exist.
+# Marks storage as this installation's. Never change it once volumes exist.
 installation: default
 
 # Each node's pools, as in docs/configuration.md. With none, the nodes serve NFS only.
@@ -119,7 +118,7 @@ node:
   metricsPort: 9810  # on the host's network; 0 for none, and then no probes
   # Labels of Nodes for allowedTopologies to use: example.com/rack becomes csi.cistern.dev/rack.
   topologyLabels: []
-  # Holds the format marks. It must survive reboots, and must not be restored from a backup.
+  # Holds the format marks. It must survive reboots.
   stateDir: /var/lib/cistern/state
   resources:
     requests: {cpu: 10m, memory: 64Mi}  # with two lvm shells
