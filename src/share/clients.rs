@@ -75,4 +75,11 @@ mod tests {
             assert!(Clients::parse(&text.replace("10.1.0.0/16", bad)).is_err(), "{bad}");
         }
     }
+
+    #[test]
+    fn the_sample_list_reads_back_whole() {
+        let text = std::fs::read_to_string(crate::formats::sample("share").join(Clients::KEY)).unwrap();
+        let again = serde_json::json!(Clients::parse(&text).unwrap());
+        crate::formats::assert_keeps(&text.parse().unwrap(), &again, Clients::KEY);
+    }
 }

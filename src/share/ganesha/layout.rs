@@ -123,4 +123,13 @@ mod tests {
         std::os::unix::fs::symlink("/", volume.path().join("cistern-share1/data")).unwrap();
         assert!(Layout::open(volume.path(), "copy", true, 0o777).is_err());
     }
+
+    #[test]
+    fn the_sample_volume_is_served_as_it_is() {
+        let volume = tempfile::tempdir().unwrap();
+        let sample = crate::formats::sample("share/volume/.");
+        assert!(std::process::Command::new("cp").arg("-r").arg(sample).arg(volume.path()).status().unwrap().success());
+        let layout = Layout::open(volume.path(), "share", true, 0o777).unwrap();
+        assert_eq!(fs::read_to_string(layout.data.join("file")).unwrap(), "old\n");
+    }
 }
