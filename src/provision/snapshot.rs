@@ -81,7 +81,8 @@ impl Provisioner {
         Ok(records)
     }
 
-    /// Returns the members, in the order of `sources`.
+    /// Returns the members, in the order of `sources`, once all are ready. csi-snapshotter records each member's
+    /// readiness from the first answer only, so until then the call says that it is still working.
     pub async fn create_group(&self, name: &str, sources: &[String]) -> Result<Vec<Record>> {
         let members = u8::try_from(sources.len()).ok().filter(|count| *count <= MAX_GROUP);
         let members = members
@@ -116,13 +117,14 @@ impl Provisioner {
                 specs.push(spec);
             }
             let records = try_join_all(specs.into_iter().map(|spec| self.create_or_join(spec))).await?;
-            try_join_all(watches.into_iter().zip(records).map(|(watch, record)| until_cut(watch, record))).await
+            let until_ready = async |(mut watch, record): (Watch, Record)| watch.until(record, Record::is_usable).await;
+            try_join_all(watches.into_iter().zip(records).map(until_ready)).await
         }
         .await;
         if outcome.as_ref().is_err_and(|error| !matches!(error.reason(), Reason::Busy | Reason::Unavailable)) {
-            // Once it has been cut its id may have been given out, and then deleting it is the caller's part.
+            // Only a ready group's id has been given out. The caller could not delete any other.
             let left = self.store.list(Selection::Group(&group.id)).await?;
-            if left.len() != sources.len() || !left.iter().all(|member| member.status.cut_at.is_some()) {
+            if left.len() != sources.len() || !left.iter().all(Record::is_usable) {
                 try_join_all(left.iter().map(|member| self.delete(member.id()))).await?;
             }
         }

@@ -1,4 +1,33 @@
-//! Restores and clones on another node than their source's.
+//! Group snapshots that take time, and restores and clones on another node than their source's.
+
+use serde_json::json;
+use tonic::Code;
+
+use crate::support::{
+    api, assert_refused,
+    cluster::{Claim, Cluster},
+};
+
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
+async fn a_group_is_answered_only_once_every_member_is_ready_and_leaves_nothing_if_one_is_lost() {
+    let mut cluster = Cluster::start().await;
+    let (data, log) = (Claim::create("data"), Claim::create("log"));
+    let volumes = [&cluster.bound_volume(&data).await, &cluster.bound_volume(&log).await];
+    let group = cluster.controller.group_snapshot("both", &volumes).await.unwrap();
+    let member = group.snapshots[1].snapshot_id.split('-').nth(1).unwrap();
+
+    // The record of a thick member that has been cut, and whose agent stopped while it was copying.
+    cluster.node.kill().await;
+    api::patch("LogicalSnapshot", member, json!({"status": {"phase": "Creating", "obstacle": "a slow disk"}}));
+    assert_refused(cluster.controller.group_snapshot("both", &volumes).await, Code::Unavailable, "a slow disk");
+
+    let failure = json!({"reason": "Refused", "message": "it overflowed"});
+    api::patch("LogicalSnapshot", member, json!({"status": {"phase": "Failed", "obstacle": null, "failure": failure}}));
+    cluster.node.run().await;
+    assert_refused(cluster.controller.group_snapshot("both", &volumes).await, Code::FailedPrecondition, "overflowed");
+    assert_eq!(api::list("LogicalSnapshot").len(), 0);
+}
 
 mod slow {
     use std::time::Duration;

@@ -86,7 +86,11 @@ pub async fn a_group_keeps_the_order_of_writes(backend: Backend) {
     }
     let writer = Writer::start(&[(&a, 0), (&b, 0), (&c, 0)]).await;
     let synced = writer.await_progress().await;
-    eventually("a ready group", async || driver.group_snapshot("all", &[&a, &b, &c]).await.unwrap().ready_to_use).await;
+    eventually("a ready group", async || match driver.group_snapshot("all", &[&a, &b, &c]).await {
+        Err(status) if status.code() == Code::Unavailable => false,
+        answer => answer.unwrap().ready_to_use,
+    })
+    .await;
     writer.finish().await;
 
     let group = driver.group_snapshot("all", &[&a, &b, &c]).await.unwrap();
