@@ -146,6 +146,7 @@ pub fn state_of(record: &Record) -> &'static str {
         _ if record.mirror().is_some() => "Mirror",
         _ if record.spec.intake.is_some() => "Filling",
         _ if record.spec.fenced => "Fenced",
+        _ if !record.spec.replaced_by.is_empty() => "Replaced",
         _ => "Ready",
     }
 }

@@ -4,19 +4,20 @@ use chrono::DateTime;
 use croner::Cron;
 
 use super::{
-    Mirrors,
+    Mirrors, RETRY,
     next::{Next, next},
+    round::{Delay, unkept},
+    together::namespace_of,
 };
 use crate::{
     host::clock,
     model::{
         error::{Error, Reason, Result},
-        id::VolumeId,
         intake::{Intake, Mirror, Pass, Role, new_snapshot_id, parse_rate},
         record::{Record, Storage},
         size::Bytes,
     },
-    store::mirrors::MirrorRelationshipSpec,
+    store::mirrors::{MirrorRelationshipSpec, MirrorState},
 };
 
 const DEFAULT_SCHEDULE: &str = "*/5 * * * *";
@@ -53,62 +54,98 @@ impl<'a> Terms<'a> {
     }
 }
 
+/// What a relationship asks for. Unlike its `Terms`, this cannot be invalid.
+#[derive(Clone, Copy, Default)]
+pub struct Goal {
+    pub promote: bool,
+    pub force: bool,
+    pub independent: bool,
+}
+
+impl Goal {
+    pub fn of(spec: &MirrorRelationshipSpec) -> Self {
+        Self {
+            promote: spec.state == MirrorState::Promoted,
+            force: spec.force == Some(true),
+            independent: spec.independent == Some(true),
+        }
+    }
+}
+
+/// What is left to do once a decision has been written, and the namespace's lock released.
+enum Work {
+    Checkpoint(Vec<Record>),
+    /// Cut the snapshots that these mirrors' passes read.
+    Cut(Vec<Record>),
+    DecideAgain,
+    /// Until the next transfer is due, or with no time until an agent has moved on.
+    Pause(Option<i64>),
+}
+
 impl Mirrors {
-    /// Goes as far as it can, and gives the time at which a transfer is next due, if none is running.
-    /// A promotion that has something to return to needs no `terms`, and never waits for the source.
+    /// Goes as far as it can, and gives the time at which to look again, unless an agent's write will say when.
+    /// A promotion that has something to return to needs no `terms`.
     pub(super) async fn follow(
         &self,
         record: &mut Record,
         terms: Result<Terms<'_>>,
-        promote: bool,
+        goal: Goal,
     ) -> Result<Option<i64>> {
-        if let Next::Order(pass) = next(record, promote) {
-            let order = |record: &mut Record| {
-                record.order(*pass);
-                record.spec.intake.iter_mut().for_each(|intake| intake.rate = None);
-            };
-            return self.change(record, order).await.map(|()| None);
+        if goal.promote && Box::pin(self.promote(record, goal)).await? {
+            return Ok(Some(clock::now() + RETRY));
         }
-        if record.pass().is_some_and(|pass| pass.role == Role::Last) {
+        if record.has_role(Role::Fenced) {
+            let _turn = self.lock(&namespace_of(record)).await?;
+            self.call_off(record).await?;
+        }
+        if record.has_role(Role::Last) {
             if !record.has_lost_its_source() {
                 return Ok(None);
             }
-            if promote {
+            if goal.promote {
                 return Err(Error::wrong_use(
                     record.id(),
                     "its last whole snapshot is gone; set established to fill it again",
                 ));
             }
-            let forget = |record: &mut Record| {
-                if let Some(mirror) = record.spec.intake.as_mut().and_then(|intake| intake.mirror.as_mut()) {
-                    mirror.whole = None;
-                }
-            };
-            self.change(record, forget).await?;
+            self.change(record, |record| record.mirror_mut().into_iter().for_each(|mirror| mirror.whole = None))
+                .await?;
         }
         let terms = terms?;
         self.change(record, |record| record.spec.intake.iter_mut().for_each(|intake| intake.rate = terms.rate)).await?;
         loop {
-            match next(record, promote) {
-                Next::Order(_) => return Ok(Some(0)),
-                Next::Wait if !record.has_lost_its_source() && !self.is_left_behind(record, &terms).await => {
-                    return Ok(None);
-                }
-                Next::Open => {
-                    if let Some(due) = self.open(record, &terms).await? {
+            match Box::pin(self.decide(record, &terms, goal)).await? {
+                Work::Checkpoint(mirrors) => self.keep_whole(mirrors).await?,
+                Work::Cut(mirrors) => {
+                    if let Some(due) = Box::pin(self.open(record, &mirrors, &terms, goal)).await? {
                         return Ok(Some(due));
                     }
                 }
-                Next::Checkpoint(id) => self.keep_whole(record, id).await?,
-                Next::Rest
-                    if let due = terms.due_after(record.pass())?
-                        && due > clock::now() =>
-                {
-                    return Ok(Some(due));
-                }
-                Next::Rest | Next::Wait => self.order_transfer(record, &terms).await?,
+                Work::DecideAgain => {}
+                Work::Pause(due) => return Ok(due),
             }
         }
+    }
+
+    async fn decide(&self, record: &mut Record, terms: &Terms<'_>, goal: Goal) -> Result<Work> {
+        let _turn = self.lock(&namespace_of(record)).await?;
+        let round = self.settle(record, goal.independent).await?;
+        match next(record, goal.promote) {
+            _ if record.mirror().is_none() => return Ok(Work::Pause(None)),
+            Next::Order(_) => return Ok(Work::Pause(Some(0))),
+            Next::Checkpoint(_) => return Ok(Work::Checkpoint(vec![record.clone()])),
+            _ => self.check_not_held(record, goal).await?,
+        }
+        if round.is_under_way() && !self.is_left_behind(record, terms).await {
+            return round.uncut(record).map(|uncut| uncut.map_or(Work::Pause(None), Work::Cut));
+        }
+        if record.committed_pass().is_some()
+            && let due = terms.due_after(record.pass())?
+            && due > clock::now()
+        {
+            return Ok(Work::Pause(Some(due)));
+        }
+        self.order_transfer(record, terms, goal, None).await
     }
 
     /// Fences a volume that pods have had. Its data is its first checkpoint, and stays until a transfer has ended.
@@ -126,28 +163,37 @@ impl Mirrors {
     }
 
     /// A source that cannot be cut in time is held up by each try, so the next one waits for the schedule.
-    async fn open(&self, record: &mut Record, terms: &Terms<'_>) -> Result<Option<i64>> {
-        let (as_of, next_time) = (record.pass().map_or(0, |pass| pass.as_of), terms.next_after(clock::now())?);
-        let postpone = |record: &mut Record| {
-            if let Some(pass) = record.spec.intake.as_mut().and_then(|intake| intake.pass.as_mut()) {
-                pass.as_of = next_time;
-            }
-        };
-        if as_of > clock::now() {
-            return self.change(record, postpone).await.map(|()| Some(next_time));
+    async fn open(
+        &self,
+        record: &mut Record,
+        mirrors: &[Record],
+        terms: &Terms<'_>,
+        goal: Goal,
+    ) -> Result<Option<i64>> {
+        let Some(pass) = record.pass().cloned() else { return Ok(None) };
+        let next_time = terms.next_after(clock::now())?;
+        if pass.as_of > clock::now() {
+            // The schedule may have changed since.
+            let due = pass.as_of.min(next_time);
+            let postpone = |record: &mut Record| record.pass_mut().into_iter().for_each(|pass| pass.as_of = due);
+            return self.change(record, postpone).await.map(|()| Some(due));
         }
-        match self.provisioner.open_pass(record.clone()).await {
-            Ok(opened) => *record = opened,
+        let error = match self.provisioner.open_round(mirrors, pass.as_of).await {
+            Err(error) if !error.is_transient() => error,
+            opened => return opened.map(|()| None),
+        };
+        let delay = match &error {
+            Error::Reported(fault) if fault.reason == Reason::Refused => Some((next_time, fault.message.clone())),
             // The source may have been moved.
-            Err(Error::NoSuchVolume(_)) => self.order_transfer(record, terms).await?,
-            Err(Error::Reported(fault)) if fault.reason == Reason::Refused => {
-                let note = |record: &mut Record| {
-                    postpone(record);
-                    record.status.obstacle = Some(fault.message);
-                };
-                self.change(record, note).await?;
-            }
-            Err(error) => return Err(error),
+            Error::NoSuchVolume(_) => None,
+            _ if mirrors.len() > 1 => Some((clock::now() + 3 * RETRY, error.to_string())),
+            _ => return Err(error),
+        };
+        // A group that has lost a member cannot be completed, so the next try gets new snapshots.
+        let _turn = self.lock(&namespace_of(record)).await?;
+        self.settle(record, goal.independent).await?;
+        if record.pass().is_some_and(|ordered| ordered.token == pass.token) {
+            self.order_transfer(record, terms, goal, delay).await?;
         }
         Ok(None)
     }
@@ -158,10 +204,16 @@ impl Mirrors {
         let read = from.and_then(|from| self.store.cache().get(from.key())?.spec.source.clone());
         let (Some(read), Some(mirror)) = (read, record.mirror()) else { return false };
         let source = self.source_of(record, &mirror.relationship.namespace, terms).await;
-        source.is_ok_and(|(uid, source)| uid == mirror.remote_uid && source != read)
+        source.is_ok_and(|(uid, source)| uid == mirror.remote_uid && *source.id() != read)
     }
 
-    async fn order_transfer(&self, record: &mut Record, terms: &Terms<'_>) -> Result<()> {
+    async fn order_transfer(
+        &self,
+        record: &Record,
+        terms: &Terms<'_>,
+        goal: Goal,
+        delay: Option<Delay>,
+    ) -> Result<Work> {
         let mirror = record.mirror().cloned().unwrap_or_default();
         let (uid, source) = self.source_of(record, &mirror.relationship.namespace, terms).await?;
         if uid != mirror.remote_uid {
@@ -171,37 +223,46 @@ impl Mirrors {
             );
             return Err(Error::wrong_use(record.id(), problem));
         }
-        let (as_of, checkpoint) = (clock::now(), Some(new_snapshot_id()));
-        let pass = Pass { as_of, checkpoint, ..Pass::through_snapshot(&source, Role::Interim) };
-        self.change(record, |record| record.order(pass)).await
+        let members = self.gather(record, &source, Role::Interim, goal).await?;
+        match unkept(&members) {
+            Some(mirrors) => Ok(Work::Checkpoint(mirrors)),
+            None => self.order_round(members, delay).await.map(|()| Work::DecideAgain),
+        }
     }
 
-    async fn source_of(&self, record: &Record, namespace: &str, terms: &Terms<'_>) -> Result<(String, VolumeId)> {
+    async fn source_of(&self, record: &Record, namespace: &str, terms: &Terms<'_>) -> Result<(String, Record)> {
         let (uid, id) = self.tenants.volume_to_mirror(namespace, terms.remote).await?;
         let source = self.provisioner.get(&id.to_string()).await?;
         source.check_managed("copied").and(source.check_whole())?;
         match (&source.spec.storage, &record.spec.storage) {
-            (Storage::Local { content, .. }, Storage::Local { content: own, .. }) if content == own => Ok((uid, id)),
+            (Storage::Local { content, .. }, Storage::Local { content: own, .. }) if content == own => {
+                Ok((uid, source))
+            }
             _ => {
                 Err(Error::invalid("volumeMappings", "the two claims differ in their filesystem or their volume mode"))
             }
         }
     }
 
-    async fn keep_whole(&self, record: &mut Record, checkpoint: VolumeId) -> Result<()> {
-        self.provisioner.make_checkpoint(&checkpoint, record.id()).await?;
-        let keep = |record: &mut Record| {
-            let Some(Intake { pass: Some(pass), mirror: Some(mirror), .. }) = record.spec.intake.as_deref_mut() else {
-                return;
+    pub(super) async fn keep_whole(&self, mirrors: Vec<Record>) -> Result<()> {
+        for mut record in mirrors {
+            let Next::Checkpoint(checkpoint) = next(&record, false) else { continue };
+            self.provisioner.make_checkpoint(&checkpoint, record.id()).await?;
+            let keep = |record: &mut Record| {
+                let Some(Intake { pass: Some(pass), mirror: Some(mirror), .. }) = record.spec.intake.as_deref_mut()
+                else {
+                    return;
+                };
+                (mirror.whole, mirror.as_of, pass.base) = (Some(checkpoint), pass.as_of, None);
+                mirror.is_own_data = pass.from.is_none();
             };
-            (mirror.whole, mirror.as_of, pass.base) = (Some(checkpoint), pass.as_of, None);
-            mirror.is_own_data = pass.from.is_none();
-        };
-        self.change(record, keep).await
+            self.change(&mut record, keep).await?;
+        }
+        Ok(())
     }
 
     /// It lands only on the record that was decided on.
-    async fn change(&self, record: &mut Record, change: impl FnOnce(&mut Record)) -> Result<()> {
+    pub(super) async fn change(&self, record: &mut Record, change: impl FnOnce(&mut Record)) -> Result<()> {
         let changed = record.with(change);
         if changed != *record {
             *record = self.store.update(&changed).await?;

@@ -1,9 +1,16 @@
 //! Mirrors: a claim that follows another from a second node, until it is promoted. What has been done is in the
 //! intake of that claim's record, so a new leader goes on where the last one stopped.
+//!
+//! A decision can touch several mirrors and their sources, so each is made under the lock of their namespace. Nothing
+//! waits for an agent under that lock.
 
 mod follow;
 mod next;
+mod promote;
 mod relationship;
+mod replaced;
+mod round;
+mod together;
 
 use std::{
     collections::HashMap,
@@ -12,21 +19,29 @@ use std::{
 };
 
 use kube::{Api, runtime::watcher};
+use tokio::sync::OwnedMutexGuard;
 
 use crate::{
     cluster::{Leadership, Tenants},
     host::clock,
     metrics::Metrics,
-    model::{grant::ClaimName, id::VolumeId, record::Record},
+    model::{
+        error::{Error, Result},
+        grant::ClaimName,
+        id::VolumeId,
+        record::Record,
+    },
     provision::Provisioner,
     store::{Change, Store, inform, mirrors::MirrorRelationship},
-    work::{Queue, Tasks, locked},
+    work::{Locks, Queue, Tasks, locked},
 };
 
 const TICK: Duration = Duration::from_secs(1);
 const WIDTH: usize = 16;
 /// In seconds, the longest between two looks at a relationship.
 const LONGEST_PAUSE: i64 = 60;
+/// In seconds, between two looks at a relationship that waits for something.
+const RETRY: i64 = 5;
 
 pub struct Mirrors {
     tenants: Tenants,
@@ -36,14 +51,17 @@ pub struct Mirrors {
     agenda: Mutex<HashMap<ClaimName, i64>>,
     /// The volumes that are mirrors now, each with its relationship.
     followers: Mutex<HashMap<VolumeId, ClaimName>>,
+    namespaces: Locks,
 }
 
 impl Mirrors {
     pub fn new(tenants: Tenants, store: Arc<dyn Store>, provisioner: Arc<Provisioner>) -> Arc<Self> {
-        Arc::new(Self { tenants, store, provisioner, agenda: Mutex::default(), followers: Mutex::default() })
+        let (agenda, followers, namespaces) = (Mutex::default(), Mutex::default(), Locks::default());
+        Arc::new(Self { tenants, store, provisioner, agenda, followers, namespaces })
     }
 
     pub fn start(self: Arc<Self>, tasks: &Tasks, leadership: Leadership, metrics: Arc<Metrics>) {
+        self.clone().start_watching_replaced(tasks, leadership.clone());
         let (mirrors, mut generations) = (self.clone(), HashMap::new());
         let api = Api::<MirrorRelationship>::all(self.tenants.client().clone());
         inform(tasks, api, watcher::Config::default(), move |seen, found| {
@@ -90,13 +108,23 @@ impl Mirrors {
                 record.spec.state,
                 record.mirror().is_some(),
                 record.finished_pass().is_some(),
+                record.has_lost_its_source(),
+                record.round().cloned(),
                 record.status.obstacle.clone(),
             )
         };
         let name = is.map(|(_, mirror)| mirror.relationship.clone()).or(was);
         if let Some(name) = name.filter(|_| before.as_ref().map(gist) != after.as_ref().map(gist)) {
             self.look_by(name, 0);
+            let rounds = [before, after].into_iter().flatten().filter_map(|record| record.round());
+            for companion in rounds.flat_map(|round| &round.mirrors).filter_map(|id| followers.get(id)) {
+                self.look_by(companion.clone(), 0);
+            }
         }
+    }
+
+    async fn lock(&self, namespace: &str) -> Result<OwnedMutexGuard<()>> {
+        self.namespaces.acquire(namespace).await.map_err(|_| Error::Conflict(format!("a mirror in {namespace}")))
     }
 
     fn look_by(&self, name: ClaimName, time: i64) {

@@ -8,7 +8,7 @@ use crate::model::{
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
-    /// Its agent has work in hand.
+    /// Its agent, or that of another mirror of its round, has work in hand.
     Wait,
     /// The snapshot that its pass reads has yet to be cut.
     Open,
@@ -21,7 +21,7 @@ pub enum Next {
 
 pub fn next(record: &Record, is_to_be_promoted: bool) -> Next {
     let (Some(pass), Some(mirror)) = (record.pass(), record.mirror()) else { return Next::Rest };
-    let is_done = record.finished_pass().is_some();
+    let is_done = record.committed_pass().is_some();
     let unkept = pass.checkpoint.as_ref().filter(|checkpoint| is_done && mirror.whole.as_ref() != Some(*checkpoint));
     let as_it_is = || Next::Order(Pass::new(None, Role::Last).into());
     match (is_to_be_promoted, unkept, &mirror.whole) {

@@ -13,7 +13,10 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{LONGEST_PAUSE, Mirrors, follow::Terms};
+use super::{
+    LONGEST_PAUSE, Mirrors, RETRY,
+    follow::{Goal, Terms},
+};
 use crate::{
     cluster::{Claim, Claims, SELECTED_NODE},
     host::clock,
@@ -22,7 +25,7 @@ use crate::{
         error::{Error, Reason, Result},
         grant::ClaimName,
         id::VolumeId,
-        intake::Mirror,
+        intake::{Mirror, Role},
         node::is_plain_name,
         parameters::Parameters,
         record::{Record, State},
@@ -34,9 +37,6 @@ use crate::{
     },
     work::locked,
 };
-
-/// In seconds.
-const RETRY: i64 = 5;
 
 impl Mirrors {
     pub(super) async fn reconcile(self: Arc<Self>, name: ClaimName) -> Result<()> {
@@ -74,9 +74,11 @@ impl Mirrors {
         let ids: Vec<VolumeId> = locked(&self.followers).iter().filter_map(own).collect();
         for id in ids {
             if let Some(mut record) = self.store.find(&id).await?.filter(|record| record.spec.state == State::Kept) {
-                match self.follow(&mut record, Err(Error::Missing("a relationship")), true).await {
+                let goal = Goal { promote: true, ..Goal::default() };
+                match Box::pin(self.follow(&mut record, Err(Error::Missing("a relationship")), goal)).await {
+                    Ok(Some(_)) | Err(Error::Waiting(_)) => self.look_by(name.clone(), clock::now() + RETRY),
                     // It holds nothing, and waits for a new relationship or for its claim to be deleted.
-                    Ok(_) | Err(Error::Missing(_)) => {}
+                    Ok(None) | Err(Error::Missing(_)) => {}
                     Err(error) => return Err(error),
                 }
             }
@@ -117,9 +119,7 @@ impl Mirrors {
         let record = seen.insert(self.provisioner.get(&handle).await?);
         match (record.mirror().map(|mirror| &mirror.relationship), spec.state) {
             _ if record.spec.state != State::Kept || record.spec.fenced => Err(waiting("be bound")),
-            (Some(own), state) if own == name => {
-                self.follow(record, Terms::of(spec), state == MirrorState::Promoted).await
-            }
+            (Some(own), _) if own == name => Box::pin(self.follow(record, Terms::of(spec), Goal::of(spec))).await,
             (Some(other), _) => {
                 Err(Error::invalid("localPVCName", format!("MirrorRelationship {other} has that claim")))
             }
@@ -156,10 +156,15 @@ impl Mirrors {
             self.provisioner.get(&source.to_string()).await?,
             Parameters::parse(&class.parameters.unwrap_or_default())?,
         );
-        let may_have_it = |node: &str| spec.may_be_on(node, &source.spec.node);
-        let anywhere = Requirement::default();
-        let node =
-            self.provisioner.node_for_copy(&source, parameters.pool()?, source.spec.size, &anywhere, may_have_it)?;
+        let (pool, anywhere) = (parameters.pool()?, Requirement::default());
+        let choose = |only: Option<&str>| {
+            let may_have_it = |node: &str| spec.may_be_on(node, &source.spec.node) && only.is_none_or(|it| it == node);
+            self.provisioner.node_for_copy(&source, pool, source.spec.size, &anywhere, may_have_it)
+        };
+        // After a promotion, the pod needs all its claims on one node.
+        let _turn = self.lock(&reference.namespace).await?;
+        let beside = self.node_of_companions(&reference.namespace, spec).await?;
+        let node = choose(beside.as_deref()).or_else(|_| choose(None))?;
         patch_exactly("claim", &api, &object, json!({"metadata": {"annotations": {SELECTED_NODE: node}}}))
             .await
             .map(drop)
@@ -186,7 +191,12 @@ fn describe(status: &mut MirrorStatus, wanted: MirrorState, record: Option<&Reco
     });
     let is_empty = going == Condition::Promoting && pass.is_some_and(|pass| pass.fresh);
     let first = is_empty.then(|| "it holds nothing yet, so its first transfer must end first".into());
-    status.message = error.map(|error| error.to_string()).or(obstacle).or(first);
+    let mut message = error.map(|error| error.to_string()).or(obstacle).or(first);
+    if going == Condition::Promoting && pass.is_some_and(|pass| pass.role == Role::Fenced) {
+        let waiting = "it takes the last changes once no pod has its source, unless force is set";
+        message = Some(message.map_or_else(|| waiting.into(), |detail| format!("{waiting}: {detail}")));
+    }
+    status.message = message;
     if record.is_some() {
         status.followed = mirror.is_some() || status.followed && going != Condition::Promoted;
         status.synced_at = synced.and_then(|seconds| Timestamp::from_second(seconds).ok()).map(Time);

@@ -32,7 +32,8 @@ pub fn of_storage(record: &Record, pools: &[PoolReport], broken_snapshots: &[Arc
         Some(pool) => pool.problem.as_ref().map(|problem| format!("pool {name}: {problem}")),
         None => Some(format!("node {} does not report pool {name}", record.spec.node)),
     });
-    in_pool.or_else(|| {
+    let replaced = record.check_not_replaced().err().map(|error| error.to_string());
+    replaced.or(in_pool).or_else(|| {
         let snapshot = broken_snapshots.iter().find(|snapshot| snapshot.spec.source.as_ref() == Some(record.id()))?;
         Some(format!("snapshot {} is lost: {}", snapshot.spec.volume_name, snapshot.status.failure.as_ref()?.message))
     })

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    error::Reason,
+    annotations::PREFIX,
+    error::{Error, Reason, Result},
     grant::ClaimName,
     id::{Kind, RecordKey, VolumeId, random_token},
     record::Record,
@@ -42,6 +43,18 @@ pub struct Pass {
     pub as_of: i64,
     /// The id for a mirror's snapshot of the result.
     pub checkpoint: Option<VolumeId>,
+    /// Set if other mirrors take a pass from the same point in time.
+    pub round: Option<Round>,
+}
+
+/// One pass for each of several mirrors whose sources are cut together. No pass counts until all have ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Round {
+    pub id: String,
+    pub mirrors: Vec<VolumeId>,
+    /// Every mirror's pass has ended. This is written to all their records before any of them moves on.
+    pub is_complete: bool,
 }
 
 /// Interim: another pass follows. Fenced: so does one, but the source must be fenced and out of use.
@@ -66,6 +79,8 @@ pub struct Mirror {
     pub is_own_data: bool,
     /// The `as_of` of that state. Until there is one, when the mirror was begun.
     pub as_of: i64,
+    /// A claim that was cut together with this one, and promoted without its source. The mirror stays at that point.
+    pub held_by: Option<ClaimName>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -106,6 +121,9 @@ impl Pass {
     }
 }
 
+/// The annotation, on a source's claim, that names a promoted claim beside which the source stays in use.
+pub const DIVERGE_FROM: &str = "divergeFrom";
+
 /// Below a piece a second, a transfer would look as if it had stopped.
 pub fn parse_rate(text: &str) -> Result<Bytes, String> {
     let rate: Bytes = text.parse()?;
@@ -132,6 +150,46 @@ impl Record {
 
     pub fn finished_pass(&self) -> Option<&Pass> {
         self.pass().filter(|_| self.progress().is_some_and(|progress| progress.done))
+    }
+
+    /// The finished pass, once the other passes of its round have ended too.
+    pub fn committed_pass(&self) -> Option<&Pass> {
+        self.finished_pass().filter(|pass| pass.round.as_ref().is_none_or(|round| round.is_complete))
+    }
+
+    pub fn has_role(&self, role: Role) -> bool {
+        self.pass().is_some_and(|pass| pass.role == role)
+    }
+
+    pub fn round(&self) -> Option<&Round> {
+        self.pass()?.round.as_ref()
+    }
+
+    pub fn pass_mut(&mut self) -> Option<&mut Pass> {
+        self.spec.intake.as_mut()?.pass.as_mut()
+    }
+
+    pub fn mirror_mut(&mut self) -> Option<&mut Mirror> {
+        self.spec.intake.as_mut()?.mirror.as_mut()
+    }
+
+    /// Whether it is a mirror that a promotion would leave with its source's data, and not empty or with its own.
+    pub fn is_synced(&self) -> bool {
+        self.mirror().is_some_and(|mirror| {
+            mirror.whole.is_some() && !mirror.is_own_data
+                || self.committed_pass().is_some_and(|pass| pass.from.is_some())
+        })
+    }
+
+    /// Fails for a source whose mirror has been promoted, or is taking its last changes.
+    pub fn check_not_replaced(&self) -> Result<()> {
+        let Some(claim) = self.spec.replaced_by.first() else { return Ok(()) };
+        let problem = format!(
+            "it is replaced by its mirror, claim {claim}; use that claim, or delete it, or keep both in use with the \
+             annotation {PREFIX}{DIVERGE_FROM}: {} on this volume's claim",
+            claim.name
+        );
+        Err(Error::wrong_use(self.id(), problem))
     }
 
     /// The pass that its agent is to work on.

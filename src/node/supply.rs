@@ -96,7 +96,7 @@ impl Node {
 
     /// A staging reads the record under this lock, so none can follow.
     async fn confirm_quiet(self: &Arc<Self>, record: &Record) -> Result<()> {
-        if !record.spec.fenced {
+        if !record.spec.fenced && record.spec.replaced_by.is_empty() {
             return Err(Error::in_use(record.id(), "it is not fenced"));
         }
         let (node, id) = (self.clone(), record.id().clone());
@@ -115,6 +115,8 @@ impl Node {
         let blank = self.is_blank(pool, id).await?;
         let extents = match (method, Device::at(&path).filter(|_| pool.storage.tracks_changes()), base) {
             (Method::Whole | Method::Compare, ..) => Some(self.allocated(pool, &disk, &path).await?),
+            // A full copy shares no chunk with its base, so the pool would list every chunk as changed.
+            (Method::Changes, ..) if record.spec.serves.is_some() && Self::suspends_source_of(&record) => None,
             (Method::Changes, Some(device), Some(base)) => self.changes(pool, &device, &base, blank).await?,
             (Method::Changes, ..) => None,
         };

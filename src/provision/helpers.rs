@@ -3,12 +3,15 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::try_join_all;
+
 use super::{Provisioner, watch::Watch};
 use crate::{
     model::{
         error::{Error, Fault, Result},
-        id::VolumeId,
-        record::{Phase, Record, Spec, State},
+        id::{VolumeId, digest},
+        intake::Pass,
+        record::{Group, Phase, Record, Spec, State},
     },
     store::Change,
     work::{Queue, Tasks},
@@ -27,11 +30,34 @@ impl Provisioner {
     async fn open_pass_within(&self, record: Record, patience: Duration) -> Result<Record> {
         let Some(pass) = record.pass().filter(|_| !record.is_doomed()) else { return Ok(record) };
         let (Some(helper), Some(volume)) = (&pass.from, &pass.uncut) else { return Ok(record) };
-        self.make_helper(helper, volume, record.id(), patience).await?;
+        self.make_helper(helper, volume, record.id(), None, patience).await?;
+        self.note_cut(&record, pass.as_of).await
+    }
+
+    /// `open_pass` for the mirrors of one round: their snapshots are cut as a group. `as_of` is a time before the cut.
+    pub async fn open_round(&self, mirrors: &[Record], as_of: i64) -> Result<()> {
+        let members = u8::try_from(mirrors.len()).map_err(|error| Error::invalid("the number of mirrors", error))?;
+        let round = mirrors.first().and_then(Record::round).filter(|_| members > 1);
+        let group = round.map(|round| Group { id: format!("group1-{}", digest(&[&round.id])), members });
+        let mut helpers = Vec::new();
+        for mirror in mirrors {
+            if let Some(Pass { from: Some(helper), uncut: Some(volume), .. }) = mirror.pass() {
+                helpers.push(self.make_helper(helper, volume, mirror.id(), group.clone(), PATIENCE));
+            }
+        }
+        try_join_all(helpers).await?;
+        for mirror in mirrors {
+            self.note_cut(mirror, as_of).await?;
+        }
+        Ok(())
+    }
+
+    async fn note_cut(&self, record: &Record, as_of: i64) -> Result<Record> {
+        let token = record.pass().map(|pass| &pass.token);
         let open = |record: &mut Record| {
-            let ordered = record.spec.intake.as_mut().and_then(|intake| intake.pass.as_mut());
-            if let Some(ordered) = ordered.filter(|ordered| ordered.token == pass.token) {
+            if let Some(ordered) = record.pass_mut().filter(|ordered| Some(&ordered.token) == token) {
                 ordered.uncut = None;
+                ordered.as_of = ordered.as_of.min(as_of);
             }
         };
         self.store.amend(record.id(), &open).await
@@ -55,11 +81,18 @@ impl Provisioner {
 
     /// A snapshot of a mirror that serves the mirror itself.
     pub async fn make_checkpoint(&self, id: &VolumeId, mirror: &VolumeId) -> Result<()> {
-        self.make_helper(id, mirror, mirror, PATIENCE).await
+        self.make_helper(id, mirror, mirror, None, PATIENCE).await
     }
 
     /// Returns once it is ready. After a failure it can be tried again.
-    async fn make_helper(&self, id: &VolumeId, volume: &VolumeId, serves: &VolumeId, patience: Duration) -> Result<()> {
+    async fn make_helper(
+        &self,
+        id: &VolumeId,
+        volume: &VolumeId,
+        serves: &VolumeId,
+        group: Option<Group>,
+        patience: Duration,
+    ) -> Result<()> {
         let mut watch = Watch::start(&*self.store, id.key()).for_at_most(patience);
         let helper = if let Some(helper) = self.store.find(id).await? {
             helper
@@ -71,7 +104,7 @@ impl Provisioner {
             if !self.store.nodes().is_up(&source.spec.node) {
                 return Err(Error::Waiting(format!("node {}, which is not ready", source.spec.node)));
             }
-            let plain = self.snapshot_spec(id.key().clone(), &format!("for-{serves}"), &source, None)?;
+            let plain = self.snapshot_spec(id.key().clone(), &format!("for-{serves}"), &source, group)?;
             self.create_or_join(Spec { volume_id: id.clone(), serves: Some(serves.clone()), ..plain }).await?
         };
         if helper.status.phase == Phase::Failed && !helper.is_doomed() {

@@ -35,9 +35,15 @@ pub struct MirrorRelationshipSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub node: Option<String>,
+    /// A promotion does not wait for the last changes of a source that is alive, and so goes without them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub force: Option<bool>,
+    /// The source is cut alone, even if a pod has it together with other mirrored claims.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub independent: Option<bool>,
 }
 
-/// established: a new claim follows its source. promoted: pods can have the claim.
+/// established: a new claim follows its source. promoted: pods can have the claim, and no longer its source.
 /// reestablished: a claim that pods have had is overwritten, and follows its source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

@@ -89,11 +89,12 @@ impl Mover {
         let copy = self.copy(id).await?;
         match copy.pass().map(|pass| pass.role) {
             Some(Role::Fenced) if copy.finished_pass().is_some() => {
-                // Its limits may have been changed while it was being copied.
-                let limits = self.store.find(&leg.journal.spec.source).await?.unwrap_or(copy).spec.limits;
+                // The source's limits may have been changed, or its mirror promoted, while it was being copied.
+                let source = self.store.find(&leg.journal.spec.source).await?.unwrap_or(copy).spec;
                 let close = |copy: &mut Record| {
                     copy.order(last.clone());
-                    copy.spec.limits = limits;
+                    copy.spec.limits = source.limits;
+                    copy.spec.replaced_by.clone_from(&source.replaced_by);
                 };
                 self.store.amend(id, &close).await?;
             }
@@ -117,7 +118,7 @@ impl Mover {
                 SizeRange { required: source.size(), limit: None },
                 Storage::Local { pool: Some(journal.pool.clone()), content },
             );
-            let Spec { claim, terms, settings, limits, tenure, volume_name, .. } = source.spec.clone();
+            let Spec { claim, terms, settings, limits, tenure, volume_name, replaced_by, .. } = source.spec.clone();
             let spec = Spec {
                 volume_id: id.clone(),
                 intake: Some(Intake { pass, ..Intake::default() }.into()),
@@ -126,6 +127,7 @@ impl Mover {
                 terms,
                 settings,
                 limits,
+                replaced_by,
                 ..Spec::new(id.key().clone(), &volume_name, journal.to.clone(), size, storage)
             };
             self.store.insert(spec, Status::default()).await?;

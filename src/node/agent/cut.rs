@@ -1,6 +1,11 @@
 //! Cuts planned copies while the writes to their sources are held.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    fs,
+    path::Path,
+    sync::{Arc, LazyLock},
+    time::Instant,
+};
 
 use crate::{
     backend::{Copying, Cut},
@@ -12,6 +17,7 @@ use crate::{
         capability::Content,
         error::{Error, Result},
         id::VolumeId,
+        record::{Record, Storage},
     },
     node::{
         Node,
@@ -19,6 +25,11 @@ use crate::{
     },
     work::blocking,
 };
+
+/// From Linux 6.8 on, LVM can suspend a device whose filesystem is frozen already.
+static FREEZES_NEST: LazyLock<bool> = LazyLock::new(|| {
+    fs::read_to_string("/proc/sys/kernel/osrelease").is_ok_and(|release| is_at_least(&release, [6, 8]))
+});
 
 /// One copy that is ready to be cut.
 pub(super) struct Planned {
@@ -30,6 +41,14 @@ pub(super) struct Planned {
 }
 
 impl Node {
+    /// Whether the copy is one of a group whose LVs are held by suspending them, which rules out a thin snapshot.
+    /// A mirror needs thin snapshots for its increments, so its filesystems are frozen instead where that works.
+    pub(in crate::node) fn suspends_source_of(copy: &Record) -> bool {
+        let is_filesystem = matches!(copy.spec.storage, Storage::Local { content, .. } if content != Content::Block);
+        let is_frozen = copy.spec.serves.is_some() && is_filesystem && *FREEZES_NEST;
+        copy.spec.group.as_ref().is_some_and(|group| group.members > 1) && !is_frozen
+    }
+
     /// How to hold back writes to the source, and whether some will get through all the same.
     pub(super) async fn grips_for(
         self: &Arc<Self>,
@@ -42,13 +61,12 @@ impl Node {
         let Some(point) = mounted.filter(|_| !source.key().kind.is_snapshot()) else { return Ok((Vec::new(), false)) };
         if copying == Copying::WholeFile {
             return match content {
-                Content::Block if grouped => Err(Error::wrong_use(
-                    source,
-                    "a file pool cannot keep the order of writes to a published block volume",
-                )),
                 Content::Block => Ok((Vec::new(), true)),
                 _ => Ok((vec![Grip::Freeze(point)], false)),
             };
+        }
+        if grouped && copying == Copying::Shared {
+            return Ok((vec![Grip::Freeze(point)], false));
         }
         // LVM suspends the device for its snapshot. That freezes ext4 and xfs, which older kernels then refuse
         // to freeze twice, but it does not reach btrfs.
@@ -61,7 +79,33 @@ impl Node {
         Ok((grips, false))
     }
 
-    pub(super) async fn cut_planned(&self, mut planned: Vec<Planned>) -> Result<()> {
+    /// Nothing can hold the writes to a file pool's block volume. A mirror's group is still from one instant if at most
+    /// one such volume is written to while the group is cut.
+    pub(super) async fn cut_planned(&self, planned: Vec<Planned>) -> Result<()> {
+        let is_unheld = |cut: &&Cut| cut.live && cut.label.group.as_ref().is_some_and(|group| group.members > 1);
+        let mut unheld = Vec::new();
+        for cut in planned.iter().map(|copy| &copy.cut).filter(is_unheld) {
+            if self.store.find(&cut.label.volume_id).await?.is_none_or(|copy| copy.spec.serves.is_none()) {
+                let problem = "a file pool cannot keep the order of writes to a published block volume";
+                return Err(Error::wrong_use(&cut.source, problem));
+            }
+            unheld.push(cut.source.clone());
+        }
+        let before = count_writes(&unheld).await?;
+        self.hold_and_cut(planned).await?;
+        let after = count_writes(&unheld).await?;
+        let counts = unheld.iter().zip(before.iter().zip(&after));
+        match counts.filter(|(_, (before, after))| before.is_none() || before != after).nth(1) {
+            Some((source, _)) => Err(Error::wrong_use(
+                source,
+                "it is one of several block volumes in a file pool that were written to while they were cut together; \
+                 move them to an LVM pool, or set independent on their MirrorRelationships",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    async fn hold_and_cut(&self, mut planned: Vec<Planned>) -> Result<()> {
         let grips: Vec<Grip> = planned.iter().flat_map(|copy| copy.grips.clone()).collect();
         let hold = if grips.is_empty() { None } else { Some(Hold::take(&self.holds, grips).await?) };
         let deadline = hold.as_ref().map(|hold| hold.deadline);
@@ -88,5 +132,35 @@ impl Node {
             )),
             _ => outcome,
         }
+    }
+}
+
+/// How many writes and discards each volume's device has completed. `None` if one is in flight, or none are counted.
+async fn count_writes(volumes: &[VolumeId]) -> Result<Vec<Option<u64>>> {
+    let count = |device: Device| {
+        let directory = Path::new("/sys/class/block").join(device.path().file_name()?);
+        let field = |file: &str, index: usize| -> Option<u64> {
+            fs::read_to_string(directory.join(file)).ok()?.split_whitespace().nth(index)?.parse().ok()
+        };
+        let is_quiet = field("queue/iostats", 0)? == 1 && field("inflight", 1)? == 0;
+        field("stat", 4)?.checked_add(field("stat", 11)?).filter(|_| is_quiet)
+    };
+    let volumes = volumes.to_vec();
+    blocking(move || volumes.iter().map(|id| Ok(Device::find(id)?.and_then(count))).collect()).await
+}
+
+fn is_at_least(kernel_release: &str, version: [u32; 2]) -> bool {
+    let numbers = kernel_release.split(|c: char| !c.is_ascii_digit()).map_while(|number| number.parse::<u32>().ok());
+    numbers.take(2).ge(version)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernel_releases_are_compared_by_number() {
+        let releases = ["5.14.0-503.el9", "6.1.0-37-amd64", "6.8-rc1", "6.12.48+deb13-amd64\n", "7.0.1", ""];
+        assert_eq!(releases.map(|release| is_at_least(release, [6, 8])), [false, false, true, true, true, false]);
     }
 }

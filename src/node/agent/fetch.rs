@@ -28,8 +28,50 @@ use crate::{
 /// How often the copy is flushed and its progress noted. A pass that is cut short loses no more than this.
 const NOTE_INTERVAL: Duration = Duration::from_secs(2);
 const STOP_POLL: Duration = Duration::from_millis(200);
+/// A promotion gives up on a source that is out of reach for this long. An agent that only restarts is back by then.
+const SOURCE_PATIENCE: Duration = Duration::from_secs(30);
+const SLOWEST_RETRY: Duration = Duration::from_secs(3);
 
 impl Node {
+    /// `fetch` for a promotion. It waits for as long as the source is in use, and fails with `NotFound` once the source
+    /// has been unreachable or unreadable for `SOURCE_PATIENCE`.
+    pub(super) async fn fetch_last_changes(
+        self: &Arc<Self>,
+        record: &mut Record,
+        pass: &Pass,
+        has_residue: bool,
+    ) -> Result<bool> {
+        let (stop, mut alive_at, mut pause) = (self.stop_for_pass(record, pass), Instant::now(), STOP_POLL);
+        loop {
+            let reached = record.progress().cloned();
+            let error = match self.fetch(record, pass, has_residue).await {
+                Err(error) => error,
+                fetched => return fetched,
+            };
+            let is_alive = match (&error, error.reason()) {
+                (Error::Link { .. }, _) | (Error::Reported(_), Reason::Internal) => false,
+                (Error::InUse { .. }, _)
+                | (Error::Reported(_), Reason::Refused | Reason::Busy | Reason::Unavailable) => true,
+                _ => return Err(error),
+            };
+            if is_alive || record.progress() != reached.as_ref() {
+                alive_at = Instant::now();
+            } else if alive_at.elapsed() >= SOURCE_PATIENCE {
+                let message = format!("its source has been out of reach for {}s: {error}", SOURCE_PATIENCE.as_secs());
+                return Err(Error::Reported(Fault { reason: Reason::NotFound, message }));
+            }
+            let obstacle = error.to_string();
+            let note = |record: &mut Record| {
+                if record.pass().is_some_and(|ordered| ordered.token == pass.token) {
+                    record.status.obstacle = Some(obstacle.clone());
+                }
+            };
+            *record = self.store.amend(record.id(), &note).await?;
+            unless(&stop, sleep(pause)).await?;
+            pause = SLOWEST_RETRY.min(pause * 2);
+        }
+    }
+
     /// Says whether the source has never been formatted.
     pub(super) async fn fetch(self: &Arc<Self>, record: &mut Record, pass: &Pass, has_residue: bool) -> Result<bool> {
         let stop = self.stop_for_pass(record, pass);
@@ -73,7 +115,7 @@ impl Node {
 
     /// Moves and promotions need none. Those that a tenant has slowed have turns of their own, and hold up no others.
     async fn await_turn(&self, record: &mut Record, pass: &Pass, stop: &Stop) -> Result<Option<SemaphorePermit<'_>>> {
-        if record.spec.source.is_none() && (record.mirror().is_none() || pass.role == Role::Last) {
+        if record.spec.source.is_none() && (record.mirror().is_none() || pass.role != Role::Interim) {
             return Ok(None);
         }
         let is_slowed = record.spec.intake.as_ref().is_some_and(|intake| intake.rate.is_some());

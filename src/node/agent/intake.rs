@@ -55,9 +55,19 @@ impl Node {
         };
         if pass.from.is_some() {
             mark = self.marks.write(&id, Mark { state: MarkState::Filling, ..mark }).await?;
-            let fetched = self.fetch(record, &pass, survey.has_residue).await;
+            let fetched = if pass.role == Role::Fenced && record.mirror().is_some() {
+                Box::pin(self.fetch_last_changes(record, &pass, survey.has_residue)).await
+            } else {
+                self.fetch(record, &pass, survey.has_residue).await
+            };
             if let Some(lost) = fetched.as_ref().err().filter(|error| error.reason() == Reason::NotFound) {
-                self.save(record, |record| record.status.failure = Some(lost.fault())).await?;
+                let fault = lost.fault();
+                let note = |record: &mut Record| {
+                    if record.pass().is_some_and(|ordered| ordered.token == pass.token) && !record.is_doomed() {
+                        record.status.failure = Some(fault.clone());
+                    }
+                };
+                *record = self.store.amend(&id, &note).await?;
             }
             if fetched? {
                 mark = self.marks.write(&id, Mark { state: MarkState::Blank, ..mark }).await?;
