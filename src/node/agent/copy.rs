@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{create::Outcome, cut::Planned};
 use crate::{
-    backend::{Copying, Cut, Survey},
+    backend::{Copying, Cut, Found, Survey},
     host::{clock::now, filesystem, loop_device},
     model::{
         capability::Content,
@@ -53,7 +53,10 @@ impl Node {
         }
 
         let mark = self.marks.read(&id).await?.ok_or_else(|| super::create::mark_lost(&id))?;
-        let (copying, mut outcome) = (pool.storage.copying(is_apart(record)), Outcome::Made);
+        // A mirror's snapshot may have been cut under a kernel that had to suspend its source.
+        let is_unfilled = |found: &Found| found.label.volume_id == id && found.label.unfinished;
+        let apart = is_apart(record) || is_grouped(record) && pool.storage.inventory().await?.iter().any(is_unfilled);
+        let (copying, mut outcome) = (pool.storage.copying(apart), Outcome::Made);
         if mark.state == MarkState::Filling {
             let filled = match copying {
                 Copying::ThroughSnapshot => {
@@ -155,7 +158,8 @@ impl Node {
         let reserve = member.spec.settings.reserve_for(size);
         admission.check_room(&survey, size.plus(reserve))?;
         // A thin pool holds a split clone's temporary snapshot itself.
-        let scratch = if pool.storage.copying(grouped) == Copying::ThroughSnapshot && !source.key().kind.is_snapshot() {
+        let needs_scratch = pool.storage.copying(Self::suspends_source_of(member)) == Copying::ThroughSnapshot;
+        let scratch = if needs_scratch && !source.key().kind.is_snapshot() {
             scratch_for(&pool.name, &survey, original.size, size, still_to_plan)?
         } else {
             Bytes(0)
@@ -210,7 +214,7 @@ impl Node {
 }
 
 fn is_apart(record: &Record) -> bool {
-    is_grouped(record) || record.spec.settings.split
+    Node::suspends_source_of(record) || record.spec.settings.split
 }
 
 fn is_grouped(record: &Record) -> bool {

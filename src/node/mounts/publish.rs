@@ -69,6 +69,10 @@ impl Node {
         if actual.has(&entry, options.read_only())? {
             return Ok(None);
         }
+        // The volume may have been staged before its mirror was promoted.
+        if let Some(record) = VolumeId::parse(volume).and_then(|id| self.store.cache().find(&id)) {
+            record.check_not_replaced()?;
+        }
         if let (Sharing::OneTarget, Some(other)) = (capability.sharing, actual.holders(&staging).first()) {
             return Err(Error::in_use(
                 volume,

@@ -160,7 +160,7 @@ impl Node {
         if record.spec.fenced {
             return Err(Error::Waiting(format!("the move of volume {id} to end; see `kubectl get moves`")));
         }
-        record.check_whole().map(|()| record)
+        record.check_whole().and(record.check_not_replaced()).map(|()| record)
     }
 
     async fn stage_local(

@@ -1,10 +1,13 @@
 //! MirrorRelationships.
 
+mod promotion;
+mod together;
+
 use serde_json::{Value, json};
 use tonic::Code;
 
 use crate::support::{
-    Backend, Volume, api, assert_refused,
+    Backend, Driver, Volume, api, assert_refused,
     cluster::Claim,
     eventually,
     pair::{Pair, await_midway, intake_on},
@@ -54,6 +57,29 @@ async fn await_transfer(name: &str, earlier: &Value) -> Value {
     status
 }
 
+/// A running pod that has these claims.
+fn create_pod(node: &Driver, claims: &[&str]) {
+    let volume = |name: &&str| json!({"name": name, "persistentVolumeClaim": {"claimName": name}});
+    let volumes: Value = claims.iter().map(volume).collect();
+    let spec = json!({"nodeName": node.name, "volumes": volumes, "containers": [{"name": "main", "image": "none"}]});
+    api::create("Pod", json!({"metadata": {"name": "db"}, "spec": spec}));
+    api::patch_status("Pod", "db", json!({"phase": "Running"}));
+}
+
+fn set_ready(node: &Driver, status: &str) {
+    api::patch_status("Node", &node.name, json!({"conditions": [{"type": "Ready", "status": status}]}));
+}
+
+async fn lose(node: &mut Driver) {
+    node.kill().await;
+    set_ready(node, "Unknown");
+}
+
+async fn promote(name: &str) {
+    change(name, json!({"state": "promoted"}));
+    await_status(name, "promoted", "").await;
+}
+
 /// A source on the near node, unpublished, and its mirror on the far one.
 async fn establish(pair: &Pair, claim: &Claim) -> (Volume, Volume) {
     let source = pair.written(claim, 1024).await;
@@ -99,8 +125,13 @@ async fn fails_over_mid_transfer_and_back(backend: Backend) -> u64 {
     await_status("copy", "established", "the link to node").await;
     // Not even the loss of its mark may skip the undoing.
     std::fs::remove_file(pair.far.path(&format!("state/marks/{}.json", mirror.id))).unwrap();
-    change("copy", json!({"state": "promoted"}));
-    await_status("copy", "promoted", "").await;
+    // The source's node still counts as ready. One back end shows that a promotion gives up on the source by itself,
+    // and the other that a source which is to stay in use is not waited for.
+    let diverge = || claim.patch(json!({"metadata": {"annotations": {"cistern.dev/divergeFrom": "copy"}}}));
+    if backend != Backend::File {
+        diverge();
+    }
+    promote("copy").await;
     mirror.mount(&pair.far).await;
     assert!(mirror.bytes() == synced, "the half of a transfer that had arrived must be undone");
     mirror.scribble(8192..8256, 4);
@@ -109,6 +140,8 @@ async fn fails_over_mid_transfer_and_back(backend: Backend) -> u64 {
 
     // The old source returns, and is overwritten only once its claim agrees and no pod has it.
     pair.cluster.node.run().await;
+    diverge();
+    eventually("the source given back", async || source.stage(&pair.cluster.node).await.is_ok()).await;
     source.mount(&pair.cluster.node).await;
     relate("db", "copy", "reestablished");
     await_status("db", "invalid", "must agree").await;
