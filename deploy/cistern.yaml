@@ -181,6 +181,20 @@ spec:
                         description: The `as_of` of that state. Until there is one, when the mirror was begun.
                         format: int64
                         type: integer
+                      heldBy:
+                        description: >-
+                          A claim that was cut together with this one, and promoted without its source.
+                          The mirror stays at that point.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
                       isOwnData:
                         default: false
                         description: That state is still the volume's own, from before it was reestablished.
@@ -245,6 +259,28 @@ spec:
                         - Fenced
                         - Last
                         type: string
+                      round:
+                        description: Set if other mirrors take a pass from the same point in time.
+                        nullable: true
+                        properties:
+                          id:
+                            default: ""
+                            type: string
+                          isComplete:
+                            default: false
+                            description: >-
+                              Every mirror's pass has ended. This is written to all their records before any
+                              of them moves on.
+                            type: boolean
+                          mirrors:
+                            default: []
+                            items:
+                              description: |-
+                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                              type: string
+                            type: array
+                        type: object
                       token:
                         default: ""
                         type: string
@@ -342,6 +378,11 @@ spec:
               settings:
                 description: They never change.
                 properties:
+                  allowInconsistent:
+                    description: >-
+                      As an NFS copy, it may hold files from different times if its source never
+                      holds still.
+                    type: boolean
                   blockSize:
                     format: int32
                     nullable: true
@@ -836,6 +877,20 @@ spec:
                         description: The `as_of` of that state. Until there is one, when the mirror was begun.
                         format: int64
                         type: integer
+                      heldBy:
+                        description: >-
+                          A claim that was cut together with this one, and promoted without its source.
+                          The mirror stays at that point.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
                       isOwnData:
                         default: false
                         description: That state is still the volume's own, from before it was reestablished.
@@ -900,6 +955,28 @@ spec:
                         - Fenced
                         - Last
                         type: string
+                      round:
+                        description: Set if other mirrors take a pass from the same point in time.
+                        nullable: true
+                        properties:
+                          id:
+                            default: ""
+                            type: string
+                          isComplete:
+                            default: false
+                            description: >-
+                              Every mirror's pass has ended. This is written to all their records before any
+                              of them moves on.
+                            type: boolean
+                          mirrors:
+                            default: []
+                            items:
+                              description: |-
+                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                              type: string
+                            type: array
+                        type: object
                       token:
                         default: ""
                         type: string
@@ -997,6 +1074,11 @@ spec:
               settings:
                 description: They never change.
                 properties:
+                  allowInconsistent:
+                    description: >-
+                      As an NFS copy, it may hold files from different times if its source never
+                      holds still.
+                    type: boolean
                   blockSize:
                     format: int32
                     nullable: true
@@ -1491,6 +1573,20 @@ spec:
                         description: The `as_of` of that state. Until there is one, when the mirror was begun.
                         format: int64
                         type: integer
+                      heldBy:
+                        description: >-
+                          A claim that was cut together with this one, and promoted without its source.
+                          The mirror stays at that point.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
                       isOwnData:
                         default: false
                         description: That state is still the volume's own, from before it was reestablished.
@@ -1555,6 +1651,28 @@ spec:
                         - Fenced
                         - Last
                         type: string
+                      round:
+                        description: Set if other mirrors take a pass from the same point in time.
+                        nullable: true
+                        properties:
+                          id:
+                            default: ""
+                            type: string
+                          isComplete:
+                            default: false
+                            description: >-
+                              Every mirror's pass has ended. This is written to all their records before any
+                              of them moves on.
+                            type: boolean
+                          mirrors:
+                            default: []
+                            items:
+                              description: |-
+                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                              type: string
+                            type: array
+                        type: object
                       token:
                         default: ""
                         type: string
@@ -1652,6 +1770,11 @@ spec:
               settings:
                 description: They never change.
                 properties:
+                  allowInconsistent:
+                    description: >-
+                      As an NFS copy, it may hold files from different times if its source never
+                      holds still.
+                    type: boolean
                   blockSize:
                     format: int32
                     nullable: true
@@ -2146,6 +2269,20 @@ spec:
                         description: The `as_of` of that state. Until there is one, when the mirror was begun.
                         format: int64
                         type: integer
+                      heldBy:
+                        description: >-
+                          A claim that was cut together with this one, and promoted without its source.
+                          The mirror stays at that point.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
                       isOwnData:
                         default: false
                         description: That state is still the volume's own, from before it was reestablished.
@@ -2210,6 +2347,28 @@ spec:
                         - Fenced
                         - Last
                         type: string
+                      round:
+                        description: Set if other mirrors take a pass from the same point in time.
+                        nullable: true
+                        properties:
+                          id:
+                            default: ""
+                            type: string
+                          isComplete:
+                            default: false
+                            description: >-
+                              Every mirror's pass has ended. This is written to all their records before any
+                              of them moves on.
+                            type: boolean
+                          mirrors:
+                            default: []
+                            items:
+                              description: |-
+                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                              type: string
+                            type: array
+                        type: object
                       token:
                         default: ""
                         type: string
@@ -2307,6 +2466,11 @@ spec:
               settings:
                 description: They never change.
                 properties:
+                  allowInconsistent:
+                    description: >-
+                      As an NFS copy, it may hold files from different times if its source never
+                      holds still.
+                    type: boolean
                   blockSize:
                     format: int32
                     nullable: true
@@ -2864,6 +3028,11 @@ spec:
                             settings:
                               description: They never change.
                               properties:
+                                allowInconsistent:
+                                  description: >-
+                                    As an NFS copy, it may hold files from different times if its source never
+                                    holds still.
+                                  type: boolean
                                 blockSize:
                                   format: int32
                                   nullable: true
@@ -3281,6 +3450,18 @@ spec:
                 maxLength: 32
                 nullable: true
                 type: string
+              force:
+                description: >-
+                  A promotion does not wait for the last changes of a source that is alive, and
+                  so goes without them.
+                nullable: true
+                type: boolean
+              independent:
+                description: >-
+                  The source is cut alone, even if a pod has it together with other mirrored
+                  claims.
+                nullable: true
+                type: boolean
               node:
                 description: >-
                   Where a new mirror is made. If absent, on the node with the most room besides
@@ -3297,7 +3478,7 @@ spec:
                 type: string
               state:
                 description: |-
-                  established: a new claim follows its source. promoted: pods can have the claim.
+                  established: a new claim follows its source. promoted: pods can have the claim, and no longer its source.
                   reestablished: a claim that pods have had is overwritten, and follows its source.
                 enum:
                 - established
@@ -3651,6 +3832,9 @@ spec:
                       knownHosts:
                         maxLength: 65536
                         type: string
+                      lfs:
+                        description: With false, LFS pointers are not replaced by their files.
+                        type: boolean
                       password:
                         maxLength: 4096
                         type: string
@@ -3697,6 +3881,9 @@ spec:
                         x-kubernetes-validations:
                         - message: the Secret is in the volume's own namespace
                           rule: "!has(self.__namespace__)"
+                      submodules:
+                        description: With false, submodules are left empty.
+                        type: boolean
                       url:
                         maxLength: 4096
                         type: string
@@ -3717,6 +3904,10 @@ spec:
                     properties:
                       caCertificate:
                         maxLength: 65536
+                        type: string
+                      nameEncoding:
+                        description: Of the names in a zip that does not say, such as cp932.
+                        maxLength: 64
                         type: string
                       password:
                         maxLength: 4096
@@ -4149,6 +4340,9 @@ spec:
                       knownHosts:
                         maxLength: 65536
                         type: string
+                      lfs:
+                        description: With false, LFS pointers are not replaced by their files.
+                        type: boolean
                       password:
                         maxLength: 4096
                         type: string
@@ -4195,6 +4389,9 @@ spec:
                         x-kubernetes-validations:
                         - message: give the Secret's namespace
                           rule: has(self.__namespace__)
+                      submodules:
+                        description: With false, submodules are left empty.
+                        type: boolean
                       url:
                         maxLength: 4096
                         type: string
@@ -4215,6 +4412,10 @@ spec:
                     properties:
                       caCertificate:
                         maxLength: 65536
+                        type: string
+                      nameEncoding:
+                        description: Of the names in a zip that does not say, such as cp932.
+                        maxLength: 64
                         type: string
                       password:
                         maxLength: 4096

@@ -47,8 +47,8 @@ outsiders_cannot_mount() {
     ip -n outsider address add ${LAB_PREFIX}99/$LAB_BITS dev outsider $( ((IP_FAMILY == 4)) || echo nodad)
     ip -n outsider link set outsider up
     ip -n outsider route add $SERVICE_NETWORK via $(node_ip 1)"
-  mount="nsenter --net=/run/netns/outsider timeout -s KILL 6 mount.nfs '$(as_host "$(share_address)"):/' /mnt -o vers=4.2,port=12049"
-  expect "a machine that is not a node cannot mount through one" "no mount" on_node 2 guest bash -c "($mount) 2>/dev/null || echo no mount"
+  mount="nsenter --net=/run/netns/outsider timeout --foreground -s KILL 6 mount.nfs '$(as_host "$(share_address)"):/' /mnt -o vers=4.2,port=12049"
+  expect "a machine that is not a node cannot mount through one" "no mount" on_node 2 guest bash -c "$mount 2>/dev/null || echo no mount"
 
   # The agent puts its rules back within a minute.
   agent=$(kubectl -n cistern-system get pods -l app.kubernetes.io/component=node --field-selector spec.nodeName=node-1 -o name)

@@ -175,6 +175,20 @@ spec:
                         description: The `as_of` of that state. Until there is one, when the mirror was begun.
                         format: int64
                         type: integer
+                      heldBy:
+                        description: >-
+                          A claim that was cut together with this one, and promoted without its source.
+                          The mirror stays at that point.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
                       isOwnData:
                         default: false
                         description: That state is still the volume's own, from before it was reestablished.
@@ -239,6 +253,28 @@ spec:
                         - Fenced
                         - Last
                         type: string
+                      round:
+                        description: Set if other mirrors take a pass from the same point in time.
+                        nullable: true
+                        properties:
+                          id:
+                            default: ""
+                            type: string
+                          isComplete:
+                            default: false
+                            description: >-
+                              Every mirror's pass has ended. This is written to all their records before any
+                              of them moves on.
+                            type: boolean
+                          mirrors:
+                            default: []
+                            items:
+                              description: |-
+                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                              type: string
+                            type: array
+                        type: object
                       token:
                         default: ""
                         type: string
@@ -336,6 +372,11 @@ spec:
               settings:
                 description: They never change.
                 properties:
+                  allowInconsistent:
+                    description: >-
+                      As an NFS copy, it may hold files from different times if its source never
+                      holds still.
+                    type: boolean
                   blockSize:
                     format: int32
                     nullable: true
@@ -830,6 +871,20 @@ spec:
                         description: The `as_of` of that state. Until there is one, when the mirror was begun.
                         format: int64
                         type: integer
+                      heldBy:
+                        description: >-
+                          A claim that was cut together with this one, and promoted without its source.
+                          The mirror stays at that point.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
                       isOwnData:
                         default: false
                         description: That state is still the volume's own, from before it was reestablished.
@@ -894,6 +949,28 @@ spec:
                         - Fenced
                         - Last
                         type: string
+                      round:
+                        description: Set if other mirrors take a pass from the same point in time.
+                        nullable: true
+                        properties:
+                          id:
+                            default: ""
+                            type: string
+                          isComplete:
+                            default: false
+                            description: >-
+                              Every mirror's pass has ended. This is written to all their records before any
+                              of them moves on.
+                            type: boolean
+                          mirrors:
+                            default: []
+                            items:
+                              description: |-
+                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                              type: string
+                            type: array
+                        type: object
                       token:
                         default: ""
                         type: string
@@ -991,6 +1068,11 @@ spec:
               settings:
                 description: They never change.
                 properties:
+                  allowInconsistent:
+                    description: >-
+                      As an NFS copy, it may hold files from different times if its source never
+                      holds still.
+                    type: boolean
                   blockSize:
                     format: int32
                     nullable: true
@@ -1485,6 +1567,20 @@ spec:
                         description: The `as_of` of that state. Until there is one, when the mirror was begun.
                         format: int64
                         type: integer
+                      heldBy:
+                        description: >-
+                          A claim that was cut together with this one, and promoted without its source.
+                          The mirror stays at that point.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
                       isOwnData:
                         default: false
                         description: That state is still the volume's own, from before it was reestablished.
@@ -1549,6 +1645,28 @@ spec:
                         - Fenced
                         - Last
                         type: string
+                      round:
+                        description: Set if other mirrors take a pass from the same point in time.
+                        nullable: true
+                        properties:
+                          id:
+                            default: ""
+                            type: string
+                          isComplete:
+                            default: false
+                            description: >-
+                              Every mirror's pass has ended. This is written to all their records before any
+                              of them moves on.
+                            type: boolean
+                          mirrors:
+                            default: []
+                            items:
+                              description: |-
+                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                              type: string
+                            type: array
+                        type: object
                       token:
                         default: ""
                         type: string
@@ -1646,6 +1764,11 @@ spec:
               settings:
                 description: They never change.
                 properties:
+                  allowInconsistent:
+                    description: >-
+                      As an NFS copy, it may hold files from different times if its source never
+                      holds still.
+                    type: boolean
                   blockSize:
                     format: int32
                     nullable: true
@@ -2140,6 +2263,20 @@ spec:
                         description: The `as_of` of that state. Until there is one, when the mirror was begun.
                         format: int64
                         type: integer
+                      heldBy:
+                        description: >-
+                          A claim that was cut together with this one, and promoted without its source.
+                          The mirror stays at that point.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
                       isOwnData:
                         default: false
                         description: That state is still the volume's own, from before it was reestablished.
@@ -2204,6 +2341,28 @@ spec:
                         - Fenced
                         - Last
                         type: string
+                      round:
+                        description: Set if other mirrors take a pass from the same point in time.
+                        nullable: true
+                        properties:
+                          id:
+                            default: ""
+                            type: string
+                          isComplete:
+                            default: false
+                            description: >-
+                              Every mirror's pass has ended. This is written to all their records before any
+                              of them moves on.
+                            type: boolean
+                          mirrors:
+                            default: []
+                            items:
+                              description: |-
+                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
+                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                              type: string
+                            type: array
+                        type: object
                       token:
                         default: ""
                         type: string
@@ -2301,6 +2460,11 @@ spec:
               settings:
                 description: They never change.
                 properties:
+                  allowInconsistent:
+                    description: >-
+                      As an NFS copy, it may hold files from different times if its source never
+                      holds still.
+                    type: boolean
                   blockSize:
                     format: int32
                     nullable: true
@@ -2858,6 +3022,11 @@ spec:
                             settings:
                               description: They never change.
                               properties:
+                                allowInconsistent:
+                                  description: >-
+                                    As an NFS copy, it may hold files from different times if its source never
+                                    holds still.
+                                  type: boolean
                                 blockSize:
                                   format: int32
                                   nullable: true
@@ -3275,6 +3444,18 @@ spec:
                 maxLength: 32
                 nullable: true
                 type: string
+              force:
+                description: >-
+                  A promotion does not wait for the last changes of a source that is alive, and
+                  so goes without them.
+                nullable: true
+                type: boolean
+              independent:
+                description: >-
+                  The source is cut alone, even if a pod has it together with other mirrored
+                  claims.
+                nullable: true
+                type: boolean
               node:
                 description: >-
                   Where a new mirror is made. If absent, on the node with the most room besides
@@ -3291,7 +3472,7 @@ spec:
                 type: string
               state:
                 description: |-
-                  established: a new claim follows its source. promoted: pods can have the claim.
+                  established: a new claim follows its source. promoted: pods can have the claim, and no longer its source.
                   reestablished: a claim that pods have had is overwritten, and follows its source.
                 enum:
                 - established
@@ -3645,6 +3826,9 @@ spec:
                       knownHosts:
                         maxLength: 65536
                         type: string
+                      lfs:
+                        description: With false, LFS pointers are not replaced by their files.
+                        type: boolean
                       password:
                         maxLength: 4096
                         type: string
@@ -3691,6 +3875,9 @@ spec:
                         x-kubernetes-validations:
                         - message: the Secret is in the volume's own namespace
                           rule: "!has(self.__namespace__)"
+                      submodules:
+                        description: With false, submodules are left empty.
+                        type: boolean
                       url:
                         maxLength: 4096
                         type: string
@@ -3711,6 +3898,10 @@ spec:
                     properties:
                       caCertificate:
                         maxLength: 65536
+                        type: string
+                      nameEncoding:
+                        description: Of the names in a zip that does not say, such as cp932.
+                        maxLength: 64
                         type: string
                       password:
                         maxLength: 4096
@@ -4143,6 +4334,9 @@ spec:
                       knownHosts:
                         maxLength: 65536
                         type: string
+                      lfs:
+                        description: With false, LFS pointers are not replaced by their files.
+                        type: boolean
                       password:
                         maxLength: 4096
                         type: string
@@ -4189,6 +4383,9 @@ spec:
                         x-kubernetes-validations:
                         - message: give the Secret's namespace
                           rule: has(self.__namespace__)
+                      submodules:
+                        description: With false, submodules are left empty.
+                        type: boolean
                       url:
                         maxLength: 4096
                         type: string
@@ -4209,6 +4406,10 @@ spec:
                     properties:
                       caCertificate:
                         maxLength: 65536
+                        type: string
+                      nameEncoding:
+                        description: Of the names in a zip that does not say, such as cp932.
+                        maxLength: 64
                         type: string
                       password:
                         maxLength: 4096
