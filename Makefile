@@ -17,7 +17,7 @@ INSTALL := scripts/install.sh
 AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
-.PHONY: demo test test-long matrix conformance upgrade check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e bench image manifests \
+.PHONY: demo test test-long storage-long matrix conformance upgrade check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e bench image manifests \
         chart-tests packages deny lab-up lab-down debug release test-programs go-tools roots
 
 demo: debug
@@ -34,7 +34,7 @@ test:
 
 # Many hours under emulation. Each part is a target of its own, and all run even if one fails.
 test-long:
-	$(MAKE) --keep-going matrix upgrade conformance soak crash-points
+	$(MAKE) --keep-going matrix upgrade conformance soak crash-points storage-long
 
 check: lint unit host-tests
 
@@ -92,6 +92,11 @@ soak: release test-programs go-tools
 crash-points: release test-programs
 	@$(INSTALL) guest kubernetes
 	$(ROOT) tests/lab/storage-tests slow::crashes::guest --show-output
+
+# The other slow tests on real LVM.
+storage-long: release test-programs
+	@$(INSTALL) guest kubernetes
+	$(ROOT) tests/lab/storage-tests together::slow::guest
 
 # Real LVM and NFS, in the guest.
 storage: release test-programs

@@ -81,8 +81,10 @@ nothing_listens_on_ipv4_alone() {
 openshift_admits_every_pod() {
   local account constraint
   while read -r account constraint; do
-    kubectl auth can-i use "securitycontextconstraints.security.openshift.io/$constraint" -n cistern-system \
-      --as "system:serviceaccount:cistern-system:cistern-$account" &>/dev/null || die "$account may not use $constraint"
+    jq -n --arg account "$account" --arg name "$constraint" '{apiVersion: "authorization.k8s.io/v1", kind: "SubjectAccessReview", spec: {
+      user: "system:serviceaccount:cistern-system:cistern-\($account)", resourceAttributes: {
+        namespace: "cistern-system", verb: "use", group: "security.openshift.io", resource: "securitycontextconstraints", $name}}}' |
+      kubectl create -f - -o json | holds .status.allowed
   done <<'EOF'
 node         privileged
 share-server privileged
