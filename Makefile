@@ -30,11 +30,11 @@ test:
 	@$(INSTALL) build storage image lint go kubernetes guest servers promtool actionlint
 	$(MAKE) roots go-tools & $(MAKE) release; $(AND_THAT_TOO)
 	$(ROOT) tests/e2e/run & $(MAKE) check chart-tests sync-tests reliability; $(AND_THAT_TOO)
-	$(MAKE) storage sanity
+	$(MAKE) storage sanity SANITY=--quick
 
 # Many hours under emulation. Each part is a target of its own, and all run even if one fails.
 test-long:
-	$(MAKE) --keep-going matrix upgrade conformance soak crash-points storage-long
+	$(MAKE) --keep-going sanity matrix upgrade conformance soak crash-points storage-long
 
 check: lint unit host-tests
 
@@ -105,7 +105,7 @@ storage: release test-programs
 
 sanity: release go-tools
 	@$(INSTALL) storage guest kubernetes
-	$(ROOT) tests/lab/sanity
+	$(ROOT) tests/lab/sanity $(SANITY)
 
 e2e: release go-tools
 	@$(INSTALL) guest image kubernetes git

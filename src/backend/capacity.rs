@@ -71,7 +71,8 @@ pub fn beside_other_files(own: &PoolConfig, others: &[(PoolConfig, Bytes)]) -> i
     let (mut owed, mut spare) = (Bytes(0), own.spare);
     for (other, pending) in others {
         let Backing::File { path, .. } = &other.backing else { continue };
-        let images = if_exists(Images::measure(path))?.unwrap_or_default();
+        // A pool that cannot be read reports that itself, and must not take its neighbours with it.
+        let images = Images::measure(path).unwrap_or_default();
         // Promises are discounted only as far as both pools overprovision.
         let ratio = own.overprovision_ratio.min(other.overprovision_ratio);
         owed = owed.plus(images.promised.plus(*pending).times(1.0 / ratio).minus(images.written));

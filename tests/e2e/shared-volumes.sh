@@ -8,7 +8,7 @@ shared_volumes() {
   namespace red && namespace blue
   {
     example synced-volume 's/1Gi/64Mi, accessMode: ReadWrite/; s/cistern-local/thick/' \
-      's/syncInterval: 1m/syncInterval: 35s\n  syncTimeout: 34s/' \
+      's/syncInterval: 1m/syncInterval: 70s\n  syncTimeout: 69s/' \
       "s|https://git.example|http://$HOST_IP:8000|; /user:/d; /passwordFromSecret:/d"
     example shared-volume "$FIRST_OBJECT" 's/1Gi/64Mi/; s|storageClassName: .*|nfsServer: {url: 10.77.0.2, path: /srv/nfs}|'
   } | NAMESPACE=red apply

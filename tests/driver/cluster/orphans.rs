@@ -64,7 +64,7 @@ async fn storage_without_a_record(backend: Backend) {
     let foreign = node.stored();
     let claims = ["blank", "used", "retained", "wanted"].map(Claim::create);
     let (blank, used) = (cluster.bound_volume(&claims[0]).await, cluster.used_volume(&claims[1]).await);
-    let (retained, wanted) = (cluster.bound_volume(&claims[2]).await, cluster.bound_volume(&claims[3]).await);
+    let (retained, wanted) = (cluster.bound_volume(&claims[2]).await, cluster.used_volume(&claims[3]).await);
     claims[2].retain(&retained).await;
     // The one that is to go comes last, so that the others have been through as many sweeps.
     wanted.lose_record();
