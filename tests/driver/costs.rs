@@ -18,8 +18,10 @@ async fn publishing_and_stats_start_no_process(backend: Backend) {
 
     volume.publish(&driver, false).await.unwrap();
     volume.stats(&driver).await.unwrap();
-    volume.unpublish(&driver).await.unwrap();
     assert_eq!(faults_of_children(&driver), staged);
+    // Only NFS is flushed, which takes a process.
+    volume.unpublish(&driver).await.unwrap();
+    assert_eq!(faults_of_children(&driver) != staged, backend.is_nfs());
     volume.discard(&driver).await;
 }
 
