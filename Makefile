@@ -93,10 +93,10 @@ crash-points: release test-programs
 	@$(INSTALL) guest kubernetes
 	$(ROOT) tests/lab/storage-tests slow::crashes::guest --show-output
 
-# The other slow tests on real LVM.
+# The rest of the tests on real LVM and NFS.
 storage-long: release test-programs
 	@$(INSTALL) guest kubernetes
-	$(ROOT) tests/lab/storage-tests together::slow::guest
+	$(ROOT) tests/lab/storage-tests --long
 
 # Real LVM and NFS, in the guest.
 storage: release test-programs
