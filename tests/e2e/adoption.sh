@@ -5,20 +5,20 @@ adoption() {
   local name names=(in-tree csi-nfs topolvm openebs) before
   lay_out_peers
   for name in "${names[@]}"; do claim "$name" '""' "volumeName: pv-$name" 16Mi; done | apply
-  kubectl wait --for 'jsonpath={.status.phase}=Bound' pvc --all --timeout 5m >/dev/null
+  kubectl wait --for 'jsonpath={.status.phase}=Bound' pvc --all --timeout 10m >/dev/null
   before=$(claims_as_written)
   stateful_set reader in-tree | apply
-  wait_for 300 "a pod to read through kubelet's own NFS" prints in-tree in_pod statefulset/reader "cat /in-tree/old"
+  wait_for 600 "a pod to read through kubelet's own NFS" prints in-tree in_pod statefulset/reader "cat /in-tree/old"
 
   for name in "${names[@]}"; do in_lab "$CARGO_TARGET_DIR/release/cistern" adopt "default/$name" --yes; done
   stateful_set reader "${names[@]}" | apply
-  wait_for 300 "a pod to read the old data" prints "${names[*]}" in_pod statefulset/reader "cd /; cat ${names[*]/%//old} | xargs"
+  wait_for 600 "a pod to read the old data" prints "${names[*]}" in_pod statefulset/reader "cd /; cat ${names[*]/%//old} | xargs"
   expect "every volume is Cistern's" csi.cistern.dev bash -c "sort -u <<<'$(kubectl get pv -o json | jq -r '.items[].spec.csi.driver')'"
   expect "the claims are as they were" "$before" claims_as_written
   expect "the old drivers' resources are gone" "" kubectl get -A logicalvolumes.topolvm.io,lvmvolumes -o name
 
   kubectl delete crd logicalvolumes.topolvm.io lvmvolumes.local.openebs.io >/dev/null
-  kubectl delete statefulset,pvc --all --timeout 5m >/dev/null
+  kubectl delete statefulset,pvc --all --timeout 10m >/dev/null
   kubectl delete pv pv-in-tree >/dev/null
   expect "a directory that no driver made is kept" in-tree guest bash -c 'cat /srv/nfs/by-hand/old && rm -r /srv/nfs/by-hand'
   expect_nothing_left

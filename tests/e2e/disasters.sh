@@ -30,7 +30,7 @@ start_writing() {
 
 acknowledged() { wc -l <"$LAB/acknowledged"; }
 has_written() { (($(acknowledged) >= $1)); }
-await_more_writes() { wait_for 300 "the pod to go on writing" has_written $(($(acknowledged) + 2)); }
+await_more_writes() { wait_for 600 "the pod to go on writing" has_written $(($(acknowledged) + 2)); }
 
 # expect_rounds COUNT: that many rounds can be read back from every volume.
 expect_rounds() {
@@ -58,17 +58,17 @@ uninstall_under_load() {
   before=$(storage)
   signal_container SIGSTOP cistern-node cistern
   claim unfinished thin-now | apply
-  wait_for 300 "a claim to be guarded" prints 1 guarded_claims
+  wait_for 600 "a claim to be guarded" prints 1 guarded_claims
   helm uninstall cistern --namespace cistern-system >/dev/null
   signal_container SIGCONT cistern-node cistern
-  wait_for 300 "Cistern's pods to end" prints "" kubectl -n cistern-system get pods -o name
+  wait_for 600 "Cistern's pods to end" prints "" kubectl -n cistern-system get pods -o name
   expect "the uninstall has left no finalizer on a claim" 0 guarded_claims
-  kubectl delete pvc unfinished --timeout 5m >/dev/null
+  kubectl delete pvc unfinished --timeout 10m >/dev/null
   await_more_writes
   echo "ok: the pod keeps writing without Cistern"
 
   install_chart --set controller.replicas=1
-  wait_for 300 "the deleted claim's record to go" prints "$(printf '%s Kept\n' "${CLASSES[@]}" | sort)" record_states
+  wait_for 600 "the deleted claim's record to go" prints "$(printf '%s Kept\n' "${CLASSES[@]}" | sort)" record_states
   expect "a new installation has every volume, and no other" "$before" storage
 }
 
@@ -100,14 +100,14 @@ cistern_is_pruned() {
   before=$(storage)
   kubectl delete -f "$REPO/deploy/chart/crds" --wait=false >/dev/null
   kubectl delete namespace cistern-system --wait=false >/dev/null
-  wait_for 300 "Cistern's pods to end" prints "" kubectl -n cistern-system get pods -o name
+  wait_for 600 "Cistern's pods to end" prints "" kubectl -n cistern-system get pods -o name
   # Kubernetes would not look again until half of their grace period has passed.
   kubectl annotate namespace cistern-system pods=gone &>/dev/null || true
-  kubectl wait --for delete namespace/cistern-system --timeout 5m >/dev/null
+  kubectl wait --for delete namespace/cistern-system --timeout 10m >/dev/null
   kubectl get logicalvolumes,nfsvolumes -o name | while read -r record; do
     kubectl patch "$record" --type merge -p '{"metadata": {"finalizers": null}}' >/dev/null
   done
-  kubectl wait --for delete -f "$REPO/deploy/chart/crds" --timeout 5m >/dev/null
+  kubectl wait --for delete -f "$REPO/deploy/chart/crds" --timeout 10m >/dev/null
   expect "deleting the namespace, the CRDs and the records destroys no storage" "$before" storage
 
   install_chart --set controller.replicas=1

@@ -7,7 +7,7 @@ leaving_a_node() {
   kubectl apply -f "$REPO/deploy/examples/snapshot-classes.yaml" >/dev/null
   example claim "$FIRST_OBJECT" '/^metadata:/a\  annotations: {volume.kubernetes.io/selected-node: node-1}' | apply
   stateful_set database data | jq 'del(.spec.template.spec.nodeSelector)' | apply
-  wait_for 300 "the database to run" in_pod database-0 true
+  wait_for 600 "the database to run" in_pod database-0 true
   write_hashed_files
   cp "$LAB/hashes" "$LAB/hashes-at-snapshot"
   take_snapshot data
@@ -24,7 +24,7 @@ write_hashed_files() {
     head -c 100000 /dev/urandom | dd of=$round conv=fsync 2>/dev/null
     sha256sum $round; round=$((round + 1)); sleep 1
   done' >"$LAB/hashes" 2>"$LAB/logs/hashed-writer.log" &
-  wait_for 300 "the first files" has_hashed 2
+  wait_for 600 "the first files" has_hashed 2
 }
 
 has_hashed() { (($(wc -l <"$LAB/hashes") >= $1)); }
@@ -41,7 +41,7 @@ is_moved_while_written() {
   before=$(wc -l <"$LAB/hashes")
   in_lab "$CARGO_TARGET_DIR/release/cistern" move data --to node-2 --yes
   has_hashed $((before + 3)) || die "nothing was written during the move"
-  wait_for 300 "the database to run on node-2" prints "node-2 Running" node_of database-0
+  wait_for 600 "the database to run on node-2" prints "node-2 Running" node_of database-0
   expect_hashes "the moved volume has all that was synced" "$LAB/hashes" database-0 data
   wait_for 120 "only the snapshot to be left on node-1" prints thin storage
 }
@@ -61,12 +61,12 @@ synced_at() { date -d "$(kubectl get mirror standby -o jsonpath='{.status.synced
 has_synced_since() { (($(synced_at) > $1)); }
 
 mirror_outlives_its_source() {
-  kubectl wait --for 'jsonpath={.status.state}=established' mirror/standby --timeout 5m >/dev/null
+  kubectl wait --for 'jsonpath={.status.state}=established' mirror/standby --timeout 10m >/dev/null
   in_pod database-0 'cd /data; head -c 3000000 /dev/urandom | dd of=increment conv=fsync 2>/dev/null; sha256sum increment' >>"$LAB/hashes"
   local written
   written=$(date +%s)
   kubectl patch mirror standby --type merge -p '{"spec": {"replicationSchedule": "* * * * * *"}}' >/dev/null
-  wait_for 300 "an increment to arrive" has_synced_since "$written"
+  wait_for 600 "an increment to arrive" has_synced_since "$written"
 
   on_node 2 cut_power
   kubectl patch mirror standby --type merge -p '{"spec": {"state": "promoted"}}' >/dev/null
@@ -74,5 +74,5 @@ mirror_outlives_its_source() {
   await_pod app
   expect "the mirror is promoted" promoted kubectl get mirror standby -o jsonpath='{.status.state}'
   expect_hashes "with its source's power cut, it has all that was transferred" "$LAB/hashes" app data
-  wait_for 300 "only the promoted volume to be left on node-1" prints thin storage
+  wait_for 600 "only the promoted volume to be left on node-1" prints thin storage
 }

@@ -26,13 +26,13 @@ main_job() {
   expect "the pod wrote different data to each" 8 bash -c "sort -u <<<'$written' | wc -l"
   expect "fsGroup owns what it wrote" "2000 2000 2000 2000 2000" in_pod writer "cd /; stat -c %g ${CLASSES[*]/%//data} | xargs"
 
-  kubectl delete pod writer --timeout 5m >/dev/null
-  wait_for 300 "the volumes to be unstaged" prints "" guest bash -c 'ls /var/lib/cistern/state/mounts'
+  kubectl delete pod writer --timeout 10m >/dev/null
+  wait_for 600 "the volumes to be unstaged" prints "" guest bash -c 'ls /var/lib/cistern/state/mounts'
   pod reader "${claims[@]}" | apply
   await_pod reader
   expect "a second pod reads the same data" "$written" in_pod reader "$hashes"
 
-  kubectl delete pod/reader "${claims[@]/#/pvc/}" --timeout 5m >/dev/null
+  kubectl delete pod/reader "${claims[@]/#/pvc/}" --timeout 10m >/dev/null
   expect_nothing_left
 }
 

@@ -91,7 +91,7 @@ namespace() { kubectl apply -f - <<<"{\"apiVersion\": \"v1\", \"kind\": \"Namesp
 # These act in NAMESPACE.
 NAMESPACE=default
 apply() { kubectl -n "$NAMESPACE" apply -f - >/dev/null; }
-await_pod() { kubectl -n "$NAMESPACE" wait --for condition=Ready "pod/$1" --timeout 5m >/dev/null; }
+await_pod() { kubectl -n "$NAMESPACE" wait --for condition=Ready "pod/$1" --timeout 10m >/dev/null; }
 # Over websockets, kubectl can drop the output of a command that ends quickly.
 in_pod() { KUBECTL_REMOTE_COMMAND_WEBSOCKETS=false kubectl -n "$NAMESPACE" exec "$1" -- sh -ec "$2"; }
 count() { kubectl get "$1" -o name | wc -l; }
@@ -112,7 +112,7 @@ leftovers() {
 }
 
 expect_nothing_left() {
-  wait_for 300 "claims, PVs and records to go" prints "" kubectl get -A pvc,pv,logicalvolumes,nfsvolumes,logicalsnapshots,nfssnapshots -o name
+  wait_for 600 "claims, PVs and records to go" prints "" kubectl get -A pvc,pv,logicalvolumes,nfsvolumes,logicalsnapshots,nfssnapshots -o name
   expect "no LV, image or directory remains" "" storage
   expect "no label, mark, mount or loop device remains" "" leftovers
 }

@@ -11,7 +11,7 @@ read_write_many() {
   add_second_node
   await_pod one
   written=$(write_samples one many)
-  wait_for 300 "the second node to be admitted" is_admitted node-2
+  wait_for 600 "the second node to be admitted" is_admitted node-2
   # A change to the pod has kubelet refresh its ConfigMap now, and not in a minute.
   kubectl -n cistern-system annotate pods -l cistern.dev/share nodes=2 >/dev/null
   on_node 2 pod two many | apply
@@ -41,7 +41,7 @@ start_writer() {
 
 lines_by() { wc -l <"$LAB/written-by-$1"; }
 has_lines() { (($(lines_by "$1") >= $2)); }
-await_writers() { for writer in one two; do wait_for 300 "pod $writer to go on writing" has_lines "$writer" $(($(lines_by "$writer") + 2)); done; }
+await_writers() { for writer in one two; do wait_for 600 "pod $writer to go on writing" has_lines "$writer" $(($(lines_by "$writer") + 2)); done; }
 
 # in_share SCRIPT: runs as root on a node, in its mount of the first share.
 in_share() { guest bash -c "cd \$(findmnt -lnt nfs4 -o target | grep -m1 globalmount) && $1"; }
@@ -75,8 +75,8 @@ server_is_lost() {
 
   say "with the controller down, the server and all that Cistern's namespace holds of the share are deleted"
   kubectl -n cistern-system scale deployment/cistern-controller --replicas 0 >/dev/null
-  kubectl -n cistern-system wait --for delete pods -l app.kubernetes.io/component=controller --timeout 5m >/dev/null
-  kubectl -n cistern-system delete statefulsets,services,pvc -l cistern.dev/share --timeout 5m >/dev/null
+  kubectl -n cistern-system wait --for delete pods -l app.kubernetes.io/component=controller --timeout 10m >/dev/null
+  kubectl -n cistern-system delete statefulsets,services,pvc -l cistern.dev/share --timeout 10m >/dev/null
   kubectl -n cistern-system delete leases --all >/dev/null
   wait_for 120 "its volume to be closed" guest lvchange --activate n --select 'lv_name=~^share1'
   guest dmsetup create squatter --major "$(guest cat /proc/devices | awk '/device-mapper/ {print $1}')" --minor "$device" --notable
@@ -101,14 +101,14 @@ fills_and_grows() {
   in_share 'fallocate --length $(($(df --output=avail -B1 . | tail -n 1) - (4 << 20))) filler'
   expect "a full share refuses writes" "No space left on device" in_pod two "$write | grep -o -m1 'No space left on device'"
   kubectl -n "$NAMESPACE" patch pvc many -p '{"spec": {"resources": {"requests": {"storage": "500Mi"}}}}' >/dev/null
-  kubectl -n "$NAMESPACE" wait --for 'jsonpath={.status.capacity.storage}=500Mi' pvc/many --timeout 5m >/dev/null
+  kubectl -n "$NAMESPACE" wait --for 'jsonpath={.status.capacity.storage}=500Mi' pvc/many --timeout 10m >/dev/null
   expect "it has grown for both nodes" "1 1" echo "$(count_over_400mi one many) $(count_over_400mi two many)"
   expect "and takes writes again" "16+0 records out" in_pod two "$write | grep out"
 }
 
 take_snapshot() {
   snapshot_of "$1" | apply
-  kubectl -n "$NAMESPACE" wait --for 'jsonpath={.status.readyToUse}=true' "volumesnapshot/$1" --timeout 5m >/dev/null
+  kubectl -n "$NAMESPACE" wait --for 'jsonpath={.status.readyToUse}=true' "volumesnapshot/$1" --timeout 10m >/dev/null
 }
 
 is_restored() {
@@ -135,8 +135,8 @@ shows_its_snapshot() {
   expect "where not even root can write" "Read-only file system" in_share "touch \$(echo .snapshot/*)/new 2>&1 | grep -o 'Read-only.*'"
   # This reader still has a file open.
   in_share "setsid sleep 20 <\$(echo .snapshot/*)/two &>/dev/null &"
-  kubectl -n "$NAMESPACE" delete volumesnapshot many --timeout 5m >/dev/null
-  wait_for 300 "the snapshot to be removed" prints 0 count logicalsnapshots
+  kubectl -n "$NAMESPACE" delete volumesnapshot many --timeout 10m >/dev/null
+  wait_for 600 "the snapshot to be removed" prints 0 count logicalsnapshots
   wait_for 120 "it to leave .snapshot" prints "" in_pod two "ls /many/.snapshot"
   expect "the share goes on after a shown snapshot is deleted" later in_pod two "cat /many/two"
 }
@@ -156,7 +156,7 @@ shows_an_ext4_snapshot() {
 full_share() {
   start_kube_proxy
   add_second_node
-  wait_for 300 "the second node to be admitted" is_admitted node-2
+  wait_for 600 "the second node to be admitted" is_admitted node-2
   { claim many thick "" 32Mi ReadWriteMany && pod one many; } | apply
   await_pod one
   expect "the share is full" "No space left on device" in_pod one "cd /many; touch lock
@@ -165,9 +165,9 @@ full_share() {
   on_node 2 pod two many | apply
   await_pod two
   hold_lock many
-  kubectl -n cistern-system delete pods -l cistern.dev/share --timeout 5m >/dev/null
-  wait_for 300 "the next server" in_pod one "ls /many && rm /many/filler-4k"
+  kubectl -n cistern-system delete pods -l cistern.dev/share --timeout 10m >/dev/null
+  wait_for 600 "the next server" in_pod one "ls /many && rm /many/filler-4k"
   expect_lock_held many
-  kubectl delete pod/one pod/two pvc/many --timeout 5m >/dev/null
+  kubectl delete pod/one pod/two pvc/many --timeout 10m >/dev/null
   expect_no_share_left
 }

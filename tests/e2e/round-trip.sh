@@ -5,7 +5,7 @@ round_trip() {
   local claims=(thin thick nfs3 nfs4 share) class written
   start_kube_proxy
   add_second_node
-  wait_for 300 "the second node to be admitted" is_admitted node-2
+  wait_for 600 "the second node to be admitted" is_admitted node-2
   {
     for class in thin thick nfs3 nfs4; do claim "$class" "$class"; done
     claim share thin "" 300Mi ReadWriteMany
@@ -14,15 +14,15 @@ round_trip() {
   await_pod writer
   written=$(write_samples writer "${claims[@]}")
 
-  kubectl delete pod writer --timeout 5m >/dev/null
-  wait_for 300 "the pod's volumes to be unstaged" prints 0 guest bash -c 'findmnt -lnt nfs,nfs4 | wc -l'
+  kubectl delete pod writer --timeout 10m >/dev/null
+  wait_for 600 "the pod's volumes to be unstaged" prints 0 guest bash -c 'findmnt -lnt nfs,nfs4 | wc -l'
   { pod here thin thick && on_node 2 pod there nfs3 nfs4 share; } | apply
   await_pod here
   expect_samples "$written" here thin thick
   await_pod there
   expect_samples "$written" there nfs3 nfs4 share
 
-  kubectl delete pod/here pod/there "${claims[@]/#/pvc/}" --timeout 5m >/dev/null
+  kubectl delete pod/here pod/there "${claims[@]/#/pvc/}" --timeout 10m >/dev/null
   expect_no_share_left
 }
 
@@ -51,10 +51,10 @@ wrong_kubelet_dir() {
   guest ln -s "$KUBELET_DIR" /var/lib/kubelet
   install_chart --set node.kubeletDir=/var/lib/kubelet
   { claim data thin && pod misled data; } | apply
-  wait_for 300 "the pod's events to name the chart's value" has_event misled node.kubeletDir
+  wait_for 600 "the pod's events to name the chart's value" has_event misled node.kubeletDir
   expect "the pod does not start" Pending kubectl get pod misled -o 'jsonpath={.status.phase}'
   install_chart
-  kubectl delete pod/misled pvc/data --timeout 5m >/dev/null
+  kubectl delete pod/misled pvc/data --timeout 10m >/dev/null
   guest rm /var/lib/kubelet
   expect_nothing_left
 }

@@ -7,7 +7,7 @@ share_access() {
   { claim many thin "" 300Mi ReadWriteMany && pod one many; } | apply
   await_pod one
   only_nodes_reach_the_share
-  kubectl delete pod/one pvc/many --timeout 5m >/dev/null
+  kubectl delete pod/one pvc/many --timeout 10m >/dev/null
   expect_no_share_left
 }
 

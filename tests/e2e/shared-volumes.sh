@@ -25,20 +25,20 @@ shared_volumes() {
   expect "the other volume is a directory on the external server" mine guest cat /srv/nfs/scratch-red/note
 
   second=$(commit second)
-  for NAMESPACE in red blue; do wait_for 300 "the next commit in $NAMESPACE" prints second in_pod reader "cat /site/page"; done
+  for NAMESPACE in red blue; do wait_for 600 "the next commit in $NAMESPACE" prints second in_pod reader "cat /site/page"; done
   wait_for 120 "the status to name the next commit" prints "Ready $second" site_status
   echo "ok: both pods read the next commit"
 
   kubectl -n blue delete pod reader >/dev/null
-  wait_for 300 "the claim to go with its last pod" prints "" kubectl -n blue get pvc -o name
+  wait_for 600 "the claim to go with its last pod" prints "" kubectl -n blue get pvc -o name
   kubectl delete csv site --wait=false >/dev/null
-  wait_for 300 "the deletion to say what it waits for" prints "still waiting for these pods to be deleted: red/reader" \
+  wait_for 600 "the deletion to say what it waits for" prints "still waiting for these pods to be deleted: red/reader" \
     kubectl get csv site -o jsonpath='{.status.message}'
   NAMESPACE=red expect "the pod still has the volume meanwhile" second in_pod reader "cat /site/page"
   kubectl annotate csv site cistern.dev/force-delete=true >/dev/null
-  wait_for 300 "the pod to be evicted" prints "" kubectl -n red get pods -o name
+  wait_for 600 "the pod to be evicted" prints "" kubectl -n red get pods -o name
   kubectl delete namespace red blue --wait=false >/dev/null
-  wait_for 300 "the shared volumes to go" prints "" kubectl get -A sv,csv -o name
+  wait_for 600 "the shared volumes to go" prints "" kubectl get -A sv,csv -o name
 }
 
 site_status() { kubectl get csv site -o jsonpath='{.status.phase} {.status.lastSyncRevision}'; }

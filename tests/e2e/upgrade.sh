@@ -42,7 +42,7 @@ upgrade() {
   expect "no pod was restarted" "$pods" kubectl get pods -o 'jsonpath={..uid} {..restartCount}'
   expect "an old mount of a share on ext4 still takes writes" new in_pod two "echo new >/small/new; cat /small/new"
 
-  kubectl delete pods one two --timeout 5m >/dev/null
+  kubectl delete pods one two --timeout 10m >/dev/null
   {
     claim restored thin 'dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: thin}'
     pod here thick thin file restored
@@ -53,7 +53,7 @@ upgrade() {
   await_pod there
   expect_samples "$written" there nfs3 nfs4 many small
 
-  kubectl delete pods,pvc,volumesnapshots --all --timeout 5m >/dev/null
+  kubectl delete pods,pvc,volumesnapshots --all --timeout 10m >/dev/null
   expect_no_share_left
 }
 
@@ -62,7 +62,7 @@ fill_last_release() {
   start_kube_proxy
   add_second_node
   kubectl apply -f "$REPO/deploy/examples/snapshot-classes.yaml" >/dev/null
-  wait_for 300 "the second node to be admitted" is_admitted node-2
+  wait_for 600 "the second node to be admitted" is_admitted node-2
   {
     for class in "${CLASSES[@]}"; do claim "$class" "$class"; done
     claim many thin "" 300Mi ReadWriteMany

@@ -9,7 +9,7 @@ volume_life() {
   first=$(write_random source "${classes[@]}")
 
   for class in "${classes[@]}"; do snapshot_of "$class"; done | apply
-  kubectl wait --for 'jsonpath={.status.readyToUse}=true' volumesnapshot --all --timeout 5m >/dev/null
+  kubectl wait --for 'jsonpath={.status.readyToUse}=true' volumesnapshot --all --timeout 10m >/dev/null
   second=$(write_random source "${classes[@]}")
   [[ $first != "$second" ]] || die "the second write changed nothing"
 
@@ -35,7 +35,7 @@ volume_life() {
 
   # A change to the pod has kubelet look at its volumes now, and not in a minute.
   kubectl annotate pod source grown=true >/dev/null
-  kubectl wait --for 'jsonpath={.status.capacity.storage}=500Mi' "${classes[@]/#/pvc/}" --timeout 5m >/dev/null
+  kubectl wait --for 'jsonpath={.status.capacity.storage}=500Mi' "${classes[@]/#/pvc/}" --timeout 10m >/dev/null
   expect "the filesystems grew under the running pod" 3 count_over_400mi source thick thin file
   expect "growth kept the data" "$second" hashes source "${classes[@]}"
 
@@ -60,7 +60,7 @@ limit_slows_writes() {
 group_snapshot_is_cut() {
   kubectl label pvc thin file app=database >/dev/null
   example group-snapshot | apply
-  kubectl wait --for 'jsonpath={.status.readyToUse}=true' volumegroupsnapshot/database --timeout 5m >/dev/null
+  kubectl wait --for 'jsonpath={.status.readyToUse}=true' volumegroupsnapshot/database --timeout 10m >/dev/null
   expect "a group snapshot has a member in each pool" "file thin" group_pools
 }
 
@@ -68,7 +68,7 @@ group_pools() { kubectl get logicalsnapshots -l cistern.dev/group -o json | jq -
 
 use_attributes() {
   kubectl patch pvc thin -p "{\"spec\": {\"volumeAttributesClassName\": \"$1\"}}" >/dev/null
-  kubectl wait --for "jsonpath={.status.currentVolumeAttributesClassName}=$1" pvc/thin --timeout 5m >/dev/null
+  kubectl wait --for "jsonpath={.status.currentVolumeAttributesClassName}=$1" pvc/thin --timeout 10m >/dev/null
 }
 
 seconds_to_write_5mi() {

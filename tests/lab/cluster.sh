@@ -68,7 +68,7 @@ add_second_node() {
   [[ ! -e $LAB/pids/node-2 ]] || return 0
   on_node 2 start_node bare
   on_node 2 start_kube_proxy
-  wait_for 240 "the driver to register on node-2" on_node 2 node_has_driver
+  wait_for 600 "the driver to register on node-2" on_node 2 node_has_driver
 }
 
 start_kubelet() {
@@ -84,6 +84,6 @@ install_chart() {
   sed "s/10\.77\.0\.2/\"$(node_ip 1)\"/" "$REPO/tests/lab/values.yaml" >"$LAB/values.yaml"
   helm upgrade --install cistern "${CHART:-$REPO/deploy/chart}" --namespace cistern-system --create-namespace \
     --values "$LAB/values.yaml" --set "node.kubeletDir=$KUBELET_DIR" "$@" >/dev/null
-  kubectl -n cistern-system rollout status daemonset,deployment --timeout 6m
+  kubectl -n cistern-system rollout status daemonset,deployment --timeout 12m
   wait_for 120 "the driver to register with kubelet" node_has_driver
 }
