@@ -27,6 +27,7 @@ use crate::{
 
 /// Of the ConfigMap and of the network policies.
 pub const NAME: &str = "cistern-share-clients";
+const PORTS: [u16; 2] = [NFS_PORT, READY_PORT];
 
 impl Shares {
     /// A node that is dropped loses its mounts at once. So a missing report drops none: only a missing Node does.
@@ -57,10 +58,9 @@ impl Shares {
         let resource = ApiResource::from_gvk_with_plural(&kind, "ciliumnetworkpolicies");
         let policy = Object::new(&self.client, resource, Some(&self.namespace), NAME);
         if policy.is_of_known_kind().await? {
-            let ports = [NFS_PORT, READY_PORT].map(|port| json!({"port": port.to_string(), "protocol": "TCP"}));
+            let ports = PORTS.map(|port| json!({"port": port.to_string(), "protocol": "TCP"}));
             let ingress = json!([{"fromEntities": ["host", "remote-node"], "toPorts": [{"ports": ports}]}]);
-            let servers = json!({"matchLabels": {COMPONENT_LABEL: SERVER}});
-            policy.apply(json!({"spec": {"endpointSelector": servers, "ingress": ingress}})).await?;
+            policy.apply(json!({"spec": {"endpointSelector": servers(), "ingress": ingress}})).await?;
         }
         Ok(())
     }
@@ -85,11 +85,14 @@ impl Shares {
     }
 }
 
+fn servers() -> Value {
+    json!({"matchLabels": {COMPONENT_LABEL: SERVER}})
+}
+
 fn policy(clients: &Clients) -> Value {
     let from: Vec<Value> = clients.all().iter().map(|cidr| json!({"ipBlock": {"cidr": cidr}})).collect();
-    let ports = [NFS_PORT, READY_PORT].map(|port| json!({"port": port, "protocol": "TCP"}));
+    let ports = PORTS.map(|port| json!({"port": port, "protocol": "TCP"}));
     // A rule with no sources would admit everything.
     let ingress = (!from.is_empty()).then(|| json!([{"from": from, "ports": ports}]));
-    let servers = json!({"matchLabels": {COMPONENT_LABEL: SERVER}});
-    json!({"spec": {"podSelector": servers, "policyTypes": ["Ingress"], "ingress": ingress}})
+    json!({"spec": {"podSelector": servers(), "policyTypes": ["Ingress"], "ingress": ingress}})
 }

@@ -49,7 +49,7 @@ struct Root {
 impl Node {
     /// Opens the roots that an earlier agent had open.
     pub(in crate::node) fn reopen_nfs_roots(self: &Arc<Self>) {
-        for entry in self.ledger.in_role(Role::Staging) {
+        for entry in self.ledger.in_role(Role::Staging).into_iter().filter(|entry| !is_local(&entry.volume)) {
             let node = self.clone();
             self.tasks.background(async move {
                 let Ok(_lock) = node.locks.acquire(&entry.volume).await else { return };
@@ -75,8 +75,8 @@ impl Node {
             None => match self.root_of(volume, mount).await {
                 Ok(root) => start_flush(&root).doing("start a flush")?,
                 Err(Error::Timeout { .. }) => return Err(waiting),
-                // The server refuses the directory, and so would refuse the writes.
-                Err(_) => return Ok(()),
+                Err(Error::Io { cause, .. }) if refuses_writes(&cause) => return Ok(()),
+                Err(error) => return Err(error),
             },
         };
         let Ok(status) = timeout(PATIENCE, flush.wait()).await else {
@@ -101,7 +101,7 @@ impl Node {
     }
 
     async fn writable_nfs_mount(self: &Arc<Self>, volume: &str, point: &Path) -> Result<Option<Mount>> {
-        if VolumeId::parse(volume).is_some_and(|id| id.key().kind == Kind::Local) {
+        if is_local(volume) {
             return Ok(None);
         }
         let (volume, point) = (volume.to_owned(), point.to_owned());
@@ -122,6 +122,16 @@ impl Node {
         close(outdated).await;
         Ok(directory)
     }
+}
+
+fn is_local(volume: &str) -> bool {
+    VolumeId::parse(volume).is_some_and(|id| id.key().kind == Kind::Local)
+}
+
+/// Whether the failure to open a mount's root is the server's refusal, which its cached writes would meet too.
+fn refuses_writes(failure: &io::Error) -> bool {
+    use io::ErrorKind::{NotFound, PermissionDenied, StaleNetworkFileHandle};
+    matches!(failure.kind(), StaleNetworkFileHandle | NotFound | PermissionDenied)
 }
 
 /// Through a copy of the mount that is attached nowhere, so that the mount itself is not busy.
@@ -150,4 +160,19 @@ fn start_flush(root: &File) -> io::Result<Child> {
 /// What `cistern flush` does.
 pub fn flush_standard_input() -> Result<()> {
     rustix::fs::syncfs(io::stdin()).map_err(io::Error::from).doing("send the last writes to the NFS server")
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::io::Errno;
+
+    use super::*;
+
+    #[test]
+    fn trouble_on_the_node_does_not_count_as_flushed() {
+        for errno in [Errno::MFILE, Errno::NOMEM, Errno::IO, Errno::INTR] {
+            assert!(!refuses_writes(&errno.into()), "{errno}");
+        }
+        assert!(refuses_writes(&Errno::STALE.into()));
+    }
 }

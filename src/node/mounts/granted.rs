@@ -121,10 +121,13 @@ impl Node {
     /// The pods' mounts of volumes that their namespaces do not own, by handle. It blocks.
     fn revocable_mounts(&self) -> Result<HashMap<String, Vec<PodMount>>> {
         let mut volumes = HashMap::<_, Vec<_>>::new();
+        if !self.ledger.in_role(Role::Target).iter().any(|entry| is_revocable(&entry.volume)) {
+            return Ok(volumes);
+        }
         for mount in MountTable::read()?.iter().filter(|mount| mount.is_nfs()) {
             let entry = self.ledger.at(&mount.point).filter(|entry| entry.role == Role::Target);
             let Some((entry, pod)) = entry.zip(pod_at(&mount.point)) else { continue };
-            if Grant::parse_handle(&entry.volume).is_some() || consumer_namespace(&entry.volume).is_some() {
+            if is_revocable(&entry.volume) {
                 let needs = if mount.is_read_only() { Right::ReadOnly } else { Right::ReadWrite };
                 volumes.entry(entry.volume).or_default().push(PodMount { pod, point: entry.path, needs });
             }
@@ -151,6 +154,10 @@ impl Node {
             Some(None) => Entitlement { right: Right::ReadWrite, lowered_at: None },
         }))
     }
+}
+
+fn is_revocable(volume: &str) -> bool {
+    Grant::parse_handle(volume).is_some() || consumer_namespace(volume).is_some()
 }
 
 /// kubelet publishes at `pods/UID/volumes/kubernetes.io~csi/NAME/mount`.

@@ -26,6 +26,7 @@ use crate::{
         grant::Grant,
         id::VolumeId,
         mount_options::MountOptions,
+        nfs::NfsDirectory,
         parameters::Parameters,
         record::{Phase, Record, State, Storage},
         share,
@@ -118,10 +119,7 @@ impl Node {
         if let Some((id, _)) = Grant::parse_handle(volume) {
             let record = self.record_to_stage(&id).await?;
             return match &record.spec.storage {
-                Storage::Nfs(directory) => {
-                    self.stage_nfs(&directory.source(), entry, &capability.options(), None).await?;
-                    self.note_directory_use(&record, directory).await
-                }
+                Storage::Nfs(directory) => self.stage_directory(&record, directory, entry, capability.options()).await,
                 Storage::Local { .. } => self.stage_claimed_share(&id, entry, capability.options()).await,
             };
         }
@@ -142,11 +140,19 @@ impl Node {
         record.check(capability).map_err(unsupported)?;
         match &record.spec.storage {
             Storage::Local { content, .. } => self.stage_local(&record, *content, entry, capability.options()).await,
-            Storage::Nfs(directory) => {
-                self.stage_nfs(&directory.source(), entry, &capability.options(), None).await?;
-                self.note_directory_use(&record, directory).await
-            }
+            Storage::Nfs(directory) => self.stage_directory(&record, directory, entry, capability.options()).await,
         }
+    }
+
+    async fn stage_directory(
+        self: &Arc<Self>,
+        record: &Record,
+        directory: &NfsDirectory,
+        entry: &Entry,
+        options: MountOptions,
+    ) -> Result<()> {
+        self.stage_nfs(&directory.source(), entry, &options, None).await?;
+        self.note_directory_use(record, directory).await
     }
 
     pub(super) async fn record_to_stage(&self, id: &VolumeId) -> Result<Record> {
