@@ -28,6 +28,13 @@ read_write_many() {
 }
 
 is_admitted() { kubectl -n cistern-system get configmap cistern-share-clients -o jsonpath='{.data}' | grep "$1"; }
+
+admit_second_node() {
+  start_kube_proxy
+  add_second_node
+  wait_for 600 "the second node to be admitted" is_admitted node-2
+}
+
 share_address() { kubectl -n cistern-system get services -l cistern.dev/share -o jsonpath='{.items[*].spec.clusterIP}'; }
 
 # Each writer opens its file once, and prints a number only after it has synced that line.
@@ -43,8 +50,6 @@ lines_by() { wc -l <"$LAB/written-by-$1"; }
 has_lines() { (($(lines_by "$1") >= $2)); }
 await_writers() { for writer in one two; do wait_for 600 "pod $writer to go on writing" has_lines "$writer" $(($(lines_by "$writer") + 2)); done; }
 
-# in_share SCRIPT: runs as root on a node, in its mount of the first share.
-in_share() { guest bash -c "cd \$(findmnt -lnt nfs4 -o target | grep -m1 globalmount) && $1"; }
 share_device() { guest bash -c 'lvs --noheadings -o lv_kernel_minor -S "lv_name=~^share1" | tr -d " "'; }
 
 # in_claim CLAIM SCRIPT: runs as root on a node, in a pod's mount of the claim.
@@ -98,7 +103,7 @@ fills_and_grows() {
   local write="dd if=/dev/zero of=/many/more bs=1M count=16 conv=fsync 2>&1"
   # Allocating takes no time, and leaves the last few megabytes to be written.
   # shellcheck disable=SC2016 # the node's shell expands these
-  in_share 'fallocate --length $(($(df --output=avail -B1 . | tail -n 1) - (4 << 20))) filler'
+  in_claim many 'fallocate --length $(($(df --output=avail -B1 . | tail -n 1) - (4 << 20))) filler'
   expect "a full share refuses writes" "No space left on device" in_pod two "$write | grep -o -m1 'No space left on device'"
   kubectl -n "$NAMESPACE" patch pvc many -p '{"spec": {"resources": {"requests": {"storage": "500Mi"}}}}' >/dev/null
   kubectl -n "$NAMESPACE" wait --for 'jsonpath={.status.capacity.storage}=500Mi' pvc/many --timeout 10m >/dev/null
@@ -132,9 +137,9 @@ is_restored() {
 
 shows_its_snapshot() {
   expect "its snapshot is in .snapshot, on the other node too" "$(<"$LAB/written-by-two") later" in_pod two "echo \"\$(cat /many/.snapshot/*/two) \$(cat /many/two)\""
-  expect "where not even root can write" "Read-only file system" in_share "touch \$(echo .snapshot/*)/new 2>&1 | grep -o 'Read-only.*'"
+  expect "where not even root can write" "Read-only file system" in_claim many "touch \$(echo .snapshot/*)/new 2>&1 | grep -o 'Read-only.*'"
   # This reader still has a file open.
-  in_share "setsid sleep 20 <\$(echo .snapshot/*)/two &>/dev/null &"
+  in_claim many "setsid sleep 20 <\$(echo .snapshot/*)/two &>/dev/null &"
   kubectl -n "$NAMESPACE" delete volumesnapshot many --timeout 10m >/dev/null
   wait_for 600 "the snapshot to be removed" prints 0 count logicalsnapshots
   wait_for 120 "it to leave .snapshot" prints "" in_pod two "ls /many/.snapshot"
@@ -154,9 +159,7 @@ shows_an_ext4_snapshot() {
 
 # The second node's first mount comes when there is no room for even a directory.
 full_share() {
-  start_kube_proxy
-  add_second_node
-  wait_for 600 "the second node to be admitted" is_admitted node-2
+  admit_second_node
   { claim many thick "" 32Mi ReadWriteMany && pod one many; } | apply
   await_pod one
   expect "the share is full" "No space left on device" in_pod one "cd /many; touch lock

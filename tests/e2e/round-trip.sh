@@ -3,9 +3,7 @@
 
 round_trip() {
   local claims=(thin thick nfs3 nfs4 share) class written
-  start_kube_proxy
-  add_second_node
-  wait_for 600 "the second node to be admitted" is_admitted node-2
+  admit_second_node
   {
     for class in thin thick nfs3 nfs4; do claim "$class" "$class"; done
     claim share thin "" 300Mi ReadWriteMany

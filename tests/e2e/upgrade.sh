@@ -59,10 +59,8 @@ upgrade() {
 
 fill_last_release() {
   local class
-  start_kube_proxy
-  add_second_node
+  admit_second_node
   kubectl apply -f "$REPO/deploy/examples/snapshot-classes.yaml" >/dev/null
-  wait_for 600 "the second node to be admitted" is_admitted node-2
   {
     for class in "${CLASSES[@]}"; do claim "$class" "$class"; done
     claim many thin "" 300Mi ReadWriteMany

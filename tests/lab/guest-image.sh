@@ -3,7 +3,7 @@
 
 GUEST_PACKAGES=busybox-static,btrfs-progs,containerd,containernetworking-plugins,e2fsprogs,iproute2,kmod,lvm2
 GUEST_PACKAGES+=,iptables,mount,netbase,nfs-common,nfs-kernel-server,procps,runc,socat,thin-provisioning-tools,udev,xfsprogs
-GUEST_IMAGE=$CISTERN_CACHE/guest-$(fingerprint <<<"$GUEST_PACKAGES $DEBIAN_SUITE")
+GUEST_IMAGE=$CISTERN_CACHE/guest-$DEBIAN_SUITE-$(fingerprint <"${BASH_SOURCE[0]}")
 
 build_guest_image() {
   [[ -d $GUEST_IMAGE ]] && return

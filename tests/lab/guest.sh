@@ -57,6 +57,10 @@ prepare_root() {
   mkdir "$LAB/disks"
   cp -r "$REPO/tests/lab/guest" "$LAB/share/"
   cp --sparse=always "$GUEST_IMAGE/root.img" "$LAB/disks/root"
+  if [[ $SELINUX == enforcing ]]; then
+    build_guest_policy
+    cp -r "$GUEST_POLICY" "$LAB/share/selinux"
+  fi
   [[ ! -d $LAB/images ]] || unshare --mount --pid --net --fork "$REPO/tests/lab/import-images" "$LAB/disks/root" "$LAB/images"
 }
 
@@ -67,7 +71,7 @@ cut_power() {
 
 # boot_guest udev|no-udev|bare
 boot_guest() {
-  local disk drives=() accel=(-accel tcg -cpu Nehalem)
+  local disk drives=() security='' accel=(-accel tcg -cpu Nehalem)
   say "booting $NODE ($1)"
   # An old CPU is emulated faster: programs then avoid AVX and byte-wise string moves.
   [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo && accel=(-accel kvm -cpu host)
@@ -75,10 +79,11 @@ boot_guest() {
     drives+=(-drive "file=$LAB/disks/$NODE/$disk,format=raw,if=virtio,cache=unsafe,discard=unmap,detect-zeroes=unmap")
   done
   drives+=(-drive "file=$GUEST_KERNEL/modules.img,format=raw,if=virtio,readonly=on")
+  [[ $SELINUX == off ]] || security=security=selinux
   # Without norandmaps, emulation translates each program anew every time it starts.
   daemon "$NODE" qemu-system-x86_64 "${accel[@]}" -smp "$GUEST_CORES" -m 4G -nodefaults -display none -serial stdio -no-reboot \
     -kernel "$GUEST_KERNEL/kernel" -initrd "$GUEST_KERNEL/initrd" "${drives[@]}" \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps transparent_hugepage=never init_on_alloc=0 net.ifnames=0 DEVICES=$1 NODE=$NODE GUEST_IP=$GUEST_IP LAB_BITS=$LAB_BITS HOST_IP=$HOST_IP" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps transparent_hugepage=never init_on_alloc=0 net.ifnames=0 $security DEVICES=$1 NODE=$NODE GUEST_IP=$GUEST_IP LAB_BITS=$LAB_BITS HOST_IP=$HOST_IP" \
     -virtfs "local,path=$LAB/share,mount_tag=share,security_model=none" -device virtio-rng-pci \
     -netdev "tap,id=net,ifname=$NODE,script=no,downscript=no" -device "virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:0${NODE#node-}"
   favour "$(<"$LAB/pids/$NODE")"

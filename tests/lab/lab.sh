@@ -17,6 +17,7 @@ export KUBECONFIG=$LAB/admin.kubeconfig
 source "$REPO/tests/lab/control-plane.sh"
 source "$REPO/tests/lab/guest-image.sh"
 source "$REPO/tests/lab/guest-kernel.sh"
+source "$REPO/tests/lab/guest-selinux.sh"
 source "$REPO/tests/lab/guest.sh"
 source "$REPO/tests/lab/cluster.sh"
 
