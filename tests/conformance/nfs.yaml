@@ -5,6 +5,8 @@ DriverInfo:
   SupportedSizeRange: {Min: 300Mi, Max: 2Gi}
   SupportedMountOption: {noatime: {}}
   RequiredMountOption: {vers=4.2: {}}
+  StressTestOptions: {NumPods: 3, NumRestarts: 2}
+  VolumeSnapshotStressTestOptions: {NumPods: 2, NumSnapshots: 3}
   Capabilities:
     persistence: true
     exec: true
@@ -12,6 +14,7 @@ DriverInfo:
     volumeMountGroup: true
     multipods: true
     RWX: true
+    multiplePVsSameID: true
     capReadOnlyMany: true
     readWriteOncePod: true
     snapshotDataSource: true

@@ -6,6 +6,8 @@ DriverInfo:
   SupportedMountOption: {noatime: {}}
   # Any other claim of this class would be a plain local volume.
   RequiredAccessModes: [ReadWriteMany]
+  StressTestOptions: {NumPods: 3, NumRestarts: 2}
+  VolumeSnapshotStressTestOptions: {NumPods: 2, NumSnapshots: 3}
   Capabilities:
     persistence: true
     exec: true
@@ -13,6 +15,7 @@ DriverInfo:
     volumeMountGroup: true
     multipods: true
     RWX: true
+    multiplePVsSameID: true
     capReadOnlyMany: true
     snapshotDataSource: true
     pvcDataSource: true

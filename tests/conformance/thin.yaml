@@ -7,6 +7,9 @@ DriverInfo:
   SupportedFsType: {"": {}, ext4: {}, xfs: {}}
   SupportedMountOption: {noatime: {}}
   TopologyKeys: [csi.cistern.dev/node]
+  StressTestOptions: {NumPods: 3, NumRestarts: 2}
+  VolumeSnapshotStressTestOptions: {NumPods: 2, NumSnapshots: 3}
+  VolumeModifyStressTestOptions: {NumPods: 3}
   Capabilities:
     persistence: true
     block: true
