@@ -17,7 +17,8 @@ INSTALL := scripts/install.sh
 AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
-.PHONY: demo test test-long storage-long matrix conformance upgrade check lint unit host-tests sync-tests reliability soak crash-points storage sanity e2e bench image manifests \
+.PHONY: demo test test-long storage-long reliability-long matrix disasters conformance upgrade check lint unit host-tests sync-tests \
+        reliability soak crash-points storage sanity e2e bench image manifests \
         chart-tests packages deny lab-up lab-down debug release test-programs go-tools roots
 
 demo: debug
@@ -34,7 +35,7 @@ test:
 
 # Many hours under emulation. Each part is a target of its own, and all run even if one fails.
 test-long:
-	$(MAKE) --keep-going sanity matrix upgrade conformance soak crash-points storage-long
+	$(MAKE) --keep-going sanity matrix disasters upgrade conformance soak crash-points reliability-long storage-long
 
 check: lint unit host-tests
 
@@ -77,10 +78,15 @@ sync-tests: test-programs
 	@$(INSTALL) servers
 	$(ROOT) tests/lab/sync-tests
 
-# Crash points on file pools, Kubernetes' own controllers, and a short soak.
+# Kubernetes' own controllers, the crash points of a create, and a short soak.
 reliability: test-programs go-tools
 	@$(INSTALL) storage kubernetes
-	$(ROOT) tests/lab/host-tests slow:: --show-output
+	$(ROOT) tests/lab/reliability-tests
+
+# The other crash points on file pools, and more ways for a move or a mirror to break.
+reliability-long: test-programs go-tools
+	@$(INSTALL) storage kubernetes
+	$(ROOT) tests/lab/reliability-tests --long
 
 # The full soak, with a new seed each time unless SOAK_SEED is given.
 soak: release test-programs go-tools
@@ -116,9 +122,9 @@ matrix: release go-tools
 	@$(INSTALL) guest image kubernetes
 	$(ROOT) tests/e2e/matrix $(SETUPS)
 
-upgrade: release go-tools
+disasters upgrade: release go-tools
 	@$(INSTALL) guest image kubernetes git
-	$(ROOT) tests/e2e/run upgrade
+	$(ROOT) tests/e2e/run $@
 
 # CLASSES and FOCUS pick a part, and a run goes on where the last one stopped; see tests/conformance/run.
 conformance: release go-tools
