@@ -13,6 +13,8 @@ build_guest_policy() {
   debian_root "$root" selinux-policy-default,policycoreutils
   # The guest's root has no labels, so the node's own programs are exempt. Containers get Debian's rules unchanged.
   printf '(typepermissive %s)\n' kernel_t dockerd_t >"$root/lab.cil"
+  # Linux 6.12 reads no newer format.
+  echo 'policy-version = 33' >>"$root/etc/selinux/semanage.conf"
   chroot "$root" semodule --noreload --install /lab.cil
   mv "$root/etc/selinux" "$GUEST_POLICY"
   rm -r --one-file-system "$root"
