@@ -43,10 +43,12 @@ func TestExternalStorage(t *testing.T) {
 		suite.SkipStrings = append(suite.SkipStrings, regexp.QuoteMeta(strings.TrimSuffix(name, "\n"))+"$")
 	}
 	gomega.RegisterFailHandler(framework.Fail)
+	// The framework's preview of the specs drops a hook that is registered earlier.
+	ginkgo.ReportAfterEach(record)
 	ginkgo.RunSpecs(t, "External storage", suite, reporter)
 }
 
-var _ = ginkgo.ReportAfterEach(func(report ginkgo.SpecReport) {
+func record(report ginkgo.SpecReport) {
 	// A spec that a filter has left out has not been tried.
 	if report.NumAttempts == 0 {
 		return
@@ -57,4 +59,4 @@ var _ = ginkgo.ReportAfterEach(func(report ginkgo.SpecReport) {
 	_, err = fmt.Fprintf(file, "%s\t%s\t%.300s\n", report.State, report.FullText(), reason)
 	framework.ExpectNoError(err)
 	framework.ExpectNoError(file.Close())
-})
+}

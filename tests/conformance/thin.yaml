@@ -6,7 +6,7 @@ DriverInfo:
   SupportedSizeRange: {Min: 300Mi, Max: 2Gi}
   SupportedFsType: {"": {}, ext4: {}, xfs: {}}
   SupportedMountOption: {noatime: {}}
-  TopologyKeys: [csi.cistern.dev/node]
+  TopologyKeys: [csi.cistern.dev/node, csi.cistern.dev/zone]
   StressTestOptions: {NumPods: 3, NumRestarts: 2}
   VolumeSnapshotStressTestOptions: {NumPods: 2, NumSnapshots: 3}
   VolumeModifyStressTestOptions: {NumPods: 3}
