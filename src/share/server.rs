@@ -110,11 +110,10 @@ impl Shares {
             "securityContext": {"capabilities": {"add": CAPABILITIES}, "seccompProfile": {"type": "Unconfined"}},
             "volumeMounts": mounts,
         });
-        // Each snapshot keeps the SELinux labels that its files had, and no runtime relabels a hostPath.
-        let unconfined = settings.snapshot_directory.then(|| json!({"seLinuxOptions": {"type": "spc_t"}}));
         json!({"spec": {
             "containers": [container],
-            "securityContext": unconfined,
+            // A confined container may not make the device nodes that pin file handles, nor read snapshots' old labels.
+            "securityContext": {"seLinuxOptions": {"type": "spc_t"}},
             // No quota limits how many shared volumes a tenant has, so their servers may not push out other pods.
             "priorityClassName": node.map(|_| &self.config.pods.server_priority_class_name),
             "nodeSelector": node.map(node_topology),
