@@ -15,6 +15,7 @@ RUN sed -i "s/ trixie-updates/& trixie-backports/" /etc/apt/sources.list.d/debia
  && xargs apt-get install -y --no-install-recommends </tmp/packages.txt \
  && ln -sf /proc/self/mounts /etc/mtab \
  && rm -rf /var/lib/apt/lists/* /tmp/packages.txt
+COPY deploy/image/etc/ /etc/
 COPY deploy/image/sbin/ /usr/sbin/
 COPY --from=build /src/target/release/cistern /usr/local/bin/cistern
 ENTRYPOINT ["cistern"]

@@ -5073,7 +5073,7 @@ spec:
             - --peer-port=9809
             - --host-lvm
             - --share-firewall
-            - --cgroup-root=/host/cgroup
+            - --cgroup-root=/host/sys/fs/cgroup
             - --log-format=text
             - "--metrics-address=[::]:9810"
           ports:
@@ -5097,13 +5097,14 @@ spec:
           securityContext: {privileged: true}
           volumeMounts:
             - {name: config, mountPath: /etc/cistern, readOnly: true}
-            - {name: cgroup, mountPath: /host/cgroup}
+            - {name: sys-fs, mountPath: /host/sys/fs}
             - {name: dev, mountPath: /dev}
             - {name: kubelet, mountPath: "/var/lib/kubelet", mountPropagation: Bidirectional}
             - {name: state, mountPath: "/var/lib/cistern/state"}
       volumes:
         - {name: config, configMap: {name: cistern-node}}
-        - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        # The cgroups, for I/O limits, and selinuxfs where the host has it, for mount.nfs.
+        - {name: sys-fs, hostPath: {path: /sys/fs, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         - {name: kubelet, hostPath: {path: "/var/lib/kubelet", type: Directory}}
         - {name: state, hostPath: {path: "/var/lib/cistern/state", type: DirectoryOrCreate}}

@@ -20,8 +20,8 @@ work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 install -D "$binary" "$work/root/usr/local/bin/cistern"
 install -D -t "$work/root/usr/sbin" "$REPO"/deploy/image/sbin/*
+cp -r "$REPO/deploy/image/etc" "$work/root/"
 # Ganesha reads it, and not every runtime makes it.
-mkdir "$work/root/etc"
 ln -s /proc/self/mounts "$work/root/etc/mtab"
 oci_layer "$work/root" "$work/layer.tar"
 name=localhost/cistern:$(crate_version)

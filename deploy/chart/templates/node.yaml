@@ -64,7 +64,7 @@ spec:
             {{- end }}
             - --host-lvm
             - --share-firewall
-            - --cgroup-root=/host/cgroup
+            - --cgroup-root=/host/sys/fs/cgroup
             - --log-format={{ .Values.logFormat }}
           {{- with int .Values.node.metricsPort }}
             - "--metrics-address=[::]:{{ . }}"
@@ -81,7 +81,7 @@ spec:
           volumeMounts:
             {{- /* Without a subPath, so that changes reach the running agent. */}}
             - {name: config, mountPath: /etc/cistern, readOnly: true}
-            - {name: cgroup, mountPath: /host/cgroup}
+            - {name: sys-fs, mountPath: /host/sys/fs}
             - {name: dev, mountPath: /dev}
             - {name: kubelet, mountPath: {{ quote $kubelet }}, mountPropagation: Bidirectional}
             - {name: state, mountPath: {{ quote .Values.node.stateDir }}}
@@ -90,7 +90,8 @@ spec:
             {{- end }}
       volumes:
         - {name: config, configMap: {name: cistern-node}}
-        - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        # The cgroups, for I/O limits, and selinuxfs where the host has it, for mount.nfs.
+        - {name: sys-fs, hostPath: {path: /sys/fs, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         - {name: kubelet, hostPath: {path: {{ quote $kubelet }}, type: Directory}}
         - {name: state, hostPath: {path: {{ quote .Values.node.stateDir }}, type: DirectoryOrCreate}}
