@@ -5,13 +5,17 @@ use std::{fs, io, path::Path, time::Duration};
 use nix::libc;
 use sys_mount::{MountBuilder, MountFlags, UnmountFlags};
 
-use super::{command::Tool, device::Device, mount_table::Mount};
+use super::{
+    command::Tool,
+    device::Device,
+    mount_table::{Mount, MountTable},
+};
 use crate::model::{
     capability::Content,
     error::{Error, IoContext, Result, if_exists},
     mount_options::MountOptions,
 };
-use crate::work::crash;
+use crate::work::{blocking, crash};
 
 pub const MOUNT_NFS: Tool = Tool { program: "mount.nfs", package: "nfs-common" };
 const UMOUNT: Tool = Tool { program: "umount", package: "mount" };
@@ -128,12 +132,17 @@ pub fn unmount(point: &Path) -> io::Result<()> {
 pub async fn unmount_nfs(point: &Path) -> Result<()> {
     let umount =
         UMOUNT.command().args(["--lazy", "--no-canonicalize", "--internal-only", "--no-mtab", "--"]).arg(point);
-    let unmounting = tokio::spawn(umount.deadline(Duration::from_hours(24)).dying_with_us().run());
-    let Ok(outcome) = tokio::time::timeout(NFS_UNMOUNT_PATIENCE, unmounting).await else {
-        tracing::warn!(point = %point.display(), "not waiting for the NFS server to acknowledge the unmount");
-        return Ok(());
-    };
-    outcome.doing("wait for umount")?.map(drop)
+    let mut unmounting = tokio::spawn(umount.deadline(Duration::from_hours(24)).dying_with_us().run());
+    loop {
+        if let Ok(outcome) = tokio::time::timeout(NFS_UNMOUNT_PATIENCE, &mut unmounting).await {
+            return outcome.doing("wait for umount")?.map(drop);
+        }
+        // On a busy node the process may not have got that far, and whoever unmounted in its place would hang.
+        if blocking(MountTable::read).await?.at(point).is_none() {
+            tracing::warn!(point = %point.display(), "not waiting for the NFS server to acknowledge the unmount");
+            return Ok(());
+        }
+    }
 }
 
 /// Takes the mount away at once; whatever still has it open keeps it until it lets go.

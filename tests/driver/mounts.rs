@@ -224,6 +224,8 @@ mod guest {
         for outcome in join_all(volumes.iter().cycle().take(100).map(|volume| volume.unpublish(&driver))).await {
             outcome.unwrap();
         }
+        // As on a busy node, it starts later than the driver waits for the server.
+        driver.wrap("umount", r#"sleep 7; exec $REAL "$@""#);
         for outcome in join_all(volumes.iter().map(|volume| volume.unstage(&driver))).await {
             outcome.unwrap();
         }
