@@ -46,7 +46,9 @@ expect_samples() {
 
 # MicroK8s leaves a link at the usual place, through which the agent registers although it cannot mount for pods.
 wrong_kubelet_dir() {
-  guest ln -s "$KUBELET_DIR" /var/lib/kubelet
+  # Kubelet keeps its device plugins there, whatever its directory is.
+  guest rm -rf /var/lib/kubelet
+  guest ln -sT "$KUBELET_DIR" /var/lib/kubelet
   install_chart --set node.kubeletDir=/var/lib/kubelet
   { claim data thin && pod misled data; } | apply
   wait_for 600 "the pod's events to name the chart's value" has_event misled node.kubeletDir
