@@ -35,7 +35,8 @@ start_snapshot_controller() {
 
 node_has_driver() { kubectl get csinode "$NODE" -o jsonpath='{.spec.drivers[*].name}' | grep csi.cistern.dev; }
 
-# MORE_IMAGES names a directory of archives that the nodes get too.
+# start_cluster [HELM OPTIONS...]: MORE_IMAGES names a directory of archives that the nodes get too.
+# shellcheck disable=SC2120 # most clusters need no options
 start_cluster() {
   # It has no kube-proxy, and so reaches the webhook's pods directly.
   start_api_server --enable-aggregator-routing
@@ -46,7 +47,7 @@ start_cluster() {
   [[ -z ${MORE_IMAGES:-} ]] || cp "$MORE_IMAGES"/*.tar "$LAB/images/"
   cp "$KUBECONFIG" "$LAB/share/kubelet.kubeconfig"
   start_node udev
-  install_chart
+  install_chart "$@"
 }
 
 # start_node udev|bare
@@ -78,7 +79,6 @@ start_kubelet() {
 }
 
 # install_chart [HELM OPTIONS...]: or upgrades it. CHART names another than this checkout's.
-# shellcheck disable=SC2120 # the first install needs no options
 install_chart() {
   say "installing the chart"
   sed "s/10\.77\.0\.2/\"$(node_ip 1)\"/" "$REPO/tests/lab/values.yaml" >"$LAB/values.yaml"
