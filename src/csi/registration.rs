@@ -1,7 +1,8 @@
 //! Registers the node with kubelet, which is the job of node-driver-registrar elsewhere.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, transport::Server};
 
 use super::{
@@ -17,21 +18,40 @@ use crate::{
     work::Tasks,
 };
 
+const RETRY_DELAY: Duration = Duration::from_secs(3);
+
 /// `endpoint` must be the CSI socket's path as the host sees it. Removing the socket at shutdown deregisters.
 pub async fn register_with_kubelet(tasks: &Tasks, directory: &Path, endpoint: &Path) -> Result<()> {
     // kubelet sends the socket's escaped path as `:authority`. h2 rejects `%` in a host, but not before an `@`.
-    let socket = Socket::bind(directory.join(format!("{DRIVER_NAME}@reg.sock"))).await?;
-    let service = RegistrationServer::new(Registrar { endpoint: endpoint.display().to_string() });
+    let path = directory.join(format!("{DRIVER_NAME}@reg.sock"));
+    let endpoint = endpoint.display().to_string();
+    let mut socket = Ok(Socket::bind(path.clone()).await?);
+    // kubelet tries each socket once, so a refusal, as when the API server is away, takes a new socket.
     tasks.background(async move {
-        if let Err(error) = Server::builder().add_service(service).serve_with_incoming(socket).await {
-            tracing::error!("the registration socket failed: {error}");
+        loop {
+            match socket {
+                Ok(socket) => serve_until_refused(socket, endpoint.clone()).await,
+                Err(error) => tracing::error!("cannot register with kubelet: {error}"),
+            }
+            tokio::time::sleep(RETRY_DELAY).await;
+            socket = Socket::bind(path.clone()).await;
         }
     });
     Ok(())
 }
 
+async fn serve_until_refused(socket: Socket, endpoint: String) {
+    let refused = CancellationToken::new();
+    let service = RegistrationServer::new(Registrar { endpoint, refused: refused.clone() });
+    let server = Server::builder().add_service(service);
+    if let Err(error) = server.serve_with_incoming_shutdown(socket, refused.cancelled()).await {
+        tracing::error!("the registration socket failed: {error}");
+    }
+}
+
 struct Registrar {
     endpoint: String,
+    refused: CancellationToken,
 }
 
 #[tonic::async_trait]
@@ -50,7 +70,8 @@ impl Registration for Registrar {
         if plugin_registered {
             tracing::info!("registered with kubelet");
         } else {
-            tracing::error!("kubelet refused the registration and will retry: {error}");
+            tracing::error!("kubelet refused the registration, which will be offered again: {error}");
+            self.refused.cancel();
         }
         Ok(Response::new(RegistrationStatusResponse {}))
     }

@@ -46,6 +46,7 @@ expect_samples() {
 
 # MicroK8s leaves a link at the usual place, through which the agent registers although it cannot mount for pods.
 wrong_kubelet_dir() {
+  [[ $KUBELET_DIR != /var/lib/kubelet ]] || die "this scenario needs a KUBELET_DIR other than the usual one"
   # Kubelet keeps its device plugins there, whatever its directory is.
   guest rm -rf /var/lib/kubelet
   guest ln -sT "$KUBELET_DIR" /var/lib/kubelet

@@ -1,6 +1,6 @@
 //! Records, node reports and registration.
 
-use std::fs;
+use std::{fs, os::unix::fs::MetadataExt};
 
 use serde_json::json;
 use tonic::Code;
@@ -110,6 +110,30 @@ async fn a_long_named_node_gets_a_short_topology_value_and_its_zone() {
         api::get("NodePools", &name).is_some_and(|report| report["metadata"]["ownerReferences"][0]["name"] == name)
     })
     .await;
+}
+
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
+async fn a_refused_registration_is_offered_again_on_a_new_socket() {
+    use csi::registration::{InfoRequest, RegistrationStatus, registration_client::RegistrationClient};
+
+    let _cluster = Cluster::start().await;
+    let mut node = prepare_node();
+    node.args.extend(["--registration-dir".into(), node.path("registry")]);
+    node.run().await;
+    let socket = node.path("registry/csi.cistern.dev@reg.sock");
+    // The link keeps the first socket's inode number from being used again.
+    eventually("the socket", async || fs::hard_link(&socket, node.path("first")).is_ok()).await;
+    let first = fs::metadata(node.path("first")).unwrap().ino();
+    let connect = async || RegistrationClient::connect(format!("unix://{socket}")).await;
+
+    eventually("a listener", async || connect().await.is_ok()).await;
+    let refusal = RegistrationStatus { plugin_registered: false, error: "the API server cannot be reached".into() };
+    connect().await.unwrap().notify_registration_status(refusal).await.unwrap();
+    let is_new = || fs::metadata(&socket).is_ok_and(|file| file.ino() != first);
+    eventually("a new socket", async || is_new() && connect().await.is_ok()).await;
+    let info = connect().await.unwrap().get_info(InfoRequest {}).await.unwrap().into_inner();
+    assert_eq!((&*info.name, info.endpoint), ("csi.cistern.dev", node.endpoint().replace("unix://", "")));
 }
 
 #[tokio::test]

@@ -27,6 +27,10 @@ pub use writer::{Writer, counter_at};
 #[allow(clippy::all, clippy::pedantic, dead_code)]
 pub mod csi {
     tonic::include_proto!("csi.v1");
+
+    pub mod registration {
+        tonic::include_proto!("pluginregistration");
+    }
 }
 
 pub const MIB: i64 = 1 << 20;
