@@ -8,6 +8,13 @@ volumeBindingMode: WaitForFirstConsumer
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
+metadata: {name: thin-immediate}
+provisioner: csi.cistern.dev
+parameters: {pool: thin}
+volumeBindingMode: Immediate
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
 metadata: {name: thin-shared}
 provisioner: csi.cistern.dev
 parameters: {pool: thin, readWriteMany: "true"}

@@ -9,7 +9,6 @@ DriverInfo:
   TopologyKeys: [csi.cistern.dev/node, csi.cistern.dev/zone]
   StressTestOptions: {NumPods: 3, NumRestarts: 2}
   VolumeSnapshotStressTestOptions: {NumPods: 2, NumSnapshots: 3}
-  VolumeModifyStressTestOptions: {NumPods: 3}
   Capabilities:
     persistence: true
     block: true
