@@ -11,6 +11,7 @@ kind: StorageClass
 metadata: {name: thin-immediate}
 provisioner: csi.cistern.dev
 parameters: {pool: thin}
+allowVolumeExpansion: true
 volumeBindingMode: Immediate
 ---
 apiVersion: storage.k8s.io/v1
