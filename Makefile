@@ -129,7 +129,7 @@ disasters upgrade: release go-tools
 # CLASSES and FOCUS pick a part, and a run goes on where the last one stopped; see tests/conformance/run.
 conformance: release go-tools
 	@$(INSTALL) guest image kubernetes
-	cd tests/conformance && go vet $(GO_FLAGS) . && go build $(GO_FLAGS) -ldflags='-s -w' -o $(CISTERN_CACHE)/bin/ tool && \
+	cd tests/conformance && go vet $(GO_FLAGS) ./... && go build $(GO_FLAGS) -ldflags='-s -w' -o $(CISTERN_CACHE)/bin/ tool ./populator && \
 	  go test $(GO_FLAGS) -ldflags='-s -w' -c -o $(CISTERN_CACHE)/bin/conformance.test
 	$(ROOT) tests/conformance/run
 

@@ -15,6 +15,7 @@ import (
 	"k8s.io/kubernetes/test/e2e/framework/config"
 	"k8s.io/kubernetes/test/e2e/framework/testfiles"
 	_ "k8s.io/kubernetes/test/e2e/storage/external"
+	manifests "k8s.io/kubernetes/test/e2e/testing-manifests"
 )
 
 var (
@@ -25,6 +26,7 @@ var (
 func TestMain(m *testing.M) {
 	// The driver's definition is read while the flags are parsed, and names other files.
 	testfiles.AddFileSource(testfiles.RootFileSource{Root: "."})
+	testfiles.AddFileSource(manifests.GetE2ETestingManifestsFS())
 	config.CopyFlags(config.Flags, flag.CommandLine)
 	framework.RegisterCommonFlags(flag.CommandLine)
 	framework.RegisterClusterFlags(flag.CommandLine)

@@ -133,7 +133,7 @@ async fn a_refused_registration_is_offered_again_on_a_new_socket() {
     let is_new = || fs::metadata(&socket).is_ok_and(|file| file.ino() != first);
     eventually("a new socket", async || is_new() && connect().await.is_ok()).await;
     let info = connect().await.unwrap().get_info(InfoRequest {}).await.unwrap().into_inner();
-    assert_eq!((&*info.name, info.endpoint), ("csi.cistern.dev", node.endpoint().replace("unix://", "")));
+    assert_eq!((&*info.name, info.endpoint), ("csi.cistern.dev", node.path("csi.sock")));
 }
 
 #[tokio::test]
