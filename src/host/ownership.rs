@@ -21,13 +21,24 @@ use super::{
 const FILE_BITS: u32 = 0o660;
 const DIRECTORY_BITS: u32 = 0o2770;
 
-struct Grant(u32);
+/// What a walk does at an entry that it may not change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnRefusal {
+    /// An immutable file or a read-only subvolume must not keep the pod from starting.
+    PassOver,
+    /// An NFS server that refuses one change would refuse the rest, at a round trip each.
+    Stop,
+}
+
+struct Grant {
+    group: u32,
+    on_refusal: OnRefusal,
+}
 
 impl Visitor for Grant {
     fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
-        match grant(&parent.pin(name)?, self.0) {
-            // An immutable file or a read-only subvolume must not keep the pod from starting.
-            Err(error) if is_refusal(&error) => Ok(()),
+        match grant(&parent.pin(name)?, self.group) {
+            Err(error) if is_refusal(&error) && self.on_refusal == OnRefusal::PassOver => Ok(()),
             outcome => outcome,
         }
     }
@@ -38,12 +49,12 @@ impl Visitor for Grant {
 }
 
 /// The root changes last, so a root that is right proves that an earlier walk finished.
-pub fn grant_tree(root: &Dir, group: u32) -> io::Result<()> {
+pub fn grant_tree(root: &Dir, group: u32, on_refusal: OnRefusal) -> io::Result<()> {
     let metadata = root.file().metadata()?;
     if metadata.gid() == group && metadata.mode() & DIRECTORY_BITS == DIRECTORY_BITS {
         return Ok(());
     }
-    tree::walk(root.child(".")?, &mut Grant(group))?;
+    tree::walk(root.child(".")?, &mut Grant { group, on_refusal })?;
     grant(root.file(), group)
 }
 

@@ -20,3 +20,5 @@ DriverInfo:
     snapshotDataSource: true
     pvcDataSource: true
     controllerExpansion: true
+    # A directory has no size of its own: df shows the export's.
+    FSResizeFromSourceNotSupported: true

@@ -11,8 +11,7 @@ DriverInfo:
   Capabilities:
     persistence: true
     exec: true
-    fsGroup: true
-    volumeMountGroup: true
+    # No fsGroup: the suite means the whole tree by that, and on a ReadWriteMany volume only the root changes.
     multipods: true
     RWX: true
     multiplePVsSameID: true

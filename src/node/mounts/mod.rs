@@ -5,6 +5,7 @@ mod actual;
 mod expand;
 mod flush;
 mod format;
+mod fs_group;
 mod gallery;
 mod granted;
 mod ledger;

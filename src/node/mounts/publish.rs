@@ -1,7 +1,6 @@
 //! Publishing: binds a staged volume to a pod's path.
 
 use std::{
-    io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -16,14 +15,13 @@ use super::{
 use crate::{
     host::{
         device::Device,
-        dir::Dir,
         loop_device, mount,
         mount_table::{self, Mount},
-        ownership, propagation,
+        propagation,
     },
     model::{
         capability::{Access, Sharing},
-        error::{Error, IoContext, Result},
+        error::{Error, Result},
         id::VolumeId,
         mount_options::MountOptions,
     },
@@ -121,15 +119,7 @@ impl Node {
             ));
         }
         if let Some(group) = group.filter(|_| !options.read_only()) {
-            let grant = move |staged: &Mount| {
-                grant_group(staged, group).doing(format_args!("give group {group} access to the volume"))
-            };
-            let granted = staged.clone();
-            if staged.is_nfs() {
-                self.probes.run(granted, grant).await?;
-            } else {
-                blocking(move || grant(&granted)).await?;
-            }
+            self.apply_fs_group(request, staged.clone(), group).await?;
         }
         self.on_host(move |node| {
             let scratch = node.scratch.point_for(&entry.volume);
@@ -148,20 +138,5 @@ impl Node {
                 tracing::warn!(volume, "cannot undo a failed publish: {error}");
             }
         })
-    }
-}
-
-/// Others may share an NFS tree, so there only the root changes, and only if the server lets it.
-fn grant_group(staged: &Mount, group: u32) -> io::Result<()> {
-    let root = Dir::open(&staged.point);
-    if !staged.is_nfs() {
-        return ownership::grant_tree(&root?, group);
-    }
-    match root.and_then(|root| ownership::grant(root.file(), group)) {
-        Err(error) if ownership::is_refusal(&error) => {
-            tracing::warn!(export = %staged.source.display(), "the server does not let fsGroup be applied: {error}");
-            Ok(())
-        }
-        outcome => outcome,
     }
 }

@@ -75,13 +75,20 @@ pub async fn each_pod_gets_the_mount_that_it_asked_for(backend: Backend) {
     let grouped = volume.for_pod("grouped").with_group("3000");
     grouped.publish(&driver, false).await.unwrap();
     assert_eq!(owner(&volume.target), (3000, 0o2070));
-    assert_eq!(owner(&volume.file("canary")), if backend.is_nfs() { (0, 0o040) } else { (3000, 0o060) });
+    assert_eq!(owner(&volume.file("canary")), (3000, 0o060));
     assert_eq!(owner(&driver.path("outside")), (0, 0o040));
 
     std::os::unix::fs::chown(volume.file("canary"), None, Some(5)).unwrap();
     grouped.unpublish(&driver).await.unwrap();
     grouped.publish(&driver, false).await.unwrap();
     assert_eq!(owner(&volume.file("canary")).0, 5, "a root that is right must end the walk");
+
+    if backend.is_nfs() {
+        let capability = with_mode(volume.capability.clone(), Mode::MultiNodeMultiWriter);
+        Volume { capability, ..volume.for_pod("many") }.with_group("4000").publish(&driver, false).await.unwrap();
+        let groups = (owner(&volume.target).0, owner(&volume.file("canary")).0);
+        assert_eq!(groups, (4000, 5), "files that several nodes use must keep their owners");
+    }
 }
 
 pub async fn a_volume_in_use_is_neither_unstaged_nor_deleted(backend: Backend) {
