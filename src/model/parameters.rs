@@ -76,8 +76,14 @@ impl Parameters {
 
     /// If the volume is to be a share, what `capabilities` ask of the local volume behind it.
     pub fn behind_share(&self, capabilities: &[Capability]) -> Result<Option<Vec<Capability>>> {
-        let allowed = self.flag("readWriteMany")?;
-        let is_share = allowed && capabilities.iter().any(|capability| capability.sharing == Sharing::ManyNodes);
+        let is_share = match self.get("readWriteMany").map(|text| (text, parse_flag(text))) {
+            None | Some((_, Ok(false))) => false,
+            Some((_, Ok(true))) => capabilities.iter().any(|capability| capability.sharing == Sharing::ManyNodes),
+            Some((text, _)) if text.eq_ignore_ascii_case("always") => true,
+            Some((text, _)) => {
+                return Err(Error::invalid("readWriteMany", format!("{text:?} is not true, false or always")));
+            }
+        };
         is_share.then(|| capabilities.iter().map(Capability::through_server).collect()).transpose()
     }
 

@@ -336,6 +336,31 @@ mod tests {
     }
 
     #[test]
+    fn a_class_makes_shares_of_no_claim_of_those_for_many_nodes_or_of_all() {
+        let is_share = |class: &str, access: Access, sharing| {
+            let (capability, class) =
+                (Capability { access, sharing, read_only: false }, Parameters::parse(&map(class, ""))?);
+            resolve("pvc-1", &[capability], false, &class, &Annotations::default()).map(|config| config.is_share)
+        };
+        let mount = || Access::Mount { fs_type: None, options: MountOptions::default(), group: None };
+        for (value, expected) in [
+            ("false", [Some(false), Some(false), None, Some(false)]),
+            ("true", [Some(false), Some(false), Some(true), Some(false)]),
+            ("always", [Some(true), Some(true), Some(true), None]),
+            ("sometimes", [None; 4]),
+        ] {
+            let claims = [
+                (mount(), Sharing::OneTarget),
+                (mount(), Sharing::OneNode),
+                (mount(), Sharing::ManyNodes),
+                (Access::Block, Sharing::OneNode),
+            ];
+            let class = format!("readWriteMany={value}");
+            assert_eq!(claims.map(|(access, sharing)| is_share(&class, access, sharing).ok()), expected, "{value}");
+        }
+    }
+
+    #[test]
     fn tridents_defaults_suit_every_volume() {
         let defaults =
             "exportPolicy=default snapshotPolicy=none snapshotReserve=0 snapshotDirectory=false splitOnClone=false";

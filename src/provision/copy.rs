@@ -125,7 +125,10 @@ fn size_for(request: &CreateVolume, config: &VolumeConfig, source: &Record) -> R
     let original = source.spec.source.as_ref().filter(|_| source.key().kind.is_snapshot()).unwrap_or(source.id());
     if original.is_share() && !config.is_share {
         // Its files lie in a directory that only its server knows of, and the volume would seem empty.
-        return Err(unusable("a share can be copied only into a share; ask for ReadWriteMany or ReadOnlyMany"));
+        return Err(unusable(
+            "a share can be copied only into a share; ask for ReadWriteMany or ReadOnlyMany, or use a class with \
+             readWriteMany: always",
+        ));
     }
     match request.size.limit.filter(|limit| *limit < source.size()) {
         Some(limit) => Err(Error::SizeOutOfRange { smallest: source.size(), limit }),

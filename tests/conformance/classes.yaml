@@ -18,7 +18,7 @@ apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata: {name: thin-shared}
 provisioner: csi.cistern.dev
-parameters: {pool: thin, readWriteMany: "true"}
+parameters: {pool: thin, readWriteMany: always}
 allowVolumeExpansion: true
 volumeBindingMode: WaitForFirstConsumer
 ---

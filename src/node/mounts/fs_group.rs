@@ -46,10 +46,10 @@ impl Node {
     }
 }
 
-/// False if the server refuses a change, as one that squashes root does.
+/// False if the server refuses a change, as one that squashes root does, or shows another filesystem in the tree.
 fn grant_exported_tree(point: &Path, group: u32) -> io::Result<bool> {
     match Dir::open(point).and_then(|root| ownership::grant_tree(&root, group, OnRefusal::Stop)) {
-        Err(error) if ownership::is_refusal(&error) => Ok(false),
+        Err(error) if ownership::is_refusal(&error) || error.kind() == io::ErrorKind::CrossesDevices => Ok(false),
         outcome => outcome.map(|()| true),
     }
 }
