@@ -24,7 +24,7 @@ async fn what_cannot_be_shared_is_refused_with_the_reason() {
     let driver = Driver::start(Backend::File).await;
     for (capability, parameter, words) in [
         (filesystem("", &[]), "", "readWriteMany: \"true\""),
-        (filesystem("", &[]), "yes", "\"yes\" is not true or false"),
+        (filesystem("", &[]), "yes", "\"yes\" is not true, false or always"),
         (block(), "true", "a block device cannot be shared"),
         (filesystem("", &[]), "true", "shares need a cluster"),
     ] {
