@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use crate::{
     host::document::{self, Document},
-    model::{grant::Grant, id::VolumeId, label::Label, nfs::Export, record::Record, share, sweep::Errand},
-    store::{
-        crds::NodePools,
+    kube::crds::{
+        NodePools,
         journals::{Adoption, Move},
         mirrors::MirrorRelationship,
     },
+    model::{grant::Grant, id::VolumeId, label::Label, nfs::Export, record::Record, share, sweep::Errand},
 };
 
 pub fn sample(name: &str) -> PathBuf {

@@ -2,23 +2,20 @@
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod backend;
+mod admin;
 mod cli;
-mod cluster;
+mod controller;
 mod csi;
 #[cfg(test)]
 mod formats;
 mod host;
-mod inspect;
+mod kube;
 mod metrics;
-mod migrate;
-mod mirror;
 mod model;
 mod node;
-mod provision;
-mod share;
+mod pods;
+mod storage;
 mod store;
-mod sync;
 mod transfer;
 mod work;
 

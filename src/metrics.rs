@@ -28,14 +28,16 @@ use prometheus_client::{
 };
 
 use crate::{
-    host::clock,
     model::{
         error::Result,
         node::{NodeView, PoolReport},
         size::Bytes,
     },
     store::Store,
-    work::{Tasks, locked},
+    work::{
+        clock,
+        tasks::{Tasks, locked},
+    },
 };
 
 const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

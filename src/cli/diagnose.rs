@@ -3,15 +3,18 @@
 use anyhow::{Result, ensure};
 
 use super::{
-    args::{ClusterArgs, DoctorArgs},
+    args::{ClusterArgs, commands::DoctorArgs},
     console::{self, Colour, harmless, paint},
     setup,
 };
-use crate::inspect::{self, Doctor, Finding, Findings, Setting, Verdict};
+use crate::{
+    model::diagnosis::{Finding, Findings, Verdict},
+    node::doctor::{Doctor, Setting},
+};
 
 pub async fn explain(cluster: &ClusterArgs, claim: &str) -> Result<()> {
     let (client, store) = cluster.connect_to_installation().await?;
-    show(&Box::pin(inspect::explain(&client, &*store, &setup::claim_name(&client, claim)?)).await?)
+    show(&Box::pin(crate::admin::explain::explain(&client, &*store, &setup::claim_name(&client, claim)?)).await?)
 }
 
 pub async fn doctor(cluster: &ClusterArgs, args: DoctorArgs) -> Result<()> {

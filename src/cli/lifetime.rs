@@ -7,8 +7,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use super::{args::LogFormat, roles::Role};
-use crate::{csi, work::Tasks};
+use super::{args::roles::LogFormat, roles::Role};
+use crate::{
+    csi::{
+        registration::register_with_kubelet,
+        server::{
+            Socket, {self},
+        },
+    },
+    work::tasks::Tasks,
+};
 
 /// Within the chart's grace period. What is cut short then is taken up again at the next start.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(110);
@@ -45,9 +53,9 @@ fn supervise(format: LogFormat, work: impl AsyncFnOnce(&Tasks, &CancellationToke
 
 async fn serve(start: impl Future<Output = Result<Role>>, tasks: &Tasks, stop: &CancellationToken) -> Result<()> {
     let Some(role) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
-    let socket = csi::Socket::bind(role.endpoint.clone()).await?;
+    let socket = Socket::bind(role.endpoint.clone()).await?;
     if let Some(directory) = &role.registration_dir {
-        csi::register_with_kubelet(tasks, directory, &role.endpoint).await?;
+        register_with_kubelet(tasks, directory, &role.endpoint).await?;
     }
     let (endpoint, state_dir) = (role.endpoint.display(), role.state.path.display());
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %endpoint, %state_dir, "serving");
@@ -57,7 +65,7 @@ async fn serve(start: impl Future<Output = Result<Role>>, tasks: &Tasks, stop: &
         stop.cancelled().await;
         role.metrics.set_ready(false);
     };
-    csi::serve(socket, role.services, stopping).await?;
+    server::serve(socket, role.services, stopping).await?;
     tasks.stop().await;
     if let Some(uninstall) = role.uninstall {
         uninstall.release_claims_if_under_way().await.context("claims may keep Cistern's finalizer")?;

@@ -6,14 +6,20 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{
-    args::{ClusterArgs, ListArgs, Output},
+    args::{
+        ClusterArgs,
+        commands::{ListArgs, Output},
+    },
     console::{self, Colour},
 };
 use crate::{
-    csi::inventory_at,
-    inspect::{Inventory, PoolRow, Sort, VolumeRow},
+    admin::{
+        inventory::Inventory,
+        rows::{PoolRow, Sort, VolumeRow},
+    },
+    controller::shares::declared::summary::shared_volumes,
+    csi::inventory::inventory_at,
     model::size::Bytes,
-    share::shared_volumes,
 };
 
 type Cell = (String, Option<Colour>);

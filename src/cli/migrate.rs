@@ -6,15 +6,21 @@ use anyhow::{Result, ensure};
 use kube::Client;
 
 use super::{
-    args::{AdoptArgs, ClusterArgs, ImportArgs},
+    args::{
+        ClusterArgs,
+        commands::{AdoptArgs, ImportArgs},
+    },
     console, setup,
 };
 use crate::{
-    cluster::{Agents, LeakGuard},
-    migrate::{Adopter, AdoptionPlan, ImportAsClaim},
-    provision::Provisioner,
-    store::KubernetesStore,
-    work::Tasks,
+    admin::{
+        adopt::{Adopter, plan::Plan},
+        agents::Agents,
+        import::ImportAsClaim,
+    },
+    controller::{guard::LeakGuard, provision::Provisioner},
+    store::kubernetes::KubernetesStore,
+    work::tasks::Tasks,
 };
 
 pub async fn import(
@@ -53,7 +59,7 @@ pub async fn adopt(
     console::say("Adopted.")
 }
 
-fn show(plan: &AdoptionPlan) -> Result<()> {
+fn show(plan: &Plan) -> Result<()> {
     console::say(plan.summary())?;
     for (what, names) in
         [("These pods must restart", &plan.pods), ("These snapshots stay with the old driver", &plan.snapshots)]

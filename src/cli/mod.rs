@@ -1,7 +1,7 @@
 //! The command line, and the wiring of each role.
 
 mod args;
-mod console;
+pub mod console;
 mod diagnose;
 mod lifetime;
 mod list;
@@ -19,9 +19,9 @@ mod sync;
 use std::io::Write;
 
 use anyhow::Result;
-use args::{Cli, Command, ServeShareArgs};
 
-use crate::{inspect::Sort, share::Ganesha};
+use self::args::{Cli, Command, roles::ServeShareArgs};
+use crate::{admin::rows::Sort, pods::share_server::Ganesha};
 
 pub fn run() -> Result<()> {
     let Some(Cli { command, cluster }) = plugin::parse()? else { return Ok(()) };
@@ -54,11 +54,14 @@ pub fn run() -> Result<()> {
         Command::Recover(args) => run_once(recover::run(cluster, args)),
         Command::RetireNode(args) => run_once(retire::run(cluster, args)),
         Command::Sync(args) => run_once(sync::run(args)),
-        Command::Hold { note } => run_once(async { Ok(crate::host::hold::run_holder(&note).await?) }),
-        Command::Flush => Ok(crate::node::flush_standard_input()?),
+        Command::Hold { note } => run_once(async { Ok(crate::host::freeze::run_holder(&note).await?) }),
+        Command::Flush => Ok(crate::node::mounts::flush::flush_standard_input()?),
         Command::Crds => {
-            let records = serde_saphyr::to_string_multiple(&crate::store::crds::all()?)?;
-            let yaml = format!("{records}---\n{}", serde_saphyr::to_string_multiple(&crate::share::definitions()?)?);
+            let records = serde_saphyr::to_string_multiple(&crate::kube::crds::all()?)?;
+            let yaml = format!(
+                "{records}---\n{}",
+                serde_saphyr::to_string_multiple(&crate::controller::shares::declared::definition::definitions()?)?
+            );
             Ok(std::io::stdout().write_all(yaml.as_bytes())?)
         }
     }

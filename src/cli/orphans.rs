@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 
 use super::{
-    args::{ClusterArgs, OrphansArgs},
+    args::{ClusterArgs, commands::OrphansArgs},
     console,
 };
 use crate::{
-    cluster::{
-        Agents, Owners, Search,
+    admin::agents::{Agents, Search},
+    kube::{
         orphans::{self, Fate, Orphan, Problem},
+        owners::Owners,
     },
     model::{
         record::{Record, State, Storage},

@@ -5,14 +5,17 @@ use futures::future::try_join_all;
 use kube::ResourceExt;
 
 use super::{
-    args::{ClusterArgs, RecoverArgs},
+    args::{ClusterArgs, commands::RecoverArgs},
     console,
 };
 use crate::{
-    cluster::Agents,
-    migrate::{Recovery, damaged_definitions, restore_definition},
+    admin::{
+        agents::Agents,
+        definitions::{damaged_definitions, restore_definition},
+        recover::Recovery,
+    },
     model::sweep::Findings,
-    store::KubernetesStore,
+    store::kubernetes::KubernetesStore,
 };
 
 pub async fn run(cluster: &ClusterArgs, args: RecoverArgs) -> Result<()> {

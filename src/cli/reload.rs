@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
 use super::setup::read_config;
-use crate::{model::config::PoolConfig, node::Node, work::Tasks};
+use crate::{model::config::PoolConfig, node::Node, work::tasks::Tasks};
 
 /// The file is read again, and not watched, since kubelet replaces a link above it.
 const INTERVAL: Duration = Duration::from_secs(2);

@@ -6,15 +6,21 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{
-    args::{ClusterArgs, DrainArgs, MoveArgs, MovingArgs},
+    args::{
+        ClusterArgs,
+        commands::{DrainArgs, MoveArgs, MovingArgs},
+    },
     console,
     migrate::connect,
     setup,
 };
 use crate::{
-    migrate::{Destination, Mover, Party, Watcher},
+    admin::moves::{
+        Mover, Watcher,
+        plan::{Destination, Party},
+    },
     model::{grant::ClaimName, intake::Progress},
-    work::locked,
+    work::tasks::locked,
 };
 
 const BAR: &str = "  {bar:30} {binary_bytes} of {binary_total_bytes}, {eta} left {wide_msg}";

@@ -6,16 +6,17 @@ use anyhow::{Context, Result, bail, ensure};
 use kube::{Api, ResourceExt};
 
 use super::{
-    args::{ClusterArgs, RetireArgs},
+    args::{ClusterArgs, commands::RetireArgs},
     console,
 };
 use crate::{
-    cluster::{Agents, Retirement},
-    model::{record::Record, sweep::Errand},
-    store::{
+    admin::agents::Agents,
+    controller::provision::retire::Retirement,
+    kube::{
+        api::{call, delete_exactly, unless_gone},
         crds::NodePools,
-        kube_api::{call, delete_exactly, unless_gone},
     },
+    model::{record::Record, sweep::Errand},
 };
 
 pub async fn run(cluster: &ClusterArgs, RetireArgs { node, pool, yes, asking }: RetireArgs) -> Result<()> {

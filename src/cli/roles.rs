@@ -5,23 +5,35 @@ use std::{path::PathBuf, sync::Arc};
 use anyhow::Result;
 
 use super::{
-    args::{ClusterArgs, ControllerArgs, NodeArgs, StandaloneArgs, WebhookArgs},
+    args::{
+        ClusterArgs,
+        roles::{ControllerArgs, NodeArgs, StandaloneArgs, WebhookArgs},
+    },
     reload,
     setup::{self, StateDir},
 };
 use crate::{
-    cluster::{Leadership, LeakGuard, NodeLoss, Schedules, Uninstall, start_pool_events, start_sweep},
-    csi::Services,
-    host::{cgroup::Throttle, share_firewall},
+    controller::{
+        changed_blocks::{ChangeTracker, Reach},
+        guard::LeakGuard,
+        mirrors::Mirrors,
+        node_loss::NodeLoss,
+        orphan_report::start_sweep,
+        pool_events::start_pool_events,
+        provision::Provisioner,
+        schedules::Schedules,
+        shares::{Shares, config::ShareConfig},
+        uninstall::Uninstall,
+    },
+    csi::server::Services,
+    host::cgroup::Throttle,
+    kube::lease::Leadership,
     metrics::Metrics,
-    mirror::Mirrors,
     model::config::PoolConfig,
-    node::{Node, Pools, Site},
-    provision::{ChangeTracker, Provisioner, Reach},
-    share::{ShareConfig, Shares, Webhook},
-    store::EmbeddedStore,
-    transfer::Identity,
-    work::Tasks,
+    node::{Node, Site, file_store::EmbeddedStore, pools::Pools, share_firewall},
+    pods::webhook::Webhook,
+    transfer::tls::Identity,
+    work::tasks::Tasks,
 };
 
 /// A role that is ready to serve.

@@ -20,7 +20,7 @@ use crate::{
         config::{MAX_CONFIG_BYTES, PoolConfig},
         grant::ClaimName,
     },
-    store::KubernetesStore,
+    store::kubernetes::KubernetesStore,
 };
 
 /// A state directory that no other Cistern process is using.
@@ -68,7 +68,7 @@ pub fn read_file<T>(path: &Path, parse: impl Fn(&str) -> crate::model::error::Re
 
 pub fn host_name() -> Result<String> {
     let name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
-    super::args::plain_name::<253>(&name)
+    super::args::values::plain_name::<253>(&name)
         .map_err(|_| anyhow!("the host name {name:?} cannot name a node; pass --node-id"))
 }
 

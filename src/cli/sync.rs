@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{args::SyncArgs, console, setup};
+use super::{args::commands::SyncArgs, console, setup};
 use crate::{
     model::source::Source,
-    sync::{Limits, Outcome, Sync},
+    pods::sync::{Outcome, Sync, builder::Limits},
 };
 
 pub async fn run(args: SyncArgs) -> Result<()> {
@@ -16,7 +16,7 @@ pub async fn run(args: SyncArgs) -> Result<()> {
 }
 
 pub async fn follow(args: SyncArgs, interval: Duration) -> Result<()> {
-    Ok(crate::sync::follow(prepare(args)?, interval).await?)
+    Ok(crate::pods::sync::follower::follow(prepare(args)?, interval).await?)
 }
 
 fn prepare(SyncArgs { source, target, timeout, max_size, max_entries }: SyncArgs) -> Result<Sync> {

@@ -11,12 +11,15 @@ use super::{
     wire::{self, controller_server::Controller, controller_service_capability as capability},
 };
 use crate::{
+    controller::provision::{
+        Provisioner,
+        create::{CreateVolume, Created},
+    },
     model::{
         error::{Error, Result},
         limits::IoLimits,
         parameters::Parameters,
     },
-    provision::{CreateVolume, Created, Provisioner},
 };
 
 pub struct ControllerService(pub Arc<Provisioner>);

@@ -10,8 +10,8 @@ use super::{
     wire::{self, group_controller_server::GroupController, group_controller_service_capability as capability},
 };
 use crate::{
+    controller::provision::Provisioner,
     model::{error::Error, parameters::known_values, record::Record},
-    provision::Provisioner,
 };
 
 pub struct GroupService(pub Arc<Provisioner>);

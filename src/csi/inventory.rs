@@ -9,7 +9,7 @@ use super::{
     wire::inventory::{ListRequest, ListResponse, inventory_client::InventoryClient, inventory_server},
 };
 use crate::{
-    inspect::Inventory,
+    admin::inventory::Inventory,
     model::error::{Error, Result},
     node::Node,
 };

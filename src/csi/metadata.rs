@@ -9,11 +9,11 @@ use super::{
     wire::{self, snapshot_metadata_server::SnapshotMetadata},
 };
 use crate::{
+    controller::changed_blocks::{ChangeTracker, Changes},
     model::{
         error::{Error, Result},
         size::Bytes,
     },
-    provision::{ChangeTracker, Changes},
 };
 
 const KIND: i32 = wire::BlockMetadataType::VariableLength as i32;

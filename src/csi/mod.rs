@@ -3,18 +3,14 @@
 mod controller;
 mod group;
 mod identity;
-mod inventory;
+pub mod inventory;
 mod metadata;
 mod node;
 mod page;
-mod registration;
+pub mod registration;
 mod reply;
 mod request;
-mod server;
-
-pub use inventory::inventory_at;
-pub use registration::register_with_kubelet;
-pub use server::{Services, Socket, serve};
+pub mod server;
 
 #[allow(clippy::all, clippy::pedantic, dead_code)]
 mod wire {

@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     model::{error::Error, share::name_on_node, size::Bytes},
-    node::{Node, Publish, Stage, Usage},
+    node::{
+        Node,
+        mounts::{Publish, Stage, usage::Usage},
+    },
 };
 
 pub struct NodeService(pub Arc<Node>);

@@ -6,8 +6,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, transport::Server};
 
 use super::{
-    Socket,
     reply::Reply,
+    server::Socket,
     wire::registration::{
         InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse,
         registration_server::{Registration, RegistrationServer},
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     model::{DRIVER_NAME, error::Result},
-    work::Tasks,
+    work::tasks::Tasks,
 };
 
 const RETRY_DELAY: Duration = Duration::from_secs(3);

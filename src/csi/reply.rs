@@ -5,13 +5,15 @@ use std::time::Instant;
 use tonic::{Code, Response, Status};
 
 use super::wire;
-use crate::metrics;
-use crate::model::{
-    error::{Error, Reason, Result},
-    health::Ailment,
-    id::VolumeId,
-    node::node_topology,
-    record::Record,
+use crate::{
+    metrics,
+    model::{
+        error::{Error, Reason, Result},
+        health::Ailment,
+        id::VolumeId,
+        node::node_topology,
+        record::Record,
+    },
 };
 
 pub type Reply<T> = std::result::Result<Response<T>, Status>;

@@ -7,13 +7,13 @@ use super::wire::{
     volume_capability::{AccessType, access_mode::Mode},
 };
 use crate::{
+    controller::provision::{create::Source, placement::Requirement},
     model::{
         capability::{Access, Capability, Sharing},
         error::{Error, Result},
         mount_options::MountOptions,
         size::SizeRange,
     },
-    provision::{Requirement, Source},
 };
 
 const MAX_NAME_BYTES: usize = 128;

@@ -30,10 +30,10 @@ use super::{
     },
 };
 use crate::{
+    controller::{changed_blocks::ChangeTracker, provision::Provisioner},
     model::error::{IoContext, Result, if_exists},
     node::Node,
-    provision::{ChangeTracker, Provisioner},
-    work::blocking,
+    work::tasks::blocking,
 };
 
 /// A listening socket that only its owner may use, and whose file goes when it does.

@@ -14,7 +14,6 @@ use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
-
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{Child, ChildStderr, ChildStdin},
@@ -23,7 +22,7 @@ use tokio::{
 use super::children;
 use crate::{
     model::error::{Error, IoContext, Result},
-    work::{blocking, crash},
+    work::{crash, tasks::blocking},
 };
 
 const DEFAULT_DEADLINE: Duration = Duration::from_mins(1);

@@ -8,7 +8,7 @@ use rustix::{
 };
 
 use super::zero;
-use crate::{model::size::Bytes, work::Stop};
+use crate::{model::size::Bytes, work::stop::Stop};
 
 const CHUNK: usize = 1 << 20;
 /// Written out and dropped from the page cache this often, so that a large copy does not push pods' data out of it.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     model::error::{Error, IoContext, Result, if_exists},
-    work::{crash, locked},
+    work::{crash, tasks::locked},
 };
 
 const MAX_BYTES: u64 = 1 << 20;

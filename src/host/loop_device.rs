@@ -20,7 +20,7 @@ use crate::{
         error::{Error, IoContext, Result, if_exists},
         id::VolumeId,
     },
-    work::blocking,
+    work::tasks::blocking,
 };
 
 pub const LOSETUP: Tool = Tool { program: "losetup", package: "mount" };

@@ -3,7 +3,6 @@
 
 pub mod cgroup;
 pub mod children;
-pub mod clock;
 pub mod command;
 pub mod copy;
 pub mod device;
@@ -11,8 +10,7 @@ pub mod dir;
 pub mod direct;
 pub mod document;
 pub mod extents;
-pub mod filesystem;
-pub mod hold;
+pub mod freeze;
 pub mod interfaces;
 pub mod loop_device;
 pub mod mount;
@@ -20,9 +18,7 @@ pub mod mount_table;
 pub mod nfs_call;
 pub mod ownership;
 pub mod propagation;
-pub mod share_firewall;
-pub mod stable_pages;
-pub mod thin_map;
+mod stable_pages;
 pub mod tree;
 pub mod tree_copy;
 pub mod udev;

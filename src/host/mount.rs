@@ -10,12 +10,14 @@ use super::{
     device::Device,
     mount_table::{Mount, MountTable},
 };
-use crate::model::{
-    capability::Content,
-    error::{Error, IoContext, Result, if_exists},
-    mount_options::MountOptions,
+use crate::{
+    model::{
+        capability::Content,
+        error::{Error, IoContext, Result, if_exists},
+        mount_options::MountOptions,
+    },
+    work::{crash, tasks::blocking},
 };
-use crate::work::{blocking, crash};
 
 pub const MOUNT_NFS: Tool = Tool { program: "mount.nfs", package: "nfs-common" };
 const UMOUNT: Tool = Tool { program: "umount", package: "mount" };

@@ -4,7 +4,7 @@ use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 
-use crate::{model::size::Bytes, work::Stop};
+use crate::{model::size::Bytes, work::stop::Stop};
 
 /// Filesystems, RAID, LVM, LUKS and partition tables all sign a device within this distance of an end.
 const EDGE: Bytes = Bytes::mib(4);

@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::error::Result;
+
 const DIGEST_DIGITS: usize = 32;
 const RANDOM_DIGITS: usize = 16;
 /// In place of a local volume's own prefix. Its record is a local volume's like any other.

@@ -1,11 +1,12 @@
 //! Cistern's vocabulary, and the decisions that need nothing else. No I/O happens here.
 
 pub mod address;
-pub mod aliases;
+mod aliases;
 pub mod annotations;
 pub mod capability;
 pub mod cluster;
 pub mod config;
+pub mod diagnosis;
 pub mod error;
 pub mod export_policy;
 pub mod grant;

@@ -11,7 +11,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::Pools;
+use super::pools::Pools;
 use crate::{
     host::document::{self, Document},
     model::{
@@ -20,7 +20,7 @@ use crate::{
         size::Bytes,
     },
     store::Store,
-    work::{blocking, locked},
+    work::tasks::{blocking, locked},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,11 +1,14 @@
 //! What runs on each node: the agent, which makes storage match the records, and the mounts.
 
 mod agent;
-mod cluster;
+pub mod doctor;
+pub mod file_store;
 mod marks;
-mod mounts;
+mod membership;
+pub mod mounts;
 mod pool;
-mod pools;
+pub mod pools;
+pub mod share_firewall;
 mod supply;
 
 use std::{
@@ -15,22 +18,28 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-pub use mounts::{Publish, Stage, Usage, flush_standard_input};
-pub use pools::Pools;
 use tokio::sync::Semaphore;
 
+use self::{
+    agent::namesake::Searches,
+    mounts::{flush::Flushes, ledger::Ledger, points::Scratch, probes::Probes},
+    pools::Pools,
+};
 use crate::{
-    backend::nfs::{Exports, History},
-    host::{cgroup::Throttle, children, hold, thin_map::ThinMaps},
+    host::{cgroup::Throttle, children, freeze},
     model::{
         error::Result,
         node::{Peer, Topology},
         size::Bytes,
         sweep::Findings,
     },
+    storage::{
+        lvm::thin_metadata::ThinMaps,
+        nfs::{exports::Exports, history::History},
+    },
     store::Store,
-    transfer::{Identity, Listener},
-    work::{Locks, Stop, Tasks},
+    transfer::{server::Listener, tls::Identity},
+    work::{locks::Locks, stop::Stop, tasks::Tasks},
 };
 
 const MAX_TRANSFERS: usize = 4;
@@ -41,13 +50,13 @@ pub struct Node {
     installation: String,
     store: Arc<dyn Store>,
     tasks: Tasks,
-    membership: cluster::MembershipFile,
+    membership: membership::MembershipFile,
     pools: Arc<Pools>,
     exports: Exports,
     history: History,
     marks: marks::Marks,
-    ledger: mounts::Ledger,
-    scratch: mounts::Scratch,
+    ledger: Ledger,
+    scratch: Scratch,
     /// Where the notes on frozen filesystems and suspended devices are.
     holds: PathBuf,
     /// Where the snapshots of shares are mounted.
@@ -57,11 +66,11 @@ pub struct Node {
     /// A change to it wakes no report, and goes with the next.
     used: std::sync::Mutex<BTreeMap<String, u8>>,
     findings: tokio::sync::watch::Sender<Findings>,
-    searches: agent::Searches,
+    searches: Searches,
     /// Held by whatever changes a volume's storage or mounts, until that has really ended.
     locks: Locks,
-    probes: mounts::Probes,
-    flushes: mounts::Flushes,
+    probes: Probes,
+    flushes: Flushes,
     topology: tokio::sync::OnceCell<Topology>,
     maps: ThinMaps,
     identity: Arc<Identity>,
@@ -93,10 +102,10 @@ impl Node {
         tasks: Tasks,
     ) -> Result<Arc<Self>> {
         let holds = state_dir.join("holds");
-        hold::let_go_of_all(&holds).await?;
+        freeze::let_go_of_all(&holds).await?;
         // Only now: a program may be waiting for a device that was left suspended.
         children::outwait_earlier(&state_dir.join("programs.lock"))?;
-        let scratch = mounts::Scratch::open(state_dir.join("scratch"))?;
+        let scratch = Scratch::open(state_dir.join("scratch"))?;
         let pools = Arc::new(pools);
         let marks = marks::Marks::open(state_dir.join("marks"), pools.clone(), store.clone())?;
         let node = Arc::new(Self {
@@ -104,12 +113,12 @@ impl Node {
             installation: installation.into(),
             store,
             tasks,
-            membership: cluster::MembershipFile::new(state_dir.join("cluster.json")),
+            membership: membership::MembershipFile::new(state_dir.join("cluster.json")),
             pools,
             exports: Exports::new(scratch.directory().into()),
             history: History::open(state_dir.join("exports"))?,
             marks,
-            ledger: mounts::Ledger::open(state_dir.join("mounts"))?,
+            ledger: Ledger::open(state_dir.join("mounts"))?,
             scratch,
             holds,
             gallery,
@@ -118,9 +127,9 @@ impl Node {
             used: std::sync::Mutex::default(),
             locks: Locks::default(),
             findings: tokio::sync::watch::Sender::default(),
-            searches: agent::Searches::default(),
-            probes: mounts::Probes::default(),
-            flushes: mounts::Flushes::default(),
+            searches: Searches::default(),
+            probes: Probes::default(),
+            flushes: Flushes::default(),
             topology: tokio::sync::OnceCell::new(),
             maps: ThinMaps::open(state_dir.join("thin-maps"))?,
             identity: Identity::generate()?,

@@ -7,9 +7,11 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::pool::{NamedPool, SharedSpace, SpaceId};
+use super::pool::{
+    NamedPool,
+    shared::{SharedSpace, SpaceId},
+};
 use crate::{
-    backend::{FilePool, Lvm, Pool, ThickPool, ThinPool, VolumeGroup},
     host::udev::Udev,
     model::{
         config::{Backing, PoolConfig},
@@ -17,7 +19,12 @@ use crate::{
         node::PoolReport,
         record::Record,
     },
-    work::locked,
+    storage::{
+        Pool,
+        file::FilePool,
+        lvm::{executor::Lvm, group::VolumeGroup, thick::ThickPool, thin::ThinPool},
+    },
+    work::tasks::locked,
 };
 
 pub struct Pools {

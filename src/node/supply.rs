@@ -25,10 +25,11 @@ use crate::{
         size::Bytes,
     },
     transfer::{
-        Answers, Caller, Digests, Source, Supplier, send_map, send_pieces,
+        Answers, Caller, Digests, Supplier,
+        send::{Source, send_map, send_pieces},
         wire::{MapRequest, Method, Order},
     },
-    work::blocking,
+    work::tasks::blocking,
 };
 
 #[async_trait]

@@ -12,7 +12,7 @@ use crate::{
         id::{RecordKey, VolumeId},
         record::Record,
     },
-    work::locked,
+    work::tasks::locked,
 };
 
 #[derive(Clone)]
@@ -65,7 +65,7 @@ impl Cache {
         receiver
     }
 
-    pub(super) fn set(&self, key: &RecordKey, record: Option<Record>) {
+    pub fn set(&self, key: &RecordKey, record: Option<Record>) {
         let after = record.map(Arc::new);
         let mut inner = locked(&self.0);
         let before = match &after {

@@ -19,13 +19,13 @@ use kube::{
 use serde_json::json;
 use tokio::sync::{oneshot, watch};
 
-use super::{
-    Cache, Nodes, Selection, Store,
-    crds::{self, NodePools, NodePoolsSpec},
-    inform,
-    kube_api::{call, handle_of, list_each, set_finalizer, unless_gone, write},
-};
+use super::{Selection, Store, cache::Cache, nodes::Nodes};
 use crate::{
+    kube::{
+        api::{call, handle_of, list_each, set_finalizer, unless_gone, write},
+        crds::{self, NodePools, NodePoolsSpec},
+        informer::inform,
+    },
     model::{
         DRIVER_NAME,
         cluster::ClusterId,
@@ -36,10 +36,10 @@ use crate::{
         record::{Record, Revision, Spec, Status},
         sweep::Errand,
     },
-    work::Tasks,
+    work::tasks::Tasks,
 };
 
-pub const FINALIZER: &str = "cistern.dev/storage";
+pub const RECORD_FINALIZER: &str = "cistern.dev/storage";
 const NODE_LABEL: &str = "cistern.dev/node";
 const CLAIM_LABEL: &str = "cistern.dev/claim-uid";
 const GROUP_LABEL: &str = "cistern.dev/group";
@@ -177,7 +177,7 @@ impl Store for KubernetesStore {
         let key = spec.volume_id.key();
         let mut object =
             DynamicObject::new(&key.name, &crds::resource(key.kind)).data(json!({"spec": spec, "status": status}));
-        object.finalizers_mut().push(FINALIZER.into());
+        object.finalizers_mut().push(RECORD_FINALIZER.into());
         let labels = object.labels_mut();
         labels.insert(NODE_LABEL.into(), short_name(&spec.node));
         labels.insert(VOLUME_LABEL.into(), spec.volume_id.to_string());
@@ -225,7 +225,7 @@ impl Store for KubernetesStore {
             write("delete", format!("record {key}"), unless_gone(self.api(key.kind).delete(&key.name, &params)))
                 .await?;
         let Some(held) = deleted.and_then(|outcome| outcome.either(Some, |_status| None)) else { return Ok(()) };
-        set_finalizer("record", &self.api(key.kind), &held, FINALIZER, false).await
+        set_finalizer("record", &self.api(key.kind), &held, RECORD_FINALIZER, false).await
     }
 
     fn cache(&self) -> &Cache {

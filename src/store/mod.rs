@@ -1,26 +1,15 @@
 //! Where records live: in the API server for a cluster, in a directory for `standalone`.
 
-mod cache;
-pub mod crds;
-mod embedded;
-mod informer;
-pub mod journals;
-pub mod kube_api;
-mod kubernetes;
-pub mod mirrors;
-mod nodes;
-pub mod policies;
+pub mod cache;
+pub mod kubernetes;
+pub mod nodes;
 
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-pub use cache::{Cache, Change};
-pub use embedded::EmbeddedStore;
-pub use informer::{ObjectName, inform};
-pub use kubernetes::{FINALIZER as RECORD_FINALIZER, KubernetesStore, is_unready};
-pub use nodes::Nodes;
 use tokio::sync::watch;
 
+use self::{cache::Cache, nodes::Nodes};
 use crate::model::{
     cluster::ClusterId,
     error::{Error, Result},
@@ -60,7 +49,7 @@ impl Selection<'_> {
         }
     }
 
-    fn includes(self, record: &Record) -> bool {
+    pub fn includes(self, record: &Record) -> bool {
         let Spec { claim, group, source, node, .. } = &record.spec;
         self.covers(record.key().kind)
             && match self {

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     model::node::{NodeReport, NodeView},
-    work::locked,
+    work::tasks::locked,
 };
 
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl Nodes {
         self.readdressed.notified().await;
     }
 
-    pub(super) fn set_report(&self, node: &str, report: Option<NodeReport>) {
+    pub fn set_report(&self, node: &str, report: Option<NodeReport>) {
         let addresses = report.as_ref().map(|report| report.addresses.clone());
         let before = match report {
             Some(report) => locked(&self.reports).insert(node.into(), Arc::new(report)),

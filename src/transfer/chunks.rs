@@ -1,6 +1,10 @@
 //! The units in which a volume is read, compared and sent.
 
-use std::{io, ops::Range, sync::Arc, sync::LazyLock};
+use std::{
+    io,
+    ops::Range,
+    sync::{Arc, LazyLock},
+};
 
 use ring::digest::{Digest, SHA256, digest};
 use tokio::sync::mpsc;

@@ -14,9 +14,9 @@ use tonic::{
 };
 
 use super::{
-    Answers, Caller, Digests, Identity, Supplier,
+    Answers, Caller, Digests, Supplier,
     chunks::PIECE,
-    tls::NAME,
+    tls::{Identity, NAME},
     wire::{Answer, Ask, MapRequest, Order, Refusal, answer::Body, peer_client::PeerClient},
 };
 use crate::model::{

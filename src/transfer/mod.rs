@@ -1,24 +1,20 @@
 //! Brings a volume's bytes from one pool to another, on one node or between two. `docs/transfers.md` describes it.
 
-mod chunks;
-mod client;
-mod receive;
-mod send;
-mod server;
-mod tls;
+pub mod chunks;
+pub mod client;
+pub mod receive;
+pub mod send;
+pub mod server;
+#[cfg(test)]
+mod tests;
+pub mod tls;
 
 use std::{pin::Pin, sync::Arc};
 
 use async_trait::async_trait;
-pub use chunks::digests_of;
-pub use client::Remote;
 use futures::{Stream, StreamExt};
-pub use receive::Receiver;
-pub use send::{Source, send_map, send_pieces};
-pub use server::Listener;
-pub use tls::Identity;
-use wire::{Header, MapRequest, Order, answer::Body};
 
+use self::wire::{Header, MapRequest, Order, answer::Body};
 use crate::model::error::{Error, Result};
 
 #[allow(clippy::all, clippy::pedantic, dead_code)]
@@ -52,6 +48,3 @@ pub async fn header_of(answers: &mut Answers) -> Result<Header> {
         _ => Err(Error::Damaged("it does not begin with a header".into())),
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -17,7 +17,7 @@ use crate::{
         extents::Extents,
     },
     model::error::{IoContext, Result},
-    work::Stop,
+    work::stop::Stop,
 };
 
 /// A run that carries no data is ended at this length, so that the other side sees progress.

@@ -13,8 +13,8 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::{Request, Response, Status, Streaming, codegen::BoxStream, transport::Server};
 
 use super::{
-    Answers, Caller, Identity, Supplier,
-    tls::fingerprint,
+    Answers, Caller, Supplier,
+    tls::{Identity, fingerprint},
     wire::{
         Answer, Ask, MapRequest, Refusal,
         answer::Body,
@@ -26,7 +26,7 @@ use crate::{
         error::{Error, IoContext, Result},
         node::Peer,
     },
-    work::Tasks,
+    work::tasks::Tasks,
 };
 
 /// For a handshake, for a call's first message, and for a ping to be answered.

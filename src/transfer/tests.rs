@@ -1,19 +1,27 @@
 //! Both sides together, on files and over loopback.
 
-use std::{fs, io::Write, os::unix::fs::FileExt, path::Path};
+use std::{fs, io::Write, os::unix::fs::FileExt, path::Path, sync::Arc};
 
+use async_trait::async_trait;
 use futures::{TryStreamExt, stream};
 use proptest::prelude::*;
 
 use super::{
-    chunks::CHUNK,
-    wire::{Method, Piece, piece::Kind},
+    Answers, Caller, Digests, Supplier,
+    chunks::{CHUNK, digests_of},
+    client::Remote,
+    header_of,
+    receive::Receiver,
+    send::{Source, send_pieces},
+    server::Listener,
+    tls::Identity,
+    wire::{Method, Piece, answer::Body, piece::Kind},
     *,
 };
 use crate::{
     host::{direct::Disk, extents::Extents},
     model::{intake::Progress, node::NodeReport},
-    work::{Stop, Tasks},
+    work::{stop::Stop, tasks::Tasks},
 };
 
 /// For each chunk: a hole, written zeros, or a byte to fill it with.

@@ -20,7 +20,7 @@ fn obey(step: &str, left_after: impl Fn(&str) -> Option<u32>) {
 
     static TURN: Mutex<()> = Mutex::new(());
     let Some(file) = std::env::var_os("CISTERN_CRASH_COUNTDOWN") else { return };
-    let _turn = super::locked(&TURN);
+    let _turn = super::tasks::locked(&TURN);
     let (own, text) = (format!("{} ", std::process::id()), fs::read_to_string(&file).unwrap_or_default());
     let Some(left) = text.strip_prefix(&own).and_then(left_after) else { return };
     if left > 0 {

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::OwnedMutexGuard;
 
-use super::locked;
+use super::tasks::locked;
 use crate::model::error::{Error, Result};
 
 /// Long enough for pods that start together to queue up, and short of any caller's timeout.

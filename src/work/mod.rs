@@ -1,12 +1,8 @@
 //! Concurrency that the other layers share: tasks, locks by name, and a work queue.
 
+pub mod clock;
 pub mod crash;
-mod locks;
-mod queue;
-mod stop;
-mod tasks;
-
-pub use locks::Locks;
-pub use queue::Queue;
-pub use stop::Stop;
-pub use tasks::{Tasks, blocking, locked};
+pub mod locks;
+pub mod queue;
+pub mod stop;
+pub mod tasks;

@@ -11,7 +11,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::mpsc;
 use tokio_util::time::{DelayQueue, delay_queue};
 
-use super::Tasks;
+use super::tasks::Tasks;
 use crate::model::{
     error::{Error, Result},
     id::VolumeId,

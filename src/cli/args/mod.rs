@@ -1,19 +1,21 @@
 //! The commands and their flags. Their doc comments are the `--help` text.
 
-mod commands;
-mod roles;
-mod values;
+pub mod commands;
+pub mod roles;
+pub mod values;
 
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
-pub use commands::{
-    AdoptArgs, DoctorArgs, DrainArgs, ImportArgs, ListArgs, MoveArgs, MovingArgs, OrphansArgs, Output, RecoverArgs,
-    RetireArgs, SyncArgs,
+
+use self::{
+    commands::{
+        AdoptArgs, DoctorArgs, DrainArgs, ImportArgs, ListArgs, MoveArgs, OrphansArgs, RecoverArgs, RetireArgs,
+        SyncArgs,
+    },
+    roles::{ControllerArgs, NodeArgs, ServeShareArgs, StandaloneArgs, WebhookArgs},
+    values::{duration, plain_name},
 };
-pub use roles::{ControllerArgs, LogFormat, NodeArgs, ServeShareArgs, StandaloneArgs, WebhookArgs};
-use values::duration;
-pub use values::plain_name;
 
 const DEFAULT_INSTALLATION: &str = "default";
 

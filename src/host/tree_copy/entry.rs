@@ -14,7 +14,7 @@ use rustix::{
 
 use crate::{
     host::{copy, dir::path_of},
-    work::Stop,
+    work::stop::Stop,
 };
 
 /// Linux's limit on an attribute's value, and on the list of their names.

@@ -20,7 +20,7 @@ use crate::{
         tree::{self, Visitor},
     },
     model::error::if_exists,
-    work::Stop,
+    work::stop::Stop,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,13 +1,14 @@
 //! Where a volume's contents come from. Tenants write this, so every part is checked here, once.
 
-mod encoding;
-mod remote;
+pub mod encoding;
+pub mod remote;
 
-pub use encoding::NameEncoding;
-use remote::GitUrl;
-pub use remote::Remote;
 use serde::{Deserialize, de::IgnoredAny};
 
+use self::{
+    encoding::NameEncoding,
+    remote::{GitUrl, Remote},
+};
 use super::{
     address::{Url, host_name},
     error::{Error, Result},

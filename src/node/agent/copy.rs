@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use super::{create::Outcome, cut::Planned};
 use crate::{
-    backend::{Copying, Cut, Found, Survey},
-    host::{clock::now, filesystem, loop_device},
+    host::loop_device,
     model::{
         capability::Content,
         error::{Error, Result},
@@ -20,7 +19,9 @@ use crate::{
         marks::{Mark, MarkState},
         pool::NamedPool,
     },
+    storage::{Copying, Cut, Found, Survey, filesystem},
     store::Selection,
+    work::clock::now,
 };
 
 impl Node {

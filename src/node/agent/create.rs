@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::strays::Place;
 use crate::{
-    backend::Survey,
-    host::{filesystem::mkfs_tool, zero},
+    host::zero,
     model::{
         capability::Content,
         error::{Error, IoContext, Result},
@@ -18,7 +17,8 @@ use crate::{
         marks::{Mark, MarkState},
         pool::{Admission, NamedPool},
     },
-    work::blocking,
+    storage::{Survey, filesystem::mkfs_tool},
+    work::tasks::blocking,
 };
 
 pub(super) enum Outcome {

@@ -8,10 +8,9 @@ use std::{
 };
 
 use crate::{
-    backend::{Copying, Cut},
     host::{
         device::Device,
-        hold::{self, Grip, Hold},
+        freeze::{self, Grip, Hold},
     },
     model::{
         capability::Content,
@@ -23,7 +22,8 @@ use crate::{
         Node,
         pool::{NamedPool, Reservation},
     },
-    work::blocking,
+    storage::{Copying, Cut},
+    work::tasks::blocking,
 };
 
 /// From Linux 6.8 on, LVM can suspend a device whose filesystem is frozen already.
@@ -127,7 +127,7 @@ impl Node {
                 format!(
                     "it cannot be copied in the {}s for which its writes may be held; stop its pod first, \
                      or keep a file pool on a filesystem with reflinks",
-                    hold::LIMIT.as_secs()
+                    freeze::LIMIT.as_secs()
                 ),
             )),
             _ => outcome,

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::{create::Outcome, strays::Place};
 use crate::{
-    backend::nfs::{Original, directory},
-    host::{clock, tree_copy::Consistency},
+    host::tree_copy::Consistency,
     model::{
         error::{Error, Result},
         id::VolumeId,
@@ -14,6 +13,8 @@ use crate::{
         size::Bytes,
     },
     node::Node,
+    storage::nfs::{directory, original::Original},
+    work::clock,
 };
 
 impl Node {

@@ -19,10 +19,14 @@ use crate::{
     },
     node::{Node, supply},
     transfer::{
-        Answers, Caller, Digests, Receiver, Remote, Supplier, digests_of, header_of,
+        Answers, Caller, Digests, Supplier,
+        chunks::digests_of,
+        client::Remote,
+        header_of,
+        receive::Receiver,
         wire::{Header, Method, Order, answer::Body},
     },
-    work::{Stop, blocking, crash},
+    work::{crash, stop::Stop, tasks::blocking},
 };
 
 /// How often the copy is flushed and its progress noted. A pass that is cut short loses no more than this.

@@ -2,8 +2,6 @@
 
 use super::create::Outcome;
 use crate::{
-    backend::{Foreigners, nfs::directory},
-    host::filesystem,
     model::{
         capability::Content,
         error::{Error, Result},
@@ -13,6 +11,7 @@ use crate::{
         size::Bytes,
     },
     node::{Node, pool::NamedPool},
+    storage::{filesystem, lvm::unmanaged::Foreigners, nfs::directory},
     store::Selection,
 };
 

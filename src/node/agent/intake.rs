@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::create::{Outcome, mark_lost};
 use crate::{
-    backend::{Found, Stored},
-    host::{clock, filesystem, loop_device},
+    host::loop_device,
     model::{
         capability::Content,
         error::{Error, Reason, Result},
@@ -18,6 +17,8 @@ use crate::{
         marks::{Mark, MarkState},
         pool::NamedPool,
     },
+    storage::{Found, Stored, filesystem},
+    work::clock,
 };
 
 impl Node {

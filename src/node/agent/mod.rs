@@ -7,7 +7,7 @@ mod directory;
 mod fetch;
 mod import;
 mod intake;
-mod namesake;
+pub mod namesake;
 mod remove;
 mod report;
 mod reserves;
@@ -18,19 +18,16 @@ mod sweep;
 
 use std::{sync::Arc, time::Duration};
 
-pub use namesake::Searches;
-
 use super::Node;
 use crate::{
-    host::clock,
     model::{
         error::{Error, Result},
         id::VolumeId,
         label::Label,
         record::{Phase, Record},
     },
-    store::Change,
-    work::{Queue, Stop},
+    store::cache::Change,
+    work::{clock, queue::Queue, stop::Stop},
 };
 
 impl Node {

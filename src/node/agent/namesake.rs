@@ -14,7 +14,7 @@ use crate::{
         sweep::Stray,
     },
     node::Node,
-    work::locked,
+    work::tasks::locked,
 };
 
 /// How long a pool or an export that hangs can hold up the node's report.

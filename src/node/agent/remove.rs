@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use crate::{
-    backend::nfs::directory,
     model::{
         error::{Error, Result},
         record::{Phase, Record, State, Storage},
     },
     node::Node,
+    storage::nfs::directory,
     store::Selection,
 };
 

@@ -13,7 +13,7 @@ use crate::{
         node::NodeReport,
     },
     node::{Node, pool::NamedPool},
-    work::{blocking, locked},
+    work::tasks::{blocking, locked},
 };
 
 const CHECK_INTERVAL: Duration = Duration::from_mins(1);

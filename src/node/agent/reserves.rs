@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     model::{id::VolumeId, record::Record, size::Bytes},
     node::{Node, pool::NamedPool},
-    store::Change,
+    store::cache::Change,
 };
 
 impl Node {

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use crate::{
-    backend::nfs::directory,
     host::{device::Device, loop_device},
     model::{
         capability::Content,
@@ -14,7 +13,8 @@ use crate::{
         size::{Bytes, SizeRange},
     },
     node::Node,
-    work::blocking,
+    storage::nfs::directory,
+    work::tasks::blocking,
 };
 
 impl Node {

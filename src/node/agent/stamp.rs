@@ -6,7 +6,6 @@ use std::sync::Arc;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::{
-    backend::nfs::directory,
     model::{
         error::{Error, Result},
         id::VolumeId,
@@ -18,6 +17,7 @@ use crate::{
         Node,
         marks::{Mark, MarkState},
     },
+    storage::nfs::directory,
 };
 
 impl Node {

@@ -9,7 +9,6 @@ use std::{
 use futures::future::join_all;
 
 use crate::{
-    backend::{Found, nfs::directory},
     model::{
         cluster::{Membership, Owner},
         error::{Error, Result},
@@ -21,8 +20,9 @@ use crate::{
         sweep::{Contents, Stray},
     },
     node::{Node, marks::MarkState, pool::NamedPool},
+    storage::{Found, nfs::directory},
     store::Selection,
-    work::blocking,
+    work::tasks::blocking,
 };
 
 /// A pool or an export that hangs must not keep the others from being reported.

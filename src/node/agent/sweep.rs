@@ -6,8 +6,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    backend::nfs::directory,
-    host::{clock, loop_device, zero},
+    host::{loop_device, zero},
     model::{
         cluster::Owner,
         error::{Error, IoContext, Result},
@@ -20,7 +19,8 @@ use crate::{
         Node,
         marks::{Mark, MarkState},
     },
-    work::{Queue, blocking},
+    storage::nfs::directory,
+    work::{clock, queue::Queue, tasks::blocking},
 };
 
 /// An agent that is restarted more often than it sweeps must still report.

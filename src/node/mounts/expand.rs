@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::actual::Actual;
 use crate::{
-    host::{device::Device, filesystem, mount_table},
+    host::{device::Device, mount_table},
     model::{
         capability::Content,
         error::{Error, Result},
@@ -12,6 +12,7 @@ use crate::{
         size::{Bytes, SizeRange},
     },
     node::{Node, marks::Mark},
+    storage::filesystem,
 };
 
 impl Node {

@@ -28,7 +28,7 @@ use crate::{
         id::{Kind, VolumeId},
     },
     node::Node,
-    work::{blocking, locked},
+    work::tasks::{blocking, locked},
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);

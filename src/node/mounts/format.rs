@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    host::{device::Device, filesystem, zero},
+    host::{device::Device, zero},
     model::{
         capability::Content,
         error::{Error, IoContext, Result},
@@ -19,7 +19,8 @@ use crate::{
         marks::{Mark, MarkState},
         pool::NamedPool,
     },
-    work::blocking,
+    storage::filesystem,
+    work::tasks::blocking,
 };
 
 impl Node {

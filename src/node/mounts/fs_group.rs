@@ -15,7 +15,7 @@ use crate::{
         id::{Kind, VolumeId},
     },
     node::Node,
-    work::blocking,
+    work::tasks::blocking,
 };
 
 impl Node {

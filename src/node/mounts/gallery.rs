@@ -25,8 +25,8 @@ use crate::{
         share::{MAX_SHOWN_SNAPSHOTS, snapshot_name},
     },
     node::{Node, marks::MarkState},
-    store::Change,
-    work::{Queue, blocking},
+    store::cache::Change,
+    work::{queue::Queue, tasks::blocking},
 };
 
 const WIDTH: usize = 4;

@@ -18,7 +18,8 @@ use uuid::Uuid;
 
 use super::{Stage, ledger::Role};
 use crate::{
-    host::{cgroup, clock, mount_table::MountTable},
+    host::{cgroup, mount_table::MountTable},
+    kube::api::call,
     model::{
         capability::Access,
         error::{Error, Result},
@@ -28,7 +29,7 @@ use crate::{
         share,
     },
     node::Node,
-    store::kube_api::call,
+    work::clock,
 };
 
 const INTERVAL: Duration = Duration::from_secs(15);

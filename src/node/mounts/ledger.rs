@@ -10,7 +10,6 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-
 use tokio::sync::watch;
 
 use crate::{
@@ -27,7 +26,7 @@ use crate::{
         mount_options::MountOptions,
         share,
     },
-    work::locked,
+    work::tasks::locked,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,29 +3,23 @@
 
 mod actual;
 mod expand;
-mod flush;
+pub mod flush;
 mod format;
 mod fs_group;
 mod gallery;
 mod granted;
-mod ledger;
-mod points;
-mod probes;
+pub mod ledger;
+pub mod points;
+pub mod probes;
 mod publish;
 mod shares;
 mod stage;
 mod standing;
 mod teardown;
 mod trim;
-mod usage;
+pub mod usage;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
-
-pub use flush::{Flushes, flush_standard_input};
-pub use ledger::Ledger;
-pub use points::Scratch;
-pub use probes::Probes;
-pub use usage::Usage;
 
 use super::Node;
 use crate::{
@@ -34,7 +28,7 @@ use crate::{
         error::Result,
         share,
     },
-    work::blocking,
+    work::tasks::blocking,
 };
 
 /// `volume` is any text, since a hand-written PersistentVolume chooses its own id.

@@ -11,7 +11,10 @@ use tokio::sync::Semaphore;
 use crate::{
     host::mount_table::Mount,
     model::error::{Error, Result},
-    work::{Locks, blocking, locked},
+    work::{
+        locks::Locks,
+        tasks::{blocking, locked},
+    },
 };
 
 const DEADLINE: Duration = Duration::from_secs(5);

@@ -26,7 +26,7 @@ use crate::{
         mount_options::MountOptions,
     },
     node::Node,
-    work::blocking,
+    work::tasks::blocking,
 };
 
 /// A publish that has passed its checks and is not in place yet.

@@ -37,7 +37,7 @@ use crate::{
         marks::{Mark, MarkState},
         pool::NamedPool,
     },
-    work::blocking,
+    work::tasks::blocking,
 };
 
 impl Node {

@@ -23,7 +23,7 @@ use crate::{
         limits::IoLimits,
     },
     node::Node,
-    work::{blocking, locked},
+    work::tasks::{blocking, locked},
 };
 
 impl Node {

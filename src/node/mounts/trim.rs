@@ -6,9 +6,9 @@ use tokio::time::timeout;
 
 use super::actual::Actual;
 use crate::{
-    host::filesystem,
     model::{error::Result, record::Record},
     node::{Node, pool::NamedPool},
+    storage::filesystem,
 };
 
 /// An agent that is restarted more often than the interval must still trim.

@@ -15,7 +15,7 @@ use crate::{
         size::Bytes,
     },
     node::Node,
-    work::locked,
+    work::tasks::locked,
 };
 
 pub(super) const TURNED_READ_ONLY: &str = "the filesystem has turned read-only after an error";

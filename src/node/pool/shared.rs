@@ -10,7 +10,7 @@ use super::{Gate, NamedPool};
 use crate::{
     host::mount_table::MountTable,
     model::{config::Backing, size::Bytes},
-    work::locked,
+    work::tasks::locked,
 };
 
 /// Equal for pools that draw on the same free space.

@@ -1,0 +1,154 @@
+//! What an adoption would do. Nothing here changes anything.
+
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::{Api, ResourceExt, api::DynamicObject};
+
+use super::{Adopter, FORMAT_VERSION};
+use crate::{
+    admin::{
+        peer::{Layout, layout_of},
+        workload::{check_stoppable, refuse, volume_of},
+    },
+    controller::{provision::tenants::volumes_on, schedules::snapshot_resource},
+    kube::{
+        api::{handle_of, list_all},
+        claims::bound_claim,
+        crds::journals::{Adoption, AdoptionSpec, AdoptionStep},
+        pods,
+    },
+    model::{
+        error::{Error, Result},
+        grant::ClaimName,
+        record::{ClaimRef, Storage},
+        sweep::Errand,
+    },
+};
+
+pub struct Plan {
+    pub(super) journal: Adoption,
+    pub(super) original: PersistentVolume,
+    pub(super) claim: ClaimRef,
+    pub(super) layout: Layout,
+    /// An earlier run began it.
+    pub is_begun: bool,
+    pub pods: Vec<String>,
+    pub snapshots: Vec<String>,
+}
+
+impl Plan {
+    pub fn summary(&self) -> String {
+        let AdoptionSpec { node, pool, mount_only, step, .. } = &self.journal.spec;
+        let storage = match &self.layout {
+            Layout::LogicalVolume { name, .. } => {
+                format!(
+                    "LV {name} in pool {} on node {} is renamed",
+                    pool.as_deref().unwrap_or_default(),
+                    node.as_deref().unwrap_or_default()
+                )
+            }
+            Layout::Directory(directory) if !mount_only => format!("{} stays where it is", directory.source()),
+            _ => "its directory is only mounted, and is retained when the claim is deleted".into(),
+        };
+        let resumed =
+            if self.is_begun { format!(" An earlier run stopped before the step {step:?}.") } else { String::new() };
+        format!(
+            "PersistentVolume {} of claim {} becomes Cistern's; {storage}.{resumed}",
+            self.original.name_any(),
+            self.claim
+        )
+    }
+}
+
+impl Adopter {
+    /// `None` if the claim's volume is Cistern's already.
+    pub async fn plan(&self, name: &ClaimName) -> Result<Option<Plan>> {
+        let client = &self.agents.client;
+        let (begun, original) = match self.begun(name).await? {
+            Some((journal, original)) => (Some(journal), original),
+            None => (None, volume_of(client, name).await?),
+        };
+        let claim = bound_claim(&original).ok_or_else(|| refuse(name, "its PersistentVolume names no claim"))?;
+        if handle_of(&original).is_some() {
+            return Ok(None);
+        }
+        let (layout, is_begun) = (layout_of(&original)?, begun.is_some());
+
+        let mut pods = pods::with_claim(client, &name.namespace, &name.name).await?;
+        pods.retain(pods::may_have_mounts);
+        if !is_begun {
+            check_stoppable(client, name, &pods).await?;
+        }
+        let snapshots = Api::<DynamicObject>::namespaced_with(client.clone(), &name.namespace, &snapshot_resource());
+        // A cluster need not have them.
+        let mut snapshots = list_all("VolumeSnapshots", &snapshots, None).await.unwrap_or_default();
+        snapshots.retain(|snapshot| snapshot.data["spec"]["source"]["persistentVolumeClaimName"] == name.name);
+        Ok(Some(Plan {
+            journal: if let Some(journal) = begun { journal } else { self.new_journal(&original, &layout).await? },
+            original,
+            claim,
+            layout,
+            is_begun,
+            pods: pods.iter().map(ResourceExt::name_any).collect(),
+            snapshots: snapshots.iter().map(ResourceExt::name_any).collect(),
+        }))
+    }
+
+    /// It is found by what it holds, since its claim may have been deleted meanwhile.
+    async fn begun(&self, name: &ClaimName) -> Result<Option<(Adoption, PersistentVolume)>> {
+        for journal in list_all("Adoptions", &self.journals(), None).await? {
+            if journal.spec.format_version != FORMAT_VERSION {
+                return Err(refuse(name, "a newer Cistern has begun an adoption; use that one"));
+            }
+            let original = serde_json::from_str(&journal.spec.original)
+                .map_err(|error| Error::unreadable("the journal", error))?;
+            if bound_claim(&original).is_some_and(|claim| claim.namespace == name.namespace && claim.name == name.name)
+            {
+                return Ok(Some((journal, original)));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn new_journal(&self, original: &PersistentVolume, layout: &Layout) -> Result<Adoption> {
+        let (mut place, mut mount_only) = (None, true);
+        match layout {
+            Layout::LogicalVolume { name, places, .. } => {
+                (place, mount_only) = (Some(self.locate(name, places).await?), false);
+            }
+            // csi-driver-nfs lets two volumes have one directory, and neither of them may delete it then.
+            Layout::Directory(directory) => {
+                mount_only = volumes_on(&self.agents.client, &Storage::Nfs(directory.clone()), "").await?.len() > 1;
+            }
+            Layout::Path(_) => {}
+        }
+        let (node, pool) = place.unzip();
+        let original_json = serde_json::json!(original).to_string();
+        let spec = AdoptionSpec {
+            format_version: FORMAT_VERSION,
+            original: original_json,
+            node,
+            pool,
+            mount_only,
+            step: AdoptionStep::RemoveOldVolume,
+        };
+        Ok(Adoption::new(&original.name_any(), spec))
+    }
+
+    /// The node and the pool.
+    async fn locate(&self, name: &str, places: &[String]) -> Result<(String, String)> {
+        let nodes = self.agents.nodes().await?;
+        let node = places.iter().find(|place| nodes.get(*place) == Some(&true));
+        let node = node.ok_or_else(|| Error::NoNode(format!("no agent is running on {}", places.join(" or "))))?;
+        let report = self.agents.ask(node, Errand { locate: Some(name.into()), ..Errand::default() }).await?;
+        let sweep = report.ok_or_else(|| Error::Waiting(format!("the agent on node {node} to answer")))?.sweep;
+        let [pool] = sweep.located.as_slice() else {
+            let fix = "give its volume group, or its thin pool, one pool in Cistern's config";
+            let problem = format!("{} pools on node {node} have it; {fix}", sweep.located.len());
+            return Err(Error::wrong_use(
+                name,
+                [problem].into_iter().chain(sweep.problems).collect::<Vec<_>>().join("; "),
+            ));
+        };
+        Ok((node.clone(), pool.clone()))
+    }
+}

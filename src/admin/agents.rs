@@ -1,0 +1,178 @@
+//! How an administrator's command asks the agents for a fresh look at their storage.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::future::try_join_all;
+use k8s_openapi::api::{
+    core::v1::{Node, PersistentVolume},
+    storage::v1::{CSINode, StorageClass},
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    kube::{
+        api::{call, handle_of, list_all, unless_gone},
+        crds::NodePools,
+        orphans,
+    },
+    model::{
+        DRIVER_NAME,
+        error::{Error, Result},
+        id::{VolumeId, random_token},
+        mount_options::MountOptions,
+        nfs::Export,
+        node::NodeReport,
+        parameters::Parameters,
+        sweep::Errand,
+    },
+    store::kubernetes::is_unready,
+    work::clock,
+};
+
+const POLL: Duration = Duration::from_millis(200);
+/// Allows for a node's clock being ahead.
+const ERRAND_LIFE: Duration = Duration::from_mins(10);
+
+pub struct Agents {
+    pub client: Client,
+    /// How long to wait for each answer.
+    pub patience: Duration,
+}
+
+#[derive(Default)]
+pub struct Search {
+    pub reports: BTreeMap<String, NodeReport>,
+    /// Nodes that are up and did not answer.
+    pub silent: Vec<String>,
+    pub down: Vec<String>,
+    pub exports: Vec<Export>,
+}
+
+impl Search {
+    pub fn is_published(&self, id: &VolumeId) -> bool {
+        orphans::is_published(&self.reports, id)
+    }
+
+    pub fn absences(&self) -> Vec<String> {
+        self.down.iter().map(|node| format!("node {node} is not ready, and was not searched")).collect()
+    }
+
+    /// Whatever has kept the nodes that are up from being searched completely.
+    pub fn gaps(&self) -> Vec<String> {
+        let silent = self.silent.iter().map(|node| format!("the agent on node {node} did not answer; check its pod"));
+        let mut gaps: Vec<String> = silent.collect();
+        for (node, report) in &self.reports {
+            gaps.extend(report.sweep.problems.iter().map(|problem| format!("on node {node}, {problem}")));
+            let unlisted = report.sweep.unlisted;
+            gaps.extend((unlisted > 0).then(|| format!("node {node} has {unlisted} more than it can list at once")));
+        }
+        gaps
+    }
+}
+
+impl Agents {
+    /// Has every agent search its pools, and one of them every export that a class or a PersistentVolume names.
+    pub async fn search(&self) -> Result<Search> {
+        let deadline = Instant::now() + self.patience;
+        let mut nodes = self.nodes().await?;
+        while nodes.is_empty() {
+            if Instant::now() >= deadline {
+                return Err(Error::Waiting("an agent to report; check the cistern node pods".into()));
+            }
+            sleep(POLL).await;
+            nodes = self.nodes().await?;
+        }
+        let mut search = Search { exports: self.exports().await?, ..Search::default() };
+        let (up, down): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|(_, up)| *up);
+        search.down = down.into_iter().map(|(node, _)| node).collect();
+        let mut exports = search.exports.clone();
+        let asked = up
+            .iter()
+            .map(|(node, _)| self.ask(node, Errand { exports: std::mem::take(&mut exports), ..Errand::default() }));
+        for (answer, (node, _)) in try_join_all(asked).await?.into_iter().zip(up) {
+            match answer {
+                Some(report) => drop(search.reports.insert(node, report)),
+                None => search.silent.push(node),
+            }
+        }
+        Ok(search)
+    }
+
+    /// Has the agents that listed any of `ids` look again. New claims wait on their reports, and a label is given to
+    /// this cluster by the first look after its record is back.
+    pub async fn look_again(&self, search: &Search, ids: &[&VolumeId]) -> Result<()> {
+        let listed = |report: &NodeReport| report.sweep.strays.iter().any(|stray| ids.contains(&stray.id()));
+        let nodes = search.reports.iter().filter(|(_, report)| listed(report));
+        try_join_all(nodes.map(|(node, _)| self.ask(node, Errand::default()))).await.map(drop)
+    }
+
+    /// `None` if the agent has not answered in time.
+    pub async fn ask(&self, node: &str, errand: Errand) -> Result<Option<NodeReport>> {
+        let expires_at = clock::now() + (self.patience + ERRAND_LIFE).as_secs().cast_signed();
+        let errand = Errand { token: random_token(), expires_at, ..errand };
+        let text = serde_json::to_string(&errand).map_err(|error| Error::unreadable("the errand", error))?;
+        let (api, deadline) = (Api::<NodePools>::all(self.client.clone()), Instant::now() + self.patience);
+        let what = format!("the pools of node {node}");
+        let post = async |text: Option<&str>| {
+            let patch = Patch::Merge(json!({"metadata": {"annotations": {Errand::ANNOTATION: text}}}));
+            call("update", &what, unless_gone(api.patch(node, &PatchParams::default(), &patch))).await
+        };
+        let (mut posted, mut answer) = (false, None);
+        while answer.is_none() && Instant::now() < deadline {
+            match call("read", &what, unless_gone(api.get(node))).await? {
+                Some(pools) if pools.spec.report.sweep.errand == errand.token => answer = Some(pools.spec.report),
+                Some(pools) => match pools.annotations().get(Errand::ANNOTATION) {
+                    Some(found) if *found == text => sleep(POLL).await,
+                    Some(_) if posted => return Err(Error::Conflict(format!("the errand of node {node}"))),
+                    _ => posted = post(Some(&text)).await?.is_some(),
+                },
+                None => sleep(POLL).await,
+            }
+        }
+        post(None).await.map(|_| answer)
+    }
+
+    /// Each node that has or had an agent, and whether it is up.
+    pub async fn nodes(&self) -> Result<BTreeMap<String, bool>> {
+        let reports = list_all("nodepools", &Api::<NodePools>::all(self.client.clone()), None).await?;
+        let mut registered = list_all("CSINodes", &Api::<CSINode>::all(self.client.clone()), None).await?;
+        registered.retain(|node| node.spec.drivers.iter().any(|driver| driver.name == DRIVER_NAME));
+        // An agent outside a pod may never have had a Node.
+        let mut nodes: BTreeMap<String, bool> = registered.iter().map(|node| (node.name_any(), false)).collect();
+        nodes.extend(reports.iter().map(|report| (report.name_any(), report.owner_references().is_empty())));
+        for node in list_all("nodes", &Api::<Node>::all(self.client.clone()), None).await? {
+            nodes.entry(node.name_any()).and_modify(|up| *up = !is_unready(&node));
+        }
+        Ok(nodes)
+    }
+
+    async fn exports(&self) -> Result<Vec<Export>> {
+        let mut classes = list_all("StorageClasses", &Api::<StorageClass>::all(self.client.clone()), None).await?;
+        classes.retain(|class| class.provisioner == DRIVER_NAME);
+        let mut volumes =
+            list_all("PersistentVolumes", &Api::<PersistentVolume>::all(self.client.clone()), None).await?;
+        volumes.retain(|volume| handle_of(volume).and_then(VolumeId::parse).is_some());
+        let of_volumes = volumes
+            .into_iter()
+            .filter_map(|volume| volume.spec)
+            .map(|spec| (spec.csi.and_then(|csi| csi.volume_attributes), spec.mount_options));
+        let mut exports: Vec<Export> = Vec::new();
+        for (parameters, options) in
+            classes.into_iter().map(|class| (class.parameters, class.mount_options)).chain(of_volumes)
+        {
+            if let Ok((server, share)) =
+                Parameters::parse(&parameters.unwrap_or_default()).and_then(|found| found.export())
+                && let Ok(mount_options) = MountOptions::parse(&options.unwrap_or_default())
+                && !exports.iter().any(|known| (&known.server, &known.share) == (&server, &share))
+            {
+                exports.push(Export { server, share, mount_options });
+            }
+        }
+        Ok(exports)
+    }
+}

@@ -1,0 +1,65 @@
+//! Which name a rebuilt PersistentVolume gets, and which claim may bind to it.
+
+use std::collections::{HashMap, HashSet};
+
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume};
+use kube::ResourceExt;
+
+use crate::{kube::owners::Owners, model::record::Record};
+
+/// This driver's, by their handles.
+pub type Volumes = HashMap<String, PersistentVolume>;
+
+pub struct Binding {
+    pub name: String,
+    pub claim: ObjectReference,
+    /// Otherwise it is Released.
+    pub binds: bool,
+}
+
+/// What earlier steps, and the PersistentVolumes that exist, have taken.
+pub struct Taken {
+    names: HashSet<String>,
+    /// Claims that do not exist yet, or are not bound yet, by namespace and name.
+    claims: HashSet<(String, String)>,
+}
+
+impl Taken {
+    pub fn by(volumes: &Volumes) -> Self {
+        let waiting = volumes.values().filter_map(|volume| volume.spec.as_ref()?.claim_ref.clone());
+        let claims = waiting.filter(|claim| claim.uid.is_none()).filter_map(|claim| claim.namespace.zip(claim.name));
+        Self { names: volumes.values().map(ResourceExt::name_any).collect(), claims: claims.collect() }
+    }
+
+    /// A volume goes to the claim that names it. If its record was lost too, it waits for a claim of its old name.
+    /// Any other keeps the UID of a claim that is gone, so that it is Released and nothing can bind to it.
+    pub fn bind(&mut self, record: &Record, owners: &Owners, may_wait: bool) -> Binding {
+        let spec = &record.spec;
+        let is_valid = spec
+            .volume_name
+            .split(['-', '.'])
+            .all(|part| !part.is_empty() && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit()));
+        let has_own_name = is_valid && self.names.insert(spec.volume_name.clone());
+        let name = if has_own_name { spec.volume_name.clone() } else { record.id().to_string() };
+        let reference = |namespace: &str, name: &str, uid: Option<&str>| ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("PersistentVolumeClaim".into()),
+            namespace: Some(namespace.into()),
+            name: Some(name.into()),
+            uid: uid.map(String::from),
+            ..ObjectReference::default()
+        };
+        let Some(made_for) = spec.claim.as_ref().filter(|_| has_own_name && !spec.tenure.rebound) else {
+            return Binding { name, claim: reference("default", "unknown", Some("unknown")), binds: false };
+        };
+        let is_free = owners.namesake(made_for).is_none_or(|claim| !claim.is_settled());
+        let (uid, binds) = match owners.claim_of(spec) {
+            Some(claim) => (Some(claim.reference.uid.as_str()), true),
+            None if may_wait && is_free && self.claims.insert((made_for.namespace.clone(), made_for.name.clone())) => {
+                (None, true)
+            }
+            None => (Some(made_for.uid.as_str()), false),
+        };
+        Binding { name, claim: reference(&made_for.namespace, &made_for.name, uid), binds }
+    }
+}

@@ -1,0 +1,71 @@
+//! Brings back custom resource definitions that were deleted, or that are stuck on their way out.
+
+use std::collections::HashMap;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, PostParams},
+};
+
+use super::wait::{unless_there, until};
+use crate::{
+    controller::node_loss::NODE_FINALIZER,
+    kube::{
+        api::{call, list_all, set_finalizer, unless_gone},
+        crds,
+    },
+    model::error::{Error, Result},
+    store::kubernetes::RECORD_FINALIZER,
+};
+
+pub async fn damaged_definitions(client: &Client) -> Result<Vec<CustomResourceDefinition>> {
+    let mut damaged = Vec::new();
+    for wanted in crds::all().map_err(|error| Error::unreadable("Cistern's own CRDs", error))? {
+        if read(client, &wanted).await?.is_none_or(|found| found.metadata.deletion_timestamp.is_some()) {
+            damaged.push(wanted);
+        }
+    }
+    Ok(damaged)
+}
+
+/// A deleted definition cannot be kept, and waits for the records' finalizers. So the records are let go and written
+/// anew. If this is cut short in between, they are rebuilt from the storage like any that are lost.
+pub async fn restore_definition(client: &Client, wanted: &CustomResourceDefinition) -> Result<()> {
+    let (name, spec, params) = (wanted.name_any(), &wanted.spec, PostParams::default());
+    let kind = GroupVersionKind::gvk(&spec.group, crds::VERSION, &spec.names.kind);
+    let api =
+        Api::<DynamicObject>::all_with(client.clone(), &ApiResource::from_gvk_with_plural(&kind, &spec.names.plural));
+    let mut records = HashMap::new();
+    until(&format!("{name} to go; has anything else a finalizer on its objects?"), async || {
+        // Something else may have made it anew meanwhile, and then its objects are live.
+        if read(client, wanted).await?.is_none_or(|found| found.metadata.deletion_timestamp.is_none()) {
+            return Ok(true);
+        }
+        let objects = list_all(&name, &api, None).await.unwrap_or_default();
+        for object in objects.into_iter().filter(|object| object.metadata.deletion_timestamp.is_some()) {
+            if object.finalizers().iter().any(|finalizer| finalizer == RECORD_FINALIZER) {
+                records.insert(object.name_any(), object.clone());
+            }
+            for finalizer in [RECORD_FINALIZER, NODE_FINALIZER] {
+                set_finalizer(&name, &api, &object, finalizer, false).await?;
+            }
+        }
+        Ok(false)
+    })
+    .await?;
+    unless_there(call("create", &name, Api::all(client.clone()).create(&params, wanted)).await)?;
+    until(&format!("{name} to be served"), async || Ok(list_all(&name, &api, None).await.is_ok())).await?;
+    for record in records.into_values() {
+        let ObjectMeta { name, labels, finalizers, .. } = record.metadata;
+        let record =
+            DynamicObject { metadata: ObjectMeta { name, labels, finalizers, ..ObjectMeta::default() }, ..record };
+        unless_there(call("create record", record.name_any(), api.create(&params, &record)).await)?;
+    }
+    Ok(())
+}
+
+async fn read(client: &Client, wanted: &CustomResourceDefinition) -> Result<Option<CustomResourceDefinition>> {
+    let name = wanted.name_any();
+    call("read", &name, unless_gone(Api::all(client.clone()).get(&name))).await
+}

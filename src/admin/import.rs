@@ -1,0 +1,116 @@
+//! Makes a claim for an LV or a directory that is there already. A run that is cut short can be repeated.
+
+use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
+use kube::{Api, Client, api::PostParams};
+use serde_json::json;
+
+use super::{persistent_volume, wait::unless_there};
+use crate::{
+    controller::provision::{Provisioner, import::Import, placement::Requirement},
+    kube::{
+        api::{call, unless_gone, write},
+        claims::Claims,
+        events::about_claim,
+    },
+    model::{
+        DRIVER_NAME,
+        annotations::Annotations,
+        capability::{Access, Capability, Sharing},
+        error::{Error, Result},
+        grant::ClaimName,
+        id::digest,
+        limits::IoLimits,
+        mount_options::MountOptions,
+        parameters::Parameters,
+        record::{ClaimRef, Record, Terms},
+        resolve::{point_at, resolve},
+        settings::{Origin, Settings},
+        size::SizeRange,
+    },
+};
+
+pub struct ImportAsClaim {
+    pub original: String,
+    pub claim: ClaimName,
+    pub class: String,
+    pub node: Option<String>,
+    pub block: bool,
+    pub managed: bool,
+}
+
+impl ImportAsClaim {
+    /// The claim comes last, when the size is known and nothing can be refused any more.
+    pub async fn run(self, client: &Client, provisioner: &Provisioner) -> Result<Record> {
+        let (name, claim) = (format!("import-{}", digest(&[&self.claim.to_string(), &self.original])), &self.claim);
+        let existing = Claims(client.clone()).named(&claim.namespace, &claim.name).await?;
+        if existing.is_some_and(|claim| claim.bound_to.as_ref() != Some(&name)) {
+            return Err(Error::Exists { what: format!("claim {claim}"), difference: "another volume".into() });
+        }
+        let class =
+            call("read class", &self.class, unless_gone(Api::<StorageClass>::all(client.clone()).get(&self.class)))
+                .await?;
+        let class = class.filter(|class| class.provisioner == DRIVER_NAME);
+        let class =
+            class.ok_or_else(|| Error::invalid("--class", format!("Cistern has no StorageClass {:?}", self.class)))?;
+        let import = self.import(name.clone(), &class, provisioner)?;
+        let (modes, api) = (
+            import.terms.access_modes.clone(),
+            Api::<PersistentVolumeClaim>::namespaced(client.clone(), &claim.namespace),
+        );
+        let make_claim = async |bytes: u64, dry_run| {
+            let spec = json!({
+                "accessModes": modes,
+                "resources": {"requests": {"storage": bytes.to_string()}},
+                "storageClassName": self.class,
+                "volumeMode": if self.block { "Block" } else { "Filesystem" },
+                "volumeName": name,
+            });
+            let object = serde_json::from_value(json!({"metadata": {"name": claim.name}, "spec": spec}));
+            let (object, params) = (
+                object.map_err(|error| Error::unreadable("the claim", error))?,
+                PostParams { dry_run, field_manager: None },
+            );
+            unless_there(write("create claim", claim, api.create(&params, &object)).await)
+        };
+        // A namespace that does not exist shows now, before the storage is touched.
+        make_claim(1 << 30, true).await?;
+
+        let mut awaited = about_claim(import.claim.clone());
+        awaited.uid = None;
+        let record = provisioner.import(import).await?;
+        let policy = class.reclaim_policy.as_deref().unwrap_or("Delete");
+        unless_there(persistent_volume::create(client, &name, &record, awaited, policy).await)?;
+        make_claim(record.size().0, false).await.map(|()| record)
+    }
+
+    fn import(&self, name: String, class: &StorageClass, provisioner: &Provisioner) -> Result<Import> {
+        let mut parameters = class.parameters.clone().unwrap_or_default();
+        // It says where new volumes go.
+        parameters.retain(|key, _| !key.eq_ignore_ascii_case("subDir"));
+        let parameters = Parameters::parse(&parameters)?;
+        let options = MountOptions::parse(&class.mount_options.clone().unwrap_or_default())?;
+        let access = if self.block { Access::Block } else { Access::Mount { fs_type: None, options, group: None } };
+        let capability = Capability { access, sharing: Sharing::OneNode, read_only: false };
+        let mut config = resolve(&name, &[capability], true, &parameters, &Annotations::default())?;
+        let origin =
+            Origin { name: point_at(&mut config.storage, &self.original)?, managed: self.managed, expected: None };
+        let ClaimName { namespace, name: claim } = self.claim.clone();
+        let mode = if parameters.is_nfs() { "ReadWriteMany" } else { "ReadWriteOnce" };
+        Ok(Import {
+            name,
+            node: provisioner.node_for_import(&config.storage, self.node.as_deref(), &Requirement::default())?,
+            storage: config.storage,
+            origin,
+            size: SizeRange::default(),
+            // It has no UID yet.
+            claim: ClaimRef { namespace, name: claim, uid: "imported".into() },
+            terms: Terms {
+                storage_class: Some(self.class.clone()),
+                attributes_class: None,
+                access_modes: vec![mode.into()],
+            },
+            settings: if self.managed { config.settings } else { Settings::default() },
+            limits: IoLimits::default(),
+        })
+    }
+}

@@ -1,0 +1,75 @@
+//! Everything that Cistern knows of, from a cluster or from a standalone driver.
+
+use std::{collections::HashMap, sync::Arc};
+
+use k8s_openapi::api::core::v1::{Node, PersistentVolume};
+use kube::{Api, Client, ResourceExt};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    kube::{
+        api::{handle_of, list_all, list_each},
+        claims::bound_claim,
+        crds::NodePools,
+    },
+    model::{
+        error::Result,
+        grant::ClaimName,
+        health::{self, Ailment},
+        node::NodeView,
+        record::Record,
+    },
+    store::{Selection, Store, kubernetes::is_unready},
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct Inventory {
+    pub records: Vec<Arc<Record>>,
+    pub nodes: Vec<NodeView>,
+    /// The claim that has each volume now, by its id. It need not be the one that the volume was made for.
+    #[serde(skip)]
+    pub claims: HashMap<String, ClaimName>,
+}
+
+impl Inventory {
+    /// For a store that follows its nodes.
+    pub async fn of(store: &dyn Store) -> Result<Self> {
+        let records = store.list(Selection::All).await?.into_iter().map(Arc::new).collect();
+        Ok(Self { records, nodes: store.nodes().all(), claims: HashMap::new() })
+    }
+
+    pub async fn of_cluster(client: &Client, store: &dyn Store) -> Result<Self> {
+        let mut claims = HashMap::new();
+        let note = |volume: PersistentVolume| {
+            let claim = bound_claim(&volume).map(ClaimName::from);
+            let is_released = volume.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Released");
+            claims.extend(handle_of(&volume).map(String::from).zip(claim.filter(|_| !is_released)));
+        };
+        list_each("PersistentVolumes", &Api::all(client.clone()), None, note).await?;
+        Ok(Self { claims, ..Self::without_claims(client, store).await? })
+    }
+
+    /// It spares the list of every PersistentVolume.
+    pub async fn without_claims(client: &Client, store: &dyn Store) -> Result<Self> {
+        let mut down = Vec::new();
+        let note = |node: Node| down.extend(is_unready(&node).then(|| node.name_any()));
+        list_each("nodes", &Api::all(client.clone()), None, note).await?;
+        let view = |pools: NodePools| NodeView {
+            up: !down.contains(&pools.name_any()),
+            name: pools.name_any(),
+            report: pools.spec.report.into(),
+        };
+        let nodes = list_all("nodepools", &Api::all(client.clone()), None).await?.into_iter().map(view).collect();
+        Ok(Self { nodes, ..Self::of(store).await? })
+    }
+
+    pub fn health(&self) -> impl Fn(&Record) -> Ailment {
+        let broken: Vec<Arc<Record>> =
+            self.records.iter().filter(|record| health::is_broken_snapshot(record)).cloned().collect();
+        move |record| health::of_volume(record, &self.nodes, &broken)
+    }
+
+    pub fn node(&self, name: &str) -> Option<&NodeView> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+}

@@ -1,0 +1,208 @@
+//! The passes that fill a move's copy.
+//!
+//! A pool that tracks changes is read through snapshots, and little is left for when the pods have stopped. Any other,
+//! or one with no room for a snapshot, is read as it is being written, and compared in full once they have.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::{Leg, Mover};
+use crate::{
+    model::{
+        error::{Error, Reason, Result},
+        id::VolumeId,
+        intake::{Intake, Pass, Role},
+        record::{Record, Spec, Status, Storage, Tenure},
+        size::{Bytes, SizeRange},
+    },
+    store::cache::Change,
+};
+
+/// After a pass that has taken longer, another catches up with what was written meanwhile.
+const SHORT_ENOUGH: Duration = Duration::from_secs(10);
+/// A pass that has read less has spent its time on its snapshot, and the next would be no quicker.
+const LITTLE: Bytes = Bytes::mib(16);
+const MOST_CATCH_UPS: usize = 3;
+const TOOK_OVER: &str = "it took over from its source once, and may be the only copy; if etcd was restored, run \
+                         --abort, which keeps it, and then `cistern recover`";
+const POLL: Duration = Duration::from_secs(1);
+
+impl Mover {
+    pub(super) async fn copy_bulk(&self, leg: &Leg) -> Result<()> {
+        let source = self.provisioner.get(&leg.journal.spec.source.to_string()).await?;
+        source.check_whole()?;
+        self.watcher.step(&leg.name(), "copying it while its pods run");
+        let copy = self.make_copy(leg, &source).await?;
+        let mut has_snapshots = self.tracks_changes(&source);
+        if copy.due_pass().is_some_and(|pass| pass.from.is_some()) {
+            self.await_pass(copy.id()).await?;
+        } else if copy.finished_pass().is_none_or(|pass| pass.from.is_none()) {
+            has_snapshots = self.pass_over(leg, has_snapshots, false).await?;
+        }
+        for round in 0..=MOST_CATCH_UPS {
+            if !has_snapshots {
+                break;
+            }
+            self.watcher.step(&leg.name(), if round == 0 { "verifying the copy" } else { "catching up" });
+            let start = Instant::now();
+            has_snapshots = self.pass_over(leg, true, round == 0).await?;
+            let read = self.copy(copy.id()).await?.progress().map(|progress| progress.read);
+            if start.elapsed() < SHORT_ENOUGH || read.is_some_and(|read| read < LITTLE) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether it has read a snapshot.
+    async fn pass_over(&self, leg: &Leg, through_snapshot: bool, compare: bool) -> Result<bool> {
+        let (source, copy) = (&leg.journal.spec.source, &leg.journal.spec.copy);
+        if through_snapshot {
+            self.order(copy, &Pass::through_snapshot(source, Role::Interim), compare).await?;
+            match self.await_pass(copy).await {
+                Err(error) if error.reason() == Reason::Exhausted => {
+                    self.watcher.step(&leg.name(), &format!("going on without a snapshot, since {error}"));
+                }
+                passed => return passed.map(|_| true),
+            }
+        }
+        self.order(copy, &Pass::new(Some(source.clone()), Role::Interim), true).await?;
+        self.await_pass(copy).await.map(|_| false)
+    }
+
+    pub(super) async fn copy_last_changes(&self, leg: &Leg) -> Result<()> {
+        let (source, copy) = (&leg.journal.spec.source, &leg.journal.spec.copy);
+        self.watcher.step(&leg.name(), "copying the last changes");
+        if self.copy(copy).await?.pass().is_none_or(|pass| pass.role != Role::Fenced) {
+            self.order(copy, &Pass::new(Some(source.clone()), Role::Fenced), false).await?;
+        }
+        match self.await_pass(copy).await?.finished_pass() {
+            Some(pass) if pass.role == Role::Fenced => Ok(()),
+            _ => Err(Error::Conflict("the copy".into())),
+        }
+    }
+
+    /// After this pods can have it.
+    pub(super) async fn close_copy(&self, leg: &Leg) -> Result<Record> {
+        let (id, last) = (&leg.journal.spec.copy, Pass::new(None, Role::Last));
+        let copy = self.copy(id).await?;
+        match copy.pass().map(|pass| pass.role) {
+            Some(Role::Fenced) if copy.finished_pass().is_some() => {
+                // The source's limits may have been changed, or its mirror promoted, while it was being copied.
+                let source = self.store.find(&leg.journal.spec.source).await?.unwrap_or(copy).spec;
+                let close = |copy: &mut Record| {
+                    copy.order(last.clone());
+                    copy.spec.limits = source.limits;
+                    copy.spec.replaced_by.clone_from(&source.replaced_by);
+                };
+                self.store.amend(id, &close).await?;
+            }
+            Some(Role::Last) => {}
+            _ if copy.spec.intake.is_none() => {}
+            _ => return Err(Error::wrong_use(id, "its last changes have not been copied")),
+        }
+        let copy = self.await_pass(id).await?;
+        copy.check_whole().map(|()| copy)
+    }
+
+    async fn make_copy(&self, leg: &Leg, source: &Record) -> Result<Record> {
+        let (journal, id) = (&leg.journal.spec, &leg.journal.spec.copy);
+        let Storage::Local { content, .. } = source.spec.storage else {
+            return Err(Error::wrong_use(id, "it is not local"));
+        };
+        let mut changes = self.store.cache().follow(id.key());
+        if self.store.find(id).await?.is_none() {
+            let pass = Some(Pass { fresh: true, ..Pass::new(None, Role::Interim) });
+            let (size, storage) = (
+                SizeRange { required: source.size(), limit: None },
+                Storage::Local { pool: Some(journal.pool.clone()), content },
+            );
+            let Spec { claim, terms, settings, limits, tenure, volume_name, replaced_by, .. } = source.spec.clone();
+            let spec = Spec {
+                volume_id: id.clone(),
+                intake: Some(Intake { pass, ..Intake::default() }.into()),
+                tenure: Tenure { retain: false, ..tenure },
+                claim,
+                terms,
+                settings,
+                limits,
+                replaced_by,
+                ..Spec::new(id.key().clone(), &volume_name, journal.to.clone(), size, storage)
+            };
+            self.store.insert(spec, Status::default()).await?;
+        }
+        // A record that fails is soon gone, so its reason is taken from the watch.
+        let made = async {
+            while !self.store.find(id).await?.is_some_and(|copy| copy.is_usable()) {
+                if let Some(Change { after: Some(copy), .. }) = changes.recv().await
+                    && let Some(fault) = copy.status.failure.clone()
+                {
+                    return Err(Error::Reported(fault));
+                }
+            }
+            Ok(())
+        };
+        timeout(self.patience, made)
+            .await
+            .map_err(|_| Error::Waiting(format!("the agent on node {}", journal.to)))??;
+        self.store.amend(id, &|copy| copy.spec.intake.iter_mut().for_each(|intake| intake.rate = self.rate)).await
+    }
+
+    async fn order(&self, copy: &VolumeId, pass: &Pass, compare: bool) -> Result<()> {
+        let order = |copy: &mut Record| {
+            if copy.pass().is_some_and(|ordered| ordered.role != Role::Interim) {
+                return;
+            }
+            copy.order(pass.clone());
+            if let Some(Intake { pass: Some(pass), rate, .. }) = copy.spec.intake.as_deref_mut() {
+                pass.base = pass.base.take().filter(|_| !compare);
+                // With the pods stopped, nothing is gained by going slowly.
+                *rate = self.rate.filter(|_| pass.role == Role::Interim);
+            }
+        };
+        match self.store.amend(copy, &order).await?.pass() {
+            Some(ordered) if ordered.token == pass.token => Ok(()),
+            Some(_) => Err(Error::Conflict("the copy, which another run has,".into())),
+            None => Err(Error::wrong_use(copy, TOOK_OVER)),
+        }
+    }
+
+    /// It fails once the pass has made no progress for as long as `patience`.
+    async fn await_pass(&self, id: &VolumeId) -> Result<Record> {
+        let (mut changes, mut since, mut reached) = (self.store.cache().follow(id.key()), Instant::now(), None);
+        loop {
+            let attempt = async { self.provisioner.open_pass(self.copy(id).await?).await };
+            let hindrance = match attempt.await {
+                Ok(copy) if copy.finished_pass().is_some() || copy.spec.intake.is_none() => {
+                    copy.status.progress.iter().for_each(|progress| self.watcher.progress(progress, None));
+                    return Ok(copy);
+                }
+                Ok(copy) => {
+                    let progress = copy.progress().cloned().unwrap_or_default();
+                    self.watcher.progress(&progress, copy.status.obstacle.as_deref());
+                    if reached.replace(progress.offset) != Some(progress.offset) {
+                        since = Instant::now();
+                    }
+                    let silence = || format!("the agent on node {} does not answer", copy.spec.node);
+                    copy.status.obstacle.clone().unwrap_or_else(silence)
+                }
+                Err(error) if error.is_transient() => error.to_string(),
+                Err(error) => return Err(error),
+            };
+            if since.elapsed() >= self.patience {
+                return Err(Error::Timeout { what: format!("{hindrance}; the transfer"), limit: self.patience });
+            }
+            drop(timeout(POLL, changes.recv()).await);
+        }
+    }
+
+    async fn copy(&self, id: &VolumeId) -> Result<Record> {
+        self.provisioner.get(&id.to_string()).await
+    }
+
+    fn tracks_changes(&self, source: &Record) -> bool {
+        let home = self.store.nodes().report(&source.spec.node);
+        home.is_some_and(|report| report.pool(source.pool()).is_some_and(|pool| pool.tracks_changes))
+    }
+}

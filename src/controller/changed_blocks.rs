@@ -1,0 +1,99 @@
+//! Changed block tracking: which ranges of a snapshot are allocated, or differ from an earlier one.
+
+use std::sync::Arc;
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+
+use super::provision::Provisioner;
+use crate::{
+    model::{
+        error::{Error, Result},
+        record::Record,
+        size::Bytes,
+    },
+    transfer::{
+        Answers, Caller, Supplier,
+        client::Remote,
+        header_of,
+        tls::Identity,
+        wire::{MapRequest, answer::Body, ranges::Range},
+    },
+};
+
+/// Enough for every replica, and for some that have restarted since.
+const MAX_EXAMINERS: usize = 8;
+
+pub struct ChangeTracker {
+    pub provisioner: Arc<Provisioner>,
+    pub reach: Reach,
+}
+
+/// How the agents are asked.
+pub enum Reach {
+    ThisProcess(Arc<dyn Supplier>),
+    Peers(Arc<Identity>),
+}
+
+pub struct Changes {
+    pub size: Bytes,
+    /// In order, a few at a time.
+    pub ranges: BoxStream<'static, Result<Vec<Range>>>,
+}
+
+impl ChangeTracker {
+    /// The ranges that end after `offset`.
+    pub async fn changes(&self, base: Option<&str>, snapshot: &str, offset: i64) -> Result<Changes> {
+        let target = self.ready(snapshot).await?;
+        if let Some(base) = base
+            && self.ready(base).await?.spec.source != target.spec.source
+        {
+            return Err(Error::invalid("base_snapshot_id", "it is a snapshot of another volume than the target"));
+        }
+        let size = target.size();
+        let start = u64::try_from(offset).map_err(|_| Error::invalid("starting_offset", "it is negative"))?;
+        if start > size.0 {
+            return Err(Error::OffsetOutOfRange { offset, size });
+        }
+        let request = MapRequest { snapshot: snapshot.into(), base: base.unwrap_or_default().into(), start };
+        let mut answers = self.supplier_of(&target).await?.map(Caller::ThisProcess, request).await?;
+        if header_of(&mut answers).await?.untracked {
+            return Err(Error::wrong_use(snapshot, "changes are tracked only between snapshots in one lvm-thin pool"));
+        }
+        Ok(Changes { size, ranges: stream::try_unfold(answers, next_ranges).boxed() })
+    }
+
+    async fn ready(&self, snapshot: &str) -> Result<Record> {
+        let record = self.provisioner.get_snapshot(snapshot).await?;
+        if !record.key().kind.is_local() {
+            return Err(Error::wrong_use(snapshot, "it is a directory, which has no blocks"));
+        }
+        if record.is_usable() { Ok(record) } else { Err(Error::Waiting(format!("snapshot {snapshot} to be ready"))) }
+    }
+
+    async fn supplier_of(&self, snapshot: &Record) -> Result<Arc<dyn Supplier>> {
+        let identity = match &self.reach {
+            Reach::ThisProcess(node) => return Ok(node.clone()),
+            Reach::Peers(identity) => identity,
+        };
+        let (store, node, fingerprint) = (&self.provisioner.store, &snapshot.spec.node, identity.fingerprint());
+        let introduce = |record: &mut Record| {
+            let examiners = &mut record.spec.examiners;
+            if !examiners.contains(&fingerprint) {
+                examiners.insert(0, fingerprint.clone());
+                examiners.truncate(MAX_EXAMINERS);
+            }
+        };
+        store.amend(snapshot.id(), &introduce).await?;
+        Ok(Remote::connect(identity, node, store.report_of(node).await?).await?)
+    }
+}
+
+async fn next_ranges(mut answers: Answers) -> Result<Option<(Vec<Range>, Answers)>> {
+    match answers.next().await.transpose()? {
+        Some(Body::Ranges(found)) => Ok((!found.ranges.is_empty()).then_some((found.ranges, answers))),
+        _ => Err(Error::Damaged("the list of ranges is cut short".into())),
+    }
+}

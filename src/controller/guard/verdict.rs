@@ -1,0 +1,92 @@
+//! The leak guard's decisions, as pure functions.
+
+use crate::{
+    kube::claims::Claim,
+    model::{
+        error::{Error, Result},
+        record::{Phase, Record, State},
+    },
+};
+
+/// The claim, if a volume called `volume_name` may be made for it. The provisioner sends no UID,
+/// but names the volume after it.
+pub fn admit(described_as: &str, claim: Option<Claim>, volume_name: &str) -> Result<Claim> {
+    let problem = match claim {
+        None => "does not exist".into(),
+        Some(claim) if !volume_name.ends_with(&claim.reference.uid) => format!(
+            "has the UID {}, and {volume_name} is named after another (it was made again, or the provisioner \
+             runs with --volume-name-uuid-length)",
+            claim.reference.uid
+        ),
+        Some(Claim { terminating: true, .. }) => "is being deleted".into(),
+        Some(Claim { bound_to: Some(volume), .. }) => format!("is already bound to {volume}"),
+        Some(claim) => return Ok(claim),
+    };
+    Err(Error::ClaimUnusable { claim: described_as.into(), problem })
+}
+
+/// What a Provisional record becomes, given its claim and the handle in the PersistentVolume of its name.
+pub fn judge(record: &Record, claim: Option<&Claim>, handle: Option<&str>) -> State {
+    let keep_if = |condition| if condition { State::Kept } else { State::Doomed };
+    match (handle, claim) {
+        (Some(handle), _) => keep_if(handle == record.id().to_string()),
+        // The guard was not there to see the claim go, and a finished copy may by now be the last one.
+        (None, None) => keep_if(record.spec.source.is_some() && record.status.phase == Phase::Ready),
+        // Its PersistentVolume was deleted by force, and may be put back.
+        (None, Some(claim)) if claim.bound_to.as_ref() == Some(&record.spec.volume_name) => {
+            keep_if(record.status.phase == Phase::Ready)
+        }
+        (None, Some(claim)) if claim.is_settled() => State::Doomed,
+        // There is no timeout: the provisioner may still save the PersistentVolume.
+        (None, Some(_)) => State::Provisional,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn claim(bound_to: Option<&str>, terminating: bool) -> Claim {
+        let reference = Record::example().spec.claim.unwrap();
+        Claim {
+            annotations: [].into(),
+            reference,
+            terminating,
+            terms: crate::model::record::Terms::default(),
+            bound_to: bound_to.map(String::from),
+            finalizers: vec![],
+            version: "1".into(),
+        }
+    }
+
+    #[test]
+    fn a_persistent_volume_decides_whatever_the_claim_does() {
+        let record = Record::example();
+        for claim in [None, Some(claim(None, true)), Some(claim(Some("other"), false)), Some(claim(None, false))] {
+            assert_eq!(judge(&record, claim.as_ref(), Some(&record.id().to_string())), State::Kept);
+            assert_eq!(judge(&record, claim.as_ref(), Some("another-id")), State::Doomed);
+        }
+    }
+
+    #[test]
+    fn without_one_the_claim_decides() {
+        let ready = Record::example();
+        let unfinished = ready.with(|record| record.status.phase = Phase::Creating);
+        let copy = |record: &Record| record.with(|record| record.spec.source = Some(record.id().clone()));
+        let ours = Some(ready.spec.volume_name.as_str());
+        for (record, claim, expected) in [
+            (&ready, None, State::Doomed),
+            (&copy(&ready), None, State::Kept),
+            (&copy(&unfinished), None, State::Doomed),
+            (&copy(&ready), Some(claim(None, true)), State::Doomed),
+            (&ready, Some(claim(None, true)), State::Doomed),
+            (&ready, Some(claim(Some("other"), false)), State::Doomed),
+            (&ready, Some(claim(None, false)), State::Provisional),
+            (&ready, Some(claim(ours, false)), State::Kept),
+            (&ready, Some(claim(ours, true)), State::Kept),
+            (&unfinished, Some(claim(ours, false)), State::Doomed),
+        ] {
+            assert_eq!(judge(record, claim.as_ref(), None), expected, "{claim:?}");
+        }
+    }
+}

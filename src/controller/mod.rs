@@ -1,0 +1,15 @@
+//! Cistern's dealings with Kubernetes' own objects.
+
+pub mod changed_blocks;
+mod grants;
+pub mod guard;
+pub mod mirrors;
+pub mod node_loss;
+pub mod orphan_report;
+pub mod pool_events;
+pub mod provision;
+pub mod schedules;
+pub mod shares;
+pub mod tenure;
+pub mod uninstall;
+mod watchdog;

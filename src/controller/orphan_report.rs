@@ -1,0 +1,79 @@
+//! The controller's sweep. It only reports orphans, as events and metrics.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Client;
+
+use crate::{
+    kube::{
+        crds,
+        events::Notice,
+        orphans::{self, Orphan, Problem},
+        owners::Owners,
+    },
+    metrics::Metrics,
+    model::{error::Result, id::VolumeId, sweep::sweep_interval},
+    store::Store,
+    work::tasks::Tasks,
+};
+
+/// After the loss of every record, the metric tells how many there are.
+const MAX_EVENTS: usize = 50;
+
+pub fn start_sweep(tasks: &Tasks, client: Client, store: Arc<dyn Store>, metrics: Arc<Metrics>, grace: Duration) {
+    tasks.background(async move {
+        let mut suspects = HashSet::new();
+        loop {
+            if let Err(error) = sweep(&client, &*store, &metrics, &mut suspects).await {
+                tracing::warn!("the search for orphans failed: {error}");
+            }
+            tokio::time::sleep(sweep_interval(grace)).await;
+        }
+    });
+}
+
+async fn sweep(client: &Client, store: &dyn Store, metrics: &Metrics, suspects: &mut HashSet<VolumeId>) -> Result<()> {
+    let reports = store.nodes().all().into_iter().map(|node| (node.name, Arc::unwrap_or_clone(node.report))).collect();
+    // Nothing is destroyed on their word, and a second copy of them would be the most memory that it ever takes.
+    let records = store.cache().select(|_| true);
+    let mut found = orphans::find(records.iter().map(Arc::as_ref), &reports, &Owners::read(client).await?);
+    found.retain(|orphan| orphan.problem != Problem::OtherCluster);
+    // Seen once, a record may just be between two steps.
+    let earlier = std::mem::replace(suspects, found.iter().map(|orphan| orphan.id().clone()).collect());
+    found.retain(|orphan| orphan.problem != Problem::NoOwner || earlier.contains(orphan.id()));
+
+    let unlisted: usize = reports.values().map(|report| report.sweep.unlisted).sum();
+    for problem in Problem::ALL {
+        let sizes: Vec<_> =
+            found.iter().filter(|orphan| orphan.problem == problem).map(|orphan| orphan.record.size()).collect();
+        let count = sizes.len() + if problem == Problem::NoRecord { unlisted } else { 0 };
+        metrics.set_orphans(problem.name(), count, sizes.into_iter().sum());
+    }
+    for orphan in found.iter().take(MAX_EVENTS) {
+        warning(orphan).post(client).await;
+    }
+    Ok(())
+}
+
+fn warning(orphan: &Orphan) -> Notice {
+    let (record, resource) = (&orphan.record, crds::resource(orphan.id().key().kind));
+    let (kind, name, uid) = match orphan.problem {
+        Problem::NoOwner => (resource.kind, record.key().name.clone(), Some(record.revision.uid.clone())),
+        _ => ("NodePools".into(), record.spec.node.clone(), None),
+    };
+    let claim = record.spec.claim.as_ref().map(|claim| format!(", made for claim {claim}")).unwrap_or_default();
+    let (id, problem) = (orphan.id(), orphan.problem.name());
+    Notice {
+        is_warning: true,
+        about: ObjectReference {
+            api_version: Some(resource.api_version),
+            kind: Some(kind),
+            name: Some(name),
+            uid,
+            ..ObjectReference::default()
+        },
+        reason: "Orphaned",
+        message: format!("{problem}: {id} ({}{claim}): {}. See `cistern orphans`", record.size(), orphan.advice()),
+    }
+}

@@ -1,0 +1,77 @@
+//! The calls for a claim that shares the volume of another namespace's claim.
+
+use super::{
+    Provisioner,
+    create::{CreateVolume, Created},
+};
+use crate::{
+    kube::claims::Claim,
+    model::{
+        annotations::PREFIX,
+        error::{Error, Result},
+        grant::{ClaimName, Grant, MAX_GRANTS, Right},
+        id::VolumeId,
+        record::{Record, State},
+        size::SizeRange,
+    },
+};
+
+impl Provisioner {
+    pub(super) async fn grant(&self, request: &CreateVolume, claim: &Claim, from: &ClaimName) -> Result<Created> {
+        let (tenants, namespace) = (self.tenants().ok_or(Error::Missing("a cluster"))?, &claim.reference.namespace);
+        let refuse = |problem: String| Err(Error::invalid(format!("annotation {PREFIX}shareFromPVC"), problem));
+        request.limits.check_nfs()?;
+        // The two sides can agree in any order, so these say "not yet". They do not tell whether that claim exists.
+        if !tenants.has_reference(namespace, from).await? {
+            return Err(Error::Waiting(format!("a VolumeReference to claim {from} in namespace {namespace}")));
+        }
+        let Some((id, right @ (Right::ReadOnly | Right::ReadWrite))) = tenants.offer(from, namespace).await? else {
+            return Err(Error::Waiting(format!(
+                "claim {from} to be bound, and to list {namespace} in {PREFIX}shareToNamespace"
+            )));
+        };
+        let mut record = self.get(&id.to_string()).await?;
+        record.check_managed("shared")?;
+        if record.is_pinned() {
+            return refuse(format!("claim {from} has a local volume; only an NFS volume or a share can be shared"));
+        } else if record.spec.settings.private {
+            return refuse(format!("the class of claim {from} does not allow shareToNamespace"));
+        } else if record.spec.state != State::Kept {
+            return Err(Error::Waiting(format!("volume {id} to be Kept")));
+        }
+        request.capabilities.iter().try_for_each(|capability| capability.through_server().map(drop))?;
+        check_size(&record, request.size)?;
+        let grant = Grant {
+            claim: claim.reference.clone(),
+            volume_name: request.name.clone(),
+            from: from.clone(),
+            right,
+            evict_until: None,
+        };
+        let granted_handle = Some(grant.handle(&id));
+        if record.grant(&grant.claim.uid).is_none() {
+            if record.spec.grants.len() >= MAX_GRANTS {
+                return refuse(format!("a volume can be shared with at most {MAX_GRANTS} claims"));
+            }
+            record = self.store.update(&record.with(|record| record.spec.grants.push(grant))).await?;
+        }
+        Ok(Created { record, granted_handle })
+    }
+
+    /// Only its owner can make it larger.
+    pub(super) async fn expand_granted(&self, id: &VolumeId, size: SizeRange) -> Result<Record> {
+        let record = self.get(&id.to_string()).await?;
+        check_size(&record, size).map(|()| record)
+    }
+}
+
+fn check_size(record: &Record, SizeRange { required, .. }: SizeRange) -> Result<()> {
+    let size = record.size();
+    if required > size {
+        return Err(Error::CannotGrow {
+            volume: record.id().to_string(),
+            problem: format!("it is another claim's, and has {size}"),
+        });
+    }
+    Ok(())
+}

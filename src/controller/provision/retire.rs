@@ -1,0 +1,118 @@
+//! Gives up on local volumes whose node or disk is lost, so that their workloads can start again elsewhere.
+//! The storage is never touched: if it comes back, it is reported, and can be recovered.
+
+use std::collections::{BTreeSet, HashSet};
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+
+use crate::{
+    kube::{
+        api::{call, delete_exactly, handle_of, list_all, unless_gone, write},
+        pods::claims_of,
+    },
+    model::{
+        error::{Error, Result},
+        record::{Record, State},
+        share,
+    },
+    store::{Selection, Store},
+};
+
+const CONFLICT_ATTEMPTS: usize = 5;
+
+pub struct Retirement {
+    node: String,
+    pub records: Vec<Record>,
+    pub claims: Vec<PersistentVolumeClaim>,
+    pub pods: Vec<Pod>,
+}
+
+impl Retirement {
+    /// The node's local records that are `lost`, the claims that are bound to them, and the pods that have those.
+    pub async fn plan(client: &Client, store: &dyn Store, node: &str, lost: impl Fn(&Record) -> bool) -> Result<Self> {
+        let mut records = store.list(Selection::Node(node)).await?;
+        records.retain(lost);
+        let handles = |record: &Record| [record.id().to_string(), share::backing_handle(record.id())];
+        let ids: HashSet<String> = records.iter().flat_map(handles).collect();
+        let mut volumes = list_all("PersistentVolumes", &Api::<PersistentVolume>::all(client.clone()), None).await?;
+        volumes.retain(|volume| handle_of(volume).is_some_and(|id| ids.contains(id)));
+
+        let mut claims = Vec::new();
+        for owner in volumes.into_iter().filter_map(|volume| volume.spec?.claim_ref) {
+            let (Some(namespace), Some(name)) = (owner.namespace, owner.name) else { continue };
+            let api = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &namespace);
+            let claim = call("read claim", format!("{namespace}/{name}"), unless_gone(api.get(&name))).await?;
+            claims.extend(claim.filter(|claim| claim.uid() == owner.uid));
+        }
+        let mut pods = Vec::new();
+        for namespace in claims.iter().filter_map(ResourceExt::namespace).collect::<BTreeSet<_>>() {
+            let in_namespace = claims.iter().filter(|claim| claim.namespace().as_ref() == Some(&namespace));
+            let names: HashSet<String> = in_namespace.map(ResourceExt::name_any).collect();
+            let all = list_all("pods", &Api::<Pod>::namespaced(client.clone(), &namespace), None).await?;
+            pods.extend(all.into_iter().filter(|pod| claims_of(pod).any(|claim| names.contains(&claim))));
+        }
+        Ok(Self { node: node.into(), records, claims, pods })
+    }
+
+    /// Retired comes first, so that deleting the claims destroys nothing, and the records go last, so that a run
+    /// which is cut short can be repeated. `node_is_dead` says that no kubelet will ever confirm the pods' end.
+    pub async fn carry_out(&self, client: &Client, store: &dyn Store, node_is_dead: bool) -> Result<()> {
+        for record in &self.records {
+            let retire = |record: Record| async move {
+                store.update(&record.with(|record| record.spec.state = State::Retired)).await.map(drop)
+            };
+            change(store, record, retire).await?;
+        }
+        for claim in &self.claims {
+            let api = Api::namespaced(client.clone(), &claim.namespace().unwrap_or_default());
+            delete_exactly("claim", &api, claim, None).await?;
+        }
+        for claim in self.claims.iter().filter(|claim| claim.labels().contains_key(share::LABEL)) {
+            forget_shared_data(client, claim).await?;
+        }
+        for pod in &self.pods {
+            let api = Api::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+            // A share's pods can be on other nodes.
+            let is_dead = node_is_dead
+                && pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()).is_none_or(|node| *node == self.node);
+            delete_exactly("pod", &api, pod, is_dead.then_some(0)).await?;
+        }
+        for record in &self.records {
+            change(store, record, |record| async move { store.remove(&record).await }).await?;
+        }
+        Ok(())
+    }
+}
+
+/// A shared volume finds its retained data by this label, and would otherwise wait for it for ever.
+async fn forget_shared_data(client: &Client, claim: &PersistentVolumeClaim) -> Result<()> {
+    let Some(name) = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_ref()) else { return Ok(()) };
+    let (api, params) = (Api::<PersistentVolume>::all(client.clone()), PatchParams::default());
+    let patch = Patch::Merge(json!({"metadata": {"labels": {share::LABEL: null}}}));
+    write("update PersistentVolume", name, unless_gone(api.patch(name, &params, &patch))).await.map(drop)
+}
+
+/// Fails if the volume has moved to another node since the plan was made.
+async fn change<F: Future<Output = Result<()>>>(
+    store: &dyn Store,
+    planned: &Record,
+    write: impl Fn(Record) -> F,
+) -> Result<()> {
+    let id = planned.id();
+    for _ in 0..CONFLICT_ATTEMPTS {
+        let Some(record) = store.find(id).await? else { return Ok(()) };
+        if record.spec.node != planned.spec.node {
+            break;
+        }
+        match write(record).await {
+            Err(Error::Conflict(_)) => {}
+            outcome => return outcome,
+        }
+    }
+    Err(Error::Conflict(format!("record {}", id.key())))
+}

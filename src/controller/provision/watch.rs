@@ -1,0 +1,78 @@
+//! Waits for an agent. A watch wakes the call; nothing polls.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::mpsc, time::Instant};
+
+use crate::{
+    model::{
+        error::{Error, Result},
+        id::RecordKey,
+        record::{Phase, Record},
+    },
+    store::{Store, cache::Change},
+};
+
+/// After this a call answers "still working", and the caller's retry joins the work again.
+const PATIENCE: Duration = Duration::from_secs(50);
+
+/// Start it before reading the record, and no change can be missed.
+pub struct Watch {
+    changes: mpsc::UnboundedReceiver<Change>,
+    deadline: Instant,
+}
+
+impl Watch {
+    pub fn start(store: &dyn Store, key: &RecordKey) -> Self {
+        Self { changes: store.cache().follow(key), deadline: Instant::now() + PATIENCE }
+    }
+
+    pub fn for_at_most(self, patience: Duration) -> Self {
+        Self { deadline: self.deadline.min(Instant::now() + patience), ..self }
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// The next change to this very volume. It may be older than `record`.
+    pub async fn next(&mut self, record: &Record) -> Result<Change> {
+        while let Ok(Some(change)) = tokio::time::timeout_at(self.deadline, self.changes.recv()).await {
+            if [&change.before, &change.after].into_iter().flatten().any(|seen| seen.id() == record.id()) {
+                return Ok(change);
+            }
+        }
+        Err(waiting_for_agent(record))
+    }
+
+    /// Follows a new record until it is `made`. A failure is passed on only once the record is gone,
+    /// since a final code promises that nothing is left.
+    pub async fn until(&mut self, mut record: Record, made: impl Fn(&Record) -> bool) -> Result<Record> {
+        let failure = |record: &Record| match record.status.failure.clone() {
+            Some(fault) => Error::Reported(fault),
+            None => Error::Busy { volume: record.id().to_string(), with: "it is being deleted" },
+        };
+        loop {
+            match (record.is_doomed(), record.status.phase) {
+                (true, _) if record.status.failure.is_none() => return Err(failure(&record)),
+                // A snapshot that broke after its id was given out. Its caller will delete it.
+                (false, Phase::Failed) => return Err(failure(&record)),
+                (false, _) if made(&record) => return Ok(record),
+                _ if record.status.obstacle.is_some() => return Err(waiting_for_agent(&record)),
+                _ => {}
+            }
+            match self.next(&record).await?.after.filter(|after| after.id() == record.id()) {
+                Some(after) => record = Arc::unwrap_or_clone(after),
+                None => return Err(failure(&record)),
+            }
+        }
+    }
+}
+
+pub fn waiting_for_agent(record: &Record) -> Error {
+    let detail = record.status.obstacle.clone().unwrap_or_else(|| match record.progress() {
+        Some(progress) => format!("{}% of it is copied", progress.read.percent_of(progress.total)),
+        None => format!("the volume is {:?}", record.status.phase),
+    });
+    Error::Waiting(format!("the agent on node {}: {detail}", record.spec.node))
+}

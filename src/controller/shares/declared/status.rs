@@ -1,0 +1,107 @@
+//! What a shared volume says about itself.
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::pods::sync::follower::Report;
+
+const MAX_TEXT_CHARS: usize = 1000;
+
+/// Absent fields are written as null, so that a merge patch clears them.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub phase: Phase,
+    pub message: Option<String>,
+    pub observed_generation: Option<i64>,
+    pub nfs_server_address: Option<String>,
+    pub service_name: Option<String>,
+    pub persistent_volume_claim_name: Option<String>,
+    pub persistent_volume_name: Option<String>,
+    pub last_sync_time: Option<String>,
+    pub last_sync_success_time: Option<String>,
+    pub last_sync_revision: Option<String>,
+    pub last_sync_error: Option<String>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Preparing,
+    Ready,
+    Error,
+    Terminating,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+    reason: String,
+    message: String,
+    last_transition_time: String,
+}
+
+impl Status {
+    pub fn enter(&mut self, phase: Phase, message: Option<String>) {
+        (self.phase, self.message) = (phase, message.map(|message| shortened(&message)));
+        self.set("Ready", phase == Phase::Ready, &format!("{phase:?}"), self.message.clone());
+    }
+
+    /// Another volume has none of the old one's data.
+    pub fn note_volume(&mut self, name: Option<&str>) {
+        if self.persistent_volume_name.as_deref() != name {
+            (self.persistent_volume_name, self.last_sync_revision) = (name.map(String::from), None);
+        }
+    }
+
+    pub fn note_server(&mut self, is_ready: bool) {
+        self.set("ServerReady", is_ready, if is_ready { "Serving" } else { "Starting" }, None);
+    }
+
+    pub fn note_report(&mut self, Report { ended_at, outcome }: &Report) {
+        self.last_sync_time = Timestamp::from_second(*ended_at).ok().map(|time| time.to_string());
+        match outcome {
+            Ok(revision) => {
+                (self.last_sync_revision, self.last_sync_error) = (Some(shortened(revision)), None);
+                self.last_sync_success_time.clone_from(&self.last_sync_time);
+                self.set("Synced", true, "Succeeded", None);
+            }
+            Err(error) => self.note_sync_failure(error),
+        }
+    }
+
+    pub fn note_sync_failure(&mut self, error: &str) {
+        self.last_sync_error = Some(shortened(error));
+        self.set("Synced", false, "Failed", self.last_sync_error.clone());
+    }
+
+    pub fn note_no_source(&mut self) {
+        self.last_sync_error = None;
+        self.conditions.retain(|condition| condition.kind != "Synced");
+    }
+
+    fn set(&mut self, kind: &str, holds: bool, reason: &str, message: Option<String>) {
+        let (status, now) = (if holds { "True" } else { "False" }, Timestamp::now().strftime("%FT%TZ").to_string());
+        let old = self.conditions.iter().find(|old| old.kind == kind && old.status == status);
+        let last_transition_time = old.map_or(now, |old| old.last_transition_time.clone());
+        let (kind, status, reason) = (kind.to_owned(), status.into(), reason.into());
+        self.conditions.retain(|old| old.kind != kind);
+        self.conditions.push(Condition {
+            kind,
+            status,
+            reason,
+            message: message.unwrap_or_default(),
+            last_transition_time,
+        });
+        self.conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
+    }
+}
+
+fn shortened(text: &str) -> String {
+    text.chars().take(MAX_TEXT_CHARS).collect()
+}

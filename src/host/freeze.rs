@@ -1,0 +1,158 @@
+//! Holds back writes to volumes while they are cut.
+//!
+//! A process of its own does the holding. It lets go when the agent says so, when the agent dies, or when the time is
+//! up. If it is killed too, the note that it works from is found at the next start.
+
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncReadExt;
+
+use super::{
+    command::{Command, Tool},
+    device::DMSETUP,
+    document::{self, Document},
+};
+use crate::{
+    model::{
+        error::{Error, IoContext, Result},
+        id::random_token,
+    },
+    work::tasks::blocking,
+};
+
+/// The longest that a pod's writes are held.
+pub const LIMIT: Duration = Duration::from_secs(30);
+
+pub const FSFREEZE: Tool = Tool { program: "fsfreeze", package: "util-linux" };
+
+/// In the order in which they must be taken: a freeze writes, which a suspended device would not allow.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Grip {
+    Freeze(PathBuf),
+    Suspend(PathBuf),
+}
+
+impl Grip {
+    fn command(&self, take: bool) -> Command {
+        match self {
+            Self::Freeze(point) => FSFREEZE.command().arg(if take { "--freeze" } else { "--unfreeze" }).arg(point),
+            Self::Suspend(device) => {
+                DMSETUP.command().args([if take { "suspend" } else { "resume" }, "--noudevsync"]).arg(device)
+            }
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    grips: Vec<Grip>,
+}
+
+impl Document for Note {
+    const VERSION: u32 = 1;
+    const DURABLE: bool = false;
+}
+
+/// Dropping it lets go.
+pub struct Hold {
+    holder: tokio::process::Child,
+    note: PathBuf,
+    pub deadline: Instant,
+}
+
+impl Hold {
+    pub async fn take(notes: &Path, mut grips: Vec<Grip>) -> Result<Self> {
+        grips.sort();
+        let note = notes.join(format!("{}.json", random_token()));
+        let path = note.clone();
+        blocking(move || document::write(&path, &Note { grips })).await?;
+        let mut command = tokio::process::Command::new("/proc/self/exe");
+        command
+            .arg("hold")
+            .arg(&note)
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut hold =
+            Self { holder: command.spawn().doing("start holding writes")?, note, deadline: Instant::now() + LIMIT };
+        if let Some(output) = &mut hold.holder.stdout
+            && output.read_u8().await.is_ok()
+        {
+            return Ok(hold);
+        }
+        Err(hold.release().await.err().unwrap_or_else(|| Error::unreadable("the holder's reply", "it is empty")))
+    }
+
+    /// Fails unless the writes were held the whole time.
+    pub async fn release(self) -> Result<()> {
+        let output = self.holder.wait_with_output().await.doing("stop holding writes")?;
+        if output.status.success() {
+            return Ok(());
+        }
+        let_go_of(&self.note).await?;
+        let said = String::from_utf8_lossy(&output.stderr).trim().into();
+        Err(Error::Command { program: "holding writes", status: output.status.to_string(), output: said })
+    }
+}
+
+/// The holder process: takes the grips, says so, and waits for its standard input to close.
+pub async fn run_holder(note: &Path) -> Result<()> {
+    let grips = document::read::<Note>(note)?.map(|note| note.grips).unwrap_or_default();
+    let mut taken = Vec::new();
+    let held = async {
+        let deadline = tokio::time::Instant::now() + LIMIT;
+        for grip in grips {
+            match grip.command(true).deadline(LIMIT).run().await {
+                // Frozen already, as by a backup tool's hook. Whoever did that will undo it.
+                Err(Error::Command { output, .. }) if matches!(grip, Grip::Freeze(_)) && output.contains("busy") => {}
+                outcome => {
+                    taken.push(grip);
+                    outcome?;
+                }
+            }
+        }
+        std::io::Write::write_all(&mut std::io::stdout(), b"\n").doing("answer the agent")?;
+        let closed = blocking(|| std::io::stdin().read_to_end(&mut Vec::new()).doing("wait for the agent"));
+        let late = |_| Error::Timeout { what: "the copy".into(), limit: LIMIT };
+        tokio::time::timeout_at(deadline, closed).await.map_err(late)?.map(drop)
+    }
+    .await;
+    let released = let_go(&taken).await;
+    if released.is_ok() {
+        document::remove::<Note>(note)?;
+    }
+    held.and(released)
+}
+
+/// Undoes the holds of processes that were killed.
+pub async fn let_go_of_all(notes: &Path) -> Result<()> {
+    for note in document::open_directory(notes)? {
+        let_go_of(&note).await?;
+    }
+    Ok(())
+}
+
+async fn let_go_of(note: &Path) -> Result<()> {
+    let (read, removed) = (note.to_owned(), note.to_owned());
+    if let Ok(Some(Note { grips })) = blocking(move || document::read(&read)).await {
+        // Failures are expected: the holder may have got to some of them, or to none.
+        let _ = let_go(&grips).await;
+    }
+    blocking(move || document::remove::<Note>(&removed)).await
+}
+
+async fn let_go(grips: &[Grip]) -> Result<()> {
+    let mut outcome = Ok(());
+    for grip in grips.iter().rev() {
+        outcome = outcome.and(grip.command(false).run().await.map(drop));
+    }
+    outcome
+}

@@ -1,0 +1,119 @@
+//! The custom resources that hold records and node reports.
+
+pub mod journals;
+pub mod mirrors;
+pub mod policies;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    CustomResource, CustomResourceExt,
+    api::{ApiResource, GroupVersionKind},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use self::{
+    journals::{Adoption, Move},
+    mirrors::MirrorRelationship,
+    policies::{ExportPolicy, SnapshotPolicy, VolumeReference},
+};
+use crate::model::{
+    id::Kind,
+    node::NodeReport,
+    record::{Spec, Status},
+};
+
+pub const GROUP: &str = "cistern.dev";
+pub const VERSION: &str = "v1alpha1";
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "cistern.dev", version = "v1alpha1", kind = "NodePools", plural = "nodepools", category = "cistern")]
+#[kube(doc = "The pools of one node, as its agent last saw them.")]
+#[kube(printcolumn(name = "Default pool", type_ = "string", json_path = ".spec.pools[?(@.default==true)].name"))]
+#[kube(printcolumn(name = "Available", type_ = "integer", json_path = ".spec.pools[?(@.default==true)].available"))]
+pub struct NodePoolsSpec {
+    #[serde(flatten)]
+    pub report: NodeReport,
+}
+
+/// Here only for its schema, which all kinds of record share.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "cistern.dev", version = "v1alpha1", kind = "AnyRecord", status = "Status", category = "cistern")]
+struct AnyRecordSpec {
+    #[serde(flatten)]
+    spec: Spec,
+}
+
+pub fn resource(kind: Kind) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, VERSION, describe(kind).0))
+}
+
+fn describe(kind: Kind) -> (&'static str, &'static str) {
+    match kind {
+        Kind::Local => ("LogicalVolume", "A volume in a pool on one node."),
+        Kind::Nfs => ("NfsVolume", "A directory on an NFS export."),
+        Kind::LocalSnapshot => ("LogicalSnapshot", "A snapshot of a LogicalVolume, in the same pool."),
+        Kind::NfsSnapshot => ("NfsSnapshot", "A copy of an NfsVolume, on the same export."),
+    }
+}
+
+pub fn all() -> serde_json::Result<Vec<CustomResourceDefinition>> {
+    Kind::ALL
+        .into_iter()
+        .map(record_crd)
+        .chain([NodePools::crd(), ExportPolicy::crd(), SnapshotPolicy::crd(), VolumeReference::crd()].map(Ok))
+        .chain([MirrorRelationship::crd(), Adoption::crd(), Move::crd()].map(Ok))
+        .collect()
+}
+
+fn record_crd(kind: Kind) -> serde_json::Result<CustomResourceDefinition> {
+    let resource = resource(kind);
+    let mut crd = serde_json::to_value(AnyRecord::crd())?;
+    crd["metadata"]["name"] = json!(format!("{}.{GROUP}", resource.plural));
+    crd["spec"]["names"] = json!({"kind": resource.kind, "plural": resource.plural, "categories": ["cistern"]});
+
+    let version = &mut crd["spec"]["versions"][0];
+    // State and status change together in one conditional write, which a status subresource would split.
+    version["subresources"] = Value::Null;
+    version["additionalPrinterColumns"] = columns(kind);
+
+    let schema = &mut version["schema"]["openAPIV3Schema"];
+    schema["title"] = json!(resource.kind);
+    schema["description"] =
+        json!(format!("{} Cistern manages it; deleting it by hand destroys nothing.", describe(kind).1));
+    schema["properties"]["spec"]["description"] = json!("What should exist.");
+    schema["properties"]["spec"]["x-kubernetes-validations"] = json!([
+        {"rule": "self.volumeId == oldSelf.volumeId", "message": "volumeId cannot change"},
+        {"rule": "self.state != 'Provisional' || oldSelf.state == 'Provisional'", "message": "nothing returns to Provisional"},
+    ]);
+    serde_json::from_value(crd)
+}
+
+fn columns(kind: Kind) -> Value {
+    let place = if kind.is_local() {
+        ("Pool", "string", ".status.allocation.pool", 0)
+    } else {
+        ("Server", "string", ".spec.storage.nfs.server", 0)
+    };
+    let origin = if kind.is_snapshot() {
+        [("Source", "string", ".spec.source", 0), ("Group", "string", ".spec.group.id", 1)]
+    } else {
+        [("Namespace", "string", ".spec.claim.namespace", 0), ("Claim", "string", ".spec.claim.name", 0)]
+    };
+    let columns = [
+        origin[0],
+        origin[1],
+        ("Node", "string", ".spec.node", 0),
+        place,
+        ("Bytes", "integer", ".status.allocation.size", 0),
+        ("State", "string", ".spec.state", 0),
+        ("Phase", "string", ".status.phase", 0),
+        ("Age", "date", ".metadata.creationTimestamp", 0),
+        ("Volume", "string", ".spec.volumeName", 1),
+        ("Obstacle", "string", ".status.obstacle", 1),
+    ];
+    columns
+        .map(|(name, kind, path, priority)| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority}))
+        .into()
+}

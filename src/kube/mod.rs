@@ -1,0 +1,12 @@
+//! HEADER
+
+pub mod api;
+pub mod claim_index;
+pub mod claims;
+pub mod crds;
+pub mod events;
+pub mod informer;
+pub mod lease;
+pub mod orphans;
+pub mod owners;
+pub mod pods;

@@ -1,0 +1,128 @@
+//! A live view of the Kubernetes objects that can own storage. Read it after the records that it is to judge.
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::{Path, PathBuf},
+};
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind},
+};
+
+use super::{
+    api::{handle_of, list_each},
+    claims::Claim,
+};
+use crate::model::{
+    error::Result,
+    grant::Grant,
+    record::{ClaimRef, Spec, Storage},
+};
+
+#[derive(Default)]
+pub struct Owners {
+    /// By namespace and name.
+    pub claims: HashMap<(String, String), Claim>,
+    /// The names of this driver's PersistentVolumes, by their handles.
+    pub names: HashMap<String, String>,
+    /// The paths that PersistentVolumes of any driver mount from NFS servers, whose names can have aliases.
+    pub directories: Vec<PathBuf>,
+    /// The ids and the CSI names in VolumeSnapshotContents, if those can be read.
+    pub snapshots: Option<HashSet<String>>,
+}
+
+impl Owners {
+    pub async fn read(client: &Client) -> Result<Self> {
+        Self::read_with(client, |_, _| ()).await
+    }
+
+    /// `keep` gets each of this driver's PersistentVolumes whole, with its handle.
+    pub async fn read_with(client: &Client, mut keep: impl FnMut(String, PersistentVolume)) -> Result<Self> {
+        let mut owners = Self::default();
+        // Claims come first, as for the leak guard: a PersistentVolume is made before its claim is bound, and goes after.
+        list_each("claims", &Api::<PersistentVolumeClaim>::all(client.clone()), None, |claim| {
+            let claim = Claim::from(claim);
+            owners.claims.insert((claim.reference.namespace.clone(), claim.reference.name.clone()), claim);
+        })
+        .await?;
+        list_each("PersistentVolumes", &Api::<PersistentVolume>::all(client.clone()), None, |volume| {
+            owners.directories.extend(directory_of(&volume));
+            if let Some(handle) = handle_of(&volume).map(String::from) {
+                owners.names.insert(handle.clone(), volume.name_any());
+                keep(handle, volume);
+            }
+        })
+        .await?;
+        Ok(Self { snapshots: snapshots(client).await, ..owners })
+    }
+
+    /// The claim that now has this one's name, whatever its UID.
+    pub fn namesake(&self, claim: &ClaimRef) -> Option<&Claim> {
+        self.claims.get(&(claim.namespace.clone(), claim.name.clone()))
+    }
+
+    /// The claim that is bound to the volume, or is the one that it was made for and is not bound yet.
+    pub fn claim_of(&self, spec: &Spec) -> Option<&Claim> {
+        let made_for = spec.claim.as_ref()?;
+        self.namesake(made_for).filter(|claim| match &claim.bound_to {
+            Some(name) => *name == spec.volume_name,
+            None => claim.reference == *made_for,
+        })
+    }
+
+    pub fn has_volume_named(&self, name: &str) -> bool {
+        self.names.values().any(|known| known == name)
+    }
+
+    /// `None` if that cannot be told.
+    pub fn own(&self, spec: &Spec) -> Option<bool> {
+        let id = spec.volume_id.to_string();
+        if spec.volume_id.key().kind.is_snapshot() {
+            return self.snapshots.as_ref().map(|known| known.contains(&id) || known.contains(&spec.volume_name));
+        }
+        let is_granted = |handle: &String| Grant::parse_handle(handle).is_some_and(|(of, _)| of == spec.volume_id);
+        if self.names.contains_key(&id) || !spec.grants.is_empty() || self.names.keys().any(is_granted) {
+            return Some(true);
+        }
+        if let Storage::Nfs(directory) = &spec.storage
+            && self.directories.iter().any(|mounted| mounted.starts_with(directory.path()))
+        {
+            return Some(true);
+        }
+        // Of a rescheduled claim's two volumes, the one that its PersistentVolume names is the claim's.
+        // A move makes a second on purpose.
+        let has_rival = spec.intake.is_none() && self.has_volume_named(&spec.volume_name);
+        let is_named = self.claims.values().any(|claim| claim.bound_to.as_ref() == Some(&spec.volume_name));
+        Some(!has_rival && (is_named || self.claim_of(spec).is_some()))
+    }
+}
+
+pub fn directory_of(volume: &PersistentVolume) -> Option<PathBuf> {
+    let spec = volume.spec.as_ref()?;
+    if let Some(nfs) = &spec.nfs {
+        return Some(nfs.path.clone().into());
+    }
+    let attributes = spec.csi.as_ref()?.volume_attributes.as_ref()?;
+    let value = |key: &str| {
+        attributes
+            .iter()
+            .find(|(found, _)| found.eq_ignore_ascii_case(key))
+            .map(|(_, value)| value.trim_start_matches('/'))
+    };
+    Some(Path::new("/").join(value("share")?).join(value("subDir").unwrap_or_default()))
+}
+
+async fn snapshots(client: &Client) -> Option<HashSet<String>> {
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("snapshot.storage.k8s.io", "v1", "VolumeSnapshotContent"));
+    let mut known = HashSet::new();
+    let note = |content: DynamicObject| {
+        let handles = [&content.data["status"]["snapshotHandle"], &content.data["spec"]["source"]["snapshotHandle"]];
+        known.extend(handles.into_iter().filter_map(|handle| handle.as_str().map(String::from)));
+        // Until the snapshotter has the handle, only the UID in the two names ties them together.
+        known.extend(content.name_any().strip_prefix("snapcontent-").map(|uid| format!("snapshot-{uid}")));
+    };
+    let listed = list_each("VolumeSnapshotContents", &Api::all_with(client.clone(), &kind), None, note).await;
+    listed.inspect_err(|error| tracing::debug!("{error}")).ok().map(|()| known)
+}

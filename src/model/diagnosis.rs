@@ -1,0 +1,54 @@
+//! Looks at a cluster or a node for its operator. Nothing here changes anything.
+
+/// One thing that was looked at.
+pub struct Finding {
+    pub verdict: Verdict,
+    pub subject: String,
+    pub text: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Sound,
+    /// It may matter, or will pass by itself.
+    Notice,
+    Fault,
+}
+
+#[derive(Default)]
+pub struct Findings(pub Vec<Finding>);
+
+impl Findings {
+    pub fn sound(&mut self, subject: impl Into<String>, text: impl Into<String>) {
+        self.0.push(Finding { verdict: Verdict::Sound, subject: subject.into(), text: text.into(), fix: None });
+    }
+
+    pub fn notice(&mut self, subject: impl Into<String>, text: impl Into<String>, fix: impl Into<String>) {
+        self.0.push(Finding {
+            verdict: Verdict::Notice,
+            subject: subject.into(),
+            text: text.into(),
+            fix: Some(fix.into()),
+        });
+    }
+
+    pub fn fault(&mut self, subject: impl Into<String>, text: impl Into<String>, fix: impl Into<String>) {
+        self.0.push(Finding {
+            verdict: Verdict::Fault,
+            subject: subject.into(),
+            text: text.into(),
+            fix: Some(fix.into()),
+        });
+    }
+
+    /// Cistern's own errors give the fix after a semicolon. `otherwise` is for one that has none.
+    pub fn error(&mut self, subject: impl Into<String>, message: &str, otherwise: &str) {
+        let (text, fix) = message.split_once("; ").unwrap_or((message, otherwise));
+        self.fault(subject, text, fix);
+    }
+
+    pub fn faults(&self) -> usize {
+        self.0.iter().filter(|finding| finding.verdict == Verdict::Fault).count()
+    }
+}

@@ -1,0 +1,30 @@
+//! Checks the cluster for features that Cistern can do without.
+
+use std::time::Duration;
+
+use kube::Client;
+
+use crate::model::diagnosis::Findings;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The provisioner and the resizer read only `v1` of VolumeAttributesClass, so a cluster with the beta has no limits.
+pub async fn check_limits(client: &Client, findings: &mut Findings) {
+    let subject = "I/O limits";
+    let served = tokio::time::timeout(PATIENCE, client.list_api_group_resources("storage.k8s.io/v1")).await;
+    match served.map_err(|_| "it does not answer".into()).and_then(|list| list.map_err(|error| error.to_string())) {
+        Ok(list) if list.resources.iter().any(|resource| resource.name == "volumeattributesclasses") => {
+            findings.sound(subject, "the cluster has VolumeAttributesClass");
+        }
+        Ok(_) => findings.notice(
+            subject,
+            "they do nothing, since the cluster does not serve VolumeAttributesClass in storage.k8s.io/v1",
+            "use Kubernetes 1.34 or later; in 1.33 that API is off by default, and the sidecars do not read its beta",
+        ),
+        Err(problem) => findings.notice(
+            subject,
+            format!("the cluster could not be asked for VolumeAttributesClass: {problem}"),
+            "check the kubeconfig, or run doctor in the node's pod",
+        ),
+    }
+}

@@ -1,0 +1,77 @@
+//! The cluster that this node serves, which goes into the label of all its storage.
+
+use std::{path::PathBuf, sync::Mutex};
+
+use super::Node;
+use crate::{
+    host::document::{self, Document},
+    model::{
+        cluster::{ClusterId, Membership},
+        error::{Error, Result},
+        id::random_token,
+    },
+    work::{
+        clock,
+        tasks::{blocking, locked},
+    },
+};
+
+const STANDALONE_PREFIX: &str = "standalone-";
+
+impl Document for Membership {
+    const VERSION: u32 = 1;
+}
+
+pub struct MembershipFile {
+    path: PathBuf,
+    /// Only what this process has confirmed: the file may be from before etcd was lost.
+    cluster: Mutex<Option<String>>,
+    refreshing: tokio::sync::Mutex<()>,
+}
+
+impl MembershipFile {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, cluster: Mutex::default(), refreshing: tokio::sync::Mutex::default() }
+    }
+
+    pub fn cluster(&self) -> Option<String> {
+        locked(&self.cluster).clone()
+    }
+}
+
+impl Node {
+    /// Reads the cluster's identity live, and notes a change of cluster in the state directory.
+    pub(super) async fn refresh_membership(&self) -> Result<Membership> {
+        let _turn = self.membership.refreshing.lock().await;
+        let (found, path) = (self.store.cluster().await?, self.membership.path.clone());
+        let membership = blocking(move || {
+            let before = match document::read::<Membership>(&path) {
+                // Forgetting only makes storage look foreign, and so harder to delete.
+                Err(Error::Unreadable { .. }) => None,
+                before => before?,
+            };
+            let own = before.as_ref().map(|before| &before.current).filter(|id| id.uid.starts_with(STANDALONE_PREFIX));
+            let current = found.or(own.cloned()).unwrap_or_else(|| ClusterId {
+                uid: format!("{STANDALONE_PREFIX}{}", random_token()),
+                created_at: clock::now(),
+            });
+            let membership = Membership::join(before.clone(), current, clock::now());
+            if before.as_ref() != Some(&membership) {
+                document::write(&path, &membership)?;
+            }
+            Ok(membership)
+        });
+        let membership = membership.await?;
+        *locked(&self.membership.cluster) = Some(membership.current.uid.clone());
+        Ok(membership)
+    }
+
+    /// A failure holds up no volume: storage that names no cluster is the hardest to delete, and a sweep labels it later.
+    pub(super) async fn learn_cluster(&self) {
+        if self.membership.cluster().is_none()
+            && let Err(error) = self.refresh_membership().await
+        {
+            tracing::warn!("new storage will name no cluster: {error}");
+        }
+    }
+}

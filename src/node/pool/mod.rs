@@ -1,0 +1,339 @@
+//! One pool of this node: who may take room from it, and the latest word on it.
+
+pub mod shared;
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use tokio::sync::{Mutex, MutexGuard, Notify, Semaphore, SemaphorePermit, watch};
+use tokio_util::sync::CancellationToken;
+
+use self::shared::SharedSpace;
+use crate::{
+    model::{
+        config::PoolConfig,
+        error::{Error, IoContext, Result},
+        id::VolumeId,
+        node::{Fullness, PoolReport, Space},
+        record::Allocation,
+        size::Bytes,
+    },
+    storage::{Outlook, Pool, Survey, capacity, lvm::thin::ThinPool},
+    work::tasks::{blocking, locked},
+};
+
+/// How soon a change made behind Cistern's back, such as a new disk, is noticed. With the sweep, that makes less than
+/// one command a minute.
+const SURVEY_INTERVAL: Duration = Duration::from_secs(70);
+/// Well within the minute for which a full thin pool makes writes wait before it fails them.
+const STRAINED_INTERVAL: Duration = Duration::from_secs(10);
+/// How many new volumes a pool works on at once, so that their records and marks are written while LVM is busy.
+const LANES: u32 = 4;
+
+pub struct NamedPool {
+    pub name: String,
+    pub storage: Arc<dyn Pool>,
+    /// The same storage, if it is a thin pool.
+    thin: Option<Arc<ThinPool>>,
+    space: Arc<SharedSpace>,
+    config: watch::Sender<PoolConfig>,
+    /// It has been taken out of the config. Work that has it goes on to its end.
+    pub(super) dropped: CancellationToken,
+    has_answered: AtomicBool,
+    gate: Arc<Gate>,
+    /// Asks for a survey before the next is due.
+    outdated: Notify,
+    /// For each volume, the room that only its snapshots may take.
+    set_aside: std::sync::Mutex<HashMap<VolumeId, Bytes>>,
+    reserved: Arc<AtomicU64>,
+    /// The latest survey and its time, less what has been taken since.
+    latest: std::sync::Mutex<Option<(Survey, Instant)>>,
+    strained: AtomicBool,
+    reports: watch::Sender<Vec<PoolReport>>,
+}
+
+/// Orders the work that takes space. Pools on one filesystem share it.
+struct Gate {
+    admission: Mutex<()>,
+    lanes: Semaphore,
+}
+
+impl Gate {
+    fn new() -> Arc<Self> {
+        Arc::new(Self { admission: Mutex::default(), lanes: Semaphore::new(LANES as usize) })
+    }
+}
+
+/// While this is held, nothing else of Cistern's is given space from the pool.
+pub struct Admission<'a> {
+    pool: &'a NamedPool,
+    _held: MutexGuard<'a, ()>,
+}
+
+/// The room for a new volume. No survey is made until this is dropped, so none can miss that volume or count it twice.
+pub struct Lane<'a> {
+    pool: &'a NamedPool,
+    size: Bytes,
+    _held: Option<SemaphorePermit<'a>>,
+}
+
+/// Space that work in flight is about to take. Surveys count it as taken until this is dropped.
+pub struct Reservation(Arc<AtomicU64>, Bytes);
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1.0, Ordering::SeqCst);
+    }
+}
+
+impl NamedPool {
+    pub(super) fn new(
+        config: PoolConfig,
+        storage: Arc<dyn Pool>,
+        thin: Option<Arc<ThinPool>>,
+        space: Arc<SharedSpace>,
+        reports: watch::Sender<Vec<PoolReport>>,
+    ) -> Arc<Self> {
+        let pool = Arc::new(Self {
+            name: config.name.clone(),
+            storage,
+            thin,
+            config: watch::Sender::new(config),
+            dropped: CancellationToken::new(),
+            has_answered: AtomicBool::new(false),
+            gate: space.gate(),
+            space,
+            outdated: Notify::new(),
+            set_aside: std::sync::Mutex::default(),
+            reserved: Arc::default(),
+            latest: std::sync::Mutex::default(),
+            strained: AtomicBool::new(false),
+            reports,
+        });
+        pool.space.add(&pool);
+        pool
+    }
+
+    pub(super) fn config(&self) -> watch::Receiver<PoolConfig> {
+        self.config.subscribe()
+    }
+
+    /// False if that takes a new pool: the storage is another, or has never been found and may now be made.
+    pub(super) fn retune(&self, config: &PoolConfig) -> bool {
+        let old = self.config.borrow().clone();
+        if old == *config {
+            return true;
+        }
+        let stays = old.name == config.name && old.has_storage_of(config) && self.has_answered.load(Ordering::Relaxed);
+        if stays {
+            self.storage.retune(config);
+            locked(&self.latest).take();
+            self.config.send_replace(config.clone());
+        }
+        stays
+    }
+
+    pub async fn admit(&self) -> Admission<'_> {
+        Admission { pool: self, _held: self.gate.admission.lock().await }
+    }
+
+    pub fn allocation(&self, survey: &Survey, size: Bytes) -> Allocation {
+        Allocation { pool: Some(self.name.clone()), pool_identity: Some(survey.identity.clone()), size }
+    }
+
+    /// Says whether that is a change.
+    pub fn set_aside(&self, volume: &VolumeId, size: Bytes) -> bool {
+        let mut all = locked(&self.set_aside);
+        let before = if size == Bytes(0) { all.remove(volume) } else { all.insert(volume.clone(), size) };
+        if size > before.unwrap_or_default() {
+            locked(&self.latest).take();
+        }
+        before.unwrap_or_default() != size
+    }
+
+    /// Sleeps until the pool should be looked at again.
+    pub async fn until_due(&self) {
+        for _ in 0..SURVEY_INTERVAL.as_secs() / STRAINED_INTERVAL.as_secs() {
+            let is_outdated = tokio::time::timeout(STRAINED_INTERVAL, self.outdated.notified()).await.is_ok();
+            if is_outdated || self.strained.load(Ordering::Relaxed) {
+                break;
+            }
+        }
+    }
+
+    /// Grows a thin pool as it fills, for as long as this is polled.
+    pub async fn watch_fullness(&self) {
+        if let Some(thin) = &self.thin {
+            thin.watch(|| self.outdate()).await;
+        }
+    }
+
+    fn outdate(&self) {
+        locked(&self.latest).take();
+        self.outdated.notify_one();
+    }
+
+    /// The room that is promised, and that the storage does not show yet.
+    fn pending(&self) -> Bytes {
+        locked(&self.set_aside).values().copied().sum::<Bytes>().plus(Bytes(self.reserved.load(Ordering::SeqCst)))
+    }
+
+    /// The other pools on its filesystem or in its volume group.
+    fn neighbours(&self) -> Vec<Arc<Self>> {
+        let mut pools = self.space.pools();
+        pools.retain(|pool| pool.name != self.name);
+        pools
+    }
+
+    fn shares_a_filesystem(&self) -> bool {
+        self.space.is_filesystem() && !self.neighbours().is_empty()
+    }
+
+    fn outdate_neighbours(&self) {
+        self.neighbours().iter().for_each(|pool| pool.outdate());
+    }
+
+    /// A survey of the storage, less what other pools have promised of the same space.
+    async fn survey_storage(&self, volume: Option<&VolumeId>) -> Result<Survey> {
+        let mut survey = self.storage.survey(volume).await?;
+        if self.shares_a_filesystem() {
+            let own = self.config.borrow().clone();
+            let others: Vec<_> =
+                self.neighbours().iter().map(|pool| (pool.config.borrow().clone(), pool.pending())).collect();
+            let most = blocking(move || {
+                capacity::beside_other_files(&own, &others).doing("measure the other pools on its filesystem")
+            });
+            survey.space = Space::new(survey.space.available.min(most.await?), survey.space.unit);
+        }
+        Ok(survey)
+    }
+
+    /// A disk that cannot be added is only logged: the pool is as good as it was.
+    pub async fn keep_up(&self) -> Result<()> {
+        if let Err(error) = self.storage.absorb_disks().await {
+            tracing::warn!(pool = self.name, "its devices are not all in use yet: {error}");
+        }
+        self.refresh().await
+    }
+
+    pub async fn refresh(&self) -> Result<()> {
+        self.admit().await.survey(None).await.map(drop)
+    }
+
+    fn report(&self, space: Space, fullness: Option<Fullness>, problem: Option<String>) {
+        let space = if problem.is_some() { Space { available: Bytes(0), ..space } } else { space };
+        let mut affects_neighbours = false;
+        self.reports.send_if_modified(|reports| {
+            let own = reports.iter_mut().find(|report| report.name == self.name);
+            let Some(report) = own.filter(|_| !self.dropped.is_cancelled()) else { return false };
+            if let Some(problem) = problem.as_ref().filter(|_| report.problem != problem) {
+                tracing::warn!(pool = self.name, "taking no new volumes: {problem}");
+            }
+            let size = |fullness: Option<Fullness>| fullness.map(|fullness| fullness.size);
+            // A thin pool takes from its group only by growing.
+            affects_neighbours = match self.thin {
+                Some(_) => size(report.fullness).is_some_and(|before| Some(before) != size(fullness)),
+                None => self.space.is_filesystem() && report.space != space,
+            };
+            let new = PoolReport { space, fullness, problem, ..report.clone() };
+            std::mem::replace(report, new.clone()) != new
+        });
+        if affects_neighbours {
+            self.outdate_neighbours();
+        }
+    }
+}
+
+impl<'a> Admission<'a> {
+    /// Every look at a pool also updates what the node reports about it.
+    pub async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
+        self.survey_as(volume, None).await
+    }
+
+    /// The room in it includes what is set aside for the snapshots of `beneficiary`.
+    pub async fn survey_as(&self, volume: Option<&VolumeId>, beneficiary: Option<&VolumeId>) -> Result<Survey> {
+        drop(self.pool.gate.lanes.acquire_many(LANES).await);
+        // Read first: work that ends during the survey is then counted twice rather than not at all.
+        let reserved = Bytes(self.pool.reserved.load(Ordering::SeqCst));
+        locked(&self.pool.latest).take();
+        let survey = self.pool.survey_storage(volume).await;
+        let problem = match survey {
+            Ok(mut survey) => {
+                let (space, set_aside) = (survey.space, locked(&self.pool.set_aside));
+                let room_for = |beneficiary: Option<&VolumeId>| {
+                    let others =
+                        set_aside.iter().filter(|(id, _)| Some(*id) != beneficiary).map(|(_, size)| *size).sum();
+                    Space::new(space.available.minus(reserved).minus(others), space.unit)
+                };
+                survey.space = room_for(beneficiary);
+                self.pool.has_answered.store(true, Ordering::Relaxed);
+                self.pool.strained.store(survey.outlook == Outlook::Strained, Ordering::Relaxed);
+                self.pool.report(room_for(None), Some(survey.fullness), survey.problem.clone());
+                let latest = Survey { space: room_for(None), volume: None, ..survey.clone() };
+                *locked(&self.pool.latest) = Some((latest, Instant::now()));
+                return Ok(survey);
+            }
+            Err(error @ Error::NotOurs { .. }) => return Err(error),
+            Err(Error::PoolUnusable { problem, .. }) => problem,
+            Err(error) => error.to_string(),
+        };
+        self.pool.report(Space::default(), None, Some(problem.clone()));
+        Err(Error::PoolUnusable { pool: self.pool.name.clone(), problem })
+    }
+
+    /// The latest survey, if it can stand in for a fresh one: it is not overdue, saw no trouble, and shows twice the
+    /// room that is needed. So no volume is ever refused, or given the last of the room, on an old figure.
+    pub async fn ample_survey(&self, needed: impl FnOnce(&Survey) -> Option<Bytes>) -> Option<Survey> {
+        let (survey, at) = locked(&self.pool.latest).clone().filter(|_| !self.pool.shares_a_filesystem())?;
+        let is_calm = at.elapsed() < SURVEY_INTERVAL && survey.problem.is_none() && survey.outlook == Outlook::Steady;
+        let is_ample = needed(&survey)?.times(2.0) <= survey.space.available;
+        (is_calm && is_ample && self.pool.storage.is_as_surveyed(&survey).await).then_some(survey)
+    }
+
+    /// Fails unless a pool in the state of `survey` can give `size` more.
+    pub fn check_room(&self, survey: &Survey, size: Bytes) -> Result<()> {
+        let pool = self.pool.name.clone();
+        match &survey.problem {
+            Some(problem) => Err(Error::PoolUnusable { pool, problem: problem.clone() }),
+            None if size > survey.space.available => {
+                Err(Error::NoRoom { pool, needed: size, available: survey.space.available })
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn reserve(&self, size: Bytes) -> Reservation {
+        locked(&self.pool.latest).take();
+        self.pool.reserved.fetch_add(size.0, Ordering::SeqCst);
+        Reservation(self.pool.reserved.clone(), size)
+    }
+
+    /// Ends the admission, and lets the next one count `size` as taken.
+    pub async fn into_lane(self, size: Bytes) -> Lane<'a> {
+        let held = self.pool.gate.lanes.acquire().await.ok();
+        if let Some((latest, _)) = &mut *locked(&self.pool.latest) {
+            latest.space = Space::new(latest.space.available.minus(size), latest.space.unit);
+        }
+        Lane { pool: self.pool, size, _held: held }
+    }
+}
+
+impl Lane<'_> {
+    /// Reports the room as taken, without another look at the pool.
+    pub fn finish(self) {
+        self.pool.reports.send_modify(|reports| {
+            for PoolReport { space, .. } in reports.iter_mut().filter(|report| report.name == self.pool.name) {
+                *space = Space::new(space.available.minus(self.size), space.unit);
+            }
+        });
+        if self.pool.space.is_filesystem() {
+            self.pool.outdate_neighbours();
+        }
+    }
+}

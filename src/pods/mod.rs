@@ -1,0 +1,5 @@
+//! HEADER
+
+pub mod share_server;
+pub mod sync;
+pub mod webhook;

@@ -1,0 +1,253 @@
+//! A bare repository in the work directory, and the one remote that git may reach from it.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io::{self, BufRead, BufReader},
+    path::Path,
+    sync::Arc,
+};
+
+use crate::{
+    host::{
+        command::{Command, Tool},
+        dir::shared_path_of,
+    },
+    model::{
+        address::Url,
+        error::{Error, IoContext, Result},
+        size::Bytes,
+        source::{Login, remote::Remote},
+    },
+    pods::sync::{
+        Job, archive,
+        builder::{Builder, Tally, directory_at},
+        network,
+        ssh::{self, MemoryFiles, Session},
+        web::basic_authorization,
+    },
+    work::tasks::blocking,
+};
+
+const GIT: Tool = Tool { program: "git", package: "git" };
+const PRLIMIT: Tool = Tool { program: "prlimit", package: "util-linux" };
+/// Every file arrives as it was committed, whatever the repository's own attributes say. `filter` is left to mark
+/// LFS files, and runs nothing, since no filter is configured.
+const ATTRIBUTES: &str = "* -export-ignore -export-subst -text -eol -ident -working-tree-encoding\n";
+const SYNCED: &str = "refs/synced";
+
+pub struct Repository {
+    pub remote: Remote,
+    url: String,
+    /// A path that git can use.
+    directory: String,
+    job: Arc<Job>,
+    settings: Vec<(&'static str, String)>,
+    session: Option<Session>,
+    _files: MemoryFiles,
+}
+
+impl Repository {
+    /// `name` is its path in the work directory, where it need not exist yet.
+    pub async fn open(remote: Remote, ca_certificate: Option<String>, name: &str, job: Arc<Job>) -> Result<Self> {
+        let directory = format!("{}/{name}", shared_path_of(job.work.file()));
+        blocking(move || {
+            let mut files = MemoryFiles::default();
+            let (url, settings, session) = match &remote {
+                Remote::Web(url, login) => {
+                    (url.to_string(), web_settings(url, login.as_ref(), ca_certificate.as_deref(), &mut files)?, None)
+                }
+                Remote::Ssh(server, path) => {
+                    let session = Session::prepare(server, &job)?;
+                    let settings =
+                        vec![("core.sshCommand", session.command_line.clone()), ("ssh.variant", "ssh".into())];
+                    (format!("{}:{path}", ssh::ALIAS), settings, Some(session))
+                }
+            };
+            Ok(Self { remote, url, directory, job, settings, session, _files: files })
+        })
+        .await
+    }
+
+    /// It reads no configuration but this, which goes through the environment since it can hold a password.
+    pub fn git(&self) -> Command {
+        let protocol =
+            self.url.split_once("://").filter(|_| self.session.is_none()).map_or("ssh", |(scheme, _)| scheme);
+        let fixed =
+            [("gc.auto", "0"), ("maintenance.auto", "false"), ("fetch.unpackLimit", "1"), ("safe.directory", "*")];
+        let settings: Vec<(&str, &str)> =
+            self.settings.iter().map(|(key, value)| (*key, value.as_str())).chain(fixed).collect();
+        let mut git = GIT.command().isolated().dying_with_us().deadline(self.job.time_left());
+        for (index, (key, value)) in settings.iter().enumerate() {
+            git = git.env(&format!("GIT_CONFIG_KEY_{index}"), key).env(&format!("GIT_CONFIG_VALUE_{index}"), value);
+        }
+        git = git
+            .env("GIT_CONFIG_COUNT", settings.len().to_string())
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .env("GIT_ALLOW_PROTOCOL", protocol)
+            // Without a home of its own, curl would look for a .netrc in the user's.
+            .env("HOME", shared_path_of(self.job.work.file()))
+            .env("GIT_DIR", &self.directory);
+        self.session.iter().fold(git, |git, session| session.equip(git))
+    }
+
+    /// Creates the repository unless it exists. `commit` shows which hash it uses.
+    pub async fn initialize(&self, commit: &str) -> Result<()> {
+        let format = if commit.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
+        self.git().args(["init", "--quiet", "--bare", "--template=", format]).run().await?;
+        let info = Path::new(&self.directory).join("info");
+        blocking(move || {
+            fs::create_dir_all(&info).and_then(|()| fs::write(info.join("attributes"), ATTRIBUTES)).doing("set git up")
+        })
+        .await
+    }
+
+    /// Fetches a reference or a commit, without its history if the server can do that. Returns the commit.
+    pub async fn fetch(&self, wanted: &str) -> Result<String> {
+        let refspec = format!("+{wanted}:{SYNCED}");
+        let fetched = match self.transfer(&["--depth=1"], &[&refspec]).await {
+            Err(Error::Command { output, .. }) if output.contains("dumb http") => self.transfer(&[], &[&refspec]).await,
+            fetched => fetched,
+        };
+        fetched.map_err(|error| self.explain(error))?;
+        self.synced().await
+    }
+
+    /// For a server that gives out only what a reference names: fetches them all, with their history.
+    pub async fn fetch_by_history(&self, commit: &str) -> Result<()> {
+        let is_shallow = self.git().args(["rev-parse", "--is-shallow-repository"]).query().await?.trim() == "true";
+        let flags: &[&str] = if is_shallow { &["--prune", "--unshallow"] } else { &["--prune"] };
+        let fetched = self.transfer(flags, &["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]).await;
+        fetched.map_err(|error| self.explain(error))?;
+        match self.git().args(["update-ref", SYNCED, &format!("{commit}^{{commit}}")]).run().await {
+            Err(Error::Command { .. }) => Err(Error::fetch(&self.remote, format!("it has no commit {commit}"))),
+            updated => updated.map(drop),
+        }
+    }
+
+    async fn transfer(&self, flags: &[&str], refspecs: &[&str]) -> Result<String> {
+        let fetch = self.git().args(["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"]).args(flags);
+        fetch.args(["--", &self.url]).args(refspecs).run().await
+    }
+
+    /// The commit that was fetched last.
+    pub async fn synced(&self) -> Result<String> {
+        Ok(self.git().args(["rev-parse", "--verify", &format!("{SYNCED}^{{commit}}")]).query().await?.trim().into())
+    }
+
+    /// Writes a commit's files into the directory `at` of the new tree. Returns `tally` with them counted.
+    pub async fn export(&self, commit: &str, at: &Path, tally: Tally) -> Result<Tally> {
+        let (job, at) = (self.job.clone(), at.to_owned());
+        let tar = format!("{}/commit.tar", shared_path_of(job.work.file()));
+        // A few objects can name each other over and over, and so stand for a tree of any size.
+        let most = job.limits.size.plus(Bytes(job.limits.entries.saturating_mul(2048))).plus(Bytes::mib(1));
+        let bounded = self.git().through(PRLIMIT).args([&format!("--fsize={}", most.0), "--core=0", "--", "git"]);
+        match bounded.args(["archive", "--format=tar", "--output", &tar, commit]).run().await {
+            Err(Error::Command { status, .. }) if status.contains("SIGXFSZ") => {
+                return Err(Error::invalid("the commit", "it is over the limits; see --max-size and --max-entries"));
+            }
+            archived => drop(archived?),
+        }
+        self.git().args(["gc", "--quiet", "--prune=now"]).run().await?;
+        blocking(move || {
+            let root = directory_at(&job.tree, &at).doing(format_args!("open {}", at.display()))?;
+            let mut builder = Builder::new(&root, tally);
+            archive::unpack(&File::open(&tar).doing("read the commit")?, &mut builder, None, job.deadline)?;
+            fs::remove_file(tar).doing("remove the commit's archive").map(|()| builder.tally)
+        })
+        .await
+    }
+
+    /// The records, each ended by a zero byte, that `command` prints and that start with `prefix`.
+    pub async fn records(&self, command: Command, prefix: &'static [u8]) -> Result<Vec<Vec<u8>>> {
+        let path = self.job.work.entry("records");
+        let output = tokio::fs::File::create(&path).await.doing("make a file for git's output")?;
+        command.query_into(output.into_std().await).await?;
+        let read = move || {
+            let all = BufReader::new(File::open(path)?).split(0);
+            all.filter(|record| record.as_ref().map_or(true, |record| record.starts_with(prefix)))
+                .collect::<io::Result<_>>()
+        };
+        blocking(move || read().doing("read git's output")).await
+    }
+
+    /// The settings in a top-level file of the commit, such as `.gitmodules`; none if there is no such file.
+    pub async fn settings_in(&self, commit: &str, file: &str) -> Result<HashMap<String, String>> {
+        if self.git().args(["ls-tree", commit, "--", file]).query().await?.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let blob = format!("{commit}:{file}");
+        let text = self.git().args(["config", "--no-includes", "--null", "--list", "--blob", &blob]).query().await?;
+        let pairs = text.split('\0').filter_map(|setting| setting.split_once('\n'));
+        Ok(pairs.map(|(key, value)| (key.into(), value.into())).collect())
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        let problem = match ssh::explain(error) {
+            Error::Command { output, .. } if output.contains("terminal prompts disabled") => {
+                "the server wants a user and a password, or does not accept those given"
+            }
+            Error::Command { output, .. } if output.contains("returned error: 30") => {
+                "it redirects, and git's redirects are not followed; give the final URL, which usually ends in .git"
+            }
+            other => return other,
+        };
+        Error::fetch(&self.remote, problem)
+    }
+
+    /// The full name of the reference, and the commit that it leads to. A branch wins over a tag of its name.
+    pub async fn look_up(&self, branch: Option<&str>) -> Result<(String, String)> {
+        let references = branch.map_or_else(
+            || vec!["HEAD".into()],
+            |name| vec![format!("refs/heads/{name}"), format!("refs/tags/{name}")],
+        );
+        let peeled = references.iter().map(|reference| format!("{reference}^{{}}"));
+        let listing = self.git().args(["ls-remote", "--", &self.url]).args(&references).args(peeled).query().await;
+        let listing = listing.map_err(|error| self.explain(error))?;
+        let commit_of = |name: &str| {
+            listing
+                .lines()
+                .filter_map(|line| line.split_once('\t'))
+                .find(|(_, found)| *found == name)
+                .map(|(commit, _)| commit.to_owned())
+        };
+        let found = references.into_iter().find_map(|name| {
+            let commit = commit_of(&format!("{name}^{{}}")).or_else(|| commit_of(&name))?;
+            Some((name, commit))
+        });
+        let missing =
+            branch.map_or_else(|| "default branch; name one".into(), |name| format!("branch or tag {name:?}"));
+        found.ok_or_else(|| Error::fetch(&self.remote, format!("the repository has no {missing}")))
+    }
+}
+
+/// git's own redirects would lead to addresses that have not been checked.
+fn web_settings(
+    url: &Url,
+    login: Option<&Login>,
+    ca_certificate: Option<&str>,
+    files: &mut MemoryFiles,
+) -> Result<Vec<(&'static str, String)>> {
+    let (host, port) = (&url.host, url.port_or_default());
+    let addresses = network::resolve(host, port).map_err(|error| Error::fetch(url, error))?;
+    let bracketed = |address: &std::net::SocketAddr| {
+        if address.is_ipv6() { format!("[{}]", address.ip()) } else { address.ip().to_string() }
+    };
+    let mut settings = vec![("http.followRedirects", "false".into())];
+    if !host.starts_with('[') {
+        settings.push((
+            "http.curloptResolve",
+            format!("{host}:{port}:{}", addresses.iter().map(bracketed).collect::<Vec<_>>().join(",")),
+        ));
+    }
+    settings.extend(login.map(|login| ("http.extraHeader", format!("Authorization: {}", basic_authorization(login)))));
+    match (ca_certificate, std::env::var("SSL_CERT_FILE")) {
+        (Some(pem), _) => {
+            settings.extend([("http.sslCAInfo", files.add(pem)?), ("http.sslCAPath", "/dev/null".into())]);
+        }
+        (None, Ok(file)) => settings.push(("http.sslCAInfo", file)),
+        (None, Err(_)) => {}
+    }
+    Ok(settings)
+}

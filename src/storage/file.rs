@@ -1,0 +1,373 @@
+//! A pool of sparse files on loop devices. A volume is `<id>.img`, and its label `<id>.json`.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Copying, Cut, Found, Outlook, Pool, Stored, Survey,
+    capacity::{self, FREE_SPACE_STEP, Images},
+    labels_in,
+};
+use crate::{
+    host::{
+        copy,
+        device::{Device, IMAGE_EXTENSION},
+        document::{self, Document},
+        loop_device, mount_table,
+    },
+    model::{
+        capability::Content,
+        config::{Backing, PoolConfig},
+        error::{Error, IoContext, Result, if_exists},
+        id::{VolumeId, random_token},
+        label::{Label, Stamp, check_owner},
+        node::{Fullness, Space},
+        record::Tenure,
+        size::Bytes,
+    },
+    work::{
+        crash,
+        stop::Stop,
+        tasks::{blocking, locked},
+    },
+};
+
+const UNIT: Bytes = Bytes(4096);
+
+const IDENTITY_FILE: &str = ".cistern-pool";
+
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    id: String,
+}
+
+impl Document for Identity {
+    const VERSION: u32 = 1;
+}
+
+#[derive(Clone)]
+pub struct FilePool(Arc<Files>);
+
+struct Files {
+    config: Mutex<PoolConfig>,
+    directory: PathBuf,
+    installation: String,
+    in_pod: bool,
+}
+
+struct Room {
+    available: Bytes,
+    fullness: Fullness,
+    problem: Option<String>,
+}
+
+impl FilePool {
+    pub fn new(config: PoolConfig, directory: PathBuf, installation: &str, in_pod: bool) -> Self {
+        Self(Arc::new(Files { config: config.into(), directory, installation: installation.into(), in_pod }))
+    }
+
+    /// Done once, at start: later, a missing directory means that something is wrong.
+    pub fn create_directory(&self) -> Result<()> {
+        let directory = &self.0.directory;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(directory)
+            .doing(format_args!("create {}", directory.display()))
+    }
+
+    /// What the agent would find or make. Unlike a survey, it changes nothing. It blocks.
+    pub fn examine(&self) -> Result<String> {
+        let (files, directory) = (&self.0, self.0.directory.as_path());
+        let existing = directory.ancestors().find(|dir| dir.exists()).unwrap_or(directory);
+        files.check_outlives_pod(existing)?;
+        let stats = nix::sys::statvfs::statvfs(existing)
+            .map_err(|error| files.unusable(format!("{}: {error}", existing.display())))?;
+        if !existing.is_dir() || stats.flags().contains(nix::sys::statvfs::FsFlags::ST_RDONLY) {
+            let problem =
+                format!("{} is not a directory that can be written to; choose another path", existing.display());
+            return Err(files.unusable(problem));
+        }
+        let free = Bytes(stats.blocks_available().saturating_mul(stats.fragment_size()));
+        Ok(format!("the filesystem of {} has {} free", directory.display(), free.roughly()))
+    }
+
+    async fn relabel(&self, id: VolumeId, change: impl FnOnce(Label) -> Label + Send + 'static) -> Result<()> {
+        self.with_files(move |files| {
+            files.existing(&id)?;
+            let label = document::read::<Label>(&files.label(&id))?;
+            label.map_or(Ok(()), |label| document::write(&files.label(&id), &change(label)))
+        })
+        .await
+    }
+
+    async fn with_files<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Files) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let files = self.0.clone();
+        blocking(move || work(&files)).await
+    }
+}
+
+#[async_trait]
+impl Pool for FilePool {
+    async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
+        let volume = volume.cloned();
+        self.with_files(move |files| {
+            loop_device::LOSETUP.locate()?;
+            files.check_outlives_pod(&files.directory)?;
+            let Room { available, fullness, problem } =
+                files.room().doing(format_args!("measure {}", files.directory.display()))?;
+            let volume = volume.map(|id| files.find(&id)).transpose()?.flatten();
+            Ok(Survey {
+                identity: files.identity()?,
+                space: Space::new(available, UNIT),
+                fullness,
+                problem,
+                lacks_a_disk: false,
+                outlook: Outlook::Steady,
+                has_residue: false,
+                room_beside: None,
+                volume,
+            })
+        })
+        .await
+    }
+
+    async fn is_as_surveyed(&self, earlier: &Survey) -> bool {
+        self.with_files(Files::identity).await.is_ok_and(|identity| identity == earlier.identity)
+    }
+
+    fn retune(&self, config: &PoolConfig) {
+        locked(&self.0.config).clone_from(config);
+    }
+
+    async fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
+        let id = id.clone();
+        self.with_files(move |files| files.find(&id)).await
+    }
+
+    async fn inventory(&self) -> Result<Vec<Found>> {
+        self.with_files(|files| {
+            let mut found = Vec::new();
+            for (path, label) in labels_in(&files.directory, &files.installation)? {
+                if path == files.label(&label.volume_id) {
+                    found.push(Found { size: files.find(&label.volume_id)?.map(|stored| stored.size), label });
+                }
+            }
+            Ok(found)
+        })
+        .await
+    }
+
+    async fn intact(&self) -> Result<Vec<VolumeId>> {
+        Ok(self.inventory().await?.into_iter().filter_map(|found| found.size.map(|_| found.label.volume_id)).collect())
+    }
+
+    async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
+        self.relabel(id.clone(), move |label| Label { tenure, ..label }).await
+    }
+
+    async fn stamp(&self, id: &VolumeId, stamp: Stamp) -> Result<()> {
+        self.relabel(id.clone(), move |label| label.stamped(stamp)).await
+    }
+
+    async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {
+        self.relabel(id.clone(), move |label| Label { unfinished, used: label.used && !unfinished, ..label }).await
+    }
+
+    async fn locate(&self, id: &VolumeId) -> Result<PathBuf> {
+        let id = id.clone();
+        self.with_files(move |files| files.existing(&id).map(|_| files.image(&id))).await
+    }
+
+    async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
+        let label = label.clone();
+        self.with_files(move |files| match files.find(&label.volume_id)? {
+            Some(_) => Err(Error::wrong_use(&label.volume_id, "its image exists already")),
+            None => files.create(&label, size, |_| Ok(())),
+        })
+        .await
+    }
+
+    async fn attach(&self, id: &VolumeId) -> Result<Device> {
+        let wanted = id.clone();
+        let attached = self.with_files(move |files| {
+            files.existing(&wanted)?;
+            Device::find(&wanted)
+        });
+        match attached.await? {
+            Some(device) => Ok(device),
+            None => loop_device::attach(&self.0.image(id)).await,
+        }
+    }
+
+    async fn grow(&self, id: &VolumeId, size: Bytes, _: Content, _: &Stop) -> Result<()> {
+        let id = id.clone();
+        self.with_files(move |files| {
+            if files.existing(&id)?.size >= size {
+                return Ok(());
+            }
+            let image = File::options().write(true).open(files.image(&id));
+            match image.and_then(|image| image.set_len(size.0).and_then(|()| image.sync_all())) {
+                Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                    Err(Error::CannotGrow { volume: id.to_string(), problem: files.too_large(size) })
+                }
+                grown => grown.inspect(|()| crash::point("growing the image")).doing(format_args!("grow {id}")),
+            }
+        })
+        .await
+    }
+
+    fn copying(&self, _apart: bool) -> Copying {
+        Copying::WholeFile
+    }
+
+    async fn cut(&self, cut: &Cut) -> Result<()> {
+        let Cut { source, label, size, live, split, stop, .. } = cut.clone();
+        self.with_files(move |files| {
+            files.existing(&source)?;
+            files.create(&label, size, |target| {
+                let action = format!("copy {source}");
+                let original = File::open(files.image(&source)).doing(&action)?;
+                if !split && copy::reflink(&original, target).doing(&action)? {
+                    return Ok(());
+                }
+                if live {
+                    let problem =
+                        "the copy has no reflinks to use, so a block volume can be copied only while no pod has it";
+                    return Err(Error::wrong_use(&source, problem));
+                }
+                copy::file(&original, target, &stop).doing(action)
+            })
+        })
+        .await
+    }
+
+    async fn remove(&self, id: &VolumeId, _: &Stop) -> Result<bool> {
+        let id = id.clone();
+        self.with_files(move |files| {
+            let existed = files.find(&id)?.is_some();
+            let image = files.image(&id);
+            for file in [draft_of(&image), image] {
+                if_exists(fs::remove_file(&file)).doing(format_args!("remove {}", file.display()))?;
+            }
+            crash::point("removing the image");
+            // The label goes last, so that no image is ever without one.
+            document::remove::<Label>(&files.label(&id)).map(|()| existed)
+        })
+        .await
+    }
+}
+
+impl Files {
+    fn image(&self, id: &VolumeId) -> PathBuf {
+        self.directory.join(format!("{id}.{IMAGE_EXTENSION}"))
+    }
+
+    fn label(&self, id: &VolumeId) -> PathBuf {
+        self.directory.join(format!("{id}.json"))
+    }
+
+    fn existing(&self, id: &VolumeId) -> Result<Stored> {
+        self.find(id)?.ok_or_else(|| Error::NoSuchVolume(self.image(id).display().to_string()))
+    }
+
+    /// The image gets its name only once it has its contents and its size.
+    fn create(&self, label: &Label, size: Bytes, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+        let image = self.image(&label.volume_id);
+        let (draft, action) = (draft_of(&image), format!("create {}", image.display()));
+        document::write(&self.label(&label.volume_id), label)?;
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft).doing(&action)?;
+        write(&file)?;
+        crash::point("writing the image");
+        match file.set_len(size.0) {
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                return Err(Error::invalid("size", self.too_large(size)));
+            }
+            sized => sized.doing(&action)?,
+        }
+        file.sync_all()
+            .and_then(|()| fs::rename(&draft, &image))
+            .and_then(|()| File::open(&self.directory)?.sync_all())
+            .inspect(|()| crash::point("naming the image"))
+            .doing(action)
+    }
+
+    /// A new config reaches a pod before the pod is replaced by one that has the directory.
+    /// `existing` is the directory, or what it would be made in.
+    fn check_outlives_pod(&self, existing: &Path) -> Result<()> {
+        if !self.in_pod || !mount_table::is_on_root_mount(existing)? {
+            return Ok(());
+        }
+        let problem = format!(
+            "{} is in the container, and would go with it; the pod needs a hostPath there",
+            self.directory.display()
+        );
+        Err(self.unusable(problem))
+    }
+
+    fn unusable(&self, problem: String) -> Error {
+        Error::PoolUnusable { pool: locked(&self.config).name.clone(), problem }
+    }
+
+    fn too_large(&self, size: Bytes) -> String {
+        format!("the filesystem of {} cannot hold a file of {size}", self.directory.display())
+    }
+
+    fn identity(&self) -> Result<String> {
+        let path = self.directory.join(IDENTITY_FILE);
+        if let Some(Identity { id }) = document::read(&path)? {
+            return Ok(id);
+        }
+        let identity = Identity { id: random_token() };
+        document::write(&path, &identity).map(|()| identity.id)
+    }
+
+    fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
+        let image = self.image(id);
+        let Some(file) = if_exists(image.symlink_metadata()).doing(format_args!("look at {}", image.display()))? else {
+            return Ok(None);
+        };
+        let label = document::read::<Label>(&self.label(id))?;
+        check_owner(
+            &image.display().to_string(),
+            label.as_ref().map(|label| label.installation.as_str()),
+            &self.installation,
+        )?;
+        let size = Bytes(file.len());
+        Ok(label.map(|Label { nonce, unfinished, used, reopened_at, .. }| Stored {
+            size,
+            nonce,
+            unfinished,
+            used,
+            reopened_at,
+        }))
+    }
+
+    /// It goes by the configured capacity, or by what the filesystem can really give if that is less.
+    fn room(&self) -> io::Result<Room> {
+        let Images { promised, written } = Images::measure(&self.directory)?;
+        let free = capacity::free_space(&self.directory)?;
+        let config = locked(&self.config).clone();
+        let capacity = if let Backing::File { capacity, .. } = config.backing { capacity } else { None };
+        let physical = capacity::usable(free.plus(written)).min(capacity.unwrap_or(Bytes::MAX));
+        let problem =
+            (free < FREE_SPACE_STEP).then(|| format!("the filesystem of {} is full", self.directory.display()));
+        let fullness = Fullness { size: physical, data_percent: written.percent_of(physical), metadata_percent: None };
+        Ok(Room { available: capacity::unpromised(&config, physical, promised), fullness, problem })
+    }
+}
+
+fn draft_of(image: &Path) -> PathBuf {
+    image.with_extension("draft")
+}

@@ -1,0 +1,162 @@
+//! Makes, grows and trims filesystems. Their features are pinned to what Linux 5.10 mounts, whatever the tools' own defaults are.
+
+use std::{os::unix::fs::FileExt, path::Path, time::Duration};
+
+use crate::{
+    host::{command::Tool, device::Device},
+    model::{
+        capability::Content,
+        error::{Error, IoContext, Result},
+        id::VolumeId,
+    },
+};
+
+pub const MKFS_EXT4: Tool = Tool { program: "mkfs.ext4", package: "e2fsprogs" };
+pub const MKFS_XFS: Tool = Tool { program: "mkfs.xfs", package: "xfsprogs" };
+pub const MKFS_BTRFS: Tool = Tool { program: "mkfs.btrfs", package: "btrfs-progs" };
+const DEADLINE: Duration = Duration::from_mins(10);
+
+const EXT4_FEATURES: &str = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,\
+                             sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum";
+
+type Version = (u32, u32);
+
+pub fn mkfs_tool(content: Content) -> Option<Tool> {
+    match content {
+        Content::Block => None,
+        Content::Ext4 => Some(MKFS_EXT4),
+        Content::Xfs => Some(MKFS_XFS),
+        Content::Btrfs => Some(MKFS_BTRFS),
+    }
+}
+
+/// Overwrites whatever is there. Only the volume's format mark may lead to this call.
+pub async fn format(device: &Device, content: Content, block_size: Option<u16>) -> Result<()> {
+    let Some(tool) = mkfs_tool(content) else { return Ok(()) };
+    let version = if content == Content::Ext4 { (0, 0) } else { version_of(tool).await? };
+    let block_size = block_size.unwrap_or(4096);
+    let sized = match content {
+        Content::Ext4 => vec!["-b".into(), block_size.to_string()],
+        Content::Xfs => vec!["-b".into(), format!("size={block_size}")],
+        Content::Btrfs | Content::Block => Vec::new(),
+    };
+    tool.command()
+        .args(arguments(content, version))
+        .args(sized)
+        .arg(device.path())
+        .deadline(DEADLINE)
+        .run()
+        .await
+        .map(drop)
+}
+
+/// Which filesystem a device holds, if it is one that Cistern mounts. It never permits anything but that.
+pub async fn identify(device: &Device) -> Result<Option<Content>> {
+    let blkid = Tool { program: "blkid", package: "util-linux" }.command();
+    match blkid.args(["--probe", "--output", "value", "--match-tag", "TYPE"]).arg(device.path()).query().await {
+        // It fails without a word when it finds nothing.
+        Err(Error::Command { output, .. }) if output.is_empty() => Ok(None),
+        found => Ok(Content::filesystem(found?.trim()).ok()),
+    }
+}
+
+/// Grows the filesystem mounted at `point` to fill its device. One that does already is left as it is.
+pub async fn grow(device: &Device, content: Content, point: &Path) -> Result<()> {
+    let command = match content {
+        Content::Block => return Ok(()),
+        Content::Ext4 => Tool { program: "resize2fs", package: "e2fsprogs" }.command().arg(device.path()),
+        Content::Xfs => Tool { program: "xfs_growfs", package: "xfsprogs" }.command().arg("-d").arg(point),
+        Content::Btrfs => {
+            Tool { program: "btrfs", package: "btrfs-progs" }.command().args(["filesystem", "resize", "max"]).arg(point)
+        }
+    };
+    match command.deadline(DEADLINE).run().await {
+        Err(Error::Command { output, .. }) if output.contains("Permission denied to resize") => Err(Error::wrong_use(
+            device,
+            "the kernel will not grow its ext4: Cistern needs CAP_SYS_RESOURCE, and the filesystem must have no errors",
+        )),
+        outcome => outcome.map(drop),
+    }
+}
+
+pub async fn trim(point: &Path) -> Result<()> {
+    Tool { program: "fstrim", package: "util-linux" }.command().arg(point).deadline(DEADLINE).run().await.map(drop)
+}
+
+/// The kernel takes two btrfs devices with one id for the same filesystem, so a copy needs an id of its own.
+pub async fn renew_btrfs_id(id: &VolumeId, device: &Device) -> Result<()> {
+    const LOG_ROOT_OFFSET: u64 = 0x1_0060;
+    let (id, pinned) = (id.clone(), device.clone());
+    let (_pin, has_log) = crate::work::tasks::blocking(move || {
+        let (pin, mut log_root) = (pinned.pin(&id)?, [0; 8]);
+        pin.read_exact_at(&mut log_root, LOG_ROOT_OFFSET).doing("read the superblock")?;
+        Ok((pin, log_root != [0; 8]))
+    })
+    .await?;
+    if has_log {
+        // Its source crashed and has not been mounted since. Writing now would lose the synced data in the log.
+        tracing::warn!(%device, "the copy keeps its source's id, so the two cannot be mounted at the same time");
+        return Ok(());
+    }
+    Tool { program: "btrfstune", package: "btrfs-progs" }
+        .command()
+        .args(["-f", "-m"])
+        .arg(device.path())
+        .run()
+        .await
+        .map(drop)
+}
+
+/// A tool refuses to switch off a feature it has never heard of, so each switch starts at a version.
+fn arguments(content: Content, version: Version) -> Vec<&'static str> {
+    let groups: &[(Version, &[&str])] = match content {
+        Content::Block => &[],
+        // The sizes suit a volume that starts small and grows; no blocks are reserved for root.
+        Content::Ext4 => &[
+            ((0, 0), &["-q", "-F", "-T", "default", "-I", "256", "-m", "0"]),
+            ((0, 0), &["-E", "nodiscard", "-O", EXT4_FEATURES]),
+        ],
+        Content::Xfs => &[
+            ((0, 0), &["-q", "-f", "-K", "-m", "crc=1,finobt=1,reflink=1,rmapbt=0"]),
+            ((5, 10), &["-m", "bigtime=1,inobtcount=1"]),
+            ((5, 19), &["-i", "nrext64=0"]),
+            ((6, 10), &["-i", "exchange=0", "-n", "parent=0"]),
+            ((6, 13), &["-m", "metadir=0"]),
+        ],
+        Content::Btrfs => &[
+            ((0, 0), &["-q", "-f", "-K", "-O", "extref,skinny-metadata,no-holes"]),
+            ((6, 3), &["-O", "^block-group-tree"]),
+        ],
+    };
+    groups.iter().filter(|(since, _)| version >= *since).flat_map(|(_, arguments)| arguments.iter().copied()).collect()
+}
+
+async fn version_of(tool: Tool) -> Result<Version> {
+    let output = tool.command().arg("-V").query().await?;
+    parse_version(&output).ok_or_else(|| Error::unreadable(format!("the version of {}", tool.program), output))
+}
+
+fn parse_version(output: &str) -> Option<Version> {
+    output.split_whitespace().find_map(|word| {
+        let mut numbers = word.trim_start_matches('v').split(['.', '-']).map(str::parse);
+        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_found_in_each_tools_banner() {
+        assert_eq!(parse_version("mkfs.xfs version 6.13.0\n"), Some((6, 13)));
+        assert_eq!(parse_version("mkfs.btrfs, part of btrfs-progs v6.2\n"), Some((6, 2)));
+        assert_eq!(parse_version("usage: mkfs.xfs"), None);
+    }
+
+    #[test]
+    fn a_feature_is_switched_off_only_in_tools_that_know_it() {
+        assert!(!arguments(Content::Xfs, (5, 13)).contains(&"nrext64=0"));
+        assert!(arguments(Content::Xfs, (6, 5)).contains(&"nrext64=0"));
+    }
+}

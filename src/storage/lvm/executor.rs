@@ -1,0 +1,105 @@
+//! Which `lvm` Cistern runs, and with which settings.
+
+use std::{
+    fs::File,
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use crate::{
+    host::{
+        command::{Command, Tool},
+        device::Device,
+    },
+    model::error::Result,
+    work::tasks::{blocking, locked},
+};
+
+const LVM: Tool = Tool { program: "lvm", package: "lvm2" };
+const NSENTER: Tool = Tool { program: "nsenter", package: "util-linux" };
+const HOST_PATHS: [&str; 3] = ["/usr/sbin/lvm", "/sbin/lvm", "/usr/bin/lvm"];
+
+/// Killing LVM can leave a device suspended, so only one that is surely stuck is killed.
+pub(super) const DEADLINE: Duration = Duration::from_mins(5);
+
+/// Settings that a host's lvm.conf must not change: they shape the output, or what tenants' data can do.
+const PINNED_CONFIG: &str =
+    "devices/scan_lvs=0 log/silent=0 report/compact_output=0 report/list_item_separator=\",\" global/test=0";
+/// LVM's shell refuses this one.
+const NO_LOG_REPORT: &str = "log/report_command_log=0";
+
+#[derive(Clone)]
+pub struct Lvm {
+    command: Command,
+    /// It is the host's own `lvm`, and not the image's.
+    pub(super) is_hosts: bool,
+    /// Loop devices on which a tenant has made a physical volume.
+    hidden: Arc<Mutex<Vec<Device>>>,
+}
+
+impl Lvm {
+    /// From a pod, prefers the host's own `lvm` in the host's namespaces, so that locks, udev and the devices file
+    /// are the host's. It blocks.
+    pub fn detect(in_pod: bool) -> Self {
+        let on_host = |path: &&str| Path::new(&format!("/proc/1/root{path}")).symlink_metadata().is_ok();
+        let has_udev = !in_pod && Path::new("/run/udev/control").exists();
+        let (command, udev) = match HOST_PATHS.into_iter().find(on_host).filter(|_| in_pod) {
+            Some(lvm) => {
+                let command = LVM.command().through(NSENTER).args(["--target", "1", "--mount", "--ipc", "--", lvm]);
+                (command, on_host(&"/run/udev/control"))
+            }
+            // udev answers through a semaphore, so waiting for it in another IPC namespace would never end.
+            None if has_udev && !has_hosts_ipc("self") && has_hosts_ipc("1") => {
+                (LVM.command().through(NSENTER).args(["--target", "1", "--ipc", "--", "lvm"]), true)
+            }
+            None => (LVM.command(), has_udev && has_hosts_ipc("self")),
+        };
+        if in_pod {
+            tracing::info!(on_host = HOST_PATHS.iter().any(on_host), udev, "chose which lvm to run");
+        }
+        let command = command.env("LVM_SUPPRESS_FD_WARNINGS", "1").deadline(DEADLINE);
+        let command = if udev { command } else { command.env("DM_DISABLE_UDEV", "1") };
+        Self { command, is_hosts: !in_pod || HOST_PATHS.iter().any(on_host), hidden: Arc::default() }
+    }
+
+    pub(super) fn program(&self) -> Command {
+        self.command.clone()
+    }
+
+    pub(super) fn command(&self, name: &str) -> Command {
+        self.program().args([name, "--config", &format!("{NO_LOG_REPORT} {}", self.settings())])
+    }
+
+    pub(super) fn settings(&self) -> String {
+        let rejections: Vec<String> = locked(&self.hidden).iter().map(|device| format!("\"r|^{device}$|\"")).collect();
+        // A filter replaces the host's own, so there is one only while there is something to hide.
+        let filter =
+            if rejections.is_empty() { String::new() } else { format!(" devices/filter=[{}]", rejections.join(",")) };
+        format!("{PINNED_CONFIG}{filter}")
+    }
+
+    /// LVM does not look inside LVs, but it does look at loop devices. A tenant's volume group on one could
+    /// pass for the node's own, or make its name ambiguous.
+    pub(super) async fn hide_tenants_disks(&self) -> Result<()> {
+        let hidden = blocking(|| {
+            Ok(Device::all()?.into_iter().filter(|device| device.is_tenants_loop() && has_label(device)).collect())
+        });
+        let hidden = hidden.await?;
+        *locked(&self.hidden) = hidden;
+        Ok(())
+    }
+}
+
+/// The kernel gives its first IPC namespace a fixed number.
+fn has_hosts_ipc(process: &str) -> bool {
+    std::fs::read_link(format!("/proc/{process}/ns/ipc")).is_ok_and(|name| name == Path::new("ipc:[4026531839]"))
+}
+
+/// LVM's label starts one of the first four sectors.
+fn has_label(device: &Device) -> bool {
+    let mut start = [0; 2048];
+    File::open(device.path()).and_then(|file| file.read_exact_at(&mut start, 0)).is_ok()
+        && start.chunks(512).any(|sector| sector.starts_with(b"LABELONE"))
+}

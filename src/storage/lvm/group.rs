@@ -1,0 +1,263 @@
+//! What thick and thin pools do alike in their volume group.
+
+use std::{
+    collections::HashMap,
+    fmt::Display,
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use tokio::sync::{OnceCell, RwLock, RwLockWriteGuard};
+
+use super::{
+    executor::Lvm,
+    report::{Report, Volume},
+    shell::Shell,
+    tags,
+};
+use crate::{
+    host::{command::Command, device::Device},
+    model::{
+        capability::Content,
+        error::{Error, Result},
+        id::VolumeId,
+        label::{Label, Stamp, check_owner},
+        record::{Storage, Tenure},
+        size::Bytes,
+    },
+    storage::{Found, Stored},
+    work::tasks::{blocking, locked},
+};
+
+pub struct VolumeGroup {
+    pub(super) lvm: Lvm,
+    pub(super) name: String,
+    pub(super) installation: String,
+    /// The disks to make the group from, or to add to it.
+    devices: std::sync::Mutex<Vec<PathBuf>>,
+    /// The disks are all in the group and in use.
+    pub(super) absorbed: AtomicBool,
+    /// Set after the first look at the group. From then on, its absence is a fault and never a reason to make it.
+    seen: OnceCell<()>,
+    extents: RwLock<()>,
+    shell: Shell,
+    /// The filesystem volumes that this process has made and not yet formatted: their device's UUID, and their nonce.
+    newborn: std::sync::Mutex<HashMap<String, (String, String)>>,
+}
+
+impl VolumeGroup {
+    pub fn new(lvm: Lvm, name: String, devices: Vec<PathBuf>, installation: &str) -> Self {
+        Self {
+            lvm,
+            name,
+            installation: installation.into(),
+            absorbed: AtomicBool::new(devices.is_empty()),
+            devices: devices.into(),
+            seen: OnceCell::new(),
+            extents: RwLock::default(),
+            shell: Shell::new(),
+            newborn: std::sync::Mutex::default(),
+        }
+    }
+
+    pub(super) fn devices(&self) -> Vec<PathBuf> {
+        locked(&self.devices).clone()
+    }
+
+    pub(super) fn list_devices(&self, devices: &[PathBuf]) {
+        *locked(&self.devices) = devices.into();
+        self.absorbed.store(devices.is_empty(), Ordering::Relaxed);
+    }
+
+    pub(super) async fn read(&self) -> Result<Report> {
+        self.seen.get_or_try_init(|| self.first_look()).await?;
+        let report = Report::read(&self.lvm, &self.name).await?;
+        if report.as_ref().is_some_and(|report| report.missing_disks > 0) && !self.devices().is_empty() {
+            // Its replacement may turn up under the same path.
+            self.absorbed.store(false, Ordering::Relaxed);
+        }
+        report.ok_or_else(|| Error::PoolUnusable { pool: self.name.clone(), problem: self.how_to_make() })
+    }
+
+    async fn first_look(&self) -> Result<()> {
+        let Some(report) = Report::read(&self.lvm, &self.name).await? else {
+            return if self.devices().is_empty() { Ok(()) } else { self.create().await };
+        };
+        // An lvm that died with the agent's container may have left a volume suspended.
+        for volume in report.volumes.iter().filter(|lv| lv.is_suspended() && self.ours(&report, &lv.name).is_ok()) {
+            match self.lvm.command("lvchange").args(["--refresh", &self.path(&volume.name)]).run().await {
+                Ok(_) => tracing::warn!(volume = volume.name, "resumed; it had been left suspended"),
+                Err(error) => tracing::error!(volume = volume.name, "it has been left suspended: {error}"),
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether Cistern made the group, and so may make a thin pool in it.
+    pub(super) fn is_ours(&self, report: &Report) -> bool {
+        !self.devices().is_empty() && tags::value(&report.tags, tags::INSTALLATION) == Some(&self.installation)
+    }
+
+    /// Held by whatever takes free extents, for the steps that count on finding certain ones free.
+    pub(super) async fn lock_extents(&self) -> RwLockWriteGuard<'_, ()> {
+        self.extents.write().await
+    }
+
+    pub(super) fn path(&self, name: impl Display) -> String {
+        format!("{}/{name}", self.name)
+    }
+
+    /// The LV of that name, if there is one. One that is not this installation's is an error.
+    pub(super) fn ours<'a>(&self, report: &'a Report, name: impl Display) -> Result<Option<&'a Volume>> {
+        let Some(volume) = report.volume(&name.to_string()) else { return Ok(None) };
+        let what = format!("logical volume {}", self.path(name));
+        check_owner(&what, tags::value(&volume.tags, tags::INSTALLATION), &self.installation)?;
+        Ok(Some(volume))
+    }
+
+    pub(super) fn existing<'a>(&self, report: &'a Report, id: &VolumeId) -> Result<&'a Volume> {
+        self.ours(report, id)?.ok_or_else(|| Error::NoSuchVolume(self.path(id)))
+    }
+
+    pub(super) fn stored(&self, report: &Report, id: Option<&VolumeId>) -> Result<Option<Stored>> {
+        let volume = id.map(|id| self.ours(report, id)).transpose()?.flatten();
+        Ok(volume.map(|lv| tags::stored(lv.size, &lv.tags)))
+    }
+
+    pub(super) async fn inventory(&self, in_pool: impl Fn(&Volume) -> bool) -> Result<Vec<Found>> {
+        let found = |lv: &Volume| {
+            let label = tags::decode(&lv.name, &lv.tags).filter(|label| label.installation == self.installation)?;
+            Some(Found { label, size: Some(lv.size) })
+        };
+        Ok(self.read().await?.volumes.iter().filter(|lv| in_pool(lv)).filter_map(found).collect())
+    }
+
+    pub(super) async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
+        self.existing(&self.read().await?, id)?;
+        let changes = tags::of_tenure(tenure).map(|(tag, set)| [if set { "--addtag" } else { "--deltag" }, tag]);
+        self.lvm.command("lvchange").args(changes.concat()).arg(self.path(id)).run().await.map(drop)
+    }
+
+    pub(super) async fn stamp(&self, id: &VolumeId, stamp: &Stamp) -> Result<()> {
+        locked(&self.newborn).remove(&id.to_string());
+        let (path, new) = (self.path(id), tags::of_stamp(stamp));
+        let mut args: Vec<String> = new.iter().flat_map(|tag| ["--addtag".into(), tag.clone()]).collect();
+        // A first mount only adds a flag, and should not wait for a report.
+        if stamp.cluster.is_some() || stamp.reopened_at.is_some() {
+            let report = self.read().await?;
+            let old = tags::replaced_by(&self.existing(&report, id)?.tags, &new);
+            args.extend(old.into_iter().flat_map(|tag| ["--deltag".into(), tag.into()]));
+        }
+        args.push(path.clone());
+        self.lvm.hide_tenants_disks().await?;
+        self.shell.run(&self.lvm, "lvchange", &args, &format!("Logical volume {path} changed.")).await
+    }
+
+    pub(super) async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {
+        let changes: &[&str] = if unfinished { &["--deltag", tags::USED, "--addtag"] } else { &["--deltag"] };
+        self.lvm.command("lvchange").args(changes).args([tags::UNFINISHED, &self.path(id)]).run().await.map(drop)
+    }
+
+    pub(super) fn missing_disk(&self, report: &Report) -> Option<String> {
+        let problem = || {
+            format!(
+                "volume group {} is missing a disk; bring it back, or add a new one to the pool's devices",
+                self.name
+            )
+        };
+        (report.missing_disks > 0).then(problem)
+    }
+
+    pub(super) fn lvcreate(&self, label: &Label) -> Command {
+        self.lvm.command("lvcreate").args(name_and_tags(label))
+    }
+
+    /// `place` says where the new LV goes, and how large it is.
+    pub(super) async fn allocate(&self, label: &Label, place: Vec<String>) -> Result<()> {
+        let (name, args) = (label.volume_id.to_string(), name_and_tags(label).chain(place).collect::<Vec<_>>());
+        {
+            // Any free extents will do, so new LVs need not wait for each other.
+            let _extents = self.extents.read().await;
+            self.lvm.hide_tenants_disks().await?;
+            self.shell.lvcreate(&self.lvm, &name, &args).await?;
+        }
+        let is_raw = matches!(label.storage, Storage::Local { content: Content::Block, .. });
+        if !is_raw
+            && label.source.is_none()
+            && let Ok(Some((uuid, _))) = self.uuid_and_size(&name).await
+        {
+            locked(&self.newborn).insert(name, (uuid, label.nonce.clone()));
+        }
+        Ok(())
+    }
+
+    /// For an LV that is still the very one that this process made, it needs no command.
+    pub(super) async fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
+        let newborn = locked(&self.newborn).remove(&id.to_string());
+        if let Some((made, nonce)) = newborn
+            && let Some((uuid, size)) = self.uuid_and_size(&id.to_string()).await?
+            && uuid == made
+        {
+            return Ok(Some(Stored { size, nonce, ..Stored::default() }));
+        }
+        self.stored(&self.read().await?, Some(id))
+    }
+
+    async fn uuid_and_size(&self, name: &str) -> Result<Option<(String, Bytes)>> {
+        let Some(device) = self.device(name).await? else { return Ok(None) };
+        blocking(move || Ok(device.mapper_uuid().zip(device.size().ok()))).await
+    }
+
+    async fn device(&self, name: &str) -> Result<Option<Device>> {
+        let (group, name) = (self.name.clone(), name.to_owned());
+        blocking(move || Device::of_logical_volume(&group, &name)).await
+    }
+
+    pub(super) fn lvcreate_temporary(&self, name: &str) -> Command {
+        self.lvm.command("lvcreate").args(["--name", name, "--addtag", &tags::installation(&self.installation)])
+    }
+
+    pub(super) fn lvextend(&self, id: &VolumeId, size: Bytes) -> Command {
+        self.lvm.command("lvextend").args(["--size", &exactly(size), &self.path(id)])
+    }
+
+    pub(super) async fn lvremove(&self, name: impl Display) -> Result<()> {
+        locked(&self.newborn).remove(&name.to_string());
+        self.lvm.command("lvremove").args(["--yes", &self.path(name)]).run().await.map(drop)
+    }
+
+    pub(super) async fn remove_if_there(&self, report: &Report, name: &str) -> Result<bool> {
+        let exists = self.ours(report, name)?.is_some();
+        if exists {
+            self.lvremove(name).await?;
+        }
+        Ok(exists)
+    }
+
+    pub(super) async fn activate(&self, name: &str) -> Result<()> {
+        let activate = ["--yes", "--activate", "y", "--ignoreactivationskip", &self.path(name)];
+        self.lvm.command("lvchange").args(activate).run().await.map(drop)
+    }
+
+    pub(super) async fn attach(&self, name: impl Display) -> Result<Device> {
+        let name = name.to_string();
+        if let Some(device) = self.device(&name).await? {
+            return Ok(device);
+        }
+        let path = self.path(&name);
+        self.ours(&self.read().await?, &name)?.ok_or_else(|| Error::NoSuchVolume(path.clone()))?;
+        self.activate(&name).await?;
+        let problem = || format!("{path} did not activate; check volume_list in the host's lvm.conf");
+        self.device(&name).await?.ok_or_else(|| Error::wrong_use(&name, problem()))
+    }
+}
+
+fn name_and_tags(label: &Label) -> impl Iterator<Item = String> {
+    let tags = tags::encode(label).into_iter().flat_map(|tag| ["--addtag".into(), tag]);
+    ["--name".into(), label.volume_id.to_string()].into_iter().chain(tags)
+}
+
+/// A size as LVM's options take it.
+pub(super) fn exactly(size: Bytes) -> String {
+    format!("{}b", size.0)
+}

@@ -1,0 +1,192 @@
+//! An `lvm` that stays between commands, which saves a quarter of each `lvcreate`.
+//!
+//! It gives no exit status, so it only makes and tags LVs: both announce their success, and a fresh look settles any doubt.
+
+use std::{
+    io,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    process::{Child, ChildStderr, ChildStdin},
+    sync::Semaphore,
+    task::AbortHandle,
+    time::timeout,
+};
+
+use super::executor::{DEADLINE, Lvm};
+use crate::{
+    host::command::one_line,
+    model::error::{Error, IoContext, Result},
+    work::{crash, tasks::locked},
+};
+
+/// No command has this name, and the complaint about it marks the end of an answer.
+const END: &str = "end-of-answer";
+const GREETING_LIMIT: Duration = Duration::from_secs(30);
+/// It takes more memory than the agent, so it does not stay for the sake of a rare create.
+const IDLE_LIMIT: Duration = Duration::from_mins(10);
+/// It keeps a history of them.
+const MAX_COMMANDS: usize = 500;
+/// It usually holds 21 MiB, but now and then keeps five times that.
+const MAX_RESIDENT_KIB: u64 = 48 << 10;
+/// LVM's own limit is 64.
+const MAX_WORDS: usize = 60;
+/// One can start on a command while the other holds the group's lock. A third would only wait.
+const MAX_PROCESSES: usize = 2;
+
+pub struct Shell {
+    turns: Semaphore,
+    idle: Arc<Mutex<Vec<(Process, AbortHandle)>>>,
+    /// Some builds of LVM have none.
+    is_lacking: AtomicBool,
+}
+
+/// Dropping it ends its input, and so the process, once that has finished its command.
+struct Process {
+    child: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStderr>,
+    commands: usize,
+}
+
+impl Shell {
+    pub fn new() -> Self {
+        Self { turns: Semaphore::new(MAX_PROCESSES), idle: Arc::default(), is_lacking: AtomicBool::new(false) }
+    }
+
+    /// Runs `lvcreate` with `args`, which must leave it nothing to ask. After an error, the LV may exist all the same.
+    pub async fn lvcreate(&self, lvm: &Lvm, name: &str, args: &[String]) -> Result<()> {
+        self.run(lvm, "lvcreate", args, &format!("Logical volume \"{name}\" created.")).await
+    }
+
+    /// Runs a command that says `success` when it has worked.
+    pub async fn run(&self, lvm: &Lvm, command: &str, args: &[String], success: &str) -> Result<()> {
+        let _turn = self.turns.acquire().await;
+        // With --config, LVM drops all that it knows of its settings and its devices before each command.
+        let words = [command.into(), "--config".into(), lvm.settings()].into_iter().chain(args.iter().cloned());
+        let (Some(line), Some(mut process)) = (quote(words.collect()), self.take(lvm).await) else {
+            return lvm.command(command).args(args).run().await.map(drop);
+        };
+        let Ok(answer) = timeout(DEADLINE, process.ask(&line)).await else {
+            process.child.kill().await.doing("end lvm")?;
+            return Err(Error::Timeout { what: "lvm".into(), limit: DEADLINE });
+        };
+        let answer = answer.unwrap_or_else(|error| error.to_string());
+        // With log/report_command_log and JSON reports, the quotes come escaped.
+        if !answer.replace('\\', "").contains(success) {
+            // What the caller then finds must be the last that it does.
+            let Process { mut child, input, .. } = process;
+            drop(input);
+            if timeout(DEADLINE, child.wait()).await.is_err() {
+                child.kill().await.doing("end lvm")?;
+            }
+            return Err(Error::Command { program: "lvm", status: command.into(), output: one_line(answer.as_bytes()) });
+        }
+        crash::point("lvm");
+        if process.commands < MAX_COMMANDS && !is_bloated(&process.child).await {
+            self.keep(process);
+        }
+        Ok(())
+    }
+
+    async fn take(&self, lvm: &Lvm) -> Option<Process> {
+        let idle = locked(&self.idle).pop();
+        if let Some((mut process, timer)) = idle {
+            timer.abort();
+            if matches!(process.child.try_wait(), Ok(None)) {
+                return Some(process);
+            }
+        }
+        if self.is_lacking.load(Ordering::Relaxed) {
+            return None;
+        }
+        let started = Process::start(lvm).await.inspect_err(|error| {
+            tracing::info!("each lvcreate will be a process of its own: {error}");
+            self.is_lacking.store(true, Ordering::Relaxed);
+        });
+        started.ok()
+    }
+
+    fn keep(&self, process: Process) {
+        let (idle, id) = (self.idle.clone(), process.child.id());
+        let timer = tokio::spawn(async move {
+            tokio::time::sleep(IDLE_LIMIT).await;
+            locked(&idle).retain(|(process, _)| process.child.id() != id);
+        });
+        locked(&self.idle).push((process, timer.abort_handle()));
+    }
+}
+
+impl Process {
+    async fn start(lvm: &Lvm) -> Result<Self> {
+        // It would write its history into the home directory.
+        let command = lvm.program().env("HOME", "/dev/null").env("LVM_OUT_FD", "2").env("LVM_REPORT_FD", "2");
+        let (child, input, output) = command.converse().await?;
+        let mut process = Self { child, input, output: BufReader::new(output), commands: 0 };
+        let greeting = timeout(GREETING_LIMIT, process.ask("")).await.unwrap_or_else(|late| Err(late.into()));
+        greeting.map(|_| process).doing("start lvm's shell")
+    }
+
+    async fn ask(&mut self, line: &str) -> io::Result<String> {
+        self.commands += 1;
+        self.input.write_all(format!("{line}\n{END}\n").as_bytes()).await?;
+        let mut answer = String::new();
+        loop {
+            let mut bytes = Vec::new();
+            if self.output.read_until(b'\n', &mut bytes).await? == 0 {
+                return Err(io::Error::other(format!("it has exited. {answer}")));
+            }
+            match String::from_utf8_lossy(&bytes) {
+                line if line.contains(&format!("'{END}'")) => return Ok(answer),
+                line => answer.push_str(&line),
+            }
+        }
+    }
+}
+
+async fn is_bloated(child: &Child) -> bool {
+    let Some(id) = child.id() else { return false };
+    let status = tokio::fs::read_to_string(format!("/proc/{id}/status")).await.unwrap_or_default();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok());
+    resident.is_some_and(|kib: u64| kib > MAX_RESIDENT_KIB)
+}
+
+/// `None` for words that the shell would not read back as they are.
+fn quote(words: Vec<String>) -> Option<String> {
+    let is_plain =
+        |word: &String| !word.is_empty() && word.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'\'');
+    (words.len() <= MAX_WORDS && words.iter().all(is_plain))
+        .then(|| words.into_iter().map(|word| format!("'{word}'")).collect::<Vec<_>>().join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_process_is_bloated_by_what_it_holds() {
+        for (buffer, expected) in [("bs=1M", false), ("bs=64M", true)] {
+            let mut dd = tokio::process::Command::new("dd");
+            dd.args(["if=/dev/zero", buffer]).stdout(std::process::Stdio::piped()).kill_on_drop(true);
+            let mut child = dd.spawn().unwrap();
+            tokio::io::AsyncReadExt::read_u8(child.stdout.as_mut().unwrap()).await.unwrap();
+            assert_eq!(is_bloated(&child).await, expected, "{buffer}");
+        }
+    }
+
+    #[test]
+    fn no_word_can_become_two_or_start_a_command() {
+        let line = |words: &[&str]| quote(words.iter().map(ToString::to_string).collect());
+        assert_eq!(line(&["a b", "#\"c\""]).as_deref(), Some(r#"'a b' '#"c"'"#));
+        for word in ["a' 'b", "a\nlvremove", "a\t", "", "é"] {
+            assert_eq!(line(&["lvcreate", word]), None, "{word:?}");
+        }
+        assert_eq!(line(&["a"; MAX_WORDS + 1]), None);
+    }
+}

@@ -1,0 +1,245 @@
+//! A thick pool: each volume has extents of its own, which are zeroed on their way in and out.
+
+use std::sync::Mutex;
+
+use async_trait::async_trait;
+
+use super::{
+    group::{VolumeGroup, exactly},
+    report::{Report, Volume},
+    unmanaged::Foreigners,
+};
+use crate::{
+    host::{device::Device, zero},
+    model::{
+        capability::Content,
+        config::{Backing, Layout, PoolConfig, Raid},
+        error::{Error, IoContext, Result},
+        id::VolumeId,
+        label::{Label, Stamp},
+        node::Fullness,
+        record::Tenure,
+        size::Bytes,
+    },
+    storage::{Copying, Cut, Found, Outlook, Pool, Stored, Survey, capacity},
+    work::{
+        stop::Stop,
+        tasks::{blocking, locked},
+    },
+};
+
+pub struct ThickPool {
+    pub group: VolumeGroup,
+    pub config: Mutex<PoolConfig>,
+}
+
+/// The temporary LV that zeroes the extents which a block volume is about to gain.
+fn addition_to(id: &VolumeId) -> String {
+    format!("{id}-more")
+}
+
+#[async_trait]
+impl Pool for ThickPool {
+    async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
+        let report = self.group.read().await?;
+        let layout = self.layout();
+        let (needed, found) = (layout.disks(), report.free_on_disks.len());
+        let too_few =
+            (found < needed).then(|| format!("its layout needs {needed} disks, and {} has {found}", self.group.name));
+        Ok(Survey {
+            identity: report.uuid.clone(),
+            space: capacity::thick(layout, &report.free_on_disks, report.extent, locked(&self.config).spare),
+            fullness: Fullness {
+                size: report.size,
+                data_percent: report.size.minus(report.free).percent_of(report.size),
+                metadata_percent: None,
+            },
+            problem: self.group.missing_disk(&report).or(too_few),
+            lacks_a_disk: report.missing_disks > 0,
+            outlook: Outlook::Steady,
+            has_residue: true,
+            room_beside: None,
+            volume: self.group.stored(&report, volume)?,
+        })
+    }
+
+    async fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
+        self.group.find(id).await
+    }
+
+    async fn inventory(&self) -> Result<Vec<Found>> {
+        self.group.inventory(|lv| lv.pool.is_empty()).await
+    }
+
+    async fn intact(&self) -> Result<Vec<VolumeId>> {
+        self.group.intact().await
+    }
+
+    fn retune(&self, config: &PoolConfig) {
+        locked(&self.config).clone_from(config);
+        self.group.list_devices(&config.devices);
+    }
+
+    async fn absorb_disks(&self) -> Result<()> {
+        self.group.absorb_disks(|_| None).await
+    }
+
+    fn foreigners(&self) -> Option<Foreigners<'_>> {
+        Some(Foreigners { group: &self.group, thin_pool: "" })
+    }
+
+    async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
+        self.group.set_tenure(id, tenure).await
+    }
+
+    async fn stamp(&self, id: &VolumeId, stamp: Stamp) -> Result<()> {
+        self.group.stamp(id, &stamp).await
+    }
+
+    async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {
+        self.group.set_unfinished(id, unfinished).await
+    }
+
+    async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
+        self.group.allocate(label, self.place(size)).await
+    }
+
+    async fn attach(&self, id: &VolumeId) -> Result<Device> {
+        self.group.attach(id).await
+    }
+
+    async fn grow(&self, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
+        let report = self.group.read().await?;
+        let volume = self.group.existing(&report, id)?;
+        if volume.size >= size {
+            return Ok(());
+        }
+        check_no_cut(volume)?;
+        if content != Content::Block {
+            let _extents = self.group.lock_extents().await;
+            return self.group.lvextend(id, size).run().await.map(drop);
+        }
+        // A pod sees new extents the moment they are added, so they are zeroed under another name first.
+        let addition = addition_to(id);
+        let extents = self.group.lock_extents().await;
+        self.group.lvcreate_temporary(&addition).args(self.place(size.minus(volume.size))).run().await?;
+        drop(extents);
+        zero_all(self.group.attach(&addition).await?, stop).await?;
+        let _extents = self.group.lock_extents().await;
+        let zeroed = self.extents_of(&addition).await?;
+        self.group.lvremove(&addition).await?;
+        self.group.lvextend(id, size).args(zeroed).run().await.map(drop)
+    }
+
+    async fn remove(&self, id: &VolumeId, stop: &Stop) -> Result<bool> {
+        let report = self.group.read().await?;
+        self.remove_temporaries(&report, id).await?;
+        let Some(volume) = self.group.ours(&report, id)? else { return Ok(false) };
+        check_no_cut(volume)?;
+        // lvremove would refuse an open volume, but only after it had been zeroed.
+        if volume.is_open() {
+            self.await_closed(id).await?;
+        }
+        if let Err(error) = async { zero_all(self.group.attach(id).await?, stop).await }.await {
+            if stop.is_due() {
+                return Err(error);
+            }
+            // A failing disk must not keep its volumes for ever, and new volumes are zeroed in any case.
+            tracing::warn!(volume = %id, "removing it without zeroing: {error}");
+        }
+        self.group.lvremove(id).await.map(|()| true)
+    }
+
+    fn copying(&self, _apart: bool) -> Copying {
+        Copying::ThroughSnapshot
+    }
+
+    async fn cut(&self, cut: &Cut) -> Result<()> {
+        self.group.cut(cut).await
+    }
+
+    async fn fill(&self, source: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
+        self.group.fill_over_residue(source, id, size, content, stop).await
+    }
+
+    async fn tidy(&self, id: &VolumeId) -> Result<()> {
+        self.remove_temporaries(&self.group.read().await?, id).await
+    }
+}
+
+impl ThickPool {
+    fn layout(&self) -> Layout {
+        match locked(&self.config).backing {
+            Backing::Thick { layout, .. } => layout,
+            _ => Layout { stripes: 1, raid: None },
+        }
+    }
+
+    /// The arguments of `lvcreate` for an LV of this size.
+    fn place(&self, size: Bytes) -> Vec<String> {
+        let layout = self.layout();
+        let kind: &[&str] = match layout.raid {
+            None if layout.stripes == 1 => &["--type", "linear"],
+            None => &["--type", "striped"],
+            Some(Raid::One) => &["--type", "raid1", "--mirrors", "1"],
+            Some(Raid::Ten) => &["--type", "raid10", "--mirrors", "1"],
+        };
+        let stripes = (layout.stripes > 1).then(|| format!("--stripes={}", layout.stripes));
+        // Old signatures go before udev can see them, and assemble an earlier tenant's RAID on the host.
+        let rest = ["--size", &exactly(size), "--zero", "y", "--wipesignatures", "y", "--yes", &self.group.name];
+        kind.iter().chain(&rest).map(ToString::to_string).chain(stripes).collect()
+    }
+
+    async fn remove_temporaries(&self, report: &Report, id: &VolumeId) -> Result<()> {
+        self.group.drop_cut(report, id).await?;
+        self.group.remove_if_there(report, &addition_to(id)).await.map(drop)
+    }
+
+    /// udev opens a device for a moment after each change to it.
+    async fn await_closed(&self, id: &VolumeId) -> Result<()> {
+        for _ in 0..4 {
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            if !self.group.existing(&self.group.read().await?, id)?.is_open() {
+                return Ok(());
+            }
+        }
+        Err(Error::in_use(id, "a process has its device open"))
+    }
+
+    /// The ranges that hold an LV's data, each as `DISK:FIRST-LAST`.
+    async fn extents_of(&self, name: &str) -> Result<Vec<String>> {
+        let list = self.group.lvm.command("lvs").args(["--all", "--noheadings", "--options", "lv_name,seg_pe_ranges"]);
+        let output = list.arg(&self.group.name).query().await?;
+        let mut ranges = Vec::new();
+        for line in output.lines() {
+            let mut words = line.split([' ', ',']).filter(|word| !word.is_empty());
+            if words.next().is_some_and(|lv| lv == name || lv.starts_with(&format!("[{name}_rimage_"))) {
+                ranges.extend(words.filter(|range| range.starts_with('/')).map(String::from));
+            }
+        }
+        // With no ranges, lvextend would be free to take any.
+        if ranges.is_empty() {
+            Err(Error::unreadable(format!("the extents of {name}"), "LVM lists none"))
+        } else {
+            Ok(ranges)
+        }
+    }
+}
+
+/// LVM cannot grow an LV in use that has a snapshot, and would remove the snapshot along with it.
+fn check_no_cut(volume: &Volume) -> Result<()> {
+    if volume.is_origin() {
+        Err(Error::Waiting(format!("the snapshots that are reading {} to go", volume.name)))
+    } else {
+        Ok(())
+    }
+}
+
+async fn zero_all(device: Device, stop: &Stop) -> Result<()> {
+    let stop = stop.clone();
+    blocking(move || {
+        let whole = 0..device.size()?.0;
+        zero::fill(&device.open_for_writing()?, &[whole], &stop).doing(format_args!("zero {device}"))
+    })
+    .await
+}

@@ -1,0 +1,169 @@
+//! Asks a thin pool's own metadata which blocks a device has, or in which two devices differ.
+//! The kernel's tables say which pool and which devices those are, so LVM takes no part.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    host::{
+        command::Tool,
+        device::{DMSETUP, Device},
+        document::{self, Document},
+        extents::Extents,
+    },
+    model::{
+        error::{Error, IoContext, Result},
+        id::{digest, random_token},
+    },
+    work::{locks::Locks, tasks::blocking},
+};
+
+pub const THIN_DELTA: Tool = Tool { program: "thin_delta", package: "thin-provisioning-tools" };
+const DEADLINE: Duration = Duration::from_mins(10);
+
+/// A pool has room for one snapshot of its metadata, which outlasts a reboot. This says that it is Cistern's.
+#[derive(Clone, Serialize, Deserialize)]
+struct Reservation {
+    /// Its name in device-mapper.
+    pool: String,
+}
+
+impl Document for Reservation {
+    const VERSION: u32 = 1;
+}
+
+pub struct ThinMaps {
+    directory: PathBuf,
+    locks: Locks,
+}
+
+struct Thin {
+    pool: Device,
+    number: String,
+}
+
+impl ThinMaps {
+    /// It blocks.
+    pub fn open(directory: PathBuf) -> Result<Self> {
+        document::open_directory(&directory)?;
+        Ok(Self { directory, locks: Locks::default() })
+    }
+
+    /// Gives back what a killed agent had reserved. A pool that is not active has that done at its next use.
+    pub async fn release_all(&self) -> Result<()> {
+        let directory = self.directory.clone();
+        let notes = blocking(move || document::list(&directory)?.iter().map(|note| document::read(note)).collect());
+        let notes: Vec<Option<Reservation>> = notes.await?;
+        for Reservation { pool } in notes.into_iter().flatten() {
+            let _lock = self.locks.acquire(&pool).await?;
+            self.release(&pool).await?;
+        }
+        Ok(())
+    }
+
+    /// `None` if the metadata does not tell: the two are in different pools, or one has an external origin.
+    /// The caller must let it finish.
+    pub async fn extents(&self, device: &Device, base: Option<&Device>) -> Result<Option<Extents>> {
+        let Some(target) = Thin::of(device).await? else { return Ok(None) };
+        let left = match base {
+            Some(base) => Thin::of(base).await?.filter(|base| base.pool == target.pool).map(|base| base.number),
+            None => Some(target.number.clone()),
+        };
+        let Some(left) = left else { return Ok(None) };
+        let table = table(&target.pool).await?;
+        let (named, scratch) = (target.pool.clone(), self.directory.join(format!("{}.draft", random_token())));
+        let (name, output) = blocking(move || Ok((named.mapper_name(), nameless(&scratch)?))).await?;
+        let metadata = table.get(3).filter(|_| table[2] == "thin-pool").and_then(|number| mapped(number));
+        let (Some(pool), Some(metadata)) = (name, metadata) else { return Ok(None) };
+
+        let _lock = self.locks.acquire(&pool).await?;
+        self.reserve(&pool).await?;
+        let delta = THIN_DELTA.command().deadline(DEADLINE).dying_with_us();
+        let delta = delta.args(["--metadata-snap", "--snap1", &left, "--snap2", &target.number]).arg(metadata.path());
+        let outcome = async { delta.query_into(output.try_clone().doing("make a scratch file")?).await }.await;
+        self.release(&pool).await.and(outcome)?;
+        Ok(Some(if base.is_some() { Extents::Changed(output) } else { Extents::Mapped(output) }))
+    }
+
+    async fn reserve(&self, pool: &str) -> Result<()> {
+        self.release(pool).await?;
+        if is_reserved(pool).await? {
+            return Err(Error::Waiting(format!(
+                "another program to release the metadata snapshot of {pool}; if none is running, run \
+                 `dmsetup message {pool} 0 release_metadata_snap`"
+            )));
+        }
+        let (path, note) = (self.note(pool), Reservation { pool: pool.into() });
+        blocking(move || document::write(&path, &note)).await?;
+        let reserved = message(pool, "reserve_metadata_snap").await;
+        if let Err(Error::Command { .. }) = reserved {
+            self.forget(pool).await?;
+        }
+        reserved
+    }
+
+    async fn release(&self, pool: &str) -> Result<()> {
+        let path = self.note(pool);
+        if blocking(move || document::read::<Reservation>(&path)).await?.is_none() {
+            return Ok(());
+        }
+        if is_reserved(pool).await? {
+            message(pool, "release_metadata_snap").await?;
+        }
+        self.forget(pool).await
+    }
+
+    async fn forget(&self, pool: &str) -> Result<()> {
+        let path = self.note(pool);
+        blocking(move || document::remove::<Reservation>(&path)).await
+    }
+
+    fn note(&self, pool: &str) -> PathBuf {
+        self.directory.join(format!("{}.json", digest(&[pool])))
+    }
+}
+
+impl Thin {
+    /// Its table is `START LENGTH thin POOL NUMBER`, and then an external origin if it has one.
+    async fn of(device: &Device) -> Result<Option<Self>> {
+        Ok(match table(device).await?.as_slice() {
+            [_, _, kind, pool, number] if kind == "thin" => {
+                mapped(pool).map(|pool| Self { pool, number: number.clone() })
+            }
+            _ => None,
+        })
+    }
+}
+
+async fn table(device: &Device) -> Result<Vec<String>> {
+    let table = DMSETUP.command().arg("table").arg(device.path()).query().await?;
+    Ok(table.split_whitespace().map(String::from).collect())
+}
+
+/// The device of device-mapper's that has the number `MAJOR:MINOR`.
+fn mapped(number: &str) -> Option<Device> {
+    Device::at(Path::new(&format!("dm-{}", number.split_once(':')?.1)))
+}
+
+/// The seventh word of a pool's status is where its metadata snapshot is.
+async fn is_reserved(pool: &str) -> Result<bool> {
+    let status = DMSETUP.command().args(["status", "--noflush", pool]).query().await?;
+    let held =
+        status.split_whitespace().nth(6).ok_or_else(|| Error::unreadable(format!("pool {pool}"), status.trim()))?;
+    Ok(held != "-")
+}
+
+async fn message(pool: &str, text: &str) -> Result<()> {
+    DMSETUP.command().args(["message", pool, "0", text]).run().await.map(drop)
+}
+
+/// A file that goes when it is closed.
+fn nameless(path: &Path) -> Result<File> {
+    let file = File::options().read(true).write(true).create_new(true).open(path);
+    file.and_then(|file| fs::remove_file(path).map(|()| file)).doing("make a scratch file")
+}

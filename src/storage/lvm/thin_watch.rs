@@ -1,0 +1,103 @@
+//! Follows a thin pool's fullness between surveys, without running LVM.
+//!
+//! A full pool makes writes wait for a minute and then fails them, so it must be seen to within seconds. The kernel's
+//! I/O counters cost no process, and `dmsetup status` runs only after they have moved.
+
+use std::time::{Duration, Instant};
+
+use super::{thin::ThinPool, thin_upkeep::Usage};
+use crate::{
+    host::device::{DMSETUP, Device},
+    model::{error::Result, size::Bytes},
+    work::tasks::{blocking, locked},
+};
+
+const INTERVAL: Duration = Duration::from_secs(2);
+/// The pause after the pool could not be grown.
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+/// The pool grows if writers would fill it this soon at their present rate.
+const LOOKAHEAD: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+struct Watch {
+    counters: Option<[String; 2]>,
+    /// The data in use at the last look, and its time.
+    used: Option<(Bytes, Instant)>,
+}
+
+impl ThinPool {
+    /// Grows the pool as it is written to, and calls `on_pressure` after each attempt. It never returns. It waits for
+    /// no admission, whose holder may itself be waiting for room in the pool.
+    pub async fn watch(&self, on_pressure: impl Fn()) {
+        let (mut watch, mut pause) = (Watch::default(), INTERVAL);
+        loop {
+            tokio::time::sleep(pause).await;
+            pause = self.look(&mut watch, &on_pressure).await.unwrap_or_else(|error| {
+                tracing::warn!(pool = locked(&self.config).name, "cannot follow its fullness: {error}");
+                watch.counters = None;
+                RETRY_INTERVAL
+            });
+        }
+    }
+
+    /// Returns the pause before the next look.
+    async fn look(&self, watch: &mut Watch, on_pressure: &impl Fn()) -> Result<Duration> {
+        let (group, metadata) = (self.group.name.clone(), format!("{}_tmeta", self.name));
+        let found = blocking(move || {
+            let Some(metadata) = Device::in_group(&group, &metadata)? else { return Ok(None) };
+            Ok(metadata.holder().map(|pool| (pool.io_counters().zip(metadata.io_counters()).map(Into::into), pool)))
+        });
+        // Nothing writes to a pool that is not active.
+        let Some((counters, pool)) = found.await? else { return Ok(INTERVAL) };
+        let now = Instant::now();
+        if counters.is_some() && counters == watch.counters {
+            watch.used = watch.used.map(|(used, _)| (used, now));
+            return Ok(INTERVAL);
+        }
+        watch.counters = counters;
+        let status = DMSETUP.command().args(["status", "--noflush"]).arg(pool.path()).query().await?;
+        let Some(usage) = parse_status(&status) else { return Ok(RETRY_INTERVAL) };
+        let burst = watch.used.replace((usage.used(), now)).map_or(Bytes(0), |(before, then)| {
+            usage.used().minus(before).times(LOOKAHEAD.div_duration_f64((now - then).max(INTERVAL)))
+        });
+        if !usage.is_short_of_data(burst) && !usage.is_short_of_metadata() {
+            return Ok(INTERVAL);
+        }
+        let report = self.keep_up(burst).await?;
+        on_pressure();
+        let has_grown = report.volume(&self.name).is_some_and(|pool| pool.size > usage.size);
+        Ok(if has_grown { INTERVAL } else { RETRY_INTERVAL })
+    }
+}
+
+/// The line is `START SECTORS thin-pool TRANSACTION USED/TOTAL USED/TOTAL ...`, with metadata first.
+/// A pool that has failed gives no figures.
+fn parse_status(line: &str) -> Option<Usage> {
+    let [_, sectors, "thin-pool", _, metadata, data, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let percent = |blocks: &str| {
+        let (used, total) = blocks.split_once('/')?;
+        Some(100.0 * used.parse::<f64>().ok()? / total.parse::<f64>().ok()?.max(1.0))
+    };
+    let size = Bytes(sectors.parse::<u64>().ok()?.checked_mul(512)?);
+    Some(Usage { size, data_percent: percent(data)?, metadata_percent: percent(metadata)? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kernels_status_gives_both_figures_or_none() {
+        let status =
+            "0 65536 thin-pool 1 256/1024 512/512 - out_of_data_space discard_passdown queue_if_no_space - 256";
+        assert_eq!(
+            parse_status(status),
+            Some(Usage { size: Bytes::mib(32), data_percent: 100.0, metadata_percent: 25.0 })
+        );
+        for status in ["", "0 65536 thin-pool Fail", "0 65536 linear"] {
+            assert_eq!(parse_status(status), None);
+        }
+    }
+}

@@ -1,0 +1,333 @@
+//! Makes, lists and removes volumes' directories. These functions block.
+//!
+//! The label is a file in `.cistern` at the export's root, outside the tenant's reach. Its name comes from the
+//! directory's path, so creating it is also how agents, even of different clusters, agree on who owns that path.
+//!
+//! A clone or restore has contents from the start, so they cannot show that a pod has had it. It gets the file
+//! `.cistern/ID.unused`, which any node removes before it gives the volume to a pod.
+
+use std::{
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::PathBuf,
+};
+
+use super::original::{Original, clear_workshop};
+use crate::{
+    host::{dir::Dir, document, ownership, tree},
+    model::{
+        error::{Error, IoContext, Result, if_exists},
+        id::{VolumeId, digest},
+        label::{Label, check_owner},
+        nfs::{Export, NfsDirectory, OnDelete, RESERVED_PREFIX, SubDir},
+        record::Storage,
+        size::Bytes,
+    },
+    storage::{Found, labels_in},
+    work::crash,
+};
+
+const DIRECTORY_MODE: u32 = 0o755;
+
+/// Proves that the export can be written to, before a record says that there may be something on it.
+pub fn prepare(root: &Dir, directory: &NfsDirectory) -> Result<()> {
+    let writable = root
+        .child_or_create(RESERVED_PREFIX, 0o700)
+        .and_then(|labels| Ok(nix::unistd::access(&labels.entry("."), nix::unistd::AccessFlags::W_OK)?));
+    match writable {
+        Err(error) if ownership::is_refusal(&error) => Err(Error::MountRefused {
+            what: format!("{}:{} for writing", directory.server, directory.share),
+            problem: format!(
+                "{error}; export it rw, with no_root_squash or a root that the squashed user may write to"
+            ),
+        }),
+        outcome => outcome.doing(format_args!("prepare {}:{}", directory.server, directory.share)),
+    }
+}
+
+/// After `NotOurs`, nothing of the volume is on the export.
+pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label, original: Option<&Original>) -> Result<()> {
+    let place = Place::open(root, directory)?;
+    let outcome = label_and_make(&place, label, original);
+    let labelled =
+        || Ok::<_, Error>(place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == label.volume_id));
+    if matches!(outcome, Err(Error::NotOurs { .. })) && labelled()? {
+        note_use(root, directory, &label.volume_id)?;
+        document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
+    }
+    outcome
+}
+
+fn label_and_make(place: &Place, label: &Label, original: Option<&Original>) -> Result<()> {
+    let Place { root, directory, .. } = *place;
+    let (id, action) = (&label.volume_id, format!("create {}", directory.source()));
+    let (parents, name) = directory.sub_dir.split();
+
+    let resumed = place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == *id);
+    if !resumed {
+        place.check_ancestors()?;
+        if place
+            .parent()
+            .and_then(|parent| parent.map_or(Ok(false), |parent| parent.contains(name)))
+            .or_refuse(place)?
+        {
+            return Err(place
+                .taken("it already exists; choose another subDir, or mount it with a hand-written PersistentVolume"));
+        }
+        let won = document::write_if_absent(&place.label_path(&directory.sub_dir), id.random_part(), label);
+        if !won.doing(&action)? && place.owner(&directory.sub_dir)?.is_none_or(|owner| owner.volume_id != *id) {
+            return Err(place.taken("another volume has that path"));
+        }
+    }
+
+    let descend = |dir: Dir, name: &str| dir.child_or_create(name, DIRECTORY_MODE);
+    let parent = root.child(".").and_then(|root| parents.into_iter().try_fold(root, descend)).or_refuse(place)?;
+    // A volume labels its path before it makes it, so one that has just taken an ancestor shows by now.
+    place.check_ancestors()?;
+    let made = match original {
+        Some(original) if !parent.contains(name).doing(&action)? => {
+            if !id.key().kind.is_snapshot() {
+                fs::File::create(place.unused_path(id)).doing(&action)?;
+            }
+            original.copy_to(&parent, name, id)?
+        }
+        _ => parent.create_child(name, DIRECTORY_MODE),
+    };
+    match made {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && resumed => {}
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            return Err(place.taken("someone else has just made it"));
+        }
+        created => created.or_refuse(place)?,
+    }
+    crash::point("making the directory");
+    if let Some(mode) = directory.mount_permissions {
+        parent.child(name).and_then(|own| own.file().set_permissions(Permissions::from_mode(mode))).doing(&action)?;
+    }
+    Ok(())
+}
+
+/// Fails with `NotOurs` unless the directory exists, and neither is, holds nor lies in another volume.
+pub fn check_foreign(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<()> {
+    let (action, refuse) =
+        (format!("look at {}", directory.source()), |why: &str| Err(Error::not_ours(directory.source(), why)));
+    let (parents, name) = directory.sub_dir.split();
+    match root.child(".").and_then(|root| parents.into_iter().chain([name]).try_fold(root, |dir, name| dir.child(name)))
+    {
+        Err(error) if is_not_plain(&error) || error.kind() == io::ErrorKind::NotFound => {
+            return refuse("there is no such directory");
+        }
+        opened => drop(opened.doing(&action)?),
+    }
+    let Some(labels) = if_exists(root.child(RESERVED_PREFIX)).doing(&action)? else { return Ok(()) };
+    for path in document::list(&labels.entry("."))? {
+        // Of any installation.
+        let Some(Label { volume_id, storage: Storage::Nfs(other), .. }) = document::read(&path)? else { continue };
+        if volume_id != *id && other.sub_dir.overlaps(&directory.sub_dir) {
+            return refuse(&format!("the volume at {} owns it, or a part of it", other.sub_dir));
+        }
+    }
+    Ok(())
+}
+
+/// Labels a directory that is there already. After `NotOurs` it is as it was.
+pub fn take_over(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<()> {
+    let (place, id) = (Place::open(root, directory)?, &label.volume_id);
+    let path = place.label_path(&directory.sub_dir);
+    document::write_if_absent(&path, id.random_part(), label).doing(format_args!("label {}", directory.source()))?;
+    // Once more, since another volume may have been labelled meanwhile.
+    let checked = check_foreign(root, directory, id);
+    if matches!(checked, Err(Error::NotOurs { .. }))
+        && place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == *id)
+    {
+        document::remove::<Label>(&path)?;
+    }
+    checked
+}
+
+/// The directory first moves to a name that holds the volume's id. With a record to go on from, the label goes next,
+/// so that the path is free at once. Without one it goes last, since nothing else would tell of what is left.
+pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation: &str, has_record: bool) -> Result<()> {
+    let place = Place::open(root, directory)?;
+    let action = format!("remove {}", directory.source());
+    let name = directory.sub_dir.split().1;
+    let trash = format!("{RESERVED_PREFIX}-trash-{id}");
+    let parent = match place.parent() {
+        Err(error) if is_not_plain(&error) => None,
+        parent => parent.doing(&action)?,
+    };
+
+    let inode = |name: &str| {
+        let found = parent.as_ref().map(|parent| if_exists(parent.entry(name).symlink_metadata()));
+        found.transpose().map(|found| found.flatten().map(|file| file.ino())).doing(&action)
+    };
+    let empty_trash = || {
+        let emptied =
+            parent.as_ref().map(|parent| tree::remove(parent, &trash).and_then(|()| clear_workshop(parent, id)));
+        emptied.transpose().map(|_| crash::point("removing the directory")).doing(&action)
+    };
+    let labelled = inode(name)?;
+    note_use(root, directory, id)?;
+    if let Some(owner) = place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id) {
+        check_owner(&directory.source(), Some(&owner.installation), installation)?;
+        let new_name = match directory.on_delete {
+            OnDelete::Delete => Some(trash.clone()),
+            OnDelete::Archive => {
+                Some(format!("archived-{}-{}", &name[..name.floor_char_boundary(200)], id.random_part()))
+            }
+            OnDelete::Retain => None,
+        };
+        if let (Some(parent), Some(new_name)) = (&parent, new_name)
+            && !parent.contains(&new_name).doing(&action)?
+        {
+            let moved = if_exists(fs::rename(parent.entry(name), parent.entry(&new_name))).doing(&action)?.is_some();
+            crash::point("renaming the directory");
+            // While this agent stalled, another may have finished the removal and a new volume taken the path.
+            if moved && inode(&new_name)? != labelled {
+                fs::rename(parent.entry(&new_name), parent.entry(name)).doing(&action)?;
+                return Err(Error::Conflict(directory.source()));
+            }
+        }
+        if !has_record {
+            empty_trash()?;
+        }
+        document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
+    }
+    empty_trash()
+}
+
+/// Brings the parts of a label that can change up to date.
+pub fn relabel(root: &Dir, directory: &NfsDirectory, id: &VolumeId, change: impl FnOnce(Label) -> Label) -> Result<()> {
+    let place = Place::open(root, directory)?;
+    let label = place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id);
+    let label = label.ok_or_else(|| Error::NoSuchVolume(directory.source()))?;
+    document::write(&place.label_path(&directory.sub_dir), &change(label))
+}
+
+/// From now on a copy counts as used.
+pub fn note_use(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<()> {
+    let place = Place::open(root, directory)?;
+    // Only looking needs no right to write.
+    if place.is_unused_copy(id)? {
+        if_exists(fs::remove_file(place.unused_path(id))).doing(format_args!("mark {} as used", directory.source()))?;
+    }
+    Ok(())
+}
+
+/// This installation's volumes on the export, each addressed the way that the export has just been reached.
+pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<Found>> {
+    let action = format!("open {RESERVED_PREFIX} on {}", export.source());
+    let Some(labels) = if_exists(root.child(RESERVED_PREFIX)).doing(action)? else { return Ok(Vec::new()) };
+    let mut found = Vec::new();
+    for (_, mut label) in labels_in(&labels.entry("."), installation)? {
+        let Storage::Nfs(directory) = &mut label.storage else { continue };
+        Export { server: directory.server, share: directory.share, mount_options: directory.mount_options } =
+            export.clone();
+        let exists = match open(root, directory, &label.volume_id) {
+            Err(Error::Io { cause, .. }) if is_not_plain(&cause) || ownership::is_refusal(&cause) => true,
+            opened => opened?.is_some(),
+        };
+        label.used = label.source.is_some() && !Place::open(root, directory)?.is_unused_copy(&label.volume_id)?;
+        found.push(Found { size: exists.then(|| label.size.unwrap_or(Bytes(1))), label });
+    }
+    Ok(found)
+}
+
+/// Whether a pod may have had the volume. A copy that 0.1.0 made has no proof of the contrary, and so counts as used.
+pub fn shows_use(root: &Dir, directory: &NfsDirectory, id: &VolumeId, is_copy: bool) -> Result<bool> {
+    let Some(own) = open(root, directory, id)? else { return Ok(false) };
+    if is_copy {
+        return Ok(!Place::open(root, directory)?.is_unused_copy(id)?);
+    }
+    Ok(own.entries().doing(format_args!("list {}", directory.source()))?.next().is_some())
+}
+
+/// The volume's directory, if it is there and its label says that it is that volume's.
+pub(super) fn open(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<Option<Dir>> {
+    let place = Place::open(root, directory)?;
+    let opened = place
+        .parent()
+        .and_then(|parent| parent.map_or(Ok(None), |parent| if_exists(parent.child(directory.sub_dir.split().1))));
+    let opened = opened.doing(format_args!("open {}", directory.source()))?;
+    Ok(place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id).and(opened))
+}
+
+struct Place<'a> {
+    root: &'a Dir,
+    labels: Dir,
+    directory: &'a NfsDirectory,
+}
+
+impl<'a> Place<'a> {
+    /// Without `.cistern` this is not the export that was prepared: perhaps the server has lost its disk.
+    /// That must not read as "the volume is gone".
+    fn open(root: &'a Dir, directory: &'a NfsDirectory) -> Result<Self> {
+        let action = format_args!("open {RESERVED_PREFIX} on {}:{}", directory.server, directory.share);
+        Ok(Self { root, labels: root.child(RESERVED_PREFIX).doing(action)?, directory })
+    }
+
+    fn label_path(&self, path: &SubDir) -> PathBuf {
+        self.labels.entry(format!("{}.json", digest(&[&path.to_string()])))
+    }
+
+    fn unused_path(&self, id: &VolumeId) -> PathBuf {
+        self.labels.entry(format!("{id}.unused"))
+    }
+
+    /// Opening asks the server. A look-up could be answered from a cache, after another node has removed the file.
+    fn is_unused_copy(&self, id: &VolumeId) -> Result<bool> {
+        match fs::File::open(self.unused_path(id)) {
+            Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => Ok(false),
+            opened => {
+                if_exists(opened).map(|file| file.is_some()).doing(format_args!("see whether {id} has been used"))
+            }
+        }
+    }
+
+    fn owner(&self, path: &SubDir) -> Result<Option<Label>> {
+        document::read(&self.label_path(path))
+    }
+
+    fn parent(&self) -> io::Result<Option<Dir>> {
+        let parents = self.directory.sub_dir.split().0;
+        if_exists(parents.into_iter().try_fold(self.root.child(".")?, |dir, name| dir.child(name)))
+    }
+
+    fn check_ancestors(&self) -> Result<()> {
+        for ancestor in self.directory.sub_dir.ancestors() {
+            if self.owner(&ancestor)?.is_some() {
+                return Err(self.taken(&format!("it would lie inside the volume at {ancestor}; choose another subDir")));
+            }
+        }
+        Ok(())
+    }
+
+    fn taken(&self, why: &str) -> Error {
+        Error::not_ours(self.directory.source(), why)
+    }
+}
+
+/// The path runs through a file, a symlink or another filesystem.
+fn is_not_plain(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(nix::libc::ENOTDIR | nix::libc::ELOOP | nix::libc::EXDEV))
+}
+
+trait OrRefuse<T> {
+    /// Tells the failures that no retry will cure from those of the network.
+    fn or_refuse(self, place: &Place) -> Result<T>;
+}
+
+impl<T> OrRefuse<T> for io::Result<T> {
+    fn or_refuse(self, place: &Place) -> Result<T> {
+        match self {
+            Err(error) if is_not_plain(&error) => {
+                Err(place.taken("its path runs through a file, a symlink or another filesystem"))
+            }
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                Err(place.taken("the server denies access to its parent"))
+            }
+            outcome => outcome.doing(format_args!("create {}", place.directory.source())),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The exports on which this agent has made volumes, so that it can search them even when the records are lost.
+
+use std::path::PathBuf;
+
+use crate::{
+    host::document::{self, Document},
+    model::{error::Result, id::digest, nfs::Export},
+    work::tasks::blocking,
+};
+
+impl Document for Export {
+    const VERSION: u32 = 1;
+}
+
+pub struct History(PathBuf);
+
+impl History {
+    /// It blocks.
+    pub fn open(directory: PathBuf) -> Result<Self> {
+        document::open_directory(&directory).map(|_| Self(directory))
+    }
+
+    pub async fn remember(&self, export: Export) -> Result<()> {
+        let path = self.path(&export);
+        blocking(move || match document::read::<Export>(&path) {
+            Ok(Some(known)) if known == export => Ok(()),
+            _ => document::write(&path, &export),
+        })
+        .await
+    }
+
+    pub async fn forget(&self, export: &Export) -> Result<()> {
+        let path = self.path(export);
+        blocking(move || document::remove::<Export>(&path)).await
+    }
+
+    pub async fn all(&self) -> Result<Vec<Export>> {
+        let directory = self.0.clone();
+        blocking(move || {
+            document::list(&directory)?.iter().filter_map(|path| document::read(path).transpose()).collect()
+        })
+        .await
+    }
+
+    fn path(&self, export: &Export) -> PathBuf {
+        self.0.join(format!("{}.json", digest(&[&export.source()])))
+    }
+}

@@ -1,0 +1,98 @@
+//! The source of an NFS snapshot, restore or clone. These functions block.
+
+use std::{fs, io};
+
+use super::directory;
+use crate::{
+    host::{
+        dir::Dir,
+        ownership, tree,
+        tree_copy::{Consistency, copy_in_passes},
+    },
+    model::{
+        error::{Error, IoContext, Result, if_exists},
+        id::{VolumeId, random_token},
+        nfs::{NfsDirectory, RESERVED_PREFIX},
+    },
+    work::{crash, stop::Stop},
+};
+
+const NEVER_STILL: &str = "its files never held still, so no copy would show one point in time; pause its writers, \
+                           or give the copy's class the parameter allowInconsistentCopy: \"true\"";
+
+pub struct Original {
+    /// Mounts the source's export afresh. A mount that has read a file may hold a delegation for it, and would never
+    /// hear of writes by this node's pods.
+    pub mount: Box<dyn Fn() -> Result<Dir> + Send>,
+    pub consistency: Consistency,
+    pub directory: NfsDirectory,
+    pub id: VolumeId,
+    pub stop: Stop,
+}
+
+impl Original {
+    /// Builds the copy in private, from the start each time, and gives it its name by one rename.
+    /// The inner result is that of taking the name.
+    pub(super) fn copy_to(&self, parent: &Dir, name: &str, copy: &VolumeId) -> Result<io::Result<()>> {
+        let outcome = self.build_and_name(parent, name, copy);
+        // Also after a failure: a half-made copy may be what has filled the export.
+        let cleared = clear_workshop(parent, copy).doing(format_args!("clear up after copying {}", self.id));
+        outcome.and_then(|named| cleared.map(|()| named))
+    }
+
+    fn build_and_name(&self, parent: &Dir, name: &str, copy: &VolumeId) -> Result<io::Result<()>> {
+        let (attempt, action) = (random_token(), format!("copy {}", self.directory.source()));
+        let mut first = Some(self.still_there()?);
+        let source = || first.take().map_or_else(|| self.still_there().map_err(io::Error::other), Ok);
+        let built = clear_workshop(parent, copy).and_then(|()| {
+            let workshop = parent.child_or_create(&workshop_of(copy), 0o700)?;
+            let tree = workshop.child_or_create(&attempt, 0o700)?;
+            let links = workshop.child_or_create(&format!("{attempt}-links"), 0o700)?;
+            copy_in_passes(source, &tree, &links, self.consistency, &self.stop).map(|whole| whole.then_some(workshop))
+        });
+        let workshop = match built {
+            Err(error) if ownership::is_refusal(&error) => {
+                return Err(
+                    self.lost("the server denies reading it or keeping its owners; export it with no_root_squash")
+                );
+            }
+            Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+                return Err(self.lost("the export is full"));
+            }
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+                return Err(self.lost("the target's export cannot hold its extended attributes or special files"));
+            }
+            built => built.doing(&action)?.ok_or_else(|| self.lost(NEVER_STILL))?,
+        };
+        crash::point("copying the tree");
+        // A removal takes the directory from its path before it deletes anything in it.
+        self.still_there()?;
+        if parent.contains(name).doing(action)? {
+            return Ok(Err(io::ErrorKind::AlreadyExists.into()));
+        }
+        Ok(fs::rename(workshop.entry(attempt), parent.entry(name)))
+    }
+
+    fn still_there(&self) -> Result<Dir> {
+        directory::open(&(self.mount)()?, &self.directory, &self.id)?.ok_or_else(|| self.lost("its directory is gone"))
+    }
+
+    fn lost(&self, why: &'static str) -> Error {
+        Error::CopyLost { source_volume: self.id.to_string(), why }
+    }
+}
+
+/// Each tree loses its name before it loses a file, so an agent that has been replaced but is still copying
+/// can never publish a part of one.
+pub(super) fn clear_workshop(parent: &Dir, copy: &VolumeId) -> io::Result<()> {
+    let Some(workshop) = if_exists(parent.child(workshop_of(copy)))? else { return Ok(()) };
+    for entry in workshop.entries()?.collect::<io::Result<Vec<_>>>()? {
+        if_exists(fs::rename(workshop.entry(entry.file_name()), workshop.entry(format!("old-{}", random_token()))))?;
+    }
+    tree::remove(parent, workshop_of(copy))
+}
+
+/// Where a copy is built, beside the place that it will take.
+fn workshop_of(copy: &VolumeId) -> String {
+    format!("{RESERVED_PREFIX}-copy-{copy}")
+}
