@@ -54,7 +54,7 @@ pub fn run() -> Result<()> {
         Command::Recover(args) => run_once(recover::run(cluster, args)),
         Command::RetireNode(args) => run_once(retire::run(cluster, args)),
         Command::Sync(args) => run_once(sync::run(args)),
-        Command::Hold { note } => run_once(async { Ok(crate::host::freeze::run_holder(&note).await?) }),
+        Command::Hold { note } => run_once(async { Ok(crate::host::freeze::run_freezer(&note).await?) }),
         Command::Flush => Ok(crate::node::mounts::flush::flush_standard_input()?),
         Command::Crds => {
             let records = serde_saphyr::to_string_multiple(&crate::kube::crds::all()?)?;

@@ -26,12 +26,12 @@ use crate::{
         uninstall::Uninstall,
     },
     csi::server::Services,
-    host::cgroup::Throttle,
     kube::lease::Leadership,
     metrics::Metrics,
     model::config::PoolConfig,
     node::{Node, Site, file_store::EmbeddedStore, pools::Pools, share_firewall},
     pods::webhook::Webhook,
+    storage::throttle::Throttle,
     transfer::tls::Identity,
     work::tasks::Tasks,
 };

@@ -8,11 +8,11 @@ use rustix::{
 };
 
 use super::zero;
-use crate::{model::size::Bytes, work::stop::Stop};
+use crate::work::stop::Stop;
 
 const CHUNK: usize = 1 << 20;
 /// Written out and dropped from the page cache this often, so that a large copy does not push pods' data out of it.
-const FLUSH_EVERY: u64 = Bytes::mib(64).0;
+const FLUSH_EVERY: u64 = 64 << 20;
 
 /// Makes `target` share `source`'s blocks, in one step. False if the filesystem cannot.
 pub fn reflink(source: &File, target: &File) -> io::Result<bool> {
@@ -38,14 +38,14 @@ pub fn file(source: &File, target: &File, stop: &Stop) -> io::Result<()> {
 }
 
 /// `target` may hold anything, so runs of zeros are cleared on it too.
-pub fn device(source: &File, target: &File, size: Bytes, stop: &Stop) -> io::Result<()> {
-    range(source, target, 0..size.0, stop, |zeros| zero::range(target, zeros))?;
+pub fn device(source: &File, target: &File, size: u64, stop: &Stop) -> io::Result<()> {
+    range(source, target, 0..size, stop, |zeros| zero::range(target, zeros))?;
     target.sync_all()
 }
 
 /// `target` reads as zeros, and takes space only where it is written.
-pub fn device_to_blank(source: &File, target: &File, size: Bytes, stop: &Stop) -> io::Result<()> {
-    range(source, target, 0..size.0, stop, |_zeros| Ok(()))?;
+pub fn device_to_blank(source: &File, target: &File, size: u64, stop: &Stop) -> io::Result<()> {
+    range(source, target, 0..size, stop, |_zeros| Ok(()))?;
     target.sync_all()
 }
 

@@ -1,5 +1,4 @@
-//! Block devices, and which volume each one holds, as the kernel tells it through sysfs.
-//! Nothing here needs LVM, a record or the API server.
+//! Block devices, as sysfs describes them. Nothing here runs a program.
 
 use std::{
     fmt,
@@ -11,18 +10,13 @@ use std::{
 use nix::libc;
 
 use super::{command::Tool, mount_table::Mount};
-use crate::model::{
-    error::{Error, IoContext, Result},
-    id::VolumeId,
-    size::Bytes,
-};
+use crate::model::error::{Error, IoContext, Result};
 
 pub const DMSETUP: Tool = Tool { program: "dmsetup", package: "dmsetup" };
 const SYSFS: &str = "/sys/block";
-pub const IMAGE_EXTENSION: &str = "img";
 
 /// A whole device by its kernel name, such as `dm-3` or `loop0`. The kernel reuses these names,
-/// so ask `volume` again rather than remembering the answer.
+/// so a `Device` may come to mean another device unless it is held open.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device(String);
 
@@ -50,12 +44,8 @@ impl Device {
         Ok(entries.iter().filter_map(|entry| Self::at(&entry.path())).collect())
     }
 
-    /// The volume's own device, if it is attached.
-    pub fn find(id: &VolumeId) -> Result<Option<Self>> {
-        Ok(Self::all()?.into_iter().find(|device| device.own_volume().as_ref() == Some(id)))
-    }
-
-    /// Should its group have been renamed, by the LV's name alone, which must therefore hold a volume's id.
+    /// The device of an active LV. If the group has been renamed, the LV is found by its name alone, so `name` must be
+    /// unique on the node.
     pub fn of_logical_volume(group: &str, name: &str) -> Result<Option<Self>> {
         Self::search(&mapped_name(group, name), |device| device.logical_volume().as_deref() == Some(name))
     }
@@ -83,23 +73,13 @@ impl Device {
         self.attribute("dm/name")
     }
 
-    fn logical_volume(&self) -> Option<String> {
-        logical_volume_name(&self.mapper_name()?)
+    /// The LV's name, if the device is an LV itself. The dm UUID tells LVM's devices from those of other programs.
+    pub fn logical_volume(&self) -> Option<String> {
+        let name = logical_volume_name(&self.mapper_name()?)?;
+        self.mapper_uuid()?.starts_with("LVM-").then_some(name)
     }
 
-    /// The volume that this device is, or is a read-only view of.
-    pub fn volume(&self) -> Option<VolumeId> {
-        self.own_volume().or_else(|| self.view_of()?.own_volume())
-    }
-
-    fn own_volume(&self) -> Option<VolumeId> {
-        if let Some(name) = self.logical_volume() {
-            return VolumeId::parse(&name);
-        }
-        let file = self.backing_file()?;
-        VolumeId::parse(file.file_name()?.to_str()?.strip_suffix(IMAGE_EXTENSION)?.strip_suffix('.')?)
-    }
-
+    /// The device beneath this one, if this is a read-only loop device over another device.
     pub fn view_of(&self) -> Option<Self> {
         let file = self.backing_file().filter(|_| self.is_read_only())?;
         if !file.parent()?.ends_with("mapper") {
@@ -110,7 +90,7 @@ impl Device {
         Self::all().ok()?.into_iter().find(|device| device.mapper_name().as_deref() == name)
     }
 
-    fn backing_file(&self) -> Option<PathBuf> {
+    pub fn backing_file(&self) -> Option<PathBuf> {
         self.attribute("loop/backing_file").map(|path| path.trim_end_matches(" (deleted)").into())
     }
 
@@ -120,12 +100,6 @@ impl Device {
 
     pub fn is_loop(&self) -> bool {
         self.0.starts_with("loop")
-    }
-
-    /// A loop device that shows a volume: one of Cistern's, or the one that kubelet puts over each block volume.
-    pub fn is_tenants_loop(&self) -> bool {
-        let is_kubelets = |file: PathBuf| file.iter().any(|part| part == "volumeDevices");
-        self.is_loop() && (self.volume().is_some() || self.backing_file().is_some_and(is_kubelets))
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -155,8 +129,9 @@ impl Device {
         self.attribute("stat").filter(|_| self.attribute("queue/iostats").as_deref() == Some("1"))
     }
 
-    pub fn size(&self) -> Result<Bytes> {
-        self.number("size").map(|sectors| Bytes(sectors * 512))
+    /// In bytes.
+    pub fn size(&self) -> Result<u64> {
+        self.number("size").map(|sectors| sectors * 512)
     }
 
     pub fn major_minor(&self) -> Result<String> {
@@ -170,15 +145,6 @@ impl Device {
 
     pub fn sector_size(&self) -> Result<u64> {
         self.number("queue/logical_block_size")
-    }
-
-    /// While the returned file is open, the name cannot pass to another volume.
-    pub fn pin(&self, id: &VolumeId) -> Result<File> {
-        let file = File::open(self.path()).doing(format_args!("open {self}"))?;
-        if self.volume().as_ref() != Some(id) {
-            return Err(Error::Busy { volume: id.to_string(), with: "its device was being detached" });
-        }
-        Ok(file)
     }
 
     /// Whether a filesystem has it, in any mount namespace.

@@ -15,7 +15,6 @@ use nix::{
 };
 
 use super::{device::Device, zero};
-use crate::model::size::Bytes;
 
 /// Offsets and buffers are multiples of this.
 pub const ALIGNMENT: usize = 4096;
@@ -73,7 +72,7 @@ impl Disk {
             return zero::range(&self.file, range);
         }
         let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        Ok(fallocate(&self.file, flags, Bytes(range.start).signed(), Bytes(range.end - range.start).signed())?)
+        Ok(fallocate(&self.file, flags, range.start.cast_signed(), (range.end - range.start).cast_signed())?)
     }
 
     pub fn sync(&self) -> io::Result<()> {

@@ -19,10 +19,7 @@ use super::{
     document::{self, Document},
 };
 use crate::{
-    model::{
-        error::{Error, IoContext, Result},
-        id::random_token,
-    },
+    model::error::{Error, IoContext, Result},
     work::tasks::blocking,
 };
 
@@ -33,17 +30,20 @@ pub const FSFREEZE: Tool = Tool { program: "fsfreeze", package: "util-linux" };
 
 /// In the order in which they must be taken: a freeze writes, which a suspended device would not allow.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Grip {
-    Freeze(PathBuf),
-    Suspend(PathBuf),
+pub enum FreezeTarget {
+    /// A mounted filesystem, for `fsfreeze`.
+    #[serde(rename = "freeze")]
+    Filesystem(PathBuf),
+    /// A device-mapper device, for `dmsetup suspend`.
+    #[serde(rename = "suspend")]
+    Device(PathBuf),
 }
 
-impl Grip {
+impl FreezeTarget {
     fn command(&self, take: bool) -> Command {
         match self {
-            Self::Freeze(point) => FSFREEZE.command().arg(if take { "--freeze" } else { "--unfreeze" }).arg(point),
-            Self::Suspend(device) => {
+            Self::Filesystem(point) => FSFREEZE.command().arg(if take { "--freeze" } else { "--unfreeze" }).arg(point),
+            Self::Device(device) => {
                 DMSETUP.command().args([if take { "suspend" } else { "resume" }, "--noudevsync"]).arg(device)
             }
         }
@@ -52,7 +52,8 @@ impl Grip {
 
 #[derive(Serialize, Deserialize)]
 struct Note {
-    grips: Vec<Grip>,
+    #[serde(rename = "grips")]
+    targets: Vec<FreezeTarget>,
 }
 
 impl Document for Note {
@@ -61,18 +62,18 @@ impl Document for Note {
 }
 
 /// Dropping it lets go.
-pub struct Hold {
-    holder: tokio::process::Child,
+pub struct Freeze {
+    freezer: tokio::process::Child,
     note: PathBuf,
     pub deadline: Instant,
 }
 
-impl Hold {
-    pub async fn take(notes: &Path, mut grips: Vec<Grip>) -> Result<Self> {
-        grips.sort();
-        let note = notes.join(format!("{}.json", random_token()));
+impl Freeze {
+    pub async fn take(notes: &Path, mut targets: Vec<FreezeTarget>) -> Result<Self> {
+        targets.sort();
+        let note = notes.join(format!("{}.json", uuid::Uuid::new_v4().simple()));
         let path = note.clone();
-        blocking(move || document::write(&path, &Note { grips })).await?;
+        blocking(move || document::write(&path, &Note { targets })).await?;
         let mut command = tokio::process::Command::new("/proc/self/exe");
         command
             .arg("hold")
@@ -82,8 +83,8 @@ impl Hold {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         let mut hold =
-            Self { holder: command.spawn().doing("start holding writes")?, note, deadline: Instant::now() + LIMIT };
-        if let Some(output) = &mut hold.holder.stdout
+            Self { freezer: command.spawn().doing("start holding writes")?, note, deadline: Instant::now() + LIMIT };
+        if let Some(output) = &mut hold.freezer.stdout
             && output.read_u8().await.is_ok()
         {
             return Ok(hold);
@@ -93,28 +94,29 @@ impl Hold {
 
     /// Fails unless the writes were held the whole time.
     pub async fn release(self) -> Result<()> {
-        let output = self.holder.wait_with_output().await.doing("stop holding writes")?;
+        let output = self.freezer.wait_with_output().await.doing("stop holding writes")?;
         if output.status.success() {
             return Ok(());
         }
-        let_go_of(&self.note).await?;
+        thaw_noted(&self.note).await?;
         let said = String::from_utf8_lossy(&output.stderr).trim().into();
         Err(Error::Command { program: "holding writes", status: output.status.to_string(), output: said })
     }
 }
 
-/// The holder process: takes the grips, says so, and waits for its standard input to close.
-pub async fn run_holder(note: &Path) -> Result<()> {
-    let grips = document::read::<Note>(note)?.map(|note| note.grips).unwrap_or_default();
+/// The freezer process: takes the targets, says so, and waits for its standard input to close.
+pub async fn run_freezer(note: &Path) -> Result<()> {
+    let targets = document::read::<Note>(note)?.map(|note| note.targets).unwrap_or_default();
     let mut taken = Vec::new();
     let held = async {
         let deadline = tokio::time::Instant::now() + LIMIT;
-        for grip in grips {
-            match grip.command(true).deadline(LIMIT).run().await {
+        for target in targets {
+            match target.command(true).deadline(LIMIT).run().await {
                 // Frozen already, as by a backup tool's hook. Whoever did that will undo it.
-                Err(Error::Command { output, .. }) if matches!(grip, Grip::Freeze(_)) && output.contains("busy") => {}
+                Err(Error::Command { output, .. })
+                    if matches!(target, FreezeTarget::Filesystem(_)) && output.contains("busy") => {}
                 outcome => {
-                    taken.push(grip);
+                    taken.push(target);
                     outcome?;
                 }
             }
@@ -125,7 +127,7 @@ pub async fn run_holder(note: &Path) -> Result<()> {
         tokio::time::timeout_at(deadline, closed).await.map_err(late)?.map(drop)
     }
     .await;
-    let released = let_go(&taken).await;
+    let released = thaw(&taken).await;
     if released.is_ok() {
         document::remove::<Note>(note)?;
     }
@@ -133,26 +135,26 @@ pub async fn run_holder(note: &Path) -> Result<()> {
 }
 
 /// Undoes the holds of processes that were killed.
-pub async fn let_go_of_all(notes: &Path) -> Result<()> {
+pub async fn thaw_leftovers(notes: &Path) -> Result<()> {
     for note in document::open_directory(notes)? {
-        let_go_of(&note).await?;
+        thaw_noted(&note).await?;
     }
     Ok(())
 }
 
-async fn let_go_of(note: &Path) -> Result<()> {
+async fn thaw_noted(note: &Path) -> Result<()> {
     let (read, removed) = (note.to_owned(), note.to_owned());
-    if let Ok(Some(Note { grips })) = blocking(move || document::read(&read)).await {
-        // Failures are expected: the holder may have got to some of them, or to none.
-        let _ = let_go(&grips).await;
+    if let Ok(Some(Note { targets })) = blocking(move || document::read(&read)).await {
+        // Failures are expected: the freezer may have got to some of them, or to none.
+        let _ = thaw(&targets).await;
     }
     blocking(move || document::remove::<Note>(&removed)).await
 }
 
-async fn let_go(grips: &[Grip]) -> Result<()> {
+async fn thaw(targets: &[FreezeTarget]) -> Result<()> {
     let mut outcome = Ok(());
-    for grip in grips.iter().rev() {
-        outcome = outcome.and(grip.command(false).run().await.map(drop));
+    for target in targets.iter().rev() {
+        outcome = outcome.and(target.command(false).run().await.map(drop));
     }
     outcome
 }

@@ -18,7 +18,7 @@ pub mod mount_table;
 pub mod nfs_call;
 pub mod ownership;
 pub mod propagation;
-mod stable_pages;
+pub mod stable_pages;
 pub mod tree;
 pub mod tree_copy;
 pub mod udev;

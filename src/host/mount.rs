@@ -7,21 +7,14 @@ use sys_mount::{MountBuilder, MountFlags, UnmountFlags};
 
 use super::{
     command::Tool,
-    device::Device,
     mount_table::{Mount, MountTable},
 };
 use crate::{
-    model::{
-        capability::Content,
-        error::{Error, IoContext, Result, if_exists},
-        mount_options::MountOptions,
-    },
+    model::error::{IoContext, Result, if_exists},
     work::{crash, tasks::blocking},
 };
 
-pub const MOUNT_NFS: Tool = Tool { program: "mount.nfs", package: "nfs-common" };
 const UMOUNT: Tool = Tool { program: "umount", package: "mount" };
-const NFS_DEADLINE: Duration = Duration::from_secs(40);
 const NFS_UNMOUNT_PATIENCE: Duration = Duration::from_secs(5);
 
 const NOSYMFOLLOW: MountFlags = MountFlags::from_bits_retain(256);
@@ -56,42 +49,19 @@ fn split<'a>(options: impl Iterator<Item = &'a str>) -> (MountFlags, String) {
     (flags, data.join(","))
 }
 
-/// The options that belong to the filesystem, and that a bind mount therefore cannot change.
-pub fn filesystem_options(options: &MountOptions) -> impl Iterator<Item = &str> {
-    options.iter().filter(|option| !split(std::iter::once(*option)).1.is_empty())
+/// Whether the option belongs to the filesystem, so that a bind mount cannot change it.
+pub fn is_filesystem_option(option: &str) -> bool {
+    !split(std::iter::once(option)).1.is_empty()
 }
 
-pub fn mount_device(device: &Device, content: Content, point: &Path, options: &MountOptions) -> Result<()> {
-    // XFS refuses a second filesystem with the same UUID, and a tenant can choose its UUID.
-    let all = if content == Content::Xfs { options.clone().with_default("nouuid") } else { options.clone() };
-    let (flags, data) = split(all.iter());
-    let mounted = MountBuilder::default().fstype(content.name()).flags(flags).data(&data).mount(device.path(), point);
-    let problem = match mounted.as_ref().err().and_then(io::Error::raw_os_error) {
-        Some(libc::EINVAL) if options.is_empty() => format!("it holds no sound {content} filesystem"),
-        Some(libc::EINVAL) => format!("{content} rejects one of the options {options}, or the filesystem is not sound"),
-        Some(libc::EROFS) => "its journal must be replayed, and the device is read-only".into(),
-        Some(libc::ENODEV) => format!("this node's kernel has no {content}"),
-        _ => {
-            return mounted.map(|_| crash::point("mount")).doing(format_args!("mount {device} on {}", point.display()));
-        }
-    };
-    Err(Error::MountRefused { what: device.to_string(), problem: format!("{problem}; the node's kernel log has more") })
-}
-
-pub async fn mount_nfs(source: &str, point: &Path, options: &MountOptions) -> Result<()> {
-    // The caller retries, and can say why; mount.nfs would try for two minutes in silence.
-    // With a shared superblock, two volumes of one export look like one in the mount table, and kubelet then
-    // unstages neither. They could not have different SELinux contexts either.
-    let all = options.clone().with_default("retry=0").with_default("nosharecache");
-    let command = MOUNT_NFS.command().arg(source).arg(point).args(["-n", "-o", &all.joined()]).deadline(NFS_DEADLINE);
-    match command.dying_with_us().run().await {
-        Err(Error::Command { output, .. }) => Err(Error::MountRefused {
-            what: source.into(),
-            problem: format!("{output}; check the server, its exports and the mount options {options}"),
-        }),
-        Err(Error::Timeout { limit, .. }) => Err(Error::Timeout { what: format!("mounting {source}"), limit }),
-        outcome => outcome.map(drop),
-    }
+pub fn mount_filesystem<'a>(
+    device: &Path,
+    fs_type: &str,
+    point: &Path,
+    options: impl Iterator<Item = &'a str>,
+) -> io::Result<()> {
+    let (flags, data) = split(options);
+    MountBuilder::default().fstype(fs_type).flags(flags).data(&data).mount(device, point).map(|_| crash::point("mount"))
 }
 
 pub fn bind(source: &Path, point: &Path) -> Result<()> {
@@ -102,9 +72,9 @@ pub fn bind(source: &Path, point: &Path) -> Result<()> {
 ///
 /// A remount changes one mount, not the copies that have already propagated to the host. So when the flags differ
 /// they are set on `scratch`, and that is bound: `point` is never, anywhere, writable by mistake.
-pub fn bind_with(source: &Mount, point: &Path, options: &MountOptions, scratch: &Path) -> Result<()> {
+pub fn bind_with(source: &Mount, point: &Path, options: &[&str], scratch: &Path) -> Result<()> {
     let (own, _) = split(source.options.split(','));
-    let (wanted, _) = split(source.options.split(',').chain(options.iter()));
+    let (wanted, _) = split(source.options.split(',').chain(options.iter().copied()));
     let wanted = wanted | (own & MountFlags::RDONLY);
     if wanted == own {
         return bind(&source.point, point);

@@ -85,7 +85,7 @@ fn write_rules(directory: &Path) -> io::Result<()> {
     fs::create_dir_all(directory)?;
     for name in FILES {
         // udev passes over a file with another extension, and so never reads half of the rules.
-        let draft = directory.join(format!("{name}.{}", crate::model::id::random_token()));
+        let draft = directory.join(format!("{name}.{}", uuid::Uuid::new_v4().simple()));
         fs::write(&draft, RULES)?;
         fs::set_permissions(&draft, fs::Permissions::from_mode(0o644))?;
         fs::rename(draft, directory.join(name))?;

@@ -4,18 +4,18 @@ use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 
-use crate::{model::size::Bytes, work::stop::Stop};
+use crate::work::stop::Stop;
 
 /// Filesystems, RAID, LVM, LUKS and partition tables all sign a device within this distance of an end.
-const EDGE: Bytes = Bytes::mib(4);
+const EDGE: u64 = 4 << 20;
 
-pub fn edges(size: Bytes) -> [Range<u64>; 2] {
-    let head = size.min(EDGE).0;
-    [0..head, size.minus(EDGE).0.max(head)..size.0]
+pub fn edges(size: u64) -> [Range<u64>; 2] {
+    let head = size.min(EDGE);
+    [0..head, size.saturating_sub(EDGE).max(head)..size]
 }
 
 pub fn fill(device: &File, ranges: &[Range<u64>], stop: &Stop) -> io::Result<()> {
-    const STEP: u64 = Bytes::mib(256).0;
+    const STEP: u64 = 256 << 20;
     for Range { start, end } in ranges.iter().cloned() {
         for step in 0..end.saturating_sub(start).div_ceil(STEP) {
             stop.check()?;
@@ -28,11 +28,11 @@ pub fn fill(device: &File, ranges: &[Range<u64>], stop: &Stop) -> io::Result<()>
 /// Uses the disk's own write-zeroes command where it has one.
 pub fn range(device: &File, Range { start, end }: Range<u64>) -> io::Result<()> {
     let flags = FallocateFlags::FALLOC_FL_ZERO_RANGE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-    Ok(fallocate(device, flags, Bytes(start).signed(), Bytes(end - start).signed())?)
+    Ok(fallocate(device, flags, start.cast_signed(), (end - start).cast_signed())?)
 }
 
 /// Stricter than a search for known signatures: any byte at all near either end counts as data.
-pub fn edges_are_blank(device: &File, size: Bytes) -> io::Result<bool> {
+pub fn edges_are_blank(device: &File, size: u64) -> io::Result<bool> {
     let zeros = vec![0; 1 << 18];
     let mut buffer = zeros.clone();
     for range in edges(size) {
@@ -53,10 +53,10 @@ mod tests {
 
     #[test]
     fn one_byte_at_either_end_is_noticed() {
-        for size in [Bytes(4096), Bytes::mib(5), Bytes::mib(20)] {
-            for offset in [0, size.0 - 1] {
+        for size in [4096, 5 << 20, 20 << 20] {
+            for offset in [0, size - 1] {
                 let file = tempfile::tempfile().unwrap();
-                file.set_len(size.0).unwrap();
+                file.set_len(size).unwrap();
                 assert!(edges_are_blank(&file, size).unwrap());
                 file.write_all_at(&[1], offset).unwrap();
                 assert!(!edges_are_blank(&file, size).unwrap());

@@ -26,7 +26,7 @@ use self::{
     pools::Pools,
 };
 use crate::{
-    host::{cgroup::Throttle, children, freeze},
+    host::{children, freeze},
     model::{
         error::Result,
         node::{Peer, Topology},
@@ -34,8 +34,9 @@ use crate::{
         sweep::Findings,
     },
     storage::{
-        lvm::thin_metadata::ThinMaps,
+        lvm::thin_metadata::ThinMetadata,
         nfs::{exports::Exports, history::History},
+        throttle::Throttle,
     },
     store::Store,
     transfer::{server::Listener, tls::Identity},
@@ -72,7 +73,7 @@ pub struct Node {
     probes: Probes,
     flushes: Flushes,
     topology: tokio::sync::OnceCell<Topology>,
-    maps: ThinMaps,
+    maps: ThinMetadata,
     identity: Arc<Identity>,
     /// Where it serves other nodes, if it does.
     peer: OnceLock<Peer>,
@@ -102,7 +103,7 @@ impl Node {
         tasks: Tasks,
     ) -> Result<Arc<Self>> {
         let holds = state_dir.join("holds");
-        freeze::let_go_of_all(&holds).await?;
+        freeze::thaw_leftovers(&holds).await?;
         // Only now: a program may be waiting for a device that was left suspended.
         children::outwait_earlier(&state_dir.join("programs.lock"))?;
         let scratch = Scratch::open(state_dir.join("scratch"))?;
@@ -131,7 +132,7 @@ impl Node {
             probes: Probes::default(),
             flushes: Flushes::default(),
             topology: tokio::sync::OnceCell::new(),
-            maps: ThinMaps::open(state_dir.join("thin-maps"))?,
+            maps: ThinMetadata::open(state_dir.join("thin-maps"))?,
             identity: Identity::generate()?,
             peer: OnceLock::new(),
             transfer_rate,

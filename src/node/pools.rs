@@ -20,9 +20,9 @@ use crate::{
         record::Record,
     },
     storage::{
-        Pool,
         file::FilePool,
         lvm::{executor::Lvm, group::VolumeGroup, thick::ThickPool, thin::ThinPool},
+        pool::Pool,
     },
     work::tasks::locked,
 };
@@ -61,7 +61,7 @@ impl Pools {
         }
         let (mut old, mut new, mut all) = (self.all(), Vec::new(), Vec::new());
         for config in configs {
-            all.push(if let Some(index) = old.iter().position(|pool| pool.retune(config)) {
+            all.push(if let Some(index) = old.iter().position(|pool| pool.reconfigure(config)) {
                 old.swap_remove(index)
             } else {
                 let pool = self.open_pool(config);

@@ -154,7 +154,7 @@ impl Node {
         };
         let path = pool.storage.locate(id).await?;
         let probe = move || {
-            File::open(path).and_then(|file| zero::edges_are_blank(&file, stored.size)).doing("read the source")
+            File::open(path).and_then(|file| zero::edges_are_blank(&file, stored.size.0)).doing("read the source")
         };
         Ok(mark.state == MarkState::Formatting || blocking(probe).await?)
     }
@@ -163,7 +163,7 @@ impl Node {
 /// The kernel reuses the names of devices, so this makes sure that it is the volume's.
 pub(super) async fn open(id: VolumeId, path: PathBuf, how: fn(&Path) -> io::Result<Disk>) -> Result<Disk> {
     blocking(move || {
-        let _pin = Device::at(&path).map(|device| device.pin(&id)).transpose()?;
+        let _pin = Device::at(&path).map(|device| crate::storage::stack::layer::pin(&device, &id)).transpose()?;
         how(&path).doing(format_args!("open {id}"))
     })
     .await

@@ -4,8 +4,9 @@ use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
 
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, TMPFS_MAGIC};
 
+use super::stack::layer::IMAGE_EXTENSION;
 use crate::{
-    host::{device::IMAGE_EXTENSION, document},
+    host::document,
     model::{
         config::{Backing, Layout, PoolConfig},
         error::if_exists,

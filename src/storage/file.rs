@@ -12,16 +12,22 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Copying, Cut, Found, Outlook, Pool, Stored, Survey,
     capacity::{self, FREE_SPACE_STEP, Images},
-    labels_in,
+    copy::{CopyMethod, CopyRequest},
+    label_file::labels_in,
+    pool::Pool,
+    pool_status::{LabelledVolume, PoolStatus, Pressure, StoredVolume},
+    stack::{
+        DeviceStack,
+        layer::{IMAGE_EXTENSION, Layer},
+    },
 };
 use crate::{
     host::{
         copy,
-        device::{Device, IMAGE_EXTENSION},
+        device::Device,
         document::{self, Document},
-        loop_device, mount_table,
+        loop_device, mount_table, stable_pages,
     },
     model::{
         capability::Content,
@@ -84,7 +90,7 @@ impl FilePool {
             .doing(format_args!("create {}", directory.display()))
     }
 
-    /// What the agent would find or make. Unlike a survey, it changes nothing. It blocks.
+    /// What the agent would find or make. Unlike a status check, it changes nothing. It blocks.
     pub fn examine(&self) -> Result<String> {
         let (files, directory) = (&self.0, self.0.directory.as_path());
         let existing = directory.ancestors().find(|dir| dir.exists()).unwrap_or(directory);
@@ -120,7 +126,7 @@ impl FilePool {
 
 #[async_trait]
 impl Pool for FilePool {
-    async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
+    async fn status(&self, volume: Option<&VolumeId>) -> Result<PoolStatus> {
         let volume = volume.cloned();
         self.with_files(move |files| {
             loop_device::LOSETUP.locate()?;
@@ -128,13 +134,13 @@ impl Pool for FilePool {
             let Room { available, fullness, problem } =
                 files.room().doing(format_args!("measure {}", files.directory.display()))?;
             let volume = volume.map(|id| files.find(&id)).transpose()?.flatten();
-            Ok(Survey {
+            Ok(PoolStatus {
                 identity: files.identity()?,
                 space: Space::new(available, UNIT),
                 fullness,
                 problem,
                 lacks_a_disk: false,
-                outlook: Outlook::Steady,
+                pressure: Pressure::Low,
                 has_residue: false,
                 room_beside: None,
                 volume,
@@ -143,25 +149,25 @@ impl Pool for FilePool {
         .await
     }
 
-    async fn is_as_surveyed(&self, earlier: &Survey) -> bool {
+    async fn is_unchanged_since(&self, earlier: &PoolStatus) -> bool {
         self.with_files(Files::identity).await.is_ok_and(|identity| identity == earlier.identity)
     }
 
-    fn retune(&self, config: &PoolConfig) {
+    fn reconfigure(&self, config: &PoolConfig) {
         locked(&self.0.config).clone_from(config);
     }
 
-    async fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
+    async fn find(&self, id: &VolumeId) -> Result<Option<StoredVolume>> {
         let id = id.clone();
         self.with_files(move |files| files.find(&id)).await
     }
 
-    async fn inventory(&self) -> Result<Vec<Found>> {
+    async fn inventory(&self) -> Result<Vec<LabelledVolume>> {
         self.with_files(|files| {
             let mut found = Vec::new();
             for (path, label) in labels_in(&files.directory, &files.installation)? {
                 if path == files.label(&label.volume_id) {
-                    found.push(Found { size: files.find(&label.volume_id)?.map(|stored| stored.size), label });
+                    found.push(LabelledVolume { size: files.find(&label.volume_id)?.map(|stored| stored.size), label });
                 }
             }
             Ok(found)
@@ -203,10 +209,10 @@ impl Pool for FilePool {
         let wanted = id.clone();
         let attached = self.with_files(move |files| {
             files.existing(&wanted)?;
-            Device::find(&wanted)
+            DeviceStack::find(&wanted)
         });
         match attached.await? {
-            Some(device) => Ok(device),
+            Some(stack) => Ok(stack.raw().clone()),
             None => loop_device::attach(&self.0.image(id)).await,
         }
     }
@@ -228,12 +234,12 @@ impl Pool for FilePool {
         .await
     }
 
-    fn copying(&self, _apart: bool) -> Copying {
-        Copying::WholeFile
+    fn copying(&self, _apart: bool) -> CopyMethod {
+        CopyMethod::WholeFile
     }
 
-    async fn cut(&self, cut: &Cut) -> Result<()> {
-        let Cut { source, label, size, live, split, stop, .. } = cut.clone();
+    async fn snapshot(&self, request: &CopyRequest) -> Result<()> {
+        let CopyRequest { source, label, size, live, split, stop, .. } = request.clone();
         self.with_files(move |files| {
             files.existing(&source)?;
             files.create(&label, size, |target| {
@@ -278,7 +284,7 @@ impl Files {
         self.directory.join(format!("{id}.json"))
     }
 
-    fn existing(&self, id: &VolumeId) -> Result<Stored> {
+    fn existing(&self, id: &VolumeId) -> Result<StoredVolume> {
         self.find(id)?.ok_or_else(|| Error::NoSuchVolume(self.image(id).display().to_string()))
     }
 
@@ -333,7 +339,7 @@ impl Files {
         document::write(&path, &identity).map(|()| identity.id)
     }
 
-    fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
+    fn find(&self, id: &VolumeId) -> Result<Option<StoredVolume>> {
         let image = self.image(id);
         let Some(file) = if_exists(image.symlink_metadata()).doing(format_args!("look at {}", image.display()))? else {
             return Ok(None);
@@ -345,7 +351,7 @@ impl Files {
             &self.installation,
         )?;
         let size = Bytes(file.len());
-        Ok(label.map(|Label { nonce, unfinished, used, reopened_at, .. }| Stored {
+        Ok(label.map(|Label { nonce, unfinished, used, reopened_at, .. }| StoredVolume {
             size,
             nonce,
             unfinished,
@@ -370,4 +376,22 @@ impl Files {
 
 fn draft_of(image: &Path) -> PathBuf {
     image.with_extension("draft")
+}
+
+/// Turns direct I/O off for the attached images of `directory`, if its storage needs stable pages.
+pub async fn end_unsafe_direct_io(directory: PathBuf) -> Result<()> {
+    let attached = blocking(move || {
+        if !stable_pages::are_needed(&directory).doing(format_args!("look at {}", directory.display()))? {
+            return Ok(Vec::new());
+        }
+        let direct = Device::all()?.into_iter().filter(|device| device.uses_direct_io() && !device.is_read_only());
+        let is_here = |layer: &Layer| directory.join(format!("{}.{IMAGE_EXTENSION}", layer.volume)).exists();
+        Ok(direct.filter_map(|device| Layer::identify(&device).filter(is_here)).collect())
+    });
+    let mut outcome = Ok(());
+    for layer in attached.await? {
+        let Ok(_pin) = layer.pin().await else { continue };
+        outcome = outcome.and(loop_device::turn_off_direct_io(&layer.device).await);
+    }
+    outcome
 }

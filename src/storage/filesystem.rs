@@ -2,6 +2,12 @@
 
 use std::{os::unix::fs::FileExt, path::Path, time::Duration};
 
+use super::{
+    pool::Pool,
+    stack::{
+        DeviceStack, {self},
+    },
+};
 use crate::{
     host::{command::Tool, device::Device},
     model::{
@@ -9,6 +15,7 @@ use crate::{
         error::{Error, IoContext, Result},
         id::VolumeId,
     },
+    work::tasks::blocking,
 };
 
 pub const MKFS_EXT4: Tool = Tool { program: "mkfs.ext4", package: "e2fsprogs" };
@@ -83,28 +90,28 @@ pub async fn trim(point: &Path) -> Result<()> {
     Tool { program: "fstrim", package: "util-linux" }.command().arg(point).deadline(DEADLINE).run().await.map(drop)
 }
 
-/// The kernel takes two btrfs devices with one id for the same filesystem, so a copy needs an id of its own.
-pub async fn renew_btrfs_id(id: &VolumeId, device: &Device) -> Result<()> {
+/// Gives a copied btrfs a filesystem id of its own, and closes its stack. The kernel takes two devices with one id
+/// for the same filesystem.
+pub async fn renew_btrfs_id(pool: &dyn Pool, id: &VolumeId) -> Result<()> {
     const LOG_ROOT_OFFSET: u64 = 0x1_0060;
-    let (id, pinned) = (id.clone(), device.clone());
-    let (_pin, has_log) = crate::work::tasks::blocking(move || {
-        let (pin, mut log_root) = (pinned.pin(&id)?, [0; 8]);
-        pin.read_exact_at(&mut log_root, LOG_ROOT_OFFSET).doing("read the superblock")?;
-        Ok((pin, log_root != [0; 8]))
+    let stack = DeviceStack::open(pool, id).await?;
+    let (device, pin) = (stack.top(), stack.pin().await?);
+    let (pin, has_log) = blocking(move || {
+        let mut log_root = [0; 8];
+        pin.read_exact_at(&mut log_root, LOG_ROOT_OFFSET)
+            .doing("read the superblock")
+            .map(|()| (pin, log_root != [0; 8]))
     })
     .await?;
     if has_log {
-        // Its source crashed and has not been mounted since. Writing now would lose the synced data in the log.
+        // The source crashed and has not been mounted since. Writing now would lose the synced data in the log.
         tracing::warn!(%device, "the copy keeps its source's id, so the two cannot be mounted at the same time");
-        return Ok(());
+    } else {
+        let btrfstune = Tool { program: "btrfstune", package: "btrfs-progs" }.command();
+        btrfstune.args(["-f", "-m"]).arg(device.path()).run().await?;
     }
-    Tool { program: "btrfstune", package: "btrfs-progs" }
-        .command()
-        .args(["-f", "-m"])
-        .arg(device.path())
-        .run()
-        .await
-        .map(drop)
+    drop(pin);
+    stack::close(id).await
 }
 
 /// A tool refuses to switch off a feature it has never heard of, so each switch starts at a version.

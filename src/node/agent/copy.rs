@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::{create::Outcome, cut::Planned};
 use crate::{
-    host::loop_device,
     model::{
         capability::Content,
         error::{Error, Result},
@@ -19,7 +18,11 @@ use crate::{
         marks::{Mark, MarkState},
         pool::NamedPool,
     },
-    storage::{Copying, Cut, Found, Survey, filesystem},
+    storage::{
+        copy::{CopyMethod, CopyRequest},
+        filesystem,
+        pool_status::{LabelledVolume, PoolStatus},
+    },
     store::Selection,
     work::clock::now,
 };
@@ -36,9 +39,9 @@ impl Node {
             self.marks.read(&id).await?.filter(|mark| matches!(mark.state, MarkState::Closed | MarkState::Formatting));
         if let (None, Some(mark)) = (record.status.cut_at, finished) {
             // etcd has taken the record back in time, and the copy may be in use.
-            let survey = pool.admit().await.survey(Some(&id)).await?;
-            let stored = survey.volume.as_ref().filter(|stored| stored.nonce == mark.nonce);
-            self.declare(record, pool.allocation(&survey, stored.ok_or_else(|| super::create::mark_lost(&id))?.size))
+            let status = pool.admit().await.status(Some(&id)).await?;
+            let stored = status.volume.as_ref().filter(|stored| stored.nonce == mark.nonce);
+            self.declare(record, pool.allocation(&status, stored.ok_or_else(|| super::create::mark_lost(&id))?.size))
                 .await?;
             self.save(record, |record| record.status.cut_at = Some(now())).await?;
         }
@@ -55,15 +58,15 @@ impl Node {
 
         let mark = self.marks.read(&id).await?.ok_or_else(|| super::create::mark_lost(&id))?;
         // A mirror's snapshot may have been cut under a kernel that had to suspend its source.
-        let is_unfilled = |found: &Found| found.label.volume_id == id && found.label.unfinished;
+        let is_unfilled = |found: &LabelledVolume| found.label.volume_id == id && found.label.unfinished;
         let apart = is_apart(record) || is_grouped(record) && pool.storage.inventory().await?.iter().any(is_unfilled);
         let (copying, mut outcome) = (pool.storage.copying(apart), Outcome::Made);
         if mark.state == MarkState::Filling {
             let filled = match copying {
-                Copying::ThroughSnapshot => {
+                CopyMethod::ThroughSnapshot => {
                     pool.storage.fill(source, &id, record.size(), content, &self.stop_for(&id)).await
                 }
-                Copying::Shared | Copying::WholeFile => Ok(()),
+                CopyMethod::Shared | CopyMethod::WholeFile => Ok(()),
             };
             match filled {
                 Err(lost @ Error::CopyLost { .. }) => {
@@ -74,17 +77,16 @@ impl Node {
                 filled => {
                     filled?;
                     if content == Content::Btrfs && !id.key().kind.is_snapshot() {
-                        filesystem::renew_btrfs_id(&id, &pool.storage.attach(&id).await?).await?;
-                        loop_device::detach_all(&id).await?;
+                        filesystem::renew_btrfs_id(&*pool.storage, &id).await?;
                     }
-                    if copying == Copying::ThroughSnapshot {
+                    if copying == CopyMethod::ThroughSnapshot {
                         pool.storage.set_unfinished(&id, false).await?;
                     }
                     self.marks.write(&id, Mark { state: MarkState::Closed, ..mark }).await?;
                 }
             }
         }
-        if copying == Copying::ThroughSnapshot {
+        if copying == CopyMethod::ThroughSnapshot {
             pool.storage.tidy(&id).await?;
         }
         pool.refresh().await.map(|()| outcome)
@@ -142,8 +144,8 @@ impl Node {
         self.store.find(&source).await?.filter(Record::is_usable).ok_or_else(missing)?;
 
         let admission = pool.admit().await;
-        let survey = admission.survey_as(Some(&source), id.key().kind.is_snapshot().then_some(&source)).await?;
-        let original = survey.volume.clone().ok_or_else(missing)?;
+        let status = admission.status_for(Some(&source), id.key().kind.is_snapshot().then_some(&source)).await?;
+        let original = status.volume.clone().ok_or_else(missing)?;
         let source_mark = self.marks.read(&source).await?.filter(|mark| mark.nonce == original.nonce);
         if source_mark.is_some_and(|mark| matches!(mark.state, MarkState::Blank | MarkState::Formatting)) {
             drop(admission);
@@ -153,37 +155,37 @@ impl Node {
             };
         }
 
-        let (grouped, unit) = (is_grouped(member), survey.space.unit);
+        let (grouped, unit) = (is_grouped(member), status.space.unit);
         let copying = pool.storage.copying(is_apart(member));
         let size = member.spec.size.resolve(unit, original.size)?;
         let reserve = member.spec.settings.reserve_for(size);
-        admission.check_room(&survey, size.plus(reserve))?;
+        admission.check_room(&status, size.plus(reserve))?;
         // A thin pool holds a split clone's temporary snapshot itself.
-        let needs_scratch = pool.storage.copying(Self::suspends_source_of(member)) == Copying::ThroughSnapshot;
+        let needs_scratch = pool.storage.copying(Self::suspends_source_of(member)) == CopyMethod::ThroughSnapshot;
         let scratch = if needs_scratch && !source.key().kind.is_snapshot() {
-            scratch_for(&pool.name, &survey, original.size, size, still_to_plan)?
+            scratch_for(&pool.name, &status, original.size, size, still_to_plan)?
         } else {
             Bytes(0)
         };
 
-        self.declare(member, pool.allocation(&survey, size)).await?;
+        self.declare(member, pool.allocation(&status, size)).await?;
         pool.set_aside(&id, reserve);
         let mark = self.marks.write(&id, Mark::new(MarkState::Filling, random_token())).await?;
-        let label = Label { unfinished: copying == Copying::ThroughSnapshot, ..self.label(member, &mark.nonce) };
-        let room = if copying == Copying::ThroughSnapshot {
-            let room = admission.reserve(if survey.room_beside.is_some() { Bytes(0) } else { scratch });
+        let label = Label { unfinished: copying == CopyMethod::ThroughSnapshot, ..self.label(member, &mark.nonce) };
+        let room = if copying == CopyMethod::ThroughSnapshot {
+            let room = admission.reserve(if status.room_beside.is_some() { Bytes(0) } else { scratch });
             pool.storage.allocate(&label, size).await?;
             room
         } else {
             admission.reserve(size)
         };
         drop(admission);
-        if copying == Copying::ThroughSnapshot {
+        if copying == CopyMethod::ThroughSnapshot {
             pool.storage.attach(&source).await?;
         }
 
-        let (grips, live) = self.grips_for(&source, content, copying, grouped).await?;
-        let cut = Cut {
+        let (targets, live) = self.freeze_targets(&source, content, copying, grouped).await?;
+        let cut = CopyRequest {
             source,
             label,
             content,
@@ -194,12 +196,12 @@ impl Node {
             split: member.spec.settings.split,
             stop: self.stop_for(&id),
         };
-        Ok(Some(Planned { pool: pool.clone(), cut, grips, room }))
+        Ok(Some(Planned { pool: pool.clone(), cut, targets, room }))
     }
 
     async fn discard_unfinished(&self, pool: &NamedPool, copy: &Record) -> Result<()> {
         let id = copy.id();
-        let stored = pool.admit().await.survey(Some(id)).await?.volume;
+        let stored = pool.admit().await.status(Some(id)).await?.volume;
         if stored.is_none() && copy.status.allocation.is_none() {
             return Ok(());
         }
@@ -224,10 +226,10 @@ fn is_grouped(record: &Record) -> bool {
 
 /// Room for a temporary snapshot: at least a tenth of its source, and if there is that much to spare, enough that it
 /// cannot overflow even if every block is rewritten. Some is left for the members of its group that follow.
-fn scratch_for(pool: &str, survey: &Survey, source: Bytes, copy: Bytes, still_to_plan: usize) -> Result<Bytes> {
-    let unit = survey.space.unit;
+fn scratch_for(pool: &str, status: &PoolStatus, source: Bytes, copy: Bytes, still_to_plan: usize) -> Result<Bytes> {
+    let unit = status.space.unit;
     let (least, most) = (source.times(0.1).round_up(unit), source.times(1.01).round_up(unit));
-    let room = survey.room_beside.unwrap_or(survey.space.available.minus(copy));
+    let room = status.room_beside.unwrap_or(status.space.available.minus(copy));
     if room < least {
         let pool = format!("{pool}, for a temporary snapshot in its volume group,");
         return Err(Error::NoRoom { pool, needed: least, available: room });

@@ -17,7 +17,7 @@ use crate::{
         marks::{Mark, MarkState},
         pool::{Admission, NamedPool},
     },
-    storage::{Survey, filesystem::mkfs_tool},
+    storage::{filesystem::mkfs_tool, pool_status::PoolStatus, stack::DeviceStack},
     work::tasks::blocking,
 };
 
@@ -81,30 +81,30 @@ impl Node {
         }
         let (pool, id) = (&self.pools.of(record)?, record.id().clone());
         let (earlier, is_filled_later) = (self.marks.read(&id).await?, record.spec.intake.is_some());
-        let size_in = |survey: &Survey| record.spec.size.resolve(survey.space.unit, content.minimum_size());
+        let size_in = |status: &PoolStatus| record.spec.size.resolve(status.space.unit, content.minimum_size());
         let admission = pool.admit().await;
         // The allocation and the mark both come before any storage, so with neither there is none to look for.
         let is_new = record.status.allocation.is_none() && earlier.is_none();
-        let needed = |survey: &Survey| {
-            size_in(survey).ok().filter(|_| is_new).map(|size| size.plus(record.spec.settings.reserve_for(size)))
+        let needed = |status: &PoolStatus| {
+            size_in(status).ok().filter(|_| is_new).map(|size| size.plus(record.spec.settings.reserve_for(size)))
         };
-        let survey = match admission.ample_survey(needed).await {
-            Some(survey) => survey,
-            None => admission.survey(Some(&id)).await?,
+        let status = match admission.recent_status(needed).await {
+            Some(status) => status,
+            None => admission.status(Some(&id)).await?,
         };
-        let mark = if let Some(stored) = &survey.volume {
+        let mark = if let Some(stored) = &status.volume {
             drop(admission);
-            self.declare(record, pool.allocation(&survey, stored.size)).await?;
+            self.declare(record, pool.allocation(&status, stored.size)).await?;
             earlier.filter(|mark| mark.nonce == stored.nonce).ok_or_else(|| mark_lost(&id))?
         } else {
-            let size = size_in(&survey)?;
+            let size = size_in(&status)?;
             let reserve = record.spec.settings.reserve_for(size);
-            if let Err(refusal) = admission.check_room(&survey, size.plus(reserve)) {
+            if let Err(refusal) = admission.check_room(&status, size.plus(reserve)) {
                 return Ok(Outcome::Refused(refusal));
             }
-            let lane = admission.into_lane(size.plus(reserve)).await;
-            self.declare(record, pool.allocation(&survey, size)).await?;
-            let state = if survey.has_residue || is_filled_later { MarkState::Filling } else { empty_state(content) };
+            let permit = admission.into_permit(size.plus(reserve)).await;
+            self.declare(record, pool.allocation(&status, size)).await?;
+            let state = if status.has_residue || is_filled_later { MarkState::Filling } else { empty_state(content) };
             // An lvcreate that outlived a killed agent may yet finish, with the nonce that it was given.
             let mark = match earlier.filter(|mark| mark.state == state) {
                 Some(mark) => mark,
@@ -115,11 +115,11 @@ impl Node {
                 ..self.label(record, &mark.nonce)
             };
             if let Err(error) = pool.storage.allocate(&label, size).await {
-                drop(lane);
+                drop(permit);
                 return failed_allocation(&pool.admit().await, record, error).await;
             }
             pool.set_aside(&id, reserve);
-            lane.finish();
+            permit.finish();
             mark
         };
         if mark.state == MarkState::Filling && !is_filled_later {
@@ -135,10 +135,11 @@ impl Node {
     /// A pod can read every byte of a block volume. A filesystem shows only what was written through it,
     /// so there it is enough that no old signature is left.
     async fn scrub(&self, pool: &NamedPool, id: &VolumeId, content: Content) -> Result<()> {
-        let (device, stop) = (pool.storage.attach(id).await?, self.stop_for(id));
+        let (stack, stop) = (DeviceStack::open(&*pool.storage, id).await?, self.stop_for(id));
         blocking(move || {
+            let device = stack.raw();
             let size = device.size()?;
-            let ranges = if content == Content::Block { [0..size.0, 0..0] } else { zero::edges(size) };
+            let ranges = if content == Content::Block { [0..size, 0..0] } else { zero::edges(size) };
             zero::fill(&device.open_for_writing()?, &ranges, &stop).doing(format_args!("zero {device}"))
         })
         .await
@@ -155,8 +156,8 @@ fn empty_state(content: Content) -> MarkState {
 
 /// A command that failed may still have made the volume, and then the next attempt finishes it.
 async fn failed_allocation(admission: &Admission<'_>, record: &Record, error: Error) -> Result<Outcome> {
-    match admission.survey(Some(record.id())).await {
-        Ok(survey) if survey.volume.is_none() => {
+    match admission.status(Some(record.id())).await {
+        Ok(status) if status.volume.is_none() => {
             // Another node may do better, and only this reason lets the scheduler try one.
             let error = match error {
                 Error::Command { .. } | Error::Io { .. } => {
@@ -164,7 +165,7 @@ async fn failed_allocation(admission: &Admission<'_>, record: &Record, error: Er
                 }
                 other => other,
             };
-            Ok(Outcome::Refused(admission.check_room(&survey, record.size()).err().unwrap_or(error)))
+            Ok(Outcome::Refused(admission.check_room(&status, record.size()).err().unwrap_or(error)))
         }
         _ => Err(error),
     }

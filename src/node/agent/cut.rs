@@ -8,10 +8,7 @@ use std::{
 };
 
 use crate::{
-    host::{
-        device::Device,
-        freeze::{self, Grip, Hold},
-    },
+    host::freeze::{self, Freeze, FreezeTarget},
     model::{
         capability::Content,
         error::{Error, Result},
@@ -22,7 +19,10 @@ use crate::{
         Node,
         pool::{NamedPool, Reservation},
     },
-    storage::{Copying, Cut},
+    storage::{
+        copy::{CopyMethod, CopyRequest},
+        stack::DeviceStack,
+    },
     work::tasks::blocking,
 };
 
@@ -34,8 +34,8 @@ static FREEZES_NEST: LazyLock<bool> = LazyLock::new(|| {
 /// One copy that is ready to be cut.
 pub(super) struct Planned {
     pub pool: Arc<NamedPool>,
-    pub cut: Cut,
-    pub grips: Vec<Grip>,
+    pub cut: CopyRequest,
+    pub targets: Vec<FreezeTarget>,
     #[expect(dead_code, reason = "it keeps the room taken until the cut is over")]
     pub room: Reservation,
 }
@@ -50,39 +50,41 @@ impl Node {
     }
 
     /// How to hold back writes to the source, and whether some will get through all the same.
-    pub(super) async fn grips_for(
+    pub(super) async fn freeze_targets(
         self: &Arc<Self>,
         source: &VolumeId,
         content: Content,
-        copying: Copying,
+        copying: CopyMethod,
         grouped: bool,
-    ) -> Result<(Vec<Grip>, bool)> {
+    ) -> Result<(Vec<FreezeTarget>, bool)> {
         let mounted = self.any_mount_of(source).await?;
         let Some(point) = mounted.filter(|_| !source.key().kind.is_snapshot()) else { return Ok((Vec::new(), false)) };
-        if copying == Copying::WholeFile {
+        if copying == CopyMethod::WholeFile {
             return match content {
                 Content::Block => Ok((Vec::new(), true)),
-                _ => Ok((vec![Grip::Freeze(point)], false)),
+                _ => Ok((vec![FreezeTarget::Filesystem(point)], false)),
             };
         }
-        if grouped && copying == Copying::Shared {
-            return Ok((vec![Grip::Freeze(point)], false));
+        if grouped && copying == CopyMethod::Shared {
+            return Ok((vec![FreezeTarget::Filesystem(point)], false));
         }
         // LVM suspends the device for its snapshot. That freezes ext4 and xfs, which older kernels then refuse
         // to freeze twice, but it does not reach btrfs.
-        let mut grips: Vec<Grip> = (content == Content::Btrfs).then_some(Grip::Freeze(point)).into_iter().collect();
+        let mut targets: Vec<FreezeTarget> =
+            (content == Content::Btrfs).then_some(FreezeTarget::Filesystem(point)).into_iter().collect();
         if grouped {
             // All are suspended before any is cut, and each resumes only once it has been.
             let source = source.clone();
-            grips.extend(blocking(move || Device::find(&source)).await?.map(|device| Grip::Suspend(device.path())));
+            targets.extend(blocking(move || DeviceStack::find(&source)).await?.and_then(|stack| stack.suspend()));
         }
-        Ok((grips, false))
+        Ok((targets, false))
     }
 
     /// Nothing can hold the writes to a file pool's block volume. A mirror's group is still from one instant if at most
     /// one such volume is written to while the group is cut.
     pub(super) async fn cut_planned(&self, planned: Vec<Planned>) -> Result<()> {
-        let is_unheld = |cut: &&Cut| cut.live && cut.label.group.as_ref().is_some_and(|group| group.members > 1);
+        let is_unheld =
+            |cut: &&CopyRequest| cut.live && cut.label.group.as_ref().is_some_and(|group| group.members > 1);
         let mut unheld = Vec::new();
         for cut in planned.iter().map(|copy| &copy.cut).filter(is_unheld) {
             if self.store.find(&cut.label.volume_id).await?.is_none_or(|copy| copy.spec.serves.is_none()) {
@@ -106,14 +108,14 @@ impl Node {
     }
 
     async fn hold_and_cut(&self, mut planned: Vec<Planned>) -> Result<()> {
-        let grips: Vec<Grip> = planned.iter().flat_map(|copy| copy.grips.clone()).collect();
-        let hold = if grips.is_empty() { None } else { Some(Hold::take(&self.holds, grips).await?) };
+        let targets: Vec<FreezeTarget> = planned.iter().flat_map(|copy| copy.targets.clone()).collect();
+        let hold = if targets.is_empty() { None } else { Some(Freeze::take(&self.holds, targets).await?) };
         let deadline = hold.as_ref().map(|hold| hold.deadline);
         let late = move || deadline.is_some_and(|deadline| Instant::now() >= deadline);
         let mut outcome = Ok(());
         for copy in &mut planned {
             copy.cut.stop = copy.cut.stop.clone().or_when(late);
-            outcome = copy.pool.storage.cut(&copy.cut).await;
+            outcome = copy.pool.storage.snapshot(&copy.cut).await;
             if outcome.is_err() {
                 break;
             }
@@ -137,8 +139,8 @@ impl Node {
 
 /// How many writes and discards each volume's device has completed. `None` if one is in flight, or none are counted.
 async fn count_writes(volumes: &[VolumeId]) -> Result<Vec<Option<u64>>> {
-    let count = |device: Device| {
-        let directory = Path::new("/sys/class/block").join(device.path().file_name()?);
+    let count = |stack: DeviceStack| {
+        let directory = Path::new("/sys/class/block").join(stack.raw().path().file_name()?);
         let field = |file: &str, index: usize| -> Option<u64> {
             fs::read_to_string(directory.join(file)).ok()?.split_whitespace().nth(index)?.parse().ok()
         };
@@ -146,7 +148,7 @@ async fn count_writes(volumes: &[VolumeId]) -> Result<Vec<Option<u64>>> {
         field("stat", 4)?.checked_add(field("stat", 11)?).filter(|_| is_quiet)
     };
     let volumes = volumes.to_vec();
-    blocking(move || volumes.iter().map(|id| Ok(Device::find(id)?.and_then(count))).collect()).await
+    blocking(move || volumes.iter().map(|id| Ok(DeviceStack::find(id)?.and_then(count))).collect()).await
 }
 
 fn is_at_least(kernel_release: &str, version: [u32; 2]) -> bool {

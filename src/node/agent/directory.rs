@@ -13,7 +13,7 @@ use crate::{
         size::Bytes,
     },
     node::Node,
-    storage::nfs::{directory, original::Original},
+    storage::nfs::{copy_source::CopySource, directory},
     work::clock,
 };
 
@@ -59,7 +59,7 @@ impl Node {
     }
 
     /// A source that is being removed is still whole: its agent waits for the copies that are Creating.
-    async fn open_original(self: &Arc<Self>, copy: &Record, source: &VolumeId) -> Result<Original> {
+    async fn open_original(self: &Arc<Self>, copy: &Record, source: &VolumeId) -> Result<CopySource> {
         let record = self
             .store
             .find(source)
@@ -73,9 +73,12 @@ impl Node {
             (false, true) => Consistency::Preferred,
             (false, false) => Consistency::Required,
         };
-        let (node, export, runtime) = (self.clone(), nfs.export(), tokio::runtime::Handle::current());
-        Ok(Original {
-            mount: Box::new(move || runtime.block_on(node.exports.fresh_root(&export))),
+        let (node, runtime) = (self.clone(), tokio::runtime::Handle::current());
+        let (place, id) = (nfs.clone(), source.clone());
+        Ok(CopySource {
+            open: Box::new(move || {
+                directory::open(&runtime.block_on(node.exports.fresh_root(&place.export()))?, &place, &id)
+            }),
             consistency,
             directory: nfs,
             id: source.clone(),

@@ -11,7 +11,7 @@ use crate::{
         size::Bytes,
     },
     node::{Node, pool::NamedPool},
-    storage::{filesystem, lvm::unmanaged::Foreigners, nfs::directory},
+    storage::{filesystem, lvm::unmanaged::UnmanagedLvs, nfs::directory},
     store::Selection,
 };
 
@@ -25,15 +25,15 @@ impl Node {
 
     async fn import_local(&self, record: &mut Record, origin: &Origin, asked_for: Content) -> Result<Outcome> {
         let (pool, id, name) = (&self.pools.of(record)?, record.id().clone(), &origin.name);
-        let foreigners = pool.foreigners()?;
+        let unmanaged_lvs = pool.unmanaged_lvs()?;
         // Held throughout, so that of two imports of one LV the second sees the first.
         let admission = pool.admit().await;
-        let survey = admission.survey(Some(&id)).await?;
-        if let Some(stored) = &survey.volume {
-            return self.declare(record, pool.allocation(&survey, stored.size)).await.map(|()| Outcome::Made);
+        let status = admission.status(Some(&id)).await?;
+        if let Some(stored) = &status.volume {
+            return self.declare(record, pool.allocation(&status, stored.size)).await.map(|()| Outcome::Made);
         }
-        let Some(found) = foreigners.find(name).await? else {
-            // A killed agent's rename may have landed since the survey. With no allocation, nothing is removed.
+        let Some(found) = unmanaged_lvs.find(name).await? else {
+            // A killed agent's rename may have landed since the status check. With no allocation, nothing is removed.
             record.status.allocation = None;
             return Ok(Outcome::Refused(Error::NoSuchVolume(format!(
                 "{name} in pool {} on node {}",
@@ -53,17 +53,17 @@ impl Node {
             })
             .await?;
             let content =
-                if asked_for == Content::Block { asked_for } else { filesystem_of(&foreigners, origin).await? };
+                if asked_for == Content::Block { asked_for } else { filesystem_of(&unmanaged_lvs, origin).await? };
             let mut declared = record.with(|record| {
                 if let Storage::Local { content: stored, .. } = &mut record.spec.storage {
                     *stored = content;
                 }
             });
-            self.declare(&mut declared, pool.allocation(&survey, found.size)).await?;
+            self.declare(&mut declared, pool.allocation(&status, found.size)).await?;
             *record = declared;
         }
         if origin.managed {
-            foreigners.take_over(name, &self.label(record, id.random_part())).await?;
+            unmanaged_lvs.take_over(name, &self.label(record, id.random_part())).await?;
         }
         Ok(Outcome::Made)
     }
@@ -106,11 +106,11 @@ impl Node {
     }
 
     /// The pools that have an LV of this name which is not Cistern's, and what kept any from being searched.
-    pub(super) async fn pools_with_foreigner(&self, name: &str) -> (Vec<String>, Vec<String>) {
+    pub(super) async fn pools_with_lv(&self, name: &str) -> (Vec<String>, Vec<String>) {
         let (mut pools, mut problems) = (Vec::new(), Vec::new());
         let open = self.pools.all();
-        for (pool, foreigners) in open.iter().filter_map(|pool| Some((pool, pool.storage.foreigners()?))) {
-            match foreigners.find(name).await {
+        for (pool, unmanaged_lvs) in open.iter().filter_map(|pool| Some((pool, pool.storage.unmanaged_lvs()?))) {
+            match unmanaged_lvs.find(name).await {
                 Ok(found) => pools.extend(found.map(|_| pool.name.clone())),
                 Err(error) => problems.push(format!("pool {} was not searched for {name}: {error}", pool.name)),
             }
@@ -120,15 +120,15 @@ impl Node {
 }
 
 impl NamedPool {
-    pub fn foreigners(&self) -> Result<Foreigners<'_>> {
+    pub fn unmanaged_lvs(&self) -> Result<UnmanagedLvs<'_>> {
         self.storage
-            .foreigners()
+            .unmanaged_lvs()
             .ok_or_else(|| Error::invalid("pool", format!("{} is a file pool, and has no LVs to import", self.name)))
     }
 }
 
-async fn filesystem_of(foreigners: &Foreigners<'_>, Origin { name, expected, .. }: &Origin) -> Result<Content> {
-    match (filesystem::identify(&foreigners.attach(name).await?).await?, expected) {
+async fn filesystem_of(unmanaged_lvs: &UnmanagedLvs<'_>, Origin { name, expected, .. }: &Origin) -> Result<Content> {
+    match (filesystem::identify(&unmanaged_lvs.attach(name).await?).await?, expected) {
         (None, _) => Err(Error::wrong_use(
             name,
             "it holds no ext4, xfs or btrfs, and an import never formats; take it as a block volume",

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::create::{Outcome, mark_lost};
 use crate::{
-    host::loop_device,
     model::{
         capability::Content,
         error::{Error, Reason, Result},
@@ -17,7 +16,10 @@ use crate::{
         marks::{Mark, MarkState},
         pool::NamedPool,
     },
-    storage::{Found, Stored, filesystem},
+    storage::{
+        filesystem,
+        pool_status::{LabelledVolume, StoredVolume},
+    },
     work::clock,
 };
 
@@ -49,17 +51,17 @@ impl Node {
     pub(super) async fn run_pass(self: &Arc<Self>, record: &mut Record) -> Result<()> {
         let Some(pass) = record.due_pass().cloned() else { return Ok(()) };
         let (pool, id) = (&self.pools.of(record)?, record.id().clone());
-        let survey = pool.admit().await.survey(Some(&id)).await?;
-        let stored = survey.volume.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
+        let status = pool.admit().await.status(Some(&id)).await?;
+        let stored = status.volume.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
         let Some(mut mark) = self.open_mark(pool, record, &pass, stored).await? else {
             return self.end_pass(record, &pass, true).await;
         };
         if pass.from.is_some() {
             mark = self.marks.write(&id, Mark { state: MarkState::Filling, ..mark }).await?;
             let fetched = if pass.role == Role::Fenced && record.mirror().is_some() {
-                Box::pin(self.fetch_last_changes(record, &pass, survey.has_residue)).await
+                Box::pin(self.fetch_last_changes(record, &pass, status.has_residue)).await
             } else {
-                self.fetch(record, &pass, survey.has_residue).await
+                self.fetch(record, &pass, status.has_residue).await
             };
             if let Some(lost) = fetched.as_ref().err().filter(|error| error.reason() == Reason::NotFound) {
                 let fault = lost.fault();
@@ -86,7 +88,7 @@ impl Node {
         pool: &NamedPool,
         record: &Record,
         pass: &Pass,
-        stored: Stored,
+        stored: StoredVolume,
     ) -> Result<Option<Mark>> {
         let (id, leave) = (record.id(), record.spec.intake.as_ref().and_then(|intake| intake.reopened_at));
         let found = self.marks.read(id).await?.filter(|mark| mark.nonce == stored.nonce);
@@ -94,7 +96,7 @@ impl Node {
         let spent = stored.reopened_at.filter(|_| stored.holds_users_data());
         let is_new_leave = leave > found.as_ref().and_then(|mark| mark.reopened_at).max(spent);
         // A label that travels with the disks says that no pod has had it since it was last opened.
-        let is_its = |found: &Found| found.label.volume_id == *id && found.label.unfinished;
+        let is_its = |found: &LabelledVolume| found.label.volume_id == *id && found.label.unfinished;
         let is_open_by_label = found.is_none() && pool.storage.inventory().await?.iter().any(is_its);
         let state = match found {
             None if is_open_by_label => MarkState::Filling,
@@ -113,8 +115,7 @@ impl Node {
     async fn close(&self, pool: &NamedPool, record: &Record, mark: Mark) -> Result<()> {
         let (id, is_blank) = (record.id(), mark.state == MarkState::Blank);
         if !is_blank && matches!(record.spec.storage, Storage::Local { content: Content::Btrfs, .. }) {
-            filesystem::renew_btrfs_id(id, &pool.storage.attach(id).await?).await?;
-            loop_device::detach_all(id).await?;
+            filesystem::renew_btrfs_id(&*pool.storage, id).await?;
         }
         pool.storage.set_unfinished(id, false).await?;
         let state = if is_blank { MarkState::Blank } else { MarkState::Closed };

@@ -61,13 +61,13 @@ impl Node {
             Storage::Local { .. } => {
                 let pool = &self.pools.of(record)?;
                 let existed = pool.storage.remove(&id, &self.stop_at_shutdown()).await?;
-                let survey = pool.admit().await.survey(Some(&id)).await?;
-                if survey.volume.is_some() {
+                let status = pool.admit().await.status(Some(&id)).await?;
+                if status.volume.is_some() {
                     return Err(Error::Waiting(format!("pool {} to show that the volume is gone", pool.name)));
                 }
                 let made_in =
                     record.status.allocation.as_ref().and_then(|allocation| allocation.pool_identity.as_ref());
-                if !existed && made_in.is_some_and(|identity| *identity != survey.identity) {
+                if !existed && made_in.is_some_and(|identity| *identity != status.identity) {
                     let problem = "it is not the storage that the volume was made in; is its disk missing?".into();
                     return Err(Error::PoolUnusable { pool: pool.name.clone(), problem });
                 }

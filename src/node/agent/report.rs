@@ -6,27 +6,28 @@ use futures::future::{join_all, select};
 use tokio::{sync::oneshot, time::timeout};
 
 use crate::{
-    host::{interfaces, loop_device},
+    host::interfaces,
     model::{
         config::{Backing, PoolConfig},
         error::Result,
         node::NodeReport,
     },
     node::{Node, pool::NamedPool},
+    storage::file::end_unsafe_direct_io,
     work::tasks::{blocking, locked},
 };
 
 const CHECK_INTERVAL: Duration = Duration::from_mins(1);
 const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 /// How long a pool that does not answer can keep the others from being offered.
-const FIRST_SURVEY_PATIENCE: Duration = Duration::from_secs(20);
+const FIRST_STATUS_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Node {
     pub(super) fn start_reporting(self: &Arc<Self>) {
-        let first_surveys: Vec<_> = self.pools.all().into_iter().map(|pool| self.look_after(pool)).collect();
+        let first_checks: Vec<_> = self.pools.all().into_iter().map(|pool| self.look_after(pool)).collect();
         let node = self.clone();
         self.tasks.background(async move {
-            let _ = timeout(FIRST_SURVEY_PATIENCE, join_all(first_surveys)).await;
+            let _ = timeout(FIRST_STATUS_TIMEOUT, join_all(first_checks)).await;
             let (mut reports, mut ailments) = (node.pools.reports(), node.ailments.subscribe());
             let (mut findings, mut published) = (node.findings.subscribe(), node.ledger.published());
             let mut errands = node.store.errands();
@@ -59,14 +60,14 @@ impl Node {
         Ok(())
     }
 
-    /// Surveys, grows and trims it for as long as it is in the config. The answer resolves after the first survey.
+    /// Status checks, grows and trims it for as long as it is in the config. The answer resolves after the first status check.
     fn look_after(self: &Arc<Self>, pool: Arc<NamedPool>) -> oneshot::Receiver<Result<()>> {
-        let ((surveyed, first_survey), node) = (oneshot::channel(), self.clone());
+        let ((checked, first_check), node) = (oneshot::channel(), self.clone());
         self.tasks.background(async move {
-            // Failures are logged and reported by the survey itself.
-            let survey = async {
+            // Failures are logged and reported by the status check itself.
+            let status = async {
                 let mut config = pool.config();
-                let _ = surveyed.send(pool.keep_up().await);
+                let _ = checked.send(pool.keep_up().await);
                 while pool
                     .dropped
                     .run_until_cancelled(select(pin!(pool.until_due()), pin!(config.changed())))
@@ -77,9 +78,9 @@ impl Node {
                 }
             };
             let upkeep = async { tokio::join!(pool.watch_fullness(), node.keep_trimmed(&pool), protect_images(&pool)) };
-            tokio::join!(survey, pool.dropped.run_until_cancelled(upkeep));
+            tokio::join!(status, pool.dropped.run_until_cancelled(upkeep));
         });
-        first_survey
+        first_check
     }
 
     pub async fn publish_report(&self) -> Result<()> {
@@ -105,7 +106,7 @@ impl Node {
 async fn protect_images(pool: &NamedPool) {
     let backing = pool.config().borrow().backing.clone();
     if let Backing::File { path, .. } = backing
-        && let Err(error) = loop_device::end_unsafe_direct_io(path).await
+        && let Err(error) = end_unsafe_direct_io(path).await
     {
         tracing::warn!(pool = pool.name, "some of its images still have direct I/O: {error}");
     }

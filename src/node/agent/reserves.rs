@@ -24,7 +24,7 @@ impl Node {
                     && let Ok(pool) = node.pools.of(&volume)
                     && pool.set_aside(volume.id(), node.unused_reserve(volume.id()))
                 {
-                    // A survey that fails reports that itself.
+                    // A status check that fails reports that itself.
                     let pool = pool.clone();
                     node.tasks.background(async move { drop(pool.refresh().await) });
                 }

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use crate::{
-    host::{device::Device, loop_device},
     model::{
         capability::Content,
         error::{Error, Result},
@@ -13,7 +12,12 @@ use crate::{
         size::{Bytes, SizeRange},
     },
     node::Node,
-    storage::nfs::directory,
+    storage::{
+        nfs::directory,
+        stack::{
+            DeviceStack, {self},
+        },
+    },
     work::tasks::blocking,
 };
 
@@ -82,12 +86,12 @@ impl Node {
         let (pool, id) = (&self.pools.of(record)?, record.id());
         pool.storage.tidy(id).await?;
         let admission = pool.admit().await;
-        let survey = admission.survey(Some(id)).await?;
-        let current = survey.volume.as_ref().ok_or_else(|| Error::NoSuchVolume(id.to_string()))?.size;
-        let size = wanted.resolve(survey.space.unit, current)?;
+        let status = admission.status(Some(id)).await?;
+        let current = status.volume.as_ref().ok_or_else(|| Error::NoSuchVolume(id.to_string()))?.size;
+        let size = wanted.resolve(status.space.unit, current)?;
         if size > current {
             let more = size.minus(current);
-            admission.check_room(&survey, more.plus(record.spec.settings.reserve_for(more))).map_err(|error| {
+            admission.check_room(&status, more.plus(record.spec.settings.reserve_for(more))).map_err(|error| {
                 match error {
                     Error::PoolUnusable { .. } => {
                         Error::CannotGrow { volume: id.to_string(), problem: error.to_string() }
@@ -100,7 +104,7 @@ impl Node {
         drop(admission);
         pool.storage.grow(id, size, content, &self.stop_for(id)).await?;
         drop(room);
-        loop_device::resize_all(id).await?;
+        stack::grow(id).await?;
         if id.is_share() {
             self.expand_share(id).await?;
         }
@@ -112,7 +116,7 @@ impl Node {
     async fn apply_limits(&self, record: &Record) -> Result<()> {
         let (throttle, id, limits) = (self.throttle.clone(), record.id().clone(), record.spec.limits);
         blocking(move || {
-            Device::find(&id)?.map_or_else(|| throttle.check(&limits), |device| throttle.set(&device, &limits))
+            DeviceStack::find(&id)?.map_or_else(|| throttle.check(&limits), |stack| throttle.set(stack.top(), &limits))
         })
         .await
     }

@@ -20,7 +20,7 @@ use crate::{
         sweep::{Contents, Stray},
     },
     node::{Node, marks::MarkState, pool::NamedPool},
-    storage::{Found, nfs::directory},
+    storage::{nfs::directory, pool_status::LabelledVolume},
     store::Selection,
     work::tasks::blocking,
 };
@@ -119,13 +119,13 @@ impl Node {
         }
         let (mut allocation, mut intact) = (Allocation { pool: None, pool_identity: None, size: Bytes(0) }, None);
         if let Place::Pool(pool) = place {
-            let survey = pool.storage.survey(None).await?;
-            allocation = pool.allocation(&survey, Bytes(0));
-            if survey.lacks_a_disk {
+            let status = pool.storage.status(None).await?;
+            allocation = pool.allocation(&status, Bytes(0));
+            if status.lacks_a_disk {
                 intact = Some(pool.storage.intact().await?);
             }
         }
-        for Found { label, size } in self.inventory(place).await? {
+        for LabelledVolume { label, size } in self.inventory(place).await? {
             if suspects.contains_key(&label.volume_id) {
                 let contents = match size {
                     Some(_) => self.contents_of(&label).await?,
@@ -143,7 +143,7 @@ impl Node {
         Ok(search)
     }
 
-    async fn inventory(&self, place: &Place<'_>) -> Result<Vec<Found>> {
+    async fn inventory(&self, place: &Place<'_>) -> Result<Vec<LabelledVolume>> {
         match *place {
             Place::Pool(pool) => pool.storage.inventory().await,
             Place::Export(export) => {
@@ -174,7 +174,7 @@ impl Node {
         let Some(first) = records.first() else { return Ok(BTreeMap::new()) };
         let look = in_time(async {
             let storage = &self.pools.of(first)?.storage;
-            Ok((storage.survey(None).await?, storage.intact().await?.into_iter().collect::<HashSet<_>>()))
+            Ok((storage.status(None).await?, storage.intact().await?.into_iter().collect::<HashSet<_>>()))
         });
         let look = match look.await {
             // A lock that is held, or a command that is slow, says nothing about the disks.
@@ -184,9 +184,9 @@ impl Node {
         let loss = |record: &Record| match &look {
             Err(error) => Some(error.to_string()),
             Ok((_, intact)) if intact.contains(record.id()) => None,
-            Ok((survey, _)) => survey.problem.clone().filter(|_| survey.lacks_a_disk).or_else(|| {
+            Ok((status, _)) => status.problem.clone().filter(|_| status.lacks_a_disk).or_else(|| {
                 let made_in = record.status.allocation.as_ref()?.pool_identity.as_ref()?;
-                let should_exist = record.status.phase == Phase::Ready || *made_in != survey.identity;
+                let should_exist = record.status.phase == Phase::Ready || *made_in != status.identity;
                 (should_exist && record.is_managed()).then(|| "it is not in the pool".into())
             }),
         };

@@ -6,7 +6,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    host::{loop_device, zero},
+    host::zero,
     model::{
         cluster::Owner,
         error::{Error, IoContext, Result},
@@ -19,7 +19,12 @@ use crate::{
         Node,
         marks::{Mark, MarkState},
     },
-    storage::nfs::directory,
+    storage::{
+        nfs::directory,
+        stack::{
+            DeviceStack, {self},
+        },
+    },
     work::{clock, queue::Queue, tasks::blocking},
 };
 
@@ -118,7 +123,7 @@ impl Node {
         found.behind.into_iter().for_each(|id| labels.push(id));
 
         if let Some(name) = &errand.locate {
-            let (pools, problems) = self.pools_with_foreigner(name).await;
+            let (pools, problems) = self.pools_with_lv(name).await;
             findings.located = pools;
             findings.problems.extend(problems);
         }
@@ -201,12 +206,13 @@ impl Node {
             Contents::Unknown | Contents::Suspect => false,
             Contents::Unfinished => true,
             Contents::Blank => {
-                let device = self.pools.of(&stray.record(&self.name))?.storage.attach(id).await?;
-                let pinned = id.clone();
-                let blank =
-                    blocking(move || zero::edges_are_blank(&device.pin(&pinned)?, device.size()?).doing("read it"));
+                let stack = DeviceStack::open(&*self.pools.of(&stray.record(&self.name))?.storage, id).await?;
+                let blank = async {
+                    let pin = stack.pin().await?;
+                    blocking(move || zero::edges_are_blank(&pin, stack.raw().size()?).doing("read it")).await
+                };
                 let blank = blank.await;
-                loop_device::detach_all(id).await?;
+                stack::close(id).await?;
                 blank?
             }
         };

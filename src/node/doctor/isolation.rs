@@ -4,7 +4,7 @@ use super::Setting;
 use crate::{
     host::udev::{FILES, LASTING_DIRECTORY, Rules, Udev},
     model::diagnosis::Findings,
-    storage::lvm::executor::Lvm,
+    storage::lvm::{executor::Lvm, host_config::unsafe_scans},
 };
 
 pub fn check_udev(setting: Setting, findings: &mut Findings) {
@@ -34,7 +34,7 @@ pub fn check_udev(setting: Setting, findings: &mut Findings) {
 
 pub async fn check_lvm(setting: Setting, findings: &mut Findings) {
     let subject = "the host's LVM";
-    match Lvm::detect(setting == Setting::InPod).unsafe_scans().await {
+    match unsafe_scans(&Lvm::detect(setting == Setting::InPod)).await {
         Ok(None) => findings.sound(subject, "it has none"),
         Ok(Some(scans)) if scans.is_empty() => findings.sound(subject, "it leaves volumes alone"),
         Ok(Some(scans)) => {

@@ -9,10 +9,7 @@ use std::{
 };
 
 use crate::{
-    host::{
-        command::Tool, device::DMSETUP, freeze::FSFREEZE, loop_device::LOSETUP, mount::MOUNT_NFS,
-        mount_table::MountTable,
-    },
+    host::{command::Tool, device::DMSETUP, freeze::FSFREEZE, loop_device::LOSETUP, mount_table::MountTable},
     model::{
         config::{Backing, PoolConfig},
         diagnosis::Findings,
@@ -21,7 +18,8 @@ use crate::{
     storage::{
         file::FilePool,
         filesystem::{MKFS_BTRFS, MKFS_EXT4, MKFS_XFS},
-        lvm::{executor::Lvm, group::VolumeGroup, thin_metadata::THIN_DELTA},
+        lvm::{executor::Lvm, group::VolumeGroup, preflight::examine_group, thin_metadata::THIN_DELTA},
+        mount::MOUNT_NFS,
     },
 };
 
@@ -214,8 +212,8 @@ impl Doctor {
             |name: &String| VolumeGroup::new(Lvm::detect(in_pod), name.clone(), pool.devices.clone(), installation);
         let outcome = match &pool.backing {
             Backing::File { path, .. } => FilePool::new(pool.clone(), path.clone(), installation, in_pod).examine(),
-            Backing::Thick { volume_group, layout } => group(volume_group).examine(None, layout.disks()).await,
-            Backing::Thin { volume_group, thin_pool } => group(volume_group).examine(Some(thin_pool), 1).await,
+            Backing::Thick { volume_group, layout } => examine_group(&group(volume_group), None, layout.disks()).await,
+            Backing::Thin { volume_group, thin_pool } => examine_group(&group(volume_group), Some(thin_pool), 1).await,
         };
         let subject = format!("pool {}", pool.name);
         match outcome {

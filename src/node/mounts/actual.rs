@@ -16,6 +16,7 @@ use crate::{
         id::{Kind, VolumeId},
     },
     node::Node,
+    storage::stack::layer::volume_on,
 };
 
 pub enum Occupant<'a> {
@@ -147,5 +148,5 @@ pub fn context_mismatch(mounted: &Entry, wanted: &Entry) -> Error {
 }
 
 fn volume_of(mount: &Mount) -> Option<String> {
-    Device::of(mount)?.volume().map(String::from)
+    volume_on(&Device::of(mount)?).map(String::from)
 }

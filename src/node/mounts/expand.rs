@@ -50,7 +50,7 @@ impl Node {
                     ));
                 }
             };
-            Ok(Some((id, device.size()?, device, filesystem)))
+            Ok(Some((id, Bytes(device.size()?), device, filesystem)))
         });
         let Some((id, size, device, filesystem)) = found.await? else { return Ok(required) };
         if size < required {

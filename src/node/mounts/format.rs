@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    host::{device::Device, zero},
+    host::zero,
     model::{
         capability::Content,
         error::{Error, IoContext, Result},
@@ -19,7 +19,7 @@ use crate::{
         marks::{Mark, MarkState},
         pool::NamedPool,
     },
-    storage::filesystem,
+    storage::{filesystem, stack::DeviceStack},
     work::tasks::blocking,
 };
 
@@ -29,7 +29,7 @@ impl Node {
         &self,
         pool: &NamedPool,
         record: &Record,
-        (device, pin): (&Device, &Arc<File>),
+        (stack, pin): (&DeviceStack, &Arc<File>),
         content: Content,
     ) -> Result<()> {
         let (id, settings) = (record.id(), &record.spec.settings);
@@ -54,13 +54,13 @@ impl Node {
         }
         if mark.state == MarkState::Blank {
             let file = pin.clone();
-            if !blocking(move || zero::edges_are_blank(&file, stored.size).doing("read the new volume")).await? {
+            if !blocking(move || zero::edges_are_blank(&file, stored.size.0).doing("read the new volume")).await? {
                 tracing::warn!(volume = %id, "it should be empty but holds data, so it will never be formatted");
                 return self.marks.write(id, Mark { state: MarkState::Closed, ..mark }).await.map(drop);
             }
             self.marks.write(id, Mark { state: MarkState::Formatting, ..mark.clone() }).await?;
         }
-        filesystem::format(device, content, settings.block_size).await?;
+        filesystem::format(stack.top(), content, settings.block_size).await?;
         let file = pin.clone();
         blocking(move || file.sync_all().doing("flush the new filesystem")).await?;
         tracing::info!(volume = %id, "formatted as {content}");

@@ -13,7 +13,7 @@ use super::points;
 use crate::{
     host::{
         device::Device,
-        loop_device, mount,
+        mount,
         mount_table::{self, MountTable},
     },
     model::{
@@ -25,6 +25,14 @@ use crate::{
         share::{MAX_SHOWN_SNAPSHOTS, snapshot_name},
     },
     node::{Node, marks::MarkState},
+    storage::{
+        mount::mount_device,
+        stack::{
+            DeviceStack,
+            layer::volume_on,
+            {self},
+        },
+    },
     store::cache::Change,
     work::{queue::Queue, tasks::blocking},
 };
@@ -96,18 +104,18 @@ impl Node {
             return Ok(());
         }
         // Even a read-only mount writes to a device that lets it.
-        let view = loop_device::read_only_view(&self.pools.of(snapshot)?.storage.attach(id).await?).await?;
+        let stack = DeviceStack::open(&*self.pools.of(snapshot)?.storage, id).await?.read_only().await?;
         let point = self.gallery.join(share.to_string()).join(snapshot_name(snapshot));
-        let (pinned, options) = (id.clone(), MountOptions::parse(&[options])?);
+        let (pin, options) = (stack.pin().await?, MountOptions::parse(&[options])?);
         let mounted = blocking(move || {
-            let _pin = view.pin(&pinned)?;
+            let _pin = pin;
             points::create_directory(&point)?;
-            mount::mount_device(&view, content, &point, &options).inspect_err(|_| drop(fs::remove_dir(&point)))
+            mount_device(stack.top(), content, &point, &options).inspect_err(|_| drop(fs::remove_dir(&point)))
         });
         match mounted.await {
             Err(refusal @ Error::MountRefused { .. }) => {
                 tracing::warn!(snapshot = %id, "it cannot be shown in .snapshot: {refusal}");
-                loop_device::detach_all(id).await
+                stack::close(id).await
             }
             outcome => outcome,
         }
@@ -120,7 +128,7 @@ impl Node {
         }
         for (point, snapshot) in self.shown(id).await? {
             blocking(move || mount::clear_scratch(&point)).await?;
-            loop_device::detach_all(&snapshot).await?;
+            stack::close(&snapshot).await?;
         }
         if !id.is_share() {
             return Ok(());
@@ -137,7 +145,7 @@ impl Node {
             let (own, table) = (gallery.join(id.to_string()), MountTable::read()?);
             let mounts = table.iter().filter(|mount| mount.point.starts_with(&gallery));
             let mut shown: Vec<_> =
-                mounts.filter_map(|mount| Some((mount.point.clone(), Device::of(mount)?.volume()?))).collect();
+                mounts.filter_map(|mount| Some((mount.point.clone(), volume_on(&Device::of(mount)?)?))).collect();
             shown.retain(|(point, snapshot)| *snapshot == id || point.starts_with(&own));
             shown.sort();
             Ok(shown)

@@ -14,7 +14,6 @@ use tokio::sync::watch;
 
 use crate::{
     host::{
-        device::Device,
         document::{self, Document},
         mount,
         mount_table::MountTable,
@@ -26,6 +25,7 @@ use crate::{
         mount_options::MountOptions,
         share,
     },
+    storage::stack::DeviceStack,
     work::tasks::locked,
 };
 
@@ -60,7 +60,11 @@ impl Entry {
             volume: volume.into(),
             role,
             options: options.fingerprint(),
-            filesystem_options: mount::filesystem_options(options).map(|option| digest(&[option])).collect(),
+            filesystem_options: options
+                .iter()
+                .filter(|option| mount::is_filesystem_option(option))
+                .map(|option| digest(&[option]))
+                .collect(),
             context: options.context().map(String::from),
         }
     }
@@ -71,7 +75,7 @@ impl Entry {
             Role::Target => table.at(&self.path).is_some(),
             Role::Staging => table.at(&self.path).is_some() || self.path.exists(),
             Role::BlockStaging => {
-                VolumeId::parse(&self.volume).map(|id| Device::find(&id)).transpose()?.flatten().is_some()
+                VolumeId::parse(&self.volume).map(|id| DeviceStack::find(&id)).transpose()?.flatten().is_some()
             }
         })
     }

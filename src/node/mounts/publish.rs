@@ -14,8 +14,7 @@ use super::{
 };
 use crate::{
     host::{
-        device::Device,
-        loop_device, mount,
+        mount,
         mount_table::{self, Mount},
         propagation,
     },
@@ -26,6 +25,7 @@ use crate::{
         mount_options::MountOptions,
     },
     node::Node,
+    storage::stack::DeviceStack,
     work::tasks::blocking,
 };
 
@@ -83,19 +83,19 @@ impl Node {
 
     async fn publish_device(self: &Arc<Self>, Plan { staging, entry, options, .. }: Plan) -> Result<()> {
         let volume = entry.volume.clone();
-        let device = self.on_host(move |node| {
+        let stack = self.on_host(move |node| {
             let is_staged = match node.ledger.at(&staging) {
                 Some(noted) => noted.volume == volume && noted.role == Role::BlockStaging,
                 None => Actual::read(&volume, &node.ledger)?.anywhere().is_some_and(Mount::is_device_node),
             };
-            let device = VolumeId::parse(&volume).filter(|_| is_staged).map(|id| Device::find(&id)).transpose()?;
-            device.flatten().ok_or_else(|| Error::NotStaged { volume, path: staging.display().to_string() })
+            let stack = VolumeId::parse(&volume).filter(|_| is_staged).map(|id| DeviceStack::find(&id)).transpose()?;
+            stack.flatten().ok_or_else(|| Error::NotStaged { volume, path: staging.display().to_string() })
         });
-        let device = device.await?;
-        let device = if options.read_only() { loop_device::read_only_view(&device).await? } else { device };
+        let stack = stack.await?;
+        let stack = if options.read_only() { stack.read_only().await? } else { stack };
         self.on_host(move |node| {
             node.bind_noted(entry, |target| {
-                points::create_file(target).and_then(|()| mount::bind(&device.path(), target))
+                points::create_file(target).and_then(|()| mount::bind(&stack.top().path(), target))
             })
         })
         .await
@@ -124,7 +124,8 @@ impl Node {
         self.on_host(move |node| {
             let scratch = node.scratch.point_for(&entry.volume);
             node.bind_noted(entry, |target| {
-                points::create_directory(target).and_then(|()| mount::bind_with(&staged, target, &options, &scratch))
+                points::create_directory(target)
+                    .and_then(|()| mount::bind_with(&staged, target, &options.iter().collect::<Vec<_>>(), &scratch))
             })
         })
         .await

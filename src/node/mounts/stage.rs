@@ -15,8 +15,6 @@ use super::{
 };
 use crate::{
     host::{
-        device::Device,
-        loop_device, mount,
         mount_table::{self, Mount, MountTable},
         propagation,
     },
@@ -36,6 +34,12 @@ use crate::{
         Node,
         marks::{Mark, MarkState},
         pool::NamedPool,
+    },
+    storage::{
+        mount::{mount_device, mount_nfs},
+        stack::{
+            DeviceStack, {self},
+        },
     },
     work::tasks::blocking,
 };
@@ -181,23 +185,22 @@ impl Node {
             return Err(Error::OnAnotherNode { volume: id.to_string(), node: record.spec.node.clone() });
         }
         if content == Content::Block {
-            loop_device::settle(id).await?;
+            stack::settle(id).await?;
         }
         let pool = &self.pools.of(record)?;
-        let device = match record.spec.origin.as_ref().filter(|origin| !origin.managed) {
+        let stack = match record.spec.origin.as_ref().filter(|origin| !origin.managed) {
             Some(origin) => self.attach_unmanaged(pool, id, &origin.name).await?,
-            None => pool.storage.attach(id).await?,
+            None => DeviceStack::open(&*pool.storage, id).await?,
         };
-        let (pinned, pinned_id) = (device.clone(), id.clone());
-        let pin = Arc::new(blocking(move || pinned.pin(&pinned_id)).await?);
-        self.format_if_new(pool, record, (&device, &pin), content).await?;
+        let pin = Arc::new(stack.pin().await?);
+        self.format_if_new(pool, record, (&stack, &pin), content).await?;
         self.note_local_use(record).await?;
 
         let new_root = (record.spec.settings.root_mode.is_some() && !options.read_only()).then(|| entry.path.clone());
         let (entry, limits) = (entry.clone(), record.status.limits);
         self.on_host(move |node| {
-            let _pin = pin;
-            node.throttle.set(&device, &limits)?;
+            let (_pin, device) = (pin, stack.top());
+            node.throttle.set(device, &limits)?;
             if content == Content::Block {
                 // A bind of the node holds nothing open, so the device could vanish under a pod and come back as another.
                 if device.is_detaching() {
@@ -210,7 +213,7 @@ impl Node {
             }
             points::create_directory(&entry.path)?;
             node.ledger.record(entry.clone())?;
-            mount::mount_device(&device, content, &entry.path, &options)
+            mount_device(device, content, &entry.path, &options)
         })
         .await?;
         match new_root {
@@ -219,17 +222,17 @@ impl Node {
         }
     }
 
-    async fn attach_unmanaged(&self, pool: &NamedPool, id: &VolumeId, name: &str) -> Result<Device> {
+    async fn attach_unmanaged(&self, pool: &NamedPool, id: &VolumeId, name: &str) -> Result<DeviceStack> {
         let wanted = id.clone();
-        if let Some(device) = blocking(move || Device::find(&wanted)).await? {
-            return Ok(device);
+        if let Some(stack) = blocking(move || DeviceStack::find(&wanted)).await? {
+            return Ok(stack);
         }
-        let original = pool.foreigners()?.attach(name).await?;
+        let original = pool.unmanaged_lvs()?.attach(name).await?;
         // Its filesystem counts as fitted, whatever its size, so that nothing grows it.
         let sized = original.clone();
-        let fitted = Some(blocking(move || sized.size()).await?);
+        let fitted = Some(Bytes(blocking(move || sized.size()).await?));
         self.marks.write(id, Mark { fitted, ..Mark::new(MarkState::Closed, String::new()) }).await?;
-        loop_device::attach_as(id, original).await
+        DeviceStack::open_unmanaged(id, original).await
     }
 
     pub(super) async fn stage_nfs(
@@ -242,7 +245,7 @@ impl Node {
         let noted = entry.clone();
         self.on_host(move |node| points::create_directory(&noted.path).and_then(|()| node.ledger.record(noted)))
             .await?;
-        mount::mount_nfs(source, &entry.path, options).await?;
+        mount_nfs(source, &entry.path, options).await?;
         self.keep_root_open(&entry.volume, &entry.path).await;
         let Some(mode) = mode.filter(|_| !options.read_only()) else { return Ok(()) };
         let path = entry.path.clone();

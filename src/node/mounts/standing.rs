@@ -13,6 +13,7 @@ use crate::{
     model::{
         error::{Error, Result},
         id::VolumeId,
+        size::Bytes,
     },
     node::Node,
 };
@@ -42,7 +43,7 @@ impl Node {
             _ => return Ok(Sighting::NotStaged),
         };
         let outgrown = match VolumeId::parse(volume).zip(Device::of(&mount)).filter(|_| !mount.is_read_only()) {
-            Some((id, device)) => self.marks.fitted(&id)? != Some(device.size()?),
+            Some((id, device)) => self.marks.fitted(&id)? != Some(Bytes(device.size()?)),
             None => false,
         };
         Ok(Sighting::Mounted { mount, outgrown })

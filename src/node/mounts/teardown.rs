@@ -13,8 +13,7 @@ use super::{
 };
 use crate::{
     host::{
-        device::Device,
-        loop_device, mount,
+        mount,
         mount_table::{self, Mount},
     },
     model::{
@@ -23,6 +22,9 @@ use crate::{
         limits::IoLimits,
     },
     node::Node,
+    storage::stack::{
+        DeviceStack, {self},
+    },
     work::tasks::{blocking, locked},
 };
 
@@ -143,27 +145,27 @@ impl Node {
             if let Some(mount) = Actual::read(&volume, &node.ledger)?.anywhere() {
                 return Err(Error::in_use(&volume, format!("it is mounted at {}", mount.point.display())));
             }
-            match Device::find(&released)? {
-                Some(device) if device.is_claimed()? => {
-                    Err(Error::in_use(&volume, format!("{device} is mounted in another mount namespace")))
+            match DeviceStack::find(&released)? {
+                Some(stack) if stack.top().is_claimed()? => {
+                    Err(Error::in_use(&volume, format!("{} is mounted in another mount namespace", stack.top())))
                 }
                 _ => Ok(()),
             }
         })
         .await?;
         self.detach(id).await?;
-        loop_device::confirm_detached(id).await
+        stack::confirm_closed(id).await
     }
 
     /// A loop device's number is used again, and its limits would go with it.
     async fn detach(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
         let detached = id.clone();
-        self.on_host(move |node| match Device::find(&detached)? {
-            Some(device) if !device.is_detaching() => node.throttle.set(&device, &IoLimits::default()),
+        self.on_host(move |node| match DeviceStack::find(&detached)? {
+            Some(stack) if !stack.top().is_detaching() => node.throttle.set(stack.top(), &IoLimits::default()),
             _ => Ok(()),
         })
         .await?;
-        loop_device::detach_all(id).await
+        stack::close(id).await
     }
 }
 

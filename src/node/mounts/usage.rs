@@ -80,7 +80,7 @@ impl Node {
 pub(super) fn measure(mount: &Mount) -> Result<Usage> {
     if mount.is_device_node() {
         let device = Device::of(mount).ok_or_else(|| Error::unreadable("its device", "it is gone"))?;
-        return Ok(Usage::Block { size: device.size()? });
+        return Ok(Usage::Block { size: Bytes(device.size()?) });
     }
     // An xfs that has shut down still answers statfs, but not stat.
     let stats =

@@ -24,17 +24,22 @@ use crate::{
         record::Allocation,
         size::Bytes,
     },
-    storage::{Outlook, Pool, Survey, capacity, lvm::thin::ThinPool},
+    storage::{
+        capacity,
+        lvm::{thin::ThinPool, thin_watch::grow_as_it_fills},
+        pool::Pool,
+        pool_status::{PoolStatus, Pressure},
+    },
     work::tasks::{blocking, locked},
 };
 
 /// How soon a change made behind Cistern's back, such as a new disk, is noticed. With the sweep, that makes less than
 /// one command a minute.
-const SURVEY_INTERVAL: Duration = Duration::from_secs(70);
+const STATUS_INTERVAL: Duration = Duration::from_secs(70);
 /// Well within the minute for which a full thin pool makes writes wait before it fails them.
 const STRAINED_INTERVAL: Duration = Duration::from_secs(10);
 /// How many new volumes a pool works on at once, so that their records and marks are written while LVM is busy.
-const LANES: u32 = 4;
+const PERMITS: u32 = 4;
 
 pub struct NamedPool {
     pub name: String,
@@ -47,13 +52,13 @@ pub struct NamedPool {
     pub(super) dropped: CancellationToken,
     has_answered: AtomicBool,
     gate: Arc<Gate>,
-    /// Asks for a survey before the next is due.
+    /// Asks for a status check before the next is due.
     outdated: Notify,
     /// For each volume, the room that only its snapshots may take.
     set_aside: std::sync::Mutex<HashMap<VolumeId, Bytes>>,
     reserved: Arc<AtomicU64>,
-    /// The latest survey and its time, less what has been taken since.
-    latest: std::sync::Mutex<Option<(Survey, Instant)>>,
+    /// The latest status check and its time, less what has been taken since.
+    latest: std::sync::Mutex<Option<(PoolStatus, Instant)>>,
     strained: AtomicBool,
     reports: watch::Sender<Vec<PoolReport>>,
 }
@@ -61,12 +66,12 @@ pub struct NamedPool {
 /// Orders the work that takes space. Pools on one filesystem share it.
 struct Gate {
     admission: Mutex<()>,
-    lanes: Semaphore,
+    permits: Semaphore,
 }
 
 impl Gate {
     fn new() -> Arc<Self> {
-        Arc::new(Self { admission: Mutex::default(), lanes: Semaphore::new(LANES as usize) })
+        Arc::new(Self { admission: Mutex::default(), permits: Semaphore::new(PERMITS as usize) })
     }
 }
 
@@ -76,14 +81,14 @@ pub struct Admission<'a> {
     _held: MutexGuard<'a, ()>,
 }
 
-/// The room for a new volume. No survey is made until this is dropped, so none can miss that volume or count it twice.
-pub struct Lane<'a> {
+/// The room for a new volume. No status check is made until this is dropped, so none can miss that volume or count it twice.
+pub struct Permit<'a> {
     pool: &'a NamedPool,
     size: Bytes,
     _held: Option<SemaphorePermit<'a>>,
 }
 
-/// Space that work in flight is about to take. Surveys count it as taken until this is dropped.
+/// Space that work in flight is about to take. Status checks count it as taken until this is dropped.
 pub struct Reservation(Arc<AtomicU64>, Bytes);
 
 impl Drop for Reservation {
@@ -125,14 +130,14 @@ impl NamedPool {
     }
 
     /// False if that takes a new pool: the storage is another, or has never been found and may now be made.
-    pub(super) fn retune(&self, config: &PoolConfig) -> bool {
+    pub(super) fn reconfigure(&self, config: &PoolConfig) -> bool {
         let old = self.config.borrow().clone();
         if old == *config {
             return true;
         }
         let stays = old.name == config.name && old.has_storage_of(config) && self.has_answered.load(Ordering::Relaxed);
         if stays {
-            self.storage.retune(config);
+            self.storage.reconfigure(config);
             locked(&self.latest).take();
             self.config.send_replace(config.clone());
         }
@@ -143,8 +148,8 @@ impl NamedPool {
         Admission { pool: self, _held: self.gate.admission.lock().await }
     }
 
-    pub fn allocation(&self, survey: &Survey, size: Bytes) -> Allocation {
-        Allocation { pool: Some(self.name.clone()), pool_identity: Some(survey.identity.clone()), size }
+    pub fn allocation(&self, status: &PoolStatus, size: Bytes) -> Allocation {
+        Allocation { pool: Some(self.name.clone()), pool_identity: Some(status.identity.clone()), size }
     }
 
     /// Says whether that is a change.
@@ -159,7 +164,7 @@ impl NamedPool {
 
     /// Sleeps until the pool should be looked at again.
     pub async fn until_due(&self) {
-        for _ in 0..SURVEY_INTERVAL.as_secs() / STRAINED_INTERVAL.as_secs() {
+        for _ in 0..STATUS_INTERVAL.as_secs() / STRAINED_INTERVAL.as_secs() {
             let is_outdated = tokio::time::timeout(STRAINED_INTERVAL, self.outdated.notified()).await.is_ok();
             if is_outdated || self.strained.load(Ordering::Relaxed) {
                 break;
@@ -170,7 +175,7 @@ impl NamedPool {
     /// Grows a thin pool as it fills, for as long as this is polled.
     pub async fn watch_fullness(&self) {
         if let Some(thin) = &self.thin {
-            thin.watch(|| self.outdate()).await;
+            grow_as_it_fills(thin, || self.outdate()).await;
         }
     }
 
@@ -199,9 +204,9 @@ impl NamedPool {
         self.neighbours().iter().for_each(|pool| pool.outdate());
     }
 
-    /// A survey of the storage, less what other pools have promised of the same space.
-    async fn survey_storage(&self, volume: Option<&VolumeId>) -> Result<Survey> {
-        let mut survey = self.storage.survey(volume).await?;
+    /// A status check of the storage, less what other pools have promised of the same space.
+    async fn storage_status(&self, volume: Option<&VolumeId>) -> Result<PoolStatus> {
+        let mut status = self.storage.status(volume).await?;
         if self.shares_a_filesystem() {
             let own = self.config.borrow().clone();
             let others: Vec<_> =
@@ -209,21 +214,21 @@ impl NamedPool {
             let most = blocking(move || {
                 capacity::beside_other_files(&own, &others).doing("measure the other pools on its filesystem")
             });
-            survey.space = Space::new(survey.space.available.min(most.await?), survey.space.unit);
+            status.space = Space::new(status.space.available.min(most.await?), status.space.unit);
         }
-        Ok(survey)
+        Ok(status)
     }
 
     /// A disk that cannot be added is only logged: the pool is as good as it was.
     pub async fn keep_up(&self) -> Result<()> {
-        if let Err(error) = self.storage.absorb_disks().await {
+        if let Err(error) = self.storage.add_new_disks().await {
             tracing::warn!(pool = self.name, "its devices are not all in use yet: {error}");
         }
         self.refresh().await
     }
 
     pub async fn refresh(&self) -> Result<()> {
-        self.admit().await.survey(None).await.map(drop)
+        self.admit().await.status(None).await.map(drop)
     }
 
     fn report(&self, space: Space, fullness: Option<Fullness>, problem: Option<String>) {
@@ -252,32 +257,32 @@ impl NamedPool {
 
 impl<'a> Admission<'a> {
     /// Every look at a pool also updates what the node reports about it.
-    pub async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
-        self.survey_as(volume, None).await
+    pub async fn status(&self, volume: Option<&VolumeId>) -> Result<PoolStatus> {
+        self.status_for(volume, None).await
     }
 
     /// The room in it includes what is set aside for the snapshots of `beneficiary`.
-    pub async fn survey_as(&self, volume: Option<&VolumeId>, beneficiary: Option<&VolumeId>) -> Result<Survey> {
-        drop(self.pool.gate.lanes.acquire_many(LANES).await);
-        // Read first: work that ends during the survey is then counted twice rather than not at all.
+    pub async fn status_for(&self, volume: Option<&VolumeId>, beneficiary: Option<&VolumeId>) -> Result<PoolStatus> {
+        drop(self.pool.gate.permits.acquire_many(PERMITS).await);
+        // Read first: work that ends during the status check is then counted twice rather than not at all.
         let reserved = Bytes(self.pool.reserved.load(Ordering::SeqCst));
         locked(&self.pool.latest).take();
-        let survey = self.pool.survey_storage(volume).await;
-        let problem = match survey {
-            Ok(mut survey) => {
-                let (space, set_aside) = (survey.space, locked(&self.pool.set_aside));
+        let status = self.pool.storage_status(volume).await;
+        let problem = match status {
+            Ok(mut status) => {
+                let (space, set_aside) = (status.space, locked(&self.pool.set_aside));
                 let room_for = |beneficiary: Option<&VolumeId>| {
                     let others =
                         set_aside.iter().filter(|(id, _)| Some(*id) != beneficiary).map(|(_, size)| *size).sum();
                     Space::new(space.available.minus(reserved).minus(others), space.unit)
                 };
-                survey.space = room_for(beneficiary);
+                status.space = room_for(beneficiary);
                 self.pool.has_answered.store(true, Ordering::Relaxed);
-                self.pool.strained.store(survey.outlook == Outlook::Strained, Ordering::Relaxed);
-                self.pool.report(room_for(None), Some(survey.fullness), survey.problem.clone());
-                let latest = Survey { space: room_for(None), volume: None, ..survey.clone() };
+                self.pool.strained.store(status.pressure == Pressure::High, Ordering::Relaxed);
+                self.pool.report(room_for(None), Some(status.fullness), status.problem.clone());
+                let latest = PoolStatus { space: room_for(None), volume: None, ..status.clone() };
                 *locked(&self.pool.latest) = Some((latest, Instant::now()));
-                return Ok(survey);
+                return Ok(status);
             }
             Err(error @ Error::NotOurs { .. }) => return Err(error),
             Err(Error::PoolUnusable { problem, .. }) => problem,
@@ -287,22 +292,22 @@ impl<'a> Admission<'a> {
         Err(Error::PoolUnusable { pool: self.pool.name.clone(), problem })
     }
 
-    /// The latest survey, if it can stand in for a fresh one: it is not overdue, saw no trouble, and shows twice the
+    /// The latest status check, if it can stand in for a fresh one: it is not overdue, saw no trouble, and shows twice the
     /// room that is needed. So no volume is ever refused, or given the last of the room, on an old figure.
-    pub async fn ample_survey(&self, needed: impl FnOnce(&Survey) -> Option<Bytes>) -> Option<Survey> {
-        let (survey, at) = locked(&self.pool.latest).clone().filter(|_| !self.pool.shares_a_filesystem())?;
-        let is_calm = at.elapsed() < SURVEY_INTERVAL && survey.problem.is_none() && survey.outlook == Outlook::Steady;
-        let is_ample = needed(&survey)?.times(2.0) <= survey.space.available;
-        (is_calm && is_ample && self.pool.storage.is_as_surveyed(&survey).await).then_some(survey)
+    pub async fn recent_status(&self, needed: impl FnOnce(&PoolStatus) -> Option<Bytes>) -> Option<PoolStatus> {
+        let (status, at) = locked(&self.pool.latest).clone().filter(|_| !self.pool.shares_a_filesystem())?;
+        let is_calm = at.elapsed() < STATUS_INTERVAL && status.problem.is_none() && status.pressure == Pressure::Low;
+        let is_ample = needed(&status)?.times(2.0) <= status.space.available;
+        (is_calm && is_ample && self.pool.storage.is_unchanged_since(&status).await).then_some(status)
     }
 
-    /// Fails unless a pool in the state of `survey` can give `size` more.
-    pub fn check_room(&self, survey: &Survey, size: Bytes) -> Result<()> {
+    /// Fails unless a pool in the state of `status check` can give `size` more.
+    pub fn check_room(&self, status: &PoolStatus, size: Bytes) -> Result<()> {
         let pool = self.pool.name.clone();
-        match &survey.problem {
+        match &status.problem {
             Some(problem) => Err(Error::PoolUnusable { pool, problem: problem.clone() }),
-            None if size > survey.space.available => {
-                Err(Error::NoRoom { pool, needed: size, available: survey.space.available })
+            None if size > status.space.available => {
+                Err(Error::NoRoom { pool, needed: size, available: status.space.available })
             }
             None => Ok(()),
         }
@@ -315,16 +320,16 @@ impl<'a> Admission<'a> {
     }
 
     /// Ends the admission, and lets the next one count `size` as taken.
-    pub async fn into_lane(self, size: Bytes) -> Lane<'a> {
-        let held = self.pool.gate.lanes.acquire().await.ok();
+    pub async fn into_permit(self, size: Bytes) -> Permit<'a> {
+        let held = self.pool.gate.permits.acquire().await.ok();
         if let Some((latest, _)) = &mut *locked(&self.pool.latest) {
             latest.space = Space::new(latest.space.available.minus(size), latest.space.unit);
         }
-        Lane { pool: self.pool, size, _held: held }
+        Permit { pool: self.pool, size, _held: held }
     }
 }
 
-impl Lane<'_> {
+impl Permit<'_> {
     /// Reports the room as taken, without another look at the pool.
     pub fn finish(self) {
         self.pool.reports.send_modify(|reports| {

@@ -14,6 +14,7 @@ use crate::{
         device::Device,
     },
     model::error::Result,
+    storage::stack::layer::is_tenants_loop,
     work::tasks::{blocking, locked},
 };
 
@@ -84,7 +85,7 @@ impl Lvm {
     /// pass for the node's own, or make its name ambiguous.
     pub(super) async fn hide_tenants_disks(&self) -> Result<()> {
         let hidden = blocking(|| {
-            Ok(Device::all()?.into_iter().filter(|device| device.is_tenants_loop() && has_label(device)).collect())
+            Ok(Device::all()?.into_iter().filter(|device| is_tenants_loop(device) && has_label(device)).collect())
         });
         let hidden = hidden.await?;
         *locked(&self.hidden) = hidden;

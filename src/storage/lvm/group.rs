@@ -13,7 +13,7 @@ use super::{
     executor::Lvm,
     report::{Report, Volume},
     shell::Shell,
-    tags,
+    tags, vg_create,
 };
 use crate::{
     host::{command::Command, device::Device},
@@ -25,7 +25,7 @@ use crate::{
         record::{Storage, Tenure},
         size::Bytes,
     },
-    storage::{Found, Stored},
+    storage::pool_status::{LabelledVolume, StoredVolume},
     work::tasks::{blocking, locked},
 };
 
@@ -79,9 +79,28 @@ impl VolumeGroup {
         report.ok_or_else(|| Error::PoolUnusable { pool: self.name.clone(), problem: self.how_to_make() })
     }
 
+    pub(super) fn how_to_make(&self) -> String {
+        format!(
+            "volume group {0} was not found; make it with `vgcreate {0} DISK`, list its devices in the config, \
+             or correct volumeGroup",
+            self.name
+        )
+    }
+
+    pub(super) fn how_to_make_thin_pool(&self, pool: &str) -> String {
+        let (path, group) = (self.path(pool), &self.name);
+        format!(
+            "{path} is not a thin pool; make one with `lvcreate --type thin-pool --size SIZE --name {pool} {group}`"
+        )
+    }
+
     async fn first_look(&self) -> Result<()> {
         let Some(report) = Report::read(&self.lvm, &self.name).await? else {
-            return if self.devices().is_empty() { Ok(()) } else { self.create().await };
+            return if self.devices().is_empty() {
+                Ok(())
+            } else {
+                vg_create::create(&self.lvm, &self.name, &self.installation, &self.devices()).await
+            };
         };
         // An lvm that died with the agent's container may have left a volume suspended.
         for volume in report.volumes.iter().filter(|lv| lv.is_suspended() && self.ours(&report, &lv.name).is_ok()) {
@@ -119,15 +138,15 @@ impl VolumeGroup {
         self.ours(report, id)?.ok_or_else(|| Error::NoSuchVolume(self.path(id)))
     }
 
-    pub(super) fn stored(&self, report: &Report, id: Option<&VolumeId>) -> Result<Option<Stored>> {
+    pub(super) fn stored(&self, report: &Report, id: Option<&VolumeId>) -> Result<Option<StoredVolume>> {
         let volume = id.map(|id| self.ours(report, id)).transpose()?.flatten();
         Ok(volume.map(|lv| tags::stored(lv.size, &lv.tags)))
     }
 
-    pub(super) async fn inventory(&self, in_pool: impl Fn(&Volume) -> bool) -> Result<Vec<Found>> {
+    pub(super) async fn inventory(&self, in_pool: impl Fn(&Volume) -> bool) -> Result<Vec<LabelledVolume>> {
         let found = |lv: &Volume| {
             let label = tags::decode(&lv.name, &lv.tags).filter(|label| label.installation == self.installation)?;
-            Some(Found { label, size: Some(lv.size) })
+            Some(LabelledVolume { label, size: Some(lv.size) })
         };
         Ok(self.read().await?.volumes.iter().filter(|lv| in_pool(lv)).filter_map(found).collect())
     }
@@ -192,20 +211,20 @@ impl VolumeGroup {
     }
 
     /// For an LV that is still the very one that this process made, it needs no command.
-    pub(super) async fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
+    pub(super) async fn find(&self, id: &VolumeId) -> Result<Option<StoredVolume>> {
         let newborn = locked(&self.newborn).remove(&id.to_string());
         if let Some((made, nonce)) = newborn
             && let Some((uuid, size)) = self.uuid_and_size(&id.to_string()).await?
             && uuid == made
         {
-            return Ok(Some(Stored { size, nonce, ..Stored::default() }));
+            return Ok(Some(StoredVolume { size, nonce, ..StoredVolume::default() }));
         }
         self.stored(&self.read().await?, Some(id))
     }
 
     async fn uuid_and_size(&self, name: &str) -> Result<Option<(String, Bytes)>> {
         let Some(device) = self.device(name).await? else { return Ok(None) };
-        blocking(move || Ok(device.mapper_uuid().zip(device.size().ok()))).await
+        blocking(move || Ok(device.mapper_uuid().zip(device.size().ok().map(Bytes)))).await
     }
 
     async fn device(&self, name: &str) -> Result<Option<Device>> {

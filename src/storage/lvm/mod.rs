@@ -3,7 +3,8 @@
 mod disks;
 pub mod executor;
 pub mod group;
-mod host_config;
+pub mod host_config;
+pub mod preflight;
 mod report;
 mod shell;
 mod snapshot_copy;
@@ -12,5 +13,6 @@ pub mod thick;
 pub mod thin;
 pub mod thin_metadata;
 mod thin_upkeep;
-mod thin_watch;
+pub mod thin_watch;
 pub mod unmanaged;
+mod vg_create;

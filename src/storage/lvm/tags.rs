@@ -8,7 +8,7 @@ use crate::{
         record::{ClaimRef, Group, Storage, Tenure, Terms},
         size::Bytes,
     },
-    storage::Stored,
+    storage::pool_status::StoredVolume,
 };
 
 const PREFIX: &str = "cistern1/";
@@ -58,8 +58,8 @@ pub fn replaced_by<'a>(tags: &'a str, new: &[String]) -> Vec<&'a str> {
     tags.split(',').filter(|old| new.iter().any(|new| new != old && key(new) == key(old))).collect()
 }
 
-pub fn stored(size: Bytes, tags: &str) -> Stored {
-    Stored {
+pub fn stored(size: Bytes, tags: &str) -> StoredVolume {
+    StoredVolume {
         size,
         nonce: value(tags, NONCE).unwrap_or_default().into(),
         unfinished: has(tags, UNFINISHED),

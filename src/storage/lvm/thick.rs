@@ -5,9 +5,11 @@ use std::sync::Mutex;
 use async_trait::async_trait;
 
 use super::{
+    disks,
     group::{VolumeGroup, exactly},
     report::{Report, Volume},
-    unmanaged::Foreigners,
+    snapshot_copy,
+    unmanaged::UnmanagedLvs,
 };
 use crate::{
     host::{device::Device, zero},
@@ -21,7 +23,12 @@ use crate::{
         record::Tenure,
         size::Bytes,
     },
-    storage::{Copying, Cut, Found, Outlook, Pool, Stored, Survey, capacity},
+    storage::{
+        capacity,
+        copy::{CopyMethod, CopyRequest},
+        pool::Pool,
+        pool_status::{LabelledVolume, PoolStatus, Pressure, StoredVolume},
+    },
     work::{
         stop::Stop,
         tasks::{blocking, locked},
@@ -40,13 +47,13 @@ fn addition_to(id: &VolumeId) -> String {
 
 #[async_trait]
 impl Pool for ThickPool {
-    async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
+    async fn status(&self, volume: Option<&VolumeId>) -> Result<PoolStatus> {
         let report = self.group.read().await?;
         let layout = self.layout();
         let (needed, found) = (layout.disks(), report.free_on_disks.len());
         let too_few =
             (found < needed).then(|| format!("its layout needs {needed} disks, and {} has {found}", self.group.name));
-        Ok(Survey {
+        Ok(PoolStatus {
             identity: report.uuid.clone(),
             space: capacity::thick(layout, &report.free_on_disks, report.extent, locked(&self.config).spare),
             fullness: Fullness {
@@ -56,36 +63,36 @@ impl Pool for ThickPool {
             },
             problem: self.group.missing_disk(&report).or(too_few),
             lacks_a_disk: report.missing_disks > 0,
-            outlook: Outlook::Steady,
+            pressure: Pressure::Low,
             has_residue: true,
             room_beside: None,
             volume: self.group.stored(&report, volume)?,
         })
     }
 
-    async fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
+    async fn find(&self, id: &VolumeId) -> Result<Option<StoredVolume>> {
         self.group.find(id).await
     }
 
-    async fn inventory(&self) -> Result<Vec<Found>> {
+    async fn inventory(&self) -> Result<Vec<LabelledVolume>> {
         self.group.inventory(|lv| lv.pool.is_empty()).await
     }
 
     async fn intact(&self) -> Result<Vec<VolumeId>> {
-        self.group.intact().await
+        disks::intact(&self.group).await
     }
 
-    fn retune(&self, config: &PoolConfig) {
+    fn reconfigure(&self, config: &PoolConfig) {
         locked(&self.config).clone_from(config);
         self.group.list_devices(&config.devices);
     }
 
-    async fn absorb_disks(&self) -> Result<()> {
-        self.group.absorb_disks(|_| None).await
+    async fn add_new_disks(&self) -> Result<()> {
+        disks::add_new_disks(&self.group, |_| None).await
     }
 
-    fn foreigners(&self) -> Option<Foreigners<'_>> {
-        Some(Foreigners { group: &self.group, thin_pool: "" })
+    fn unmanaged_lvs(&self) -> Option<UnmanagedLvs<'_>> {
+        Some(UnmanagedLvs { group: &self.group, thin_pool: "" })
     }
 
     async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
@@ -114,7 +121,7 @@ impl Pool for ThickPool {
         if volume.size >= size {
             return Ok(());
         }
-        check_no_cut(volume)?;
+        check_no_snapshot(volume)?;
         if content != Content::Block {
             let _extents = self.group.lock_extents().await;
             return self.group.lvextend(id, size).run().await.map(drop);
@@ -135,7 +142,7 @@ impl Pool for ThickPool {
         let report = self.group.read().await?;
         self.remove_temporaries(&report, id).await?;
         let Some(volume) = self.group.ours(&report, id)? else { return Ok(false) };
-        check_no_cut(volume)?;
+        check_no_snapshot(volume)?;
         // lvremove would refuse an open volume, but only after it had been zeroed.
         if volume.is_open() {
             self.await_closed(id).await?;
@@ -150,16 +157,16 @@ impl Pool for ThickPool {
         self.group.lvremove(id).await.map(|()| true)
     }
 
-    fn copying(&self, _apart: bool) -> Copying {
-        Copying::ThroughSnapshot
+    fn copying(&self, _apart: bool) -> CopyMethod {
+        CopyMethod::ThroughSnapshot
     }
 
-    async fn cut(&self, cut: &Cut) -> Result<()> {
-        self.group.cut(cut).await
+    async fn snapshot(&self, request: &CopyRequest) -> Result<()> {
+        snapshot_copy::snapshot(&self.group, request).await
     }
 
     async fn fill(&self, source: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
-        self.group.fill_over_residue(source, id, size, content, stop).await
+        snapshot_copy::fill_over_residue(&self.group, source, id, size, content, stop).await
     }
 
     async fn tidy(&self, id: &VolumeId) -> Result<()> {
@@ -191,7 +198,7 @@ impl ThickPool {
     }
 
     async fn remove_temporaries(&self, report: &Report, id: &VolumeId) -> Result<()> {
-        self.group.drop_cut(report, id).await?;
+        snapshot_copy::remove_temporary(&self.group, report, id).await?;
         self.group.remove_if_there(report, &addition_to(id)).await.map(drop)
     }
 
@@ -227,7 +234,7 @@ impl ThickPool {
 }
 
 /// LVM cannot grow an LV in use that has a snapshot, and would remove the snapshot along with it.
-fn check_no_cut(volume: &Volume) -> Result<()> {
+fn check_no_snapshot(volume: &Volume) -> Result<()> {
     if volume.is_origin() {
         Err(Error::Waiting(format!("the snapshots that are reading {} to go", volume.name)))
     } else {
@@ -238,7 +245,7 @@ fn check_no_cut(volume: &Volume) -> Result<()> {
 async fn zero_all(device: Device, stop: &Stop) -> Result<()> {
     let stop = stop.clone();
     blocking(move || {
-        let whole = 0..device.size()?.0;
+        let whole = 0..device.size()?;
         zero::fill(&device.open_for_writing()?, &[whole], &stop).doing(format_args!("zero {device}"))
     })
     .await

@@ -5,9 +5,12 @@ use std::sync::Mutex;
 use async_trait::async_trait;
 
 use super::{
+    disks,
     group::{VolumeGroup, exactly},
     report::{Report, Volume},
-    unmanaged::Foreigners,
+    snapshot_copy,
+    thin_upkeep::Upkeep,
+    unmanaged::UnmanagedLvs,
 };
 use crate::{
     host::{copy, device::Device},
@@ -21,17 +24,23 @@ use crate::{
         record::Tenure,
         size::Bytes,
     },
-    storage::{Copying, Cut, Found, Outlook, Pool, Stored, Survey, capacity},
+    storage::{
+        capacity,
+        copy::{CopyMethod, CopyRequest},
+        pool::Pool,
+        pool_status::{LabelledVolume, PoolStatus, Pressure, StoredVolume},
+        stack::DeviceStack,
+    },
     work::{
         stop::Stop,
         tasks::{blocking, locked},
     },
 };
 
-/// Shares of its data or metadata at which the pool is surveyed often, and takes no new volumes.
+/// Shares of its data or metadata at which the pool is checked often, and takes no new volumes.
 const STRAINED_PERCENT: f64 = 50.0;
 const FULL_PERCENT: f64 = 90.0;
-/// What a fast disk can take between two surveys.
+/// What a fast disk can take between two status checks.
 const BURST_OF_WRITES: Bytes = Bytes(256 << 30);
 
 pub struct ThinPool {
@@ -44,26 +53,26 @@ pub struct ThinPool {
 
 #[async_trait]
 impl Pool for ThinPool {
-    async fn survey(&self, volume: Option<&VolumeId>) -> Result<Survey> {
+    async fn status(&self, volume: Option<&VolumeId>) -> Result<PoolStatus> {
         let mut report = self.group.read().await?;
-        if self.needs_upkeep(&report) {
-            report = self.keep_up(Bytes(0)).await?;
+        if self.upkeep().is_due(&report) {
+            report = self.upkeep().carry_out(Bytes(0)).await?;
         }
         let (pool, config) = (self.pool_in(&report)?, locked(&self.config).clone());
         let percent = |exact: f64| Bytes(10_000).times(exact / 100.0).percent_of(Bytes(10_000));
         // Volumes made by others share the pool, so they count too.
         let promised = report.thin_sizes(&self.name).sum();
         let until_full = pool.size.times((FULL_PERCENT - pool.data_percent).max(0.0) / 100.0);
-        let outlook = if pool.metadata_percent >= STRAINED_PERCENT
+        let pressure = if pool.metadata_percent >= STRAINED_PERCENT
             || promised > pool.size && pool.data_percent >= STRAINED_PERCENT
         {
-            Outlook::Strained
+            Pressure::High
         } else if config.overprovision_ratio > 1.0 && until_full < BURST_OF_WRITES {
-            Outlook::Fleeting
+            Pressure::Rising
         } else {
-            Outlook::Steady
+            Pressure::Low
         };
-        Ok(Survey {
+        Ok(PoolStatus {
             identity: report.uuid.clone(),
             space: Space::new(capacity::unpromised(&config, pool.size, promised), report.extent),
             fullness: Fullness {
@@ -73,36 +82,36 @@ impl Pool for ThinPool {
             },
             problem: self.group.missing_disk(&report).or_else(|| self.trouble(pool)),
             lacks_a_disk: report.missing_disks > 0,
-            outlook,
+            pressure,
             has_residue: !pool.zeroes_new_chunks(),
-            room_beside: Some(self.room_in(&report)),
+            room_beside: Some(self.upkeep().room_in(&report)),
             volume: self.group.stored(&report, volume)?,
         })
     }
 
-    async fn find(&self, id: &VolumeId) -> Result<Option<Stored>> {
+    async fn find(&self, id: &VolumeId) -> Result<Option<StoredVolume>> {
         self.group.find(id).await
     }
 
-    async fn inventory(&self) -> Result<Vec<Found>> {
+    async fn inventory(&self) -> Result<Vec<LabelledVolume>> {
         self.group.inventory(|lv| lv.pool == self.name).await
     }
 
     async fn intact(&self) -> Result<Vec<VolumeId>> {
-        self.group.intact().await
+        disks::intact(&self.group).await
     }
 
-    fn retune(&self, config: &PoolConfig) {
+    fn reconfigure(&self, config: &PoolConfig) {
         locked(&self.config).clone_from(config);
         self.group.list_devices(&config.devices);
     }
 
-    async fn absorb_disks(&self) -> Result<()> {
-        self.group.absorb_disks(|report| self.growth_into_new_disks(report)).await
+    async fn add_new_disks(&self) -> Result<()> {
+        disks::add_new_disks(&self.group, |report| self.growth_into_new_disks(report)).await
     }
 
-    fn foreigners(&self) -> Option<Foreigners<'_>> {
-        Some(Foreigners { group: &self.group, thin_pool: &self.name })
+    fn unmanaged_lvs(&self) -> Option<UnmanagedLvs<'_>> {
+        Some(UnmanagedLvs { group: &self.group, thin_pool: &self.name })
     }
 
     async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
@@ -154,61 +163,65 @@ impl Pool for ThinPool {
 
     async fn remove(&self, id: &VolumeId, _: &Stop) -> Result<bool> {
         let report = self.group.read().await?;
-        self.group.drop_cut(&report, id).await?;
+        snapshot_copy::remove_temporary(&self.group, &report, id).await?;
         self.group.remove_if_there(&report, &id.to_string()).await
     }
 
     /// A group's sources are suspended. Asked for a thin snapshot of a suspended LV, LVM records it without
     /// telling the pool, and the two disagree from then on. A copy-on-write snapshot has no such trouble.
-    fn copying(&self, apart: bool) -> Copying {
-        if apart { Copying::ThroughSnapshot } else { Copying::Shared }
+    fn copying(&self, apart: bool) -> CopyMethod {
+        if apart { CopyMethod::ThroughSnapshot } else { CopyMethod::Shared }
     }
 
     async fn fill(&self, source: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
         // Zeros can be left out only if the pool clears each chunk that it hands out. Upkeep sees to that, but may fail.
         if !self.pool_in(&self.group.read().await?)?.zeroes_new_chunks() {
-            return self.group.fill_over_residue(source, id, size, content, stop).await;
+            return snapshot_copy::fill_over_residue(&self.group, source, id, size, content, stop).await;
         }
         let stop = stop.clone();
-        self.group
-            .fill(source, id, move |source, target, length| copy::device_to_blank(source, target, length, &stop))
-            .await
+        snapshot_copy::fill(&self.group, source, id, move |source, target, length| {
+            copy::device_to_blank(source, target, length.0, &stop)
+        })
+        .await
     }
 
     async fn tidy(&self, id: &VolumeId) -> Result<()> {
-        self.group.drop_cut(&self.group.read().await?, id).await
+        snapshot_copy::remove_temporary(&self.group, &self.group.read().await?, id).await
     }
 
-    async fn cut(&self, cut: &Cut) -> Result<()> {
-        if cut.copying == Copying::ThroughSnapshot && !cut.split {
-            return self.group.cut(cut).await;
+    async fn snapshot(&self, request: &CopyRequest) -> Result<()> {
+        if request.copying == CopyMethod::ThroughSnapshot && !request.split {
+            return snapshot_copy::snapshot(&self.group, request).await;
         }
-        let source = cut.source.clone();
-        if blocking(move || Ok(Device::find(&source)?.is_some_and(|device| device.is_suspended()))).await? {
-            return Err(Error::Busy { volume: cut.source.to_string(), with: "something has suspended its device" });
+        let source = request.source.clone();
+        if blocking(move || Ok(DeviceStack::find(&source)?.is_some_and(|stack| stack.raw().is_suspended()))).await? {
+            return Err(Error::Busy { volume: request.source.to_string(), with: "something has suspended its device" });
         }
-        if cut.split {
-            return self.group.cut(cut).await;
+        if request.split {
+            return snapshot_copy::snapshot(&self.group, request).await;
         }
-        self.group.lvcreate(&cut.label).args(["--snapshot", &self.group.path(&cut.source)]).run().await?;
+        self.group.lvcreate(&request.label).args(["--snapshot", &self.group.path(&request.source)]).run().await?;
         // Here and not later, while the room for it is still reserved.
-        let id = &cut.label.volume_id;
-        if id.key().kind.is_snapshot() { Ok(()) } else { self.grow(id, cut.size, cut.content, &cut.stop).await }
+        let id = &request.label.volume_id;
+        if id.key().kind.is_snapshot() {
+            Ok(())
+        } else {
+            self.grow(id, request.size, request.content, &request.stop).await
+        }
     }
 }
 
 impl ThinPool {
+    pub(super) fn upkeep(&self) -> Upkeep<'_> {
+        Upkeep { group: &self.group, name: &self.name, config: locked(&self.config).clone(), withheld: &*self.withheld }
+    }
+
     fn pool_in<'a>(&self, report: &'a Report) -> Result<&'a Volume> {
         let Self { name, group, .. } = self;
         report.volume(name).filter(|lv| lv.is_thin_pool()).ok_or_else(|| Error::PoolUnusable {
             pool: locked(&self.config).name.clone(),
             problem: group.how_to_make_thin_pool(name),
         })
-    }
-
-    /// The free space of the group that the pool may take.
-    pub(super) fn room_in(&self, report: &Report) -> Bytes {
-        report.free.minus((self.withheld)()).round_down(report.extent)
     }
 
     fn trouble(&self, pool: &Volume) -> Option<String> {
@@ -224,7 +237,7 @@ impl ThinPool {
 
     /// In a group of Cistern's own, the pool keeps the share that it was made with.
     fn growth_into_new_disks(&self, report: &Report) -> Option<[String; 3]> {
-        let more = self.room_in(report).minus(report.size.times(0.1)).round_down(report.extent);
+        let more = self.upkeep().room_in(report).minus(report.size.times(0.1)).round_down(report.extent);
         (self.group.is_ours(report) && self.pool_in(report).is_ok() && more > Bytes(0))
             .then(|| ["--size".into(), format!("+{}", exactly(more)), self.group.path(&self.name)])
     }

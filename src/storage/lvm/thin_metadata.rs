@@ -37,7 +37,7 @@ impl Document for Reservation {
     const VERSION: u32 = 1;
 }
 
-pub struct ThinMaps {
+pub struct ThinMetadata {
     directory: PathBuf,
     locks: Locks,
 }
@@ -47,7 +47,7 @@ struct Thin {
     number: String,
 }
 
-impl ThinMaps {
+impl ThinMetadata {
     /// It blocks.
     pub fn open(directory: PathBuf) -> Result<Self> {
         document::open_directory(&directory)?;

@@ -1,16 +1,13 @@
 //! Keeps a thin pool fit for use: it exists, zeroes what it hands out, and grows before writes need the room.
 
 use super::{
-    group::exactly,
+    group::{VolumeGroup, exactly},
     report::{Report, Volume},
-    thin::ThinPool,
 };
-use crate::{
-    model::{
-        error::{Error, Result},
-        size::Bytes,
-    },
-    work::tasks::locked,
+use crate::model::{
+    config::PoolConfig,
+    error::{Error, Result},
+    size::Bytes,
 };
 
 const GROW_DATA_PERCENT: f64 = 80.0;
@@ -71,14 +68,28 @@ impl Usage {
     }
 }
 
-impl ThinPool {
-    pub(super) fn needs_upkeep(&self, report: &Report) -> bool {
+/// The parts of a thin pool that its upkeep works with.
+pub(super) struct Upkeep<'a> {
+    pub group: &'a VolumeGroup,
+    pub name: &'a str,
+    pub config: PoolConfig,
+    /// How much of the group's free space another pool has promised.
+    pub withheld: &'a (dyn Fn() -> Bytes + Send + Sync),
+}
+
+impl Upkeep<'_> {
+    /// The free space of the group that the pool may take.
+    pub(super) fn room_in(&self, report: &Report) -> Bytes {
+        report.free.minus((self.withheld)()).round_down(report.extent)
+    }
+
+    pub(super) fn is_due(&self, report: &Report) -> bool {
         STEPS.into_iter().any(|step| self.action(step, report, Bytes(0)).is_some())
     }
 
     /// Returns the group as it is afterwards. A step that fails is only logged: the other steps may still help, the
     /// pool's volumes must stay reachable, and its fullness is reported anyway.
-    pub(super) async fn keep_up(&self, burst: Bytes) -> Result<Report> {
+    pub(super) async fn carry_out(&self, burst: Bytes) -> Result<Report> {
         let _extents = self.group.lock_extents().await;
         let mut report = self.group.read().await?;
         for step in STEPS {
@@ -89,25 +100,24 @@ impl ThinPool {
             };
             match outcome {
                 Ok(()) => report = self.group.read().await?,
-                Err(error) => tracing::warn!(pool = locked(&self.config).name, "{error}"),
+                Err(error) => tracing::warn!(pool = self.config.name, "{error}"),
             }
         }
         Ok(report)
     }
 
     fn action(&self, step: Step, report: &Report, burst: Bytes) -> Option<Action> {
-        let (group, path) = (&self.group, self.group.path(&self.name));
+        let (group, path) = (self.group, self.group.path(self.name));
         let run = |command, args: &[&str]| Action::Run(command, args.iter().map(ToString::to_string).collect());
-        let Some(pool) = report.volume(&self.name) else {
+        let Some(pool) = report.volume(self.name) else {
             // The rest is left for the metadata to grow into.
-            let args =
-                ["--type", "thin-pool", "--extents", "90%FREE", "--zero", "y", "--name", &self.name, &group.name];
+            let args = ["--type", "thin-pool", "--extents", "90%FREE", "--zero", "y", "--name", self.name, &group.name];
             return (matches!(step, Step::Create) && group.is_ours(report)).then(|| run("lvcreate", &args));
         };
         if !pool.is_thin_pool() {
             return None;
         }
-        let (promised, room) = (report.thin_sizes(&self.name).sum(), self.room_in(report));
+        let (promised, room) = (report.thin_sizes(self.name).sum(), self.room_in(report));
         let more_data = Usage::of(pool).data_wanted(promised, burst).round_up(report.extent).min(room);
         match step {
             Step::Create => None,
@@ -115,15 +125,15 @@ impl ThinPool {
             // Clearing volumes beforehand is not enough, since a discard gives a chunk back.
             Step::Zero => (!pool.zeroes_new_chunks()).then(|| run("lvchange", &["--zero", "y", &path])),
             Step::Queue => {
-                let can_fill = promised > pool.size || locked(&self.config).overprovision_ratio > 1.0;
+                let can_fill = promised > pool.size || self.config.overprovision_ratio > 1.0;
                 (pool.fails_when_full() && can_fill && room > Bytes(0))
                     .then(|| run("lvchange", &["--errorwhenfull", "n", &path]))
             }
             Step::GrowMetadata => {
                 let data = pool.size.plus(more_data);
                 let needed = report
-                    .chunk_size(&self.name)
-                    .map_or(Bytes(0), |chunk| metadata_for(data, report.thin_sizes(&self.name), chunk));
+                    .chunk_size(self.name)
+                    .map_or(Bytes(0), |chunk| metadata_for(data, report.thin_sizes(self.name), chunk));
                 let wanted = metadata_wanted(Usage::of(pool), pool.metadata_size, needed).round_up(report.extent);
                 // LVM keeps a spare as large as the metadata, and grows it too.
                 let most = room.times(0.5).min(MAX_METADATA.minus(pool.metadata_size)).round_down(report.extent);
@@ -139,7 +149,7 @@ impl ThinPool {
         sizes.dedup();
         let mut outcome = Ok(());
         for size in sizes {
-            let args = [option.into(), format!("+{}", exactly(size)), self.group.path(&self.name)];
+            let args = [option.into(), format!("+{}", exactly(size)), self.group.path(self.name)];
             outcome = self.run("lvextend", &args).await;
             if !matches!(&outcome, Err(Error::Command { output, .. }) if output.contains("Insufficient")) {
                 break;
@@ -150,7 +160,7 @@ impl ThinPool {
 
     async fn run(&self, command: &str, args: &[String]) -> Result<()> {
         self.group.lvm.command(command).args(args).run().await?;
-        tracing::info!(pool = locked(&self.config).name, "ran {command} {}", args.join(" "));
+        tracing::info!(pool = self.config.name, "ran {command} {}", args.join(" "));
         Ok(())
     }
 }

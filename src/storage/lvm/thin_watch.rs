@@ -1,4 +1,4 @@
-//! Follows a thin pool's fullness between surveys, without running LVM.
+//! Follows a thin pool's fullness between status checks, without running LVM.
 //!
 //! A full pool makes writes wait for a minute and then fails them, so it must be seen to within seconds. The kernel's
 //! I/O counters cost no process, and `dmsetup status` runs only after they have moved.
@@ -25,49 +25,47 @@ struct Watch {
     used: Option<(Bytes, Instant)>,
 }
 
-impl ThinPool {
-    /// Grows the pool as it is written to, and calls `on_pressure` after each attempt. It never returns. It waits for
-    /// no admission, whose holder may itself be waiting for room in the pool.
-    pub async fn watch(&self, on_pressure: impl Fn()) {
-        let (mut watch, mut pause) = (Watch::default(), INTERVAL);
-        loop {
-            tokio::time::sleep(pause).await;
-            pause = self.look(&mut watch, &on_pressure).await.unwrap_or_else(|error| {
-                tracing::warn!(pool = locked(&self.config).name, "cannot follow its fullness: {error}");
-                watch.counters = None;
-                RETRY_INTERVAL
-            });
-        }
+/// Grows the pool as it is written to, and calls `on_pressure` after each attempt. It never returns. It waits for
+/// no admission, whose holder may itself be waiting for room in the pool.
+pub async fn grow_as_it_fills(thin: &ThinPool, on_pressure: impl Fn()) {
+    let (mut watch, mut pause) = (Watch::default(), INTERVAL);
+    loop {
+        tokio::time::sleep(pause).await;
+        pause = look(thin, &mut watch, &on_pressure).await.unwrap_or_else(|error| {
+            tracing::warn!(pool = locked(&thin.config).name, "cannot follow its fullness: {error}");
+            watch.counters = None;
+            RETRY_INTERVAL
+        });
     }
+}
 
-    /// Returns the pause before the next look.
-    async fn look(&self, watch: &mut Watch, on_pressure: &impl Fn()) -> Result<Duration> {
-        let (group, metadata) = (self.group.name.clone(), format!("{}_tmeta", self.name));
-        let found = blocking(move || {
-            let Some(metadata) = Device::in_group(&group, &metadata)? else { return Ok(None) };
-            Ok(metadata.holder().map(|pool| (pool.io_counters().zip(metadata.io_counters()).map(Into::into), pool)))
-        });
-        // Nothing writes to a pool that is not active.
-        let Some((counters, pool)) = found.await? else { return Ok(INTERVAL) };
-        let now = Instant::now();
-        if counters.is_some() && counters == watch.counters {
-            watch.used = watch.used.map(|(used, _)| (used, now));
-            return Ok(INTERVAL);
-        }
-        watch.counters = counters;
-        let status = DMSETUP.command().args(["status", "--noflush"]).arg(pool.path()).query().await?;
-        let Some(usage) = parse_status(&status) else { return Ok(RETRY_INTERVAL) };
-        let burst = watch.used.replace((usage.used(), now)).map_or(Bytes(0), |(before, then)| {
-            usage.used().minus(before).times(LOOKAHEAD.div_duration_f64((now - then).max(INTERVAL)))
-        });
-        if !usage.is_short_of_data(burst) && !usage.is_short_of_metadata() {
-            return Ok(INTERVAL);
-        }
-        let report = self.keep_up(burst).await?;
-        on_pressure();
-        let has_grown = report.volume(&self.name).is_some_and(|pool| pool.size > usage.size);
-        Ok(if has_grown { INTERVAL } else { RETRY_INTERVAL })
+/// Returns the pause before the next look.
+async fn look(thin: &ThinPool, watch: &mut Watch, on_pressure: &impl Fn()) -> Result<Duration> {
+    let (group, metadata) = (thin.group.name.clone(), format!("{}_tmeta", thin.name));
+    let found = blocking(move || {
+        let Some(metadata) = Device::in_group(&group, &metadata)? else { return Ok(None) };
+        Ok(metadata.holder().map(|pool| (pool.io_counters().zip(metadata.io_counters()).map(Into::into), pool)))
+    });
+    // Nothing writes to a pool that is not active.
+    let Some((counters, pool)) = found.await? else { return Ok(INTERVAL) };
+    let now = Instant::now();
+    if counters.is_some() && counters == watch.counters {
+        watch.used = watch.used.map(|(used, _)| (used, now));
+        return Ok(INTERVAL);
     }
+    watch.counters = counters;
+    let status = DMSETUP.command().args(["status", "--noflush"]).arg(pool.path()).query().await?;
+    let Some(usage) = parse_status(&status) else { return Ok(RETRY_INTERVAL) };
+    let burst = watch.used.replace((usage.used(), now)).map_or(Bytes(0), |(before, then)| {
+        usage.used().minus(before).times(LOOKAHEAD.div_duration_f64((now - then).max(INTERVAL)))
+    });
+    if !usage.is_short_of_data(burst) && !usage.is_short_of_metadata() {
+        return Ok(INTERVAL);
+    }
+    let report = thin.upkeep().carry_out(burst).await?;
+    on_pressure();
+    let has_grown = report.volume(&thin.name).is_some_and(|pool| pool.size > usage.size);
+    Ok(if has_grown { INTERVAL } else { RETRY_INTERVAL })
 }
 
 /// The line is `START SECTORS thin-pool TRANSACTION USED/TOTAL USED/TOTAL ...`, with metadata first.

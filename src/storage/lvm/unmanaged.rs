@@ -16,20 +16,20 @@ use crate::{
     work::tasks::blocking,
 };
 
-pub struct Foreigners<'a> {
+pub struct UnmanagedLvs<'a> {
     pub(super) group: &'a VolumeGroup,
     /// Empty for a thick pool.
     pub(super) thin_pool: &'a str,
 }
 
-pub struct Foreigner {
+pub struct UnmanagedLv {
     pub size: Bytes,
     pub is_open: bool,
 }
 
-impl Foreigners<'_> {
-    pub async fn find(&self, name: &str) -> Result<Option<Foreigner>> {
-        Ok(self.within(&self.group.read().await?, name)?.map(|lv| Foreigner { size: lv.size, is_open: lv.is_open() }))
+impl UnmanagedLvs<'_> {
+    pub async fn find(&self, name: &str) -> Result<Option<UnmanagedLv>> {
+        Ok(self.within(&self.group.read().await?, name)?.map(|lv| UnmanagedLv { size: lv.size, is_open: lv.is_open() }))
     }
 
     /// Activating it changes nothing on its disks.

@@ -13,7 +13,7 @@ use std::{
     path::PathBuf,
 };
 
-use super::original::{Original, clear_workshop};
+use super::copy_source::{CopySource, clear_build_dir};
 use crate::{
     host::{dir::Dir, document, ownership, tree},
     model::{
@@ -24,7 +24,7 @@ use crate::{
         record::Storage,
         size::Bytes,
     },
-    storage::{Found, labels_in},
+    storage::{label_file::labels_in, pool_status::LabelledVolume},
     work::crash,
 };
 
@@ -47,9 +47,9 @@ pub fn prepare(root: &Dir, directory: &NfsDirectory) -> Result<()> {
 }
 
 /// After `NotOurs`, nothing of the volume is on the export.
-pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label, original: Option<&Original>) -> Result<()> {
+pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label, source: Option<&CopySource>) -> Result<()> {
     let place = Place::open(root, directory)?;
-    let outcome = label_and_make(&place, label, original);
+    let outcome = label_and_make(&place, label, source);
     let labelled =
         || Ok::<_, Error>(place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == label.volume_id));
     if matches!(outcome, Err(Error::NotOurs { .. })) && labelled()? {
@@ -59,7 +59,7 @@ pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label, original: Opt
     outcome
 }
 
-fn label_and_make(place: &Place, label: &Label, original: Option<&Original>) -> Result<()> {
+fn label_and_make(place: &Place, label: &Label, source: Option<&CopySource>) -> Result<()> {
     let Place { root, directory, .. } = *place;
     let (id, action) = (&label.volume_id, format!("create {}", directory.source()));
     let (parents, name) = directory.sub_dir.split();
@@ -85,12 +85,12 @@ fn label_and_make(place: &Place, label: &Label, original: Option<&Original>) -> 
     let parent = root.child(".").and_then(|root| parents.into_iter().try_fold(root, descend)).or_refuse(place)?;
     // A volume labels its path before it makes it, so one that has just taken an ancestor shows by now.
     place.check_ancestors()?;
-    let made = match original {
-        Some(original) if !parent.contains(name).doing(&action)? => {
+    let made = match source {
+        Some(source) if !parent.contains(name).doing(&action)? => {
             if !id.key().kind.is_snapshot() {
                 fs::File::create(place.unused_path(id)).doing(&action)?;
             }
-            original.copy_to(&parent, name, id)?
+            source.copy_to(&parent, name, id)?
         }
         _ => parent.create_child(name, DIRECTORY_MODE),
     };
@@ -164,7 +164,7 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
     };
     let empty_trash = || {
         let emptied =
-            parent.as_ref().map(|parent| tree::remove(parent, &trash).and_then(|()| clear_workshop(parent, id)));
+            parent.as_ref().map(|parent| tree::remove(parent, &trash).and_then(|()| clear_build_dir(parent, id)));
         emptied.transpose().map(|_| crash::point("removing the directory")).doing(&action)
     };
     let labelled = inode(name)?;
@@ -216,7 +216,7 @@ pub fn note_use(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<(
 }
 
 /// This installation's volumes on the export, each addressed the way that the export has just been reached.
-pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<Found>> {
+pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<LabelledVolume>> {
     let action = format!("open {RESERVED_PREFIX} on {}", export.source());
     let Some(labels) = if_exists(root.child(RESERVED_PREFIX)).doing(action)? else { return Ok(Vec::new()) };
     let mut found = Vec::new();
@@ -229,7 +229,7 @@ pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<
             opened => opened?.is_some(),
         };
         label.used = label.source.is_some() && !Place::open(root, directory)?.is_unused_copy(&label.volume_id)?;
-        found.push(Found { size: exists.then(|| label.size.unwrap_or(Bytes(1))), label });
+        found.push(LabelledVolume { size: exists.then(|| label.size.unwrap_or(Bytes(1))), label });
     }
     Ok(found)
 }
@@ -244,7 +244,7 @@ pub fn shows_use(root: &Dir, directory: &NfsDirectory, id: &VolumeId, is_copy: b
 }
 
 /// The volume's directory, if it is there and its label says that it is that volume's.
-pub(super) fn open(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<Option<Dir>> {
+pub fn open(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<Option<Dir>> {
     let place = Place::open(root, directory)?;
     let opened = place
         .parent()

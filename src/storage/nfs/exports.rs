@@ -17,6 +17,7 @@ use crate::{
         mount_options::MountOptions,
         nfs::{Export, NfsDirectory},
     },
+    storage::mount::mount_nfs,
     work::tasks::{blocking, locked},
 };
 
@@ -88,7 +89,7 @@ impl Exports {
             mount::clear_scratch(&made).and_then(|()| fs::create_dir(&made).doing("create a mount point"))
         })
         .await?;
-        let mounted = mount::mount_nfs(source, &point, options).await;
+        let mounted = mount_nfs(source, &point, options).await;
         let action = format!("open {source}");
         blocking(move || {
             let root = mounted.and_then(|()| Dir::open(&point).doing(action));

@@ -2,7 +2,6 @@
 
 use std::{fs, io};
 
-use super::directory;
 use crate::{
     host::{
         dir::Dir,
@@ -20,23 +19,23 @@ use crate::{
 const NEVER_STILL: &str = "its files never held still, so no copy would show one point in time; pause its writers, \
                            or give the copy's class the parameter allowInconsistentCopy: \"true\"";
 
-pub struct Original {
-    /// Mounts the source's export afresh. A mount that has read a file may hold a delegation for it, and would never
-    /// hear of writes by this node's pods.
-    pub mount: Box<dyn Fn() -> Result<Dir> + Send>,
+pub struct CopySource {
+    /// Opens the source's directory, or finds it gone. Each call must mount the export afresh: a mount that has read a
+    /// file may hold a delegation for it, and would never hear of writes by this node's pods.
+    pub open: Box<dyn Fn() -> Result<Option<Dir>> + Send>,
     pub consistency: Consistency,
     pub directory: NfsDirectory,
     pub id: VolumeId,
     pub stop: Stop,
 }
 
-impl Original {
+impl CopySource {
     /// Builds the copy in private, from the start each time, and gives it its name by one rename.
     /// The inner result is that of taking the name.
     pub(super) fn copy_to(&self, parent: &Dir, name: &str, copy: &VolumeId) -> Result<io::Result<()>> {
         let outcome = self.build_and_name(parent, name, copy);
         // Also after a failure: a half-made copy may be what has filled the export.
-        let cleared = clear_workshop(parent, copy).doing(format_args!("clear up after copying {}", self.id));
+        let cleared = clear_build_dir(parent, copy).doing(format_args!("clear up after copying {}", self.id));
         outcome.and_then(|named| cleared.map(|()| named))
     }
 
@@ -44,13 +43,13 @@ impl Original {
         let (attempt, action) = (random_token(), format!("copy {}", self.directory.source()));
         let mut first = Some(self.still_there()?);
         let source = || first.take().map_or_else(|| self.still_there().map_err(io::Error::other), Ok);
-        let built = clear_workshop(parent, copy).and_then(|()| {
-            let workshop = parent.child_or_create(&workshop_of(copy), 0o700)?;
-            let tree = workshop.child_or_create(&attempt, 0o700)?;
-            let links = workshop.child_or_create(&format!("{attempt}-links"), 0o700)?;
-            copy_in_passes(source, &tree, &links, self.consistency, &self.stop).map(|whole| whole.then_some(workshop))
+        let built = clear_build_dir(parent, copy).and_then(|()| {
+            let build_dir = parent.child_or_create(&build_dir_of(copy), 0o700)?;
+            let tree = build_dir.child_or_create(&attempt, 0o700)?;
+            let links = build_dir.child_or_create(&format!("{attempt}-links"), 0o700)?;
+            copy_in_passes(source, &tree, &links, self.consistency, &self.stop).map(|whole| whole.then_some(build_dir))
         });
-        let workshop = match built {
+        let build_dir = match built {
             Err(error) if ownership::is_refusal(&error) => {
                 return Err(
                     self.lost("the server denies reading it or keeping its owners; export it with no_root_squash")
@@ -70,11 +69,11 @@ impl Original {
         if parent.contains(name).doing(action)? {
             return Ok(Err(io::ErrorKind::AlreadyExists.into()));
         }
-        Ok(fs::rename(workshop.entry(attempt), parent.entry(name)))
+        Ok(fs::rename(build_dir.entry(attempt), parent.entry(name)))
     }
 
     fn still_there(&self) -> Result<Dir> {
-        directory::open(&(self.mount)()?, &self.directory, &self.id)?.ok_or_else(|| self.lost("its directory is gone"))
+        (self.open)()?.ok_or_else(|| self.lost("its directory is gone"))
     }
 
     fn lost(&self, why: &'static str) -> Error {
@@ -84,15 +83,15 @@ impl Original {
 
 /// Each tree loses its name before it loses a file, so an agent that has been replaced but is still copying
 /// can never publish a part of one.
-pub(super) fn clear_workshop(parent: &Dir, copy: &VolumeId) -> io::Result<()> {
-    let Some(workshop) = if_exists(parent.child(workshop_of(copy)))? else { return Ok(()) };
-    for entry in workshop.entries()?.collect::<io::Result<Vec<_>>>()? {
-        if_exists(fs::rename(workshop.entry(entry.file_name()), workshop.entry(format!("old-{}", random_token()))))?;
+pub(super) fn clear_build_dir(parent: &Dir, copy: &VolumeId) -> io::Result<()> {
+    let Some(build_dir) = if_exists(parent.child(build_dir_of(copy)))? else { return Ok(()) };
+    for entry in build_dir.entries()?.collect::<io::Result<Vec<_>>>()? {
+        if_exists(fs::rename(build_dir.entry(entry.file_name()), build_dir.entry(format!("old-{}", random_token()))))?;
     }
-    tree::remove(parent, workshop_of(copy))
+    tree::remove(parent, build_dir_of(copy))
 }
 
 /// Where a copy is built, beside the place that it will take.
-fn workshop_of(copy: &VolumeId) -> String {
+fn build_dir_of(copy: &VolumeId) -> String {
     format!("{RESERVED_PREFIX}-copy-{copy}")
 }

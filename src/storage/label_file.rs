@@ -1,0 +1,30 @@
+//! Labels as JSON files, which is how file pools and NFS exports keep them.
+
+use std::path::{Path, PathBuf};
+
+use crate::{
+    host::document::{self, Document},
+    model::{
+        error::{Error, Result},
+        label::Label,
+    },
+};
+
+impl Document for Label {
+    const VERSION: u32 = 1;
+}
+
+/// The labels in a directory that are this installation's. A file that is no label is someone else's. It blocks.
+pub fn labels_in(directory: &Path, installation: &str) -> Result<Vec<(PathBuf, Label)>> {
+    let mut labels = Vec::new();
+    for path in document::list(directory)? {
+        match document::read::<Label>(&path) {
+            Ok(label) => {
+                labels.extend(label.filter(|label| label.installation == installation).map(|label| (path, label)));
+            }
+            Err(error @ Error::Unreadable { .. }) => tracing::debug!("{error}"),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(labels)
+}

@@ -1,0 +1,136 @@
+//! The device stack: the block devices between a volume's bytes in its pool and the pod that uses them.
+//!
+//! Code that copies or wipes a volume uses [`DeviceStack::raw`]. Code that formats, mounts or limits one uses
+//! [`DeviceStack::top`]. Stacks are opened bottom first and closed top first. The kernel is the only record of a stack, so
+//! a restarted agent finds what an earlier one opened.
+
+pub mod layer;
+
+use std::{fs::File, time::Duration};
+
+use self::layer::{IMAGE_EXTENSION, Layer, LayerKind};
+use super::pool::Pool;
+use crate::{
+    host::{device::Device, freeze::FreezeTarget, loop_device},
+    model::{
+        error::{Error, Result},
+        id::VolumeId,
+    },
+    work::tasks::blocking,
+};
+
+/// How long udev, or another volume's `losetup`, may keep a detached device open.
+const SETTLE_CHECKS: usize = 40;
+const SETTLE_PAUSE: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug)]
+pub struct DeviceStack {
+    base: Layer,
+    /// The layers above the base, bottom first.
+    upper: Vec<Layer>,
+}
+
+impl DeviceStack {
+    /// Opens a volume of `pool`, or finds it open.
+    pub async fn open(pool: &dyn Pool, volume: &VolumeId) -> Result<Self> {
+        let device = pool.attach(volume).await?;
+        let kind = if device.is_loop() { LayerKind::Loop } else { LayerKind::LogicalVolume };
+        Ok(Self::on(Layer { volume: volume.clone(), kind, device }))
+    }
+
+    /// Opens an LV that Cistern may not rename, behind a loop device whose backing file names the volume.
+    pub async fn open_unmanaged(volume: &VolumeId, lv: Device) -> Result<Self> {
+        let checked = lv.clone();
+        if blocking(move || checked.is_claimed()).await? {
+            return Err(Error::in_use(volume, format!("something else has {lv} mounted")));
+        }
+        let device = loop_device::attach_as(format!("/dev/{volume}.{IMAGE_EXTENSION}").into(), lv).await?;
+        Ok(Self::on(Layer { volume: volume.clone(), kind: LayerKind::Loop, device }))
+    }
+
+    /// The volume's writable stack, if it is open. Blocks.
+    pub fn find(volume: &VolumeId) -> Result<Option<Self>> {
+        Ok(Layer::base_of(volume)?.map(Self::on))
+    }
+
+    fn on(base: Layer) -> Self {
+        Self { base, upper: Vec::new() }
+    }
+
+    /// Puts a device that refuses writes on top. A read-only bind mount of a device node would not refuse them.
+    pub async fn read_only(mut self) -> Result<Self> {
+        let device = loop_device::read_only_view(self.top()).await?;
+        self.upper.push(Layer { volume: self.base.volume.clone(), kind: LayerKind::ReadOnlyView, device });
+        Ok(self)
+    }
+
+    /// The device that has the bytes as the pool stores them.
+    pub fn raw(&self) -> &Device {
+        &self.base.device
+    }
+
+    /// The device that a filesystem or a pod is given.
+    pub fn top(&self) -> &Device {
+        &self.top_layer().device
+    }
+
+    /// While the returned file is open, no device of the stack can pass to another volume.
+    pub async fn pin(&self) -> Result<File> {
+        self.top_layer().pin().await
+    }
+
+    /// What to freeze so that nothing is written to the pool; `None` if no layer can hold writes back.
+    pub fn suspend(&self) -> Option<FreezeTarget> {
+        self.upper.iter().rev().chain([&self.base]).find_map(Layer::suspend)
+    }
+
+    fn top_layer(&self) -> &Layer {
+        self.upper.last().unwrap_or(&self.base)
+    }
+}
+
+/// Has every open layer of the volume take up the size that the pool has given it.
+pub async fn grow(volume: &VolumeId) -> Result<()> {
+    for layer in layers_of(volume).await? {
+        layer.grow().await?;
+    }
+    Ok(())
+}
+
+/// Closes the volume's layers. A device that stays in use for more than a moment goes when its last user closes it.
+pub async fn close(volume: &VolumeId) -> Result<()> {
+    let layers = layers_of(volume).await?;
+    if !layers.iter().any(Layer::is_closable) {
+        return Ok(());
+    }
+    for layer in layers.iter().rev() {
+        layer.close().await?;
+    }
+    wait_while(volume, Layer::is_closable).await
+}
+
+/// Fails if a layer has outlasted `close`.
+pub async fn confirm_closed(volume: &VolumeId) -> Result<()> {
+    let open = layers_of(volume).await?.into_iter().rfind(Layer::is_closable);
+    open.map_or(Ok(()), |layer| Err(Error::in_use(volume, format!("a process has {} open", layer.device))))
+}
+
+/// Gives layers that were closed while in use the time to go.
+pub async fn settle(volume: &VolumeId) -> Result<()> {
+    wait_while(volume, |layer| layer.device.is_detaching()).await
+}
+
+async fn wait_while(volume: &VolumeId, is_going: fn(&Layer) -> bool) -> Result<()> {
+    for _ in 0..SETTLE_CHECKS {
+        if !layers_of(volume).await?.iter().any(is_going) {
+            break;
+        }
+        tokio::time::sleep(SETTLE_PAUSE).await;
+    }
+    Ok(())
+}
+
+async fn layers_of(volume: &VolumeId) -> Result<Vec<Layer>> {
+    let volume = volume.clone();
+    blocking(move || Layer::all_of(&volume)).await
+}
