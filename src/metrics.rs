@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    net::SocketAddr,
     sync::{
         Arc, LazyLock, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering},
@@ -27,17 +26,9 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{
-    model::{
-        error::Result,
-        node::{NodeView, PoolReport},
-        size::Bytes,
-    },
-    store::Store,
-    work::{
-        clock,
-        tasks::{Tasks, locked},
-    },
+use crate::work::{
+    clock,
+    tasks::{Tasks, locked},
 };
 
 const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -55,8 +46,19 @@ pub fn observe_call(method: &'static str, code: tonic::Code, took: Duration) {
     CALLS.get_or_create(&[("method", method.into()), ("code", format!("{code:?}"))]).observe(took.as_secs_f64());
 }
 
+/// One pool, as its node last reported it.
+pub struct PoolSample {
+    pub node: String,
+    pub pool: String,
+    pub size: Option<u64>,
+    pub available: u64,
+    pub data_percent: Option<u8>,
+    pub metadata_percent: Option<u8>,
+    pub is_usable: bool,
+}
+
 pub struct Metrics {
-    store: Arc<dyn Store>,
+    pools: Box<dyn Fn() -> Vec<PoolSample> + Send + Sync>,
     is_ready: AtomicBool,
     orphans: ByProblem,
     orphan_bytes: ByProblem,
@@ -87,74 +89,74 @@ impl Lag {
 }
 
 impl Metrics {
-    /// Without an address they are only collected.
-    pub async fn start(tasks: &Tasks, address: Option<SocketAddr>, store: Arc<dyn Store>) -> Result<Arc<Self>> {
-        let metrics = Arc::new(Self {
-            store,
+    /// `pools` is called for each scrape.
+    pub fn new(pools: impl Fn() -> Vec<PoolSample> + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self {
+            pools: Box::new(pools),
             is_ready: AtomicBool::new(false),
             orphans: ByProblem::default(),
             orphan_bytes: ByProblem::default(),
             mirror_lag: Lag::default(),
             sync_lag: Lag::default(),
-        });
-        let Some(address) = address else { return Ok(metrics) };
-        let listener = crate::host::interfaces::listen(address).await?;
+        })
+    }
+
+    pub fn serve(self: Arc<Self>, tasks: &Tasks, listener: tokio::net::TcpListener) {
         let routes = Router::new().route("/metrics", get(page)).route("/readyz", get(readiness));
-        let routes = routes.route("/healthz", get(async || "ok\n")).with_state(metrics.clone());
+        let routes = routes.route("/healthz", get(async || "ok\n")).with_state(self);
         tasks.background(async move {
             if let Err(error) = axum::serve(listener, routes).await {
                 tracing::error!("the metrics server failed: {error}");
             }
         });
-        Ok(metrics)
     }
 
     pub fn set_ready(&self, is_ready: bool) {
         self.is_ready.store(is_ready, Ordering::Relaxed);
     }
 
-    pub fn set_orphans(&self, problem: &'static str, count: usize, size: Bytes) {
+    pub fn set_orphans(&self, problem: &'static str, count: usize, bytes: i64) {
         self.orphans.get_or_create(&[("problem", problem)]).set(count.try_into().unwrap_or(i64::MAX));
-        self.orphan_bytes.get_or_create(&[("problem", problem)]).set(size.signed());
+        self.orphan_bytes.get_or_create(&[("problem", problem)]).set(bytes);
     }
 
     /// It is made for each scrape, so that a pool or a mirror that has gone leaves no series behind.
     fn registry(&self) -> Registry {
-        let (mut registry, nodes) = (Registry::with_prefix("cistern"), self.store.nodes().all());
+        let (mut registry, pools) = (Registry::with_prefix("cistern"), (self.pools)());
         registry.register("rpc_duration_seconds", "How long CSI calls took", CALLS.clone());
         registry.register("orphans", "Volumes and snapshots that lack a record or an owner", self.orphans.clone());
         registry.register("orphan_bytes", "Their total size", self.orphan_bytes.clone());
         registry.register("mirror_lag_seconds", "The age of what a mirror holds", self.mirror_lag.now());
         registry.register("sync_lag_seconds", "The time since a sync last succeeded", self.sync_lag.now());
-        let mut of_pools = |name, help, figure: fn(&PoolReport) -> Option<f64>| {
-            registry.register(name, help, by_pool(&nodes, figure));
+        let mut of_pools = |name, help, figure: fn(&PoolSample) -> Option<f64>| {
+            registry.register(name, help, by_pool(&pools, figure));
         };
-        of_pools("pool_size_bytes", "The size of a pool", |pool| Some(float(pool.fullness?.size)));
-        of_pools("pool_available_bytes", "The largest volume that it can make", |pool| {
-            Some(float(pool.space.available))
-        });
-        of_pools("pool_data_used_ratio", "How full it is", |pool| Some(f64::from(pool.fullness?.data_percent) / 100.0));
+        of_pools("pool_size_bytes", "The size of a pool", |pool| pool.size.map(float));
+        of_pools("pool_available_bytes", "The largest volume that it can make", |pool| Some(float(pool.available)));
+        of_pools("pool_data_used_ratio", "How full it is", |pool| pool.data_percent.map(ratio));
         of_pools("pool_metadata_used_ratio", "How full a thin pool's metadata is", |pool| {
-            Some(f64::from(pool.fullness?.metadata_percent?) / 100.0)
+            pool.metadata_percent.map(ratio)
         });
-        of_pools("pool_usable", "Whether it takes new volumes", |pool| Some(pool.problem.is_none().into()));
+        of_pools("pool_usable", "Whether it takes new volumes", |pool| Some(pool.is_usable.into()));
         registry
     }
 }
 
-fn by_pool(nodes: &[NodeView], figure: fn(&PoolReport) -> Option<f64>) -> ByPair {
+fn by_pool(pools: &[PoolSample], figure: fn(&PoolSample) -> Option<f64>) -> ByPair {
     let family = ByPair::default();
-    for node in nodes {
-        for (pool, figure) in node.report.pools.iter().filter_map(|pool| Some((pool, figure(pool)?))) {
-            family.get_or_create(&[("node", label(&node.name)), ("pool", label(&pool.name))]).set(figure);
-        }
+    for (sample, figure) in pools.iter().filter_map(|sample| Some((sample, figure(sample)?))) {
+        family.get_or_create(&[("node", label(&sample.node)), ("pool", label(&sample.pool))]).set(figure);
     }
     family
 }
 
 #[expect(clippy::cast_precision_loss, reason = "Prometheus keeps every sample as a float")]
-fn float(size: Bytes) -> f64 {
-    size.0 as f64
+fn float(bytes: u64) -> f64 {
+    bytes as f64
+}
+
+fn ratio(percent: u8) -> f64 {
+    f64::from(percent) / 100.0
 }
 
 /// The encoder escapes nothing.

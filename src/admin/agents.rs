@@ -14,15 +14,17 @@ use kube::{
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use super::error::Result;
 use crate::{
     kube::{
         api::{call, handle_of, list_all, unless_gone},
         crds::NodePools,
+        error::ApiError,
         orphans,
     },
     model::{
         DRIVER_NAME,
-        error::{Error, Result},
+        error::ModelError,
         id::{VolumeId, random_token},
         mount_options::MountOptions,
         nfs::Export,
@@ -82,7 +84,7 @@ impl Agents {
         let mut nodes = self.nodes().await?;
         while nodes.is_empty() {
             if Instant::now() >= deadline {
-                return Err(Error::Waiting("an agent to report; check the cistern node pods".into()));
+                return Err(ModelError::Waiting("an agent to report; check the cistern node pods".into()).into());
             }
             sleep(POLL).await;
             nodes = self.nodes().await?;
@@ -115,7 +117,7 @@ impl Agents {
     pub async fn ask(&self, node: &str, errand: Errand) -> Result<Option<NodeReport>> {
         let expires_at = clock::now() + (self.patience + ERRAND_LIFE).as_secs().cast_signed();
         let errand = Errand { token: random_token(), expires_at, ..errand };
-        let text = serde_json::to_string(&errand).map_err(|error| Error::unreadable("the errand", error))?;
+        let text = serde_json::to_string(&errand).map_err(|error| ApiError::unreadable("the errand", error))?;
         let (api, deadline) = (Api::<NodePools>::all(self.client.clone()), Instant::now() + self.patience);
         let what = format!("the pools of node {node}");
         let post = async |text: Option<&str>| {
@@ -128,13 +130,13 @@ impl Agents {
                 Some(pools) if pools.spec.report.sweep.errand == errand.token => answer = Some(pools.spec.report),
                 Some(pools) => match pools.annotations().get(Errand::ANNOTATION) {
                     Some(found) if *found == text => sleep(POLL).await,
-                    Some(_) if posted => return Err(Error::Conflict(format!("the errand of node {node}"))),
+                    Some(_) if posted => return Err(ApiError::Conflict(format!("the errand of node {node}")).into()),
                     _ => posted = post(Some(&text)).await?.is_some(),
                 },
                 None => sleep(POLL).await,
             }
         }
-        post(None).await.map(|_| answer)
+        Ok(post(None).await.map(|_| answer)?)
     }
 
     /// Each node that has or had an agent, and whether it is up.

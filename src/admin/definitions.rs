@@ -8,20 +8,23 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, PostParams},
 };
 
-use super::wait::{unless_there, until};
+use super::{
+    error::Result,
+    wait::{unless_there, until},
+};
 use crate::{
     controller::node_loss::NODE_FINALIZER,
     kube::{
         api::{call, list_all, set_finalizer, unless_gone},
         crds,
+        error::ApiError,
     },
-    model::error::{Error, Result},
     store::kubernetes::RECORD_FINALIZER,
 };
 
 pub async fn damaged_definitions(client: &Client) -> Result<Vec<CustomResourceDefinition>> {
     let mut damaged = Vec::new();
-    for wanted in crds::all().map_err(|error| Error::unreadable("Cistern's own CRDs", error))? {
+    for wanted in crds::all().map_err(|error| ApiError::unreadable("Cistern's own CRDs", error))? {
         if read(client, &wanted).await?.is_none_or(|found| found.metadata.deletion_timestamp.is_some()) {
             damaged.push(wanted);
         }
@@ -67,5 +70,5 @@ pub async fn restore_definition(client: &Client, wanted: &CustomResourceDefiniti
 
 async fn read(client: &Client, wanted: &CustomResourceDefinition) -> Result<Option<CustomResourceDefinition>> {
     let name = wanted.name_any();
-    call("read", &name, unless_gone(Api::all(client.clone()).get(&name))).await
+    Ok(call("read", &name, unless_gone(Api::all(client.clone()).get(&name))).await?)
 }

@@ -4,19 +4,20 @@ use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClas
 use kube::{Api, Client, api::PostParams};
 use serde_json::json;
 
-use super::{persistent_volume, wait::unless_there};
+use super::{error::Result, persistent_volume, wait::unless_there};
 use crate::{
     controller::provision::{Provisioner, import::Import, placement::Requirement},
     kube::{
         api::{call, unless_gone, write},
         claims::Claims,
+        error::ApiError,
         events::about_claim,
     },
     model::{
         DRIVER_NAME,
         annotations::Annotations,
         capability::{Access, Capability, Sharing},
-        error::{Error, Result},
+        error::ModelError,
         grant::ClaimName,
         id::digest,
         limits::IoLimits,
@@ -44,14 +45,16 @@ impl ImportAsClaim {
         let (name, claim) = (format!("import-{}", digest(&[&self.claim.to_string(), &self.original])), &self.claim);
         let existing = Claims(client.clone()).named(&claim.namespace, &claim.name).await?;
         if existing.is_some_and(|claim| claim.bound_to.as_ref() != Some(&name)) {
-            return Err(Error::Exists { what: format!("claim {claim}"), difference: "another volume".into() });
+            return Err(
+                ModelError::Exists { what: format!("claim {claim}"), difference: "another volume".into() }.into()
+            );
         }
         let class =
             call("read class", &self.class, unless_gone(Api::<StorageClass>::all(client.clone()).get(&self.class)))
                 .await?;
         let class = class.filter(|class| class.provisioner == DRIVER_NAME);
-        let class =
-            class.ok_or_else(|| Error::invalid("--class", format!("Cistern has no StorageClass {:?}", self.class)))?;
+        let class = class
+            .ok_or_else(|| ModelError::invalid("--class", format!("Cistern has no StorageClass {:?}", self.class)))?;
         let import = self.import(name.clone(), &class, provisioner)?;
         let (modes, api) = (
             import.terms.access_modes.clone(),
@@ -67,7 +70,7 @@ impl ImportAsClaim {
             });
             let object = serde_json::from_value(json!({"metadata": {"name": claim.name}, "spec": spec}));
             let (object, params) = (
-                object.map_err(|error| Error::unreadable("the claim", error))?,
+                object.map_err(|error| ApiError::unreadable("the claim", error))?,
                 PostParams { dry_run, field_manager: None },
             );
             unless_there(write("create claim", claim, api.create(&params, &object)).await)

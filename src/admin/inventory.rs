@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::{Node, PersistentVolume};
 use kube::{Api, Client, ResourceExt};
 use serde::{Deserialize, Serialize};
 
+use super::error::Result;
 use crate::{
     kube::{
         api::{handle_of, list_all, list_each},
@@ -13,7 +14,6 @@ use crate::{
         crds::NodePools,
     },
     model::{
-        error::Result,
         grant::ClaimName,
         health::{self, Ailment},
         node::NodeView,

@@ -4,6 +4,7 @@ pub mod adopt;
 pub mod agents;
 mod binding;
 pub mod definitions;
+mod error;
 pub mod explain;
 pub mod import;
 pub mod inventory;

@@ -8,8 +8,9 @@ use kube::{
     api::{ApiResource, GroupVersionKind},
 };
 
+use super::error::Result;
 use crate::model::{
-    error::{Error, Result},
+    error::ModelError,
     mount_options::MountOptions,
     nfs::{NfsDirectory, OnDelete, Server, Share, SubDir},
 };
@@ -66,7 +67,7 @@ pub fn layout_of(volume: &PersistentVolume) -> Result<Layout> {
         }
         _ => {
             let problem = "only volumes of in-tree NFS, csi-driver-nfs, TopoLVM and lvm-localpv can be adopted";
-            return Err(Error::wrong_use(volume.name_any(), problem));
+            return Err(ModelError::wrong_use(volume.name_any(), problem).into());
         }
     };
     let terms = spec.node_affinity.and_then(|affinity| affinity.required).unwrap_or_default().node_selector_terms;

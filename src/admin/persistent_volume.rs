@@ -16,14 +16,13 @@ use kube::{
 };
 use serde_json::json;
 
-use super::wait::until;
+use super::{error::Result, wait::until};
 use crate::{
     controller::tenure::is_retained,
     kube::api::{call, delete_exactly, patch_exactly, unless_gone, write},
     model::{
         DRIVER_NAME,
         capability::Content,
-        error::Result,
         node::{NODE_KEY, short_name},
         record::{Record, Storage},
     },
@@ -125,7 +124,7 @@ pub async fn save_again(client: &Client, volume: &PersistentVolume, record: &Rec
 pub async fn save(client: &Client, metadata: ObjectMeta, spec: PersistentVolumeSpec) -> Result<()> {
     let volume = PersistentVolume { metadata, spec: Some(spec), status: None };
     let what = format!("PersistentVolume {}", volume.name_any());
-    write("create", what, Api::all(client.clone()).create(&PostParams::default(), &volume)).await.map(drop)
+    Ok(write("create", what, Api::all(client.clone()).create(&PostParams::default(), &volume)).await.map(drop)?)
 }
 
 pub fn affinity(record: &Record) -> Option<VolumeNodeAffinity> {

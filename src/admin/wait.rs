@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::model::error::{Error, Result};
+use super::error::{AdminError, Result};
+use crate::{kube::error::ApiError, model::error::ModelError};
 
 const PATIENCE: Duration = Duration::from_mins(2);
 
@@ -16,17 +17,19 @@ pub async fn until_after(expected: Duration, what: &str, mut holds: impl AsyncFn
     loop {
         match holds().await {
             Ok(true) => return Ok(()),
-            _ if tokio::time::Instant::now() >= deadline => return Err(Error::Waiting(what.into())),
-            Ok(false) | Err(Error::Conflict(_)) => tokio::time::sleep(Duration::from_millis(200)).await,
+            _ if tokio::time::Instant::now() >= deadline => return Err(ModelError::Waiting(what.into()).into()),
+            Ok(false) | Err(AdminError::Api(ApiError::Conflict(_))) => {
+                tokio::time::sleep(Duration::from_millis(200)).await
+            }
             Err(error) => return Err(error),
         }
     }
 }
 
 /// For a create that an earlier run may have made.
-pub fn unless_there<T>(created: Result<T>) -> Result<()> {
-    match created {
-        Ok(_) | Err(Error::Conflict(_)) => Ok(()),
+pub fn unless_there<T>(created: Result<T, impl Into<AdminError>>) -> Result<()> {
+    match created.map_err(Into::into) {
+        Ok(_) | Err(AdminError::Api(ApiError::Conflict(_))) => Ok(()),
         Err(error) => Err(error),
     }
 }

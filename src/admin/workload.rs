@@ -11,18 +11,18 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 
-use super::wait::until_after;
+use super::{
+    error::{AdminError, Result},
+    wait::until_after,
+};
 use crate::{
     kube::{
         api::list_all,
         claims::{Claims, bound_claim},
+        error::ApiError,
         pods,
     },
-    model::{
-        error::{Error, Result},
-        grant::ClaimName,
-        record::ClaimRef,
-    },
+    model::{error::ModelError, failure::Failure, grant::ClaimName, record::ClaimRef},
 };
 
 pub async fn volume_of(client: &Client, name: &ClaimName) -> Result<PersistentVolume> {
@@ -47,7 +47,8 @@ pub async fn check_stoppable(client: &Client, name: &ClaimName, pods: &[Pod]) ->
     let budgets = Api::<PodDisruptionBudget>::namespaced(client.clone(), &name.namespace);
     for budget in list_all("PodDisruptionBudgets", &budgets, None).await? {
         let Some(selector) = budget.spec.clone().and_then(|spec| spec.selector) else { continue };
-        let selector = Selector::try_from(selector).map_err(|error| Error::unreadable("a budget's selector", error))?;
+        let selector =
+            Selector::try_from(selector).map_err(|error| ApiError::unreadable("a budget's selector", error))?;
         let covered = pods.iter().filter(|pod| selector.matches(pod.labels())).count();
         let allowed = budget.status.as_ref().map_or(0, |status| status.disruptions_allowed);
         if covered > usize::try_from(allowed).unwrap_or(0) {
@@ -78,6 +79,6 @@ pub async fn stop_pods(client: &Client, claim: &ClaimRef, advice: &str) -> Resul
     .await
 }
 
-pub fn refuse(name: &ClaimName, problem: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("claim {name}"), problem)
+pub fn refuse(name: &ClaimName, problem: impl std::fmt::Display) -> AdminError {
+    ModelError::invalid(format!("claim {name}"), problem).into()
 }

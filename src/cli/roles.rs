@@ -1,6 +1,6 @@
 //! Puts the parts together for each role.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 
@@ -26,12 +26,14 @@ use crate::{
         uninstall::Uninstall,
     },
     csi::server::Services,
+    host::interfaces,
     kube::lease::Leadership,
-    metrics::Metrics,
-    model::config::PoolConfig,
+    metrics::{Metrics, PoolSample},
+    model::{config::PoolConfig, node::PoolReport},
     node::{Node, Site, file_store::EmbeddedStore, pools::Pools, share_firewall},
     pods::webhook::Webhook,
     storage::throttle::Throttle,
+    store::Store,
     transfer::tls::Identity,
     work::tasks::Tasks,
 };
@@ -68,7 +70,7 @@ pub async fn standalone(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
     node.publish_report().await?;
     node.start_agent(args.common.orphan_grace);
     reload::follow(&tasks, args.config, configs, node.clone());
-    let metrics = Metrics::start(&tasks, args.common.metrics_address, store.clone()).await?;
+    let metrics = start_metrics(&tasks, args.common.metrics_address, store.clone()).await?;
     let provisioner = Provisioner::new(store, None, false);
     provisioner.start_dropping_helpers(&tasks);
     let tracker = Some(ChangeTracker { provisioner: provisioner.clone(), reach: Reach::ThisProcess(node.clone()) });
@@ -80,7 +82,7 @@ pub async fn controller(cluster: &ClusterArgs, args: ControllerArgs, tasks: Task
     let share_config = args.share_config.map(|file| setup::read_file(&file, ShareConfig::parse)).transpose()?;
     let state = StateDir::lock(&args.common.state_dir)?;
     let (client, store) = cluster.connect_to_installation().await?;
-    let metrics = Metrics::start(&tasks, args.common.metrics_address, store.clone()).await?;
+    let metrics = start_metrics(&tasks, args.common.metrics_address, store.clone()).await?;
     tracing::info!(namespace = args.namespace, "reading records and nodes");
     // A half-loaded view would place volumes wrongly and report no capacity.
     for synced in store.follow_records(&tasks, None).into_iter().chain(store.follow_nodes(&tasks)) {
@@ -119,7 +121,7 @@ pub async fn node(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Result
         args.config.as_deref().map(|file| setup::read_config(file, &args.node_id)).transpose()?.unwrap_or_default();
     let (state, installation) = (StateDir::lock(&args.common.state_dir)?, &args.common.installation);
     let (client, store) = cluster.connect_as_node(args.topology_label).await?;
-    let metrics = Metrics::start(&tasks, args.common.metrics_address, store.clone()).await?;
+    let metrics = start_metrics(&tasks, args.common.metrics_address, store.clone()).await?;
     store.follow_records(&tasks, Some(&args.node_id));
     store.follow_errands(&tasks, &args.node_id);
 
@@ -160,4 +162,28 @@ pub async fn webhook(
     tasks: &Tasks,
 ) -> Result<()> {
     Ok(Webhook { client: cluster.connect().await?, namespace }.serve(tasks, address).await?)
+}
+
+/// Without an address, metrics are collected and not served.
+async fn start_metrics(tasks: &Tasks, address: Option<SocketAddr>, store: Arc<dyn Store>) -> Result<Arc<Metrics>> {
+    let metrics = Metrics::new(move || {
+        let nodes = store.nodes().all();
+        nodes.iter().flat_map(|node| node.report.pools.iter().map(|pool| pool_sample(&node.name, pool))).collect()
+    });
+    if let Some(address) = address {
+        metrics.clone().serve(tasks, interfaces::listen(address).await?);
+    }
+    Ok(metrics)
+}
+
+fn pool_sample(node: &str, pool: &PoolReport) -> PoolSample {
+    PoolSample {
+        node: node.into(),
+        pool: pool.name.clone(),
+        size: pool.fullness.map(|fullness| fullness.size.0),
+        available: pool.space.available.0,
+        data_percent: pool.fullness.map(|fullness| fullness.data_percent),
+        metadata_percent: pool.fullness.and_then(|fullness| fullness.metadata_percent),
+        is_usable: pool.problem.is_none(),
+    }
 }

@@ -55,7 +55,10 @@ pub fn claim_name(client: &Client, text: &str) -> Result<ClaimName> {
         .ok_or_else(|| anyhow!("{text:?} is not a claim's name, or a namespace, a slash and a name"))
 }
 
-pub fn read_file<T>(path: &Path, parse: impl Fn(&str) -> crate::model::error::Result<T>) -> Result<T> {
+pub fn read_file<T, E>(path: &Path, parse: impl Fn(&str) -> Result<T, E>) -> Result<T>
+where
+    E: std::error::Error + Send + Sync + 'static,
+{
     let read = || {
         let mut bytes = Vec::new();
         File::open(path)?.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes)?;

@@ -7,16 +7,16 @@ use futures::{
     stream::{self, BoxStream},
 };
 
-use super::provision::Provisioner;
+use super::{
+    error::{ControllerError, Result},
+    provision::Provisioner,
+};
 use crate::{
-    model::{
-        error::{Error, Result},
-        record::Record,
-        size::Bytes,
-    },
+    model::{error::ModelError, record::Record, size::Bytes},
     transfer::{
         Answers, Caller, Supplier,
         client::Remote,
+        error::TransferError,
         header_of,
         tls::Identity,
         wire::{MapRequest, answer::Body, ranges::Range},
@@ -50,17 +50,23 @@ impl ChangeTracker {
         if let Some(base) = base
             && self.ready(base).await?.spec.source != target.spec.source
         {
-            return Err(Error::invalid("base_snapshot_id", "it is a snapshot of another volume than the target"));
+            return Err(
+                ModelError::invalid("base_snapshot_id", "it is a snapshot of another volume than the target").into()
+            );
         }
         let size = target.size();
-        let start = u64::try_from(offset).map_err(|_| Error::invalid("starting_offset", "it is negative"))?;
+        let start = u64::try_from(offset).map_err(|_| ModelError::invalid("starting_offset", "it is negative"))?;
         if start > size.0 {
-            return Err(Error::OffsetOutOfRange { offset, size });
+            return Err(ControllerError::OffsetOutOfRange { offset, size });
         }
         let request = MapRequest { snapshot: snapshot.into(), base: base.unwrap_or_default().into(), start };
         let mut answers = self.supplier_of(&target).await?.map(Caller::ThisProcess, request).await?;
         if header_of(&mut answers).await?.untracked {
-            return Err(Error::wrong_use(snapshot, "changes are tracked only between snapshots in one lvm-thin pool"));
+            return Err(ModelError::wrong_use(
+                snapshot,
+                "changes are tracked only between snapshots in one lvm-thin pool",
+            )
+            .into());
         }
         Ok(Changes { size, ranges: stream::try_unfold(answers, next_ranges).boxed() })
     }
@@ -68,9 +74,13 @@ impl ChangeTracker {
     async fn ready(&self, snapshot: &str) -> Result<Record> {
         let record = self.provisioner.get_snapshot(snapshot).await?;
         if !record.key().kind.is_local() {
-            return Err(Error::wrong_use(snapshot, "it is a directory, which has no blocks"));
+            return Err(ModelError::wrong_use(snapshot, "it is a directory, which has no blocks").into());
         }
-        if record.is_usable() { Ok(record) } else { Err(Error::Waiting(format!("snapshot {snapshot} to be ready"))) }
+        if record.is_usable() {
+            Ok(record)
+        } else {
+            Err(ModelError::Waiting(format!("snapshot {snapshot} to be ready")).into())
+        }
     }
 
     async fn supplier_of(&self, snapshot: &Record) -> Result<Arc<dyn Supplier>> {
@@ -94,6 +104,6 @@ impl ChangeTracker {
 async fn next_ranges(mut answers: Answers) -> Result<Option<(Vec<Range>, Answers)>> {
     match answers.next().await.transpose()? {
         Some(Body::Ranges(found)) => Ok((!found.ranges.is_empty()).then_some((found.ranges, answers))),
-        _ => Err(Error::Damaged("the list of ranges is cut short".into())),
+        _ => Err(TransferError::Damaged("the list of ranges is cut short".into()).into()),
     }
 }

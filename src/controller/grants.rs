@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher};
 
-use super::provision::tenants::Tenants;
+use super::{error::Result, provision::tenants::Tenants};
 use crate::{
     kube::{
         crds::policies::VolumeReference,
@@ -13,12 +13,12 @@ use crate::{
         pods,
     },
     model::{
-        error::{Error, Result},
+        error::ModelError,
         grant::{Grant, Right},
         id::RecordKey,
         record::Record,
     },
-    store::{Store, cache::Change},
+    store::{Store, cache::Change, reconcile::reconcile_queue},
     work::{clock, queue::Queue, tasks::Tasks},
 };
 
@@ -37,8 +37,10 @@ impl GrantKeeper {
     pub fn start(tasks: &Tasks, tenants: Tenants, store: Arc<dyn Store>) -> Self {
         let (references, written) =
             (Api::<PartialObjectMeta<VolumeReference>>::all(tenants.client().clone()), store.clone());
-        let keeper =
-            Self { store, queue: Queue::start(tasks, WIDTH, move |key| keep(tenants.clone(), written.clone(), key)) };
+        let keeper = Self {
+            store,
+            queue: reconcile_queue(tasks, WIDTH, move |key| keep(tenants.clone(), written.clone(), key)),
+        };
         let woken = keeper.clone();
         inform(tasks, references, watcher::Config::default(), move |seen, _| {
             woken.wake(|grant| Some(&grant.claim.namespace) == seen.namespace.as_ref());
@@ -122,7 +124,11 @@ async fn evict(tenants: &Tenants, grant: &Grant, until: i64) -> Result<()> {
         outcome = outcome.and(pods::expel(tenants.client(), pod).await);
     }
     outcome?;
-    if pods.is_empty() { Ok(()) } else { Err(Error::Waiting(format!("the pods of claim {} to end", grant.claim))) }
+    if pods.is_empty() {
+        Ok(())
+    } else {
+        Err(ModelError::Waiting(format!("the pods of claim {} to end", grant.claim)).into())
+    }
 }
 
 fn notice(Grant { claim, from, right, .. }: &Grant) -> Notice {

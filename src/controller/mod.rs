@@ -1,6 +1,7 @@
 //! Cistern's dealings with Kubernetes' own objects.
 
 pub mod changed_blocks;
+pub mod error;
 mod grants;
 pub mod guard;
 pub mod mirrors;

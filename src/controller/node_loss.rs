@@ -8,16 +8,18 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt, core::PartialObjectMeta, runtime::watcher};
 
-use super::provision::retire::Retirement;
+use super::{
+    error::{ControllerError, Result},
+    provision::retire::Retirement,
+};
 use crate::{
     kube::{
         api::{call, delete_exactly, set_finalizer, unless_gone},
         crds::NodePools,
         informer::inform,
     },
-    model::error::Result,
-    store::Store,
-    work::{queue::Queue, tasks::Tasks},
+    store::{Store, reconcile::reconcile_queue},
+    work::tasks::Tasks,
 };
 
 pub const NODE_FINALIZER: &str = "cistern.dev/node-finalize";
@@ -33,7 +35,7 @@ pub struct NodeLoss {
 impl NodeLoss {
     pub fn start(self, tasks: &Tasks) {
         let (client, finalize) = (self.client.clone(), self.finalize);
-        let queue = Queue::start(tasks, 4, move |node| self.clone().reconcile(node));
+        let queue = reconcile_queue(tasks, 4, move |node| self.clone().reconcile(node));
         let woken = queue.clone();
         inform(
             tasks,
@@ -67,13 +69,13 @@ impl NodeLoss {
         };
         let hold = async |wanted| set_finalizer("the pools of node", &api, &report, NODE_FINALIZER, wanted).await;
         if !self.finalize || report.owner_references().is_empty() {
-            return hold(false).await;
+            return hold(false).await.map_err(ControllerError::from);
         }
         match call("read node", &name, unless_gone(Api::<Node>::all(self.client.clone()).get_metadata(&name))).await? {
             // It may still be draining.
             Some(node) if node.metadata.deletion_timestamp.is_some() => Ok(()),
             // A report that is deleted while its node lives says nothing about the node.
-            Some(_) => hold(report.metadata.deletion_timestamp.is_none()).await,
+            Some(_) => hold(report.metadata.deletion_timestamp.is_none()).await.map_err(ControllerError::from),
             None if !is_held(&report) => Ok(()),
             None => {
                 let retirement = Retirement::plan(&self.client, &*self.store, &name, |_| true).await?;
@@ -81,7 +83,7 @@ impl NodeLoss {
                 let (records, claims) = (retirement.records.len(), retirement.claims.len());
                 tracing::warn!(node = name, records, claims, "the node was deleted, so its volumes are retired");
                 hold(false).await?;
-                delete_exactly("the pools of node", &api, &report, None).await
+                delete_exactly("the pools of node", &api, &report, None).await.map_err(ControllerError::from)
             }
         }
     }

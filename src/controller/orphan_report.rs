@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
 
+use super::error::Result;
 use crate::{
     kube::{
         crds,
@@ -13,7 +14,7 @@ use crate::{
         owners::Owners,
     },
     metrics::Metrics,
-    model::{error::Result, id::VolumeId, sweep::sweep_interval},
+    model::{id::VolumeId, size::Bytes, sweep::sweep_interval},
     store::Store,
     work::tasks::Tasks,
 };
@@ -48,7 +49,7 @@ async fn sweep(client: &Client, store: &dyn Store, metrics: &Metrics, suspects: 
         let sizes: Vec<_> =
             found.iter().filter(|orphan| orphan.problem == problem).map(|orphan| orphan.record.size()).collect();
         let count = sizes.len() + if problem == Problem::NoRecord { unlisted } else { 0 };
-        metrics.set_orphans(problem.name(), count, sizes.into_iter().sum());
+        metrics.set_orphans(problem.name(), count, sizes.into_iter().sum::<Bytes>().signed());
     }
     for orphan in found.iter().take(MAX_EVENTS) {
         warning(orphan).post(client).await;

@@ -16,24 +16,25 @@ use kube::{
 };
 use serde_json::json;
 
+use super::error::{ControllerError, Result};
 use crate::{
     kube::{
         api::{call, delete_exactly, list_all, write},
         claims::{Claims, bound_claim},
         crds::policies::SnapshotPolicy,
+        error::ApiError,
         events::{Notice, about_claim},
         informer::inform,
         lease::Leadership,
     },
     model::{
-        error::{Error, Result},
+        error::ModelError,
         id::RecordKey,
         record::{ClaimRef, Record, State},
     },
-    store::Store,
+    store::{Store, reconcile::reconcile_queue},
     work::{
         clock,
-        queue::Queue,
         tasks::{Tasks, locked},
     },
 };
@@ -58,30 +59,33 @@ pub async fn check_snapshot_api(client: &Client) -> Result<()> {
     if groups.iter().any(|group| group.name == snapshot_resource().group) {
         return Ok(());
     }
-    Err(Error::invalid(
+    Err(ModelError::invalid(
         "snapshotPolicy",
         "the cluster has no VolumeSnapshots; install the snapshot CRDs and their controller",
-    ))
+    )
+    .into())
 }
 
 pub fn parse_schedule(policy: &SnapshotPolicy) -> Result<Cron> {
-    policy
+    Ok(policy
         .spec
         .schedule
         .parse()
-        .map_err(|error| Error::invalid(format!("the schedule of SnapshotPolicy {}", policy.name_any()), error))
+        .map_err(|error| ModelError::invalid(format!("the schedule of SnapshotPolicy {}", policy.name_any()), error))?)
 }
 
 fn last_due(policy: &SnapshotPolicy) -> Result<DateTime<Utc>> {
     let now = DateTime::from_timestamp(clock::now(), 0).unwrap_or_default();
-    parse_schedule(policy)?.find_previous_occurrence(&now, true).map_err(|error| Error::invalid("schedule", error))
+    Ok(parse_schedule(policy)?
+        .find_previous_occurrence(&now, true)
+        .map_err(|error| ModelError::invalid("schedule", error))?)
 }
 
 impl Schedules {
     pub fn start(tasks: &Tasks, client: Client, store: Arc<dyn Store>, leadership: Leadership) {
         let schedules = Arc::new(Self { client: client.clone(), store, policies: Mutex::default() });
         let (worker, follower) = (schedules.clone(), schedules.clone());
-        let queue = Queue::start(tasks, WIDTH, move |key| worker.clone().keep(key));
+        let queue = reconcile_queue(tasks, WIDTH, move |key| worker.clone().keep(key));
         inform(tasks, Api::<SnapshotPolicy>::all(client), watcher::Config::default(), move |seen, policy| {
             let mut policies = locked(&follower.policies);
             drop(if let Some(policy) = policy {
@@ -129,7 +133,10 @@ impl Schedules {
         let made_at = volume.creation_timestamp().map_or(0, |time| time.0.as_second());
         let outcome = self.run(&policy, &claim, made_at).await;
         if let Err(error) = &outcome
-            && !matches!(error, Error::Conflict(_) | Error::Waiting(_))
+            && !matches!(
+                error,
+                ControllerError::Api(ApiError::Conflict(_)) | ControllerError::Model(ModelError::Waiting(_))
+            )
         {
             Notice::warning(about_claim(claim), "ScheduledSnapshotFailed", error).post(&self.client).await;
         }
@@ -151,7 +158,7 @@ impl Schedules {
             snapshot.labels_mut().insert(LABEL.into(), claim.uid.clone());
             match write("create VolumeSnapshot", &name, api.create(&PostParams::default(), &snapshot)).await {
                 // It is there, without the label.
-                Err(Error::Conflict(_)) => {}
+                Err(ApiError::Conflict(_)) => {}
                 created => snapshots.push(created?),
             }
         }
@@ -162,7 +169,11 @@ impl Schedules {
             delete_exactly("VolumeSnapshot", &api, &snapshots[index], None).await?;
         }
         // Only then can the oldest go.
-        if ready.first() == Some(&false) { Err(Error::Waiting(format!("snapshot {name} to be ready"))) } else { Ok(()) }
+        if ready.first() == Some(&false) {
+            Err(ModelError::Waiting(format!("snapshot {name} to be ready")).into())
+        } else {
+            Ok(())
+        }
     }
 }
 

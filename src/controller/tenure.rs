@@ -5,14 +5,14 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
 
+use super::error::Result;
 use crate::{
     kube::{api::handle_of, claims::Claims},
     model::{
-        error::Result,
         id::VolumeId,
         record::{Spec, Tenure},
     },
-    store::Store,
+    store::{Store, reconcile::reconcile_queue},
     work::{queue::Queue, tasks::Tasks},
 };
 
@@ -27,7 +27,7 @@ pub struct TenureKeeper {
 impl TenureKeeper {
     pub fn start(tasks: &Tasks, claims: Claims, store: Arc<dyn Store>) -> Self {
         let written = store.clone();
-        Self { store, queue: Queue::start(tasks, WIDTH, move |name| copy(claims.clone(), written.clone(), name)) }
+        Self { store, queue: reconcile_queue(tasks, WIDTH, move |name| copy(claims.clone(), written.clone(), name)) }
     }
 
     pub fn notice(&self, volume: &PersistentVolume) {

@@ -7,12 +7,10 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, Resource, ResourceExt};
 
-use crate::{
-    kube::{
-        api::{call, list_each, set_finalizer, unless_gone},
-        claims::{Claim, Claims},
-    },
-    model::error::Result,
+use super::error::Result;
+use crate::kube::{
+    api::{call, list_each, set_finalizer, unless_gone},
+    claims::{Claim, Claims},
 };
 
 /// The provisioner holds the source of a clone with it, and leaves with the controller's pod.
@@ -62,7 +60,8 @@ impl Uninstall {
                 held.push(claim);
             }
         };
-        list_each("claims", &Api::all(self.client.clone()), None, note).await.map(|()| held)
+        list_each("claims", &Api::all(self.client.clone()), None, note).await?;
+        Ok(held)
     }
 
     async fn release(&self, object: PersistentVolumeClaim) -> Result<()> {

@@ -8,10 +8,13 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::provision::Provisioner;
+use super::{
+    error::{ControllerError, Result},
+    provision::Provisioner,
+};
 use crate::{
+    kube::error::ApiError,
     model::{
-        error::{Error, Result},
         id::RecordKey,
         record::{Phase, Record, Revision, State},
     },
@@ -38,7 +41,7 @@ impl Provisioner {
                     let is_up = provisioner.store.nodes().is_up(&record.spec.node);
                     if is_abandoned(&record, is_up, since.elapsed()) {
                         match provisioner.rescue(&record, is_up, since.elapsed()).await {
-                            Ok(()) | Err(Error::Conflict(_)) => {}
+                            Ok(()) | Err(ControllerError::Api(ApiError::Conflict(_))) => {}
                             Err(error) => tracing::warn!(volume = %record.id(), "{error}"),
                         }
                     }
@@ -50,12 +53,12 @@ impl Provisioner {
     /// Local storage waits for its node. Everything else can go on without it.
     async fn rescue(&self, record: &Record, is_up: bool, unchanged_for: Duration) -> Result<()> {
         if record.spec.state == State::Doomed && record.status.allocation.is_none() {
-            return self.store.remove(record).await;
+            return self.store.remove(record).await.map_err(ControllerError::from);
         }
         if record.key().kind.is_local() {
             let limit = if is_up { LOCAL_STALLED_AFTER } else { STALLED_AFTER };
             if record.status.allocation.is_none() && unchanged_for >= limit {
-                let error = Error::NoNode(format!("the agent on node {} does not answer", record.spec.node));
+                let error = ControllerError::NoNode(format!("the agent on node {} does not answer", record.spec.node));
                 self.store.update(&record.with(|record| record.fail(&error))).await?;
             }
             return Ok(());

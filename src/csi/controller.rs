@@ -16,7 +16,7 @@ use crate::{
         create::{CreateVolume, Created},
     },
     model::{
-        error::{Error, Result},
+        error::{ModelError, Result},
         limits::IoLimits,
         parameters::Parameters,
     },
@@ -75,7 +75,8 @@ impl Controller for ControllerService {
     async fn delete_volume(&self, call: Request<wire::DeleteVolumeRequest>) -> Reply<wire::DeleteVolumeResponse> {
         let call = call.get_ref();
         reply("DeleteVolume", &call.volume_id, async {
-            self.0.delete_volume(&request::volume_id(&call.volume_id)?).await.map(|()| wire::DeleteVolumeResponse {})
+            self.0.delete_volume(&request::volume_id(&call.volume_id)?).await?;
+            Ok(wire::DeleteVolumeResponse {})
         })
         .await
     }
@@ -143,7 +144,7 @@ impl Controller for ControllerService {
         let call = call.get_ref();
         reply("ControllerExpandVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
-            let size = request::size(Some(call.capacity_range.as_ref().ok_or(Error::Missing("capacity_range"))?))?;
+            let size = request::size(Some(call.capacity_range.as_ref().ok_or(ModelError::Missing("capacity_range"))?))?;
             let record = self.0.expand(&volume, size).await?;
             // Always, even on a replay: only the node knows whether the filesystem has followed.
             let node_expansion_required = record.is_pinned();
@@ -159,7 +160,8 @@ impl Controller for ControllerService {
         let call = call.get_ref();
         reply("ControllerModifyVolume", &call.volume_id, async {
             let (volume, limits) = (request::volume_id(&call.volume_id)?, IoLimits::parse(&call.mutable_parameters)?);
-            self.0.modify(&volume, limits).await.map(|()| wire::ControllerModifyVolumeResponse {})
+            self.0.modify(&volume, limits).await?;
+            Ok(wire::ControllerModifyVolumeResponse {})
         })
         .await
     }
@@ -179,10 +181,8 @@ impl Controller for ControllerService {
     async fn delete_snapshot(&self, call: Request<wire::DeleteSnapshotRequest>) -> Reply<wire::DeleteSnapshotResponse> {
         let call = call.get_ref();
         reply("DeleteSnapshot", &call.snapshot_id, async {
-            self.0
-                .delete_snapshot(&request::id("snapshot_id", &call.snapshot_id)?)
-                .await
-                .map(|()| wire::DeleteSnapshotResponse {})
+            self.0.delete_snapshot(&request::id("snapshot_id", &call.snapshot_id)?).await?;
+            Ok(wire::DeleteSnapshotResponse {})
         })
         .await
     }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     controller::provision::Provisioner,
-    model::{error::Error, parameters::known_values, record::Record},
+    model::{error::ModelError, parameters::known_values, record::Record},
 };
 
 pub struct GroupService(pub Arc<Provisioner>);
@@ -35,7 +35,7 @@ impl GroupController for GroupService {
         reply("CreateVolumeGroupSnapshot", &call.name, async {
             let name = request::name(&call.name)?;
             if call.source_volume_ids.is_empty() {
-                return Err(Error::Missing("source_volume_ids"));
+                return Err(ModelError::Missing("source_volume_ids").into());
             }
             known_values(&call.parameters, &[])?;
             let members = self.0.create_group(&name, &call.source_volume_ids).await?;
@@ -51,7 +51,8 @@ impl GroupController for GroupService {
         let call = call.get_ref();
         reply("DeleteVolumeGroupSnapshot", &call.group_snapshot_id, async {
             let group = request::id("group_snapshot_id", &call.group_snapshot_id)?;
-            self.0.delete_group(&group, &call.snapshot_ids).await.map(|()| wire::DeleteVolumeGroupSnapshotResponse {})
+            self.0.delete_group(&group, &call.snapshot_ids).await?;
+            Ok(wire::DeleteVolumeGroupSnapshotResponse {})
         })
         .await
     }

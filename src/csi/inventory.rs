@@ -2,17 +2,14 @@
 
 use std::{path::Path, sync::Arc};
 
+use anyhow::{Context, anyhow};
 use tonic::Request;
 
 use super::{
     reply::{Reply, reply},
     wire::inventory::{ListRequest, ListResponse, inventory_client::InventoryClient, inventory_server},
 };
-use crate::{
-    admin::inventory::Inventory,
-    model::error::{Error, Result},
-    node::Node,
-};
+use crate::{admin::inventory::Inventory, node::Node};
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
@@ -29,14 +26,16 @@ impl inventory_server::Inventory for InventoryService {
     }
 }
 
-pub async fn inventory_at(socket: &Path) -> Result<Inventory> {
-    let what = || format!("the driver at {}", socket.display());
-    let client = InventoryClient::connect(format!("unix://{}", socket.display())).await;
-    let client = client.map_err(|_| Error::fetch(what(), "nothing answers there, or you may not use the socket"))?;
-    let reply = client.max_decoding_message_size(MAX_REPLY_BYTES).list(ListRequest {}).await;
-    let reply = reply.map_err(|status| match status.code() {
-        tonic::Code::Unimplemented => Error::fetch(what(), "it is not a `cistern standalone`; leave out --endpoint"),
-        _ => Error::fetch(what(), status.message()),
-    })?;
-    serde_json::from_str(&reply.get_ref().json).map_err(|error| Error::unreadable(what(), error))
+pub async fn inventory_at(socket: &Path) -> anyhow::Result<Inventory> {
+    let fetch = async {
+        let client = InventoryClient::connect(format!("unix://{}", socket.display())).await;
+        let client = client.map_err(|_| anyhow!("nothing answers there, or you may not use the socket"))?;
+        let reply = client.max_decoding_message_size(MAX_REPLY_BYTES).list(ListRequest {}).await;
+        let reply = reply.map_err(|status| match status.code() {
+            tonic::Code::Unimplemented => anyhow!("it is not a `cistern standalone`; leave out --endpoint"),
+            _ => anyhow!("{}", status.message()),
+        })?;
+        anyhow::Ok(serde_json::from_str(&reply.get_ref().json)?)
+    };
+    fetch.await.with_context(|| format!("cannot fetch the driver at {}", socket.display()))
 }

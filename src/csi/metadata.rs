@@ -11,7 +11,7 @@ use super::{
 use crate::{
     controller::changed_blocks::{ChangeTracker, Changes},
     model::{
-        error::{Error, Result},
+        error::{ModelError, Result},
         size::Bytes,
     },
 };
@@ -62,7 +62,7 @@ impl SnapshotMetadata for MetadataService {
 fn most(max_results: i32) -> Result<usize> {
     match usize::try_from(max_results) {
         Ok(0) => Ok(usize::MAX),
-        most => most.map_err(|_| Error::invalid("max_results", "it is negative")),
+        most => most.map_err(|_| ModelError::invalid("max_results", "it is negative")),
     }
 }
 
@@ -76,7 +76,7 @@ fn messages<T: Send + 'static>(
     let batches = stream::unfold((changes.ranges.fuse(), true), async |(mut ranges, is_first)| {
         Some((ranges.next().await.or(is_first.then_some(Ok(Vec::new())))?, (ranges, false)))
     });
-    let split = batches.map_err(|error| status(&error)).map_ok(move |ranges| {
+    let split = batches.map_err(|error| status(&error.into())).map_ok(move |ranges| {
         let blocks = ranges.iter().map(|range| wire::BlockMetadata {
             byte_offset: Bytes(range.offset).signed(),
             size_bytes: Bytes(range.length).signed(),

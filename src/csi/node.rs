@@ -10,7 +10,7 @@ use super::{
     wire::{self, node_server, node_service_capability as capability, volume_usage::Unit},
 };
 use crate::{
-    model::{error::Error, share::name_on_node, size::Bytes},
+    model::{error::ModelError, share::name_on_node, size::Bytes},
     node::{
         Node,
         mounts::{Publish, Stage, usage::Usage},
@@ -62,7 +62,8 @@ impl node_server::Node for NodeService {
                 request::capability(call.volume_capability.as_ref())?,
                 call.volume_context.clone(),
             );
-            Box::pin(self.0.stage(stage, caller)).await.map(|()| wire::NodeStageVolumeResponse {})
+            Box::pin(self.0.stage(stage, caller)).await?;
+            Ok(wire::NodeStageVolumeResponse {})
         })
         .await
     }
@@ -75,7 +76,8 @@ impl node_server::Node for NodeService {
         reply("NodeUnstageVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let path = request::mount_point("staging_target_path", &call.staging_target_path)?;
-            self.0.unstage(name_on_node(volume), path).await.map(|()| wire::NodeUnstageVolumeResponse {})
+            self.0.unstage(name_on_node(volume), path).await?;
+            Ok(wire::NodeUnstageVolumeResponse {})
         })
         .await
     }
@@ -91,13 +93,14 @@ impl node_server::Node for NodeService {
             let capability = request::capability(call.volume_capability.as_ref())?;
 
             if call.staging_target_path.is_empty() {
-                return Err(Error::wrong_use(volume, "staging_target_path is empty; stage the volume first"));
+                return Err(
+                    ModelError::wrong_use(volume, "staging_target_path is empty; stage the volume first").into()
+                );
             }
             let path = request::mount_point("staging_target_path", &call.staging_target_path)?;
             let staged = Stage::new(volume, path, capability, call.volume_context.clone());
-            Box::pin(self.0.publish(Publish { staged, target, read_only: call.readonly }, caller))
-                .await
-                .map(|()| wire::NodePublishVolumeResponse {})
+            Box::pin(self.0.publish(Publish { staged, target, read_only: call.readonly }, caller)).await?;
+            Ok(wire::NodePublishVolumeResponse {})
         })
         .await
     }
@@ -110,7 +113,8 @@ impl node_server::Node for NodeService {
         reply("NodeUnpublishVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let target = request::mount_point("target_path", &call.target_path)?;
-            self.0.unpublish(name_on_node(volume), target).await.map(|()| wire::NodeUnpublishVolumeResponse {})
+            self.0.unpublish(name_on_node(volume), target).await?;
+            Ok(wire::NodeUnpublishVolumeResponse {})
         })
         .await
     }

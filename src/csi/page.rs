@@ -1,7 +1,8 @@
 //! Paging. The token is the last id given out, so it stays good while others are made and deleted.
 
 use crate::model::{
-    error::{Error, Result},
+    error::{ModelError, Result},
+    failure::{Fault, Reason},
     id::VolumeId,
     record::Record,
 };
@@ -12,10 +13,10 @@ pub struct Page {
 }
 
 impl Page {
-    pub fn parse(max_entries: i32, token: &str) -> Result<Self> {
+    pub fn parse(max_entries: i32, token: &str) -> Result<Self, Fault> {
         let length =
-            usize::try_from(max_entries).map_err(|_| Error::invalid("max_entries", "it cannot be negative"))?;
-        let after = (!token.is_empty()).then(|| VolumeId::parse(token).ok_or(Error::BadToken)).transpose()?;
+            usize::try_from(max_entries).map_err(|_| ModelError::invalid("max_entries", "it cannot be negative"))?;
+        let after = (!token.is_empty()).then(|| VolumeId::parse(token).ok_or_else(bad_token)).transpose()?;
         Ok(Self { after, length: if length == 0 { usize::MAX } else { length } })
     }
 
@@ -27,4 +28,10 @@ impl Page {
         let token = records.last().filter(|_| more).map(|last| last.id().to_string());
         (records, token.unwrap_or_default())
     }
+}
+
+/// CSI wants `ABORTED` for it.
+fn bad_token() -> Fault {
+    let message = "the starting token is not one that Cistern gave out; start the listing again".into();
+    Fault { reason: Reason::Busy, message }
 }

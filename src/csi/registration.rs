@@ -13,10 +13,7 @@ use super::{
         registration_server::{Registration, RegistrationServer},
     },
 };
-use crate::{
-    model::{DRIVER_NAME, error::Result},
-    work::tasks::Tasks,
-};
+use crate::{host::error::Result, model::DRIVER_NAME, work::tasks::Tasks};
 
 const RETRY_DELAY: Duration = Duration::from_secs(3);
 

@@ -8,7 +8,8 @@ use super::wire;
 use crate::{
     metrics,
     model::{
-        error::{Error, Reason, Result},
+        error::Result,
+        failure::{Fault, Reason},
         health::Ailment,
         id::VolumeId,
         node::node_topology,
@@ -22,9 +23,9 @@ pub type Reply<T> = std::result::Result<Response<T>, Status>;
 const MAX_MESSAGE_CHARS: usize = 1500;
 
 /// Requests are never logged, since they can hold secrets: only the call, its subject and its error.
-pub async fn reply<T>(call: &'static str, subject: &str, outcome: impl Future<Output = Result<T>>) -> Reply<T> {
+pub async fn reply<T>(call: &'static str, subject: &str, outcome: impl Future<Output = Result<T, Fault>>) -> Reply<T> {
     let start = Instant::now();
-    let outcome = outcome.await.map(Response::new).map_err(|error| status(&error));
+    let outcome = outcome.await.map(Response::new).map_err(|fault| status(&fault));
     metrics::observe_call(call, outcome.as_ref().map_or_else(Status::code, |_| Code::Ok), start.elapsed());
     let subject = &subject[..subject.floor_char_boundary(200)];
     // Until a volume or snapshot is made, it has only a name.
@@ -36,8 +37,8 @@ pub async fn reply<T>(call: &'static str, subject: &str, outcome: impl Future<Ou
     outcome
 }
 
-pub fn status(error: &Error) -> Status {
-    let code = match error.reason() {
+pub fn status(fault: &Fault) -> Status {
+    let code = match fault.reason {
         Reason::Invalid => Code::InvalidArgument,
         Reason::NotFound => Code::NotFound,
         Reason::AlreadyExists => Code::AlreadyExists,
@@ -48,7 +49,7 @@ pub fn status(error: &Error) -> Status {
         Reason::Unavailable => Code::Unavailable,
         Reason::Internal => Code::Internal,
     };
-    Status::new(code, error.to_string().chars().take(MAX_MESSAGE_CHARS).collect::<String>())
+    Status::new(code, fault.message.chars().take(MAX_MESSAGE_CHARS).collect::<String>())
 }
 
 pub fn volume(record: &Record) -> wire::Volume {

@@ -10,7 +10,7 @@ use crate::{
     controller::provision::{create::Source, placement::Requirement},
     model::{
         capability::{Access, Capability, Sharing},
-        error::{Error, Result},
+        error::{ModelError, Result},
         mount_options::MountOptions,
         size::SizeRange,
     },
@@ -37,7 +37,7 @@ pub fn source(source: Option<&wire::VolumeContentSource>) -> Result<Option<Sourc
     use wire::volume_content_source::Type;
     let Some(source) = source else { return Ok(None) };
     Ok(Some(
-        match source.r#type.as_ref().ok_or(Error::Missing("in volume_content_source, a snapshot or a volume"))? {
+        match source.r#type.as_ref().ok_or(ModelError::Missing("in volume_content_source, a snapshot or a volume"))? {
             Type::Snapshot(snapshot) => Source::Snapshot(id("snapshot_id", &snapshot.snapshot_id)?),
             Type::Volume(volume) => Source::Volume(volume_id(&volume.volume_id)?),
         },
@@ -52,18 +52,18 @@ pub fn any_path(field: &'static str, text: &str) -> Result<PathBuf> {
 pub fn mount_point(field: &'static str, text: &str) -> Result<PathBuf> {
     let path = any_path(field, text)?;
     if !path.is_absolute() || path.file_name().is_none() || path.components().any(|part| part == Component::ParentDir) {
-        return Err(Error::invalid(field, format!("{text:?} must be an absolute path below /, without '..'")));
+        return Err(ModelError::invalid(field, format!("{text:?} must be an absolute path below /, without '..'")));
     }
     Ok(path)
 }
 
 fn text_field(field: &'static str, text: &str, max_bytes: usize) -> Result<String> {
     if text.is_empty() {
-        Err(Error::Missing(field))
+        Err(ModelError::Missing(field))
     } else if text.len() > max_bytes {
-        Err(Error::invalid(field, format!("it is longer than {max_bytes} bytes")))
+        Err(ModelError::invalid(field, format!("it is longer than {max_bytes} bytes")))
     } else if text.contains(|c: char| c.is_control() && !"\t\n\r".contains(c)) {
-        Err(Error::invalid(field, "it holds a control character"))
+        Err(ModelError::invalid(field, "it holds a control character"))
     } else {
         Ok(text.into())
     }
@@ -83,15 +83,15 @@ pub fn requirement(requirement: Option<&wire::TopologyRequirement>) -> Requireme
 
 pub fn capabilities(list: &[wire::VolumeCapability]) -> Result<Vec<Capability>> {
     if list.is_empty() {
-        return Err(Error::Missing("volume_capabilities"));
+        return Err(ModelError::Missing("volume_capabilities"));
     }
     list.iter().map(Some).map(capability).collect()
 }
 
 pub fn capability(capability: Option<&wire::VolumeCapability>) -> Result<Capability> {
-    let capability = capability.ok_or(Error::Missing("volume_capability"))?;
+    let capability = capability.ok_or(ModelError::Missing("volume_capability"))?;
     let (sharing, read_only) = match capability.access_mode.map_or(Mode::Unknown, |access| access.mode()) {
-        Mode::Unknown => return Err(Error::Missing("a known access_mode")),
+        Mode::Unknown => return Err(ModelError::Missing("a known access_mode")),
         // Pods on one node share a ReadWriteOnce volume, and older callers send this mode for it.
         Mode::SingleNodeWriter | Mode::SingleNodeMultiWriter => (Sharing::OneNode, false),
         Mode::SingleNodeSingleWriter => (Sharing::OneTarget, false),
@@ -99,7 +99,7 @@ pub fn capability(capability: Option<&wire::VolumeCapability>) -> Result<Capabil
         Mode::MultiNodeReaderOnly => (Sharing::ManyNodes, true),
         Mode::MultiNodeMultiWriter | Mode::MultiNodeSingleWriter => (Sharing::ManyNodes, false),
     };
-    let access = match capability.access_type.as_ref().ok_or(Error::Missing("an access type, block or mount,"))? {
+    let access = match capability.access_type.as_ref().ok_or(ModelError::Missing("an access type, block or mount,"))? {
         AccessType::Block(_) => Access::Block,
         AccessType::Mount(mount) => Access::Mount {
             fs_type: (!mount.fs_type.is_empty()).then(|| mount.fs_type.clone()),
@@ -115,6 +115,6 @@ fn group(text: &str) -> Result<Option<u32>> {
         _ if text.is_empty() => Ok(None),
         // To the kernel, all ones means "leave the group alone".
         Ok(group) if group != u32::MAX => Ok(Some(group)),
-        _ => Err(Error::invalid("volume_mount_group", format!("{text:?} is not a numeric group id"))),
+        _ => Err(ModelError::invalid("volume_mount_group", format!("{text:?} is not a numeric group id"))),
     }
 }

@@ -31,7 +31,7 @@ use super::{
 };
 use crate::{
     controller::{changed_blocks::ChangeTracker, provision::Provisioner},
-    model::error::{IoContext, Result, if_exists},
+    host::error::{IoContext, Result, if_exists},
     node::Node,
     work::tasks::blocking,
 };

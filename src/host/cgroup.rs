@@ -11,7 +11,7 @@ use nix::{
 };
 use uuid::Uuid;
 
-use crate::model::error::{IoContext, Result, if_exists};
+use super::error::{IoContext, Result, if_exists};
 
 /// Below the root: a controller of cgroup v1, kubelet's own root, the pods' parent, a QoS class and the pod.
 const MAX_POD_DEPTH: usize = 6;

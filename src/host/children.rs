@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::error::{IoContext, Result};
+use super::error::{IoContext, Result};
 
 /// Past this a program is taken to be stuck on a dead disk, which must not keep the node's other volumes waiting.
 const PATIENCE: Duration = Duration::from_secs(30);

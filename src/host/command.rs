@@ -19,11 +19,11 @@ use tokio::{
     process::{Child, ChildStderr, ChildStdin},
 };
 
-use super::children;
-use crate::{
-    model::error::{Error, IoContext, Result},
-    work::{crash, tasks::blocking},
+use super::{
+    children,
+    error::{HostError, IoContext, Result},
 };
+use crate::work::{crash, tasks::blocking};
 
 const DEFAULT_DEADLINE: Duration = Duration::from_mins(1);
 const MAX_OUTPUT_BYTES: u64 = 16 << 20;
@@ -59,8 +59,8 @@ impl Tool {
         }
     }
 
-    fn missing(self) -> Error {
-        Error::MissingTool { program: self.program, package: self.package }
+    fn missing(self) -> HostError {
+        HostError::MissingTool { program: self.program, package: self.package }
     }
 }
 
@@ -143,15 +143,15 @@ impl Command {
             if group.is_some_and(|group| killpg(group, Signal::SIGKILL).is_ok()) {
                 let _ = output.await;
             }
-            return Err(Error::Timeout { what: program.into(), limit: deadline });
+            return Err(HostError::Timeout { what: program.into(), limit: deadline });
         };
         let output = output.doing(format_args!("wait for {program}"))?;
         if !output.status.success() {
             let text = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
-            return Err(Error::Command { program, status: output.status.to_string(), output: one_line(text) });
+            return Err(HostError::Command { program, status: output.status.to_string(), output: one_line(text) });
         }
         if output.stdout.len() as u64 == MAX_OUTPUT_BYTES {
-            return Err(Error::unreadable(format!("the output of {program}"), "it is 16 MiB or more"));
+            return Err(HostError::unreadable(format!("the output of {program}"), "it is 16 MiB or more"));
         }
         if !output.stderr.is_empty() {
             tracing::debug!(program, "{}", one_line(&output.stderr));
@@ -231,7 +231,7 @@ mod tests {
     #[tokio::test]
     async fn endless_warnings_are_dropped_and_endless_output_is_an_error() {
         assert_eq!(shell("head -c 17M /dev/zero >&2; echo data").run().await.unwrap(), "data\n");
-        assert!(matches!(shell("head -c 17M /dev/zero").run().await, Err(Error::Unreadable { .. })));
+        assert!(matches!(shell("head -c 17M /dev/zero").run().await, Err(HostError::Unreadable { .. })));
     }
 
     #[tokio::test]
@@ -244,6 +244,6 @@ mod tests {
     async fn the_deadline_ends_children_too() {
         // The child holds the pipe open, so this would hang if it survived.
         let outcome = shell("sleep 100000 & wait").deadline(Duration::from_millis(100)).run().await;
-        assert!(matches!(outcome, Err(Error::Timeout { .. })));
+        assert!(matches!(outcome, Err(HostError::Timeout { .. })));
     }
 }

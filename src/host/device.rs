@@ -9,8 +9,11 @@ use std::{
 
 use nix::libc;
 
-use super::{command::Tool, mount_table::Mount};
-use crate::model::error::{Error, IoContext, Result};
+use super::{
+    command::Tool,
+    error::{HostError, IoContext, Result},
+    mount_table::Mount,
+};
 
 pub const DMSETUP: Tool = Tool { program: "dmsetup", package: "dmsetup" };
 const SYSFS: &str = "/sys/block";
@@ -135,7 +138,8 @@ impl Device {
     }
 
     pub fn major_minor(&self) -> Result<String> {
-        self.attribute("dev").ok_or_else(|| Error::unreadable(format!("the number of {self}"), "the device is gone"))
+        self.attribute("dev")
+            .ok_or_else(|| HostError::unreadable(format!("the number of {self}"), "the device is gone"))
     }
 
     /// Fails if a filesystem has it.
@@ -157,7 +161,7 @@ impl Device {
 
     fn number(&self, name: &str) -> Result<u64> {
         let number = self.attribute(name).and_then(|text| text.parse().ok());
-        number.ok_or_else(|| Error::unreadable(format!("{name} of {self}"), "the device is gone"))
+        number.ok_or_else(|| HostError::unreadable(format!("{name} of {self}"), "the device is gone"))
     }
 
     fn attribute(&self, name: &str) -> Option<String> {

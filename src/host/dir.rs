@@ -44,7 +44,7 @@ impl Dir {
     }
 
     pub fn contains(&self, name: &str) -> io::Result<bool> {
-        Ok(crate::model::error::if_exists(self.entry(name).symlink_metadata())?.is_some())
+        Ok(super::error::if_exists(self.entry(name).symlink_metadata())?.is_some())
     }
 
     /// A handle on an entry of any kind, even a symlink or a device, that opens nothing behind it.

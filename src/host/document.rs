@@ -11,10 +11,8 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{
-    model::error::{Error, IoContext, Result, if_exists},
-    work::{crash, tasks::locked},
-};
+use super::error::{HostError, IoContext, Result, if_exists};
+use crate::work::{crash, tasks::locked};
 
 const MAX_BYTES: u64 = 1 << 20;
 const DRAFT_SUFFIX: &str = ".draft";
@@ -65,7 +63,7 @@ pub fn read<T: Document>(path: &Path) -> Result<Option<T>> {
     if read.doing(format_args!("read {}", path.display()))?.is_none() {
         return Ok(None);
     }
-    let unreadable = |problem: String| Error::unreadable(path.display(), problem);
+    let unreadable = |problem: String| HostError::unreadable(path.display(), problem);
     let Versioned::<serde_json::Value> { version, body } =
         serde_json::from_str(&text).map_err(|error| unreadable(error.to_string()))?;
     if version != T::VERSION {
@@ -198,7 +196,7 @@ mod tests {
         assert_eq!(read::<Note>(&path).unwrap(), None);
         for text in ["", "{", r#"{"text": "a"}"#, r#"{"version": 2, "text": "a"}"#] {
             fs::write(&path, text).unwrap();
-            assert!(matches!(read::<Note>(&path), Err(Error::Unreadable { .. })), "{text}");
+            assert!(matches!(read::<Note>(&path), Err(HostError::Unreadable { .. })), "{text}");
         }
     }
 }

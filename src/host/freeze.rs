@@ -17,11 +17,9 @@ use super::{
     command::{Command, Tool},
     device::DMSETUP,
     document::{self, Document},
+    error::{HostError, IoContext, Result},
 };
-use crate::{
-    model::error::{Error, IoContext, Result},
-    work::tasks::blocking,
-};
+use crate::work::tasks::blocking;
 
 /// The longest that a pod's writes are held.
 pub const LIMIT: Duration = Duration::from_secs(30);
@@ -89,7 +87,7 @@ impl Freeze {
         {
             return Ok(hold);
         }
-        Err(hold.release().await.err().unwrap_or_else(|| Error::unreadable("the holder's reply", "it is empty")))
+        Err(hold.release().await.err().unwrap_or_else(|| HostError::unreadable("the holder's reply", "it is empty")))
     }
 
     /// Fails unless the writes were held the whole time.
@@ -100,7 +98,7 @@ impl Freeze {
         }
         thaw_noted(&self.note).await?;
         let said = String::from_utf8_lossy(&output.stderr).trim().into();
-        Err(Error::Command { program: "holding writes", status: output.status.to_string(), output: said })
+        Err(HostError::Command { program: "holding writes", status: output.status.to_string(), output: said })
     }
 }
 
@@ -113,7 +111,7 @@ pub async fn run_freezer(note: &Path) -> Result<()> {
         for target in targets {
             match target.command(true).deadline(LIMIT).run().await {
                 // Frozen already, as by a backup tool's hook. Whoever did that will undo it.
-                Err(Error::Command { output, .. })
+                Err(HostError::Command { output, .. })
                     if matches!(target, FreezeTarget::Filesystem(_)) && output.contains("busy") => {}
                 outcome => {
                     taken.push(target);
@@ -123,7 +121,7 @@ pub async fn run_freezer(note: &Path) -> Result<()> {
         }
         std::io::Write::write_all(&mut std::io::stdout(), b"\n").doing("answer the agent")?;
         let closed = blocking(|| std::io::stdin().read_to_end(&mut Vec::new()).doing("wait for the agent"));
-        let late = |_| Error::Timeout { what: "the copy".into(), limit: LIMIT };
+        let late = |_| HostError::Timeout { what: "the copy".into(), limit: LIMIT };
         tokio::time::timeout_at(deadline, closed).await.map_err(late)?.map(drop)
     }
     .await;

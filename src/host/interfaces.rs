@@ -12,7 +12,7 @@ use nix::{
 };
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::model::error::{IoContext, Result};
+use super::error::{IoContext, Result};
 
 /// Every address that a connection from here to a pod can have. Which one it gets is up to the network plugin: a
 /// bridge's, a tunnel's or the node's own. kube-proxy keeps Services' addresses on an interface that is down.

@@ -9,11 +9,13 @@ use std::{
 
 use nix::sys::stat::{Mode, SFlag, mknod};
 
-use super::{command::Tool, device::Device, stable_pages};
-use crate::{
-    model::error::{Error, IoContext, Result, if_exists},
-    work::tasks::blocking,
+use super::{
+    command::Tool,
+    device::Device,
+    error::{HostError, IoContext, Result, if_exists},
+    stable_pages,
 };
+use crate::work::tasks::blocking;
 
 pub const LOSETUP: Tool = Tool { program: "losetup", package: "mount" };
 
@@ -25,7 +27,7 @@ pub async fn attach(file: &Path) -> Result<Device> {
 /// A device that refuses writes. A read-only bind mount of a device node would not.
 pub async fn read_only_view(device: &Device) -> Result<Device> {
     let viewed = device.clone();
-    let existing = blocking(move || {
+    let existing = blocking::<_, HostError>(move || {
         Ok(Device::all()?.into_iter().find(|view| view.view_of().as_ref() == Some(&viewed) && !view.is_detaching()))
     });
     if let Some(view) = existing.await? {
@@ -40,12 +42,12 @@ async fn set_up(file: &Path, flags: &[&str]) -> Result<Device> {
     let mut command = LOSETUP.command().args(["--find", "--show"]).args(flags);
     let (probed, is_read_only) = (file.to_owned(), flags.contains(&"--read-only"));
     let is_safe = move |file: &Path| is_read_only || stable_pages::are_needed(file).is_ok_and(|needed| !needed);
-    if blocking(move || Ok(takes_direct_io(&probed) && is_safe(&probed))).await? {
+    if blocking::<_, HostError>(move || Ok(takes_direct_io(&probed) && is_safe(&probed))).await? {
         // Otherwise every block is cached twice.
         command = command.arg("--direct-io=on");
     }
     let output = command.arg(file).run().await?;
-    Device::at(Path::new(output.trim())).ok_or_else(|| Error::unreadable("losetup's output", output))
+    Device::at(Path::new(output.trim())).ok_or_else(|| HostError::unreadable("losetup's output", output))
 }
 
 fn takes_direct_io(file: &Path) -> bool {

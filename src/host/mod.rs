@@ -9,6 +9,7 @@ pub mod device;
 pub mod dir;
 pub mod direct;
 pub mod document;
+pub mod error;
 pub mod extents;
 pub mod freeze;
 pub mod interfaces;

@@ -7,12 +7,10 @@ use sys_mount::{MountBuilder, MountFlags, UnmountFlags};
 
 use super::{
     command::Tool,
+    error::{IoContext, Result, if_exists},
     mount_table::{Mount, MountTable},
 };
-use crate::{
-    model::error::{IoContext, Result, if_exists},
-    work::{crash, tasks::blocking},
-};
+use crate::work::{crash, tasks::blocking};
 
 const UMOUNT: Tool = Tool { program: "umount", package: "mount" };
 const NFS_UNMOUNT_PATIENCE: Duration = Duration::from_secs(5);

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::model::error::{Error, IoContext, Result, if_exists};
+use super::error::{HostError, IoContext, Result, if_exists};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
@@ -84,7 +84,7 @@ impl MountTable {
     pub(super) fn parse(text: &[u8]) -> Result<Self> {
         let lines = text.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
         let mounts = lines.map(|line| {
-            parse_line(line).ok_or_else(|| Error::unreadable("the mount table", String::from_utf8_lossy(line)))
+            parse_line(line).ok_or_else(|| HostError::unreadable("the mount table", String::from_utf8_lossy(line)))
         });
         mounts.collect::<Result<_>>().map(Self)
     }

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use super::mount_table::{self, Mount, MountTable};
-use crate::model::error::{Error, Result};
+use super::{
+    error::{HostError, Result},
+    mount_table::{self, Mount, MountTable},
+};
 
 /// `caller` is a process id, if the caller is in this process's PID namespace. It blocks.
 pub fn check(point: &Path, caller: Option<i32>) -> Result<()> {
@@ -14,7 +16,7 @@ pub fn check(point: &Path, caller: Option<i32>) -> Result<()> {
     if reaches(parent, callers.as_ref()) {
         return Ok(());
     }
-    Err(Error::MountRefused {
+    Err(HostError::MountRefused {
         what: format!("anything at {}", point.display()),
         problem: "kubelet would not see the mount, and the pod would write to the node's own disk; \
                   set the chart's node.kubeletDir to kubelet's --root-dir"

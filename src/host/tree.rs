@@ -6,8 +6,7 @@ use std::{
     os::unix::fs::MetadataExt,
 };
 
-use super::dir::Dir;
-use crate::model::error::if_exists;
+use super::{dir::Dir, error::if_exists};
 
 pub trait Visitor {
     /// Any entry that is not a directory.

@@ -9,7 +9,7 @@ use std::{
 
 use nix::unistd::{AccessFlags, access};
 
-use crate::model::error::{IoContext, Result};
+use super::error::{IoContext, Result};
 
 const RULES: &str = include_str!("udev.rules");
 /// The rules must follow device-mapper's first rules, which reset their flags, and precede its probe. Those are

@@ -13,26 +13,31 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{
-    model::{
-        DRIVER_NAME,
-        error::{Error, Result},
-    },
-    work::crash,
-};
+use super::error::{ApiError, Result};
+use crate::{model::DRIVER_NAME, work::crash};
 
 const DEADLINE: Duration = Duration::from_secs(15);
+
+#[derive(Debug, thiserror::Error)]
+enum CallFailure {
+    #[error("{}", .0.message)]
+    Rejected(Box<kube::core::Status>),
+    #[error("the API server cannot be reached ({0})")]
+    Unreachable(kube::Error),
+    #[error("the API server did not answer within {}s", DEADLINE.as_secs())]
+    NoAnswer,
+}
 
 /// `verb` and `object` say what the request was for, as in "read" and "claim team/db".
 pub async fn call<T>(verb: &str, object: impl Display, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     let cause = match tokio::time::timeout(DEADLINE, request).await {
         Ok(Ok(value)) => return Ok(value),
-        Ok(Err(kube::Error::Api(status))) if status.code == 409 => return Err(Error::Conflict(object.to_string())),
-        Ok(Err(kube::Error::Api(status))) => status.message,
-        Ok(Err(other)) => format!("the API server cannot be reached ({other})"),
-        Err(_) => format!("the API server did not answer within {}s", DEADLINE.as_secs()),
+        Ok(Err(kube::Error::Api(status))) if status.code == 409 => return Err(ApiError::Conflict(object.to_string())),
+        Ok(Err(kube::Error::Api(status))) => CallFailure::Rejected(status),
+        Ok(Err(other)) => CallFailure::Unreachable(other),
+        Err(_) => CallFailure::NoAnswer,
     };
-    Err(Error::Store { action: format!("{verb} {object}"), cause })
+    Err(ApiError::Failed { action: format!("{verb} {object}"), cause: cause.into() })
 }
 
 /// `None` only if the API server says that this very object does not exist.
@@ -90,7 +95,7 @@ where
     let params = DeleteParams { preconditions, grace_period_seconds: grace_seconds, ..DeleteParams::default() };
     let name = object.name_any();
     match write("delete", format!("{what} {name}"), unless_gone(api.delete(&name, &params))).await {
-        Ok(_) | Err(Error::Conflict(_)) => Ok(()),
+        Ok(_) | Err(ApiError::Conflict(_)) => Ok(()),
         Err(error) => Err(error),
     }
 }

@@ -9,10 +9,12 @@ use kube::{
 };
 use serde_json::json;
 
-use super::api::{call, handle_of, unless_gone, write};
+use super::{
+    api::{call, handle_of, unless_gone, write},
+    error::Result,
+};
 use crate::model::{
     annotations::Annotations,
-    error::Result,
     node::is_plain_name,
     record::{ClaimRef, Terms},
 };

@@ -12,8 +12,8 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 
-use super::api::call;
-use crate::model::{DRIVER_NAME, error::Error, id::digest, record::ClaimRef};
+use super::{api::call, error::ApiError};
+use crate::model::{DRIVER_NAME, id::digest, record::ClaimRef};
 
 /// Replicas and retries add nothing until an event that says the same has expired.
 pub struct Notice {
@@ -52,7 +52,7 @@ impl Notice {
             ..Event::default()
         };
         match call("post event", name, events.create(&PostParams::default(), &event)).await {
-            Ok(_) | Err(Error::Conflict(_)) => {}
+            Ok(_) | Err(ApiError::Conflict(_)) => {}
             Err(error) => tracing::debug!("{error}"),
         }
     }

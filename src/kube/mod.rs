@@ -4,6 +4,7 @@ pub mod api;
 pub mod claim_index;
 pub mod claims;
 pub mod crds;
+pub mod error;
 pub mod events;
 pub mod informer;
 pub mod lease;

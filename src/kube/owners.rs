@@ -14,9 +14,9 @@ use kube::{
 use super::{
     api::{handle_of, list_each},
     claims::Claim,
+    error::Result,
 };
 use crate::model::{
-    error::Result,
     grant::Grant,
     record::{ClaimRef, Spec, Storage},
 };

@@ -3,8 +3,11 @@
 use k8s_openapi::api::core::v1::{Node, Pod, Taint, Toleration};
 use kube::{Api, Client, ResourceExt, api::EvictParams};
 
-use super::api::{delete_exactly, list_all, unless_gone, write};
-use crate::model::{error::Result, grant::WITHDRAWAL_GRACE_SECONDS};
+use super::{
+    api::{delete_exactly, list_all, unless_gone, write},
+    error::Result,
+};
+use crate::model::grant::WITHDRAWAL_GRACE_SECONDS;
 
 /// The names of the claims that a pod mounts.
 pub fn claims_of(pod: &Pod) -> impl Iterator<Item = String> {

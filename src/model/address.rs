@@ -8,7 +8,7 @@ use std::{
 use percent_encoding::percent_decode_str;
 
 use super::{
-    error::{Error, Result},
+    error::{ModelError, Result},
     nfs::Server,
     source::{Login, Secret},
 };
@@ -65,7 +65,7 @@ pub struct Url {
 impl Url {
     /// `field` names it in errors, which never quote it.
     pub fn parse(field: &str, text: &str, schemes: &[&str]) -> Result<(Self, Option<Login>)> {
-        let invalid = |problem: &str| Error::invalid(field, problem);
+        let invalid = |problem: &str| ModelError::invalid(field, problem);
         let wanted =
             || invalid(&format!("it must start with {}://; local paths are not allowed", schemes.join(":// or ")));
         if text.len() > MAX_URL_BYTES {
@@ -169,7 +169,7 @@ fn without_dot_segments(path: &str) -> String {
 
 pub fn host_name(field: &str, text: &str) -> Result<String> {
     let host = Server::parse(text.strip_suffix('.').unwrap_or(text)).map(|host| host.to_string());
-    host.map_err(|_| Error::invalid(field, "its host is neither a name nor an IP address"))
+    host.map_err(|_| ModelError::invalid(field, "its host is neither a name nor an IP address"))
 }
 
 pub fn decoded(text: &str) -> String {

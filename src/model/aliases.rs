@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    error::{Error, Result},
+    error::{ModelError, Result},
     node::is_plain_name,
 };
 
@@ -20,7 +20,7 @@ pub fn translate(raw: &BTreeMap<String, String>) -> Result<BTreeMap<String, Stri
     let (mut own, mut pools) = (BTreeMap::new(), Vec::new());
     let (mut group, mut pattern, mut thin) = (None, None, false);
     for (key, value) in raw {
-        let refuse = |why: &str| Err(Error::invalid(key, why));
+        let refuse = |why: &str| Err(ModelError::invalid(key, why));
         let lower = key.to_ascii_lowercase().replace("topolvm.cybozu.com/", "topolvm.io/");
         match (lower.as_str(), value.as_str()) {
             ("topolvm.io/device-class", name) => pools.extend((!name.is_empty()).then(|| name.to_owned())),
@@ -44,14 +44,18 @@ pub fn translate(raw: &BTreeMap<String, String>) -> Result<BTreeMap<String, Stri
     if let (None, Some((key, pattern))) = (group, pattern) {
         let name =
             pattern.strip_prefix('^').and_then(|rest| rest.strip_suffix('$')).filter(|name| is_plain_name(name, 127));
-        group = Some(name.ok_or_else(|| Error::invalid(key, "Cistern matches no patterns; use volgroup, or pool"))?);
+        group =
+            Some(name.ok_or_else(|| ModelError::invalid(key, "Cistern matches no patterns; use volgroup, or pool"))?);
     }
     if thin && group.is_none() {
-        return Err(Error::invalid("thinProvision", "it needs volgroup; or name a thin pool with pool"));
+        return Err(ModelError::invalid("thinProvision", "it needs volgroup; or name a thin pool with pool"));
     }
     for pool in pools.into_iter().chain(group.map(|group| pool_alias(group, thin))) {
         if own.keys().any(|key| key.eq_ignore_ascii_case("pool")) {
-            return Err(Error::invalid("parameters", "give only one of pool, volgroup and topolvm.io/device-class"));
+            return Err(ModelError::invalid(
+                "parameters",
+                "give only one of pool, volgroup and topolvm.io/device-class",
+            ));
         }
         own.insert("pool".into(), pool);
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    error::{Error, Result},
+    error::{ModelError, Result},
     parameters::nearest,
 };
 
@@ -44,7 +44,7 @@ impl Annotations {
     pub fn parse(all: &BTreeMap<String, String>) -> Result<Self> {
         let mut found = BTreeMap::new();
         for (name, key, value) in all.iter().filter_map(|(name, value)| Some((name, key_in(name)?, value.trim()))) {
-            let invalid = |problem: &str| Err(Error::invalid(format!("annotation {name}"), problem));
+            let invalid = |problem: &str| Err(ModelError::invalid(format!("annotation {name}"), problem));
             let Some(key) = KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key)) else {
                 return invalid(&format!(
                     "it is unknown; the nearest is {PREFIX}{}",
@@ -81,7 +81,7 @@ impl Annotations {
             let key = key_in(name).unwrap_or(name);
             KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key)).ok_or_else(|| {
                 let nearest = nearest(key, &KEYS).unwrap_or_default();
-                Error::invalid("allowedAnnotations", format!("{name:?} is unknown; the nearest is {nearest:?}"))
+                ModelError::invalid("allowedAnnotations", format!("{name:?} is unknown; the nearest is {nearest:?}"))
             })
         };
         list.split(',').map(str::trim).filter(|name| !name.is_empty() && *name != "none").map(known).collect()

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    error::{Error, Result},
+    error::{ModelError, Result},
     mount_options::MountOptions,
     size::Bytes,
 };
@@ -27,7 +27,7 @@ impl Content {
             .into_iter()
             .find(|filesystem| filesystem.name().eq_ignore_ascii_case(name))
             .ok_or_else(|| {
-                Error::invalid("fsType", format!("a local volume cannot hold {name:?}; use ext4, xfs or btrfs"))
+                ModelError::invalid("fsType", format!("a local volume cannot hold {name:?}; use ext4, xfs or btrfs"))
             })
     }
 
@@ -82,7 +82,7 @@ impl Capability {
     /// The content that this use needs of a local volume; `None` if any filesystem will do.
     pub fn local_content(&self) -> Result<Option<Content>> {
         if self.sharing == Sharing::ManyNodes {
-            return Err(Error::invalid(
+            return Err(ModelError::invalid(
                 "access mode",
                 "a local volume is on one node; use ReadWriteOnce or ReadWriteOncePod, or a class with the parameter \
                  readWriteMany: \"true\"",
@@ -100,7 +100,10 @@ impl Capability {
             None if content != Content::Block => Ok(()),
             wanted => {
                 let wanted = wanted.map_or("a filesystem", Content::name);
-                Err(Error::invalid("volume capability", format!("it asks for {wanted}, but the volume is {content}")))
+                Err(ModelError::invalid(
+                    "volume capability",
+                    format!("it asks for {wanted}, but the volume is {content}"),
+                ))
             }
         }
     }
@@ -108,14 +111,17 @@ impl Capability {
     /// What this use of a share asks of the local volume behind it.
     pub fn through_server(&self) -> Result<Self> {
         if self.access == Access::Block {
-            return Err(Error::invalid("volume mode", "a block device cannot be shared between nodes; use Filesystem"));
+            return Err(ModelError::invalid(
+                "volume mode",
+                "a block device cannot be shared between nodes; use Filesystem",
+            ));
         }
         Ok(Self { sharing: Sharing::OneNode, ..self.clone() })
     }
 
     pub fn check_nfs(&self) -> Result<()> {
         match &self.access {
-            Access::Block => Err(Error::invalid(
+            Access::Block => Err(ModelError::invalid(
                 "volume mode",
                 "an NFS volume cannot be a block device; use Filesystem, or a local class",
             )),

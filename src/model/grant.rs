@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    error::{Error, Result},
+    error::{ModelError, Result},
     id::VolumeId,
     node::is_plain_name,
     record::ClaimRef,
@@ -96,7 +96,7 @@ impl Right {
 
     pub fn check_list(list: &str) -> Result<()> {
         match entries(list).find(|(name, right)| right.is_none() || *name != "*" && !is_plain_name(name, 63)) {
-            Some(_) => Err(Error::invalid(
+            Some(_) => Err(ModelError::invalid(
                 "shareToNamespace",
                 "write namespaces or *, with commas between them, and :ro after any that may only read",
             )),

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     annotations::PREFIX,
-    error::{Error, Reason, Result},
+    error::{ModelError, Result},
+    failure::Reason,
     grant::ClaimName,
     id::{Kind, RecordKey, VolumeId, random_token},
     record::Record,
@@ -189,7 +190,7 @@ impl Record {
              annotation {PREFIX}{DIVERGE_FROM}: {} on this volume's claim",
             claim.name
         );
-        Err(Error::wrong_use(self.id(), problem))
+        Err(ModelError::wrong_use(self.id(), problem))
     }
 
     /// The pass that its agent is to work on.

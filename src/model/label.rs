@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    error::{Error, Result},
+    error::{ModelError, Result},
     id::VolumeId,
     mount_options::MountOptions,
     record::{ClaimRef, Group, Record, Storage, Tenure, Terms, is_false},
@@ -106,9 +106,10 @@ impl Label {
 pub fn check_owner(what: &str, labelled: Option<&str>, ours: &str) -> Result<()> {
     match labelled {
         Some(installation) if installation == ours => Ok(()),
-        Some(other) => {
-            Err(Error::not_ours(what, format!("it belongs to installation {other:?}, and --installation is {ours:?}")))
-        }
-        None => Err(Error::not_ours(what, "it has no label that this Cistern can read")),
+        Some(other) => Err(ModelError::not_ours(
+            what,
+            format!("it belongs to installation {other:?}, and --installation is {ours:?}"),
+        )),
+        None => Err(ModelError::not_ours(what, "it has no label that this Cistern can read")),
     }
 }

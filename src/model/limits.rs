@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    error::{Error, Result},
+    error::{ModelError, Result},
     parameters::known_values,
     size::Bytes,
 };
@@ -34,7 +34,7 @@ impl IoLimits {
             let limit = text.parse::<Bytes>().ok().map(Bytes::signed).filter(|limit| allowed.contains(limit));
             let problem =
                 || format!("{text:?} is not \"max\" or a rate of at least {}, such as {example}", allowed.start());
-            limit.map(Some).ok_or_else(|| Error::invalid(key, problem()))
+            limit.map(Some).ok_or_else(|| ModelError::invalid(key, problem()))
         };
         // The kernel takes no count below 2 or beyond 32 bits.
         let iops = |key| limit(key, 2..=i32::MAX.into(), "500");
@@ -55,7 +55,7 @@ impl IoLimits {
         if self.is_empty() {
             return Ok(());
         }
-        Err(Error::invalid("I/O limits", "they cannot be enforced on NFS; remove the VolumeAttributesClass"))
+        Err(ModelError::invalid("I/O limits", "they cannot be enforced on NFS; remove the VolumeAttributesClass"))
     }
 }
 

@@ -9,6 +9,7 @@ pub mod config;
 pub mod diagnosis;
 pub mod error;
 pub mod export_policy;
+pub mod failure;
 pub mod grant;
 pub mod health;
 pub mod id;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    error::{Error, Result},
+    error::{ModelError, Result},
     id::digest,
 };
 
@@ -40,7 +40,7 @@ pub struct MountOptions(Vec<String>);
 impl MountOptions {
     /// Each flag may be a comma-separated list. Commas inside double quotes belong to the value.
     pub fn parse(flags: &[impl AsRef<str>]) -> Result<Self> {
-        let invalid = |problem: &str| Error::invalid("mount options", problem);
+        let invalid = |problem: &str| ModelError::invalid("mount options", problem);
         if flags.iter().map(|flag| flag.as_ref().len() + 1).sum::<usize>() > MAX_BYTES {
             return Err(invalid("they are longer than 4 KiB"));
         }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    error::{Error, Result},
+    error::{ModelError, Result},
     mount_options::MountOptions,
 };
 
@@ -26,7 +26,7 @@ macro_rules! checked_text {
         pub struct $name(String);
 
         impl TryFrom<String> for $name {
-            type Error = Error;
+            type Error = ModelError;
 
             fn try_from(text: String) -> Result<Self> {
                 Self::parse(&text)
@@ -62,7 +62,7 @@ impl Server {
         if super::node::is_plain_name(text, 253) {
             return Ok(Self(text.into()));
         }
-        Err(Error::invalid(
+        Err(ModelError::invalid(
             "server",
             format!("{text:?} is not a host name or an IP address; a port goes in the mount options"),
         ))
@@ -72,7 +72,7 @@ impl Server {
 impl Share {
     pub fn parse(text: &str) -> Result<Self> {
         if text.is_empty() {
-            return Err(Error::Missing("share"));
+            return Err(ModelError::Missing("share"));
         }
         Ok(Self(format!("/{}", components("share", text)?.join("/"))))
     }
@@ -80,7 +80,7 @@ impl Share {
 
 impl SubDir {
     pub fn parse(text: &str) -> Result<Self> {
-        let invalid = |problem: &str| Err(Error::invalid("subDir", format!("{text:?} {problem}")));
+        let invalid = |problem: &str| Err(ModelError::invalid("subDir", format!("{text:?} {problem}")));
         let names = components("subDir", text)?;
         if text.starts_with('/') || names.is_empty() {
             return invalid("must be a relative path, such as team/data");
@@ -115,7 +115,7 @@ impl SubDir {
 
 fn components<'a>(field: &str, path: &'a str) -> Result<Vec<&'a str>> {
     if path.len() > MAX_PATH_BYTES {
-        return Err(Error::invalid(field, format!("it is longer than {MAX_PATH_BYTES} bytes")));
+        return Err(ModelError::invalid(field, format!("it is longer than {MAX_PATH_BYTES} bytes")));
     }
     let names: Vec<&str> = path.split('/').filter(|name| !name.is_empty()).collect();
     let problem = if names.iter().any(|name| matches!(*name, "." | "..")) {
@@ -129,7 +129,7 @@ fn components<'a>(field: &str, path: &'a str) -> Result<Vec<&'a str>> {
     } else {
         return Ok(names);
     };
-    Err(Error::invalid(field, format!("{path:?} {problem}")))
+    Err(ModelError::invalid(field, format!("{path:?} {problem}")))
 }
 
 /// `server:/path`, as `mount.nfs` takes it.
@@ -143,7 +143,7 @@ pub fn mount_source(server: &Server, share: &Share, sub_dir: Option<&SubDir>) ->
 pub fn check_fs_type(name: &str) -> Result<()> {
     match name {
         "nfs" | "nfs4" => Ok(()),
-        other => Err(Error::invalid("fsType", format!("an NFS volume cannot be {other:?}; leave fsType out"))),
+        other => Err(ModelError::invalid("fsType", format!("an NFS volume cannot be {other:?}; leave fsType out"))),
     }
 }
 

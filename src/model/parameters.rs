@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     aliases,
     capability::{Capability, Content, Sharing, choose_content},
-    error::{Error, Result},
+    error::{ModelError, Result},
     mount_options::MountOptions,
     nfs::{self, NfsDirectory, OnDelete, Server, Share, SubDir},
     node::is_plain_name,
@@ -48,7 +48,7 @@ impl Parameters {
             &[&LOCAL_KEYS[..], &NFS_KEYS, &CLAIM_KEYS, &[FS_TYPE, ALLOW_INCONSISTENT]].concat(),
         )?);
         if let Some(key) = LOCAL_KEYS.iter().find(|key| parameters.is_nfs() && parameters.get(key).is_some()) {
-            return Err(Error::invalid(
+            return Err(ModelError::invalid(
                 "parameters",
                 format!("{key} is for local volumes and {NFS_KEYS:?} are for NFS; use one kind"),
             ));
@@ -68,7 +68,7 @@ impl Parameters {
     pub fn pool(&self) -> Result<Option<&str>> {
         match self.get("pool") {
             Some(name) if !is_plain_name(name, 63) && !aliases::is_pool_alias(name) => {
-                Err(Error::invalid("pool", format!("{name:?} is not a pool's name")))
+                Err(ModelError::invalid("pool", format!("{name:?} is not a pool's name")))
             }
             name => Ok(name),
         }
@@ -81,7 +81,7 @@ impl Parameters {
             Some((_, Ok(true))) => capabilities.iter().any(|capability| capability.sharing == Sharing::ManyNodes),
             Some((text, _)) if text.eq_ignore_ascii_case("always") => true,
             Some((text, _)) => {
-                return Err(Error::invalid("readWriteMany", format!("{text:?} is not true, false or always")));
+                return Err(ModelError::invalid("readWriteMany", format!("{text:?} is not true, false or always")));
             }
         };
         is_share.then(|| capabilities.iter().map(Capability::through_server).collect()).transpose()
@@ -94,7 +94,7 @@ impl Parameters {
             (Some(namespace), Some(name)) if is_plain_name(namespace, 63) && is_plain_name(name, 253) => {
                 Ok(Some((namespace, name)))
             }
-            _ => Err(Error::invalid(
+            _ => Err(ModelError::invalid(
                 "parameters",
                 format!("{CLAIM_NAMESPACE} and {CLAIM_NAME} must together name a claim"),
             )),
@@ -131,8 +131,8 @@ impl Parameters {
 
     pub fn export(&self) -> Result<(Server, Share)> {
         Ok((
-            Server::parse(self.get("server").ok_or(Error::Missing("for an NFS volume, the parameter server"))?)?,
-            Share::parse(self.get("share").ok_or(Error::Missing("for an NFS volume, the parameter share"))?)?,
+            Server::parse(self.get("server").ok_or(ModelError::Missing("for an NFS volume, the parameter server"))?)?,
+            Share::parse(self.get("share").ok_or(ModelError::Missing("for an NFS volume, the parameter share"))?)?,
         ))
     }
 
@@ -141,12 +141,12 @@ impl Parameters {
         let Some(text) = self.get("mountPermissions") else { return Ok(None) };
         parse_mode(text)
             .map(|mode| (mode != 0).then_some(mode))
-            .map_err(|problem| Error::invalid("mountPermissions", problem))
+            .map_err(|problem| ModelError::invalid("mountPermissions", problem))
     }
 
     /// False if it is absent.
     pub fn flag(&self, key: &str) -> Result<bool> {
-        self.get(key).map_or(Ok(false), parse_flag).map_err(|problem| Error::invalid(key, problem))
+        self.get(key).map_or(Ok(false), parse_flag).map_err(|problem| ModelError::invalid(key, problem))
     }
 
     fn on_delete(&self) -> Result<OnDelete> {
@@ -154,14 +154,14 @@ impl Parameters {
             None | Some("delete") => Ok(OnDelete::Delete),
             Some("retain") => Ok(OnDelete::Retain),
             Some("archive") => Ok(OnDelete::Archive),
-            Some(other) => Err(Error::invalid("onDelete", format!("{other:?} is not delete, retain or archive"))),
+            Some(other) => Err(ModelError::invalid("onDelete", format!("{other:?} is not delete, retain or archive"))),
         }
     }
 
     /// Fills in the template in one pass, so a value is never read as a template itself.
     fn sub_dir(&self, csi_name: Option<&str>) -> Result<Option<SubDir>> {
         let Some(mut rest) = self.get("subDir") else { return Ok(None) };
-        let invalid = |problem: String| Error::invalid("subDir", problem);
+        let invalid = |problem: String| ModelError::invalid("subDir", problem);
         let mut path = String::new();
         while let Some((before, after)) = rest.split_once("${") {
             let (variable, after) = after.split_once('}').ok_or_else(|| invalid("a ${ is not closed".into()))?;
@@ -205,7 +205,7 @@ pub fn nearest<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
 
 /// The map with its keys in lower case, if each is one of `known` or Kubernetes' own.
 pub fn known_values(raw: &BTreeMap<String, String>, known: &[&str]) -> Result<BTreeMap<String, String>> {
-    let invalid = |problem: String| Err(Error::invalid("parameters", problem));
+    let invalid = |problem: String| Err(ModelError::invalid("parameters", problem));
     if raw.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_BYTES {
         return invalid("they are longer than 4 KiB".into());
     }
@@ -303,7 +303,7 @@ mod tests {
     #[test]
     fn half_an_nfs_class_is_never_taken_for_a_local_one() {
         for pair in [("server", "nas"), ("share", "/x"), ("server", ""), ("subDir", "a")] {
-            assert!(matches!(storage(&[pair]), Err(Error::Missing(_))), "{pair:?}");
+            assert!(matches!(storage(&[pair]), Err(ModelError::Missing(_))), "{pair:?}");
         }
     }
 }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     capability::{Access, Capability, Content},
-    error::{Error, Fault, Result},
+    error::{ModelError, Result},
+    failure::{Failure, Fault},
     grant::{ClaimName, Grant},
     id::{Kind, RecordKey, VolumeId},
     intake::{Intake, Progress},
@@ -306,7 +307,7 @@ impl Record {
         if self.is_managed() {
             Ok(())
         } else {
-            Err(Error::wrong_use(self.id(), format!("it is not managed, so it cannot be {action}")))
+            Err(ModelError::wrong_use(self.id(), format!("it is not managed, so it cannot be {action}")))
         }
     }
 
@@ -314,11 +315,11 @@ impl Record {
     pub fn check_whole(&self) -> Result<()> {
         let Some(intake) = &self.spec.intake else { return Ok(()) };
         Err(match &intake.mirror {
-            Some(mirror) => Error::wrong_use(
+            Some(mirror) => ModelError::wrong_use(
                 self.id(),
                 format!("it is a mirror; set the state of MirrorRelationship {} to promoted", mirror.relationship),
             ),
-            None => Error::Waiting(format!("volume {} to be filled", self.id())),
+            None => ModelError::Waiting(format!("volume {} to be filled", self.id())),
         })
     }
 
@@ -370,7 +371,7 @@ impl Record {
 
     /// Gives up on making it. A snapshot that has been cut stays: its id may have been given out, and a retry
     /// would otherwise make a later snapshot under the same name.
-    pub fn fail(&mut self, error: &Error) {
+    pub fn fail(&mut self, error: &impl Failure) {
         if !(self.key().kind.is_snapshot() && self.status.cut_at.is_some()) {
             self.spec.state = State::Doomed;
         }

@@ -4,7 +4,7 @@
 use super::{
     annotations::{Annotations, PREFIX},
     capability::{Access, Capability, Content},
-    error::{Error, Result},
+    error::{ModelError, Result},
     grant::{ClaimName, Right},
     nfs::SubDir,
     node::is_plain_name,
@@ -82,8 +82,8 @@ pub fn resolve(
     Ok(VolumeConfig { storage, capabilities, is_share, names_filesystem: filesystem.is_some(), settings, seed })
 }
 
-fn refuse(key: &str, problem: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("annotation {PREFIX}{key}"), problem)
+fn refuse(key: &str, problem: impl std::fmt::Display) -> ModelError {
+    ModelError::invalid(format!("annotation {PREFIX}{key}"), problem)
 }
 
 impl Wishes<'_> {
@@ -94,7 +94,8 @@ impl Wishes<'_> {
         obstacle: Option<&str>,
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>> {
-        let default = self.class.get(key).map(&parse).transpose().map_err(|problem| Error::invalid(key, problem))?;
+        let default =
+            self.class.get(key).map(&parse).transpose().map_err(|problem| ModelError::invalid(key, problem))?;
         match (self.claim.get(key), obstacle) {
             (Some(_), Some(obstacle)) => Err(refuse(key, obstacle)),
             (Some(text), None) => parse(text).map(Some).map_err(|problem| refuse(key, problem)),
@@ -198,7 +199,7 @@ impl Wishes<'_> {
             _ => Err(format!("{text:?} is not 1024, 2048 or 4096")),
         })?;
         if content == Some(Content::Btrfs) && block_size.is_some_and(|size| size != 4096) {
-            return Err(Error::invalid("blockSize", "btrfs takes only 4096"));
+            return Err(ModelError::invalid("blockSize", "btrfs takes only 4096"));
         }
         let policy = |none: &'static str| {
             move |text: &str| match text {
@@ -276,7 +277,7 @@ pub fn point_at(storage: &mut Storage, name: &str) -> Result<String> {
         }
         Storage::Local { .. } if is_plain_name(name, 127) => Ok(name.into()),
         Storage::Local { .. } => {
-            Err(Error::invalid(format!("{name:?}"), "write the LV's name, without its volume group"))
+            Err(ModelError::invalid(format!("{name:?}"), "write the LV's name, without its volume group"))
         }
     }
 }

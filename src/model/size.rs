@@ -5,7 +5,7 @@ use std::{fmt, iter::Sum, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::error::{Error, Result};
+use super::error::{ModelError, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -128,10 +128,10 @@ impl SizeRange {
 
     pub fn new(required: i64, limit: i64) -> Result<Self> {
         let (Ok(required), Ok(limit)) = (u64::try_from(required), u64::try_from(limit)) else {
-            return Err(Error::invalid("capacity_range", "a size cannot be negative"));
+            return Err(ModelError::invalid("capacity_range", "a size cannot be negative"));
         };
         if limit != 0 && limit < required {
-            return Err(Error::invalid("capacity_range", "limit_bytes is below required_bytes"));
+            return Err(ModelError::invalid("capacity_range", "limit_bytes is below required_bytes"));
         }
         Ok(Self { required: Bytes(required), limit: (limit != 0).then_some(Bytes(limit)) })
     }
@@ -149,7 +149,7 @@ impl SizeRange {
         };
         let smallest = wanted.max(minimum).max(Bytes(1)).round_up(unit);
         if smallest > limit {
-            return Err(Error::SizeOutOfRange { smallest, limit });
+            return Err(ModelError::SizeOutOfRange { smallest, limit });
         }
         Ok(smallest)
     }

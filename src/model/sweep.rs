@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     cluster::Owner,
-    error::Error,
+    error::ModelError,
     id::VolumeId,
     label::Label,
     nfs::Export,
@@ -97,9 +97,9 @@ impl Stray {
     }
 
     /// Why `claim` must wait, if a new volume for it would hide this data.
-    pub fn objection_to(&self, claim: &ClaimRef) -> Option<Error> {
+    pub fn objection_to(&self, claim: &ClaimRef) -> Option<ModelError> {
         self.heir().filter(|heir| heir.is_namesake_of(claim))?;
-        Some(Error::Waiting(format!(
+        Some(ModelError::Waiting(format!(
             "`cistern recover`: {} has no record, and holds the data of an earlier claim {claim}. \
              For a new volume instead, annotate the claim with cistern.dev/ignoreOrphans=true",
             self.id()

@@ -10,10 +10,13 @@ use async_trait::async_trait;
 use tokio::sync::watch;
 
 use crate::{
-    host::document::{self, Document},
+    host::{
+        document::{self, Document},
+        error::HostError,
+    },
+    kube::error::{ApiError, Result},
     model::{
         cluster::ClusterId,
-        error::{Error, Result},
         id::{RecordKey, random_token},
         node::{NodeReport, Topology, node_topology},
         record::{Record, Revision, Spec, Status},
@@ -39,7 +42,7 @@ pub struct EmbeddedStore {
 
 impl EmbeddedStore {
     /// Every record in the directory is taken to be `node`'s, so that a new host name loses nothing.
-    pub fn open(directory: &Path, node: &str) -> Result<Self> {
+    pub fn open(directory: &Path, node: &str) -> Result<Self, HostError> {
         let cache = Cache::default();
         for path in document::open_directory(directory)? {
             if let Some(mut record) = document::read::<Record>(&path)? {
@@ -60,11 +63,11 @@ impl EmbeddedStore {
     async fn swap(&self, key: &RecordKey, expected: Option<&Revision>, next: Option<Record>) -> Result<()> {
         let writing = self.writing.clone().lock_owned().await;
         if self.cache.get(key).as_ref().map(|record| &record.revision) != expected {
-            return Err(Error::Conflict(format!("record {key}")));
+            return Err(ApiError::Conflict(format!("record {key}")));
         }
         let (path, cache, key) = (self.directory.join(format!("{key}.json")), self.cache.clone(), key.clone());
         // The closure holds the lock and updates the cache, so a cancelled caller cannot part the file from it.
-        let written = blocking(move || {
+        let written = blocking::<_, HostError>(move || {
             let _writing = writing;
             match &next {
                 Some(record) => document::write(&path, record)?,
@@ -73,7 +76,7 @@ impl EmbeddedStore {
             cache.set(&key, next);
             Ok(())
         });
-        written.await.map_err(|error| Error::Store { action: "store the record".into(), cause: error.to_string() })
+        written.await.map_err(|error| ApiError::Failed { action: "store the record".into(), cause: error.into() })
     }
 
     async fn put(&self, expected: Option<&Revision>, mut record: Record) -> Result<Record> {
@@ -156,9 +159,9 @@ mod tests {
         store.update(&first.with(|record| record.spec.state = State::Kept)).await.unwrap();
 
         let doomed = first.with(|record| record.spec.state = State::Doomed);
-        assert!(matches!(store.update(&doomed).await, Err(Error::Conflict(_))));
-        assert!(matches!(store.remove(&doomed).await, Err(Error::Conflict(_))));
-        assert!(matches!(store.insert(doomed.spec, Status::default()).await, Err(Error::Conflict(_))));
+        assert!(matches!(store.update(&doomed).await, Err(ApiError::Conflict(_))));
+        assert!(matches!(store.remove(&doomed).await, Err(ApiError::Conflict(_))));
+        assert!(matches!(store.insert(doomed.spec, Status::default()).await, Err(ApiError::Conflict(_))));
 
         let reopened = EmbeddedStore::open(directory.path(), "node-1").unwrap();
         assert_eq!(reopened.find(first.id()).await.unwrap().unwrap().spec.state, State::Kept);

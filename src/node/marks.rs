@@ -11,14 +11,13 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::pools::Pools;
+use super::{error::Result, pools::Pools};
 use crate::{
-    host::document::{self, Document},
-    model::{
-        error::{IoContext, Result},
-        id::VolumeId,
-        size::Bytes,
+    host::{
+        document::{self, Document},
+        error::IoContext,
     },
+    model::{id::VolumeId, size::Bytes},
     store::Store,
     work::tasks::{blocking, locked},
 };
@@ -110,17 +109,17 @@ impl Marks {
                 Err(error) => outcome = Err(error),
             }
         }
-        outcome
+        Ok(outcome?)
     }
 
     /// For a caller that has the storage's label, and heeds it.
     pub async fn read_unchecked(&self, id: &VolumeId) -> Result<Option<Mark>> {
         let path = self.path(id);
         // A writer may have died between its rename and its fsync. Nothing is done on a mark that could still revert.
-        blocking(move || {
+        Ok(blocking(move || {
             document::sync_parent::<Mark>(&path).doing("flush the format marks").and_then(|()| document::read(&path))
         })
-        .await
+        .await?)
     }
 
     /// Unlike `read` it flushes nothing, and so may only prompt a closer look. It blocks.
@@ -131,7 +130,7 @@ impl Marks {
     /// Like `fitted`, it flushes and checks nothing, and so must permit no write to the volume.
     pub async fn peek(&self, id: &VolumeId) -> Result<Option<Mark>> {
         let path = self.path(id);
-        blocking(move || document::read(&path)).await
+        Ok(blocking(move || document::read(&path)).await?)
     }
 
     /// Returns once the mark would survive a power cut.
@@ -148,7 +147,7 @@ impl Marks {
     pub async fn remove(&self, id: &VolumeId) -> Result<()> {
         let path = self.path(id);
         locked(&self.trusted).remove(id);
-        blocking(move || document::remove::<Mark>(&path)).await
+        Ok(blocking(move || document::remove::<Mark>(&path)).await?)
     }
 
     fn path(&self, id: &VolumeId) -> PathBuf {

@@ -2,12 +2,17 @@
 
 use std::{path::PathBuf, sync::Mutex};
 
-use super::Node;
+use super::{
+    Node,
+    error::{NodeError, Result},
+};
 use crate::{
-    host::document::{self, Document},
+    host::{
+        document::{self, Document},
+        error::HostError,
+    },
     model::{
         cluster::{ClusterId, Membership},
-        error::{Error, Result},
         id::random_token,
     },
     work::{
@@ -44,10 +49,10 @@ impl Node {
     pub(super) async fn refresh_membership(&self) -> Result<Membership> {
         let _turn = self.membership.refreshing.lock().await;
         let (found, path) = (self.store.cluster().await?, self.membership.path.clone());
-        let membership = blocking(move || {
+        let membership = blocking::<_, NodeError>(move || {
             let before = match document::read::<Membership>(&path) {
                 // Forgetting only makes storage look foreign, and so harder to delete.
-                Err(Error::Unreadable { .. }) => None,
+                Err(HostError::Unreadable { .. }) => None,
                 before => before?,
             };
             let own = before.as_ref().map(|before| &before.current).filter(|id| id.uid.starts_with(STANDALONE_PREFIX));

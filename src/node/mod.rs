@@ -2,6 +2,7 @@
 
 mod agent;
 pub mod doctor;
+mod error;
 pub mod file_store;
 mod marks;
 mod membership;
@@ -22,13 +23,13 @@ use tokio::sync::Semaphore;
 
 use self::{
     agent::namesake::Searches,
+    error::Result,
     mounts::{flush::Flushes, ledger::Ledger, points::Scratch, probes::Probes},
     pools::Pools,
 };
 use crate::{
     host::{children, freeze},
     model::{
-        error::Result,
         node::{Peer, Topology},
         size::Bytes,
         sweep::Findings,
@@ -165,6 +166,6 @@ impl Node {
     }
 
     pub async fn topology(&self) -> Result<&Topology> {
-        self.topology.get_or_try_init(|| self.store.topology_of(&self.name)).await
+        Ok(self.topology.get_or_try_init(|| self.store.topology_of(&self.name)).await?)
     }
 }

@@ -7,19 +7,22 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::pool::{
-    NamedPool,
-    shared::{SharedSpace, SpaceId},
+use super::{
+    error::Result,
+    pool::{
+        NamedPool,
+        shared::{SharedSpace, SpaceId},
+    },
 };
 use crate::{
     host::udev::Udev,
     model::{
         config::{Backing, PoolConfig},
-        error::{Error, Result},
         node::PoolReport,
         record::Record,
     },
     storage::{
+        error::StorageError,
         file::FilePool,
         lvm::{executor::Lvm, group::VolumeGroup, thick::ThickPool, thin::ThinPool},
         pool::Pool,
@@ -102,10 +105,12 @@ impl Pools {
         let is_it = |config: &PoolConfig| {
             name.map_or(config.default, |name| config.name == name || config.alias().as_deref() == Some(name))
         };
-        self.all().into_iter().find(|pool| is_it(&pool.config().borrow())).ok_or_else(|| Error::PoolUnusable {
-            pool: name.unwrap_or("(default)").into(),
-            problem: format!("it is not in the config of node {}", record.spec.node),
-        })
+        Ok(self.all().into_iter().find(|pool| is_it(&pool.config().borrow())).ok_or_else(|| {
+            StorageError::PoolUnusable {
+                pool: name.unwrap_or("(default)").into(),
+                problem: format!("it is not in the config of node {}", record.spec.node),
+            }
+        })?)
     }
 
     fn open_pool(&self, config: &PoolConfig) -> Arc<NamedPool> {

@@ -6,11 +6,8 @@
 
 use std::time::Duration;
 
-use crate::{
-    host::command::Tool,
-    model::{error::Result, share::NFS_PORT},
-    work::tasks::Tasks,
-};
+use super::error::Result;
+use crate::{host::command::Tool, model::share::NFS_PORT, work::tasks::Tasks};
 
 const NFT: Tool = Tool { program: "nft", package: "nftables" };
 /// A firewall manager may flush every table when it reloads.
@@ -53,5 +50,5 @@ async fn apply() -> Result<()> {
             }}
         }}"
     );
-    NFT.command().arg(rules).query().await.map(drop)
+    Ok(NFT.command().arg(rules).query().await.map(drop)?)
 }

@@ -12,20 +12,23 @@ use async_trait::async_trait;
 
 use super::{
     Node,
+    error::{NodeError, Result},
     marks::{Mark, MarkState},
     pool::NamedPool,
 };
 use crate::{
-    host::{device::Device, direct::Disk, extents::Extents, zero},
+    host::{device::Device, direct::Disk, error::IoContext, extents::Extents, zero},
     model::{
-        error::{Error, IoContext, Result},
+        error::ModelError,
         id::VolumeId,
         intake::{Pass, Role},
         record::{Phase, Record},
         size::Bytes,
     },
+    storage::error::StorageError,
     transfer::{
         Answers, Caller, Digests, Supplier,
+        error::TransferError,
         send::{Source, send_map, send_pieces},
         wire::{MapRequest, Method, Order},
     },
@@ -34,29 +37,39 @@ use crate::{
 
 #[async_trait]
 impl Supplier for Node {
-    async fn read(self: Arc<Self>, caller: Caller, order: Order, digests: Digests) -> Result<Answers> {
+    async fn read(self: Arc<Self>, caller: Caller, order: Order, digests: Digests) -> Result<Answers, TransferError> {
+        Ok(self.serve_read(caller, order, digests).await?)
+    }
+
+    async fn map(self: Arc<Self>, caller: Caller, request: MapRequest) -> Result<Answers, TransferError> {
+        Ok(self.serve_map(caller, request).await?)
+    }
+}
+
+impl Node {
+    async fn serve_read(self: Arc<Self>, caller: Caller, order: Order, digests: Digests) -> Result<Answers> {
         let (copy, pass) = self.authorize(&caller, &order).await?;
         let from = pass.from.as_ref().ok_or_else(not_named)?;
         // The deletion of a source waits for the copies that have begun.
         let has_begun = copy.spec.source.as_ref() == Some(from) && copy.status.cut_at.is_some();
         let record = self.store.find(from).await?.filter(|record| record.spec.node == self.name);
         let record = record.filter(|record| record.is_usable() || has_begun && record.status.phase != Phase::Failed);
-        let record = record.ok_or_else(|| Error::NoSuchVolume(from.to_string()))?;
+        let record = record.ok_or_else(|| ModelError::NoSuchVolume(from.to_string()))?;
         if pass.role == Role::Fenced {
             self.confirm_quiet(&record).await?;
         }
         let tasks = self.tasks.clone();
         let source = tasks.finish(self.open_source(record, order.method(), pass.base)).await?;
         if order.start > order.end || order.end > Bytes::MAX.0 {
-            return Err(Error::invalid("order", "its range is not that of a volume"));
+            return Err(ModelError::invalid("order", "its range is not that of a volume").into());
         }
         if source.disk.size > order.end {
-            return Err(Error::Waiting(format!("the copy to grow to {}", Bytes(source.disk.size))));
+            return Err(ModelError::Waiting(format!("the copy to grow to {}", Bytes(source.disk.size))).into());
         }
         Ok(send_pieces(source, &order, digests))
     }
 
-    async fn map(self: Arc<Self>, caller: Caller, request: MapRequest) -> Result<Answers> {
+    async fn serve_map(self: Arc<Self>, caller: Caller, request: MapRequest) -> Result<Answers> {
         let id = VolumeId::parse(&request.snapshot).filter(|id| id.key().kind.is_snapshot()).ok_or_else(not_named)?;
         let may_ask = |record: &Record| match &caller {
             Caller::ThisProcess => true,
@@ -64,7 +77,7 @@ impl Supplier for Node {
         };
         let record = self.store.find(&id).await?.filter(may_ask).ok_or_else(not_named)?;
         if record.spec.node != self.name || !record.is_usable() {
-            return Err(Error::NoSuchSnapshot(request.snapshot));
+            return Err(ModelError::NoSuchSnapshot(request.snapshot).into());
         }
         let method = if request.base.is_empty() { Method::Whole } else { Method::Changes };
         let tasks = self.tasks.clone();
@@ -76,8 +89,8 @@ impl Supplier for Node {
 }
 
 /// The same words for a record that does not exist, so that a stranger learns nothing.
-fn not_named() -> Error {
-    Error::Waiting("a record that names the caller's certificate".into())
+fn not_named() -> NodeError {
+    ModelError::Waiting("a record that names the caller's certificate".into()).into()
 }
 
 impl Node {
@@ -98,7 +111,7 @@ impl Node {
     /// A staging reads the record under this lock, so none can follow.
     async fn confirm_quiet(self: &Arc<Self>, record: &Record) -> Result<()> {
         if !record.spec.fenced && record.spec.replaced_by.is_empty() {
-            return Err(Error::in_use(record.id(), "it is not fenced"));
+            return Err(ModelError::in_use(record.id(), "it is not fenced").into());
         }
         let (node, id) = (self.clone(), record.id().clone());
         let lock = self.locks.acquire(&id.to_string()).await?;
@@ -134,7 +147,7 @@ impl Node {
 
     async fn changes(&self, pool: &NamedPool, of: &Device, base: &VolumeId, blank: bool) -> Result<Option<Extents>> {
         let path = match pool.storage.locate(base).await {
-            Err(Error::NoSuchVolume(_)) => return Ok(None),
+            Err(StorageError::Model(ModelError::NoSuchVolume(_))) => return Ok(None),
             path => path?,
         };
         let _base = open(base.clone(), path.clone(), Disk::open).await?;
@@ -142,7 +155,7 @@ impl Node {
         if blank && !self.is_blank(pool, base).await? {
             return Ok(None);
         }
-        self.maps.extents(of, Device::at(&path).as_ref()).await
+        Ok(self.maps.extents(of, Device::at(&path).as_ref()).await?)
     }
 
     /// As before mkfs, a blank mark must be borne out by the bytes.
@@ -164,7 +177,7 @@ impl Node {
 pub(super) async fn open(id: VolumeId, path: PathBuf, how: fn(&Path) -> io::Result<Disk>) -> Result<Disk> {
     blocking(move || {
         let _pin = Device::at(&path).map(|device| crate::storage::stack::layer::pin(&device, &id)).transpose()?;
-        how(&path).doing(format_args!("open {id}"))
+        Ok(how(&path).doing(format_args!("open {id}"))?)
     })
     .await
 }

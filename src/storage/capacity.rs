@@ -6,10 +6,9 @@ use nix::sys::statfs::{EXT4_SUPER_MAGIC, TMPFS_MAGIC};
 
 use super::stack::layer::IMAGE_EXTENSION;
 use crate::{
-    host::document,
+    host::{document, error::if_exists},
     model::{
         config::{Backing, Layout, PoolConfig},
-        error::if_exists,
         label::Label,
         node::Space,
         size::Bytes,

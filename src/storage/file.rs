@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     capacity::{self, FREE_SPACE_STEP, Images},
     copy::{CopyMethod, CopyRequest},
+    error::{Result, StorageError},
     label_file::labels_in,
     pool::Pool,
     pool_status::{LabelledVolume, PoolStatus, Pressure, StoredVolume},
@@ -27,12 +28,13 @@ use crate::{
         copy,
         device::Device,
         document::{self, Document},
+        error::{IoContext, if_exists},
         loop_device, mount_table, stable_pages,
     },
     model::{
         capability::Content,
         config::{Backing, PoolConfig},
-        error::{Error, IoContext, Result, if_exists},
+        error::ModelError,
         id::{VolumeId, random_token},
         label::{Label, Stamp, check_owner},
         node::{Fullness, Space},
@@ -83,11 +85,11 @@ impl FilePool {
     /// Done once, at start: later, a missing directory means that something is wrong.
     pub fn create_directory(&self) -> Result<()> {
         let directory = &self.0.directory;
-        fs::DirBuilder::new()
+        Ok(fs::DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(directory)
-            .doing(format_args!("create {}", directory.display()))
+            .doing(format_args!("create {}", directory.display()))?)
     }
 
     /// What the agent would find or make. Unlike a status check, it changes nothing. It blocks.
@@ -110,7 +112,7 @@ impl FilePool {
         self.with_files(move |files| {
             files.existing(&id)?;
             let label = document::read::<Label>(&files.label(&id))?;
-            label.map_or(Ok(()), |label| document::write(&files.label(&id), &change(label)))
+            label.map_or(Ok(()), |label| document::write(&files.label(&id), &change(label)).map_err(StorageError::from))
         })
         .await
     }
@@ -199,7 +201,7 @@ impl Pool for FilePool {
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
         let label = label.clone();
         self.with_files(move |files| match files.find(&label.volume_id)? {
-            Some(_) => Err(Error::wrong_use(&label.volume_id, "its image exists already")),
+            Some(_) => Err(ModelError::wrong_use(&label.volume_id, "its image exists already").into()),
             None => files.create(&label, size, |_| Ok(())),
         })
         .await
@@ -213,7 +215,7 @@ impl Pool for FilePool {
         });
         match attached.await? {
             Some(stack) => Ok(stack.raw().clone()),
-            None => loop_device::attach(&self.0.image(id)).await,
+            None => loop_device::attach(&self.0.image(id)).await.map_err(StorageError::from),
         }
     }
 
@@ -226,9 +228,12 @@ impl Pool for FilePool {
             let image = File::options().write(true).open(files.image(&id));
             match image.and_then(|image| image.set_len(size.0).and_then(|()| image.sync_all())) {
                 Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-                    Err(Error::CannotGrow { volume: id.to_string(), problem: files.too_large(size) })
+                    Err(ModelError::CannotGrow { volume: id.to_string(), problem: files.too_large(size) }.into())
                 }
-                grown => grown.inspect(|()| crash::point("growing the image")).doing(format_args!("grow {id}")),
+                grown => grown
+                    .inspect(|()| crash::point("growing the image"))
+                    .doing(format_args!("grow {id}"))
+                    .map_err(StorageError::from),
             }
         })
         .await
@@ -251,9 +256,9 @@ impl Pool for FilePool {
                 if live {
                     let problem =
                         "the copy has no reflinks to use, so a block volume can be copied only while no pod has it";
-                    return Err(Error::wrong_use(&source, problem));
+                    return Err(ModelError::wrong_use(&source, problem).into());
                 }
-                copy::file(&original, target, &stop).doing(action)
+                copy::file(&original, target, &stop).doing(action).map_err(StorageError::from)
             })
         })
         .await
@@ -269,7 +274,7 @@ impl Pool for FilePool {
             }
             crash::point("removing the image");
             // The label goes last, so that no image is ever without one.
-            document::remove::<Label>(&files.label(&id)).map(|()| existed)
+            document::remove::<Label>(&files.label(&id)).map(|()| existed).map_err(StorageError::from)
         })
         .await
     }
@@ -285,7 +290,7 @@ impl Files {
     }
 
     fn existing(&self, id: &VolumeId) -> Result<StoredVolume> {
-        self.find(id)?.ok_or_else(|| Error::NoSuchVolume(self.image(id).display().to_string()))
+        Ok(self.find(id)?.ok_or_else(|| ModelError::NoSuchVolume(self.image(id).display().to_string()))?)
     }
 
     /// The image gets its name only once it has its contents and its size.
@@ -298,15 +303,16 @@ impl Files {
         crash::point("writing the image");
         match file.set_len(size.0) {
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-                return Err(Error::invalid("size", self.too_large(size)));
+                return Err(ModelError::invalid("size", self.too_large(size)).into());
             }
             sized => sized.doing(&action)?,
         }
-        file.sync_all()
+        Ok(file
+            .sync_all()
             .and_then(|()| fs::rename(&draft, &image))
             .and_then(|()| File::open(&self.directory)?.sync_all())
             .inspect(|()| crash::point("naming the image"))
-            .doing(action)
+            .doing(action)?)
     }
 
     /// A new config reaches a pod before the pod is replaced by one that has the directory.
@@ -322,8 +328,8 @@ impl Files {
         Err(self.unusable(problem))
     }
 
-    fn unusable(&self, problem: String) -> Error {
-        Error::PoolUnusable { pool: locked(&self.config).name.clone(), problem }
+    fn unusable(&self, problem: String) -> StorageError {
+        StorageError::PoolUnusable { pool: locked(&self.config).name.clone(), problem }
     }
 
     fn too_large(&self, size: Bytes) -> String {
@@ -336,7 +342,7 @@ impl Files {
             return Ok(id);
         }
         let identity = Identity { id: random_token() };
-        document::write(&path, &identity).map(|()| identity.id)
+        Ok(document::write(&path, &identity).map(|()| identity.id)?)
     }
 
     fn find(&self, id: &VolumeId) -> Result<Option<StoredVolume>> {
@@ -380,7 +386,7 @@ fn draft_of(image: &Path) -> PathBuf {
 
 /// Turns direct I/O off for the attached images of `directory`, if its storage needs stable pages.
 pub async fn end_unsafe_direct_io(directory: PathBuf) -> Result<()> {
-    let attached = blocking(move || {
+    let attached = blocking::<_, StorageError>(move || {
         if !stable_pages::are_needed(&directory).doing(format_args!("look at {}", directory.display()))? {
             return Ok(Vec::new());
         }
@@ -393,5 +399,5 @@ pub async fn end_unsafe_direct_io(directory: PathBuf) -> Result<()> {
         let Ok(_pin) = layer.pin().await else { continue };
         outcome = outcome.and(loop_device::turn_off_direct_io(&layer.device).await);
     }
-    outcome
+    Ok(outcome?)
 }

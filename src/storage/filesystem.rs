@@ -3,18 +3,19 @@
 use std::{os::unix::fs::FileExt, path::Path, time::Duration};
 
 use super::{
+    error::{Result, StorageError},
     pool::Pool,
     stack::{
         DeviceStack, {self},
     },
 };
 use crate::{
-    host::{command::Tool, device::Device},
-    model::{
-        capability::Content,
-        error::{Error, IoContext, Result},
-        id::VolumeId,
+    host::{
+        command::Tool,
+        device::Device,
+        error::{HostError, IoContext},
     },
+    model::{capability::Content, error::ModelError, id::VolumeId},
     work::tasks::blocking,
 };
 
@@ -47,14 +48,15 @@ pub async fn format(device: &Device, content: Content, block_size: Option<u16>) 
         Content::Xfs => vec!["-b".into(), format!("size={block_size}")],
         Content::Btrfs | Content::Block => Vec::new(),
     };
-    tool.command()
+    Ok(tool
+        .command()
         .args(arguments(content, version))
         .args(sized)
         .arg(device.path())
         .deadline(DEADLINE)
         .run()
         .await
-        .map(drop)
+        .map(drop)?)
 }
 
 /// Which filesystem a device holds, if it is one that Cistern mounts. It never permits anything but that.
@@ -62,7 +64,7 @@ pub async fn identify(device: &Device) -> Result<Option<Content>> {
     let blkid = Tool { program: "blkid", package: "util-linux" }.command();
     match blkid.args(["--probe", "--output", "value", "--match-tag", "TYPE"]).arg(device.path()).query().await {
         // It fails without a word when it finds nothing.
-        Err(Error::Command { output, .. }) if output.is_empty() => Ok(None),
+        Err(HostError::Command { output, .. }) if output.is_empty() => Ok(None),
         found => Ok(Content::filesystem(found?.trim()).ok()),
     }
 }
@@ -78,16 +80,24 @@ pub async fn grow(device: &Device, content: Content, point: &Path) -> Result<()>
         }
     };
     match command.deadline(DEADLINE).run().await {
-        Err(Error::Command { output, .. }) if output.contains("Permission denied to resize") => Err(Error::wrong_use(
-            device,
-            "the kernel will not grow its ext4: Cistern needs CAP_SYS_RESOURCE, and the filesystem must have no errors",
-        )),
-        outcome => outcome.map(drop),
+        Err(HostError::Command { output, .. }) if output.contains("Permission denied to resize") => {
+            Err(ModelError::wrong_use(
+                device,
+                "the kernel will not grow its ext4: Cistern needs CAP_SYS_RESOURCE, and the filesystem must have no errors",
+            ).into())
+        }
+        outcome => outcome.map(drop).map_err(StorageError::from),
     }
 }
 
 pub async fn trim(point: &Path) -> Result<()> {
-    Tool { program: "fstrim", package: "util-linux" }.command().arg(point).deadline(DEADLINE).run().await.map(drop)
+    Ok(Tool { program: "fstrim", package: "util-linux" }
+        .command()
+        .arg(point)
+        .deadline(DEADLINE)
+        .run()
+        .await
+        .map(drop)?)
 }
 
 /// Gives a copied btrfs a filesystem id of its own, and closes its stack. The kernel takes two devices with one id
@@ -140,7 +150,8 @@ fn arguments(content: Content, version: Version) -> Vec<&'static str> {
 
 async fn version_of(tool: Tool) -> Result<Version> {
     let output = tool.command().arg("-V").query().await?;
-    parse_version(&output).ok_or_else(|| Error::unreadable(format!("the version of {}", tool.program), output))
+    Ok(parse_version(&output)
+        .ok_or_else(|| HostError::unreadable(format!("the version of {}", tool.program), output))?)
 }
 
 fn parse_version(output: &str) -> Option<Version> {

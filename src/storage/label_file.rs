@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use super::error::Result;
 use crate::{
-    host::document::{self, Document},
-    model::{
-        error::{Error, Result},
-        label::Label,
+    host::{
+        document::{self, Document},
+        error::HostError,
     },
+    model::label::Label,
 };
 
 impl Document for Label {
@@ -22,8 +23,8 @@ pub fn labels_in(directory: &Path, installation: &str) -> Result<Vec<(PathBuf, L
             Ok(label) => {
                 labels.extend(label.filter(|label| label.installation == installation).map(|label| (path, label)));
             }
-            Err(error @ Error::Unreadable { .. }) => tracing::debug!("{error}"),
-            Err(error) => return Err(error),
+            Err(error @ HostError::Unreadable { .. }) => tracing::debug!("{error}"),
+            Err(error) => return Err(error.into()),
         }
     }
     Ok(labels)

@@ -2,6 +2,7 @@
 
 pub mod capacity;
 pub mod copy;
+pub mod error;
 pub mod file;
 pub mod filesystem;
 mod label_file;

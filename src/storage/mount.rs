@@ -4,13 +4,15 @@ use std::{io, path::Path, time::Duration};
 
 use nix::libc;
 
+use super::error::{Result, StorageError};
 use crate::{
-    host::{command::Tool, device::Device, mount::mount_filesystem},
-    model::{
-        capability::Content,
-        error::{Error, IoContext, Result},
-        mount_options::MountOptions,
+    host::{
+        command::Tool,
+        device::Device,
+        error::{HostError, IoContext},
+        mount::mount_filesystem,
     },
+    model::{capability::Content, mount_options::MountOptions},
 };
 
 pub const MOUNT_NFS: Tool = Tool { program: "mount.nfs", package: "nfs-common" };
@@ -28,10 +30,14 @@ pub fn mount_device(device: &Device, content: Content, point: &Path, options: &M
         Some(libc::EROFS) => "its journal must be replayed, and the device is read-only".into(),
         Some(libc::ENODEV) => format!("this node's kernel has no {content}"),
         _ => {
-            return mounted.doing(format_args!("mount {device} on {}", point.display()));
+            return mounted.doing(format_args!("mount {device} on {}", point.display())).map_err(StorageError::from);
         }
     };
-    Err(Error::MountRefused { what: device.to_string(), problem: format!("{problem}; the node's kernel log has more") })
+    Err(HostError::MountRefused {
+        what: device.to_string(),
+        problem: format!("{problem}; the node's kernel log has more"),
+    }
+    .into())
 }
 
 pub async fn mount_nfs(source: &str, point: &Path, options: &MountOptions) -> Result<()> {
@@ -41,11 +47,14 @@ pub async fn mount_nfs(source: &str, point: &Path, options: &MountOptions) -> Re
     let all = options.clone().with_default("retry=0").with_default("nosharecache");
     let command = MOUNT_NFS.command().arg(source).arg(point).args(["-n", "-o", &all.joined()]).deadline(NFS_DEADLINE);
     match command.dying_with_us().run().await {
-        Err(Error::Command { output, .. }) => Err(Error::MountRefused {
+        Err(HostError::Command { output, .. }) => Err(HostError::MountRefused {
             what: source.into(),
             problem: format!("{output}; check the server, its exports and the mount options {options}"),
-        }),
-        Err(Error::Timeout { limit, .. }) => Err(Error::Timeout { what: format!("mounting {source}"), limit }),
-        outcome => outcome.map(drop),
+        }
+        .into()),
+        Err(HostError::Timeout { limit, .. }) => {
+            Err(HostError::Timeout { what: format!("mounting {source}"), limit }.into())
+        }
+        outcome => outcome.map(drop).map_err(StorageError::from),
     }
 }

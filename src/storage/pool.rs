@@ -6,6 +6,7 @@ use async_trait::async_trait;
 
 use super::{
     copy::{CopyMethod, CopyRequest},
+    error::Result,
     lvm::unmanaged::UnmanagedLvs,
     pool_status::{LabelledVolume, PoolStatus, StoredVolume},
 };
@@ -14,7 +15,6 @@ use crate::{
     model::{
         capability::Content,
         config::PoolConfig,
-        error::Result,
         id::VolumeId,
         label::{Label, Stamp},
         record::Tenure,

@@ -2,12 +2,10 @@
 
 use std::{fs, path::PathBuf};
 
+use super::error::Result;
 use crate::{
-    host::device::Device,
-    model::{
-        error::{Error, IoContext, Result},
-        limits::IoLimits,
-    },
+    host::{device::Device, error::IoContext},
+    model::{error::ModelError, limits::IoLimits},
 };
 
 /// Where kubelet puts pods, with each cgroup driver, and with and without a cgroup root of its own.
@@ -38,17 +36,17 @@ impl Throttle {
         let [riops, wiops, rbps, wbps] =
             [limits.read_iops, limits.write_iops, limits.read_bandwidth, limits.write_bandwidth]
                 .map(|limit| limit.map_or_else(|| "max".into(), |limit| limit.to_string()));
-        fs::write(file, format!("{number} riops={riops} wiops={wiops} rbps={rbps} wbps={wbps}\n")).doing(action)
+        Ok(fs::write(file, format!("{number} riops={riops} wiops={wiops} rbps={rbps} wbps={wbps}\n")).doing(action)?)
     }
 
     fn file(&self) -> Result<PathBuf> {
         let mut files = POD_PARENTS.iter().map(|parent| self.cgroup_root.join(parent).join("io.max"));
-        files.find(|file| file.exists()).ok_or_else(|| {
+        Ok(files.find(|file| file.exists()).ok_or_else(|| {
             let root = self.cgroup_root.display();
-            Error::invalid(
+            ModelError::invalid(
                 "I/O limits",
                 format!("the node has no pods' cgroup with io.max under {root}; they need cgroup v2"),
             )
-        })
+        })?)
     }
 }

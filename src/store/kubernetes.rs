@@ -24,12 +24,12 @@ use crate::{
     kube::{
         api::{call, handle_of, list_each, set_finalizer, unless_gone, write},
         crds::{self, NodePools, NodePoolsSpec},
+        error::{ApiError, Result},
         informer::inform,
     },
     model::{
         DRIVER_NAME,
         cluster::ClusterId,
-        error::{Error, Result},
         grant::Grant,
         id::{Kind, RecordKey},
         node::{NodeReport, Topology, node_topology, short_name},
@@ -87,7 +87,10 @@ impl KubernetesStore {
                 Ok(Ok(_)) => continue,
                 _ => break,
             };
-            return Err(Error::Store { action: format!("list {}", crds::resource(kind).plural), cause });
+            return Err(ApiError::Failed {
+                action: format!("list {}", crds::resource(kind).plural),
+                cause: String::into(cause),
+            });
         }
         Ok(())
     }
@@ -214,7 +217,7 @@ impl Store for KubernetesStore {
         let (key, params, patch) = (record.key(), PatchParams::default(), Patch::Merge(patch));
         let (api, what) = (self.api(key.kind), format!("record {key}"));
         let written = write("update", &what, unless_gone(api.patch(&key.name, &params, &patch))).await?;
-        decode(key.kind, written.ok_or(Error::Conflict(what))?)
+        decode(key.kind, written.ok_or(ApiError::Conflict(what))?)
     }
 
     async fn remove(&self, record: &Record) -> Result<()> {
@@ -253,7 +256,10 @@ impl Store for KubernetesStore {
         const NAME: &str = "kube-system";
         let api = Api::<Namespace>::all(self.client.clone());
         let found = call("read namespace", NAME, api.get_metadata(NAME)).await?.metadata;
-        let (uid, created) = found.uid.zip(found.creation_timestamp).ok_or(Error::Missing("the UID of kube-system"))?;
+        let (uid, created) = found
+            .uid
+            .zip(found.creation_timestamp)
+            .ok_or_else(|| ApiError::unreadable("namespace kube-system", "it has no UID"))?;
         Ok(Some(ClusterId { uid, created_at: created.0.as_second() }))
     }
 
@@ -316,7 +322,7 @@ pub fn is_unready(node: &Node) -> bool {
 /// Each object is decoded by itself, so one bad record cannot stop the watch for the rest.
 fn decode(kind: Kind, object: DynamicObject) -> Result<Record> {
     let key = RecordKey { kind, name: object.name_any() };
-    let unreadable = |cause: String| Error::Store { action: format!("read record {key}"), cause };
+    let unreadable = |cause: String| ApiError::Failed { action: format!("read record {key}"), cause: cause.into() };
     let version = &object.data["spec"]["formatVersion"];
     if *version != Record::FORMAT_VERSION {
         return Err(unreadable(format!("its format is version {version}; upgrade Cistern to read it")));

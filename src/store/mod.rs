@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod kubernetes;
 pub mod nodes;
+pub mod reconcile;
 
 use std::collections::HashSet;
 
@@ -10,13 +11,15 @@ use async_trait::async_trait;
 use tokio::sync::watch;
 
 use self::{cache::Cache, nodes::Nodes};
-use crate::model::{
-    cluster::ClusterId,
-    error::{Error, Result},
-    id::{Kind, RecordKey, VolumeId},
-    node::{NodeReport, Topology},
-    record::{Record, Spec, Status},
-    sweep::Errand,
+use crate::{
+    kube::error::{ApiError, Result},
+    model::{
+        cluster::ClusterId,
+        id::{Kind, RecordKey, VolumeId},
+        node::{NodeReport, Topology},
+        record::{Record, Spec, Status},
+        sweep::Errand,
+    },
 };
 
 const CONFLICT_ATTEMPTS: usize = 8;
@@ -63,7 +66,7 @@ impl Selection<'_> {
 }
 
 /// Reads are live, never from a cache. Writes are conditional on the record's revision, and fail with
-/// `Error::Conflict` if it has moved on. Any other error means "unknown": the write may have landed.
+/// `ApiError::Conflict` if it has moved on. Any other error means "unknown": the write may have landed.
 #[async_trait]
 pub trait Store: Send + Sync {
     async fn get(&self, key: &RecordKey) -> Result<Option<Record>>;
@@ -108,13 +111,13 @@ pub trait Store: Send + Sync {
     async fn amend(&self, id: &VolumeId, change: &(dyn for<'a> Fn(&'a mut Record) + Sync)) -> Result<Record> {
         let mut attempts = 1..CONFLICT_ATTEMPTS;
         loop {
-            let record = self.find(id).await?.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
+            let record = self.find(id).await?.ok_or_else(|| ApiError::Gone(format!("volume {id}")))?;
             let changed = record.with(change);
             if changed == record {
                 return Ok(record);
             }
             match self.update(&changed).await {
-                Err(Error::Conflict(_)) if attempts.next().is_some() => {}
+                Err(ApiError::Conflict(_)) if attempts.next().is_some() => {}
                 written => return written,
             }
         }

@@ -16,11 +16,13 @@ use tonic::{
 use super::{
     Answers, Caller, Digests, Supplier,
     chunks::PIECE,
+    error::{Result, TransferError},
     tls::{Identity, NAME},
     wire::{Answer, Ask, MapRequest, Order, Refusal, answer::Body, peer_client::PeerClient},
 };
 use crate::model::{
-    error::{Error, Fault, Reason, Result},
+    error::ModelError,
+    failure::{Fault, Reason},
     node::NodeReport,
 };
 
@@ -38,7 +40,7 @@ pub struct Remote {
 
 impl Remote {
     pub async fn connect(identity: &Identity, node: &str, report: Option<NodeReport>) -> Result<Arc<Self>> {
-        let link = |problem: String| Error::Link { node: node.into(), problem };
+        let link = |problem: String| TransferError::Link { node: node.into(), problem };
         let peer = report.and_then(|report| report.peer);
         let peer = peer.ok_or_else(|| link("it reports no peer address; its agent needs --peer-ip".into()))?;
         let (address, tls) = (peer.address, TlsConnector::from(Arc::new(identity.client(&peer.fingerprint)?)));
@@ -73,18 +75,19 @@ impl Remote {
     fn answers(self: Arc<Self>, reply: Result<Response<Streaming<Answer>>, Status>) -> Result<Answers> {
         let answers = reply.map_err(|status| self.broken(&status))?.into_inner();
         let opened = answers.map(move |answer| match answer.map_err(|status| self.broken(&status))?.body {
-            Some(Body::Refusal(Refusal { reason, message })) => Err(Error::Reported(Fault {
+            Some(Body::Refusal(Refusal { reason, message })) => Err(ModelError::Reported(Fault {
                 reason: serde_json::from_value(reason.into()).unwrap_or(Reason::Unavailable),
                 message: format!("on node {}: {message}", self.node),
-            })),
-            body => body.ok_or_else(|| Error::Damaged("an answer is of an unknown kind".into())),
+            })
+            .into()),
+            body => body.ok_or_else(|| TransferError::Damaged("an answer is of an unknown kind".into())),
         });
         Ok(opened.boxed())
     }
 
-    fn broken(&self, status: &Status) -> Error {
+    fn broken(&self, status: &Status) -> TransferError {
         let problem = std::error::Error::source(status).map_or_else(|| status.message().into(), root_cause);
-        Error::Link { node: self.node.clone(), problem }
+        TransferError::Link { node: self.node.clone(), problem }
     }
 }
 

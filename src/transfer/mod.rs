@@ -2,6 +2,7 @@
 
 pub mod chunks;
 pub mod client;
+pub mod error;
 pub mod receive;
 pub mod send;
 pub mod server;
@@ -14,8 +15,10 @@ use std::{pin::Pin, sync::Arc};
 use async_trait::async_trait;
 use futures::{Stream, StreamExt};
 
-use self::wire::{Header, MapRequest, Order, answer::Body};
-use crate::model::error::{Error, Result};
+use self::{
+    error::{Result, TransferError},
+    wire::{Header, MapRequest, Order, answer::Body},
+};
 
 #[allow(clippy::all, clippy::pedantic, dead_code)]
 pub mod wire {
@@ -45,6 +48,6 @@ pub trait Supplier: Send + Sync {
 pub async fn header_of(answers: &mut Answers) -> Result<Header> {
     match answers.next().await.transpose()? {
         Some(Body::Header(header)) => Ok(header),
-        _ => Err(Error::Damaged("it does not begin with a header".into())),
+        _ => Err(TransferError::Damaged("it does not begin with a header".into())),
     }
 }

@@ -6,15 +6,15 @@ use prost::Message;
 
 use super::{
     chunks::{CHUNK, PIECE, is_zeros, read_each},
+    error::{Result, TransferError},
     wire::{Method, Piece, piece::Kind},
 };
 use crate::{
-    host::direct::{Buffer, Disk},
-    model::{
-        error::{Error, IoContext, Result},
-        intake::Progress,
-        size::Bytes,
+    host::{
+        direct::{Buffer, Disk},
+        error::IoContext,
     },
+    model::{intake::Progress, size::Bytes},
 };
 
 pub struct Receiver {
@@ -41,15 +41,19 @@ impl Receiver {
     pub fn take(&mut self, piece: &Piece) -> Result<()> {
         let (start, length) = (self.progress.offset.0, piece.length);
         if piece.offset != start || length > self.disk.size.saturating_sub(start) {
-            return Err(Error::Damaged(format!("{length} bytes at {} came where {start} was next", piece.offset)));
+            return Err(TransferError::Damaged(format!(
+                "{length} bytes at {} came where {start} was next",
+                piece.offset
+            )));
         }
-        let kind = Kind::try_from(piece.kind).map_err(|_| Error::Damaged("a piece is of an unknown kind".into()))?;
+        let kind =
+            Kind::try_from(piece.kind).map_err(|_| TransferError::Damaged("a piece is of an unknown kind".into()))?;
         match (kind, self.method) {
             (Kind::Data, _) => self.write(piece)?,
             (Kind::Zeros | Kind::Skipped, Method::Whole) if self.is_clean => {}
             (Kind::Zeros, _) | (Kind::Skipped, Method::Whole) => self.zero(start..start + length)?,
             (Kind::Same, Method::Compare) | (Kind::Skipped, Method::Changes) => {}
-            _ => return Err(Error::Damaged(format!("the piece at {start} does not fit what was asked for"))),
+            _ => return Err(TransferError::Damaged(format!("the piece at {start} does not fit what was asked for"))),
         }
         let progress = &mut self.progress;
         progress.offset = Bytes(start + length);
@@ -60,19 +64,19 @@ impl Receiver {
 
     fn write(&mut self, Piece { offset, length, data, crc32, .. }: &Piece) -> Result<()> {
         if data.len() > PIECE || data.len() as u64 != *length {
-            return Err(Error::Damaged(format!("the piece at {offset} has the wrong length")));
+            return Err(TransferError::Damaged(format!("the piece at {offset} has the wrong length")));
         }
         let aligned = &mut self.buffer[..data.len()];
         aligned.copy_from_slice(data);
         if crc32fast::hash(aligned) != *crc32 {
-            return Err(Error::Damaged(format!("the piece at {offset} fails its checksum")));
+            return Err(TransferError::Damaged(format!("the piece at {offset} fails its checksum")));
         }
         self.disk.write(aligned, *offset).doing("write the copy")?;
         if self.verifies {
             aligned.fill(0);
             self.disk.read(aligned, *offset).doing("read the copy back")?;
             if aligned != data {
-                return Err(Error::Damaged(format!("what was written at {offset} reads back differently")));
+                return Err(TransferError::Damaged(format!("what was written at {offset} reads back differently")));
             }
         }
         Ok(())
@@ -92,7 +96,7 @@ impl Receiver {
         if all_zeros {
             Ok(())
         } else {
-            Err(Error::Damaged(format!("what was zeroed at {} reads back differently", range.start)))
+            Err(TransferError::Damaged(format!("what was zeroed at {} reads back differently", range.start)))
         }
     }
 }

@@ -9,14 +9,15 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::{
     Answers, Digests,
     chunks::{CHUNK, DIGEST, PIECE, ZEROS, digest_of, each_chunk, is_zeros, read_each},
+    error::Result,
     wire::{Header, Method, Order, Piece, Ranges, answer::Body, piece::Kind, ranges},
 };
 use crate::{
     host::{
         direct::{Buffer, Disk},
+        error::IoContext,
         extents::Extents,
     },
-    model::error::{IoContext, Result},
     work::stop::Stop,
 };
 
@@ -116,7 +117,7 @@ fn answer(
         // By the time that the answers end, the source can be removed.
         drop(source);
         if let Err(error) = outcome.doing("read the source") {
-            drop(sender.blocking_send(Err(error)));
+            drop(sender.blocking_send(Err(error.into())));
         }
     });
     ReceiverStream::new(receiver).boxed()

@@ -14,6 +14,7 @@ use tonic::{Request, Response, Status, Streaming, codegen::BoxStream, transport:
 
 use super::{
     Answers, Caller, Supplier,
+    error::{Result, TransferError},
     tls::{Identity, fingerprint},
     wire::{
         Answer, Ask, MapRequest, Refusal,
@@ -22,10 +23,8 @@ use super::{
     },
 };
 use crate::{
-    model::{
-        error::{Error, IoContext, Result},
-        node::Peer,
-    },
+    host::error::IoContext,
+    model::{error::ModelError, failure::Failure, node::Peer},
     work::tasks::Tasks,
 };
 
@@ -93,10 +92,10 @@ impl Service {
     async fn reply(&self, open: impl Future<Output = Result<Answers>>) -> Response<BoxStream<Answer>> {
         let opened = match self.opening.try_acquire() {
             Ok(_turn) => open.await,
-            Err(_) => Err(Error::Waiting("other transfers to begin".into())),
+            Err(_) => Err(ModelError::Waiting("other transfers to begin".into())).map_err(TransferError::from),
         };
         let answers = opened.unwrap_or_else(|error| stream::iter([Err(error)]).boxed());
-        let refusal = |error: Error| {
+        let refusal = |error: TransferError| {
             Body::Refusal(Refusal { reason: format!("{:?}", error.reason()), message: error.to_string() })
         };
         Response::new(Box::pin(answers.map(move |body| Ok(Answer { body: Some(body.unwrap_or_else(refusal)) }))))
@@ -110,7 +109,7 @@ impl PeerService for Service {
         let first = timeout(PATIENCE, asks.message()).await.ok().and_then(Result::ok).flatten();
         let digests = asks.take_while(|ask| ready(ask.is_ok())).map(|ask| ask.unwrap_or_default().digests).boxed();
         let open = async {
-            let order = first.and_then(|ask| ask.order).ok_or(Error::Missing("an order"))?;
+            let order = first.and_then(|ask| ask.order).ok_or(ModelError::Missing("an order"))?;
             self.supplier.clone().read(caller?, order, digests).await
         };
         Ok(self.reply(open).await)
@@ -126,5 +125,5 @@ fn caller_of<T>(call: &Request<T>) -> Result<Caller> {
     call.peer_certs()
         .and_then(|chain| chain.first().map(fingerprint))
         .map(Caller::Peer)
-        .ok_or(Error::Missing("a certificate"))
+        .ok_or(ModelError::Missing("a certificate").into())
 }

@@ -10,6 +10,7 @@ use super::{
     Answers, Caller, Digests, Supplier,
     chunks::{CHUNK, digests_of},
     client::Remote,
+    error::Result,
     header_of,
     receive::Receiver,
     send::{Source, send_pieces},
@@ -20,7 +21,7 @@ use super::{
 };
 use crate::{
     host::{direct::Disk, extents::Extents},
-    model::{intake::Progress, node::NodeReport},
+    model::{error::ModelError, failure::Failure, intake::Progress, node::NodeReport},
     work::{stop::Stop, tasks::Tasks},
 };
 
@@ -136,7 +137,7 @@ impl Supplier for Echo {
 
     async fn map(self: Arc<Self>, caller: Caller, _: MapRequest) -> Result<Answers> {
         let Caller::Peer(fingerprint) = caller else { panic!("a call from the network counted as the process's own") };
-        Err(Error::NoSuchSnapshot(fingerprint))
+        Err(ModelError::NoSuchSnapshot(fingerprint).into())
     }
 }
 
@@ -151,7 +152,7 @@ async fn each_side_knows_the_other_by_its_fingerprint() {
     let mut answers = remote.map(Caller::ThisProcess, MapRequest::default()).await.unwrap();
     let error = header_of(&mut answers).await.unwrap_err();
     assert_eq!(error.to_string(), format!("on node a: snapshot {} does not exist", client.fingerprint()));
-    assert_eq!(error.reason(), crate::model::error::Reason::NotFound);
+    assert_eq!(error.reason(), crate::model::failure::Reason::NotFound);
 
     report.peer.as_mut().unwrap().fingerprint = client.fingerprint();
     let error = Remote::connect(&client, "a", Some(report)).await.err().unwrap().to_string();

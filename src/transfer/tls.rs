@@ -13,7 +13,8 @@ use rustls::{
 };
 use sha2::{Digest, Sha256};
 
-use crate::model::error::{Error, Result};
+use super::error::{Result, TransferError};
+use crate::host::error::HostError;
 
 /// In every certificate. Nothing looks at it.
 pub const NAME: &str = "cistern";
@@ -77,8 +78,8 @@ fn has_aes_instructions() -> bool {
     }
 }
 
-fn unusable(error: impl std::fmt::Display) -> Error {
-    Error::unreadable("this process's certificate", error)
+fn unusable(error: impl std::error::Error + Send + Sync + 'static) -> TransferError {
+    HostError::unreadable("this process's certificate", error).into()
 }
 
 #[derive(Debug)]

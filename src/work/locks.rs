@@ -9,19 +9,20 @@ use std::{
 use tokio::sync::OwnedMutexGuard;
 
 use super::tasks::locked;
-use crate::model::error::{Error, Result};
 
 /// Long enough for pods that start together to queue up, and short of any caller's timeout.
 const PATIENCE: Duration = Duration::from_secs(8);
+
+/// The lock of this name is still held by someone else.
+#[derive(Debug)]
+pub struct LockBusy(pub String);
 
 #[derive(Default)]
 pub struct Locks(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
 
 impl Locks {
-    pub async fn acquire(&self, volume: &str) -> Result<OwnedMutexGuard<()>> {
-        tokio::time::timeout(PATIENCE, self.lock_of(volume).lock_owned())
-            .await
-            .map_err(|_| Error::Busy { volume: volume.into(), with: "an earlier operation is still running" })
+    pub async fn acquire(&self, volume: &str) -> Result<OwnedMutexGuard<()>, LockBusy> {
+        tokio::time::timeout(PATIENCE, self.lock_of(volume).lock_owned()).await.map_err(|_| LockBusy(volume.into()))
     }
 
     fn lock_of(&self, volume: &str) -> Arc<tokio::sync::Mutex<()>> {
@@ -43,7 +44,7 @@ mod tests {
     async fn a_held_lock_turns_away_only_its_own_volume() {
         let locks = Locks::default();
         let held = locks.acquire("a").await.unwrap();
-        assert!(matches!(locks.acquire("a").await, Err(Error::Busy { .. })));
+        assert!(matches!(locks.acquire("a").await, Err(LockBusy(_))));
         assert!(locks.acquire("b").await.is_ok());
         drop(held);
         assert!(locks.acquire("a").await.is_ok());

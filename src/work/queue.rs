@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
-    fmt::Display,
     hash::Hash,
     time::Duration,
 };
@@ -12,22 +11,32 @@ use tokio::sync::mpsc;
 use tokio_util::time::{DelayQueue, delay_queue};
 
 use super::tasks::Tasks;
-use crate::model::{
-    error::{Error, Result},
-    id::VolumeId,
-};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_mins(1);
 
+/// Whether a key is worked on again without being pushed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Requeue {
+    No,
+    /// After a delay that doubles with each requeue in a row.
+    WithBackoff,
+}
+
+impl From<()> for Requeue {
+    fn from((): ()) -> Self {
+        Self::No
+    }
+}
+
 #[derive(Clone)]
 pub struct Queue<K>(mpsc::UnboundedSender<K>);
 
-impl<K: Clone + Eq + Hash + Display + Send + 'static> Queue<K> {
+impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
     /// Runs `work` for up to `width` keys at once. At shutdown, running work finishes and waiting work is dropped.
     pub fn start<F>(tasks: &Tasks, width: usize, work: impl Fn(K) -> F + Send + 'static) -> Self
     where
-        F: Future<Output = Result<()>> + Send + 'static,
+        F: Future<Output = Requeue> + Send + 'static,
     {
         let (sender, mut pushed) = mpsc::unbounded_channel();
         let shutdown = tasks.clone();
@@ -44,7 +53,7 @@ impl<K: Clone + Eq + Hash + Display + Send + 'static> Queue<K> {
                 tokio::select! {
                     Some(key) = pushed.recv() => schedule.push(key),
                     Some(due) = schedule.timers.next() => schedule.retry(due.into_inner()),
-                    Some((key, outcome)) = running.next() => schedule.done(key, &outcome),
+                    Some((key, outcome)) = running.next() => schedule.done(key, outcome),
                     () = shutdown.stopping() => break,
                 }
             }
@@ -68,7 +77,7 @@ struct Schedule<K> {
     timer_of: HashMap<K, delay_queue::Key>,
 }
 
-impl<K: Clone + Eq + Hash + Display> Schedule<K> {
+impl<K: Clone + Eq + Hash> Schedule<K> {
     fn new() -> Self {
         Self {
             order: VecDeque::new(),
@@ -101,19 +110,12 @@ impl<K: Clone + Eq + Hash + Display> Schedule<K> {
         Some(key)
     }
 
-    fn done(&mut self, key: K, outcome: &Result<()>) {
+    fn done(&mut self, key: K, outcome: Requeue) {
         self.running.remove(&key);
         let last_delay = self.delays.remove(&key);
-        match outcome {
-            Ok(()) | Err(Error::Conflict(_)) => {}
-            Err(error) if VolumeId::parse(&key.to_string()).is_some() => {
-                tracing::warn!(volume = %key, "will try again: {error}");
-            }
-            Err(error) => tracing::warn!(%key, "will try again: {error}"),
-        }
         if self.wanted.contains(&key) {
             self.order.push_back(key);
-        } else if outcome.is_err() {
+        } else if outcome == Requeue::WithBackoff {
             let delay = last_delay.map_or(FIRST_RETRY, |delay| SLOWEST_RETRY.min(delay * 2));
             self.delays.insert(key.clone(), delay);
             self.timer_of.insert(key.clone(), self.timers.insert(key, delay));
@@ -139,7 +141,7 @@ mod tests {
             log.lock().unwrap().push((key, origin.elapsed().as_millis()));
             async move {
                 sleep(Duration::from_secs(1)).await;
-                if key == "bad" { Err(Error::BadToken) } else { Ok(()) }
+                if key == "bad" { Requeue::WithBackoff } else { Requeue::No }
             }
         });
         (queue, starts)

@@ -2,9 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use tokio::task::JoinError;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-
-use crate::model::error::{IoContext, Result};
 
 #[derive(Clone, Default)]
 pub struct Tasks {
@@ -15,8 +14,12 @@ pub struct Tasks {
 
 impl Tasks {
     /// Runs `work` to its end even if the caller is cancelled, as an RPC is when its deadline passes.
-    pub async fn finish<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-        self.tracker.spawn(work).await.doing("finish the operation")?
+    pub async fn finish<T, E>(&self, work: impl Future<Output = Result<T, E>> + Send + 'static) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<JoinError> + Send + 'static,
+    {
+        self.tracker.spawn(work).await?
     }
 
     /// Starts a loop that is safe to drop at any point, and drops it at shutdown.
@@ -62,9 +65,13 @@ impl Tasks {
     }
 }
 
-/// Runs system calls off the runtime's threads.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.doing("finish a system call")?
+/// Runs system calls off the runtime's threads. A panic in `work` becomes an error.
+pub async fn blocking<T, E>(work: impl FnOnce() -> Result<T, E> + Send + 'static) -> Result<T, E>
+where
+    T: Send + 'static,
+    E: From<JoinError> + Send + 'static,
+{
+    tokio::task::spawn_blocking(work).await?
 }
 
 /// Cistern's mutexes guard maps that are whole after every statement, so a poisoned one is still good.

@@ -15,6 +15,7 @@ use serde_json::json;
 use self::plan::Plan;
 use super::{
     agents::Agents,
+    error::{AdminError, Result},
     peer::Layout,
     persistent_volume::{self, PROVISIONED_BY},
     wait::{unless_there, until},
@@ -25,12 +26,14 @@ use crate::{
     kube::{
         api::{call, delete_exactly, patch_exactly, write},
         crds::journals::{Adoption, AdoptionStep},
+        error::ApiError,
         events::{Notice, about_claim},
     },
     model::{
         DRIVER_NAME,
         capability::Content,
-        error::{Error, Result},
+        error::ModelError,
+        failure::Failure,
         id::{Kind, RecordKey},
         limits::IoLimits,
         record::{Record, Storage, Terms},
@@ -93,12 +96,16 @@ impl Adopter {
                     Notice::normal(about_claim(plan.claim), "Adopted", "its volume is now Cistern's")
                         .post(client)
                         .await;
-                    return delete_exactly("the journal", &self.journals(), &plan.journal, None).await;
+                    return delete_exactly("the journal", &self.journals(), &plan.journal, None)
+                        .await
+                        .map_err(AdminError::from);
                 }
                 AdoptionStep::RollBack => {
                     return Box::pin(self.roll_back(plan))
                         .await
-                        .and(Err(Error::Waiting("another run; this one has finished rolling back".into())));
+                        .and(
+                            Err(ModelError::Waiting("another run; this one has finished rolling back".into()).into()),
+                        );
                 }
             };
             self.note(&mut plan, next).await?;
@@ -110,10 +117,11 @@ impl Adopter {
         if step != AdoptionStep::RollBack
             && (step > AdoptionStep::TakeOverStorage || self.record(&plan).await?.is_some())
         {
-            return Err(Error::wrong_use(
+            return Err(ModelError::wrong_use(
                 plan.original.name_any(),
                 "its storage has been taken over; run `cistern adopt` again to finish",
-            ));
+            )
+            .into());
         }
         self.note(&mut plan, AdoptionStep::RollBack).await?;
         persistent_volume::withdraw(&self.agents.client, &plan.original).await?;
@@ -122,14 +130,14 @@ impl Adopter {
         unless_there(
             persistent_volume::save(&self.agents.client, metadata, plan.original.spec.unwrap_or_default()).await,
         )?;
-        delete_exactly("the journal", &self.journals(), &plan.journal, None).await
+        Ok(delete_exactly("the journal", &self.journals(), &plan.journal, None).await?)
     }
 
     /// It fails if another run has moved the journal on.
     async fn note(&self, plan: &mut Plan, step: AdoptionStep) -> Result<()> {
         let written =
             patch_exactly("the journal", &self.journals(), &plan.journal, json!({"spec": {"step": step}})).await?;
-        plan.journal = written.ok_or_else(|| Error::Conflict("the journal".into()))?;
+        plan.journal = written.ok_or_else(|| ApiError::Conflict("the journal".into()))?;
         Ok(())
     }
 
@@ -140,10 +148,10 @@ impl Adopter {
                 Err(error) if error.to_string().contains("is in use") => {
                     tokio::time::sleep(Duration::from_secs(2)).await;
                 }
-                outcome => return outcome.map(drop),
+                outcome => return outcome.map(drop).map_err(AdminError::from),
             }
         }
-        Err(Error::in_use(plan.original.name_any(), "something still has its LV open or mounted"))
+        Err(ModelError::in_use(plan.original.name_any(), "something still has its LV open or mounted").into())
     }
 
     async fn record(&self, plan: &Plan) -> Result<Option<Record>> {
@@ -163,7 +171,8 @@ impl Adopter {
             (Layout::Path(attributes), _) => mounted(plan, attributes.clone()),
             (Layout::Directory(directory), true) => mounted(plan, Storage::Nfs(directory.clone()).context()),
             _ => {
-                let record = self.record(plan).await?.ok_or_else(|| Error::NoSuchVolume(plan.original.name_any()))?;
+                let record =
+                    self.record(plan).await?.ok_or_else(|| ModelError::NoSuchVolume(plan.original.name_any()))?;
                 spec.node_affinity = persistent_volume::affinity(&record);
                 persistent_volume::source(&record)
             }
@@ -187,21 +196,26 @@ impl Adopter {
     async fn remove_old_resource(&self, resource: &ApiResource, name: &str) -> Result<()> {
         let (client, named) = (&self.agents.client, ListParams::default().fields(&format!("metadata.name={name}")));
         until(&format!("{} {name} to go", resource.kind), async || {
-            let all = Api::<DynamicObject>::all_with(client.clone(), resource);
-            let found = call("list", &resource.plural, async {
-                match all.list(&named).await {
-                    // The old driver has been removed, with its definitions.
-                    Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-                    listed => listed.map(|list| list.items),
+            {
+                {
+                    let all = Api::<DynamicObject>::all_with(client.clone(), resource);
+                    let found = call("list", &resource.plural, async {
+                        match all.list(&named).await {
+                            // The old driver has been removed, with its definitions.
+                            Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
+                            listed => listed.map(|list| list.items),
+                        }
+                    });
+                    let Some(object) = found.await?.pop() else { return Ok(true) };
+                    let api = object
+                        .namespace()
+                        .map_or(all, |namespace| Api::namespaced_with(client.clone(), &namespace, resource));
+                    let annotations = json!({format!("{}/pendingdeletion", resource.group): "true"});
+                    let disarm = json!({"metadata": {"finalizers": null, "annotations": annotations}});
+                    patch_exactly(&resource.kind, &api, &object, disarm).await?;
+                    Ok(delete_exactly(&resource.kind, &api, &object, None).await.map(|()| false)?)
                 }
-            });
-            let Some(object) = found.await?.pop() else { return Ok(true) };
-            let api =
-                object.namespace().map_or(all, |namespace| Api::namespaced_with(client.clone(), &namespace, resource));
-            let annotations = json!({format!("{}/pendingdeletion", resource.group): "true"});
-            let disarm = json!({"metadata": {"finalizers": null, "annotations": annotations}});
-            patch_exactly(&resource.kind, &api, &object, disarm).await?;
-            delete_exactly(&resource.kind, &api, &object, None).await.map(|()| false)
+            }
         })
         .await
     }
@@ -231,7 +245,7 @@ fn import_of(Plan { journal, original, claim, layout, .. }: &Plan) -> Result<Opt
         }
         Layout::Directory(directory) if !journal.spec.mount_only => {
             let capacity = spec.capacity.unwrap_or_default().remove("storage").unwrap_or_default().0;
-            let required = capacity.parse().map_err(|problem| Error::invalid("its capacity", problem))?;
+            let required = capacity.parse().map_err(|problem| ModelError::invalid("its capacity", problem))?;
             (Storage::Nfs(directory.clone()), directory.sub_dir.to_string(), SizeRange { required, limit: None })
         }
         _ => return Ok(None),

@@ -6,18 +6,20 @@ use kube::{Api, ResourceExt, api::DynamicObject};
 use super::{Adopter, FORMAT_VERSION};
 use crate::{
     admin::{
+        error::Result,
         peer::{Layout, layout_of},
         workload::{check_stoppable, refuse, volume_of},
     },
-    controller::{provision::tenants::volumes_on, schedules::snapshot_resource},
+    controller::{error::ControllerError, provision::tenants::volumes_on, schedules::snapshot_resource},
     kube::{
         api::{handle_of, list_all},
         claims::bound_claim,
         crds::journals::{Adoption, AdoptionSpec, AdoptionStep},
+        error::ApiError,
         pods,
     },
     model::{
-        error::{Error, Result},
+        error::ModelError,
         grant::ClaimName,
         record::{ClaimRef, Storage},
         sweep::Errand,
@@ -100,7 +102,7 @@ impl Adopter {
                 return Err(refuse(name, "a newer Cistern has begun an adoption; use that one"));
             }
             let original = serde_json::from_str(&journal.spec.original)
-                .map_err(|error| Error::unreadable("the journal", error))?;
+                .map_err(|error| ApiError::unreadable("the journal", error))?;
             if bound_claim(&original).is_some_and(|claim| claim.namespace == name.namespace && claim.name == name.name)
             {
                 return Ok(Some((journal, original)));
@@ -138,16 +140,18 @@ impl Adopter {
     async fn locate(&self, name: &str, places: &[String]) -> Result<(String, String)> {
         let nodes = self.agents.nodes().await?;
         let node = places.iter().find(|place| nodes.get(*place) == Some(&true));
-        let node = node.ok_or_else(|| Error::NoNode(format!("no agent is running on {}", places.join(" or "))))?;
+        let node =
+            node.ok_or_else(|| ControllerError::NoNode(format!("no agent is running on {}", places.join(" or "))))?;
         let report = self.agents.ask(node, Errand { locate: Some(name.into()), ..Errand::default() }).await?;
-        let sweep = report.ok_or_else(|| Error::Waiting(format!("the agent on node {node} to answer")))?.sweep;
+        let sweep = report.ok_or_else(|| ModelError::Waiting(format!("the agent on node {node} to answer")))?.sweep;
         let [pool] = sweep.located.as_slice() else {
             let fix = "give its volume group, or its thin pool, one pool in Cistern's config";
             let problem = format!("{} pools on node {node} have it; {fix}", sweep.located.len());
-            return Err(Error::wrong_use(
+            return Err(ModelError::wrong_use(
                 name,
                 [problem].into_iter().chain(sweep.problems).collect::<Vec<_>>().join("; "),
-            ));
+            )
+            .into());
         };
         Ok((node.clone(), pool.clone()))
     }

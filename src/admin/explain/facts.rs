@@ -9,7 +9,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client, ResourceExt};
 
 use crate::{
-    admin::inventory::Inventory,
+    admin::{error::Result, inventory::Inventory},
     kube::{
         api::{call, list_all, list_each, unless_gone},
         claims::{Claim, Claims, SELECTED_NODE},
@@ -17,7 +17,6 @@ use crate::{
         pods,
     },
     model::{
-        error::Result,
         grant::{ClaimName, Grant},
         id::VolumeId,
         node::is_plain_name,

@@ -8,10 +8,11 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, ResourceExt};
 
 use self::facts::Facts;
+use super::error::Result;
 use crate::{
     controller::shares::declared::summary::{SharedVolumeSummary, shared_volumes},
     kube::pods,
-    model::{diagnosis::Findings, error::Result, grant::ClaimName},
+    model::{diagnosis::Findings, grant::ClaimName},
     store::Store,
 };
 

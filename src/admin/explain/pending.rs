@@ -3,20 +3,23 @@
 use kube::ResourceExt;
 
 use super::facts::Facts;
-use crate::model::{
-    DRIVER_NAME,
-    annotations::Annotations,
-    diagnosis::Findings,
-    error::Result,
-    node::NodeView,
-    parameters::{Parameters, nearest},
+use crate::{
+    admin::error::Result,
+    model::{
+        DRIVER_NAME,
+        annotations::Annotations,
+        diagnosis::Findings,
+        error::ModelError,
+        node::NodeView,
+        parameters::{Parameters, nearest},
+    },
 };
 
 const MOST_NODES_NAMED: usize = 5;
 const NEW_CLASS: &str = "a class cannot be edited, so delete it and make it again";
 
 impl Facts {
-    pub fn parameters(&self) -> Option<Result<Parameters>> {
+    pub fn parameters(&self) -> Option<Result<Parameters, ModelError>> {
         self.class.as_ref().map(|class| Parameters::parse(&class.parameters.clone().unwrap_or_default()))
     }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{FINALIZER, Leg, Mover, plan::Party};
 use crate::{
-    admin::workload::refuse,
+    admin::{error::Result, workload::refuse},
     kube::{
         api::{delete_exactly, set_finalizer},
         claims::Claims,
@@ -15,7 +15,6 @@ use crate::{
         events::{Notice, about_claim},
     },
     model::{
-        error::Result,
         id::VolumeId,
         intake::Role,
         record::{Record, State},
@@ -110,6 +109,6 @@ impl Mover {
 
     async fn drop_journal(&self, leg: &Leg) -> Result<()> {
         set_finalizer("the journal", &self.journals(), &leg.journal, FINALIZER, false).await?;
-        delete_exactly("the journal", &self.journals(), &leg.journal, None).await
+        Ok(delete_exactly("the journal", &self.journals(), &leg.journal, None).await?)
     }
 }

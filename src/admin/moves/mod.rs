@@ -14,6 +14,7 @@ use serde_json::json;
 
 use self::plan::Party;
 use super::{
+    error::Result,
     persistent_volume::{save_again, withdraw},
     wait::unless_there,
     workload::{refuse, stop_pods, volume_of},
@@ -24,9 +25,9 @@ use crate::{
         api::{handle_of, patch_exactly, write},
         claims::Claims,
         crds::journals::{Move, MoveStep},
+        error::ApiError,
     },
     model::{
-        error::{Error, Result},
         grant::ClaimName,
         id::VolumeId,
         intake::Progress,
@@ -181,7 +182,7 @@ impl Mover {
         self.amend_if_there(copy, &|copy| copy.spec.intake.iter_mut().for_each(|intake| intake.pass = None)).await?;
         match self.store.amend(&source, &|source| source.spec.fenced = false).await {
             // Its node has been retired.
-            Err(Error::NoSuchVolume(_)) => {}
+            Err(ApiError::Gone(_)) => {}
             source => {
                 let source = source?;
                 withdraw(&self.client, &leg.original).await?;
@@ -208,15 +209,15 @@ impl Mover {
     /// It fails if another run has moved the journal on.
     async fn note(&self, leg: &mut Leg, spec: serde_json::Value) -> Result<()> {
         let written = patch_exactly("the journal", &self.journals(), &leg.journal, json!({"spec": spec})).await?;
-        leg.journal = written.ok_or_else(|| Error::Conflict("the journal".into()))?;
+        leg.journal = written.ok_or_else(|| ApiError::Conflict("the journal".into()))?;
         crash::milestone(leg.step());
         Ok(())
     }
 
     async fn amend_if_there(&self, id: &VolumeId, change: &(dyn for<'a> Fn(&'a mut Record) + Sync)) -> Result<()> {
         match self.store.amend(id, change).await {
-            Ok(_) | Err(Error::NoSuchVolume(_)) => Ok(()),
-            Err(error) => Err(error),
+            Ok(_) | Err(ApiError::Gone(_)) => Ok(()),
+            Err(error) => Err(error.into()),
         }
     }
 

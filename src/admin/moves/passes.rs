@@ -9,8 +9,11 @@ use tokio::time::{Instant, timeout};
 
 use super::{Leg, Mover};
 use crate::{
+    admin::error::{AdminError, Result},
+    kube::error::ApiError,
     model::{
-        error::{Error, Reason, Result},
+        error::ModelError,
+        failure::{Failure, Reason},
         id::VolumeId,
         intake::{Intake, Pass, Role},
         record::{Record, Spec, Status, Storage, Tenure},
@@ -79,7 +82,7 @@ impl Mover {
         }
         match self.await_pass(copy).await?.finished_pass() {
             Some(pass) if pass.role == Role::Fenced => Ok(()),
-            _ => Err(Error::Conflict("the copy".into())),
+            _ => Err(ApiError::Conflict("the copy".into()).into()),
         }
     }
 
@@ -100,16 +103,16 @@ impl Mover {
             }
             Some(Role::Last) => {}
             _ if copy.spec.intake.is_none() => {}
-            _ => return Err(Error::wrong_use(id, "its last changes have not been copied")),
+            _ => return Err(ModelError::wrong_use(id, "its last changes have not been copied").into()),
         }
         let copy = self.await_pass(id).await?;
-        copy.check_whole().map(|()| copy)
+        Ok(copy.check_whole().map(|()| copy)?)
     }
 
     async fn make_copy(&self, leg: &Leg, source: &Record) -> Result<Record> {
         let (journal, id) = (&leg.journal.spec, &leg.journal.spec.copy);
         let Storage::Local { content, .. } = source.spec.storage else {
-            return Err(Error::wrong_use(id, "it is not local"));
+            return Err(ModelError::wrong_use(id, "it is not local").into());
         };
         let mut changes = self.store.cache().follow(id.key());
         if self.store.find(id).await?.is_none() {
@@ -138,15 +141,15 @@ impl Mover {
                 if let Some(Change { after: Some(copy), .. }) = changes.recv().await
                     && let Some(fault) = copy.status.failure.clone()
                 {
-                    return Err(Error::Reported(fault));
+                    return Err(ModelError::Reported(fault).into());
                 }
             }
-            Ok(())
+            Ok::<_, AdminError>(())
         };
         timeout(self.patience, made)
             .await
-            .map_err(|_| Error::Waiting(format!("the agent on node {}", journal.to)))??;
-        self.store.amend(id, &|copy| copy.spec.intake.iter_mut().for_each(|intake| intake.rate = self.rate)).await
+            .map_err(|_| ModelError::Waiting(format!("the agent on node {}", journal.to)))??;
+        Ok(self.store.amend(id, &|copy| copy.spec.intake.iter_mut().for_each(|intake| intake.rate = self.rate)).await?)
     }
 
     async fn order(&self, copy: &VolumeId, pass: &Pass, compare: bool) -> Result<()> {
@@ -163,8 +166,8 @@ impl Mover {
         };
         match self.store.amend(copy, &order).await?.pass() {
             Some(ordered) if ordered.token == pass.token => Ok(()),
-            Some(_) => Err(Error::Conflict("the copy, which another run has,".into())),
-            None => Err(Error::wrong_use(copy, TOOK_OVER)),
+            Some(_) => Err(ApiError::Conflict("the copy, which another run has,".into()).into()),
+            None => Err(ModelError::wrong_use(copy, TOOK_OVER).into()),
         }
     }
 
@@ -172,7 +175,7 @@ impl Mover {
     async fn await_pass(&self, id: &VolumeId) -> Result<Record> {
         let (mut changes, mut since, mut reached) = (self.store.cache().follow(id.key()), Instant::now(), None);
         loop {
-            let attempt = async { self.provisioner.open_pass(self.copy(id).await?).await };
+            let attempt = async { Ok::<_, AdminError>(self.provisioner.open_pass(self.copy(id).await?).await?) };
             let hindrance = match attempt.await {
                 Ok(copy) if copy.finished_pass().is_some() || copy.spec.intake.is_none() => {
                     copy.status.progress.iter().for_each(|progress| self.watcher.progress(progress, None));
@@ -188,17 +191,17 @@ impl Mover {
                     copy.status.obstacle.clone().unwrap_or_else(silence)
                 }
                 Err(error) if error.is_transient() => error.to_string(),
-                Err(error) => return Err(error),
+                Err(error) => return Err(error.into()),
             };
             if since.elapsed() >= self.patience {
-                return Err(Error::Timeout { what: format!("{hindrance}; the transfer"), limit: self.patience });
+                return Err(AdminError::Timeout { what: format!("{hindrance}; the transfer"), limit: self.patience });
             }
             drop(timeout(POLL, changes.recv()).await);
         }
     }
 
     async fn copy(&self, id: &VolumeId) -> Result<Record> {
-        self.provisioner.get(&id.to_string()).await
+        Ok(self.provisioner.get(&id.to_string()).await?)
     }
 
     fn tracks_changes(&self, source: &Record) -> bool {

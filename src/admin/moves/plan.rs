@@ -7,15 +7,20 @@ use kube::{Api, ResourceExt};
 
 use super::{FINALIZER, FORMAT_VERSION, Leg, Mover};
 use crate::{
-    admin::workload::{check_stoppable, refuse, volume_of},
+    admin::{
+        error::{AdminError, Result},
+        workload::{check_stoppable, refuse, volume_of},
+    },
+    controller::error::ControllerError,
     kube::{
         api::{call, handle_of, list_all, unless_gone},
         claims::{Claims, bound_claim},
         crds::journals::{Move, MoveSpec, MoveStep},
+        error::ApiError,
         pods,
     },
     model::{
-        error::{Error, Result},
+        error::ModelError,
         grant::ClaimName,
         id::{Kind, RecordKey, VolumeId, random_token},
         node::NodeView,
@@ -65,7 +70,7 @@ impl Mover {
                 continue;
             }
             let volume = match volume_of(&self.client, companion).await {
-                Err(Error::Invalid { .. }) if companion != name => continue,
+                Err(AdminError::Model(ModelError::Invalid { .. })) if companion != name => continue,
                 volume => volume?,
             };
             let id = handle_of(&volume).and_then(VolumeId::parse).filter(|id| id.key().kind == Kind::Local);
@@ -130,9 +135,9 @@ impl Mover {
     pub(super) async fn begun(&self) -> Result<BTreeMap<String, Leg>> {
         let mut legs = BTreeMap::new();
         for journal in list_all("Moves", &self.journals(), None).await? {
-            let unreadable = |problem: String| Error::unreadable(format!("Move {}", journal.name_any()), problem);
+            let unreadable = |problem: String| ApiError::unreadable(format!("Move {}", journal.name_any()), problem);
             if journal.spec.format_version != FORMAT_VERSION {
-                return Err(unreadable("a newer Cistern has begun it; use that one".into()));
+                return Err(unreadable("a newer Cistern has begun it; use that one".into()).into());
             }
             let original =
                 serde_json::from_str(&journal.spec.original).map_err(|error| unreadable(error.to_string()))?;
@@ -156,7 +161,7 @@ impl Mover {
                     let Some(claim) = claims.named(&name.namespace, &other).await? else { return Ok(false) };
                     let id = claims.bound_handle(&claim).await?.as_deref().and_then(VolumeId::parse);
                     let is_moving = begun.contains_key(&claim.reference.to_string());
-                    Ok::<_, Error>(is_moving || id.as_ref().is_some_and(VolumeId::is_pinned))
+                    Ok::<_, AdminError>(is_moving || id.as_ref().is_some_and(VolumeId::is_pinned))
                 };
                 if !names.contains(&other) && is_pinned().await? {
                     names.push(other);
@@ -184,8 +189,8 @@ impl Mover {
     ) -> Result<String> {
         let (nodes, home) = (self.store.nodes().all(), &sources[0].0.spec.node);
         let serves = nodes.iter().find(|node| node.name == *home).filter(|node| node.up);
-        let serves =
-            serves.ok_or_else(|| Error::NoNode(format!("its volume is on node {home}, which is not ready")))?;
+        let serves = serves
+            .ok_or_else(|| ControllerError::NoNode(format!("its volume is on node {home}, which is not ready")))?;
         let mut candidates: Vec<&NodeView> = nodes
             .iter()
             .filter(|node| named.as_ref().map_or(node.name != *home, |named| node.name == *named))
@@ -211,11 +216,12 @@ impl Mover {
             }
         }
         let place = named.map_or_else(|| "another node".into(), |node| format!("node {node}"));
-        Err(Error::NoNode(if objections.is_empty() {
+        Err(ControllerError::NoNode(if objections.is_empty() {
             format!("no agent has reported from {place}")
         } else {
             objections.join("; ")
-        }))
+        })
+        .into())
     }
 
     async fn nodes_with_mirrors_of(&self, sources: &[(&Record, String)]) -> Result<Vec<String>> {
@@ -259,7 +265,7 @@ fn lack_of_room(node: &NodeView, sources: &[(&Record, String)]) -> Option<String
 
 fn new_leg(original: &PersistentVolume, source: &Record, node: &str, pool: String) -> Result<Leg> {
     let name = original.name_any();
-    let claim = bound_claim(original).ok_or_else(|| Error::wrong_use(&name, "it names no claim"))?;
+    let claim = bound_claim(original).ok_or_else(|| ModelError::wrong_use(&name, "it names no claim"))?;
     let spec = MoveSpec {
         format_version: FORMAT_VERSION,
         claim: claim.to_string(),

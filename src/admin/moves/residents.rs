@@ -2,11 +2,12 @@
 
 use super::{Leg, Mover};
 use crate::{
+    admin::error::Result,
     kube::{
         api::handle_of,
         claims::{Claims, bound_claim},
     },
-    model::{error::Result, grant::ClaimName, record::Record},
+    model::{grant::ClaimName, record::Record},
     store::Selection,
 };
 

@@ -11,11 +11,17 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
 
-use super::{agents::Agents, binding::Binding, persistent_volume, wait::until};
+use super::{
+    agents::Agents,
+    binding::Binding,
+    error::{AdminError, Result},
+    persistent_volume,
+    wait::until,
+};
 use crate::{
     kube::api::call,
     model::{
-        error::{Error, Result},
+        error::ModelError,
         id::VolumeId,
         limits::IoLimits,
         record::{Record, State},
@@ -78,7 +84,10 @@ impl Recovery {
         for (node, errand) in errands {
             let wanted = errand.close.clone();
             if self.agents.ask(node, errand).await?.is_none_or(|report| report.sweep.closed != wanted) {
-                return Err(Error::Waiting(format!("the agent on node {node} to close its format marks; see its log")));
+                return Err(ModelError::Waiting(format!(
+                    "the agent on node {node} to close its format marks; see its log"
+                ))
+                .into());
             }
         }
         Ok(())
@@ -101,12 +110,12 @@ impl Recovery {
             Writing::NewRecord => {
                 let limits = self.limits_of(record).await;
                 let record = record.with(|record| (record.spec.limits, record.status.limits) = (limits, limits));
-                self.store.insert(record.spec, record.status).await.map(drop)
+                self.store.insert(record.spec, record.status).await.map(drop).map_err(AdminError::from)
             }
             // Replacing its PersistentVolume has changed the record meanwhile.
             Writing::MovedFrom(_) | Writing::Reinstated => {
                 let write = async || match self.store.find(record.id()).await? {
-                    Some(old) => self.store.update(&placed(&old, record)).await.map(|_| true),
+                    Some(old) => Ok(self.store.update(&placed(&old, record)).await.map(|_| true)?),
                     None => Ok(true),
                 };
                 until(&format!("record {} to stay unchanged", record.key()), write).await

@@ -13,6 +13,7 @@ use crate::{
     admin::{
         agents::Search,
         binding::{Taken, Volumes},
+        error::Result,
         persistent_volume,
     },
     controller::tenure::tenure_of,
@@ -23,7 +24,6 @@ use crate::{
     },
     model::{
         cluster::Owner,
-        error::Result,
         grant::{ClaimName, Grant, Right},
         id::{RecordKey, VolumeId},
         node::short_name,

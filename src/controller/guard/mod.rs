@@ -12,20 +12,25 @@ use std::{
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, Client, runtime::watcher};
 
-use super::{grants::GrantKeeper, provision::tenants::Tenants, tenure::TenureKeeper};
+use super::{
+    error::{ControllerError, Result},
+    grants::GrantKeeper,
+    provision::tenants::Tenants,
+    tenure::TenureKeeper,
+};
 use crate::{
     kube::{
         claim_index::ClaimIndex,
         claims::{Claim, Claims},
+        error::ApiError,
         events::{Notice, about_claim},
         informer::inform,
     },
     model::{
-        error::{Error, Result},
         id::RecordKey,
         record::{ClaimRef, Record, State, Terms},
     },
-    store::{Selection, Store, cache::Change},
+    store::{Selection, Store, cache::Change, reconcile::reconcile_queue},
     work::{
         queue::Queue,
         tasks::{Tasks, locked},
@@ -84,18 +89,18 @@ impl LeakGuard {
             }
             match self.claims.guard(&claim, volume_name).await {
                 Ok(true) => return Ok((claim.reference, claim.terms)),
-                Ok(false) | Err(Error::Conflict(_)) => {}
-                Err(error) => return Err(error),
+                Ok(false) | Err(ApiError::Conflict(_)) => {}
+                Err(error) => return Err(error.into()),
             }
         }
-        Err(Error::Conflict(format!("claim {described_as}")))
+        Err(ApiError::Conflict(format!("claim {described_as}")).into())
     }
 
     pub fn start(&self, tasks: &Tasks) {
         let (decider, releaser) = (self.clone(), self.clone());
-        let queue = Queue::start(tasks, WIDTH, move |key| decider.clone().decide(key));
+        let queue = reconcile_queue(tasks, WIDTH, move |key| decider.clone().decide(key));
         let undecided = Undecided { records: Arc::default(), queue };
-        let settled = Queue::start(tasks, WIDTH, move |claim| releaser.clone().release(claim));
+        let settled = reconcile_queue(tasks, WIDTH, move |claim| releaser.clone().release(claim));
         tasks.background(follow_records(self.store.clone(), undecided.clone()));
 
         let grants = GrantKeeper::start(tasks, self.tenants(), self.store.clone());
@@ -176,8 +181,8 @@ impl LeakGuard {
         let records = self.store.list(Selection::Claim(&reference.uid)).await?;
         match records.iter().find(|record| record.spec.state == State::Provisional) {
             // The queue tries again shortly, by when `decide` has dealt with it.
-            Some(record) => Err(Error::Conflict(format!("record {}", record.key()))),
-            None => self.claims.release(&claim).await,
+            Some(record) => Err(ApiError::Conflict(format!("record {}", record.key())).into()),
+            None => self.claims.release(&claim).await.map_err(ControllerError::from),
         }
     }
 }

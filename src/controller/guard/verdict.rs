@@ -1,11 +1,9 @@
 //! The leak guard's decisions, as pure functions.
 
 use crate::{
+    controller::error::{ControllerError, Result},
     kube::claims::Claim,
-    model::{
-        error::{Error, Result},
-        record::{Phase, Record, State},
-    },
+    model::record::{Phase, Record, State},
 };
 
 /// The claim, if a volume called `volume_name` may be made for it. The provisioner sends no UID,
@@ -22,7 +20,7 @@ pub fn admit(described_as: &str, claim: Option<Claim>, volume_name: &str) -> Res
         Some(Claim { bound_to: Some(volume), .. }) => format!("is already bound to {volume}"),
         Some(claim) => return Ok(claim),
     };
-    Err(Error::ClaimUnusable { claim: described_as.into(), problem })
+    Err(ControllerError::ClaimUnusable { claim: described_as.into(), problem })
 }
 
 /// What a Provisional record becomes, given its claim and the handle in the PersistentVolume of its name.

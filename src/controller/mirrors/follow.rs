@@ -10,9 +10,11 @@ use super::{
     together::namespace_of,
 };
 use crate::{
+    controller::error::{ControllerError, Result},
     kube::crds::mirrors::{MirrorRelationshipSpec, MirrorState},
     model::{
-        error::{Error, Reason, Result},
+        error::ModelError,
+        failure::{Failure, Reason},
         intake::{Intake, Mirror, Pass, Role, new_snapshot_id, parse_rate},
         record::{Record, Storage},
         size::Bytes,
@@ -32,14 +34,14 @@ pub struct Terms<'a> {
 impl<'a> Terms<'a> {
     pub fn of(spec: &'a MirrorRelationshipSpec) -> Result<Self> {
         if spec.local() == spec.remote() {
-            return Err(Error::invalid("volumeMappings", "a claim cannot mirror itself"));
+            return Err(ModelError::invalid("volumeMappings", "a claim cannot mirror itself").into());
         }
         let schedule = spec.replication_schedule.as_deref().unwrap_or(DEFAULT_SCHEDULE).parse();
         let rate = spec.bandwidth_limit.as_deref().map(parse_rate).transpose();
         Ok(Self {
             remote: spec.remote(),
-            schedule: schedule.map_err(|error| Error::invalid("replicationSchedule", error))?,
-            rate: rate.map_err(|problem| Error::invalid("bandwidthLimit", problem))?,
+            schedule: schedule.map_err(|error| ModelError::invalid("replicationSchedule", error))?,
+            rate: rate.map_err(|problem| ModelError::invalid("bandwidthLimit", problem))?,
         })
     }
 
@@ -50,7 +52,7 @@ impl<'a> Terms<'a> {
 
     fn next_after(&self, time: i64) -> Result<i64> {
         let next = self.schedule.find_next_occurrence(&DateTime::from_timestamp(time, 0).unwrap_or_default(), false);
-        next.map(|time| time.timestamp()).map_err(|error| Error::invalid("replicationSchedule", error))
+        Ok(next.map(|time| time.timestamp()).map_err(|error| ModelError::invalid("replicationSchedule", error))?)
     }
 }
 
@@ -103,10 +105,11 @@ impl Mirrors {
                 return Ok(None);
             }
             if goal.promote {
-                return Err(Error::wrong_use(
+                return Err(ModelError::wrong_use(
                     record.id(),
                     "its last whole snapshot is gone; set established to fill it again",
-                ));
+                )
+                .into());
             }
             self.change(record, |record| record.mirror_mut().into_iter().for_each(|mirror| mirror.whole = None))
                 .await?;
@@ -183,9 +186,11 @@ impl Mirrors {
             opened => return opened.map(|()| None),
         };
         let delay = match &error {
-            Error::Reported(fault) if fault.reason == Reason::Refused => Some((next_time, fault.message.clone())),
+            ControllerError::Model(ModelError::Reported(fault)) if fault.reason == Reason::Refused => {
+                Some((next_time, fault.message.clone()))
+            }
             // The source may have been moved.
-            Error::NoSuchVolume(_) => None,
+            ControllerError::Model(ModelError::NoSuchVolume(_)) => None,
             _ if mirrors.len() > 1 => Some((clock::now() + 3 * RETRY, error.to_string())),
             _ => return Err(error),
         };
@@ -221,7 +226,7 @@ impl Mirrors {
                 "claim {} has been made anew, and may be empty; promote this one, and reestablish it to follow that",
                 terms.remote
             );
-            return Err(Error::wrong_use(record.id(), problem));
+            return Err(ModelError::wrong_use(record.id(), problem).into());
         }
         let members = self.gather(record, &source, Role::Interim, goal).await?;
         match unkept(&members) {
@@ -238,9 +243,11 @@ impl Mirrors {
             (Storage::Local { content, .. }, Storage::Local { content: own, .. }) if content == own => {
                 Ok((uid, source))
             }
-            _ => {
-                Err(Error::invalid("volumeMappings", "the two claims differ in their filesystem or their volume mode"))
-            }
+            _ => Err(ModelError::invalid(
+                "volumeMappings",
+                "the two claims differ in their filesystem or their volume mode",
+            )
+            .into()),
         }
     }
 

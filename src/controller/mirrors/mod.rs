@@ -21,21 +21,18 @@ use std::{
 use kube::{Api, runtime::watcher};
 use tokio::sync::OwnedMutexGuard;
 
-use super::provision::{Provisioner, tenants::Tenants};
+use super::{
+    error::Result,
+    provision::{Provisioner, tenants::Tenants},
+};
 use crate::{
-    kube::{crds::mirrors::MirrorRelationship, informer::inform, lease::Leadership},
+    kube::{crds::mirrors::MirrorRelationship, error::ApiError, informer::inform, lease::Leadership},
     metrics::Metrics,
-    model::{
-        error::{Error, Result},
-        grant::ClaimName,
-        id::VolumeId,
-        record::Record,
-    },
-    store::{Store, cache::Change},
+    model::{grant::ClaimName, id::VolumeId, record::Record},
+    store::{Store, cache::Change, reconcile::reconcile_queue},
     work::{
         clock,
         locks::Locks,
-        queue::Queue,
         tasks::{Tasks, locked},
     },
 };
@@ -81,7 +78,7 @@ impl Mirrors {
         });
 
         let mirrors = self.clone();
-        let queue = Queue::start(tasks, WIDTH, move |name| mirrors.clone().reconcile(name));
+        let queue = reconcile_queue(tasks, WIDTH, move |name| mirrors.clone().reconcile(name));
         let (mut changes, mut ticks) = (self.store.cache().follow_all(), tokio::time::interval(TICK));
         tasks.background(async move {
             loop {
@@ -128,7 +125,11 @@ impl Mirrors {
     }
 
     async fn lock(&self, namespace: &str) -> Result<OwnedMutexGuard<()>> {
-        self.namespaces.acquire(namespace).await.map_err(|_| Error::Conflict(format!("a mirror in {namespace}")))
+        Ok(self
+            .namespaces
+            .acquire(namespace)
+            .await
+            .map_err(|_| ApiError::Conflict(format!("a mirror in {namespace}")))?)
     }
 
     fn look_by(&self, name: ClaimName, time: i64) {

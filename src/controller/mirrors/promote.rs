@@ -12,12 +12,14 @@ use super::{
     together::namespace_of,
 };
 use crate::{
+    controller::error::Result,
     kube::{
         claims::Claim,
+        error::ApiError,
         events::{Notice, about_claim},
     },
     model::{
-        error::{Error, Result},
+        error::ModelError,
         grant::ClaimName,
         id::random_token,
         intake::{Pass, Role, Round},
@@ -49,7 +51,9 @@ impl Mirrors {
                 None => Some("its source is gone".into()),
                 Some((_, volume)) if let Some(why) = self.why_unplanned(record, volume, goal) => Some(why),
                 Some((claim, volume)) if volume.spec.fenced => {
-                    return Err(Error::Waiting(format!("the move of claim {} to end", claim.reference.name)));
+                    return Err(
+                        ModelError::Waiting(format!("the move of claim {} to end", claim.reference.name)).into()
+                    );
                 }
                 Some((claim, volume)) if reads(record, volume) && round.is_under_way() => {
                     self.fence(claim, volume, own).await?;
@@ -110,7 +114,7 @@ impl Mirrors {
             "it stays at the point in time to which claim {} was promoted; promote it too, or set independent",
             claim.name
         );
-        Err(Error::wrong_use(record.id(), problem))
+        Err(ModelError::wrong_use(record.id(), problem).into())
     }
 
     fn why_unplanned(&self, record: &Record, source: &Record, goal: Goal) -> Option<String> {
@@ -150,8 +154,8 @@ impl Mirrors {
         };
         for id in record.round().into_iter().flat_map(|round| &round.mirrors).filter(|id| *id != record.id()) {
             match self.store.amend(id, &hold).await {
-                Ok(_) | Err(Error::NoSuchVolume(_)) => {}
-                Err(error) => return Err(error),
+                Ok(_) | Err(ApiError::Gone(_)) => {}
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(())

@@ -18,15 +18,20 @@ use super::{
     follow::{Goal, Terms},
 };
 use crate::{
-    controller::provision::placement::Requirement,
+    controller::{
+        error::{ControllerError, Result},
+        provision::placement::Requirement,
+    },
     kube::{
         api::{call, patch_exactly, unless_gone, write},
         claims::{Claim, Claims, SELECTED_NODE},
         crds::mirrors::{Condition, MirrorRelationship, MirrorRelationshipSpec, MirrorState, MirrorStatus},
+        error::ApiError,
     },
     model::{
         annotations::{Annotations, PREFIX},
-        error::{Error, Reason, Result},
+        error::ModelError,
+        failure::{Failure, Reason},
         grant::ClaimName,
         id::VolumeId,
         intake::{Mirror, Role},
@@ -46,7 +51,7 @@ impl Mirrors {
         let (mut record, mut status) = (None, found.status.clone().unwrap_or_default());
         let outcome = Box::pin(self.steer(&name, &found.spec, status.followed, &mut record)).await;
         let pause = match &outcome {
-            Err(Error::Conflict(_)) => return outcome.map(drop),
+            Err(ControllerError::Api(ApiError::Conflict(_))) => return outcome.map(drop),
             Ok(due) => due.map_or(LONGEST_PAUSE, |due| due - clock::now()),
             Err(error) if error.is_transient() => RETRY,
             Err(_) => 3 * RETRY,
@@ -74,10 +79,13 @@ impl Mirrors {
         for id in ids {
             if let Some(mut record) = self.store.find(&id).await?.filter(|record| record.spec.state == State::Kept) {
                 let goal = Goal { promote: true, ..Goal::default() };
-                match Box::pin(self.follow(&mut record, Err(Error::Missing("a relationship")), goal)).await {
-                    Ok(Some(_)) | Err(Error::Waiting(_)) => self.look_by(name.clone(), clock::now() + RETRY),
+                match Box::pin(self.follow(&mut record, Err(ModelError::Missing("a relationship").into()), goal)).await
+                {
+                    Ok(Some(_)) | Err(ControllerError::Model(ModelError::Waiting(_))) => {
+                        self.look_by(name.clone(), clock::now() + RETRY)
+                    }
                     // It holds nothing, and waits for a new relationship or for its claim to be deleted.
-                    Ok(None) | Err(Error::Missing(_)) => {}
+                    Ok(None) | Err(ControllerError::Model(ModelError::Missing(_))) => {}
                     Err(error) => return Err(error),
                 }
             }
@@ -95,42 +103,45 @@ impl Mirrors {
     ) -> Result<Option<i64>> {
         let (claims, local) = (Claims(self.tenants.client().clone()), spec.local());
         if !is_plain_name(local, 253) {
-            return Err(Error::invalid("localPVCName", "write the name of a claim of the same namespace"));
+            return Err(ModelError::invalid("localPVCName", "write the name of a claim of the same namespace").into());
         }
-        let waiting = |state: &str| Error::Waiting(format!("claim {local} to {state}"));
+        let waiting = |state: &str| ModelError::Waiting(format!("claim {local} to {state}"));
         let claim = claims.named(&name.namespace, local).await?.ok_or_else(|| waiting("exist"))?;
         let consents = Annotations::lone(&claim.annotations, "mirrorRelationship").map(str::trim) == Some(&name.name);
         if !consents && spec.state != MirrorState::Promoted {
             let problem =
                 format!("claim {local} must agree, with the annotation {PREFIX}mirrorRelationship: {}", name.name);
-            return Err(Error::invalid("localPVCName", problem));
+            return Err(ModelError::invalid("localPVCName", problem).into());
         }
         let Some(handle) = claims.bound_handle(&claim).await? else {
             if spec.state != MirrorState::Promoted {
                 Terms::of(spec)?;
                 self.choose_node(&claim, spec).await?;
             }
-            return Err(waiting("be bound"));
+            return Err(waiting("be bound").into());
         };
         if VolumeId::parse(&handle).is_none_or(|id| !id.is_pinned()) {
-            return Err(Error::invalid("localPVCName", format!("claim {local} has no local volume of Cistern's")));
+            return Err(
+                ModelError::invalid("localPVCName", format!("claim {local} has no local volume of Cistern's")).into()
+            );
         }
         let record = seen.insert(self.provisioner.get(&handle).await?);
         match (record.mirror().map(|mirror| &mirror.relationship), spec.state) {
-            _ if record.spec.state != State::Kept || record.spec.fenced => Err(waiting("be bound")),
+            _ if record.spec.state != State::Kept || record.spec.fenced => Err(waiting("be bound").into()),
             (Some(own), _) if own == name => Box::pin(self.follow(record, Terms::of(spec), Goal::of(spec))).await,
             (Some(other), _) => {
-                Err(Error::invalid("localPVCName", format!("MirrorRelationship {other} has that claim")))
+                Err(ModelError::invalid("localPVCName", format!("MirrorRelationship {other} has that claim")).into())
             }
             (None, MirrorState::Promoted) => Ok(None),
             (None, MirrorState::Reestablished) if !has_followed => {
                 let mirror = Mirror { relationship: name.clone(), ..Mirror::default() };
                 self.reopen(record, &Terms::of(spec)?, mirror).await.map(|()| None)
             }
-            (None, _) => Err(Error::invalid(
+            (None, _) => Err(ModelError::invalid(
                 "state",
                 format!("claim {local} has data of its own; to overwrite that, set promoted and then reestablished"),
-            )),
+            )
+            .into()),
         }
     }
 
@@ -164,13 +175,13 @@ impl Mirrors {
         let _turn = self.lock(&reference.namespace).await?;
         let beside = self.node_of_companions(&reference.namespace, spec).await?;
         let node = choose(beside.as_deref()).or_else(|_| choose(None))?;
-        patch_exactly("claim", &api, &object, json!({"metadata": {"annotations": {SELECTED_NODE: node}}}))
+        Ok(patch_exactly("claim", &api, &object, json!({"metadata": {"annotations": {SELECTED_NODE: node}}}))
             .await
-            .map(drop)
+            .map(drop)?)
     }
 }
 
-fn describe(status: &mut MirrorStatus, wanted: MirrorState, record: Option<&Record>, error: Option<Error>) {
+fn describe(status: &mut MirrorStatus, wanted: MirrorState, record: Option<&Record>, error: Option<ControllerError>) {
     let mirror = record.and_then(Record::mirror);
     let pass = record.and_then(Record::pass);
     // After `reestablished`, the first checkpoint holds the claim's own old data.

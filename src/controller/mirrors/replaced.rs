@@ -7,6 +7,7 @@ use kube::ResourceExt;
 
 use super::{Mirrors, promote::reads};
 use crate::{
+    controller::error::Result,
     kube::{
         claims::{Claim, Claims, bound_claim},
         events::{Notice, about_claim},
@@ -15,14 +16,13 @@ use crate::{
     },
     model::{
         annotations::Annotations,
-        error::Result,
         grant::ClaimName,
         id::VolumeId,
         intake::{DIVERGE_FROM, Role},
         record::Record,
     },
-    store::{Selection, cache::Change},
-    work::{queue::Queue, tasks::Tasks},
+    store::{Selection, cache::Change, reconcile::reconcile_queue},
+    work::tasks::Tasks,
 };
 
 /// No watch says when a claim is annotated or a pod starts.
@@ -42,7 +42,7 @@ pub enum Replacement {
 impl Mirrors {
     pub(super) fn start_watching_replaced(self: Arc<Self>, tasks: &Tasks, leadership: Leadership) {
         let (mut changes, mut ticks) = (self.store.cache().follow_all(), tokio::time::interval(INTERVAL));
-        let queue = Queue::start(tasks, WIDTH, move |id| self.clone().review(id));
+        let queue = reconcile_queue(tasks, WIDTH, move |id| self.clone().review(id));
         tasks.background(async move {
             let mut replaced: HashMap<VolumeId, Vec<ClaimName>> = HashMap::new();
             loop {
@@ -132,7 +132,7 @@ impl Mirrors {
                 outcome = outcome.and(pods::expel(client, &pod).await);
             }
         }
-        outcome
+        Ok(outcome?)
     }
 }
 

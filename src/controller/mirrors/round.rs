@@ -11,8 +11,9 @@ use super::{
     together::can_join,
 };
 use crate::{
+    controller::error::{ControllerError, Result},
     model::{
-        error::{Error, Result},
+        error::ModelError,
         id::{VolumeId, random_token},
         intake::{Pass, Role, Round, new_snapshot_id},
         record::Record,
@@ -84,7 +85,8 @@ impl Mirrors {
     /// Reads `record` and its round afresh, and commits the round on every mirror if all its passes have ended.
     /// It must come before any change to a mirror's pass, or some mirrors could keep a round that others undo.
     pub(super) async fn settle(&self, record: &mut Record, is_independent: bool) -> Result<RoundState> {
-        *record = self.store.find(record.id()).await?.ok_or_else(|| Error::NoSuchVolume(record.id().to_string()))?;
+        *record =
+            self.store.find(record.id()).await?.ok_or_else(|| ModelError::NoSuchVolume(record.id().to_string()))?;
         let Some(round) = record.round().cloned() else { return Ok(RoundState::of(vec![record.clone()], 1)) };
         let mut mirrors = vec![record.clone()];
         for id in round.mirrors.iter().filter(|id| *id != record.id()) {
@@ -133,7 +135,7 @@ impl Mirrors {
         }
         if members.len() > MOST_MIRRORS {
             let problem = format!("at most {MOST_MIRRORS} claims can be cut together; set it on some of their mirrors");
-            return Err(Error::invalid("independent", problem));
+            return Err(ModelError::invalid("independent", problem).into());
         }
         Ok(members)
     }
@@ -174,8 +176,12 @@ pub fn unkept(members: &[Member]) -> Option<Vec<Record>> {
     (!unkept.is_empty()).then_some(unkept)
 }
 
-fn waiting_for(other: &Record) -> Error {
+fn waiting_for(other: &Record) -> ControllerError {
     let name = other.mirror().map_or("", |mirror| &mirror.relationship.name);
     let work = if other.has_role(Role::Fenced) { "promotion" } else { "transfer" };
-    Error::Waiting(format!("the {work} of mirror {name} on node {}, which is cut together with it", other.spec.node))
+    ModelError::Waiting(format!(
+        "the {work} of mirror {name} on node {}, which is cut together with it",
+        other.spec.node
+    ))
+    .into()
 }

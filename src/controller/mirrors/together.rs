@@ -7,6 +7,7 @@ use kube::{Api, ResourceExt};
 
 use super::{Mirrors, follow::Goal};
 use crate::{
+    controller::error::Result,
     kube::{
         api::list_all,
         claims::{Claim, Claims, SELECTED_NODE},
@@ -15,7 +16,7 @@ use crate::{
     },
     model::{
         annotations::Annotations,
-        error::{Error, Result},
+        error::ModelError,
         id::VolumeId,
         intake::Role,
         record::{Record, State},
@@ -87,7 +88,7 @@ impl Mirrors {
             let (mirror, claim) = mirrors[index];
             let Some(theirs) = self.volume_of(claim).await? else { continue };
             if theirs.spec.fenced {
-                return Err(Error::Waiting(format!("the move of claim {} to end", claim.reference.name)));
+                return Err(ModelError::Waiting(format!("the move of claim {} to end", claim.reference.name)).into());
             }
             if theirs.spec.node == source.spec.node {
                 companions.push((mirror.clone(), theirs.id().clone()));
@@ -132,7 +133,7 @@ impl Mirrors {
     }
 
     async fn relationships_in(&self, namespace: &str) -> Result<Vec<MirrorRelationship>> {
-        list_all("MirrorRelationships", &self.api(namespace), None).await
+        Ok(list_all("MirrorRelationships", &self.api(namespace), None).await?)
     }
 
     /// For each pod that has not ended, the names of its claims.

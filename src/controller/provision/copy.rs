@@ -8,10 +8,11 @@ use super::{
     },
 };
 use crate::{
+    controller::error::{ControllerError, Result},
     kube::claims::Claim,
     model::{
         capability::{Capability, Content},
-        error::{Error, Result},
+        error::ModelError,
         id::RecordKey,
         intake::{Intake, Mirror, Pass, Role},
         record::{Record, Spec, Storage},
@@ -84,7 +85,7 @@ impl Provisioner {
         claim: &Claim,
         name: &str,
     ) -> Result<Spec> {
-        let tenants = self.tenants().ok_or(Error::Missing("for a mirror, a cluster"))?;
+        let tenants = self.tenants().ok_or(ModelError::Missing("for a mirror, a cluster"))?;
         let (relationship, wanted) = tenants.relationship_of(claim, name).await?;
         let (remote_uid, id) = tenants.volume_to_mirror(&relationship.namespace, wanted.remote()).await?;
         let source = self.get(&id.to_string()).await?;
@@ -114,18 +115,22 @@ impl Provisioner {
         let serves = nodes.iter().any(|node| node.name == *home && node.report.peer.is_some());
         nodes.retain(|node| may_have_it(&node.name));
         placement::local_node(&nodes, pool, size.required, requirement).map_err(|_| {
-            Error::NoNode(format!("it must be on another node than {home}, or on the one that its relationship names"))
+            ControllerError::NoNode(format!(
+                "it must be on another node than {home}, or on the one that its relationship names"
+            ))
         })?;
         nodes.retain(|node| node.name == *home || serves && node.report.peer.is_some());
         placement::local_node(&nodes, pool, size.required, requirement).map_err(|_| {
-            Error::NoNode(format!("its source is on node {home}, and a copy between nodes needs --peer-ip on both"))
+            ControllerError::NoNode(format!(
+                "its source is on node {home}, and a copy between nodes needs --peer-ip on both"
+            ))
         })
     }
 }
 
 fn size_for(request: &CreateVolume, config: &VolumeConfig, source: &Record) -> Result<SizeRange> {
     if !source.is_usable() {
-        return Err(Error::Waiting(format!("snapshot {} to be ready", source.id())));
+        return Err(ModelError::Waiting(format!("snapshot {} to be ready", source.id())).into());
     }
     source.check_managed("copied").and(source.check_whole())?;
     let original = source.spec.source.as_ref().filter(|_| source.key().kind.is_snapshot()).unwrap_or(source.id());
@@ -137,7 +142,7 @@ fn size_for(request: &CreateVolume, config: &VolumeConfig, source: &Record) -> R
         ));
     }
     match request.size.limit.filter(|limit| *limit < source.size()) {
-        Some(limit) => Err(Error::SizeOutOfRange { smallest: source.size(), limit }),
+        Some(limit) => Err(ModelError::SizeOutOfRange { smallest: source.size(), limit }.into()),
         None => Ok(SizeRange { required: request.size.required.max(source.size()), ..request.size }),
     }
 }
@@ -150,11 +155,13 @@ fn content_for(config: &VolumeConfig, source: &Record) -> Result<Content> {
     };
     config.capabilities.iter().try_for_each(check)?;
     if config.settings.snapshot_directory && content == Content::Btrfs {
-        return Err(Error::invalid("snapshotDirectory", "its source has btrfs, whose snapshots cannot be shown"));
+        return Err(
+            ModelError::invalid("snapshotDirectory", "its source has btrfs, whose snapshots cannot be shown").into()
+        );
     }
     Ok(content)
 }
 
-fn unusable(problem: &str) -> Error {
-    Error::invalid("volume_content_source", problem)
+fn unusable(problem: &str) -> ControllerError {
+    ModelError::invalid("volume_content_source", problem).into()
 }

@@ -11,11 +11,12 @@ use super::{
     watch::Watch,
 };
 use crate::{
+    controller::error::{ControllerError, Result},
     kube::claims::Claim,
     model::{
         annotations::Annotations,
         capability::Capability,
-        error::{Error, Result},
+        error::ModelError,
         id::{Kind, RecordKey, VolumeId},
         limits::IoLimits,
         parameters::{Parameters, parse_flag},
@@ -62,7 +63,9 @@ impl Provisioner {
         let record = match (&config.seed, claim.as_deref()) {
             (Seed::SharedFrom(from), Some(claim)) => return self.grant(&request, claim, from).await,
             (Seed::Import { .. }, Some(claim)) if claim.terminating => {
-                return Err(Error::wrong_use(&claim.reference, "it is being deleted, and so imports nothing"));
+                return Err(
+                    ModelError::wrong_use(&claim.reference, "it is being deleted, and so imports nothing").into()
+                );
             }
             (Seed::Import { origin, node }, Some(claim)) => {
                 let import = Import {
@@ -82,7 +85,7 @@ impl Provisioner {
                 if config.is_share && !self.has_shares {
                     let problem =
                         "shares need a cluster, and a controller that runs with --share-config, as the chart's does";
-                    return Err(Error::invalid("readWriteMany", problem));
+                    return Err(ModelError::invalid("readWriteMany", problem).into());
                 }
                 if config.is_share && config.seed != Seed::Nothing {
                     // A copy is made beside its source, and its pods can be anywhere.
@@ -97,7 +100,9 @@ impl Provisioner {
     async fn check_policies(&self, VolumeConfig { settings, .. }: &VolumeConfig) -> Result<()> {
         match self.tenants() {
             Some(tenants) => tenants.check_policies(settings).await,
-            None if settings.snapshot_policy.is_some() => Err(Error::invalid("snapshotPolicy", "it needs a cluster")),
+            None if settings.snapshot_policy.is_some() => {
+                Err(ModelError::invalid("snapshotPolicy", "it needs a cluster").into())
+            }
             None => Ok(()),
         }
     }
@@ -117,7 +122,7 @@ impl Provisioner {
         };
         let record = match (claim, self.store.get(&key).await?) {
             // A replay, after the claim was bound.
-            (Err(Error::ClaimUnusable { .. }), Some(record)) if record.spec.state == State::Kept => record,
+            (Err(ControllerError::ClaimUnusable { .. }), Some(record)) if record.spec.state == State::Kept => record,
             (Err(error), _) => return Err(error),
             (Ok(_), Some(record)) => record,
             (Ok(claim), None) => {
@@ -151,7 +156,9 @@ impl Provisioner {
             return Err(exists(request, "storage that another claim imported"));
         }
         if record.spec.state == State::Retired {
-            return Err(Error::Busy { volume: record.id().to_string(), with: "its record is being retired" });
+            return Err(
+                ModelError::Busy { volume: record.id().to_string(), with: "its record is being retired" }.into()
+            );
         }
         // The annotations that it was made by may have been edited since.
         if !record.is_doomed() && !record.spec.settings.individual {
@@ -159,7 +166,7 @@ impl Provisioner {
         }
         let record = self.cut_source_of(record, watch.time_left()).await?;
         let record = watch.until(record, Record::is_usable).await.inspect_err(|error| {
-            if kind == Kind::Nfs && matches!(error, Error::Reported(_)) {
+            if kind == Kind::Nfs && matches!(error, ControllerError::Model(ModelError::Reported(_))) {
                 self.nfs_turn.fetch_add(1, Ordering::Relaxed);
             }
         })?;
@@ -227,9 +234,9 @@ impl Provisioner {
 fn ignores_orphans(claim: Option<&Claim>) -> Result<bool> {
     let text = claim.and_then(|claim| Annotations::lone(&claim.annotations, "ignoreOrphans")).map(str::trim);
     let flag = text.filter(|text| !text.is_empty()).map_or(Ok(false), parse_flag);
-    flag.map_err(|problem| Error::invalid("annotation cistern.dev/ignoreOrphans", problem))
+    Ok(flag.map_err(|problem| ModelError::invalid("annotation cistern.dev/ignoreOrphans", problem))?)
 }
 
-fn exists(request: &CreateVolume, difference: &str) -> Error {
-    Error::Exists { what: format!("volume {}", request.name), difference: difference.into() }
+fn exists(request: &CreateVolume, difference: &str) -> ControllerError {
+    ModelError::Exists { what: format!("volume {}", request.name), difference: difference.into() }.into()
 }

@@ -4,11 +4,15 @@ use super::{
     Provisioner,
     watch::{Watch, waiting_for_agent},
 };
-use crate::model::{
-    error::{Error, Result},
-    grant::Grant,
-    id::VolumeId,
-    record::{Record, State},
+use crate::{
+    controller::error::Result,
+    kube::error::ApiError,
+    model::{
+        error::ModelError,
+        grant::Grant,
+        id::VolumeId,
+        record::{Record, State},
+    },
 };
 
 impl Provisioner {
@@ -37,17 +41,18 @@ impl Provisioner {
                 }
                 self.check_agent_can_answer(&record)?;
             } else if doomed {
-                return Err(Error::in_use(
+                return Err(ModelError::in_use(
                     id,
                     record.status.obstacle.unwrap_or_else(|| "its record was set back to Kept".into()),
-                ));
+                )
+                .into());
             } else {
                 let without = record.with(|record| record.let_go(claim));
                 if without.is_doomed() {
                     self.check_not_published_elsewhere(&record)?;
                 }
                 match self.store.update(&without).await {
-                    Err(Error::Conflict(_)) => continue,
+                    Err(ApiError::Conflict(_)) => continue,
                     Ok(_) if !without.is_doomed() => return Ok(()),
                     outcome => drop(outcome?),
                 }
@@ -63,9 +68,10 @@ impl Provisioner {
         let node = &record.spec.node;
         let needs_its_node = record.key().kind.is_local() && record.status.allocation.is_some();
         if needs_its_node && !self.store.nodes().is_up(node) {
-            return Err(Error::Waiting(format!(
+            return Err(ModelError::Waiting(format!(
                 "node {node} to return; if it never will, run `cistern retire-node {node}`"
-            )));
+            ))
+            .into());
         }
         Ok(())
     }
@@ -77,7 +83,7 @@ impl Provisioner {
         let (volume, nodes) = (record.id().to_string(), self.store.nodes().all());
         let judges_itself = |node: &str| node == record.spec.node && !record.id().is_share() && !record.spec.released;
         match nodes.iter().find(|node| !judges_itself(&node.name) && node.report.published.contains(&volume)) {
-            Some(node) => Err(Error::in_use(volume, format!("a pod on node {} has it", node.name))),
+            Some(node) => Err(ModelError::in_use(volume, format!("a pod on node {} has it", node.name)).into()),
             None => Ok(()),
         }
     }

@@ -5,10 +5,11 @@ use super::{
     create::{CreateVolume, Created},
 };
 use crate::{
+    controller::error::{ControllerError, Result},
     kube::claims::Claim,
     model::{
         annotations::PREFIX,
-        error::{Error, Result},
+        error::ModelError,
         grant::{ClaimName, Grant, MAX_GRANTS, Right},
         id::VolumeId,
         record::{Record, State},
@@ -18,26 +19,32 @@ use crate::{
 
 impl Provisioner {
     pub(super) async fn grant(&self, request: &CreateVolume, claim: &Claim, from: &ClaimName) -> Result<Created> {
-        let (tenants, namespace) = (self.tenants().ok_or(Error::Missing("a cluster"))?, &claim.reference.namespace);
-        let refuse = |problem: String| Err(Error::invalid(format!("annotation {PREFIX}shareFromPVC"), problem));
+        let (tenants, namespace) =
+            (self.tenants().ok_or(ModelError::Missing("a cluster"))?, &claim.reference.namespace);
+        let refuse = |problem: String| Err(ModelError::invalid(format!("annotation {PREFIX}shareFromPVC"), problem));
         request.limits.check_nfs()?;
         // The two sides can agree in any order, so these say "not yet". They do not tell whether that claim exists.
         if !tenants.has_reference(namespace, from).await? {
-            return Err(Error::Waiting(format!("a VolumeReference to claim {from} in namespace {namespace}")));
+            return Err(
+                ModelError::Waiting(format!("a VolumeReference to claim {from} in namespace {namespace}")).into()
+            );
         }
         let Some((id, right @ (Right::ReadOnly | Right::ReadWrite))) = tenants.offer(from, namespace).await? else {
-            return Err(Error::Waiting(format!(
+            return Err(ModelError::Waiting(format!(
                 "claim {from} to be bound, and to list {namespace} in {PREFIX}shareToNamespace"
-            )));
+            ))
+            .into());
         };
         let mut record = self.get(&id.to_string()).await?;
         record.check_managed("shared")?;
         if record.is_pinned() {
-            return refuse(format!("claim {from} has a local volume; only an NFS volume or a share can be shared"));
+            return refuse(format!("claim {from} has a local volume; only an NFS volume or a share can be shared"))
+                .map_err(ControllerError::from);
         } else if record.spec.settings.private {
-            return refuse(format!("the class of claim {from} does not allow shareToNamespace"));
+            return refuse(format!("the class of claim {from} does not allow shareToNamespace"))
+                .map_err(ControllerError::from);
         } else if record.spec.state != State::Kept {
-            return Err(Error::Waiting(format!("volume {id} to be Kept")));
+            return Err(ModelError::Waiting(format!("volume {id} to be Kept")).into());
         }
         request.capabilities.iter().try_for_each(|capability| capability.through_server().map(drop))?;
         check_size(&record, request.size)?;
@@ -51,7 +58,8 @@ impl Provisioner {
         let granted_handle = Some(grant.handle(&id));
         if record.grant(&grant.claim.uid).is_none() {
             if record.spec.grants.len() >= MAX_GRANTS {
-                return refuse(format!("a volume can be shared with at most {MAX_GRANTS} claims"));
+                return refuse(format!("a volume can be shared with at most {MAX_GRANTS} claims"))
+                    .map_err(ControllerError::from);
             }
             record = self.store.update(&record.with(|record| record.spec.grants.push(grant))).await?;
         }
@@ -68,10 +76,11 @@ impl Provisioner {
 fn check_size(record: &Record, SizeRange { required, .. }: SizeRange) -> Result<()> {
     let size = record.size();
     if required > size {
-        return Err(Error::CannotGrow {
+        return Err(ModelError::CannotGrow {
             volume: record.id().to_string(),
             problem: format!("it is another claim's, and has {size}"),
-        });
+        }
+        .into());
     }
     Ok(())
 }

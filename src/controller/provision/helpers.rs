@@ -7,14 +7,16 @@ use futures::future::try_join_all;
 
 use super::{Provisioner, watch::Watch};
 use crate::{
+    controller::error::{ControllerError, Result},
     model::{
-        error::{Error, Fault, Result},
+        error::ModelError,
+        failure::{Failure, Fault},
         id::{VolumeId, digest},
         intake::Pass,
         record::{Group, Phase, Record, Spec, State},
     },
-    store::cache::Change,
-    work::{queue::Queue, tasks::Tasks},
+    store::{cache::Change, reconcile::reconcile_queue},
+    work::tasks::Tasks,
 };
 
 const WIDTH: usize = 4;
@@ -36,7 +38,8 @@ impl Provisioner {
 
     /// `open_pass` for the mirrors of one round: their snapshots are cut as a group. `as_of` is a time before the cut.
     pub async fn open_round(&self, mirrors: &[Record], as_of: i64) -> Result<()> {
-        let members = u8::try_from(mirrors.len()).map_err(|error| Error::invalid("the number of mirrors", error))?;
+        let members =
+            u8::try_from(mirrors.len()).map_err(|error| ModelError::invalid("the number of mirrors", error))?;
         let round = mirrors.first().and_then(Record::round).filter(|_| members > 1);
         let group = round.map(|round| Group { id: format!("group1-{}", digest(&[&round.id])), members });
         let mut helpers = Vec::new();
@@ -60,7 +63,7 @@ impl Provisioner {
                 ordered.as_of = ordered.as_of.min(as_of);
             }
         };
-        self.store.amend(record.id(), &open).await
+        Ok(self.store.amend(record.id(), &open).await?)
     }
 
     /// For CreateVolume. A clone whose source cannot be cut has failed.
@@ -73,7 +76,7 @@ impl Provisioner {
                         record.fail(&error);
                     }
                 };
-                self.store.amend(&id, &fail).await
+                self.store.amend(&id, &fail).await.map_err(ControllerError::from)
             }
             opened => opened,
         }
@@ -102,7 +105,7 @@ impl Provisioner {
                 source.check_whole()?;
             }
             if !self.store.nodes().is_up(&source.spec.node) {
-                return Err(Error::Waiting(format!("node {}, which is not ready", source.spec.node)));
+                return Err(ModelError::Waiting(format!("node {}, which is not ready", source.spec.node)).into());
             }
             let plain = self.snapshot_spec(id.key().clone(), &format!("for-{serves}"), &source, group)?;
             self.create_or_join(Spec { volume_id: id.clone(), serves: Some(serves.clone()), ..plain }).await?
@@ -112,16 +115,18 @@ impl Provisioner {
         }
         let node = helper.spec.node.clone();
         watch.until(helper, Record::is_usable).await.map(drop).map_err(|error| match error {
-            Error::Reported(Fault { reason, message }) => {
-                Error::Reported(Fault { reason, message: format!("it needs a snapshot on node {node}: {message}") })
-            }
+            ControllerError::Model(ModelError::Reported(Fault { reason, message })) => ModelError::Reported(Fault {
+                reason,
+                message: format!("it needs a snapshot on node {node}: {message}"),
+            })
+            .into(),
             other => other,
         })
     }
 
     pub fn start_dropping_helpers(self: &Arc<Self>, tasks: &Tasks) {
         let provisioner = self.clone();
-        let queue = Queue::start(tasks, WIDTH, move |helper| provisioner.clone().drop_if_spent(helper));
+        let queue = reconcile_queue(tasks, WIDTH, move |helper| provisioner.clone().drop_if_spent(helper));
         let mut changes = self.store.cache().follow_all();
         tasks.background(async move {
             while let Some(Change { before, after }) = changes.recv().await {

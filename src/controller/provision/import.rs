@@ -1,15 +1,18 @@
 //! Has an agent take over an LV or a directory that is there already.
 
 use super::{Provisioner, placement::Requirement, tenants::volumes_on, watch::Watch};
-use crate::model::{
-    capability::Content,
-    error::{Error, Result},
-    id::RecordKey,
-    limits::IoLimits,
-    node::short_name,
-    record::{ClaimRef, Record, Spec, Storage, Terms},
-    settings::{Origin, Settings},
-    size::SizeRange,
+use crate::{
+    controller::error::{ControllerError, Result},
+    model::{
+        capability::Content,
+        error::ModelError,
+        id::RecordKey,
+        limits::IoLimits,
+        node::short_name,
+        record::{ClaimRef, Record, Spec, Storage, Terms},
+        settings::{Origin, Settings},
+        size::SizeRange,
+    },
 };
 
 pub struct Import {
@@ -35,13 +38,14 @@ impl Provisioner {
         let record = if let Some(record) = self.store.get(&key).await? {
             record
         } else {
-            let tenants = self.tenants().ok_or(Error::Missing("for an import, a cluster"))?;
+            let tenants = self.tenants().ok_or(ModelError::Missing("for an import, a cluster"))?;
             tenants.check_policies(&settings).await?;
             if let Some(owner) = volumes_on(tenants.client(), &storage, &origin.name).await?.first() {
-                return Err(Error::not_ours(
+                return Err(ModelError::not_ours(
                     &origin.name,
                     format!("PersistentVolume {owner} has it; see `cistern adopt`"),
-                ));
+                )
+                .into());
             }
             let node = node.clone().map_or_else(|| self.nfs_agent(), Ok)?;
             let mut spec = Spec::new(key, &name, node, size, storage.clone());
@@ -55,7 +59,9 @@ impl Provisioner {
                 && node.is_none_or(|node| node == record.spec.node)
                 && is_same_place(&record.spec.storage, &storage);
         if !is_same && !record.is_doomed() {
-            return Err(Error::Exists { what: format!("volume {name}"), difference: "other storage".into() });
+            return Err(
+                ModelError::Exists { what: format!("volume {name}"), difference: "other storage".into() }.into()
+            );
         }
         watch.until(record, Record::is_usable).await
     }
@@ -71,11 +77,13 @@ impl Provisioner {
             return Ok(None);
         }
         let wanted = named.map(short_name).or(requirement.only_node().map(String::from));
-        let wanted = wanted.ok_or(Error::Missing("the node that has the LV, in importBackendUUID or --node,"))?;
+        let wanted = wanted.ok_or(ModelError::Missing("the node that has the LV, in importBackendUUID or --node,"))?;
         let node = self.store.nodes().all().into_iter().map(|node| node.name).find(|node| short_name(node) == wanted);
-        let node = node.ok_or_else(|| Error::NoNode(format!("no agent has reported from node {wanted}")))?;
+        let node = node.ok_or_else(|| ControllerError::NoNode(format!("no agent has reported from node {wanted}")))?;
         if !requirement.allows(&self.topology_of(&node)) {
-            return Err(Error::NoNode(format!("its LV is on node {node}; give the pod affinity to that node")));
+            return Err(ControllerError::NoNode(format!(
+                "its LV is on node {node}; give the pod affinity to that node"
+            )));
         }
         Ok(Some(node))
     }

@@ -24,10 +24,13 @@ use std::{
 };
 
 use self::tenants::Tenants;
-use super::guard::LeakGuard;
+use super::{
+    error::{ControllerError, Result},
+    guard::LeakGuard,
+};
 use crate::{
+    kube::error::ApiError,
     model::{
-        error::{Error, Result},
         id::{RecordKey, VolumeId},
         node::{Topology, node_topology},
         record::{Record, Spec, Status},
@@ -58,7 +61,7 @@ impl Provisioner {
     /// A volume's id never finds a snapshot, nor the other way round, and any other text finds nothing.
     async fn find(&self, id: &str, snapshot: bool) -> Result<Option<Record>> {
         match VolumeId::parse(id).filter(|id| id.key().kind.is_snapshot() == snapshot) {
-            Some(id) => self.store.find(&id).await,
+            Some(id) => self.store.find(&id).await.map_err(ControllerError::from),
             None => Ok(None),
         }
     }
@@ -66,8 +69,8 @@ impl Provisioner {
     async fn create_or_join(&self, spec: Spec) -> Result<Record> {
         let key = spec.volume_id.key().clone();
         match self.store.insert(spec, Status::default()).await {
-            Err(conflict @ Error::Conflict(_)) => self.store.get(&key).await?.ok_or(conflict),
-            outcome => outcome,
+            Err(conflict @ ApiError::Conflict(_)) => self.store.get(&key).await?.ok_or(conflict.into()),
+            outcome => outcome.map_err(ControllerError::from),
         }
     }
 

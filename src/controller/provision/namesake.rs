@@ -7,10 +7,11 @@ use kube::Api;
 
 use super::{Provisioner, tenants::Tenants};
 use crate::{
+    controller::error::Result,
     kube::{api::list_all, claims::Claims},
     model::{
         cluster::Owner,
-        error::{Error, Result},
+        error::ModelError,
         record::{ClaimRef, Record, State},
         sweep::Stray,
     },
@@ -41,7 +42,9 @@ impl Provisioner {
         let pods = list_all("the agents' pods", &api, Some(AGENT_PODS.into())).await?;
         let mut nodes = pods.into_iter().filter(is_young).filter_map(|pod| pod.spec?.node_name);
         match nodes.find(|node| unreported.contains(node)) {
-            Some(node) => Err(Error::Waiting(format!("the new agent on node {node} to report what its pools hold"))),
+            Some(node) => {
+                Err(ModelError::Waiting(format!("the new agent on node {node} to report what its pools hold")).into())
+            }
             None => Ok(()),
         }
     }
@@ -53,7 +56,7 @@ impl Provisioner {
             let strays = node.report.sweep.strays.iter();
             let mut strays = strays.filter(|stray| !is_retired(stray) && self.store.cache().find(stray.id()).is_none());
             if let Some(objection) = strays.find_map(|stray| stray.objection_to(claim)) {
-                return Err(objection);
+                return Err(objection.into());
             }
         }
         Ok(())
@@ -73,10 +76,11 @@ impl Provisioner {
                 (awaited.namespace.as_ref(), awaited.name.as_ref()) == (Some(&claim.namespace), Some(&claim.name))
                     && awaited.uid.is_none_or(|uid| uid == claim.uid)
             }) {
-                return Err(Error::Waiting(format!(
+                return Err(ModelError::Waiting(format!(
                     "Kubernetes to bind claim {claim} to PersistentVolume {name}, which has its data; \
                      their class, access modes and size must fit"
-                )));
+                ))
+                .into());
             }
         }
         Ok(())

@@ -1,9 +1,13 @@
 //! Chooses a node, as a pure function of what the nodes report.
 
-use crate::model::{
-    error::{Error, Result},
-    node::{NODE_KEY, NodeView, Topology, within},
-    size::Bytes,
+use crate::{
+    controller::error::{ControllerError, Result},
+    model::{
+        error::ModelError,
+        failure::Failure,
+        node::{NODE_KEY, NodeView, Topology, within},
+        size::Bytes,
+    },
 };
 
 /// Where the caller needs, and would like, the volume to be reachable.
@@ -41,20 +45,21 @@ pub fn local_node(nodes: &[NodeView], pool: Option<&str>, size: Bytes, requireme
     chosen.map(|node| node.name.clone()).ok_or_else(|| explain(nodes, pool, requirement))
 }
 
-fn explain(nodes: &[NodeView], pool: Option<&str>, requirement: &Requirement) -> Error {
+fn explain(nodes: &[NodeView], pool: Option<&str>, requirement: &Requirement) -> ControllerError {
     let wanted = pool.map_or_else(|| "a default pool".into(), |name| format!("a pool {name:?}"));
     if !nodes.iter().any(|node| requirement.allows(&node.report.topology)) {
         let place = requirement.only_node().map_or_else(|| "any allowed node".into(), |node| format!("node {node}"));
-        return Error::NoNode(format!("no agent has reported from {place}; check the cistern node pods"));
+        return ControllerError::NoNode(format!("no agent has reported from {place}; check the cistern node pods"));
     }
     if nodes.iter().any(|node| node.report.pool(pool).is_some()) {
-        return Error::NoNode(format!("none of the allowed nodes has {wanted}"));
+        return ControllerError::NoNode(format!("none of the allowed nodes has {wanted}"));
     }
     let mut known: Vec<&str> =
         nodes.iter().flat_map(|node| &node.report.pools).map(|pool| pool.name.as_str()).collect();
     known.sort_unstable();
     known.dedup();
-    Error::invalid("pool", format!("no node has {wanted}; name one of {known:?}, or add it to the nodes' config"))
+    ModelError::invalid("pool", format!("no node has {wanted}; name one of {known:?}, or add it to the nodes' config"))
+        .into()
 }
 
 /// NFS work goes to one agent at a time, so that only that one keeps exports mounted.
@@ -62,9 +67,9 @@ pub fn nfs_agent(nodes: &[NodeView], turn: usize) -> Result<String> {
     let any_up = nodes.iter().any(|node| node.up);
     let able: Vec<&NodeView> = nodes.iter().filter(|node| node.up || !any_up).collect();
     let chosen = turn.checked_rem(able.len()).and_then(|index| able.get(index));
-    chosen
+    Ok(chosen
         .map(|node| node.name.clone())
-        .ok_or_else(|| Error::Waiting("a node's agent to start; check the cistern node pods".into()))
+        .ok_or_else(|| ModelError::Waiting("a node's agent to start; check the cistern node pods".into()))?)
 }
 
 #[cfg(test)]
@@ -73,7 +78,7 @@ mod tests {
 
     use super::*;
     use crate::model::{
-        error::Reason,
+        failure::Reason,
         node::{NodeReport, PoolReport, Space, node_topology},
     };
 

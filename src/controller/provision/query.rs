@@ -2,9 +2,10 @@
 
 use super::Provisioner;
 use crate::{
+    controller::error::Result,
     model::{
         capability::Capability,
-        error::{Error, Result},
+        error::ModelError,
         health::{self, Ailment},
         node::{Topology, within},
         parameters::Parameters,
@@ -25,7 +26,11 @@ pub struct Capacity {
 
 impl Provisioner {
     pub async fn get(&self, volume: &str) -> Result<Record> {
-        self.find(volume, false).await?.filter(Record::is_usable).ok_or_else(|| Error::NoSuchVolume(volume.into()))
+        Ok(self
+            .find(volume, false)
+            .await?
+            .filter(Record::is_usable)
+            .ok_or_else(|| ModelError::NoSuchVolume(volume.into()))?)
     }
 
     /// In order of id.

@@ -11,12 +11,13 @@ use kube::{
 use serde_json::json;
 
 use crate::{
+    controller::error::Result,
     kube::{
         api::{call, delete_exactly, handle_of, list_all, unless_gone, write},
+        error::ApiError,
         pods::claims_of,
     },
     model::{
-        error::{Error, Result},
         record::{Record, State},
         share,
     },
@@ -94,15 +95,15 @@ async fn forget_shared_data(client: &Client, claim: &PersistentVolumeClaim) -> R
     let Some(name) = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_ref()) else { return Ok(()) };
     let (api, params) = (Api::<PersistentVolume>::all(client.clone()), PatchParams::default());
     let patch = Patch::Merge(json!({"metadata": {"labels": {share::LABEL: null}}}));
-    write("update PersistentVolume", name, unless_gone(api.patch(name, &params, &patch))).await.map(drop)
+    Ok(write("update PersistentVolume", name, unless_gone(api.patch(name, &params, &patch))).await.map(drop)?)
 }
 
 /// Fails if the volume has moved to another node since the plan was made.
-async fn change<F: Future<Output = Result<()>>>(
+async fn change<F: Future<Output = Result<(), ApiError>>>(
     store: &dyn Store,
     planned: &Record,
     write: impl Fn(Record) -> F,
-) -> Result<()> {
+) -> Result<(), ApiError> {
     let id = planned.id();
     for _ in 0..CONFLICT_ATTEMPTS {
         let Some(record) = store.find(id).await? else { return Ok(()) };
@@ -110,9 +111,9 @@ async fn change<F: Future<Output = Result<()>>>(
             break;
         }
         match write(record).await {
-            Err(Error::Conflict(_)) => {}
+            Err(ApiError::Conflict(_)) => {}
             outcome => return outcome,
         }
     }
-    Err(Error::Conflict(format!("record {}", id.key())))
+    Err(ApiError::Conflict(format!("record {}", id.key())))
 }

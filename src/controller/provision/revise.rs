@@ -4,12 +4,16 @@ use super::{
     Provisioner,
     watch::{Watch, waiting_for_agent},
 };
-use crate::model::{
-    error::{Error, Result},
-    grant::Grant,
-    limits::IoLimits,
-    record::{Record, Spec},
-    size::SizeRange,
+use crate::{
+    controller::error::Result,
+    kube::error::ApiError,
+    model::{
+        error::ModelError,
+        grant::Grant,
+        limits::IoLimits,
+        record::{Record, Spec},
+        size::SizeRange,
+    },
 };
 
 impl Provisioner {
@@ -20,7 +24,7 @@ impl Provisioner {
         let record = self.get(volume).await?;
         record.check_managed("grown")?;
         if let Some(limit) = size.limit.filter(|limit| *limit < record.size()) {
-            return Err(Error::SizeOutOfRange { smallest: record.size(), limit });
+            return Err(ModelError::SizeOutOfRange { smallest: record.size(), limit }.into());
         }
         self.revise(&record, |spec| spec.size = size, |record| record.size() >= size.required).await
     }
@@ -49,14 +53,14 @@ impl Provisioner {
                 }
             } else if asked {
                 // The agent has taken the change back, or another call has replaced it.
-                return Err(record
-                    .status
-                    .failure
-                    .map_or_else(|| Error::Conflict(format!("volume {volume}")), Error::Reported));
+                return Err(record.status.failure.map_or_else(
+                    || ApiError::Conflict(format!("volume {volume}")).into(),
+                    |fault| ModelError::Reported(fault).into(),
+                ));
             } else {
                 (wanted.status.failure, wanted.status.obstacle) = (None, None);
                 match self.store.update(&wanted).await {
-                    Err(Error::Conflict(_)) => continue,
+                    Err(ApiError::Conflict(_)) => continue,
                     outcome => drop(outcome?),
                 }
             }

@@ -6,8 +6,10 @@ use futures::future::try_join_all;
 
 use super::{Provisioner, watch::Watch};
 use crate::{
+    controller::error::{ControllerError, Result},
     model::{
-        error::{Error, Reason, Result},
+        error::ModelError,
+        failure::{Failure, Reason},
         grant::Grant,
         id::{Kind, RecordKey, VolumeId, digest},
         nfs::{NfsDirectory, OnDelete, SubDir},
@@ -29,12 +31,13 @@ impl Provisioner {
     pub async fn create_snapshot(&self, name: &str, source: &str, class: &Parameters) -> Result<Record> {
         let allow_inconsistent = class.flag(ALLOW_INCONSISTENT)?;
         if Grant::parse_handle(source).is_some() {
-            return Err(Error::wrong_use(
+            return Err(ModelError::wrong_use(
                 source,
                 "it is another claim's volume, and only that claim can have snapshots",
-            ));
+            )
+            .into());
         }
-        let missing = || Error::NoSuchVolume(source.into());
+        let missing = || ModelError::NoSuchVolume(source.into());
         let kind = VolumeId::parse(source).ok_or_else(missing)?.key().kind.for_snapshots();
         let key = RecordKey::for_request(kind, name, None);
         let watch = Watch::start(&*self.store, &key);
@@ -56,16 +59,21 @@ impl Provisioner {
     pub async fn delete_snapshot(&self, snapshot: &str) -> Result<()> {
         let Some(record) = self.find(snapshot, true).await? else { return Ok(()) };
         if let Some(group) = &record.spec.group {
-            return Err(Error::invalid(
+            return Err(ModelError::invalid(
                 "snapshot_id",
                 format!("it is part of group snapshot {}; delete that instead", group.id),
-            ));
+            )
+            .into());
         }
         self.delete(record.id()).await
     }
 
     pub async fn get_snapshot(&self, snapshot: &str) -> Result<Record> {
-        self.find(snapshot, true).await?.filter(is_cut).ok_or_else(|| Error::NoSuchSnapshot(snapshot.into()))
+        Ok(self
+            .find(snapshot, true)
+            .await?
+            .filter(is_cut)
+            .ok_or_else(|| ModelError::NoSuchSnapshot(snapshot.into()))?)
     }
 
     /// In order of id. An empty filter lets all through.
@@ -85,10 +93,11 @@ impl Provisioner {
     /// readiness from the first answer only, so until then the call says that it is still working.
     pub async fn create_group(&self, name: &str, sources: &[String]) -> Result<Vec<Record>> {
         let members = u8::try_from(sources.len()).ok().filter(|count| *count <= MAX_GROUP);
-        let members = members
-            .ok_or_else(|| Error::invalid("source_volume_ids", format!("a group has at most {MAX_GROUP} volumes")))?;
+        let members = members.ok_or_else(|| {
+            ModelError::invalid("source_volume_ids", format!("a group has at most {MAX_GROUP} volumes"))
+        })?;
         if (1..sources.len()).any(|index| sources[..index].contains(&sources[index])) {
-            return Err(Error::invalid("source_volume_ids", "a volume is listed twice"));
+            return Err(ModelError::invalid("source_volume_ids", "a volume is listed twice").into());
         }
         let group = Group { id: format!("group1-{}", digest(&[name])), members };
         let key_for = |source: &String| RecordKey::for_request(Kind::LocalSnapshot, name, Some(source));
@@ -112,7 +121,9 @@ impl Provisioner {
                     }
                 };
                 if specs.first().is_some_and(|first| first.node != spec.node) {
-                    return Err(Error::wrong_use(source, "the volumes of a group snapshot must be on one node"));
+                    return Err(
+                        ModelError::wrong_use(source, "the volumes of a group snapshot must be on one node").into()
+                    );
                 }
                 specs.push(spec);
             }
@@ -128,7 +139,7 @@ impl Provisioner {
                 try_join_all(left.iter().map(|member| self.delete(member.id()))).await?;
             }
         }
-        outcome
+        Ok(outcome?)
     }
 
     pub async fn get_group(&self, group: &str, snapshots: &[String]) -> Result<Vec<Record>> {
@@ -138,7 +149,7 @@ impl Provisioner {
             .and_then(|first| first.spec.group.as_ref())
             .is_some_and(|group| members.len() == usize::from(group.members));
         if !whole || !members.iter().all(is_cut) {
-            return Err(Error::NoSuchSnapshot(group.into()));
+            return Err(ModelError::NoSuchSnapshot(group.into()).into());
         }
         if !snapshots.is_empty() && snapshots.len() != members.len() {
             return Err(not_the_members());
@@ -166,7 +177,7 @@ impl Provisioner {
     }
 
     async fn get_whole(&self, volume: &str) -> Result<Record> {
-        self.get(volume).await.and_then(|record| record.check_whole().map(|()| record))
+        self.get(volume).await.and_then(|record| record.check_whole().map(|()| record).map_err(ControllerError::from))
     }
 
     pub(super) fn snapshot_spec(
@@ -182,10 +193,11 @@ impl Provisioner {
                 (source.spec.node.clone(), Storage::Local { pool: source.pool().map(String::from), content })
             }
             Storage::Nfs(_) if group.is_some() => {
-                return Err(Error::wrong_use(
+                return Err(ModelError::wrong_use(
                     source.id(),
                     "the order of writes to an NFS volume cannot be kept across a group",
-                ));
+                )
+                .into());
             }
             Storage::Nfs(directory) => {
                 let sub_dir = SubDir::parse(&format!("snapshot-{}", key.name))?;
@@ -220,10 +232,10 @@ fn is_cut(record: &Record) -> bool {
     is_a_users && record.status.cut_at.is_some() && !record.is_doomed() && record.status.phase != Phase::Failed
 }
 
-fn taken(name: &str, difference: &str) -> Error {
-    Error::Exists { what: format!("snapshot {name}"), difference: difference.into() }
+fn taken(name: &str, difference: &str) -> ControllerError {
+    ModelError::Exists { what: format!("snapshot {name}"), difference: difference.into() }.into()
 }
 
-fn not_the_members() -> Error {
-    Error::invalid("snapshot_ids", "they are not the snapshots of this group")
+fn not_the_members() -> ControllerError {
+    ModelError::invalid("snapshot_ids", "they are not the snapshots of this group").into()
 }

@@ -9,7 +9,10 @@ use k8s_openapi::api::core::v1::{LocalVolumeSource, PersistentVolume};
 use kube::{Api, Client, ResourceExt};
 
 use crate::{
-    controller::schedules::{check_snapshot_api, parse_schedule},
+    controller::{
+        error::Result,
+        schedules::{check_snapshot_api, parse_schedule},
+    },
     kube::{
         api::{call, list_all, unless_gone},
         claim_index::ClaimIndex,
@@ -22,7 +25,7 @@ use crate::{
     },
     model::{
         annotations::{Annotations, PREFIX},
-        error::{Error, Result},
+        error::ModelError,
         grant::{ClaimName, Right},
         id::VolumeId,
         node::is_plain_name,
@@ -63,10 +66,13 @@ impl Tenants {
     /// The volume that a claim of the same namespace has as its own.
     pub async fn volume_to_clone(&self, namespace: &str, name: &str) -> Result<VolumeId> {
         let refuse = |problem: &str| {
-            Error::invalid(format!("annotation {PREFIX}cloneFromPVC"), format!("claim {namespace}/{name} {problem}"))
+            ModelError::invalid(
+                format!("annotation {PREFIX}cloneFromPVC"),
+                format!("claim {namespace}/{name} {problem}"),
+            )
         };
         let (_, handle) = self.bound(namespace, name).await?;
-        VolumeId::parse(&handle).ok_or_else(|| refuse("has no volume of Cistern's that is its own"))
+        Ok(VolumeId::parse(&handle).ok_or_else(|| refuse("has no volume of Cistern's that is its own"))?)
     }
 
     /// The relationship that a new claim names, which must name that claim in return.
@@ -74,7 +80,7 @@ impl Tenants {
         let name = ClaimName { namespace: claim.reference.namespace.clone(), name: name.into() };
         let api = Api::<MirrorRelationship>::namespaced(self.client().clone(), &name.namespace);
         let found = call("read MirrorRelationship", &name, unless_gone(api.get(&name.name))).await?;
-        let spec = found.ok_or_else(|| Error::Waiting(format!("MirrorRelationship {name} to exist")))?.spec;
+        let spec = found.ok_or_else(|| ModelError::Waiting(format!("MirrorRelationship {name} to exist")))?.spec;
         let problem = if spec.local() != claim.reference.name {
             format!("MirrorRelationship {name} is for claim {}", spec.local())
         } else if spec.state == MirrorState::Promoted {
@@ -82,24 +88,27 @@ impl Tenants {
         } else {
             return Ok((name, spec));
         };
-        Err(Error::invalid(format!("annotation {PREFIX}mirrorRelationship"), problem))
+        Err(ModelError::invalid(format!("annotation {PREFIX}mirrorRelationship"), problem).into())
     }
 
     /// The UID of a claim of the same namespace, and its volume.
     pub async fn volume_to_mirror(&self, namespace: &str, name: &str) -> Result<(String, VolumeId)> {
         if !is_plain_name(name, 253) {
-            return Err(Error::invalid("remotePVCName", "write the name of a claim of the same namespace"));
+            return Err(ModelError::invalid("remotePVCName", "write the name of a claim of the same namespace").into());
         }
         let (claim, handle) = self.bound(namespace, name).await?;
         match VolumeId::parse(&handle).filter(VolumeId::is_pinned) {
             Some(id) => Ok((claim.reference.uid, id)),
-            None => Err(Error::invalid("remotePVCName", format!("claim {name} has no local volume of Cistern's"))),
+            None => {
+                Err(ModelError::invalid("remotePVCName", format!("claim {name} has no local volume of Cistern's"))
+                    .into())
+            }
         }
     }
 
     /// A claim and the handle of its volume. Until it has one, the caller is told to try again.
     async fn bound(&self, namespace: &str, name: &str) -> Result<(Claim, String)> {
-        let waiting = || Error::Waiting(format!("claim {namespace}/{name} to exist and be bound"));
+        let waiting = || ModelError::Waiting(format!("claim {namespace}/{name} to exist and be bound"));
         let claim = self.claims.named(namespace, name).await?.ok_or_else(waiting)?;
         let handle = self.claims.bound_handle(&claim).await?.ok_or_else(waiting)?;
         Ok((claim, handle))
@@ -124,7 +133,7 @@ impl Tenants {
 
     /// One that is missing may be about to be applied, so the caller is told to try again.
     pub async fn check_policies(&self, settings: &Settings) -> Result<()> {
-        let missing = |kind: &str, name: &str| Error::Waiting(format!("{kind} {name} to exist"));
+        let missing = |kind: &str, name: &str| ModelError::Waiting(format!("{kind} {name} to exist"));
         if let Some(name) = &settings.export_policy {
             let api = Api::<ExportPolicy>::all(self.client().clone());
             call("read ExportPolicy", name, unless_gone(api.get(name)))

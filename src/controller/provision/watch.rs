@@ -5,8 +5,9 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::mpsc, time::Instant};
 
 use crate::{
+    controller::error::{ControllerError, Result},
     model::{
-        error::{Error, Result},
+        error::ModelError,
         id::RecordKey,
         record::{Phase, Record},
     },
@@ -49,30 +50,30 @@ impl Watch {
     /// since a final code promises that nothing is left.
     pub async fn until(&mut self, mut record: Record, made: impl Fn(&Record) -> bool) -> Result<Record> {
         let failure = |record: &Record| match record.status.failure.clone() {
-            Some(fault) => Error::Reported(fault),
-            None => Error::Busy { volume: record.id().to_string(), with: "it is being deleted" },
+            Some(fault) => ModelError::Reported(fault),
+            None => ModelError::Busy { volume: record.id().to_string(), with: "it is being deleted" },
         };
         loop {
             match (record.is_doomed(), record.status.phase) {
-                (true, _) if record.status.failure.is_none() => return Err(failure(&record)),
+                (true, _) if record.status.failure.is_none() => return Err(failure(&record).into()),
                 // A snapshot that broke after its id was given out. Its caller will delete it.
-                (false, Phase::Failed) => return Err(failure(&record)),
+                (false, Phase::Failed) => return Err(failure(&record).into()),
                 (false, _) if made(&record) => return Ok(record),
                 _ if record.status.obstacle.is_some() => return Err(waiting_for_agent(&record)),
                 _ => {}
             }
             match self.next(&record).await?.after.filter(|after| after.id() == record.id()) {
                 Some(after) => record = Arc::unwrap_or_clone(after),
-                None => return Err(failure(&record)),
+                None => return Err(failure(&record).into()),
             }
         }
     }
 }
 
-pub fn waiting_for_agent(record: &Record) -> Error {
+pub fn waiting_for_agent(record: &Record) -> ControllerError {
     let detail = record.status.obstacle.clone().unwrap_or_else(|| match record.progress() {
         Some(progress) => format!("{}% of it is copied", progress.read.percent_of(progress.total)),
         None => format!("the volume is {:?}", record.status.phase),
     });
-    Error::Waiting(format!("the agent on node {}: {detail}", record.spec.node))
+    ModelError::Waiting(format!("the agent on node {}: {detail}", record.spec.node)).into()
 }

@@ -19,8 +19,9 @@ use super::{
     workload::{COMPONENT_LABEL, SERVER},
 };
 use crate::{
+    controller::error::Result,
     kube::{api::list_all, crds::policies::ExportPolicy, events::Notice},
-    model::{error::Result, export_policy::ExportRule, share::NFS_PORT},
+    model::{export_policy::ExportRule, share::NFS_PORT},
     pods::share_server::READY_PORT,
 };
 

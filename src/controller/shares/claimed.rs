@@ -15,9 +15,13 @@ use super::{
     workload::SERVER,
 };
 use crate::{
-    kube::events::{Notice, about_claim},
+    controller::error::{ControllerError, Result},
+    kube::{
+        error::ApiError,
+        events::{Notice, about_claim},
+    },
     model::{
-        error::{Error, Result},
+        error::ModelError,
         id::VolumeId,
         mount_options::MountOptions,
         record::{Phase, Record, State},
@@ -30,7 +34,7 @@ impl Shares {
         let Some(record) = self.store.find(id).await? else { return self.clear_up_after(key, id).await };
         match (record.spec.state, record.status.phase) {
             (State::Kept, Phase::Ready) => match self.serve(key, &record).await {
-                Err(error @ Error::Conflict(_)) => Err(error),
+                Err(error @ ControllerError::Api(ApiError::Conflict(_))) => Err(error),
                 Err(error) => {
                     if let Some(claim) = record.spec.claim {
                         let message = format!("its NFS server cannot be set up: {error}");
@@ -89,9 +93,10 @@ impl Shares {
             return Ok(());
         }
         if is_serving && self.store.handles_in_use().await?.contains(&id.to_string()) {
-            return Err(Error::Waiting(
+            return Err(ModelError::Waiting(
                 "its PersistentVolume to go, or `cistern recover` to restore its record".into(),
-            ));
+            )
+            .into());
         }
         self.stop_serving(key).await
     }

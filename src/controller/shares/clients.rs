@@ -7,9 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{
-    error::{Error, Result},
-    export_policy::{ExportRule, Network},
+use crate::{
+    controller::error::Result,
+    kube::error::ApiError,
+    model::export_policy::{ExportRule, Network},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +34,7 @@ impl Clients {
     pub const KEY: &str = "clients1.json";
 
     pub fn parse(text: &str) -> Result<Self> {
-        serde_json::from_str(text).map_err(|error| Error::unreadable("the list of clients", error))
+        Ok(serde_json::from_str(text).map_err(|error| ApiError::unreadable("the list of clients", error))?)
     }
 
     /// The rules of a share with that policy. A policy that is missing admits nobody.

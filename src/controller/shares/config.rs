@@ -3,12 +3,15 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::{
-    error::{Error, Result},
-    export_policy::Network,
-    mount_options::MountOptions,
-    nfs::{Export, Server, Share},
-    share,
+use crate::{
+    controller::error::Result,
+    model::{
+        error::ModelError,
+        export_policy::Network,
+        mount_options::MountOptions,
+        nfs::{Export, Server, Share},
+        share,
+    },
 };
 
 #[derive(Deserialize)]
@@ -64,7 +67,8 @@ fn usual_snapshot_dir() -> String {
 
 impl ShareConfig {
     pub fn parse(text: &str) -> Result<Self> {
-        let config: Self = serde_saphyr::from_str(text).map_err(|problem| Error::invalid("share config", problem))?;
+        let config: Self =
+            serde_saphyr::from_str(text).map_err(|problem| ModelError::invalid("share config", problem))?;
         config.external_servers.iter().try_for_each(|allowed| MountOptions::parse(&allowed.mount_options).map(drop))?;
         Ok(config)
     }
@@ -73,7 +77,7 @@ impl ShareConfig {
         match wanted {
             Some(image) if image != self.image && !self.server_images.iter().any(|allowed| allowed == image) => {
                 let problem = format!("{image:?} is not in the chart's sharedVolumes.serverImages; leave it out");
-                Err(Error::invalid("nfsServer.image", problem))
+                Err(ModelError::invalid("nfsServer.image", problem).into())
             }
             wanted => Ok(wanted.unwrap_or(&self.image)),
         }
@@ -85,7 +89,7 @@ impl ShareConfig {
         let allowed =
             self.external_servers.iter().find(|allowed| (&allowed.server, &allowed.path) == (&server, &share));
         let problem = || format!("{server}:{share} is not in the chart's sharedVolumes.externalServers");
-        let mount_options = &allowed.ok_or_else(|| Error::invalid("nfsServer", problem()))?.mount_options;
+        let mount_options = &allowed.ok_or_else(|| ModelError::invalid("nfsServer", problem()))?.mount_options;
         Ok(Export { server, share, mount_options: MountOptions::parse(mount_options)? })
     }
 }

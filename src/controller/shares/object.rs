@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 
 use super::key::Key;
 use crate::{
-    kube::api::{call, list_all, unless_gone, write},
-    model::{
-        error::{Error, Result},
-        share::LABEL,
+    controller::error::Result,
+    kube::{
+        api::{call, list_all, unless_gone, write},
+        error::ApiError,
     },
+    model::{error::ModelError, share::LABEL},
 };
 
 pub struct Object {
@@ -73,11 +74,12 @@ impl Object {
                 read => read.map(|_| true),
             }
         };
-        call("read", self, read).await
+        Ok(call("read", self, read).await?)
     }
 
     pub async fn create(&self, manifest: Value) -> Result<Value> {
-        let object = serde_json::from_value(self.complete(manifest)).map_err(|error| Error::unreadable(self, error))?;
+        let object =
+            serde_json::from_value(self.complete(manifest)).map_err(|error| ApiError::unreadable(self, error))?;
         Ok(json!(write("create", self, self.api.create(&PostParams::default(), &object)).await?))
     }
 
@@ -86,18 +88,18 @@ impl Object {
         patch["metadata"]["resourceVersion"] = read["metadata"]["resourceVersion"].clone();
         let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
         let patched = write("update", self, unless_gone(self.api.patch(&self.name, &params, &patch))).await?;
-        patched.map(|object| json!(object)).ok_or_else(|| Error::Conflict(self.to_string()))
+        Ok(patched.map(|object| json!(object)).ok_or_else(|| ApiError::Conflict(self.to_string()))?)
     }
 
     pub async fn patch_status(&self, read: &Value, status: Value) -> Result<()> {
         let patch = Patch::Merge(json!({"metadata": {"uid": read["metadata"]["uid"]}, "status": status}));
         let params = PatchParams::default();
-        write("update the status of", self, unless_gone(self.api.patch_status(&self.name, &params, &patch)))
+        Ok(write("update the status of", self, unless_gone(self.api.patch_status(&self.name, &params, &patch)))
             .await
-            .map(drop)
+            .map(drop)?)
     }
 
-    /// Deletes it, and gives `Error::Waiting` until it has gone.
+    /// Deletes it, and gives `ModelError::Waiting` until it has gone.
     pub async fn remove(&self) -> Result<()> {
         match self.get().await? {
             Some(found) => self.remove_as_read(&found).await,
@@ -117,7 +119,7 @@ impl Object {
                 return Ok(());
             }
         }
-        Err(Error::Waiting(format!("{self} to go")))
+        Err(ModelError::Waiting(format!("{self} to go")).into())
     }
 
     fn complete(&self, mut manifest: Value) -> Value {

@@ -12,11 +12,9 @@ use super::{
     object::{Object, resource_of, text},
     workload::labels,
 };
-use crate::model::{
-    DRIVER_NAME,
-    error::{Error, Result},
-    mount_options::MountOptions,
-    size::Bytes,
+use crate::{
+    controller::error::Result,
+    model::{DRIVER_NAME, error::ModelError, mount_options::MountOptions, size::Bytes},
 };
 
 pub struct Portal {
@@ -62,7 +60,7 @@ impl Portal {
         let volume = self.volume.apply(json!({"metadata": metadata, "spec": spec})).await?;
         let claim = self.claim.get().await?;
         if claim.as_ref().is_some_and(|claim| claim["spec"]["volumeName"] != *self.volume.name) {
-            return Err(Error::not_ours(&self.claim, "Cistern did not make it; delete it"));
+            return Err(ModelError::not_ours(&self.claim, "Cistern did not make it; delete it").into());
         }
         unbind_from_earlier_claim(&self.volume, &volume, claim.as_ref()).await?;
         if claim.is_none() {

@@ -13,12 +13,9 @@ use super::{
     workload::{SERVER, labels, stateful_set},
 };
 use crate::{
-    model::{
-        error::{Error, Result},
-        node::node_topology,
-        settings::Settings,
-        share::NFS_PORT,
-    },
+    controller::error::{ControllerError, Result},
+    kube::error::ApiError,
+    model::{error::ModelError, node::node_topology, settings::Settings, share::NFS_PORT},
     pods::share_server::{READY_PORT, RUN_DIRECTORY, handles::CACHE_DIRECTORY},
 };
 
@@ -52,15 +49,21 @@ impl Shares {
         let applied =
             service.apply(json!({"metadata": {"labels": labels}, "spec": spec})).await.map_err(
                 |error| match error {
-                    Error::Store { cause, .. } if cause.contains("already allocated") => {
-                        Error::wrong_use(key, format!("another Service has its address ({cause}); delete that one"))
+                    ControllerError::Api(ApiError::Failed { cause, .. })
+                        if cause.to_string().contains("already allocated") =>
+                    {
+                        ModelError::wrong_use(
+                            key,
+                            format!("another Service has its address ({cause}); delete that one"),
+                        )
+                        .into()
                     }
                     other => other,
                 },
             )?;
-        text(&applied["spec"]["clusterIP"])
+        Ok(text(&applied["spec"]["clusterIP"])
             .parse()
-            .map_err(|error| Error::unreadable(format!("the address of {service}"), error))
+            .map_err(|error| ApiError::unreadable(format!("the address of {service}"), error))?)
     }
 
     /// Says whether it is ready.

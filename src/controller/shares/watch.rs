@@ -19,9 +19,10 @@ use super::{
     object::{api, resource_of},
 };
 use crate::{
+    controller::error::Result,
     kube::{crds::policies::ExportPolicy, informer::inform, lease::Leadership},
-    model::{error::Result, share::LABEL},
-    store::cache::Change,
+    model::share::LABEL,
+    store::{cache::Change, reconcile::reconcile_queue},
     work::{
         queue::Queue,
         tasks::{Tasks, locked},
@@ -41,7 +42,7 @@ pub(super) enum Job {
 impl Shares {
     pub fn start(self: Arc<Self>, tasks: &Tasks, mut leadership: Leadership) {
         let (shares, lease) = (self.clone(), leadership.clone());
-        let queue = Queue::start(tasks, WIDTH, move |job| shares.clone().work_on(job, lease.clone()));
+        let queue = reconcile_queue(tasks, WIDTH, move |job| shares.clone().work_on(job, lease.clone()));
         let labelled = self.follow_own_objects(tasks, &queue);
         self.follow_records(tasks, queue.clone());
         let (policies, woken) = (api(&self.client, &resource_of::<ExportPolicy>(), None), queue.clone());

@@ -17,9 +17,9 @@ use super::entry;
 use crate::{
     host::{
         dir::Dir,
+        error::if_exists,
         tree::{self, Visitor},
     },
-    model::error::if_exists,
     work::stop::Stop,
 };
 

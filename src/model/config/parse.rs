@@ -11,7 +11,7 @@ use serde_saphyr::Spanned;
 
 use super::{Backing, DEFAULT_TRIM_INTERVAL, Layout, PoolConfig, Raid, parse_duration};
 use crate::model::{
-    error::{Error, Result},
+    error::{ModelError, Result},
     node::is_plain_name,
     size::Bytes,
 };
@@ -73,7 +73,7 @@ fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bytes>,
 impl PoolConfig {
     /// The pools of that node. A mistake is refused even if it is in another's.
     pub fn parse_for(node: &str, text: &str) -> Result<Vec<Self>> {
-        let file: File = serde_saphyr::from_str(text).map_err(|problem| Error::invalid("config", problem))?;
+        let file: File = serde_saphyr::from_str(text).map_err(|problem| ModelError::invalid("config", problem))?;
         let mut own = Self::check_all(file.pools)?;
         for (name, NodeEntry { pools }) in file.nodes {
             let pools = Self::check_all(pools)?;
@@ -86,14 +86,14 @@ impl PoolConfig {
 
     fn check_all(entries: Vec<Spanned<Entry>>) -> Result<Vec<Self>> {
         if entries.len() > MAX_POOLS {
-            return Err(Error::invalid("config", format!("a node can have at most {MAX_POOLS} pools")));
+            return Err(ModelError::invalid("config", format!("a node can have at most {MAX_POOLS} pools")));
         }
         let mut pools: Vec<Self> = Vec::new();
         for Spanned { value: entry, referenced, .. } in entries {
             let field = format!("line {}, pool {:?}", referenced.line(), entry.name);
-            let pool = entry.check().map_err(|problem| Error::invalid(&field, problem))?;
+            let pool = entry.check().map_err(|problem| ModelError::invalid(&field, problem))?;
             if let Some(problem) = pools.iter().find_map(|earlier| earlier.clash(&pool)) {
-                return Err(Error::invalid(field, problem));
+                return Err(ModelError::invalid(field, problem));
             }
             pools.push(pool);
         }

@@ -2,7 +2,7 @@
 
 use encoding_rs::Encoding;
 
-use crate::model::error::{Error, Result};
+use crate::model::error::{ModelError, Result};
 
 /// The characters of the bytes from 128 up, in the DOS code pages that `encoding_rs` lacks.
 const CP437: &str = "ÇüéâäàåçêëèïîìÄÅÉæÆôöòûùÿÖÜ¢£¥₧ƒáíóúñÑªº¿⌐¬½¼¡«»░▒▓│┤╡╢╖╕╣║╗╝╜╛┐\
@@ -34,7 +34,10 @@ impl NameEncoding {
         };
         let found = Encoding::for_label(standard.as_bytes()).filter(|encoding| encoding.is_ascii_compatible());
         found.map(Self::Standard).ok_or_else(|| {
-            Error::invalid(field, format!("{label:?} is not a known encoding, such as utf-8, cp437, cp866 or cp932"))
+            ModelError::invalid(
+                field,
+                format!("{label:?} is not a known encoding, such as utf-8, cp437, cp866 or cp932"),
+            )
         })
     }
 

@@ -11,7 +11,7 @@ use self::{
 };
 use super::{
     address::{Url, host_name},
-    error::{Error, Result},
+    error::{ModelError, Result},
     id::digest,
     node::is_plain_name,
 };
@@ -173,7 +173,7 @@ impl Source {
     pub fn parse(text: &str) -> Result<Self> {
         // The usual excerpt of the file could show a password.
         let mut block: Block =
-            serde_saphyr::from_str(text).map_err(|problem| Error::invalid("source", problem.without_snippet()))?;
+            serde_saphyr::from_str(text).map_err(|problem| ModelError::invalid("source", problem.without_snippet()))?;
         if let Block { source: Some(inner), git: None, http: None, s3: None, ssh: None } = block {
             block = *inner;
         }
@@ -182,7 +182,7 @@ impl Source {
             Block { source: None, git: None, http: Some(http), s3: None, ssh: None } => http.check().map(Self::Http),
             Block { source: None, git: None, http: None, s3: Some(s3), ssh: None } => s3.check().map(Self::S3),
             Block { source: None, git: None, http: None, s3: None, ssh: Some(ssh) } => ssh.check(),
-            _ => Err(Error::invalid("source", "give exactly one of git, http, s3 and ssh")),
+            _ => Err(ModelError::invalid("source", "give exactly one of git, http, s3 and ssh")),
         }
     }
 
@@ -222,7 +222,7 @@ impl GitFields {
             .as_ref()
             .is_some_and(|branch| branch.len() > 255 || branch.contains(is_forbidden) || branch.contains(".."))
         {
-            return Err(Error::invalid("git.branch", "it is not the name of a branch or a tag"));
+            return Err(ModelError::invalid("git.branch", "it is not the name of a branch or a tag"));
         }
         let GitUrl { url, login: in_url, ssh_path } = GitUrl::parse("git.url", &self.url)?;
         let login = login("git", in_url, self.user, self.password)?;
@@ -231,7 +231,7 @@ impl GitFields {
             let server = SshServer::new("git", url.host, url.port, login, self.private_key, self.known_hosts)?;
             Remote::Ssh(server, path)
         } else if self.private_key.is_some() || self.known_hosts.is_some() {
-            return Err(Error::invalid("git", "privateKey and knownHosts need an SSH url"));
+            return Err(ModelError::invalid("git", "privateKey and knownHosts need an SSH url"));
         } else {
             Remote::Web(url, login)
         };
@@ -248,7 +248,7 @@ impl HttpFields {
         let name_encoding =
             self.name_encoding.map(|label| NameEncoding::parse("http.nameEncoding", &label)).transpose()?;
         if name_encoding.is_some() && !self.unpack {
-            return Err(Error::invalid("http.nameEncoding", "it needs unpack"));
+            return Err(ModelError::invalid("http.nameEncoding", "it needs unpack"));
         }
         Ok(Http { web: Web { url, login, ca_certificate: self.ca_certificate }, unpack: self.unpack, name_encoding })
     }
@@ -258,11 +258,14 @@ impl S3Fields {
     fn check(self) -> Result<S3> {
         no_secrets("s3", &[self.access_key_from_secret, self.secret_key_from_secret])?;
         let (url, None) = Url::parse("s3.endpointUrl", &self.endpoint_url, &["https", "http"])? else {
-            return Err(Error::invalid("s3.endpointUrl", "it cannot hold credentials; use accessKey and secretKey"));
+            return Err(ModelError::invalid(
+                "s3.endpointUrl",
+                "it cannot hold credentials; use accessKey and secretKey",
+            ));
         };
         for (field, name) in [("s3.bucketName", &self.bucket_name), ("s3.region", &self.region)] {
             if !is_plain_name(name, 255) {
-                return Err(Error::invalid(
+                return Err(ModelError::invalid(
                     field,
                     format!("{name:?} is not made of letters, digits, '.', '_' and '-'"),
                 ));
@@ -271,7 +274,12 @@ impl S3Fields {
         let keys = match (self.access_key, self.secret_key) {
             (Some(access), Some(secret)) => Some((access.trim().into(), secret.expose().trim().to_owned().into())),
             (None, None) => None,
-            _ => return Err(Error::invalid("s3", "give both accessKey and secretKey, or neither for a public bucket")),
+            _ => {
+                return Err(ModelError::invalid(
+                    "s3",
+                    "give both accessKey and secretKey, or neither for a public bucket",
+                ));
+            }
         };
         let endpoint = Web { url, login: None, ca_certificate: self.ca_certificate };
         let path = self.path.unwrap_or_default().trim_matches('/').into();
@@ -283,8 +291,8 @@ impl SshFields {
     fn check(self) -> Result<Source> {
         no_secrets("ssh", &[self.password_from_secret, self.private_key_from_secret])?;
         let port = self.port.map(|port| port.trim().parse()).transpose();
-        let port = port.map_err(|_| Error::invalid("ssh.port", "it is not a number up to 65535"))?;
-        let login = Login { user: self.user.ok_or(Error::Missing("ssh.user"))?, password: self.password };
+        let port = port.map_err(|_| ModelError::invalid("ssh.port", "it is not a number up to 65535"))?;
+        let login = Login { user: self.user.ok_or(ModelError::Missing("ssh.user"))?, password: self.password };
         let server = SshServer::new(
             "ssh",
             host_name("ssh.host", self.host.trim())?,
@@ -312,12 +320,12 @@ impl SshServer {
             || user.starts_with('-')
             || !user.chars().all(|c| c.is_ascii_alphanumeric() || "._-@+".contains(c))
         {
-            return Err(Error::invalid(field, "the user's name may hold only letters, digits and . _ - @ +"));
+            return Err(ModelError::invalid(field, "the user's name may hold only letters, digits and . _ - @ +"));
         }
         let proof = match (password, key) {
             (Some(password), None) => Proof::Password(password),
             (None, Some(key)) => Proof::PrivateKey(key),
-            _ => return Err(Error::invalid(field, "SSH needs exactly one of password and privateKey")),
+            _ => return Err(ModelError::invalid(field, "SSH needs exactly one of password and privateKey")),
         };
         Ok(Self { host, port: port.unwrap_or(22), user, proof, known_hosts })
     }
@@ -326,14 +334,14 @@ impl SshServer {
 fn login(field: &str, in_url: Option<Login>, user: Option<String>, password: Option<Secret>) -> Result<Option<Login>> {
     let (url_user, url_password) = in_url.map(|login| (login.user, login.password)).unzip();
     match (user.or(url_user), password.or(url_password.flatten())) {
-        (None, Some(_)) => Err(Error::invalid(field, "a password needs a user")),
+        (None, Some(_)) => Err(ModelError::invalid(field, "a password needs a user")),
         (user, password) => Ok(user.map(|user| Login { user, password })),
     }
 }
 
 fn remote_path(field: &str, path: String) -> Result<String> {
     if path.is_empty() || path.len() > 4096 || path.starts_with(['-', ':']) || path.contains(char::is_control) {
-        return Err(Error::invalid(
+        return Err(ModelError::invalid(
             field,
             "its path must have 1 to 4096 bytes, no control character, and no - or : in front",
         ));
@@ -343,7 +351,10 @@ fn remote_path(field: &str, path: String) -> Result<String> {
 
 fn no_secrets(field: &str, references: &[Option<IgnoredAny>]) -> Result<()> {
     if references.iter().any(Option::is_some) {
-        return Err(Error::invalid(field, "a Secret cannot be read outside a cluster; give the credential inline"));
+        return Err(ModelError::invalid(
+            field,
+            "a Secret cannot be read outside a cluster; give the credential inline",
+        ));
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use super::{Login, SshServer, remote_path};
 use crate::model::{
     address::{Url, decoded},
-    error::{Error, Result},
+    error::{ModelError, Result},
 };
 
 #[derive(Clone)]
@@ -47,7 +47,7 @@ impl Remote {
     pub fn locate(&self, field: &str, parent: &Self, text: &str) -> Result<Self> {
         if text.starts_with("./") || text.starts_with("../") {
             let joined =
-                |base| join(base, text).ok_or_else(|| Error::invalid(field, "it leads above its server's root"));
+                |base| join(base, text).ok_or_else(|| ModelError::invalid(field, "it leads above its server's root"));
             return match parent {
                 Self::Web(url, login) => {
                     let (url, _) = Url::parse(field, &(url.origin() + &joined(&url.path)?), &["https", "http"])?;

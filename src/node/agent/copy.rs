@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use super::{create::Outcome, cut::Planned};
 use crate::{
+    kube::error::ApiError,
     model::{
         capability::Content,
-        error::{Error, Result},
+        error::ModelError,
+        failure::Failure,
         id::{VolumeId, random_token},
         label::Label,
         record::{Record, Storage},
@@ -15,11 +17,13 @@ use crate::{
     },
     node::{
         Node,
+        error::{NodeError, Result},
         marks::{Mark, MarkState},
         pool::NamedPool,
     },
     storage::{
         copy::{CopyMethod, CopyRequest},
+        error::StorageError,
         filesystem,
         pool_status::{LabelledVolume, PoolStatus},
     },
@@ -69,10 +73,10 @@ impl Node {
                 CopyMethod::Shared | CopyMethod::WholeFile => Ok(()),
             };
             match filled {
-                Err(lost @ Error::CopyLost { .. }) => {
+                Err(lost @ StorageError::CopyLost { .. }) => {
                     // A snapshot's record outlives its failure, but need not hold the space.
                     pool.storage.remove(&id, &self.stop_at_shutdown()).await?;
-                    outcome = Outcome::Refused(lost);
+                    outcome = Outcome::Refused(lost.into());
                 }
                 filled => {
                     filled?;
@@ -101,7 +105,7 @@ impl Node {
         );
         if members.len() != usize::from(group.members) || members.iter().any(Record::is_doomed) {
             // The controller is still writing the group's records, or is about to take them all back.
-            return Err(Error::Conflict(format!("group {}", group.id)));
+            return Err(ApiError::Conflict(format!("group {}", group.id)).into());
         }
         Ok(members)
     }
@@ -110,7 +114,7 @@ impl Node {
         // The time is written only after every member is cut, so one that has it speaks for all that took part.
         let mut cut_at = members.iter().find_map(|member| member.status.cut_at);
         if cut_at.is_some() && members.iter().any(|member| member.status.allocation.is_none()) {
-            return Err(Error::wrong_use(members[0].id(), "the rest of its group was cut without it"));
+            return Err(ModelError::wrong_use(members[0].id(), "the rest of its group was cut without it").into());
         }
         if cut_at.is_none() {
             let mut sources: Vec<String> =
@@ -136,11 +140,11 @@ impl Node {
     /// Takes the room and writes the mark. `None` if the source was never formatted: its copy is just a new volume.
     async fn plan(self: &Arc<Self>, member: &mut Record, still_to_plan: usize) -> Result<Option<Planned>> {
         let (Some(source), &Storage::Local { content, .. }) = (member.spec.source.clone(), &member.spec.storage) else {
-            return Err(Error::wrong_use(member.id(), "it is not a copy of a local volume"));
+            return Err(ModelError::wrong_use(member.id(), "it is not a copy of a local volume").into());
         };
         let (pool, id) = (&self.pools.of(member)?, member.id().clone());
         self.discard_unfinished(pool, member).await?;
-        let missing = || Error::NoSuchVolume(source.to_string());
+        let missing = || ModelError::NoSuchVolume(source.to_string());
         self.store.find(&source).await?.filter(Record::is_usable).ok_or_else(missing)?;
 
         let admission = pool.admit().await;
@@ -151,7 +155,7 @@ impl Node {
             drop(admission);
             return match self.create_local(member, content).await? {
                 Outcome::Made => Ok(None),
-                Outcome::Refused(error) => Err(Error::Reported(error.fault())),
+                Outcome::Refused(error) => Err(ModelError::Reported(error.fault()).into()),
             };
         }
 
@@ -212,7 +216,7 @@ impl Node {
                 return Err(super::create::mark_lost(id));
             }
         }
-        pool.storage.remove(id, &self.stop_for(id)).await.map(drop)
+        Ok(pool.storage.remove(id, &self.stop_for(id)).await.map(drop)?)
     }
 }
 
@@ -232,12 +236,16 @@ fn scratch_for(pool: &str, status: &PoolStatus, source: Bytes, copy: Bytes, stil
     let room = status.room_beside.unwrap_or(status.space.available.minus(copy));
     if room < least {
         let pool = format!("{pool}, for a temporary snapshot in its volume group,");
-        return Err(Error::NoRoom { pool, needed: least, available: room });
+        return Err(StorageError::NoRoom { pool, needed: least, available: room }.into());
     }
     Ok(Bytes(room.0 / (2 * still_to_plan as u64 - 1)).round_down(unit).clamp(least, most))
 }
 
 /// Failures that say nothing about whether the copy can be made.
-fn can_pass(error: &Error) -> bool {
-    error.is_transient() || matches!(error, Error::NotOurs { .. } | Error::PoolUnusable { .. })
+fn can_pass(error: &NodeError) -> bool {
+    error.is_transient()
+        || matches!(
+            error,
+            NodeError::Model(ModelError::NotOurs { .. }) | NodeError::Storage(StorageError::PoolUnusable { .. })
+        )
 }

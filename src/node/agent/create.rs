@@ -4,27 +4,32 @@ use std::sync::Arc;
 
 use super::strays::Place;
 use crate::{
-    host::zero,
+    host::{
+        error::{HostError, IoContext},
+        zero,
+    },
     model::{
         capability::Content,
-        error::{Error, IoContext, Result},
+        error::ModelError,
+        failure::Failure,
         id::{VolumeId, random_token},
         label::Label,
         record::{Allocation, Phase, Record, Storage},
     },
     node::{
         Node,
+        error::{NodeError, Result},
         marks::{Mark, MarkState},
         pool::{Admission, NamedPool},
     },
-    storage::{filesystem::mkfs_tool, pool_status::PoolStatus, stack::DeviceStack},
+    storage::{error::StorageError, filesystem::mkfs_tool, pool_status::PoolStatus, stack::DeviceStack},
     work::tasks::blocking,
 };
 
 pub(super) enum Outcome {
     Made,
     /// It cannot be made, and whatever exists of it holds nobody's data.
-    Refused(Error),
+    Refused(NodeError),
 }
 
 impl Node {
@@ -39,7 +44,7 @@ impl Node {
             return self.save(record, |record| record.fail(&objection)).await;
         }
         let outcome = match (enforceable, record.spec.storage.clone(), record.spec.source.clone()) {
-            (Err(error), ..) => Err(error),
+            (Err(error), ..) => Err(error.into()),
             _ if let Some(origin) = record.spec.origin.clone() => self.import(record, &origin).await,
             (_, Storage::Local { content, .. }, None) => self.create_local(record, content).await,
             (_, Storage::Local { content, .. }, Some(_)) if record.spec.intake.is_some() => {
@@ -116,7 +121,7 @@ impl Node {
             };
             if let Err(error) = pool.storage.allocate(&label, size).await {
                 drop(permit);
-                return failed_allocation(&pool.admit().await, record, error).await;
+                return failed_allocation(&pool.admit().await, record, error.into()).await;
             }
             pool.set_aside(&id, reserve);
             permit.finish();
@@ -136,18 +141,18 @@ impl Node {
     /// so there it is enough that no old signature is left.
     async fn scrub(&self, pool: &NamedPool, id: &VolumeId, content: Content) -> Result<()> {
         let (stack, stop) = (DeviceStack::open(&*pool.storage, id).await?, self.stop_for(id));
-        blocking(move || {
+        Ok(blocking(move || {
             let device = stack.raw();
             let size = device.size()?;
             let ranges = if content == Content::Block { [0..size, 0..0] } else { zero::edges(size) };
             zero::fill(&device.open_for_writing()?, &ranges, &stop).doing(format_args!("zero {device}"))
         })
-        .await
+        .await?)
     }
 }
 
-pub(super) fn mark_lost(id: &VolumeId) -> Error {
-    Error::not_ours(format!("volume {id}"), "its format mark is lost, so it may hold data")
+pub(super) fn mark_lost(id: &VolumeId) -> NodeError {
+    ModelError::not_ours(format!("volume {id}"), "its format mark is lost, so it may hold data").into()
 }
 
 fn empty_state(content: Content) -> MarkState {
@@ -155,13 +160,17 @@ fn empty_state(content: Content) -> MarkState {
 }
 
 /// A command that failed may still have made the volume, and then the next attempt finishes it.
-async fn failed_allocation(admission: &Admission<'_>, record: &Record, error: Error) -> Result<Outcome> {
+async fn failed_allocation(admission: &Admission<'_>, record: &Record, error: NodeError) -> Result<Outcome> {
     match admission.status(Some(record.id())).await {
         Ok(status) if status.volume.is_none() => {
             // Another node may do better, and only this reason lets the scheduler try one.
             let error = match error {
-                Error::Command { .. } | Error::Io { .. } => {
-                    Error::PoolUnusable { pool: record.pool().unwrap_or_default().into(), problem: error.to_string() }
+                NodeError::Host(HostError::Command { .. }) | NodeError::Host(HostError::Io { .. }) => {
+                    StorageError::PoolUnusable {
+                        pool: record.pool().unwrap_or_default().into(),
+                        problem: error.to_string(),
+                    }
+                    .into()
                 }
                 other => other,
             };

@@ -11,16 +11,18 @@ use crate::{
     host::freeze::{self, Freeze, FreezeTarget},
     model::{
         capability::Content,
-        error::{Error, Result},
+        error::ModelError,
         id::VolumeId,
         record::{Record, Storage},
     },
     node::{
         Node,
+        error::{NodeError, Result},
         pool::{NamedPool, Reservation},
     },
     storage::{
         copy::{CopyMethod, CopyRequest},
+        error::StorageError,
         stack::DeviceStack,
     },
     work::tasks::blocking,
@@ -89,7 +91,7 @@ impl Node {
         for cut in planned.iter().map(|copy| &copy.cut).filter(is_unheld) {
             if self.store.find(&cut.label.volume_id).await?.is_none_or(|copy| copy.spec.serves.is_none()) {
                 let problem = "a file pool cannot keep the order of writes to a published block volume";
-                return Err(Error::wrong_use(&cut.source, problem));
+                return Err(ModelError::wrong_use(&cut.source, problem).into());
             }
             unheld.push(cut.source.clone());
         }
@@ -98,11 +100,12 @@ impl Node {
         let after = count_writes(&unheld).await?;
         let counts = unheld.iter().zip(before.iter().zip(&after));
         match counts.filter(|(_, (before, after))| before.is_none() || before != after).nth(1) {
-            Some((source, _)) => Err(Error::wrong_use(
+            Some((source, _)) => Err(ModelError::wrong_use(
                 source,
                 "it is one of several block volumes in a file pool that were written to while they were cut together; \
                  move them to an LVM pool, or set independent on their MirrorRelationships",
-            )),
+            )
+            .into()),
             None => Ok(()),
         }
     }
@@ -121,18 +124,19 @@ impl Node {
             }
         }
         if let Some(hold) = hold {
-            outcome = outcome.and(hold.release().await);
+            outcome = outcome.and(hold.release().await.map_err(StorageError::from));
         }
         match planned.first() {
-            Some(copy) if outcome.is_err() && late() => Err(Error::wrong_use(
+            Some(copy) if outcome.is_err() && late() => Err(ModelError::wrong_use(
                 &copy.cut.source,
                 format!(
                     "it cannot be copied in the {}s for which its writes may be held; stop its pod first, \
                      or keep a file pool on a filesystem with reflinks",
                     freeze::LIMIT.as_secs()
                 ),
-            )),
-            _ => outcome,
+            )
+            .into()),
+            _ => outcome.map_err(NodeError::from),
         }
     }
 }

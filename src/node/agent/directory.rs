@@ -6,14 +6,20 @@ use super::{create::Outcome, strays::Place};
 use crate::{
     host::tree_copy::Consistency,
     model::{
-        error::{Error, Result},
+        error::ModelError,
         id::VolumeId,
         nfs::NfsDirectory,
         record::{Allocation, Phase, Record, Storage},
         size::Bytes,
     },
-    node::Node,
-    storage::nfs::{copy_source::CopySource, directory},
+    node::{
+        Node,
+        error::{NodeError, Result},
+    },
+    storage::{
+        error::StorageError,
+        nfs::{copy_source::CopySource, directory},
+    },
     work::clock,
 };
 
@@ -37,7 +43,7 @@ impl Node {
         }
         let original = match &record.spec.source {
             Some(source) => match self.open_original(record, source).await {
-                Err(gone @ Error::NoSuchVolume(_)) => return Ok(Outcome::Refused(gone)),
+                Err(gone @ NodeError::Model(ModelError::NoSuchVolume(_))) => return Ok(Outcome::Refused(gone)),
                 original => Some(original?),
             },
             None => None,
@@ -48,13 +54,13 @@ impl Node {
             .with_root(&nfs, move |root, nfs| directory::create(root, nfs, &label, original.as_ref()))
             .await
         {
-            Err(refusal @ Error::NotOurs { .. }) => {
+            Err(refusal @ StorageError::Model(ModelError::NotOurs { .. })) => {
                 // The path is not this volume's, so its removal must not even look there.
                 record.status.allocation = None;
-                Ok(Outcome::Refused(refusal))
+                Ok(Outcome::Refused(refusal.into()))
             }
-            Err(lost @ Error::CopyLost { .. }) => Ok(Outcome::Refused(lost)),
-            outcome => outcome.map(|()| Outcome::Made),
+            Err(lost @ StorageError::CopyLost { .. }) => Ok(Outcome::Refused(lost.into())),
+            outcome => outcome.map(|()| Outcome::Made).map_err(NodeError::from),
         }
     }
 
@@ -66,7 +72,7 @@ impl Node {
             .await?
             .filter(|record| matches!(record.status.phase, Phase::Ready | Phase::Removing));
         let Some(Storage::Nfs(nfs)) = record.map(|record| record.spec.storage) else {
-            return Err(Error::NoSuchVolume(source.to_string()));
+            return Err(ModelError::NoSuchVolume(source.to_string()).into());
         };
         let consistency = match (source.key().kind.is_snapshot(), copy.spec.settings.allow_inconsistent) {
             (true, _) => Consistency::Given,

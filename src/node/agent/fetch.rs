@@ -9,19 +9,28 @@ use tokio::{
 };
 
 use crate::{
-    host::direct::Disk,
+    host::{
+        direct::Disk,
+        error::{HostError, IoContext},
+    },
     model::{
         capability::Content,
-        error::{Error, Fault, IoContext, Reason, Result},
+        error::ModelError,
+        failure::{Failure, Fault, Reason},
         intake::{Pass, Progress, Role},
         record::{Record, Storage},
         size::{Bytes, SizeRange},
     },
-    node::{Node, supply},
+    node::{
+        Node,
+        error::{NodeError, Result},
+        supply,
+    },
     transfer::{
         Answers, Caller, Digests, Supplier,
         chunks::digests_of,
         client::Remote,
+        error::TransferError,
         header_of,
         receive::Receiver,
         wire::{Header, Method, Order, answer::Body},
@@ -53,16 +62,19 @@ impl Node {
                 fetched => return fetched,
             };
             let is_alive = match (&error, error.reason()) {
-                (Error::Link { .. }, _) | (Error::Reported(_), Reason::Internal) => false,
-                (Error::InUse { .. }, _)
-                | (Error::Reported(_), Reason::Refused | Reason::Busy | Reason::Unavailable) => true,
+                (NodeError::Transfer(TransferError::Link { .. }), _)
+                | (NodeError::Model(ModelError::Reported(_)), Reason::Internal) => false,
+                (NodeError::Model(ModelError::InUse { .. }), _)
+                | (NodeError::Model(ModelError::Reported(_)), Reason::Refused | Reason::Busy | Reason::Unavailable) => {
+                    true
+                }
                 _ => return Err(error),
             };
             if is_alive || record.progress() != reached.as_ref() {
                 alive_at = Instant::now();
             } else if alive_at.elapsed() >= SOURCE_PATIENCE {
                 let message = format!("its source has been out of reach for {}s: {error}", SOURCE_PATIENCE.as_secs());
-                return Err(Error::Reported(Fault { reason: Reason::NotFound, message }));
+                return Err(ModelError::Reported(Fault { reason: Reason::NotFound, message }).into());
             }
             let obstacle = error.to_string();
             let note = |record: &mut Record| {
@@ -146,8 +158,8 @@ impl Node {
         pass: &Pass,
         stop: &Stop,
     ) -> Result<Arc<dyn Supplier>> {
-        let from = pass.from.as_ref().ok_or(Error::Missing("a source"))?;
-        let source = self.store.find(from).await?.ok_or_else(|| Error::NoSuchVolume(from.to_string()))?;
+        let from = pass.from.as_ref().ok_or(ModelError::Missing("a source"))?;
+        let source = self.store.find(from).await?.ok_or_else(|| ModelError::NoSuchVolume(from.to_string()))?;
         if source.size() > record.size() {
             let size = self.grow(record, SizeRange { required: source.size(), limit: None }, Content::Block).await?;
             self.save(record, |record| record.status.allocation.iter_mut().for_each(|room| room.size = size)).await?;
@@ -158,7 +170,7 @@ impl Node {
         }
         if self.peer.get().is_none() {
             let problem = format!("the agent on node {} needs --peer-ip", self.name);
-            return Err(Error::Link { node: node.clone(), problem });
+            return Err(TransferError::Link { node: node.clone(), problem }.into());
         }
         let report = self.store.report_of(node).await?;
         Ok(unless(stop, Remote::connect(&self.identity, node, report)).await??)
@@ -180,7 +192,7 @@ impl Node {
                 answers.next().await
             };
             let Some(Body::Piece(piece)) = unless(stop, next).await?.transpose()? else {
-                return Err(Error::Damaged(format!("it has ended at {}", receiver.progress.offset)));
+                return Err(TransferError::Damaged(format!("it has ended at {}", receiver.progress.offset)).into());
             };
             if let Some(rate) = self.rate_for(record) {
                 // Time that was lost waiting is not made up for in a burst.
@@ -188,7 +200,7 @@ impl Node {
                 due = due.max(earliest) + Duration::from_nanos(piece.data.len() as u64 * 1_000_000_000 / rate.0.max(1));
             }
             let taken = blocking(move || receiver.take(&piece).map(|()| receiver)).await;
-            receiver = taken.map_err(|error| explain(error, record))?;
+            receiver = taken.map_err(|error| explain(error.into(), record))?;
             if noted_at.elapsed() >= NOTE_INTERVAL && !receiver.is_complete() {
                 self.note(record, &receiver).await?;
                 noted_at = Instant::now();
@@ -231,7 +243,7 @@ async fn open(
 async fn flush(record: &Record, receiver: &Receiver) -> Result<()> {
     let disk = receiver.disk.clone();
     let flushed = blocking(move || disk.sync().doing("flush the copy")).await;
-    flushed.inspect(|()| crash::point("flushing the copy")).map_err(|error| explain(error, record))
+    flushed.inspect(|()| crash::point("flushing the copy")).map_err(|error| explain(error.into(), record))
 }
 
 /// Gives up on `work` once `stop` is due.
@@ -249,18 +261,20 @@ async fn unless<T>(stop: &Stop, work: impl Future<Output = T>) -> Result<T> {
 }
 
 /// The record is then read again.
-fn called_off() -> Error {
-    Error::Conflict("the pass".into())
+fn called_off() -> NodeError {
+    NodeError::Cancelled
 }
 
-fn explain(error: Error, record: &Record) -> Error {
+fn explain(error: NodeError, record: &Record) -> NodeError {
     match &error {
-        Error::Io { cause, .. } if matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+        NodeError::Host(HostError::Io { cause, .. })
+            if matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) =>
+        {
             let (pool, node) = (record.pool().unwrap_or_default(), &record.spec.node);
             let message = format!("pool {pool} on node {node} is full ({error}); free some space or grow the pool");
-            Error::Reported(Fault { reason: Reason::Exhausted, message })
+            ModelError::Reported(Fault { reason: Reason::Exhausted, message }).into()
         }
-        Error::Io { cause, .. } if cause.kind() == ErrorKind::Interrupted => called_off(),
+        NodeError::Host(HostError::Io { cause, .. }) if cause.kind() == ErrorKind::Interrupted => called_off(),
         _ => error,
     }
 }
@@ -270,10 +284,11 @@ fn check_sectors(theirs: u64, ours: u64, is_raw: bool) -> Result<()> {
     if theirs == ours || theirs > ours && !is_raw {
         return Ok(());
     }
-    Err(Error::invalid(
+    Err(ModelError::invalid(
         "pool",
         format!("its source has sectors of {theirs} bytes, and could be unusable on these of {ours}"),
-    ))
+    )
+    .into())
 }
 
 #[cfg(test)]

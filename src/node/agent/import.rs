@@ -4,14 +4,18 @@ use super::create::Outcome;
 use crate::{
     model::{
         capability::Content,
-        error::{Error, Result},
+        error::ModelError,
         nfs::NfsDirectory,
         record::{Allocation, Record, Storage},
         settings::Origin,
         size::Bytes,
     },
-    node::{Node, pool::NamedPool},
-    storage::{filesystem, lvm::unmanaged::UnmanagedLvs, nfs::directory},
+    node::{
+        Node,
+        error::{NodeError, Result},
+        pool::NamedPool,
+    },
+    storage::{error::StorageError, filesystem, lvm::unmanaged::UnmanagedLvs, nfs::directory},
     store::Selection,
 };
 
@@ -35,17 +39,18 @@ impl Node {
         let Some(found) = unmanaged_lvs.find(name).await? else {
             // A killed agent's rename may have landed since the status check. With no allocation, nothing is removed.
             record.status.allocation = None;
-            return Ok(Outcome::Refused(Error::NoSuchVolume(format!(
-                "{name} in pool {} on node {}",
-                pool.name, self.name
-            ))));
+            return Ok(Outcome::Refused(
+                ModelError::NoSuchVolume(format!("{name} in pool {} on node {}", pool.name, self.name)).into(),
+            ));
         };
         if record.status.allocation.is_none() {
             if found.is_open {
-                return Err(Error::in_use(name, "something has it open or mounted"));
+                return Err(ModelError::in_use(name, "something has it open or mounted").into());
             }
             if found.size < record.spec.size.required {
-                return Err(Error::invalid("size", format!("{name} has only {}; ask for no more", found.size)));
+                return Err(
+                    ModelError::invalid("size", format!("{name} has only {}; ask for no more", found.size)).into()
+                );
             }
             self.check_no_rival(Selection::Node(&self.name), name, |other| {
                 other.pool() == Some(&pool.name)
@@ -89,18 +94,20 @@ impl Node {
         }
         let label = self.label(record, "");
         match self.exports.with_root(nfs, move |root, nfs| directory::take_over(root, nfs, &label)).await {
-            Err(refusal @ Error::NotOurs { .. }) => {
+            Err(refusal @ StorageError::Model(ModelError::NotOurs { .. })) => {
                 record.status.allocation = None;
-                Ok(Outcome::Refused(refusal))
+                Ok(Outcome::Refused(refusal.into()))
             }
-            outcome => outcome.map(|()| Outcome::Made),
+            outcome => outcome.map(|()| Outcome::Made).map_err(NodeError::from),
         }
     }
 
     /// Storage that is not managed has no label, so only the records tell that it is taken.
     async fn check_no_rival(&self, among: Selection<'_>, what: &str, has_it: impl Fn(&Record) -> bool) -> Result<()> {
         match self.store.list(among).await?.iter().find(|other| other.status.allocation.is_some() && has_it(other)) {
-            Some(other) => Err(Error::not_ours(what, format!("volume {} has it already", other.spec.volume_name))),
+            Some(other) => {
+                Err(ModelError::not_ours(what, format!("volume {} has it already", other.spec.volume_name)).into())
+            }
             None => Ok(()),
         }
     }
@@ -121,20 +128,21 @@ impl Node {
 
 impl NamedPool {
     pub fn unmanaged_lvs(&self) -> Result<UnmanagedLvs<'_>> {
-        self.storage
-            .unmanaged_lvs()
-            .ok_or_else(|| Error::invalid("pool", format!("{} is a file pool, and has no LVs to import", self.name)))
+        Ok(self.storage.unmanaged_lvs().ok_or_else(|| {
+            ModelError::invalid("pool", format!("{} is a file pool, and has no LVs to import", self.name))
+        })?)
     }
 }
 
 async fn filesystem_of(unmanaged_lvs: &UnmanagedLvs<'_>, Origin { name, expected, .. }: &Origin) -> Result<Content> {
     match (filesystem::identify(&unmanaged_lvs.attach(name).await?).await?, expected) {
-        (None, _) => Err(Error::wrong_use(
+        (None, _) => Err(ModelError::wrong_use(
             name,
             "it holds no ext4, xfs or btrfs, and an import never formats; take it as a block volume",
-        )),
+        )
+        .into()),
         (Some(found), Some(expected)) if found != *expected => {
-            Err(Error::wrong_use(name, format!("it holds {found}, not {expected}")))
+            Err(ModelError::wrong_use(name, format!("it holds {found}, not {expected}")).into())
         }
         (Some(found), _) => Ok(found),
     }

@@ -4,19 +4,23 @@ use std::sync::Arc;
 
 use super::create::{Outcome, mark_lost};
 use crate::{
+    kube::error::ApiError,
     model::{
         capability::Content,
-        error::{Error, Reason, Result},
+        error::ModelError,
+        failure::{Failure, Reason},
         intake::{Pass, Progress, Role},
         record::{Phase, Record, Storage},
         size::Bytes,
     },
     node::{
         Node,
+        error::{NodeError, Result},
         marks::{Mark, MarkState},
         pool::NamedPool,
     },
     storage::{
+        error::StorageError,
         filesystem,
         pool_status::{LabelledVolume, StoredVolume},
     },
@@ -29,20 +33,20 @@ impl Node {
         if let refused @ Outcome::Refused(_) = self.create_local(record, content).await? {
             return Ok(refused);
         }
-        let from = record.pass().and_then(|pass| pass.from.clone()).ok_or(Error::Missing("a pass"))?;
+        let from = record.pass().and_then(|pass| pass.from.clone()).ok_or(ModelError::Missing("a pass"))?;
         if record.status.cut_at.is_none() {
             // Creating is written first: the deletion of the source either shows here, or will wait for this copy.
             if !self.store.find(&from).await?.is_some_and(|source| source.is_usable()) {
-                return Ok(Outcome::Refused(Error::NoSuchSnapshot(from.to_string())));
+                return Ok(Outcome::Refused(ModelError::NoSuchSnapshot(from.to_string()).into()));
             }
             self.save(record, |record| record.status.cut_at = Some(clock::now())).await?;
         }
         let is_unused = async |record: &Record| {
-            Ok(self.marks.read(record.id()).await?.is_some_and(|mark| mark.state == MarkState::Filling))
+            Ok::<_, NodeError>(self.marks.read(record.id()).await?.is_some_and(|mark| mark.state == MarkState::Filling))
         };
         match self.run_pass(record).await {
             Ok(()) if record.status.phase == Phase::Ready => Ok(Outcome::Made),
-            Ok(()) => Err(Error::Conflict(format!("record {}", record.key()))),
+            Ok(()) => Err(ApiError::Conflict(format!("record {}", record.key())).into()),
             Err(error) if is_hopeless(&error) && is_unused(record).await? => Ok(Outcome::Refused(error)),
             Err(error) => Err(error),
         }
@@ -52,7 +56,7 @@ impl Node {
         let Some(pass) = record.due_pass().cloned() else { return Ok(()) };
         let (pool, id) = (&self.pools.of(record)?, record.id().clone());
         let status = pool.admit().await.status(Some(&id)).await?;
-        let stored = status.volume.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
+        let stored = status.volume.ok_or_else(|| ModelError::NoSuchVolume(id.to_string()))?;
         let Some(mut mark) = self.open_mark(pool, record, &pass, stored).await? else {
             return self.end_pass(record, &pass, true).await;
         };
@@ -147,8 +151,8 @@ impl Node {
 }
 
 /// Another try here would end the same way, while a broken link may mend.
-fn is_hopeless(error: &Error) -> bool {
-    matches!(error, Error::NoRoom { .. } | Error::CopyLost { .. })
+fn is_hopeless(error: &NodeError) -> bool {
+    matches!(error, NodeError::Storage(StorageError::NoRoom { .. }) | NodeError::Storage(StorageError::CopyLost { .. }))
         || matches!(error.reason(), Reason::NotFound | Reason::Invalid | Reason::OutOfRange)
-        || matches!(error, Error::Reported(fault) if fault.reason == Reason::Exhausted)
+        || matches!(error, NodeError::Model(ModelError::Reported(fault)) if fault.reason == Reason::Exhausted)
 }

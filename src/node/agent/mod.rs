@@ -18,23 +18,27 @@ mod sweep;
 
 use std::{sync::Arc, time::Duration};
 
-use super::Node;
+use super::{
+    Node,
+    error::{NodeError, Result},
+};
 use crate::{
+    kube::error::ApiError,
     model::{
-        error::{Error, Result},
+        failure::Failure,
         id::VolumeId,
         label::Label,
         record::{Phase, Record},
     },
-    store::cache::Change,
-    work::{clock, queue::Queue, stop::Stop},
+    store::{cache::Change, reconcile::reconcile_queue},
+    work::{clock, stop::Stop},
 };
 
 impl Node {
     pub fn start_agent(self: &Arc<Self>, orphan_grace: Duration) {
         let node = self.clone();
         // No limit: pools and exports each have their own, and a shared one would let a stuck pool starve the rest.
-        let queue = Queue::start(&self.tasks, usize::MAX, move |id| node.clone().reconcile(id));
+        let queue = reconcile_queue(&self.tasks, usize::MAX, move |id| node.clone().reconcile(id));
         let (node, mut changes) = (self.clone(), self.store.cache().follow_all());
         self.tasks.background(async move {
             while let Some(Change { before, after }) = changes.recv().await {
@@ -77,7 +81,7 @@ impl Node {
         while record.spec.node == self.name && record.needs_agent() {
             let doomed = record.is_doomed();
             let outcome = match record.status.phase {
-                _ if doomed && lock.is_none() => Err(Error::Conflict(format!("record {key}"))),
+                _ if doomed && lock.is_none() => Err(ApiError::Conflict(format!("record {key}")).into()),
                 _ if doomed => self.remove(&mut record).await,
                 Phase::Ready if record.needs_revision() => self.revise(&mut record).await,
                 Phase::Ready => self.run_pass(&mut record).await,
@@ -86,7 +90,10 @@ impl Node {
             match outcome {
                 Ok(()) if doomed => break,
                 Ok(()) => {}
-                Err(error @ (Error::Conflict(_) | Error::Store { .. })) => return Err(error),
+                Err(NodeError::Cancelled) => return Err(ApiError::Conflict("the pass".into()).into()),
+                Err(error) if error.is_conflict() || matches!(error, NodeError::Api(ApiError::Failed { .. })) => {
+                    return Err(error);
+                }
                 Err(error) => {
                     let obstacle = Some(error.to_string());
                     if record.status.obstacle != obstacle {

@@ -9,11 +9,14 @@ use tokio::{sync::watch, time::timeout};
 use super::strays::Place;
 use crate::{
     model::{
-        error::{Error, Result},
+        failure::Failure,
         record::{ClaimRef, Record, State},
         sweep::Stray,
     },
-    node::Node,
+    node::{
+        Node,
+        error::{NodeError, Result},
+    },
     work::tasks::locked,
 };
 
@@ -61,7 +64,7 @@ impl Node {
     }
 
     /// Why the volume must not be made, if `place` has the data of an earlier claim of the same name.
-    pub(super) async fn namesake_in(&self, place: Place<'_>, record: &Record) -> Result<Option<Error>> {
+    pub(super) async fn namesake_in(&self, place: Place<'_>, record: &Record) -> Result<Option<NodeError>> {
         let is_new = record.spec.state == State::Provisional && record.status.allocation.is_none();
         let Some(claim) = record.spec.claim.clone().filter(|_| is_new && !record.spec.ignores_orphans) else {
             return Ok(None);
@@ -83,6 +86,6 @@ impl Node {
         if !self.findings.borrow().strays.iter().any(|stray| stray.objection_to(&claim).is_some()) {
             self.searches.outdate();
         }
-        Ok(Some(objection))
+        Ok(Some(objection.into()))
     }
 }

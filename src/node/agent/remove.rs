@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use crate::{
     model::{
-        error::{Error, Result},
+        error::ModelError,
         record::{Phase, Record, State, Storage},
     },
-    node::Node,
-    storage::nfs::directory,
+    node::{
+        Node,
+        error::{NodeError, Result},
+    },
+    storage::{error::StorageError, nfs::directory},
     store::Selection,
 };
 
 impl Node {
     pub(super) async fn remove(self: &Arc<Self>, record: &mut Record) -> Result<()> {
         if record.status.allocation.is_none() {
-            return self.store.remove(record).await;
+            return self.store.remove(record).await.map_err(NodeError::from);
         }
         if record.status.phase != Phase::Removing {
             // A record that etcd has taken back to Creating can fail, though its volume was made long ago.
@@ -24,7 +27,7 @@ impl Node {
                 None if record.spec.doomed_as_unused || has_failed => self.sign_of_use(record).await?,
                 // Its only user here is its own server, whose pod has been deleted by now.
                 Some(_) if record.id().is_share() && !record.spec.doomed_as_unused => {
-                    return Err(Error::Waiting("its NFS server to stop".into()));
+                    return Err(ModelError::Waiting("its NFS server to stop".into()).into());
                 }
                 user => user,
             };
@@ -45,10 +48,11 @@ impl Node {
         // Removing is written first: a copy either shows here, or will see that its source is going.
         let copies = self.store.list(Selection::CopiesOf(record.id())).await?;
         if let Some(copy) = copies.iter().find(|copy| copy.status.phase == Phase::Creating) {
-            return Err(Error::Waiting(format!(
+            return Err(ModelError::Waiting(format!(
                 "its copy {} on node {} to be finished",
                 copy.spec.volume_name, copy.spec.node
-            )));
+            ))
+            .into());
         }
         for checkpoint in copies.iter().filter(|copy| copy.is_checkpoint() && !copy.is_doomed()) {
             self.store.update(&checkpoint.with(Record::doom)).await?;
@@ -63,13 +67,15 @@ impl Node {
                 let existed = pool.storage.remove(&id, &self.stop_at_shutdown()).await?;
                 let status = pool.admit().await.status(Some(&id)).await?;
                 if status.volume.is_some() {
-                    return Err(Error::Waiting(format!("pool {} to show that the volume is gone", pool.name)));
+                    return Err(
+                        ModelError::Waiting(format!("pool {} to show that the volume is gone", pool.name)).into()
+                    );
                 }
                 let made_in =
                     record.status.allocation.as_ref().and_then(|allocation| allocation.pool_identity.as_ref());
                 if !existed && made_in.is_some_and(|identity| *identity != status.identity) {
                     let problem = "it is not the storage that the volume was made in; is its disk missing?".into();
-                    return Err(Error::PoolUnusable { pool: pool.name.clone(), problem });
+                    return Err(StorageError::PoolUnusable { pool: pool.name.clone(), problem }.into());
                 }
                 self.marks.remove(&id).await?;
             }
@@ -81,7 +87,7 @@ impl Node {
             }
         }
         tracing::info!(volume = %record.id(), name = record.spec.volume_name, "removed");
-        self.store.remove(record).await
+        Ok(self.store.remove(record).await?)
     }
 
     /// After etcd is restored, a volume that pods have used can read as Provisional again.

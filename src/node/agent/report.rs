@@ -9,10 +9,13 @@ use crate::{
     host::interfaces,
     model::{
         config::{Backing, PoolConfig},
-        error::Result,
         node::NodeReport,
     },
-    node::{Node, pool::NamedPool},
+    node::{
+        Node,
+        error::{NodeError, Result},
+        pool::NamedPool,
+    },
     storage::file::end_unsafe_direct_io,
     work::tasks::{blocking, locked},
 };
@@ -53,7 +56,7 @@ impl Node {
     /// Takes up a config that has changed.
     pub async fn configure(self: &Arc<Self>, configs: Vec<PoolConfig>) -> Result<()> {
         let node = self.clone();
-        for pool in blocking(move || Ok(node.pools.configure(&configs))).await? {
+        for pool in blocking::<_, NodeError>(move || Ok(node.pools.configure(&configs))).await? {
             self.restore_reserves(&pool);
             drop(self.look_after(pool));
         }
@@ -98,7 +101,7 @@ impl Node {
             peer: self.peer.get().cloned(),
             sweep: self.findings.borrow().clone(),
         };
-        self.store.publish(&self.name, &report).await
+        Ok(self.store.publish(&self.name, &report).await?)
     }
 }
 

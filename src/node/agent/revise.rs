@@ -6,13 +6,18 @@ use std::sync::Arc;
 use crate::{
     model::{
         capability::Content,
-        error::{Error, Result},
+        error::ModelError,
+        failure::Failure,
         label::Label,
         record::{Record, Storage, Tenure},
         size::{Bytes, SizeRange},
     },
-    node::Node,
+    node::{
+        Node,
+        error::{NodeError, Result},
+    },
     storage::{
+        error::StorageError,
         nfs::directory,
         stack::{
             DeviceStack, {self},
@@ -40,14 +45,17 @@ impl Node {
             _ => self.apply_limits(record).await.map(|()| record.size()),
         };
         let outcome = match outcome {
-            Err(Error::NoRoom { pool, needed, available }) => Err(Error::CannotGrow {
+            Err(NodeError::Storage(StorageError::NoRoom { pool, needed, available })) => Err(ModelError::CannotGrow {
                 volume: record.id().to_string(),
                 problem: format!("it needs {needed} more and pool {pool} has {available} available"),
-            }),
+            }
+            .into()),
             Err(error)
                 if !matches!(
                     error,
-                    Error::CannotGrow { .. } | Error::SizeOutOfRange { .. } | Error::Invalid { .. }
+                    NodeError::Model(ModelError::CannotGrow { .. })
+                        | NodeError::Model(ModelError::SizeOutOfRange { .. })
+                        | NodeError::Model(ModelError::Invalid { .. })
                 ) =>
             {
                 return Err(error);
@@ -56,7 +64,7 @@ impl Node {
         };
         self.save(record, |record| {
             record.status.obstacle = None;
-            record.status.failure = outcome.as_ref().err().map(Error::fault);
+            record.status.failure = outcome.as_ref().err().map(Failure::fault);
             match (outcome, &mut record.status.allocation) {
                 (Ok(size), Some(allocation)) if growing => allocation.size = size,
                 (Ok(_), _) if !growing => record.status.limits = record.spec.limits,
@@ -71,11 +79,16 @@ impl Node {
         let id = record.id().clone();
         match &record.spec.storage {
             _ if !record.is_managed() => Ok(()),
-            Storage::Local { .. } => self.pools.of(record)?.storage.set_tenure(&id, tenure).await,
+            Storage::Local { .. } => {
+                self.pools.of(record)?.storage.set_tenure(&id, tenure).await.map_err(NodeError::from)
+            }
             Storage::Nfs(nfs) => {
                 let _lock = self.lock_label(&id).await?;
                 let change = move |label| Label { size: Some(size), tenure, ..label };
-                self.exports.with_root(nfs, move |root, nfs| directory::relabel(root, nfs, &id, change)).await
+                self.exports
+                    .with_root(nfs, move |root, nfs| directory::relabel(root, nfs, &id, change))
+                    .await
+                    .map_err(NodeError::from)
             }
         }
     }
@@ -87,14 +100,14 @@ impl Node {
         pool.storage.tidy(id).await?;
         let admission = pool.admit().await;
         let status = admission.status(Some(id)).await?;
-        let current = status.volume.as_ref().ok_or_else(|| Error::NoSuchVolume(id.to_string()))?.size;
+        let current = status.volume.as_ref().ok_or_else(|| ModelError::NoSuchVolume(id.to_string()))?.size;
         let size = wanted.resolve(status.space.unit, current)?;
         if size > current {
             let more = size.minus(current);
             admission.check_room(&status, more.plus(record.spec.settings.reserve_for(more))).map_err(|error| {
                 match error {
-                    Error::PoolUnusable { .. } => {
-                        Error::CannotGrow { volume: id.to_string(), problem: error.to_string() }
+                    NodeError::Storage(StorageError::PoolUnusable { .. }) => {
+                        ModelError::CannotGrow { volume: id.to_string(), problem: error.to_string() }.into()
                     }
                     other => other,
                 }
@@ -115,9 +128,9 @@ impl Node {
     /// A volume that is not attached gets its limits when it is staged.
     async fn apply_limits(&self, record: &Record) -> Result<()> {
         let (throttle, id, limits) = (self.throttle.clone(), record.id().clone(), record.spec.limits);
-        blocking(move || {
+        Ok(blocking(move || {
             DeviceStack::find(&id)?.map_or_else(|| throttle.check(&limits), |stack| throttle.set(stack.top(), &limits))
         })
-        .await
+        .await?)
     }
 }

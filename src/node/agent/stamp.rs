@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::{
+    host::error::HostError,
     model::{
-        error::{Error, Result},
         id::VolumeId,
         label::{Label, Stamp},
         nfs::NfsDirectory,
@@ -15,9 +15,10 @@ use crate::{
     },
     node::{
         Node,
+        error::{NodeError, Result},
         marks::{Mark, MarkState},
     },
-    storage::nfs::directory,
+    storage::{error::StorageError, nfs::directory},
 };
 
 impl Node {
@@ -49,17 +50,17 @@ impl Node {
         let id = record.id().clone();
         match self.exports.with_root(nfs, move |root, nfs| directory::note_use(root, nfs, &id)).await {
             // The server may let this node mount the volume, and not the whole export.
-            Err(error @ Error::MountRefused { .. }) => {
+            Err(error @ StorageError::Host(HostError::MountRefused { .. })) => {
                 tracing::warn!(volume = %record.id(), "a later sweep will label it as used: {error}");
                 Ok(())
             }
-            outcome => outcome,
+            outcome => outcome.map_err(NodeError::from),
         }
     }
 
     /// Held while a directory's label is rewritten or removed. Unlike the volume's lock, no mount waits for it.
     pub(super) async fn lock_label(&self, id: &VolumeId) -> Result<OwnedMutexGuard<()>> {
-        self.locks.acquire(&format!("{id} (its label)")).await
+        Ok(self.locks.acquire(&format!("{id} (its label)")).await?)
     }
 
     /// Whether the label of a volume that has its record here lacks something.
@@ -104,7 +105,7 @@ impl Node {
             return Ok(());
         };
         match &record.spec.storage {
-            Storage::Local { .. } => self.pools.of(&record)?.storage.stamp(&id, stamp).await,
+            Storage::Local { .. } => self.pools.of(&record)?.storage.stamp(&id, stamp).await.map_err(NodeError::from),
             Storage::Nfs(nfs) => {
                 let write = move |root: &_, nfs: &_| {
                     if stamp.used {
@@ -112,7 +113,7 @@ impl Node {
                     }
                     directory::relabel(root, nfs, &id, |label| label.stamped(Stamp { used: false, ..stamp }))
                 };
-                self.exports.with_root(nfs, write).await
+                self.exports.with_root(nfs, write).await.map_err(NodeError::from)
             }
         }
     }

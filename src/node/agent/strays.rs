@@ -9,9 +9,9 @@ use std::{
 use futures::future::join_all;
 
 use crate::{
+    host::error::HostError,
     model::{
         cluster::{Membership, Owner},
-        error::{Error, Result},
         id::VolumeId,
         label::Label,
         nfs::Export,
@@ -19,8 +19,13 @@ use crate::{
         size::Bytes,
         sweep::{Contents, Stray},
     },
-    node::{Node, marks::MarkState, pool::NamedPool},
-    storage::{nfs::directory, pool_status::LabelledVolume},
+    node::{
+        Node,
+        error::{NodeError, Result},
+        marks::MarkState,
+        pool::NamedPool,
+    },
+    storage::{error::StorageError, nfs::directory, pool_status::LabelledVolume},
     store::Selection,
     work::tasks::blocking,
 };
@@ -62,7 +67,7 @@ impl Node {
             if let (Place::Export(export), false) = (place, found.has_storage) {
                 self.history.forget(export).await?;
             }
-            Ok::<_, Error>(found)
+            Ok::<_, NodeError>(found)
         };
         let open = self.pools.all();
         let mut places: Vec<Place> = exports.iter().map(Place::Export).collect();
@@ -145,11 +150,11 @@ impl Node {
 
     async fn inventory(&self, place: &Place<'_>) -> Result<Vec<LabelledVolume>> {
         match *place {
-            Place::Pool(pool) => pool.storage.inventory().await,
+            Place::Pool(pool) => pool.storage.inventory().await.map_err(NodeError::from),
             Place::Export(export) => {
                 let root = self.exports.fresh_root(export).await?;
                 let (export, installation) = (export.clone(), self.installation.clone());
-                blocking(move || directory::inventory(&root, &export, &installation)).await
+                blocking(move || directory::inventory(&root, &export, &installation)).await.map_err(NodeError::from)
             }
         }
     }
@@ -194,15 +199,17 @@ impl Node {
     }
 }
 
-fn shows_loss(error: &Error) -> bool {
+fn shows_loss(error: &NodeError) -> bool {
     match error {
-        Error::PoolUnusable { .. } => true,
-        Error::Io { cause, .. } => matches!(cause.raw_os_error(), Some(nix::libc::ENOENT | nix::libc::EIO)),
+        NodeError::Storage(StorageError::PoolUnusable { .. }) => true,
+        NodeError::Host(HostError::Io { cause, .. }) => {
+            matches!(cause.raw_os_error(), Some(nix::libc::ENOENT | nix::libc::EIO))
+        }
         _ => false,
     }
 }
 
 async fn in_time<T>(search: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| Error::Timeout { what: "reading it".into(), limit: SEARCH_LIMIT };
+    let late = |_| HostError::Timeout { what: "reading it".into(), limit: SEARCH_LIMIT };
     tokio::time::timeout(SEARCH_LIMIT, search).await.map_err(late)?
 }

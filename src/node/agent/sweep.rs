@@ -6,10 +6,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    host::zero,
+    host::{error::IoContext, zero},
     model::{
         cluster::Owner,
-        error::{Error, IoContext, Result},
+        error::ModelError,
         id::VolumeId,
         record::Storage,
         size::Bytes,
@@ -17,6 +17,7 @@ use crate::{
     },
     node::{
         Node,
+        error::{NodeError, Result},
         marks::{Mark, MarkState},
     },
     storage::{
@@ -25,6 +26,7 @@ use crate::{
             DeviceStack, {self},
         },
     },
+    store::reconcile::reconcile_queue,
     work::{clock, queue::Queue, tasks::blocking},
 };
 
@@ -42,7 +44,7 @@ struct Probation {
 impl Node {
     pub(super) fn start_sweeping(self: &Arc<Self>, grace: Duration) {
         let node = self.clone();
-        let labels = Queue::start(&self.tasks, STAMPING_WIDTH, move |id| node.clone().catch_up_label(id));
+        let labels = reconcile_queue(&self.tasks, STAMPING_WIDTH, move |id| node.clone().catch_up_label(id));
         let node = self.clone();
         self.tasks.background(async move {
             let mut epochs = node.searches.epoch.subscribe();
@@ -175,7 +177,7 @@ impl Node {
         let (id, record) = (stray.id().clone(), stray.record(&self.name));
         let _lock = self.locks.acquire(&id.to_string()).await?;
         if let Some(record) = self.store.find(&id).await? {
-            return Err(Error::in_use(&id, format!("it has a record, on node {}", record.spec.node)));
+            return Err(ModelError::in_use(&id, format!("it has a record, on node {}", record.spec.node)).into());
         }
         self.release_unused(&id).await?;
         match &record.spec.storage {
@@ -209,7 +211,9 @@ impl Node {
                 let stack = DeviceStack::open(&*self.pools.of(&stray.record(&self.name))?.storage, id).await?;
                 let blank = async {
                     let pin = stack.pin().await?;
-                    blocking(move || zero::edges_are_blank(&pin, stack.raw().size()?).doing("read it")).await
+                    Ok::<_, NodeError>(
+                        blocking(move || zero::edges_are_blank(&pin, stack.raw().size()?).doing("read it")).await?,
+                    )
                 };
                 let blank = blank.await;
                 stack::close(id).await?;
@@ -218,7 +222,7 @@ impl Node {
         };
         if !is_unused {
             self.marks.write(id, Mark::new(MarkState::Closed, nonce.clone())).await?;
-            return Err(Error::in_use(id, "it turns out to hold data"));
+            return Err(ModelError::in_use(id, "it turns out to hold data").into());
         }
         Ok(())
     }

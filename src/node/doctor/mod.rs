@@ -9,13 +9,16 @@ use std::{
 };
 
 use crate::{
-    host::{command::Tool, device::DMSETUP, freeze::FSFREEZE, loop_device::LOSETUP, mount_table::MountTable},
+    host::{
+        command::Tool, device::DMSETUP, error::HostError, freeze::FSFREEZE, loop_device::LOSETUP,
+        mount_table::MountTable,
+    },
     model::{
         config::{Backing, PoolConfig},
         diagnosis::Findings,
-        error::Error,
     },
     storage::{
+        error::StorageError,
         file::FilePool,
         filesystem::{MKFS_BTRFS, MKFS_EXT4, MKFS_XFS},
         lvm::{executor::Lvm, group::VolumeGroup, preflight::examine_group, thin_metadata::THIN_DELTA},
@@ -218,14 +221,14 @@ impl Doctor {
         let subject = format!("pool {}", pool.name);
         match outcome {
             Ok(text) => findings.sound(subject, text),
-            Err(Error::MissingTool { .. }) if self.setting == Setting::BeforeInstalling => {
+            Err(StorageError::Host(HostError::MissingTool { .. })) if self.setting == Setting::BeforeInstalling => {
                 findings.notice(
                     subject,
                     "this host has no lvm, so Cistern will use its image's",
                     "run doctor in the node's pod, with --host-lvm",
                 );
             }
-            Err(Error::PoolUnusable { problem, .. }) => findings.error(subject, &problem, "correct the config"),
+            Err(StorageError::PoolUnusable { problem, .. }) => findings.error(subject, &problem, "correct the config"),
             Err(error) => findings.error(subject, &error.to_string(), "correct the config"),
         }
     }

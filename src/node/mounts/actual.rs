@@ -12,10 +12,13 @@ use crate::{
         mount_table::{Mount, MountTable},
     },
     model::{
-        error::{Error, Result},
+        error::ModelError,
         id::{Kind, VolumeId},
     },
-    node::Node,
+    node::{
+        Node,
+        error::{NodeError, Result},
+    },
     storage::stack::layer::volume_on,
 };
 
@@ -78,7 +81,7 @@ impl<'a> Actual<'a> {
             Occupant::AnotherVolume => "another volume".into(),
             Occupant::Stranger(mount) => format!("a {} filesystem that is not this volume", mount.fs_type),
         };
-        Err(Error::Exists { what: format!("a mount at {}", wanted.path.display()), difference })
+        Err(ModelError::Exists { what: format!("a mount at {}", wanted.path.display()), difference }.into())
     }
 
     /// The paths in that role that have a mount, even if a stranger's lies on top.
@@ -142,9 +145,9 @@ impl Node {
     }
 }
 
-pub fn context_mismatch(mounted: &Entry, wanted: &Entry) -> Error {
+pub fn context_mismatch(mounted: &Entry, wanted: &Entry) -> NodeError {
     let [mounted_with, wanted] = [mounted, wanted].map(|entry| entry.context.clone().unwrap_or_else(|| "none".into()));
-    Error::ContextMismatch { volume: mounted.volume.clone(), mounted: mounted_with, wanted }
+    NodeError::ContextMismatch { volume: mounted.volume.clone(), mounted: mounted_with, wanted }
 }
 
 fn volume_of(mount: &Mount) -> Option<String> {

@@ -7,11 +7,15 @@ use crate::{
     host::{device::Device, mount_table},
     model::{
         capability::Content,
-        error::{Error, Result},
+        error::ModelError,
         id::VolumeId,
         size::{Bytes, SizeRange},
     },
-    node::{Node, marks::Mark},
+    node::{
+        Node,
+        error::{NodeError, Result},
+        marks::Mark,
+    },
     storage::filesystem,
 };
 
@@ -37,17 +41,18 @@ impl Node {
     ) -> Result<Bytes> {
         let found = self.on_host(move |node| {
             let (actual, path) = (Actual::read(&volume, &node.ledger)?, mount_table::resolve(&path)?);
-            let not_mounted = || Error::NotMounted { volume: volume.clone(), path: path.display().to_string() };
+            let not_mounted = || NodeError::NotMounted { volume: volume.clone(), path: path.display().to_string() };
             let mount = actual.mount_at(&path).ok_or_else(not_mounted)?;
             let (Some(id), Some(device)) = (VolumeId::parse(&volume), Device::of(mount)) else { return Ok(None) };
             let filesystem = match actual.writable() {
                 _ if mount.is_device_node() => None,
                 Some(writable) => Some((Content::filesystem(&writable.fs_type)?, writable.point.clone())),
                 None => {
-                    return Err(Error::wrong_use(
+                    return Err(ModelError::wrong_use(
                         id,
                         "it is staged read-only, and grows when it is next staged for writing",
-                    ));
+                    )
+                    .into());
                 }
             };
             Ok(Some((id, Bytes(device.size()?), device, filesystem)))
@@ -55,7 +60,7 @@ impl Node {
         let Some((id, size, device, filesystem)) = found.await? else { return Ok(required) };
         if size < required {
             let problem = format!("its device has only {size}; ControllerExpandVolume comes first");
-            return Err(Error::CannotGrow { volume: id.to_string(), problem });
+            return Err(ModelError::CannotGrow { volume: id.to_string(), problem }.into());
         }
         // The mark remembers the size that the filesystem was last fitted to, so most mounts start no program.
         let mark = self.marks.read(&id).await?;

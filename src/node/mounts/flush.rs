@@ -22,12 +22,18 @@ use tokio::{process::Child, time::timeout};
 
 use super::{actual::Actual, ledger::Role};
 use crate::{
-    host::mount_table::Mount,
+    host::{
+        error::{HostError, IoContext},
+        mount_table::Mount,
+    },
     model::{
-        error::{Error, IoContext, Result},
+        error::ModelError,
         id::{Kind, VolumeId},
     },
-    node::Node,
+    node::{
+        Node,
+        error::{NodeError, Result},
+    },
     work::tasks::{blocking, locked},
 };
 
@@ -69,24 +75,25 @@ impl Node {
     pub(super) async fn flush(self: &Arc<Self>, volume: &str, point: &Path) -> Result<()> {
         let running = locked(&self.flushes.running).remove(point);
         let Some(mount) = self.writable_nfs_mount(volume, point).await? else { return Ok(()) };
-        let waiting = Error::Waiting(format!("the NFS server of {} to take the last writes", mount.source.display()));
+        let waiting =
+            ModelError::Waiting(format!("the NFS server of {} to take the last writes", mount.source.display()));
         let mut flush = match running {
             Some(flush) => flush,
             None => match self.root_of(volume, mount).await {
                 Ok(root) => start_flush(&root).doing("start a flush")?,
-                Err(Error::Timeout { .. }) => return Err(waiting),
-                Err(Error::Io { cause, .. }) if refuses_writes(&cause) => return Ok(()),
+                Err(NodeError::Host(HostError::Timeout { .. })) => return Err(waiting.into()),
+                Err(NodeError::Host(HostError::Io { cause, .. })) if refuses_writes(&cause) => return Ok(()),
                 Err(error) => return Err(error),
             },
         };
         let Ok(status) = timeout(PATIENCE, flush.wait()).await else {
             locked(&self.flushes.running).insert(point.into(), flush);
-            return Err(waiting);
+            return Err(waiting.into());
         };
         match status.doing("wait for a flush")?.code() {
             // With an error too, the kernel has done with the writes.
             Some(_) => Ok(()),
-            None => Err(waiting),
+            None => Err(waiting.into()),
         }
     }
 
@@ -117,7 +124,9 @@ impl Node {
         if let Some(root) = locked(&self.flushes.roots).get(volume).filter(|root| root.device == device) {
             return Ok(root.directory.clone());
         }
-        let directory = Arc::new(self.probes.run(mount, |mount| open_root(mount).doing("open the mount")).await?);
+        let directory = Arc::new(
+            self.probes.run(mount, |mount| open_root(mount).doing("open the mount").map_err(NodeError::from)).await?,
+        );
         let outdated = locked(&self.flushes.roots).insert(volume.into(), Root { device, directory: directory.clone() });
         close(outdated).await;
         Ok(directory)
@@ -143,7 +152,7 @@ fn open_root(mount: &Mount) -> io::Result<File> {
 /// If someone else has unmounted the filesystem, closing its root takes leave of the server.
 async fn close(root: Option<Root>) {
     if let Some(root) = root {
-        let closing = blocking(move || {
+        let closing = blocking::<_, NodeError>(move || {
             drop(root);
             Ok(())
         });
@@ -159,7 +168,7 @@ fn start_flush(root: &File) -> io::Result<Child> {
 
 /// What `cistern flush` does.
 pub fn flush_standard_input() -> Result<()> {
-    rustix::fs::syncfs(io::stdin()).map_err(io::Error::from).doing("send the last writes to the NFS server")
+    Ok(rustix::fs::syncfs(io::stdin()).map_err(io::Error::from).doing("send the last writes to the NFS server")?)
 }
 
 #[cfg(test)]

@@ -8,14 +8,11 @@ use std::{
 };
 
 use crate::{
-    host::zero,
-    model::{
-        capability::Content,
-        error::{Error, IoContext, Result},
-        record::Record,
-    },
+    host::{error::IoContext, zero},
+    model::{capability::Content, error::ModelError, record::Record},
     node::{
         Node,
+        error::Result,
         marks::{Mark, MarkState},
         pool::NamedPool,
     },
@@ -36,13 +33,13 @@ impl Node {
         let Some(mut mark) = self.marks.read(id).await?.filter(|mark| mark.state != MarkState::Closed) else {
             return Ok(());
         };
-        let stored = pool.storage.find(id).await?.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
+        let stored = pool.storage.find(id).await?.ok_or_else(|| ModelError::NoSuchVolume(id.to_string()))?;
         if stored.nonce != mark.nonce {
             tracing::warn!(volume = %id, "its format mark was made for other storage, and does not count");
             return Ok(());
         }
         if mark.state == MarkState::Filling && stored.unfinished {
-            return Err(Error::Waiting(format!("volume {id} to be filled")));
+            return Err(ModelError::Waiting(format!("volume {id} to be filled")).into());
         }
         // The disks may have been used on another node since this process wrote the mark.
         if stored.holds_users_data() || content == Content::Block {

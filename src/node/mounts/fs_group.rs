@@ -6,15 +6,18 @@ use super::Stage;
 use crate::{
     host::{
         dir::Dir,
+        error::IoContext,
         mount_table::Mount,
         ownership::{self, OnRefusal},
     },
     model::{
         capability::Sharing,
-        error::{IoContext, Result},
         id::{Kind, VolumeId},
     },
-    node::Node,
+    node::{
+        Node,
+        error::{NodeError, Result},
+    },
     work::tasks::blocking,
 };
 
@@ -23,7 +26,7 @@ impl Node {
         let doing = format!("give group {group} access to the volume");
         if !staged.is_nfs() {
             let grant = move || ownership::grant_tree(&Dir::open(&staged.point)?, group, OnRefusal::PassOver);
-            return blocking(move || grant().doing(doing)).await;
+            return blocking(move || grant().doing(doing)).await.map_err(NodeError::from);
         }
         if self.is_private_nfs_tree(request).await? {
             let (point, doing) = (staged.point.clone(), doing.clone());
@@ -32,7 +35,9 @@ impl Node {
                 return Ok(());
             }
         }
-        self.probes.run(staged, move |staged| grant_exported_root(staged, group).doing(doing)).await
+        self.probes
+            .run(staged, move |staged| grant_exported_root(staged, group).doing(doing).map_err(NodeError::from))
+            .await
     }
 
     /// Whether the tree is Cistern's own and for one node. Any other may be in use under its present owners.

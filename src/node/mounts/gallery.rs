@@ -13,19 +13,24 @@ use super::points;
 use crate::{
     host::{
         device::Device,
+        error::{HostError, IoContext, if_exists},
         mount,
         mount_table::{self, MountTable},
     },
     model::{
         capability::Content,
-        error::{Error, IoContext, Result, if_exists},
         id::VolumeId,
         mount_options::MountOptions,
         record::{Record, Storage},
         share::{MAX_SHOWN_SNAPSHOTS, snapshot_name},
     },
-    node::{Node, marks::MarkState},
+    node::{
+        Node,
+        error::{NodeError, Result},
+        marks::MarkState,
+    },
     storage::{
+        error::StorageError,
         mount::mount_device,
         stack::{
             DeviceStack,
@@ -33,8 +38,8 @@ use crate::{
             {self},
         },
     },
-    store::cache::Change,
-    work::{queue::Queue, tasks::blocking},
+    store::{cache::Change, reconcile::reconcile_queue},
+    work::tasks::blocking,
 };
 
 const WIDTH: usize = 4;
@@ -42,7 +47,7 @@ const WIDTH: usize = 4;
 impl Node {
     pub(in crate::node) fn start_showing_snapshots(self: &Arc<Self>) {
         let (node, mut changes) = (self.clone(), self.store.cache().follow_all());
-        let queue = Queue::start(&self.tasks, WIDTH, move |share| node.clone().show_snapshots(share));
+        let queue = reconcile_queue(&self.tasks, WIDTH, move |share| node.clone().show_snapshots(share));
         self.tasks.background(async move {
             while let Some(Change { before, after }) = changes.recv().await {
                 let Some(record) = after.or(before) else { continue };
@@ -110,14 +115,16 @@ impl Node {
         let mounted = blocking(move || {
             let _pin = pin;
             points::create_directory(&point)?;
-            mount_device(stack.top(), content, &point, &options).inspect_err(|_| drop(fs::remove_dir(&point)))
+            Ok::<_, NodeError>(
+                mount_device(stack.top(), content, &point, &options).inspect_err(|_| drop(fs::remove_dir(&point)))?,
+            )
         });
         match mounted.await {
-            Err(refusal @ Error::MountRefused { .. }) => {
+            Err(refusal @ NodeError::Storage(StorageError::Host(HostError::MountRefused { .. }))) => {
                 tracing::warn!(snapshot = %id, "it cannot be shown in .snapshot: {refusal}");
-                stack::close(id).await
+                stack::close(id).await.map_err(NodeError::from)
             }
-            outcome => outcome,
+            outcome => outcome.map_err(NodeError::from),
         }
     }
 
@@ -134,7 +141,8 @@ impl Node {
             return Ok(());
         }
         let directory = self.gallery.join(id.to_string());
-        blocking(move || remove_with_points(&directory).doing(format_args!("remove {}", directory.display()))).await
+        Ok(blocking(move || remove_with_points(&directory).doing(format_args!("remove {}", directory.display())))
+            .await?)
     }
 
     /// The gallery's mounts of a snapshot, or of a share's snapshots, the oldest first.

@@ -22,13 +22,16 @@ use crate::{
     kube::api::call,
     model::{
         capability::Access,
-        error::{Error, Result},
+        error::ModelError,
         grant::{Grant, Right, WITHDRAWAL_GRACE_SECONDS, WITHDRAWN_AT, consumer_namespace},
         mount_options::MountOptions,
         record::Storage,
         share,
     },
-    node::Node,
+    node::{
+        Node,
+        error::{NodeError, Result},
+    },
     work::clock,
 };
 
@@ -55,7 +58,7 @@ impl Node {
         let Some((id, claim)) = Grant::parse_handle(&request.volume) else { return Ok(()) };
         let record = self.record_to_stage(&id).await?;
         let Access::Mount { options, .. } = &mut request.capability.access else {
-            return Err(Error::wrong_use(id, "it is shared over NFS, and cannot be a block device"));
+            return Err(ModelError::wrong_use(id, "it is shared over NFS, and cannot be a block device").into());
         };
         *options = share::client_options(std::mem::take(options));
         if let Storage::Nfs(directory) = &record.spec.storage {
@@ -66,7 +69,11 @@ impl Node {
         }
         match record.grant(claim).map_or(Right::Withdrawn, |grant| grant.right) {
             Right::Withdrawn => {
-                return Err(Error::wrong_use(id, "it is no longer shared with this claim; see the claim's events"));
+                return Err(ModelError::wrong_use(
+                    id,
+                    "it is no longer shared with this claim; see the claim's events",
+                )
+                .into());
             }
             Right::ReadOnly => request.capability.read_only = true,
             Right::ReadWrite => {}
@@ -109,7 +116,10 @@ impl Node {
                 let is_overdue = since.elapsed().as_secs() >= PATIENCE_SECONDS.into()
                     || lowered_at.is_some_and(|then| clock::now().saturating_sub(then) >= PATIENCE_SECONDS.into());
                 if is_overdue {
-                    match self.on_host(move |node| cgroup::kill_pod(&node.throttle.cgroup_root, pod)).await {
+                    match self
+                        .on_host(move |node| cgroup::kill_pod(&node.throttle.cgroup_root, pod).map_err(NodeError::from))
+                        .await
+                    {
                         Ok(true) => tracing::warn!(volume, %pod, "killed a pod that kept its withdrawn access"),
                         killed => outcome = outcome.and(killed.map(drop)),
                     }

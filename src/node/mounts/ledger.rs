@@ -19,12 +19,12 @@ use crate::{
         mount_table::MountTable,
     },
     model::{
-        error::Result,
         grant::Grant,
         id::{Kind, VolumeId, digest},
         mount_options::MountOptions,
         share,
     },
+    node::error::Result,
     storage::stack::DeviceStack,
     work::tasks::locked,
 };

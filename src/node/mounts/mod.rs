@@ -21,11 +21,10 @@ pub mod usage;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use super::Node;
+use super::{Node, error::Result};
 use crate::{
     model::{
         capability::{Access, Capability},
-        error::Result,
         share,
     },
     work::tasks::blocking,

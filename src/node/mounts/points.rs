@@ -8,16 +8,21 @@ use std::{
 };
 
 use crate::{
-    host::mount,
-    model::{
-        error::{Error, IoContext, Result, if_exists},
-        id::digest,
+    host::{
+        error::{IoContext, if_exists},
+        mount,
     },
+    model::{error::ModelError, id::digest},
+    node::error::{NodeError, Result},
 };
 
 pub fn create_directory(path: &Path) -> Result<()> {
     refuse_symlink(path)?;
-    fs::DirBuilder::new().recursive(true).mode(0o750).create(path).doing(format_args!("create {}", path.display()))
+    Ok(fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o750)
+        .create(path)
+        .doing(format_args!("create {}", path.display()))?)
 }
 
 pub fn create_file(path: &Path) -> Result<()> {
@@ -25,7 +30,7 @@ pub fn create_file(path: &Path) -> Result<()> {
     path.parent().map_or(Ok(()), create_directory)?;
     match File::options().write(true).create_new(true).mode(0o600).open(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        created => created.map(drop).doing(format_args!("create {}", path.display())),
+        created => created.map(drop).doing(format_args!("create {}", path.display())).map_err(NodeError::from),
     }
 }
 
@@ -33,15 +38,21 @@ pub fn remove(path: &Path) -> Result<()> {
     let action = format!("remove the mount point {}", path.display());
     match if_exists(path.symlink_metadata()).doing(&action)? {
         None => Ok(()),
-        Some(point) if point.is_dir() => fs::remove_dir(path).doing(action),
-        Some(point) if point.is_file() && point.len() == 0 => fs::remove_file(path).doing(action),
-        Some(_) => Err(Error::not_ours(path.display(), "it is neither a directory nor an empty file")),
+        Some(point) if point.is_dir() => fs::remove_dir(path).doing(action).map_err(NodeError::from),
+        Some(point) if point.is_file() && point.len() == 0 => {
+            fs::remove_file(path).doing(action).map_err(NodeError::from)
+        }
+        Some(_) => Err(ModelError::not_ours(path.display(), "it is neither a directory nor an empty file").into()),
     }
 }
 
 /// A mount would follow it, and land where the mount table is never asked about.
 fn refuse_symlink(path: &Path) -> Result<()> {
-    if path.is_symlink() { Err(Error::invalid(path.display(), "a mount point cannot be a symlink")) } else { Ok(()) }
+    if path.is_symlink() {
+        Err(ModelError::invalid(path.display(), "a mount point cannot be a symlink").into())
+    } else {
+        Ok(())
+    }
 }
 
 /// Where mounts that last only a moment are made.

@@ -9,8 +9,8 @@ use std::{
 use tokio::sync::Semaphore;
 
 use crate::{
-    host::mount_table::Mount,
-    model::error::{Error, Result},
+    host::{error::HostError, mount_table::Mount},
+    node::error::Result,
     work::{
         locks::Locks,
         tasks::{blocking, locked},
@@ -27,7 +27,7 @@ pub struct Probes {
 }
 
 impl Probes {
-    /// Gives `Error::Timeout` if there is no answer. `call` may then still run, so it must be harmless when late.
+    /// Gives `HostError::Timeout` if there is no answer. `call` may then still run, so it must be harmless when late.
     pub async fn run<T: Send + 'static>(
         &self,
         mount: Mount,
@@ -52,6 +52,6 @@ impl Probes {
             })
             .await
         };
-        tokio::time::timeout(DEADLINE, answer).await.map_err(|_| Error::Timeout { what, limit: DEADLINE })?
+        tokio::time::timeout(DEADLINE, answer).await.map_err(|_| HostError::Timeout { what, limit: DEADLINE })?
     }
 }

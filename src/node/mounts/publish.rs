@@ -20,11 +20,14 @@ use crate::{
     },
     model::{
         capability::{Access, Sharing},
-        error::{Error, Result},
+        error::ModelError,
         id::VolumeId,
         mount_options::MountOptions,
     },
-    node::Node,
+    node::{
+        Node,
+        error::{NodeError, Result},
+    },
     storage::stack::DeviceStack,
     work::tasks::blocking,
 };
@@ -61,7 +64,7 @@ impl Node {
         let (staging, options) = (mount_table::resolve(path)?, capability.options().read_only_if(request.read_only));
         let entry = Entry::new(mount_table::resolve(&request.target)?, volume, Role::Target, &options);
         if entry.path.starts_with(&staging) {
-            return Err(Error::invalid("target_path", "it must lie outside the staging path"));
+            return Err(ModelError::invalid("target_path", "it must lie outside the staging path").into());
         }
         let actual = Actual::read(volume, &self.ledger)?;
         if actual.has(&entry, options.read_only())? {
@@ -72,10 +75,11 @@ impl Node {
             record.check_not_replaced()?;
         }
         if let (Sharing::OneTarget, Some(other)) = (capability.sharing, actual.holders(&staging).first()) {
-            return Err(Error::in_use(
+            return Err(ModelError::in_use(
                 volume,
                 format!("its access mode allows one target, and it is at {}", other.display()),
-            ));
+            )
+            .into());
         }
         let seen = self.sight(&actual, volume, &staging)?;
         Ok(Some(Plan { staging, entry, options, seen }))
@@ -89,13 +93,14 @@ impl Node {
                 None => Actual::read(&volume, &node.ledger)?.anywhere().is_some_and(Mount::is_device_node),
             };
             let stack = VolumeId::parse(&volume).filter(|_| is_staged).map(|id| DeviceStack::find(&id)).transpose()?;
-            stack.flatten().ok_or_else(|| Error::NotStaged { volume, path: staging.display().to_string() })
+            stack.flatten().ok_or_else(|| NodeError::NotStaged { volume, path: staging.display().to_string() })
         });
         let stack = stack.await?;
         let stack = if options.read_only() { stack.read_only().await? } else { stack };
         self.on_host(move |node| {
             node.bind_noted(entry, |target| {
-                points::create_file(target).and_then(|()| mount::bind(&stack.top().path(), target))
+                points::create_file(target)
+                    .and_then(|()| mount::bind(&stack.top().path(), target).map_err(NodeError::from))
             })
         })
         .await
@@ -106,17 +111,18 @@ impl Node {
         let wanted = Entry::new(staging.clone(), &volume, Role::Staging, &request.capability.options());
         let look_again = move |node: &Self| {
             let staged = Actual::read(&volume, &node.ledger)?.mount_at(&staging).cloned();
-            staged.ok_or_else(|| Error::NotStaged { volume, path: staging.display().to_string() })
+            staged.ok_or_else(|| NodeError::NotStaged { volume, path: staging.display().to_string() })
         };
         let staged = match self.make_sound(request, &wanted, seen).await? {
             Some(unchanged) => unchanged,
             None => self.on_host(look_again).await?,
         };
         if staged.is_read_only() && !options.read_only() {
-            return Err(Error::wrong_use(
+            return Err(ModelError::wrong_use(
                 &entry.volume,
                 "it is staged read-only, so it cannot be published for writing",
-            ));
+            )
+            .into());
         }
         if let Some(group) = group.filter(|_| !options.read_only()) {
             self.apply_fs_group(request, staged.clone(), group).await?;
@@ -124,8 +130,10 @@ impl Node {
         self.on_host(move |node| {
             let scratch = node.scratch.point_for(&entry.volume);
             node.bind_noted(entry, |target| {
-                points::create_directory(target)
-                    .and_then(|()| mount::bind_with(&staged, target, &options.iter().collect::<Vec<_>>(), &scratch))
+                points::create_directory(target).and_then(|()| {
+                    mount::bind_with(&staged, target, &options.iter().collect::<Vec<_>>(), &scratch)
+                        .map_err(NodeError::from)
+                })
             })
         })
         .await

@@ -10,15 +10,12 @@ use tokio::time::{Instant, sleep};
 
 use super::ledger::Entry;
 use crate::{
-    host::nfs_call,
-    model::{
-        error::{Error, Result},
-        id::VolumeId,
-        mount_options::MountOptions,
-        nfs::Server,
-        share,
+    host::{error::HostError, nfs_call},
+    model::{error::ModelError, id::VolumeId, mount_options::MountOptions, nfs::Server, share},
+    node::{
+        Node,
+        error::{NodeError, Result},
     },
-    node::Node,
 };
 
 /// A share's first pod arrives together with its server.
@@ -54,7 +51,9 @@ impl Node {
         // Before, so that a crash leaves no stranger mounted; and after, since the mount makes its own connection.
         confirm().await?;
         self.stage_nfs(&source, entry, options, None).await.map_err(|error| match error {
-            Error::MountRefused { .. } | Error::Timeout { .. } => no_server(key, &error.to_string()),
+            NodeError::Host(HostError::MountRefused { .. }) | NodeError::Host(HostError::Timeout { .. }) => {
+                no_server(key, &error.to_string())
+            }
             other => other,
         })?;
         confirm().await
@@ -71,7 +70,7 @@ async fn await_name(server: SocketAddr) -> std::io::Result<String> {
     }
 }
 
-fn no_server(key: &str, why: &str) -> Error {
+fn no_server(key: &str, why: &str) -> NodeError {
     let hint = format!("kubectl get pods,services -A -l {}={key}", share::LABEL);
-    Error::Waiting(format!("the server of this share ({why}); see the claim's events, and `{hint}`"))
+    ModelError::Waiting(format!("the server of this share ({why}); see the claim's events, and `{hint}`")).into()
 }

@@ -15,12 +15,13 @@ use super::{
 };
 use crate::{
     host::{
+        error::IoContext,
         mount_table::{self, Mount, MountTable},
         propagation,
     },
     model::{
         capability::{Access, Content},
-        error::{Error, IoContext, Result},
+        error::ModelError,
         grant::Grant,
         id::VolumeId,
         mount_options::MountOptions,
@@ -32,6 +33,7 @@ use crate::{
     },
     node::{
         Node,
+        error::{NodeError, Result},
         marks::{Mark, MarkState},
         pool::NamedPool,
     },
@@ -72,7 +74,9 @@ impl Node {
                 && !repeated
                 && let Err(rollback) = node.unstage_locked(entry.volume, entry.path).await
             {
-                return Err(Error::Waiting(format!("a failed staging to be undone ({error}; then {rollback})")));
+                return Err(
+                    ModelError::Waiting(format!("a failed staging to be undone ({error}; then {rollback})")).into()
+                );
             }
             outcome
         })
@@ -106,7 +110,9 @@ impl Node {
                 return node.sight(&actual, &entry.volume, &entry.path).map(|seen| (entry.clone(), Some(seen)));
             }
             match actual.live(Role::Staging).first() {
-                Some(other) => Err(Error::in_use(&entry.volume, format!("it is staged at {}", other.display()))),
+                Some(other) => {
+                    Err(ModelError::in_use(&entry.volume, format!("it is staged at {}", other.display())).into())
+                }
                 None => Ok((entry, None)),
             }
         })
@@ -115,7 +121,7 @@ impl Node {
 
     pub(super) async fn stage_new(self: &Arc<Self>, request: &Stage, entry: &Entry) -> Result<()> {
         let Stage { volume, capability, context, .. } = request;
-        let unsupported = |error: Error| Error::wrong_use(volume, error);
+        let unsupported = |error: ModelError| ModelError::wrong_use(volume, error);
         if let Some(id) = share::client_of(volume) {
             capability.through_server().map_err(unsupported)?;
             return self.stage_claimed_share(&id, entry, capability.options()).await;
@@ -130,7 +136,7 @@ impl Node {
         let Some(id) = VolumeId::parse(volume) else {
             let attributes = Parameters::parse(context)?;
             if !attributes.is_nfs() {
-                return Err(Error::NoSuchVolume(volume.clone()));
+                return Err(ModelError::NoSuchVolume(volume.clone()).into());
             }
             capability.check_nfs().map_err(unsupported)?;
             let options = capability.options();
@@ -161,16 +167,16 @@ impl Node {
 
     pub(super) async fn record_to_stage(&self, id: &VolumeId) -> Result<Record> {
         let record = self.store.find(id).await?.filter(|_| !id.key().kind.is_snapshot());
-        let record = record.ok_or_else(|| Error::NoSuchVolume(id.to_string()))?;
+        let record = record.ok_or_else(|| ModelError::NoSuchVolume(id.to_string()))?;
         // This refusal is what makes a Provisional volume safe to delete.
         if (record.spec.state, record.status.phase) != (State::Kept, Phase::Ready) {
             let now = format!("{:?} and {:?}", record.spec.state, record.status.phase);
-            return Err(Error::Waiting(format!("volume {id} to be Kept and Ready; it is {now}")));
+            return Err(ModelError::Waiting(format!("volume {id} to be Kept and Ready; it is {now}")).into());
         }
         if record.spec.fenced {
-            return Err(Error::Waiting(format!("the move of volume {id} to end; see `kubectl get moves`")));
+            return Err(ModelError::Waiting(format!("the move of volume {id} to end; see `kubectl get moves`")).into());
         }
-        record.check_whole().and(record.check_not_replaced()).map(|()| record)
+        Ok(record.check_whole().and(record.check_not_replaced()).map(|()| record)?)
     }
 
     async fn stage_local(
@@ -182,7 +188,7 @@ impl Node {
     ) -> Result<()> {
         let id = record.id();
         if record.spec.node != self.name {
-            return Err(Error::OnAnotherNode { volume: id.to_string(), node: record.spec.node.clone() });
+            return Err(NodeError::OnAnotherNode { volume: id.to_string(), node: record.spec.node.clone() });
         }
         if content == Content::Block {
             stack::settle(id).await?;
@@ -204,16 +210,17 @@ impl Node {
             if content == Content::Block {
                 // A bind of the node holds nothing open, so the device could vanish under a pod and come back as another.
                 if device.is_detaching() {
-                    return Err(Error::Busy {
+                    return Err(ModelError::Busy {
                         volume: entry.volume,
                         with: "its device is still open from an earlier use",
-                    });
+                    }
+                    .into());
                 }
                 return node.ledger.record(entry);
             }
             points::create_directory(&entry.path)?;
             node.ledger.record(entry.clone())?;
-            mount_device(device, content, &entry.path, &options)
+            mount_device(device, content, &entry.path, &options).map_err(NodeError::from)
         })
         .await?;
         match new_root {
@@ -232,7 +239,7 @@ impl Node {
         let sized = original.clone();
         let fitted = Some(Bytes(blocking(move || sized.size()).await?));
         self.marks.write(id, Mark { fitted, ..Mark::new(MarkState::Closed, String::new()) }).await?;
-        DeviceStack::open_unmanaged(id, original).await
+        DeviceStack::open_unmanaged(id, original).await.map_err(NodeError::from)
     }
 
     pub(super) async fn stage_nfs(
@@ -249,9 +256,11 @@ impl Node {
         self.keep_root_open(&entry.volume, &entry.path).await;
         let Some(mode) = mode.filter(|_| !options.read_only()) else { return Ok(()) };
         let path = entry.path.clone();
-        let Some(mount) = blocking(move || Ok(MountTable::read()?.at(&path).cloned())).await? else { return Ok(()) };
+        let Some(mount) = blocking::<_, NodeError>(move || Ok(MountTable::read()?.at(&path).cloned())).await? else {
+            return Ok(());
+        };
         let apply = move |mount: &Mount| {
-            fs::set_permissions(&mount.point, Permissions::from_mode(mode)).doing("apply mountPermissions")
+            Ok(fs::set_permissions(&mount.point, Permissions::from_mode(mode)).doing("apply mountPermissions")?)
         };
         self.probes.run(mount, apply).await
     }

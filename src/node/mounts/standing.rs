@@ -9,13 +9,12 @@ use super::{
     usage::{TURNED_READ_ONLY, measure},
 };
 use crate::{
-    host::{device::Device, mount_table::Mount},
-    model::{
-        error::{Error, Result},
-        id::VolumeId,
-        size::Bytes,
+    host::{device::Device, error::HostError, mount_table::Mount},
+    model::{error::ModelError, id::VolumeId, size::Bytes},
+    node::{
+        Node,
+        error::{NodeError, Result},
     },
-    node::Node,
 };
 
 /// What the mount table says of a staging.
@@ -63,18 +62,22 @@ impl Node {
             }
             if !wanted.filesystem_options.is_subset(&noted.filesystem_options) {
                 let why = format!("it was staged without some of the options {}", request.capability.options());
-                return Err(Error::NeedsRemount { volume, why });
+                return Err(NodeError::NeedsRemount { volume, why });
             }
         }
         match self.standing(seen).await? {
-            Standing::NotStaged => Err(Error::NotStaged { volume, path: wanted.path.display().to_string() }),
+            Standing::NotStaged => Err(NodeError::NotStaged { volume, path: wanted.path.display().to_string() }),
             Standing::Sound(mount) => Ok(Some(mount)),
             Standing::NeedsResize => self.fit(request).await.map(|()| None),
             // Only the options that it was staged with may mount it again.
-            Standing::NeedsRemount(why) if noted.as_ref() != Some(wanted) => Err(Error::NeedsRemount { volume, why }),
+            Standing::NeedsRemount(why) if noted.as_ref() != Some(wanted) => {
+                Err(NodeError::NeedsRemount { volume, why })
+            }
             Standing::NeedsRemount(why) => {
                 match self.unmount_staging_everywhere(&volume, wanted.path.clone()).await {
-                    Err(Error::InUse { .. }) => return Err(Error::NeedsRemount { volume, why }),
+                    Err(NodeError::Model(ModelError::InUse { .. })) => {
+                        return Err(NodeError::NeedsRemount { volume, why });
+                    }
                     unmounted => unmounted?,
                 }
                 tracing::warn!(volume, "mounting it afresh, since {why}");
@@ -96,9 +99,9 @@ impl Node {
         }
         match self.probes.run(mount.clone(), measure).await {
             // A pod that was given this mount would hang before it had even started.
-            Err(silence @ Error::Timeout { .. }) if mount.is_nfs() => Err(silence),
-            Ok(_) | Err(Error::Timeout { .. }) if outgrown => Ok(Standing::NeedsResize),
-            Ok(_) | Err(Error::Timeout { .. }) => Ok(Standing::Sound(mount)),
+            Err(silence @ NodeError::Host(HostError::Timeout { .. })) if mount.is_nfs() => Err(silence),
+            Ok(_) | Err(NodeError::Host(HostError::Timeout { .. })) if outgrown => Ok(Standing::NeedsResize),
+            Ok(_) | Err(NodeError::Host(HostError::Timeout { .. })) => Ok(Standing::Sound(mount)),
             Err(error) => Ok(Standing::NeedsRemount(format!("it is broken ({error})"))),
         }
     }

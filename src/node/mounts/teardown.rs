@@ -13,15 +13,19 @@ use super::{
 };
 use crate::{
     host::{
+        error::IoContext,
         mount,
         mount_table::{self, Mount},
     },
     model::{
-        error::{Error, IoContext, Result},
+        error::ModelError,
         id::{Kind, VolumeId},
         limits::IoLimits,
     },
-    node::Node,
+    node::{
+        Node,
+        error::{NodeError, Result},
+    },
     storage::stack::{
         DeviceStack, {self},
     },
@@ -104,7 +108,7 @@ impl Node {
                 Occupant::AnotherVolume => return Ok(false),
                 Occupant::Stranger(mount) => {
                     let why = format!("a {} filesystem that is not volume {volume} is mounted there", mount.fs_type);
-                    return Err(Error::not_ours(path.display(), why));
+                    return Err(ModelError::not_ours(path.display(), why).into());
                 }
                 Occupant::ThisVolume(found) => match mount::unmount(path) {
                     // A call stuck on a dead server holds the mount for good, and no device waits to be reused.
@@ -112,7 +116,11 @@ impl Node {
                         mount::detach(path).doing(format_args!("detach {}", path.display()))?;
                     }
                     Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-                        return Err(Error::in_use(volume, format!("a process or a mount is using {}", path.display())));
+                        return Err(ModelError::in_use(
+                            volume,
+                            format!("a process or a mount is using {}", path.display()),
+                        )
+                        .into());
                     }
                     outcome => outcome.doing(format_args!("unmount {}", path.display()))?,
                 },
@@ -123,7 +131,7 @@ impl Node {
     /// Unlike `release`, it touches nothing while the volume has a user.
     pub(in crate::node) async fn release_unused(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
         match self.user_of(id).await? {
-            Some(user) => Err(Error::in_use(id, user)),
+            Some(user) => Err(ModelError::in_use(id, user).into()),
             None => self.release(id).await,
         }
     }
@@ -143,32 +151,35 @@ impl Node {
                 node.ledger.forget(&volume, &entry.path)?;
             }
             if let Some(mount) = Actual::read(&volume, &node.ledger)?.anywhere() {
-                return Err(Error::in_use(&volume, format!("it is mounted at {}", mount.point.display())));
+                return Err(ModelError::in_use(&volume, format!("it is mounted at {}", mount.point.display())).into());
             }
             match DeviceStack::find(&released)? {
                 Some(stack) if stack.top().is_claimed()? => {
-                    Err(Error::in_use(&volume, format!("{} is mounted in another mount namespace", stack.top())))
+                    Err(ModelError::in_use(&volume, format!("{} is mounted in another mount namespace", stack.top()))
+                        .into())
                 }
                 _ => Ok(()),
             }
         })
         .await?;
         self.detach(id).await?;
-        stack::confirm_closed(id).await
+        Ok(stack::confirm_closed(id).await?)
     }
 
     /// A loop device's number is used again, and its limits would go with it.
     async fn detach(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
         let detached = id.clone();
         self.on_host(move |node| match DeviceStack::find(&detached)? {
-            Some(stack) if !stack.top().is_detaching() => node.throttle.set(stack.top(), &IoLimits::default()),
+            Some(stack) if !stack.top().is_detaching() => {
+                node.throttle.set(stack.top(), &IoLimits::default()).map_err(NodeError::from)
+            }
             _ => Ok(()),
         })
         .await?;
-        stack::close(id).await
+        Ok(stack::close(id).await?)
     }
 }
 
-fn published_at(volume: &str, target: &Path) -> Error {
-    Error::in_use(volume, format!("it is published at {}; unpublish it first", target.display()))
+fn published_at(volume: &str, target: &Path) -> NodeError {
+    ModelError::in_use(volume, format!("it is published at {}; unpublish it first", target.display())).into()
 }

@@ -6,8 +6,8 @@ use tokio::time::timeout;
 
 use super::actual::Actual;
 use crate::{
-    model::{error::Result, record::Record},
-    node::{Node, pool::NamedPool},
+    model::record::Record,
+    node::{Node, error::Result, pool::NamedPool},
     storage::filesystem,
 };
 
@@ -40,7 +40,7 @@ impl Node {
                 Ok(Actual::read(&volume, &node.ledger)?.writable().map(|mount| mount.point.clone()))
             });
             match point.await? {
-                Some(point) => filesystem::trim(&point).await,
+                Some(point) => Ok(filesystem::trim(&point).await?),
                 None => Ok(()),
             }
         })

@@ -6,15 +6,18 @@ use super::actual::Actual;
 use crate::{
     host::{
         device::Device,
+        error::{HostError, IoContext},
         mount_table::{self, Mount},
     },
     model::{
-        error::{Error, IoContext, Result},
         health::{self, Ailment},
         id::VolumeId,
         size::Bytes,
     },
-    node::Node,
+    node::{
+        Node,
+        error::{NodeError, Result},
+    },
     work::tasks::locked,
 };
 
@@ -40,14 +43,14 @@ impl Node {
             actual
                 .mount_at(&path)
                 .cloned()
-                .ok_or_else(|| Error::NotMounted { volume: wanted.clone(), path: path.display().to_string() })
+                .ok_or_else(|| NodeError::NotMounted { volume: wanted.clone(), path: path.display().to_string() })
         });
         let mount = mount.await?;
         let what = if mount.is_nfs() { "the NFS mount" } else { "the volume" };
         let turned_read_only = mount.has_turned_read_only().then(|| TURNED_READ_ONLY.into());
         let (usage, ailment) = match self.probes.run(mount, measure).await {
             Ok(usage) => (usage, turned_read_only),
-            Err(Error::Timeout { limit, .. }) => {
+            Err(NodeError::Host(HostError::Timeout { limit, .. })) => {
                 (Usage::Unknown, Some(format!("{what} is unreachable: no answer within {}s", limit.as_secs())))
             }
             Err(error) => (Usage::Unknown, Some(format!("{what} is broken: {error}"))),
@@ -79,7 +82,7 @@ impl Node {
 
 pub(super) fn measure(mount: &Mount) -> Result<Usage> {
     if mount.is_device_node() {
-        let device = Device::of(mount).ok_or_else(|| Error::unreadable("its device", "it is gone"))?;
+        let device = Device::of(mount).ok_or_else(|| HostError::unreadable("its device", "it is gone"))?;
         return Ok(Usage::Block { size: Bytes(device.size()?) });
     }
     // An xfs that has shut down still answers statfs, but not stat.

@@ -15,10 +15,12 @@ use tokio::sync::{Mutex, MutexGuard, Notify, Semaphore, SemaphorePermit, watch};
 use tokio_util::sync::CancellationToken;
 
 use self::shared::SharedSpace;
+use super::error::{NodeError, Result};
 use crate::{
+    host::error::IoContext,
     model::{
         config::PoolConfig,
-        error::{Error, IoContext, Result},
+        error::ModelError,
         id::VolumeId,
         node::{Fullness, PoolReport, Space},
         record::Allocation,
@@ -26,6 +28,7 @@ use crate::{
     },
     storage::{
         capacity,
+        error::StorageError,
         lvm::{thin::ThinPool, thin_watch::grow_as_it_fills},
         pool::Pool,
         pool_status::{PoolStatus, Pressure},
@@ -284,12 +287,12 @@ impl<'a> Admission<'a> {
                 *locked(&self.pool.latest) = Some((latest, Instant::now()));
                 return Ok(status);
             }
-            Err(error @ Error::NotOurs { .. }) => return Err(error),
-            Err(Error::PoolUnusable { problem, .. }) => problem,
+            Err(error @ NodeError::Model(ModelError::NotOurs { .. })) => return Err(error),
+            Err(NodeError::Storage(StorageError::PoolUnusable { problem, .. })) => problem,
             Err(error) => error.to_string(),
         };
         self.pool.report(Space::default(), None, Some(problem.clone()));
-        Err(Error::PoolUnusable { pool: self.pool.name.clone(), problem })
+        Err(StorageError::PoolUnusable { pool: self.pool.name.clone(), problem }.into())
     }
 
     /// The latest status check, if it can stand in for a fresh one: it is not overdue, saw no trouble, and shows twice the
@@ -305,9 +308,9 @@ impl<'a> Admission<'a> {
     pub fn check_room(&self, status: &PoolStatus, size: Bytes) -> Result<()> {
         let pool = self.pool.name.clone();
         match &status.problem {
-            Some(problem) => Err(Error::PoolUnusable { pool, problem: problem.clone() }),
+            Some(problem) => Err(StorageError::PoolUnusable { pool, problem: problem.clone() }.into()),
             None if size > status.space.available => {
-                Err(Error::NoRoom { pool, needed: size, available: status.space.available })
+                Err(StorageError::NoRoom { pool, needed: size, available: status.space.available }.into())
             }
             None => Ok(()),
         }

@@ -14,10 +14,7 @@ use nix::sys::{
 use uuid::Uuid;
 
 use super::snapshots::Snapshot;
-use crate::model::{
-    error::{IoContext, Result},
-    id::digest,
-};
+use crate::{host::error::IoContext, model::id::digest, pods::error::Result};
 
 /// libblkid's own. It ignores a variable that names another once Ganesha has acted as a client's user.
 pub const CACHE_DIRECTORY: &str = "/run/blkid";
@@ -44,7 +41,7 @@ pub fn pin(volume: &Path, name: &str, is_format1: bool, snapshots: &[Snapshot]) 
         let entries = filesystems.into_iter().map(|(device, uuid)| entry(device, uuid));
         fs::write(Path::new(CACHE_DIRECTORY).join("blkid.tab"), entries.collect::<io::Result<String>>()?)
     };
-    pin().doing("give the filesystems lasting ids")
+    Ok(pin().doing("give the filesystems lasting ids")?)
 }
 
 /// libblkid first looks for a node with the device's number.

@@ -11,8 +11,12 @@ use std::{
 use nix::sys::statfs::{NFS_SUPER_MAGIC, fstatfs};
 
 use crate::{
-    host::dir::Dir,
-    model::error::{Error, IoContext, Result, if_exists},
+    host::{
+        dir::Dir,
+        error::{IoContext, if_exists},
+    },
+    model::error::ModelError,
+    pods::error::Result,
 };
 
 pub const SNAPSHOT_DIRECTORY: &str = ".snapshot";
@@ -36,15 +40,18 @@ impl Layout {
         let action = format!("set up {}", volume.join(HOME).display());
         let root = Dir::open(volume).doing(&action)?;
         if fstatfs(root.file()).doing(&action)?.filesystem_type() == NFS_SUPER_MAGIC {
-            return Err(Error::wrong_use(
+            return Err(ModelError::wrong_use(
                 name,
                 "an NFS volume cannot be served again; use a class of block storage, or nfsServer.url",
-            ));
+            )
+            .into());
         }
         let home = root.child_or_create(HOME, 0o700).doing(&action)?;
         // A pod that was deleted by force may still be running.
         match home.file().try_lock() {
-            Err(TryLockError::WouldBlock) => return Err(Error::in_use(name, "an earlier server is still running")),
+            Err(TryLockError::WouldBlock) => {
+                return Err(ModelError::in_use(name, "an earlier server is still running").into());
+            }
             locked => locked.doing(&action)?,
         }
         if !home.contains(DATA).doing(&action)? {
@@ -97,7 +104,10 @@ mod tests {
         let first = Layout::open(volume.path(), "first", true, 0o777).unwrap();
         assert_eq!(fs::read_to_string(first.data.join("data")).unwrap(), "mine");
         assert!(first.data.join("moved-already").is_dir() && !first.data.join("lost+found").exists());
-        assert!(matches!(Layout::open(volume.path(), "first", true, 0o777), Err(Error::InUse { .. })));
+        assert!(matches!(
+            Layout::open(volume.path(), "first", true, 0o777),
+            Err(crate::pods::error::PodError::Model(ModelError::InUse { .. }))
+        ));
 
         first.home.file().unlock().unwrap();
         fs::create_dir(volume.path().join("cistern-share1/recovery-first")).unwrap();

@@ -23,17 +23,16 @@ use tokio::{
 };
 
 use self::{layout::Layout, recovery::Recovery, snapshots::Snapshot};
+use super::error::{PodError, Result};
 use crate::{
     controller::shares::clients::Clients,
     host::{
         command::Tool,
         dir::{Dir, path_of},
+        error::{HostError, IoContext},
         interfaces, nfs_call,
     },
-    model::{
-        error::{Error, IoContext, Result},
-        share::NFS_PORT,
-    },
+    model::share::NFS_PORT,
     work::tasks::blocking,
 };
 
@@ -65,7 +64,7 @@ impl Ganesha {
     /// Dropping it kills Ganesha. Clients recover from that as from a crash, while an orderly exit could answer
     /// their last calls with errors.
     pub async fn run(mut self) -> Result<()> {
-        let (exports, program) = blocking(move || {
+        let (exports, program) = blocking::<_, PodError>(move || {
             let layout = Layout::open(&self.volume, &self.name, self.adopt, self.mode)?;
             if let Some(Err(error)) = self.snapshots.as_ref().map(|_| layout.make_snapshot_directory()) {
                 tracing::warn!("no snapshots are shown, since .snapshot cannot be used: {error}");
@@ -89,7 +88,7 @@ impl Ganesha {
         tokio::select! {
             status = child.wait() => {
                 let status = status.doing("wait for Ganesha")?.to_string();
-                Err(Error::Command { program: GANESHA.program, status, output: "see its log above".into() })
+                Err(HostError::Command { program: GANESHA.program, status, output: "see its log above".into() }.into())
             }
             failure = exports.tend(id) => failure,
         }
@@ -109,7 +108,7 @@ struct Exports {
 impl Exports {
     async fn tend(mut self, ganesha: Option<Pid>) -> Result<()> {
         let what = "exporting the volume, as Ganesha's log above may explain,".into();
-        timeout(START_LIMIT, await_export()).await.map_err(|_| Error::Timeout { what, limit: START_LIMIT })?;
+        timeout(START_LIMIT, await_export()).await.map_err(|_| HostError::Timeout { what, limit: START_LIMIT })?;
         let ready = interfaces::listen_on_all(READY_PORT).await?;
         tokio::spawn(async move { while ready.accept().await.is_ok() {} });
         tracing::info!("the export answers");
@@ -117,7 +116,7 @@ impl Exports {
         loop {
             sleep(CLIENTS_INTERVAL).await;
             let changed;
-            (changed, self) = blocking(move || {
+            (changed, self) = blocking::<_, PodError>(move || {
                 self.save_clients();
                 Ok((self.configure(), self))
             })

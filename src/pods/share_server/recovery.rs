@@ -15,9 +15,9 @@ use std::{
 use rustix::fs::{FallocateFlags, IFlags, fallocate, ioctl_setflags};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    host::dir::{Dir, path_of},
-    model::error::if_exists,
+use crate::host::{
+    dir::{Dir, path_of},
+    error::if_exists,
 };
 
 /// The digit is the version of the format.

@@ -15,9 +15,10 @@ use tar::EntryType;
 use zip::System;
 
 use super::builder::{Builder, normal_form};
-use crate::model::{
-    error::{Error, IoContext, Result},
-    source::encoding::NameEncoding,
+use crate::{
+    host::error::{HostError, IoContext},
+    model::{error::ModelError, source::encoding::NameEncoding},
+    pods::error::Result,
 };
 
 /// For an entry's headers, which are read into memory, and for what follows the last entry.
@@ -33,10 +34,11 @@ pub fn unpack(archive: &File, builder: &mut Builder, names: Option<NameEncoding>
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => zip(input, builder, names, deadline),
         [0x1f, 0x8b, ..] => tar(MultiGzDecoder::new(input), builder, deadline),
         start if is_tar_header(start) || start == [0; 512] => tar(input, builder, deadline),
-        _ => Err(Error::invalid(
+        _ => Err(ModelError::invalid(
             "unpack",
             "the download is not a tar, a gzipped tar or a zip; other kinds are not supported",
-        )),
+        )
+        .into()),
     }
 }
 
@@ -83,7 +85,7 @@ fn tar(input: impl Read, builder: &mut Builder, deadline: Instant) -> Result<()>
     }
     // A tar ends in two blocks of zeros, of which one has been read. After them comes gzip's checksum.
     let rest = io::copy(&mut archive.into_inner(), &mut io::sink()).doing("read the archive's end")?;
-    if rest == 0 { Err(Error::unreadable("the archive", "it is cut short")) } else { Ok(()) }
+    if rest == 0 { Err(HostError::unreadable("the archive", "it is cut short").into()) } else { Ok(()) }
 }
 
 fn tar_entry(
@@ -120,7 +122,7 @@ fn tar_entry(
 }
 
 fn zip(input: BufReader<&File>, builder: &mut Builder, names: Option<NameEncoding>, deadline: Instant) -> Result<()> {
-    let unreadable = |problem| Error::unreadable("the archive", problem);
+    let unreadable = |problem| HostError::unreadable("the archive", problem);
     let (mut archive, mut taken) = (zip::ZipArchive::new(input).map_err(unreadable)?, HashSet::new());
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(unreadable)?;

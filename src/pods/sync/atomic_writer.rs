@@ -19,12 +19,11 @@ use crate::{
     host::{
         dir::Dir,
         document::{self, Document},
+        error::{IoContext, if_exists},
         tree,
     },
-    model::{
-        error::{Error, IoContext, Result, if_exists},
-        id::random_token,
-    },
+    model::{error::ModelError, id::random_token},
+    pods::error::{PodError, Result},
     work::{clock, crash},
 };
 
@@ -98,9 +97,9 @@ impl Shelf {
         let lock = File::create(state.entry("lock")).doing(&action)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                Err(Error::Busy { volume: target.display().to_string(), with: "another sync is running" })
+                Err(ModelError::Busy { volume: target.display().to_string(), with: "another sync is running" }.into())
             }
-            locked => locked.doing(action).map(|()| Self { root, state, _lock: lock }),
+            locked => locked.doing(action).map(|()| Self { root, state, _lock: lock }).map_err(PodError::from),
         }
     }
 
@@ -128,13 +127,16 @@ impl Shelf {
         let names = names_in(tree).doing("list the new tree")?;
         for name in &names {
             if name.as_bytes().starts_with(b"..") {
-                return Err(Error::invalid(name.display(), "top-level names that start with .. are reserved"));
+                return Err(
+                    ModelError::invalid(name.display(), "top-level names that start with .. are reserved").into()
+                );
             }
             if self.root.entry(name).symlink_metadata().is_ok() && !self.is_link(name) {
-                return Err(Error::not_ours(
+                return Err(ModelError::not_ours(
                     name.display(),
                     "the target has it already, and no sync put it there; move it away",
-                ));
+                )
+                .into());
             }
         }
         let name = format!("{TREE_PREFIX}{}", random_token());
@@ -150,7 +152,7 @@ impl Shelf {
             crash::point("switching trees");
             self.link(&names)
         };
-        switch().doing("publish the new tree")
+        Ok(switch().doing("publish the new tree")?)
     }
 
     /// The source has not changed, but the last sync may have been cut short.
@@ -158,7 +160,7 @@ impl Shelf {
         if let Some(manifest) = self.manifest(&current.name).filter(|manifest| manifest.version != version) {
             self.write_manifest(&current.name, &Manifest { version, ..manifest })?;
         }
-        names_in(&current.tree).and_then(|names| self.link(&names)).doing("link the current tree")
+        Ok(names_in(&current.tree).and_then(|names| self.link(&names)).doing("link the current tree")?)
     }
 
     /// Removes unfinished work, and trees that no reader can still be finding.
@@ -193,7 +195,7 @@ impl Shelf {
     }
 
     fn write_manifest(&self, tree: &str, manifest: &Manifest) -> Result<()> {
-        document::write(&self.state.entry(format!("{tree}.json")), manifest)
+        Ok(document::write(&self.state.entry(format!("{tree}.json")), manifest)?)
     }
 
     fn is_link(&self, name: &OsString) -> bool {

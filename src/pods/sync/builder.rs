@@ -10,8 +10,8 @@ use std::{
 };
 
 use crate::{
-    host::dir::Dir,
-    model::{error::if_exists, size::Bytes},
+    host::{dir::Dir, error::if_exists},
+    model::size::Bytes,
 };
 
 const MAX_DEPTH: usize = 128;

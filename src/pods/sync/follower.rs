@@ -12,8 +12,8 @@ use ureq::Agent;
 
 use super::{Outcome, Sync};
 use crate::{
-    host::interfaces,
-    model::error::{Error, Result},
+    host::{error::HostError, interfaces},
+    pods::error::{PodError, Result},
     work::{clock, tasks::blocking},
 };
 
@@ -40,8 +40,8 @@ impl Report {
             let config = Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(FETCH_LIMIT)).build();
             let reply = Agent::new_with_config(config).get(format!("http://{pod}{}", Self::PATH)).call();
             let text = reply.and_then(|reply| reply.into_body().with_config().limit(MAX_REPORT_BYTES).read_to_string());
-            serde_json::from_str(&text.map_err(|error| Error::fetch("the report", error))?)
-                .map_err(|error| Error::unreadable("the report", error))
+            serde_json::from_str(&text.map_err(|error| PodError::fetch("the report", error))?)
+                .map_err(|error| HostError::unreadable("the report", error).into())
         })
         .await
     }

@@ -19,10 +19,10 @@ use super::{
     compression::Compression,
     web::{Answer, Client, Credentials},
 };
-use crate::model::{
-    error::{IoContext, Result},
-    id::digest,
-    source::Http,
+use crate::{
+    host::error::IoContext,
+    model::{id::digest, source::Http},
+    pods::error::Result,
 };
 
 const DOWNLOAD: &str = "download";

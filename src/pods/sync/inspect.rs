@@ -17,9 +17,10 @@ use super::builder::{Limits, Tally};
 use crate::{
     host::{
         dir::{Dir, path_of},
+        error::IoContext,
         tree::{self, Visitor},
     },
-    model::error::{IoContext, Result},
+    pods::error::Result,
 };
 
 /// Covers each entry's path, kind and mode, and a file's size and time. It fails if the tree is over `limits`.
@@ -81,10 +82,11 @@ pub fn open_to_all(tree: &Dir) -> Result<()> {
             open(directory.file())
         }
     }
-    tree.child(".")
+    Ok(tree
+        .child(".")
         .and_then(|root| tree::walk(root, &mut Opener))
         .and_then(|()| open(tree.file()))
-        .doing("set the tree's modes")
+        .doing("set the tree's modes")?)
 }
 
 fn open(entry: &File) -> io::Result<()> {

@@ -25,12 +25,10 @@ use self::{
     atomic_writer::{Edition, Shelf, Version},
     builder::{Builder, Limits, Tally},
 };
+use super::error::{PodError, Result};
 use crate::{
-    host::dir::Dir,
-    model::{
-        error::{Error, Result},
-        source::Source,
-    },
+    host::{dir::Dir, error::HostError},
+    model::source::Source,
     work::tasks::blocking,
 };
 
@@ -87,7 +85,7 @@ impl Sync {
         let (deadline, fingerprint) = (Instant::now() + timeout, source.fingerprint());
         let origin = fingerprint.clone();
         let job = Arc::new(
-            blocking(move || {
+            blocking::<_, PodError>(move || {
                 let opened = Shelf::open(&target)?;
                 let (current, (work, tree)) = (opened.current(&origin)?, opened.start_work()?);
                 Ok(Job { shelf: opened, current, work, tree, limits, deadline })
@@ -95,7 +93,9 @@ impl Sync {
             .await?,
         );
         let fetched = match fetch(source, job.clone()).await {
-            Err(_) if job.time_left().is_zero() => Err(Error::Timeout { what: "the sync".into(), limit: timeout }),
+            Err(_) if job.time_left().is_zero() => {
+                Err(HostError::Timeout { what: "the sync".into(), limit: timeout }.into())
+            }
             fetched => fetched,
         };
         blocking(move || {

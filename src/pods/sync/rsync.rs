@@ -14,12 +14,11 @@ use crate::{
     host::{
         command::Tool,
         dir::{Dir, shared_path_of},
+        error::{IoContext, if_exists},
         tree::{self, Visitor},
     },
-    model::{
-        error::{Error, IoContext, Result, if_exists},
-        source::SshServer,
-    },
+    model::source::SshServer,
+    pods::error::{PodError, Result},
     work::tasks::blocking,
 };
 
@@ -42,7 +41,7 @@ pub async fn fetch(server: SshServer, path: &str, job: Arc<Job>) -> Result<Versi
             return Ok(Version::at(revision));
         }
     }
-    Err(Error::fetch(
+    Err(PodError::fetch(
         what,
         format!("its files changed during each of {MOST_PASSES} passes; sync when nothing writes there"),
     ))
@@ -64,7 +63,7 @@ async fn pass(session: &Session, path: &str, job: &Arc<Job>) -> Result<String> {
         .args(["--perms", "--chmod=D755,Fa+rX,Fu+w,Fgo-w,Fug-s,F-t", "--rsh", &session.command_line])
         .arg(format!("--link-dest={}/", shared_path_of(basis.file())));
     let ends = [format!("{}:{}/", ssh::ALIAS, path.trim_end_matches('/')), format!("{}/", shared_path_of(copy.file()))];
-    session.equip(rsync.arg("--").args(ends)).run().await.map_err(ssh::explain)?;
+    session.equip(rsync.arg("--").args(ends)).run().await.map_err(|error| ssh::explain(error.into()))?;
     blocking(move || inspect::fingerprint(&copy, job.limits)).await
 }
 
@@ -102,5 +101,5 @@ fn start_pass(job: &Job) -> Result<(Dir, Dir)> {
         tree::remove(&job.work, COPY)?;
         io::Result::Ok((basis, job.work.child_or_create(COPY, 0o700)?))
     };
-    link().doing("link the files that are here already")
+    Ok(link().doing("link the files that are here already")?)
 }

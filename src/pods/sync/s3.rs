@@ -23,12 +23,9 @@ use super::{
     web::Client,
 };
 use crate::{
-    host::dir::Dir,
-    model::{
-        error::{Error, IoContext, Result},
-        id::digest,
-        source::S3,
-    },
+    host::{dir::Dir, error::IoContext},
+    model::{id::digest, source::S3},
+    pods::error::{PodError, Result},
 };
 
 const MAX_PAGE_BYTES: u64 = 16 << 20;
@@ -120,7 +117,7 @@ pub fn fetch(source: &S3, job: &Job) -> Result<Version> {
         return Ok(Version::at(listing.revision));
     }
     let problem = format!("its objects changed during each of {MOST_PASSES} passes; sync when no upload is running");
-    Err(Error::fetch(bucket.name_of(&source.path), problem))
+    Err(PodError::fetch(bucket.name_of(&source.path), problem))
 }
 
 impl Bucket<'_> {
@@ -138,11 +135,11 @@ impl Bucket<'_> {
         for entry @ Entry { object: Object { key, size, .. }, path, .. } in &entries {
             if entry.is_folder() {
                 if *size > 0 {
-                    return Err(Error::fetch(self.name_of(key), "it has contents, but no file's name can end in /"));
+                    return Err(PodError::fetch(self.name_of(key), "it has contents, but no file's name can end in /"));
                 }
             } else if let Some(other) = keys.insert(path, key) {
                 let problem = format!("the keys {other:?} and {key:?} would be the same file; rename one of them");
-                return Err(Error::fetch(self.name_of(&prefix), problem));
+                return Err(PodError::fetch(self.name_of(&prefix), problem));
             }
         }
         let revision = digest(&entries.iter().map(|entry| entry.stamp.as_str()).collect::<Vec<_>>());
@@ -158,7 +155,7 @@ impl Bucket<'_> {
             return Ok((objects, folder));
         }
         // An empty listing is far more often a wrong path than a wish to publish nothing.
-        let missing = || Error::fetch(self.name_of(path), "there is no object there; check the path");
+        let missing = || PodError::fetch(self.name_of(path), "there is no object there; check the path");
         let object =
             self.page(path, None)?.contents.into_iter().find(|object| object.key == *path).ok_or_else(missing)?;
         Ok((vec![object], path.rsplit_once('/').map(|(folder, _)| format!("{folder}/")).unwrap_or_default()))
@@ -176,7 +173,7 @@ impl Bucket<'_> {
             token = page.next_continuation_token.filter(|token| !token.is_empty());
             match (page.is_truncated, &token) {
                 (false, _) => return Ok(objects),
-                (true, None) => return Err(Error::fetch(self.name_of(prefix), "its listing is cut short")),
+                (true, None) => return Err(PodError::fetch(self.name_of(prefix), "its listing is cut short")),
                 (true, Some(_)) => {}
             }
         }
@@ -185,9 +182,9 @@ impl Bucket<'_> {
     fn page(&self, prefix: &str, token: Option<&str>) -> Result<Page> {
         let resume = token.map(|token| format!("continuation-token={}&", escape(token))).unwrap_or_default();
         let response = self.get("", &format!("{resume}list-type=2&prefix={}", escape(prefix)), None)?;
-        let text = text_of(response, MAX_PAGE_BYTES).map_err(|error| Error::fetch(self.name_of(prefix), error))?;
+        let text = text_of(response, MAX_PAGE_BYTES).map_err(|error| PodError::fetch(self.name_of(prefix), error))?;
         quick_xml::de::from_str(&text)
-            .map_err(|_| Error::fetch(self.name_of(prefix), "the answer is not a listing; check endpointUrl"))
+            .map_err(|_| PodError::fetch(self.name_of(prefix), "the answer is not a listing; check endpointUrl"))
     }
 
     /// Leaves these objects in `downloads` under their stamps, and nothing else. Those of an earlier pass are kept.
@@ -226,7 +223,7 @@ impl Bucket<'_> {
                 Err(io::Error::other("it is not the size that was listed"))
             }
         };
-        store().doing(format_args!("download {}", self.name_of(&object.key)))
+        Ok(store().doing(format_args!("download {}", self.name_of(&object.key)))?)
     }
 
     fn get(&self, key: &str, query: &str, condition: Option<(String, String)>) -> Result<Response<Body>> {
@@ -251,7 +248,7 @@ impl Bucket<'_> {
         let code = quick_xml::de::from_str::<Refusal>(&text)
             .map(|refusal| format!(" ({:?})", refusal.code))
             .unwrap_or_default();
-        Err(Error::fetch(self.name_of(key), format!("the server answered {status}{code}")))
+        Err(PodError::fetch(self.name_of(key), format!("the server answered {status}{code}")))
     }
 
     fn name_of(&self, key: &str) -> String {

@@ -15,11 +15,10 @@ use crate::{
     host::{
         command::{Command, Tool},
         dir::shared_path_of,
+        error::{HostError, IoContext},
     },
-    model::{
-        error::{Error, IoContext, Result},
-        source::{Proof, SshServer},
-    },
+    model::source::{Proof, SshServer},
+    pods::error::{PodError, Result},
 };
 
 const SSH: Tool = Tool { program: "ssh", package: "openssh-client" };
@@ -59,7 +58,7 @@ impl Session {
     pub fn prepare(server: &SshServer, job: &Job) -> Result<Self> {
         SSH.locate()?;
         let SshServer { host, port, user, proof, known_hosts } = server;
-        let address = reachable(host, *port, job).map_err(|error| Error::fetch(host, error))?.ip();
+        let address = reachable(host, *port, job).map_err(|error| PodError::fetch(host, error))?.ip();
         let mut files = MemoryFiles::default();
         let (checking, hosts) = match known_hosts {
             Some(lines) => ("yes", files.add(&format!("{}\n", lines.replace('\r', "")))?),
@@ -111,13 +110,13 @@ fn reachable(host: &str, port: u16, job: &Job) -> std::io::Result<SocketAddr> {
 }
 
 /// Puts the cause first: for a wrong host key, ssh prints a page of advice that does not apply here.
-pub fn explain(error: Error) -> Error {
+pub fn explain(error: PodError) -> PodError {
     match error {
-        Error::Command { output, .. }
+        PodError::Host(HostError::Command { output, .. })
             if output.contains("HOST IDENTIFICATION HAS CHANGED")
                 || output.contains("Host key verification failed") =>
         {
-            Error::fetch(
+            PodError::fetch(
                 "over SSH",
                 "the server's host key is not the one in knownHosts, or not the one that it showed at first; if the new key is right, put it in knownHosts",
             )

@@ -15,10 +15,13 @@ use ureq::{
 };
 
 use super::{Job, network};
-use crate::model::{
-    address::Url,
-    error::{Error, Result},
-    source::{Login, Secret},
+use crate::{
+    model::{
+        address::Url,
+        error::ModelError,
+        source::{Login, Secret},
+    },
+    pods::error::{PodError, Result},
 };
 
 const MOST_REDIRECTS: usize = 10;
@@ -47,14 +50,14 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn refusal(&self, what: impl Display) -> Error {
+    pub fn refusal(&self, what: impl Display) -> PodError {
         let (status, origin) = (self.response.status(), self.url.origin());
         let hint = if self.withheld && matches!(status.as_u16(), 401 | 403) {
             format!("; it is {origin}, and credentials go only to the scheme, host and port that they are for")
         } else {
             String::new()
         };
-        Error::fetch(what, format!("the server answered {status}{hint}"))
+        PodError::fetch(what, format!("the server answered {status}{hint}"))
     }
 }
 
@@ -106,9 +109,9 @@ impl<'a> Client<'a> {
             Ok(Ok(response)) => Ok(response),
             // These would quote an address, with any token in it.
             Err(_) | Ok(Err(ureq::Error::BadUri(_) | ureq::Error::Protocol(_))) => {
-                Err(Error::fetch(what, "the request or its answer is not valid HTTP"))
+                Err(PodError::fetch(what, "the request or its answer is not valid HTTP"))
             }
-            Ok(Err(error)) => Err(Error::fetch(what, error)),
+            Ok(Err(error)) => Err(PodError::fetch(what, error)),
         }
     }
 
@@ -138,14 +141,14 @@ impl<'a> Client<'a> {
                 return Ok(Answer { response, url, withheld: own.is_none() && !credentials.is_empty() });
             };
             let joined = url.join(&String::from_utf8_lossy(location.as_bytes()));
-            let (next, login) = joined.map_err(|error| Error::fetch(what, error))?;
+            let (next, login) = joined.map_err(|error| PodError::fetch(what, error))?;
             if url.scheme == "https" && next.scheme != "https" {
-                return Err(Error::fetch(what, "it redirects from HTTPS to HTTP"));
+                return Err(PodError::fetch(what, "it redirects from HTTPS to HTTP"));
             }
             credentials.splice(..0, login.map(|login| Credentials::basic(&next, &login)));
             url = next;
         }
-        Err(Error::fetch(what, format!("it leads through more than {MOST_REDIRECTS} redirects")))
+        Err(PodError::fetch(what, format!("it leads through more than {MOST_REDIRECTS} redirects")))
     }
 }
 
@@ -158,9 +161,9 @@ fn authorities(ca_certificate: Option<&str>) -> Result<Vec<Certificate<'static>>
         Ok(PemItem::Certificate(certificate)) => Some(certificate),
         _ => None,
     });
-    Some(certificates.collect::<Vec<_>>())
+    Ok(Some(certificates.collect::<Vec<_>>())
         .filter(|found| !found.is_empty())
-        .ok_or_else(|| Error::invalid("caCertificate", "it holds no certificate in PEM"))
+        .ok_or_else(|| ModelError::invalid("caCertificate", "it holds no certificate in PEM"))?)
 }
 
 pub fn basic_authorization(Login { user, password }: &Login) -> String {

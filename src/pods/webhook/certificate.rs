@@ -6,7 +6,7 @@ use std::time::Duration;
 use rcgen::{CertificateParams, KeyPair};
 use serde::{Deserialize, Serialize};
 
-use crate::model::error::{Error, Result};
+use crate::{model::error::ModelError, pods::error::Result};
 
 const DAY: i64 = 86_400;
 const TURN: i64 = 90 * DAY;
@@ -60,7 +60,7 @@ impl Pair {
             (params.not_before, params.not_after) = (at(now - DAY), at(now + LIFE));
             Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem(), made_at: now })
         };
-        make().map_err(|error: rcgen::Error| Error::invalid("the webhook's certificate", error))
+        Ok(make().map_err(|error: rcgen::Error| ModelError::invalid("the webhook's certificate", error))?)
     }
 }
 

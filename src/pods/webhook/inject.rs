@@ -11,10 +11,8 @@ use crate::{
         },
         object::text,
     },
-    model::{
-        error::{Error, Result},
-        node::is_plain_name,
-    },
+    model::{error::ModelError, node::is_plain_name},
+    pods::error::Result,
 };
 
 const MAX_VOLUMES: usize = 16;
@@ -30,10 +28,18 @@ pub fn wanted(pod: &Value) -> Result<Vec<(Scope, &str)>> {
                 continue;
             }
             if !is_plain_name(name, 253) {
-                return Err(Error::invalid(annotation, "write the names of shared volumes, with commas between them"));
+                return Err(ModelError::invalid(
+                    annotation,
+                    "write the names of shared volumes, with commas between them",
+                )
+                .into());
             }
             if wanted.len() == MAX_VOLUMES {
-                return Err(Error::invalid(annotation, format!("a pod can have at most {MAX_VOLUMES} shared volumes")));
+                return Err(ModelError::invalid(
+                    annotation,
+                    format!("a pod can have at most {MAX_VOLUMES} shared volumes"),
+                )
+                .into());
             }
             wanted.push((scope, name));
         }
@@ -68,7 +74,7 @@ pub fn patch(pod: &Value, volumes: &[SharedVolume]) -> Result<Vec<Value>> {
                     Some(found) if found["name"] == name => {}
                     Some(_) => {
                         let problem = format!("container {} has another volume at {path}", container["name"]);
-                        return Err(Error::invalid(format!("shared volume {}", volume.name), problem));
+                        return Err(ModelError::invalid(format!("shared volume {}", volume.name), problem).into());
                     }
                 }
             }

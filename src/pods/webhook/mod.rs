@@ -21,16 +21,15 @@ use serde_json::{Value, json};
 use tokio::{sync::Notify, time::timeout};
 
 use self::certificate::{Certificates, Pair};
+use super::error::{PodError, Result};
 use crate::{
     controller::shares::{
         declared::{definition::Scope, volume::SharedVolume},
         object::{Object, api, resource_of, text},
     },
+    host::error::IoContext,
     kube::informer::inform,
-    model::{
-        error::{Error, IoContext, Result},
-        node::is_plain_name,
-    },
+    model::{error::ModelError, node::is_plain_name},
     work::{clock, tasks::Tasks},
 };
 
@@ -77,12 +76,12 @@ impl Webhook {
         let routes = Router::new().route("/pods", post(review)).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES));
         tracing::info!(%address, "serving");
         let listener = crate::host::interfaces::listen(address).await?.into_std();
-        listener
+        Ok(listener
             .and_then(|listener| axum_server::from_tcp_rustls(listener, tls))
             .doing(format_args!("listen on {address}"))?
             .serve(routes.into_make_service())
             .await
-            .doing(format_args!("serve on {address}"))
+            .doing(format_args!("serve on {address}"))?)
     }
 
     async fn next_pair(&self) -> Pair {
@@ -98,8 +97,9 @@ impl Webhook {
     async fn keep_certificates(&self) -> Result<Pair> {
         let secret = Object::new(&self.client, resource_of::<Secret>(), Some(&self.namespace), NAME);
         let configuration = Object::new(&self.client, resource_of::<MutatingWebhookConfiguration>(), None, NAME);
-        let read =
-            async |object: &Object| object.get().await?.ok_or_else(|| Error::Waiting(format!("the chart's {object}")));
+        let read = async |object: &Object| -> Result<Value> {
+            object.get().await?.ok_or_else(|| ModelError::Waiting(format!("the chart's {object}")).into())
+        };
         // In this order: a bundle that is written on this read cannot replace one from a later Secret.
         let (registered, found) = (read(&configuration).await?, read(&secret).await?);
         let stored = BASE64_STANDARD.decode(text(&found["data"][Certificates::KEY])).unwrap_or_default();
@@ -139,15 +139,17 @@ impl Webhook {
 
     async fn volume(&self, scope: Scope, namespace: &str, name: &str) -> Result<SharedVolume> {
         if !is_plain_name(namespace, 63) {
-            return Err(Error::Missing("the pod's namespace"));
+            return Err(ModelError::Missing("the pod's namespace").into());
         }
         let object =
             Object::new(&self.client, scope.resource(), (scope == Scope::Namespaced).then_some(namespace), name);
-        let refuse = |problem: &str| Err(Error::invalid(&object, problem));
-        let Some(found) = object.get().await? else { return refuse("it does not exist") };
+        let refuse = |problem: &str| Err(ModelError::invalid(&object, problem));
+        let Some(found) = object.get().await? else { return refuse("it does not exist").map_err(PodError::from) };
         match SharedVolume::parse(&found)? {
-            volume if !volume.admits(namespace) => refuse(&format!("its allowedNamespaces do not include {namespace}")),
-            volume if volume.is_terminating => refuse("it is being deleted"),
+            volume if !volume.admits(namespace) => {
+                refuse(&format!("its allowedNamespaces do not include {namespace}")).map_err(PodError::from)
+            }
+            volume if volume.is_terminating => refuse("it is being deleted").map_err(PodError::from),
             volume => Ok(volume),
         }
     }

@@ -8,10 +8,7 @@ use std::{
 };
 
 use super::{group::VolumeGroup, report::Report, tags, vg_create::check_unused};
-use crate::{
-    model::{error::Result, id::VolumeId},
-    work::tasks::blocking,
-};
+use crate::{model::id::VolumeId, storage::error::Result, work::tasks::blocking};
 
 /// Adds the listed disks that the group lacks, and moves mirrors off missing disks. `growth` gives the arguments of
 /// an `lvextend` that the pool wants after that. A tag on the group carries the work across a restart.
@@ -62,7 +59,7 @@ async fn add(group: &VolumeGroup, report: &Report, disk: &Path) -> Result<()> {
     note_new_disk(group, true).await?;
     if let Err(error) = group.lvm.command("vgextend").arg(&group.name).arg(disk).run().await {
         // Without a new disk, one that is only away for a while must not be given up.
-        return note_new_disk(group, tags::has(&report.tags, tags::NEW_DISK)).await.and(Err(error));
+        return note_new_disk(group, tags::has(&report.tags, tags::NEW_DISK)).await.and(Err(error.into()));
     }
     tracing::info!(volume_group = group.name, disk = %disk.display(), "added");
     Ok(())
@@ -70,7 +67,7 @@ async fn add(group: &VolumeGroup, report: &Report, disk: &Path) -> Result<()> {
 
 async fn note_new_disk(group: &VolumeGroup, pending: bool) -> Result<()> {
     let change = if pending { "--addtag" } else { "--deltag" };
-    group.lvm.command("vgchange").args([change, tags::NEW_DISK, &group.name]).run().await.map(drop)
+    Ok(group.lvm.command("vgchange").args([change, tags::NEW_DISK, &group.name]).run().await.map(drop)?)
 }
 
 /// Fails for as long as any LV still lies on a missing disk: nothing here gives up data.
@@ -83,7 +80,7 @@ async fn mend(group: &VolumeGroup, report: &Report) -> Result<()> {
             tracing::info!(volume = volume.name, "its mirror is being rebuilt");
         }
     }
-    group.lvm.command("vgreduce").args(["--removemissing", &group.name]).run().await.map(drop)
+    Ok(group.lvm.command("vgreduce").args(["--removemissing", &group.name]).run().await.map(drop)?)
 }
 
 pub(super) async fn intact(group: &VolumeGroup) -> Result<Vec<VolumeId>> {

@@ -13,8 +13,10 @@ use crate::{
         command::{Command, Tool},
         device::Device,
     },
-    model::error::Result,
-    storage::stack::layer::is_tenants_loop,
+    storage::{
+        error::{Result, StorageError},
+        stack::layer::is_tenants_loop,
+    },
     work::tasks::{blocking, locked},
 };
 
@@ -84,7 +86,7 @@ impl Lvm {
     /// LVM does not look inside LVs, but it does look at loop devices. A tenant's volume group on one could
     /// pass for the node's own, or make its name ambiguous.
     pub(super) async fn hide_tenants_disks(&self) -> Result<()> {
-        let hidden = blocking(|| {
+        let hidden = blocking::<_, StorageError>(|| {
             Ok(Device::all()?.into_iter().filter(|device| is_tenants_loop(device) && has_label(device)).collect())
         });
         let hidden = hidden.await?;

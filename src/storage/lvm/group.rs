@@ -19,13 +19,16 @@ use crate::{
     host::{command::Command, device::Device},
     model::{
         capability::Content,
-        error::{Error, Result},
+        error::ModelError,
         id::VolumeId,
         label::{Label, Stamp, check_owner},
         record::{Storage, Tenure},
         size::Bytes,
     },
-    storage::pool_status::{LabelledVolume, StoredVolume},
+    storage::{
+        error::{Result, StorageError},
+        pool_status::{LabelledVolume, StoredVolume},
+    },
     work::tasks::{blocking, locked},
 };
 
@@ -76,7 +79,7 @@ impl VolumeGroup {
             // Its replacement may turn up under the same path.
             self.absorbed.store(false, Ordering::Relaxed);
         }
-        report.ok_or_else(|| Error::PoolUnusable { pool: self.name.clone(), problem: self.how_to_make() })
+        report.ok_or_else(|| StorageError::PoolUnusable { pool: self.name.clone(), problem: self.how_to_make() })
     }
 
     pub(super) fn how_to_make(&self) -> String {
@@ -135,7 +138,7 @@ impl VolumeGroup {
     }
 
     pub(super) fn existing<'a>(&self, report: &'a Report, id: &VolumeId) -> Result<&'a Volume> {
-        self.ours(report, id)?.ok_or_else(|| Error::NoSuchVolume(self.path(id)))
+        self.ours(report, id)?.ok_or_else(|| ModelError::NoSuchVolume(self.path(id))).map_err(StorageError::from)
     }
 
     pub(super) fn stored(&self, report: &Report, id: Option<&VolumeId>) -> Result<Option<StoredVolume>> {
@@ -154,7 +157,14 @@ impl VolumeGroup {
     pub(super) async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
         self.existing(&self.read().await?, id)?;
         let changes = tags::of_tenure(tenure).map(|(tag, set)| [if set { "--addtag" } else { "--deltag" }, tag]);
-        self.lvm.command("lvchange").args(changes.concat()).arg(self.path(id)).run().await.map(drop)
+        self.lvm
+            .command("lvchange")
+            .args(changes.concat())
+            .arg(self.path(id))
+            .run()
+            .await
+            .map(drop)
+            .map_err(StorageError::from)
     }
 
     pub(super) async fn stamp(&self, id: &VolumeId, stamp: &Stamp) -> Result<()> {
@@ -174,7 +184,14 @@ impl VolumeGroup {
 
     pub(super) async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {
         let changes: &[&str] = if unfinished { &["--deltag", tags::USED, "--addtag"] } else { &["--deltag"] };
-        self.lvm.command("lvchange").args(changes).args([tags::UNFINISHED, &self.path(id)]).run().await.map(drop)
+        self.lvm
+            .command("lvchange")
+            .args(changes)
+            .args([tags::UNFINISHED, &self.path(id)])
+            .run()
+            .await
+            .map(drop)
+            .map_err(StorageError::from)
     }
 
     pub(super) fn missing_disk(&self, report: &Report) -> Option<String> {
@@ -229,7 +246,7 @@ impl VolumeGroup {
 
     async fn device(&self, name: &str) -> Result<Option<Device>> {
         let (group, name) = (self.name.clone(), name.to_owned());
-        blocking(move || Device::of_logical_volume(&group, &name)).await
+        blocking(move || Device::of_logical_volume(&group, &name)).await.map_err(StorageError::from)
     }
 
     pub(super) fn lvcreate_temporary(&self, name: &str) -> Command {
@@ -242,7 +259,7 @@ impl VolumeGroup {
 
     pub(super) async fn lvremove(&self, name: impl Display) -> Result<()> {
         locked(&self.newborn).remove(&name.to_string());
-        self.lvm.command("lvremove").args(["--yes", &self.path(name)]).run().await.map(drop)
+        self.lvm.command("lvremove").args(["--yes", &self.path(name)]).run().await.map(drop).map_err(StorageError::from)
     }
 
     pub(super) async fn remove_if_there(&self, report: &Report, name: &str) -> Result<bool> {
@@ -255,7 +272,7 @@ impl VolumeGroup {
 
     pub(super) async fn activate(&self, name: &str) -> Result<()> {
         let activate = ["--yes", "--activate", "y", "--ignoreactivationskip", &self.path(name)];
-        self.lvm.command("lvchange").args(activate).run().await.map(drop)
+        self.lvm.command("lvchange").args(activate).run().await.map(drop).map_err(StorageError::from)
     }
 
     pub(super) async fn attach(&self, name: impl Display) -> Result<Device> {
@@ -264,10 +281,10 @@ impl VolumeGroup {
             return Ok(device);
         }
         let path = self.path(&name);
-        self.ours(&self.read().await?, &name)?.ok_or_else(|| Error::NoSuchVolume(path.clone()))?;
+        self.ours(&self.read().await?, &name)?.ok_or_else(|| ModelError::NoSuchVolume(path.clone()))?;
         self.activate(&name).await?;
         let problem = || format!("{path} did not activate; check volume_list in the host's lvm.conf");
-        self.device(&name).await?.ok_or_else(|| Error::wrong_use(&name, problem()))
+        Ok(self.device(&name).await?.ok_or_else(|| ModelError::wrong_use(&name, problem()))?)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use super::executor::Lvm;
 use crate::{
-    host::loop_device::LOSETUP,
-    model::error::{Error, Result},
+    host::{error::HostError, loop_device::LOSETUP},
+    storage::error::Result,
 };
 
 /// The kinds of device that the host scans and must not, each with the setting that stops it.
@@ -12,13 +12,13 @@ pub async fn unsafe_scans(lvm: &Lvm) -> Result<Option<Vec<(&'static str, &'stati
     let lvmconfig = lvm.program().args(["lvmconfig", "--typeconfig", "full", "devices/scan_lvs"]);
     let scans_lvs = match lvmconfig.query().await {
         _ if !lvm.is_hosts => return Ok(None),
-        Err(Error::MissingTool { .. }) => return Ok(None),
+        Err(HostError::MissingTool { .. }) => return Ok(None),
         setting => !setting?.contains("scan_lvs=0"),
     };
     // Filters match any of a device's names, in an order of their own, so LVM itself is asked about an unused device.
     let unused = LOSETUP.command().arg("--find").query().await?;
     let refusal = match lvm.program().args(["pvs", unused.trim()]).query().await {
-        Err(Error::Command { output, .. }) => output,
+        Err(HostError::Command { output, .. }) => output,
         answer => answer.map(|_| String::new())?,
     };
     let mut scans = Vec::new();

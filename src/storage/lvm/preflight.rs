@@ -1,12 +1,12 @@
 //! `cistern doctor`'s look at a volume group. Unlike the agent's, it creates and changes nothing.
 
 use super::{group::VolumeGroup, report::Report, vg_create::check_unused};
-use crate::model::error::{Error, Result};
+use crate::storage::error::{Result, StorageError};
 
 /// What the agent would find or make. Unlike a status check, it changes nothing.
 pub async fn examine_group(group: &VolumeGroup, thin_pool: Option<&str>, disks_needed: usize) -> Result<String> {
     let (name, devices) = (&group.name, group.devices());
-    let unusable = |problem: String| Err(Error::PoolUnusable { pool: name.clone(), problem });
+    let unusable = |problem: String| Err(StorageError::PoolUnusable { pool: name.clone(), problem });
     let Some(report) = Report::read(&group.lvm, name).await? else {
         if devices.is_empty() {
             return unusable(group.how_to_make());

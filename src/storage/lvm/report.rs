@@ -5,10 +5,7 @@ use std::{fmt::Display, path::PathBuf, str::FromStr};
 use serde::{Deserialize, Deserializer};
 
 use super::executor::Lvm;
-use crate::model::{
-    error::{Error, Result},
-    size::Bytes,
-};
+use crate::{host::error::HostError, model::size::Bytes, storage::error::Result};
 
 /// `fullreport` always prints five tables. The one that is of no use gets one column.
 const COLUMNS: [(&str, &str); 5] = [
@@ -85,7 +82,9 @@ impl Report {
         let tables = COLUMNS.into_iter().flat_map(|(table, columns)| ["--configreport", table, "--options", columns]);
         let command = lvm.command("fullreport").args(["--reportformat", "json", "--units", "b", "--nosuffix"]);
         match command.args(tables).arg(name).query().await {
-            Err(Error::Command { output, .. }) if output.contains(&format!("Volume group \"{name}\" not found")) => {
+            Err(HostError::Command { output, .. })
+                if output.contains(&format!("Volume group \"{name}\" not found")) =>
+            {
                 Ok(None)
             }
             output => Self::parse(&output?).map(Some),
@@ -117,7 +116,7 @@ impl Report {
         let is_json = |line: &&str| line.trim_start().starts_with(['{', '}', '[', ']', '"', ',']);
         let json: String = output.lines().filter(is_json).collect();
         let Output { report: [Tables { vg: [group], lv, pv, seg }] } =
-            serde_json::from_str(&json).map_err(|problem| Error::unreadable("LVM's report", problem))?;
+            serde_json::from_str(&json).map_err(|problem| HostError::unreadable("LVM's report", problem))?;
         let free_on_disks = pv.iter().filter(|disk| disk.pv_attr.starts_with("a-")).map(|disk| disk.pv_free).collect();
         let disks = pv.into_iter().map(|disk| disk.pv_name).collect();
         Ok(Self { volumes: lv, free_on_disks, disks, segments: seg, ..group })

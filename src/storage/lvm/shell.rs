@@ -21,8 +21,11 @@ use tokio::{
 
 use super::executor::{DEADLINE, Lvm};
 use crate::{
-    host::command::one_line,
-    model::error::{Error, IoContext, Result},
+    host::{
+        command::one_line,
+        error::{HostError, IoContext},
+    },
+    storage::error::{Result, StorageError},
     work::{crash, tasks::locked},
 };
 
@@ -71,11 +74,11 @@ impl Shell {
         // With --config, LVM drops all that it knows of its settings and its devices before each command.
         let words = [command.into(), "--config".into(), lvm.settings()].into_iter().chain(args.iter().cloned());
         let (Some(line), Some(mut process)) = (quote(words.collect()), self.take(lvm).await) else {
-            return lvm.command(command).args(args).run().await.map(drop);
+            return lvm.command(command).args(args).run().await.map(drop).map_err(StorageError::from);
         };
         let Ok(answer) = timeout(DEADLINE, process.ask(&line)).await else {
             process.child.kill().await.doing("end lvm")?;
-            return Err(Error::Timeout { what: "lvm".into(), limit: DEADLINE });
+            return Err(HostError::Timeout { what: "lvm".into(), limit: DEADLINE }.into());
         };
         let answer = answer.unwrap_or_else(|error| error.to_string());
         // With log/report_command_log and JSON reports, the quotes come escaped.
@@ -86,7 +89,12 @@ impl Shell {
             if timeout(DEADLINE, child.wait()).await.is_err() {
                 child.kill().await.doing("end lvm")?;
             }
-            return Err(Error::Command { program: "lvm", status: command.into(), output: one_line(answer.as_bytes()) });
+            return Err(HostError::Command {
+                program: "lvm",
+                status: command.into(),
+                output: one_line(answer.as_bytes()),
+            }
+            .into());
         }
         crash::point("lvm");
         if process.commands < MAX_COMMANDS && !is_bloated(&process.child).await {
@@ -130,7 +138,7 @@ impl Process {
         let (child, input, output) = command.converse().await?;
         let mut process = Self { child, input, output: BufReader::new(output), commands: 0 };
         let greeting = timeout(GREETING_LIMIT, process.ask("")).await.unwrap_or_else(|late| Err(late.into()));
-        greeting.map(|_| process).doing("start lvm's shell")
+        Ok(greeting.map(|_| process).doing("start lvm's shell")?)
     }
 
     async fn ask(&mut self, line: &str) -> io::Result<String> {

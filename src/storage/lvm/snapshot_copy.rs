@@ -7,14 +7,12 @@ use super::{
     report::{Report, Volume},
 };
 use crate::{
-    host::{copy, zero},
-    model::{
-        capability::Content,
-        error::{Error, IoContext, Result},
-        id::VolumeId,
-        size::Bytes,
+    host::{copy, error::IoContext, zero},
+    model::{capability::Content, id::VolumeId, size::Bytes},
+    storage::{
+        copy::CopyRequest,
+        error::{Result, StorageError},
     },
-    storage::copy::CopyRequest,
     work::{stop::Stop, tasks::blocking},
 };
 
@@ -32,7 +30,7 @@ pub(super) async fn snapshot(group: &VolumeGroup, request: &CopyRequest) -> Resu
     if request.scratch > Bytes(0) {
         command = command.args(["--chunksize", "64k", "--size", &exactly(request.scratch)]);
     }
-    command.arg(group.path(&request.source)).run().await.map(drop)
+    Ok(command.arg(group.path(&request.source)).run().await.map(drop)?)
 }
 
 /// Gives `copy` the source as it was cut, the LV to fill, and the source's size.
@@ -46,21 +44,23 @@ pub(super) async fn fill(
     let name = if source.key().kind.is_snapshot() { source.to_string() } else { name_for(id) };
     let copied = async {
         let (from, to) = (group.attach(&name).await?, group.attach(id).await?);
-        blocking(move || {
-            let (length, target) = (Bytes(from.size()?), to.open_for_writing()?);
-            File::open(from.path())
-                .and_then(|source| copy(&source, &target, length))
-                .doing(format_args!("copy {from} to {to}"))
-        })
-        .await
+        Ok::<_, StorageError>(
+            blocking(move || {
+                let (length, target) = (Bytes(from.size()?), to.open_for_writing()?);
+                File::open(from.path())
+                    .and_then(|source| copy(&source, &target, length))
+                    .doing(format_args!("copy {from} to {to}"))
+            })
+            .await?,
+        )
     }
     .await;
     // Every read of a snapshot that has overflowed fails, so a copy that succeeded is whole.
     if copied.is_err() && group.read().await?.volume(&name).is_none_or(Volume::is_invalid_snapshot) {
         let why = "its temporary snapshot overflowed or was removed; leave more of the volume group free";
-        return Err(Error::CopyLost { source_volume: source.to_string(), why });
+        return Err(StorageError::CopyLost { source_volume: source.to_string(), why });
     }
-    copied
+    Ok(copied?)
 }
 
 /// Fills an LV that may hold an earlier volume's bytes, so that none of them shows.

@@ -12,11 +12,15 @@ use super::{
     unmanaged::UnmanagedLvs,
 };
 use crate::{
-    host::{device::Device, zero},
+    host::{
+        device::Device,
+        error::{HostError, IoContext},
+        zero,
+    },
     model::{
         capability::Content,
         config::{Backing, Layout, PoolConfig, Raid},
-        error::{Error, IoContext, Result},
+        error::ModelError,
         id::VolumeId,
         label::{Label, Stamp},
         node::Fullness,
@@ -26,6 +30,7 @@ use crate::{
     storage::{
         capacity,
         copy::{CopyMethod, CopyRequest},
+        error::{Result, StorageError},
         pool::Pool,
         pool_status::{LabelledVolume, PoolStatus, Pressure, StoredVolume},
     },
@@ -124,7 +129,7 @@ impl Pool for ThickPool {
         check_no_snapshot(volume)?;
         if content != Content::Block {
             let _extents = self.group.lock_extents().await;
-            return self.group.lvextend(id, size).run().await.map(drop);
+            return self.group.lvextend(id, size).run().await.map(drop).map_err(StorageError::from);
         }
         // A pod sees new extents the moment they are added, so they are zeroed under another name first.
         let addition = addition_to(id);
@@ -135,7 +140,7 @@ impl Pool for ThickPool {
         let _extents = self.group.lock_extents().await;
         let zeroed = self.extents_of(&addition).await?;
         self.group.lvremove(&addition).await?;
-        self.group.lvextend(id, size).args(zeroed).run().await.map(drop)
+        Ok(self.group.lvextend(id, size).args(zeroed).run().await.map(drop)?)
     }
 
     async fn remove(&self, id: &VolumeId, stop: &Stop) -> Result<bool> {
@@ -210,7 +215,7 @@ impl ThickPool {
                 return Ok(());
             }
         }
-        Err(Error::in_use(id, "a process has its device open"))
+        Err(ModelError::in_use(id, "a process has its device open").into())
     }
 
     /// The ranges that hold an LV's data, each as `DISK:FIRST-LAST`.
@@ -226,7 +231,7 @@ impl ThickPool {
         }
         // With no ranges, lvextend would be free to take any.
         if ranges.is_empty() {
-            Err(Error::unreadable(format!("the extents of {name}"), "LVM lists none"))
+            Err(HostError::unreadable(format!("the extents of {name}"), "LVM lists none").into())
         } else {
             Ok(ranges)
         }
@@ -236,7 +241,7 @@ impl ThickPool {
 /// LVM cannot grow an LV in use that has a snapshot, and would remove the snapshot along with it.
 fn check_no_snapshot(volume: &Volume) -> Result<()> {
     if volume.is_origin() {
-        Err(Error::Waiting(format!("the snapshots that are reading {} to go", volume.name)))
+        Err(ModelError::Waiting(format!("the snapshots that are reading {} to go", volume.name)).into())
     } else {
         Ok(())
     }
@@ -244,9 +249,9 @@ fn check_no_snapshot(volume: &Volume) -> Result<()> {
 
 async fn zero_all(device: Device, stop: &Stop) -> Result<()> {
     let stop = stop.clone();
-    blocking(move || {
+    Ok(blocking(move || {
         let whole = 0..device.size()?;
         zero::fill(&device.open_for_writing()?, &[whole], &stop).doing(format_args!("zero {device}"))
     })
-    .await
+    .await?)
 }

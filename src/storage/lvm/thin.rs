@@ -17,7 +17,7 @@ use crate::{
     model::{
         capability::Content,
         config::PoolConfig,
-        error::{Error, Result},
+        error::ModelError,
         id::VolumeId,
         label::{Label, Stamp},
         node::{Fullness, Space},
@@ -27,6 +27,7 @@ use crate::{
     storage::{
         capacity,
         copy::{CopyMethod, CopyRequest},
+        error::{Result, StorageError},
         pool::Pool,
         pool_status::{LabelledVolume, PoolStatus, Pressure, StoredVolume},
         stack::DeviceStack,
@@ -156,9 +157,9 @@ impl Pool for ThinPool {
         if content == Content::Block && !self.pool_in(&report)?.zeroes_new_chunks() {
             let problem =
                 format!("a block volume would gain old data; run `lvchange --zero y {}`", self.group.path(&self.name));
-            return Err(Error::CannotGrow { volume: id.to_string(), problem });
+            return Err(ModelError::CannotGrow { volume: id.to_string(), problem }.into());
         }
-        self.group.lvextend(id, size).run().await.map(drop)
+        Ok(self.group.lvextend(id, size).run().await.map(drop)?)
     }
 
     async fn remove(&self, id: &VolumeId, _: &Stop) -> Result<bool> {
@@ -194,8 +195,16 @@ impl Pool for ThinPool {
             return snapshot_copy::snapshot(&self.group, request).await;
         }
         let source = request.source.clone();
-        if blocking(move || Ok(DeviceStack::find(&source)?.is_some_and(|stack| stack.raw().is_suspended()))).await? {
-            return Err(Error::Busy { volume: request.source.to_string(), with: "something has suspended its device" });
+        if blocking::<_, StorageError>(move || {
+            Ok(DeviceStack::find(&source)?.is_some_and(|stack| stack.raw().is_suspended()))
+        })
+        .await?
+        {
+            return Err(ModelError::Busy {
+                volume: request.source.to_string(),
+                with: "something has suspended its device",
+            }
+            .into());
         }
         if request.split {
             return snapshot_copy::snapshot(&self.group, request).await;
@@ -218,7 +227,7 @@ impl ThinPool {
 
     fn pool_in<'a>(&self, report: &'a Report) -> Result<&'a Volume> {
         let Self { name, group, .. } = self;
-        report.volume(name).filter(|lv| lv.is_thin_pool()).ok_or_else(|| Error::PoolUnusable {
+        report.volume(name).filter(|lv| lv.is_thin_pool()).ok_or_else(|| StorageError::PoolUnusable {
             pool: locked(&self.config).name.clone(),
             problem: group.how_to_make_thin_pool(name),
         })

@@ -14,12 +14,14 @@ use crate::{
         command::Tool,
         device::{DMSETUP, Device},
         document::{self, Document},
+        error::{HostError, IoContext},
         extents::Extents,
     },
     model::{
-        error::{Error, IoContext, Result},
+        error::ModelError,
         id::{digest, random_token},
     },
+    storage::error::{Result, StorageError},
     work::{locks::Locks, tasks::blocking},
 };
 
@@ -77,7 +79,8 @@ impl ThinMetadata {
         let Some(left) = left else { return Ok(None) };
         let table = table(&target.pool).await?;
         let (named, scratch) = (target.pool.clone(), self.directory.join(format!("{}.draft", random_token())));
-        let (name, output) = blocking(move || Ok((named.mapper_name(), nameless(&scratch)?))).await?;
+        let (name, output) =
+            blocking::<_, StorageError>(move || Ok((named.mapper_name(), nameless(&scratch)?))).await?;
         let metadata = table.get(3).filter(|_| table[2] == "thin-pool").and_then(|number| mapped(number));
         let (Some(pool), Some(metadata)) = (name, metadata) else { return Ok(None) };
 
@@ -86,22 +89,23 @@ impl ThinMetadata {
         let delta = THIN_DELTA.command().deadline(DEADLINE).dying_with_us();
         let delta = delta.args(["--metadata-snap", "--snap1", &left, "--snap2", &target.number]).arg(metadata.path());
         let outcome = async { delta.query_into(output.try_clone().doing("make a scratch file")?).await }.await;
-        self.release(&pool).await.and(outcome)?;
+        self.release(&pool).await.and(outcome.map_err(StorageError::from))?;
         Ok(Some(if base.is_some() { Extents::Changed(output) } else { Extents::Mapped(output) }))
     }
 
     async fn reserve(&self, pool: &str) -> Result<()> {
         self.release(pool).await?;
         if is_reserved(pool).await? {
-            return Err(Error::Waiting(format!(
+            return Err(ModelError::Waiting(format!(
                 "another program to release the metadata snapshot of {pool}; if none is running, run \
                  `dmsetup message {pool} 0 release_metadata_snap`"
-            )));
+            ))
+            .into());
         }
         let (path, note) = (self.note(pool), Reservation { pool: pool.into() });
         blocking(move || document::write(&path, &note)).await?;
         let reserved = message(pool, "reserve_metadata_snap").await;
-        if let Err(Error::Command { .. }) = reserved {
+        if let Err(StorageError::Host(HostError::Command { .. })) = reserved {
             self.forget(pool).await?;
         }
         reserved
@@ -120,7 +124,7 @@ impl ThinMetadata {
 
     async fn forget(&self, pool: &str) -> Result<()> {
         let path = self.note(pool);
-        blocking(move || document::remove::<Reservation>(&path)).await
+        Ok(blocking(move || document::remove::<Reservation>(&path)).await?)
     }
 
     fn note(&self, pool: &str) -> PathBuf {
@@ -154,16 +158,16 @@ fn mapped(number: &str) -> Option<Device> {
 async fn is_reserved(pool: &str) -> Result<bool> {
     let status = DMSETUP.command().args(["status", "--noflush", pool]).query().await?;
     let held =
-        status.split_whitespace().nth(6).ok_or_else(|| Error::unreadable(format!("pool {pool}"), status.trim()))?;
+        status.split_whitespace().nth(6).ok_or_else(|| HostError::unreadable(format!("pool {pool}"), status.trim()))?;
     Ok(held != "-")
 }
 
 async fn message(pool: &str, text: &str) -> Result<()> {
-    DMSETUP.command().args(["message", pool, "0", text]).run().await.map(drop)
+    Ok(DMSETUP.command().args(["message", pool, "0", text]).run().await.map(drop)?)
 }
 
 /// A file that goes when it is closed.
 fn nameless(path: &Path) -> Result<File> {
     let file = File::options().read(true).write(true).create_new(true).open(path);
-    file.and_then(|file| fs::remove_file(path).map(|()| file)).doing("make a scratch file")
+    Ok(file.and_then(|file| fs::remove_file(path).map(|()| file)).doing("make a scratch file")?)
 }

@@ -4,10 +4,10 @@ use super::{
     group::{VolumeGroup, exactly},
     report::{Report, Volume},
 };
-use crate::model::{
-    config::PoolConfig,
-    error::{Error, Result},
-    size::Bytes,
+use crate::{
+    host::error::HostError,
+    model::{config::PoolConfig, size::Bytes},
+    storage::error::{Result, StorageError},
 };
 
 const GROW_DATA_PERCENT: f64 = 80.0;
@@ -151,7 +151,8 @@ impl Upkeep<'_> {
         for size in sizes {
             let args = [option.into(), format!("+{}", exactly(size)), self.group.path(self.name)];
             outcome = self.run("lvextend", &args).await;
-            if !matches!(&outcome, Err(Error::Command { output, .. }) if output.contains("Insufficient")) {
+            if !matches!(&outcome, Err(StorageError::Host(HostError::Command { output, .. })) if output.contains("Insufficient"))
+            {
                 break;
             }
         }

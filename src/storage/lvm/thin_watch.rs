@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use super::{thin::ThinPool, thin_upkeep::Usage};
 use crate::{
     host::device::{DMSETUP, Device},
-    model::{error::Result, size::Bytes},
+    model::size::Bytes,
+    storage::error::{Result, StorageError},
     work::tasks::{blocking, locked},
 };
 
@@ -42,7 +43,7 @@ pub async fn grow_as_it_fills(thin: &ThinPool, on_pressure: impl Fn()) {
 /// Returns the pause before the next look.
 async fn look(thin: &ThinPool, watch: &mut Watch, on_pressure: &impl Fn()) -> Result<Duration> {
     let (group, metadata) = (thin.group.name.clone(), format!("{}_tmeta", thin.name));
-    let found = blocking(move || {
+    let found = blocking::<_, StorageError>(move || {
         let Some(metadata) = Device::in_group(&group, &metadata)? else { return Ok(None) };
         Ok(metadata.holder().map(|pool| (pool.io_counters().zip(metadata.io_counters()).map(Into::into), pool)))
     });

@@ -7,12 +7,8 @@ use super::{
 };
 use crate::{
     host::device::Device,
-    model::{
-        error::{Error, Result},
-        id::VolumeId,
-        label::Label,
-        size::Bytes,
-    },
+    model::{error::ModelError, id::VolumeId, label::Label, size::Bytes},
+    storage::error::Result,
     work::tasks::blocking,
 };
 
@@ -35,29 +31,30 @@ impl UnmanagedLvs<'_> {
     /// Activating it changes nothing on its disks.
     pub async fn attach(&self, name: &str) -> Result<Device> {
         let path = self.group.path(name);
-        self.find(name).await?.ok_or_else(|| Error::NoSuchVolume(path.clone()))?;
+        self.find(name).await?.ok_or_else(|| ModelError::NoSuchVolume(path.clone()))?;
         self.group.activate(name).await?;
         let (group, volume) = (self.group.name.clone(), name.to_owned());
-        blocking(move || Device::in_group(&group, &volume))
+        Ok(blocking(move || Device::in_group(&group, &volume))
             .await?
-            .ok_or_else(|| Error::wrong_use(path, "it did not activate"))
+            .ok_or_else(|| ModelError::wrong_use(path, "it did not activate"))?)
     }
 
     /// It is Cistern's from the rename on. Until then its new tags count for nothing.
     pub async fn take_over(&self, name: &str, label: &Label) -> Result<()> {
         let (report, path, new) = (self.group.read().await?, self.group.path(name), tags::encode(label));
-        let volume = self.within(&report, name)?.ok_or_else(|| Error::NoSuchVolume(path.clone()))?;
+        let volume = self.within(&report, name)?.ok_or_else(|| ModelError::NoSuchVolume(path.clone()))?;
         let stale = volume.tags.split(',').filter(|tag| tags::is_cisterns(tag) && !new.iter().any(|kept| kept == tag));
         let changes = stale.flat_map(|tag| ["--deltag", tag]).chain(new.iter().flat_map(|tag| ["--addtag", tag]));
         let lvchange = self.group.lvm.command("lvchange").args(changes).arg(&path);
         lvchange.run().await?;
-        self.group
+        Ok(self
+            .group
             .lvm
             .command("lvrename")
             .args([&self.group.name, name, &label.volume_id.to_string()])
             .run()
             .await
-            .map(drop)
+            .map(drop)?)
     }
 
     fn within<'a>(&self, report: &'a Report, name: &str) -> Result<Option<&'a Volume>> {
@@ -66,7 +63,11 @@ impl UnmanagedLvs<'_> {
         };
         // A temporary LV's name is an id with a word after it.
         if [name, name.rsplit_once('-').unwrap_or_default().0].into_iter().any(|name| VolumeId::parse(name).is_some()) {
-            return Err(Error::not_ours(self.group.path(name), "a Cistern owns it already; see `cistern recover`"));
+            return Err(ModelError::not_ours(
+                self.group.path(name),
+                "a Cistern owns it already; see `cistern recover`",
+            )
+            .into());
         }
         Ok(Some(volume))
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{executor::Lvm, tags};
 use crate::{
     host::command::Tool,
-    model::error::{Error, Result},
+    storage::error::{Result, StorageError},
 };
 
 const WIPEFS: Tool = Tool { program: "wipefs", package: "util-linux" };
@@ -27,5 +27,5 @@ pub async fn check_unused(group: &str, device: &Path) -> Result<()> {
     let Some(signature) = found.split_whitespace().next() else { return Ok(()) };
     let problem =
         format!("{} carries a signature ({signature}); wipe it yourself if it is to be used", device.display());
-    Err(Error::PoolUnusable { pool: group.into(), problem })
+    Err(StorageError::PoolUnusable { pool: group.into(), problem })
 }

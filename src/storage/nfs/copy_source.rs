@@ -5,14 +5,15 @@ use std::{fs, io};
 use crate::{
     host::{
         dir::Dir,
+        error::{IoContext, if_exists},
         ownership, tree,
         tree_copy::{Consistency, copy_in_passes},
     },
     model::{
-        error::{Error, IoContext, Result, if_exists},
         id::{VolumeId, random_token},
         nfs::{NfsDirectory, RESERVED_PREFIX},
     },
+    storage::error::{Result, StorageError},
     work::{crash, stop::Stop},
 };
 
@@ -36,7 +37,7 @@ impl CopySource {
         let outcome = self.build_and_name(parent, name, copy);
         // Also after a failure: a half-made copy may be what has filled the export.
         let cleared = clear_build_dir(parent, copy).doing(format_args!("clear up after copying {}", self.id));
-        outcome.and_then(|named| cleared.map(|()| named))
+        outcome.and_then(|named| cleared.map(|()| named).map_err(StorageError::from))
     }
 
     fn build_and_name(&self, parent: &Dir, name: &str, copy: &VolumeId) -> Result<io::Result<()>> {
@@ -76,8 +77,8 @@ impl CopySource {
         (self.open)()?.ok_or_else(|| self.lost("its directory is gone"))
     }
 
-    fn lost(&self, why: &'static str) -> Error {
-        Error::CopyLost { source_volume: self.id.to_string(), why }
+    fn lost(&self, why: &'static str) -> StorageError {
+        StorageError::CopyLost { source_volume: self.id.to_string(), why }
     }
 }
 

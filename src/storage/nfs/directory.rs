@@ -15,16 +15,25 @@ use std::{
 
 use super::copy_source::{CopySource, clear_build_dir};
 use crate::{
-    host::{dir::Dir, document, ownership, tree},
+    host::{
+        dir::Dir,
+        document,
+        error::{HostError, IoContext, if_exists},
+        ownership, tree,
+    },
     model::{
-        error::{Error, IoContext, Result, if_exists},
+        error::ModelError,
         id::{VolumeId, digest},
         label::{Label, check_owner},
         nfs::{Export, NfsDirectory, OnDelete, RESERVED_PREFIX, SubDir},
         record::Storage,
         size::Bytes,
     },
-    storage::{label_file::labels_in, pool_status::LabelledVolume},
+    storage::{
+        error::{Result, StorageError},
+        label_file::labels_in,
+        pool_status::LabelledVolume,
+    },
     work::crash,
 };
 
@@ -36,13 +45,16 @@ pub fn prepare(root: &Dir, directory: &NfsDirectory) -> Result<()> {
         .child_or_create(RESERVED_PREFIX, 0o700)
         .and_then(|labels| Ok(nix::unistd::access(&labels.entry("."), nix::unistd::AccessFlags::W_OK)?));
     match writable {
-        Err(error) if ownership::is_refusal(&error) => Err(Error::MountRefused {
+        Err(error) if ownership::is_refusal(&error) => Err(HostError::MountRefused {
             what: format!("{}:{} for writing", directory.server, directory.share),
             problem: format!(
                 "{error}; export it rw, with no_root_squash or a root that the squashed user may write to"
             ),
-        }),
-        outcome => outcome.doing(format_args!("prepare {}:{}", directory.server, directory.share)),
+        }
+        .into()),
+        outcome => {
+            outcome.doing(format_args!("prepare {}:{}", directory.server, directory.share)).map_err(StorageError::from)
+        }
     }
 }
 
@@ -50,9 +62,10 @@ pub fn prepare(root: &Dir, directory: &NfsDirectory) -> Result<()> {
 pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label, source: Option<&CopySource>) -> Result<()> {
     let place = Place::open(root, directory)?;
     let outcome = label_and_make(&place, label, source);
-    let labelled =
-        || Ok::<_, Error>(place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == label.volume_id));
-    if matches!(outcome, Err(Error::NotOurs { .. })) && labelled()? {
+    let labelled = || {
+        Ok::<_, StorageError>(place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == label.volume_id))
+    };
+    if matches!(outcome, Err(StorageError::Model(ModelError::NotOurs { .. }))) && labelled()? {
         note_use(root, directory, &label.volume_id)?;
         document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
     }
@@ -111,12 +124,12 @@ fn label_and_make(place: &Place, label: &Label, source: Option<&CopySource>) -> 
 /// Fails with `NotOurs` unless the directory exists, and neither is, holds nor lies in another volume.
 pub fn check_foreign(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<()> {
     let (action, refuse) =
-        (format!("look at {}", directory.source()), |why: &str| Err(Error::not_ours(directory.source(), why)));
+        (format!("look at {}", directory.source()), |why: &str| Err(ModelError::not_ours(directory.source(), why)));
     let (parents, name) = directory.sub_dir.split();
     match root.child(".").and_then(|root| parents.into_iter().chain([name]).try_fold(root, |dir, name| dir.child(name)))
     {
         Err(error) if is_not_plain(&error) || error.kind() == io::ErrorKind::NotFound => {
-            return refuse("there is no such directory");
+            return refuse("there is no such directory").map_err(StorageError::from);
         }
         opened => drop(opened.doing(&action)?),
     }
@@ -125,7 +138,8 @@ pub fn check_foreign(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Res
         // Of any installation.
         let Some(Label { volume_id, storage: Storage::Nfs(other), .. }) = document::read(&path)? else { continue };
         if volume_id != *id && other.sub_dir.overlaps(&directory.sub_dir) {
-            return refuse(&format!("the volume at {} owns it, or a part of it", other.sub_dir));
+            return refuse(&format!("the volume at {} owns it, or a part of it", other.sub_dir))
+                .map_err(StorageError::from);
         }
     }
     Ok(())
@@ -138,7 +152,7 @@ pub fn take_over(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<
     document::write_if_absent(&path, id.random_part(), label).doing(format_args!("label {}", directory.source()))?;
     // Once more, since another volume may have been labelled meanwhile.
     let checked = check_foreign(root, directory, id);
-    if matches!(checked, Err(Error::NotOurs { .. }))
+    if matches!(checked, Err(StorageError::Model(ModelError::NotOurs { .. })))
         && place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == *id)
     {
         document::remove::<Label>(&path)?;
@@ -186,7 +200,7 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
             // While this agent stalled, another may have finished the removal and a new volume taken the path.
             if moved && inode(&new_name)? != labelled {
                 fs::rename(parent.entry(&new_name), parent.entry(name)).doing(&action)?;
-                return Err(Error::Conflict(directory.source()));
+                return Err(StorageError::PathReused(directory.source()));
             }
         }
         if !has_record {
@@ -194,15 +208,15 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
         }
         document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
     }
-    empty_trash()
+    Ok(empty_trash()?)
 }
 
 /// Brings the parts of a label that can change up to date.
 pub fn relabel(root: &Dir, directory: &NfsDirectory, id: &VolumeId, change: impl FnOnce(Label) -> Label) -> Result<()> {
     let place = Place::open(root, directory)?;
     let label = place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id);
-    let label = label.ok_or_else(|| Error::NoSuchVolume(directory.source()))?;
-    document::write(&place.label_path(&directory.sub_dir), &change(label))
+    let label = label.ok_or_else(|| ModelError::NoSuchVolume(directory.source()))?;
+    Ok(document::write(&place.label_path(&directory.sub_dir), &change(label))?)
 }
 
 /// From now on a copy counts as used.
@@ -225,7 +239,11 @@ pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<
         Export { server: directory.server, share: directory.share, mount_options: directory.mount_options } =
             export.clone();
         let exists = match open(root, directory, &label.volume_id) {
-            Err(Error::Io { cause, .. }) if is_not_plain(&cause) || ownership::is_refusal(&cause) => true,
+            Err(StorageError::Host(HostError::Io { cause, .. }))
+                if is_not_plain(&cause) || ownership::is_refusal(&cause) =>
+            {
+                true
+            }
             opened => opened?.is_some(),
         };
         label.used = label.source.is_some() && !Place::open(root, directory)?.is_unused_copy(&label.volume_id)?;
@@ -279,14 +297,15 @@ impl<'a> Place<'a> {
     fn is_unused_copy(&self, id: &VolumeId) -> Result<bool> {
         match fs::File::open(self.unused_path(id)) {
             Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => Ok(false),
-            opened => {
-                if_exists(opened).map(|file| file.is_some()).doing(format_args!("see whether {id} has been used"))
-            }
+            opened => if_exists(opened)
+                .map(|file| file.is_some())
+                .doing(format_args!("see whether {id} has been used"))
+                .map_err(StorageError::from),
         }
     }
 
     fn owner(&self, path: &SubDir) -> Result<Option<Label>> {
-        document::read(&self.label_path(path))
+        Ok(document::read(&self.label_path(path))?)
     }
 
     fn parent(&self) -> io::Result<Option<Dir>> {
@@ -303,8 +322,8 @@ impl<'a> Place<'a> {
         Ok(())
     }
 
-    fn taken(&self, why: &str) -> Error {
-        Error::not_ours(self.directory.source(), why)
+    fn taken(&self, why: &str) -> StorageError {
+        ModelError::not_ours(self.directory.source(), why).into()
     }
 }
 
@@ -327,7 +346,7 @@ impl<T> OrRefuse<T> for io::Result<T> {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 Err(place.taken("the server denies access to its parent"))
             }
-            outcome => outcome.doing(format_args!("create {}", place.directory.source())),
+            outcome => outcome.doing(format_args!("create {}", place.directory.source())).map_err(StorageError::from),
         }
     }
 }

@@ -10,14 +10,20 @@ use std::{
 use tokio::sync::Semaphore;
 
 use crate::{
-    host::{dir::Dir, mount},
+    host::{
+        dir::Dir,
+        error::{HostError, IoContext},
+        mount,
+    },
     model::{
-        error::{Error, IoContext, Result},
         id::{digest, random_token},
         mount_options::MountOptions,
         nfs::{Export, NfsDirectory},
     },
-    storage::mount::mount_nfs,
+    storage::{
+        error::{Result, StorageError},
+        mount::mount_nfs,
+    },
     work::tasks::{blocking, locked},
 };
 
@@ -65,7 +71,7 @@ impl Exports {
         };
         let directory = directory.clone();
         let outcome = blocking(move || work(&root, &directory)).await;
-        if matches!(outcome, Err(Error::Io { .. })) {
+        if matches!(outcome, Err(StorageError::Host(HostError::Io { .. }))) {
             // The handle may be stale. Closing it unmounts, which can block.
             let stale = export.root.lock().await.take();
             tokio::task::spawn_blocking(|| drop(stale));
@@ -92,8 +98,9 @@ impl Exports {
         let mounted = mount_nfs(source, &point, options).await;
         let action = format!("open {source}");
         blocking(move || {
-            let root = mounted.and_then(|()| Dir::open(&point).doing(action));
-            mount::clear_scratch(&point).and(root)
+            let root = mounted.and_then(|()| Dir::open(&point).doing(action).map_err(StorageError::from));
+            mount::clear_scratch(&point)?;
+            root
         })
         .await
     }

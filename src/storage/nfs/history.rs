@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use crate::{
     host::document::{self, Document},
-    model::{error::Result, id::digest, nfs::Export},
+    model::{id::digest, nfs::Export},
+    storage::error::Result,
     work::tasks::blocking,
 };
 
@@ -17,29 +18,29 @@ pub struct History(PathBuf);
 impl History {
     /// It blocks.
     pub fn open(directory: PathBuf) -> Result<Self> {
-        document::open_directory(&directory).map(|_| Self(directory))
+        Ok(document::open_directory(&directory).map(|_| Self(directory))?)
     }
 
     pub async fn remember(&self, export: Export) -> Result<()> {
         let path = self.path(&export);
-        blocking(move || match document::read::<Export>(&path) {
+        Ok(blocking(move || match document::read::<Export>(&path) {
             Ok(Some(known)) if known == export => Ok(()),
             _ => document::write(&path, &export),
         })
-        .await
+        .await?)
     }
 
     pub async fn forget(&self, export: &Export) -> Result<()> {
         let path = self.path(export);
-        blocking(move || document::remove::<Export>(&path)).await
+        Ok(blocking(move || document::remove::<Export>(&path)).await?)
     }
 
     pub async fn all(&self) -> Result<Vec<Export>> {
         let directory = self.0.clone();
-        blocking(move || {
+        Ok(blocking(move || {
             document::list(&directory)?.iter().filter_map(|path| document::read(path).transpose()).collect()
         })
-        .await
+        .await?)
     }
 
     fn path(&self, export: &Export) -> PathBuf {

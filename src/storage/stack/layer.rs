@@ -4,11 +4,9 @@
 use std::{fs::File, path::PathBuf};
 
 use crate::{
-    host::{device::Device, freeze::FreezeTarget, loop_device},
-    model::{
-        error::{Error, IoContext, Result},
-        id::VolumeId,
-    },
+    host::{device::Device, error::IoContext, freeze::FreezeTarget, loop_device},
+    model::{error::ModelError, id::VolumeId},
+    storage::error::{Result, StorageError},
     work::tasks::blocking,
 };
 
@@ -67,7 +65,7 @@ impl Layer {
             LayerKind::LogicalVolume => Ok(()),
             LayerKind::Loop | LayerKind::ReadOnlyView => {
                 let Ok(_pin) = self.pin().await else { return Ok(()) };
-                loop_device::detach(&self.device).await
+                loop_device::detach(&self.device).await.map_err(StorageError::from)
             }
         }
     }
@@ -76,7 +74,9 @@ impl Layer {
     pub async fn grow(&self) -> Result<()> {
         match self.kind {
             LayerKind::LogicalVolume => Ok(()),
-            LayerKind::Loop | LayerKind::ReadOnlyView => loop_device::resize(&self.device).await,
+            LayerKind::Loop | LayerKind::ReadOnlyView => {
+                loop_device::resize(&self.device).await.map_err(StorageError::from)
+            }
         }
     }
 
@@ -111,7 +111,7 @@ pub fn volume_on(device: &Device) -> Option<VolumeId> {
 pub fn pin(device: &Device, volume: &VolumeId) -> Result<File> {
     let file = File::open(device.path()).doing(format_args!("open {device}"))?;
     if volume_on(device).as_ref() != Some(volume) {
-        return Err(Error::Busy { volume: volume.to_string(), with: "its device was being detached" });
+        return Err(ModelError::Busy { volume: volume.to_string(), with: "its device was being detached" }.into());
     }
     Ok(file)
 }

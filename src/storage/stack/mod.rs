@@ -9,13 +9,10 @@ pub mod layer;
 use std::{fs::File, time::Duration};
 
 use self::layer::{IMAGE_EXTENSION, Layer, LayerKind};
-use super::pool::Pool;
+use super::{error::Result, pool::Pool};
 use crate::{
     host::{device::Device, freeze::FreezeTarget, loop_device},
-    model::{
-        error::{Error, Result},
-        id::VolumeId,
-    },
+    model::{error::ModelError, id::VolumeId},
     work::tasks::blocking,
 };
 
@@ -42,7 +39,7 @@ impl DeviceStack {
     pub async fn open_unmanaged(volume: &VolumeId, lv: Device) -> Result<Self> {
         let checked = lv.clone();
         if blocking(move || checked.is_claimed()).await? {
-            return Err(Error::in_use(volume, format!("something else has {lv} mounted")));
+            return Err(ModelError::in_use(volume, format!("something else has {lv} mounted")).into());
         }
         let device = loop_device::attach_as(format!("/dev/{volume}.{IMAGE_EXTENSION}").into(), lv).await?;
         Ok(Self::on(Layer { volume: volume.clone(), kind: LayerKind::Loop, device }))
@@ -112,7 +109,7 @@ pub async fn close(volume: &VolumeId) -> Result<()> {
 /// Fails if a layer has outlasted `close`.
 pub async fn confirm_closed(volume: &VolumeId) -> Result<()> {
     let open = layers_of(volume).await?.into_iter().rfind(Layer::is_closable);
-    open.map_or(Ok(()), |layer| Err(Error::in_use(volume, format!("a process has {} open", layer.device))))
+    open.map_or(Ok(()), |layer| Err(ModelError::in_use(volume, format!("a process has {} open", layer.device)).into()))
 }
 
 /// Gives layers that were closed while in use the time to go.

@@ -5,16 +5,19 @@ use serde_json::{Value, json};
 
 use super::volume::SharedVolume;
 use crate::{
-    controller::shares::{
-        Shares,
-        key::Key,
-        object::text,
-        portal::{Destination, Portal},
-        workload::COMPONENT_LABEL,
+    controller::{
+        error::{ControllerError, Result},
+        shares::{
+            Shares,
+            key::Key,
+            object::text,
+            portal::{Destination, Portal},
+            workload::COMPONENT_LABEL,
+        },
     },
     kube::pods,
     model::{
-        error::{Error, Result},
+        error::ModelError,
         grant::{WITHDRAWN_AT, consumer_namespace},
         id::digest,
         mount_options::MountOptions,
@@ -77,7 +80,7 @@ impl Shares {
             if !volume.admits(consumer.namespace) || !users.is_some_and(|users| users.contains(consumer.namespace)) {
                 match self.portal_of(&consumer).close().await {
                     // Its going wakes this again.
-                    Err(Error::Waiting(_)) => {}
+                    Err(ControllerError::Model(ModelError::Waiting(_))) => {}
                     closed => outcome = outcome.and(closed),
                 }
             }
@@ -109,12 +112,12 @@ impl Shares {
         // With its claim going, a pod that replaces a deleted one gets no mount.
         if self.config.consumers {
             outcome = outcome.and(match self.portal_of(consumer).close().await {
-                Err(Error::Waiting(_)) => Ok(()),
+                Err(ControllerError::Model(ModelError::Waiting(_))) => Ok(()),
                 closed => closed,
             });
         }
         for pod in pods::with_claim(&self.client, consumer.namespace, consumer.claim).await? {
-            outcome = outcome.and(pods::expel(&self.client, &pod).await);
+            outcome = outcome.and(pods::expel(&self.client, &pod).await.map_err(ControllerError::from));
         }
         outcome
     }
@@ -134,10 +137,11 @@ impl Shares {
             let portal = self.portal_of(&consumer);
             if !self.config.consumers {
                 if portal.claim.get().await?.is_some() {
-                    return Err(Error::Waiting(format!(
+                    return Err(ModelError::Waiting(format!(
                         "{} to be deleted by hand, since the webhook is off",
                         portal.claim
-                    )));
+                    ))
+                    .into());
                 }
                 portal.close().await?;
                 continue;
@@ -159,7 +163,7 @@ impl Shares {
         let more = holders.len().saturating_sub(MOST_NAMED_PODS);
         holders.truncate(MOST_NAMED_PODS);
         holders.extend((more > 0).then(|| format!("{more} more")));
-        Err(Error::Waiting(format!("these pods to be deleted: {}", holders.join(", "))))
+        Err(ModelError::Waiting(format!("these pods to be deleted: {}", holders.join(", "))).into())
     }
 
     /// The PersistentVolume's name starts with that of the server. After a restore it must differ from the one that

@@ -4,8 +4,11 @@ use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
 use crate::{
-    kube::crds::{GROUP, VERSION},
-    model::error::{Error, Result},
+    controller::error::Result,
+    kube::{
+        crds::{GROUP, VERSION},
+        error::ApiError,
+    },
 };
 
 /// The suffix of a source's field that names a Secret in place of the value.
@@ -40,8 +43,8 @@ impl Scope {
 }
 
 pub fn definitions() -> Result<Vec<Value>> {
-    let schema: Value =
-        serde_saphyr::from_str(include_str!("schema.yaml")).map_err(|error| Error::unreadable("the schema", error))?;
+    let schema: Value = serde_saphyr::from_str(include_str!("schema.yaml"))
+        .map_err(|error| ApiError::unreadable("the schema", error))?;
     Ok(Scope::ALL.map(|scope| definition(scope, schema.clone())).into())
 }
 
@@ -94,7 +97,7 @@ fn columns() -> [Value; 9] {
         ("Volume", "string", ".status.persistentVolumeName"),
         ("Synced", "date", ".status.lastSyncTime"),
         ("Revision", "string", ".status.lastSyncRevision"),
-        ("Error", "string", ".status.lastSyncError"),
+        ("ControllerError", "string", ".status.lastSyncError"),
         ("Age", "date", ".metadata.creationTimestamp"),
         ("Message", "string", ".status.message"),
     ]

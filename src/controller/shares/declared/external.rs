@@ -3,6 +3,7 @@
 use super::{status::Status, volume::SharedVolume};
 use crate::{
     controller::{
+        error::Result,
         provision::{create::CreateVolume, placement::Requirement},
         shares::{
             Shares,
@@ -12,7 +13,6 @@ use crate::{
     },
     model::{
         capability::{Access, Capability, Sharing},
-        error::Result,
         id::{Kind, RecordKey},
         limits::IoLimits,
         nfs::Export,

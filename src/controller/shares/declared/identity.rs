@@ -15,17 +15,17 @@ use super::{
     volume::{SharedVolume, key_in},
 };
 use crate::{
-    controller::shares::{
-        Shares,
-        key::Key,
-        object::{api, resource_of, text},
-        workload::COMPONENT_LABEL,
+    controller::{
+        error::Result,
+        shares::{
+            Shares,
+            key::Key,
+            object::{api, resource_of, text},
+            workload::COMPONENT_LABEL,
+        },
     },
     kube::api::list_all,
-    model::{
-        error::{Error, Result},
-        share::LABEL,
-    },
+    model::{error::ModelError, share::LABEL},
 };
 
 /// On a shared volume: the name of the claim in Cistern's namespace that holds its data.
@@ -40,7 +40,7 @@ pub const OWNER: &str = "csi.cistern.dev/shared-volume";
 type Owners = HashMap<Key, Option<String>>;
 
 impl Shares {
-    /// The key of the volume's storage. `Error::Waiting` if it has had data that cannot be found or is not proven its own.
+    /// The key of the volume's storage. `ModelError::Waiting` if it has had data that cannot be found or is not proven its own.
     pub(super) async fn identify(&self, volume: &SharedVolume, found: &Value) -> Result<Key> {
         if key_in(&found["metadata"]["annotations"][DATA_CLAIM]).as_ref() == Some(&volume.uid)
             || self.seen.is_served(volume) && volume.key != volume.uid
@@ -62,17 +62,17 @@ impl Shares {
                 *owner = metadata["annotations"][OWNER].as_str().map(String::from).or(owner.take());
             }
         }
-        choose(volume, found, &owners).map_err(|wanted| {
+        Ok(choose(volume, found, &owners).map_err(|wanted| {
             let (namespace, name) = (&self.namespace, volume.full_name());
             let claim = wanted.map_or_else(
                 || format!("one claim in namespace {namespace}"),
                 |key| format!("claim {namespace}/{key}"),
             );
-            Error::Waiting(format!(
+            ModelError::Waiting(format!(
                 "the data that it had before it was restored or copied: {claim} with the annotation {OWNER}={name}. \
                  To start empty instead, annotate this volume with {DATA_CLAIM}={NEW}"
             ))
-        })
+        })?)
     }
 
     /// Notes on the storage whose it is. `volumes` are the share's PersistentVolumes.
@@ -107,7 +107,7 @@ fn choose(volume: &SharedVolume, found: &Value, owners: &Owners) -> Result<Key, 
     let name = Some(volume.full_name());
     let own: Vec<&Key> = owners.iter().filter(|(_, owner)| **owner == name).map(|(key, _)| key).collect();
     // Only a controller adds the finalizer, and it goes on to make storage unless the spec is in error.
-    let had_storage = !noted.is_null() || has_finalizer(found) && status["phase"] != "Error";
+    let had_storage = !noted.is_null() || has_finalizer(found) && status["phase"] != "ControllerError";
     match (wanted, own.as_slice()) {
         (Some(key), _) if own.contains(&&key) => Ok(key),
         (None, [only]) => Ok((*only).clone()),

@@ -7,16 +7,20 @@ use serde_json::{Value, json};
 
 use super::{identity::OWNER, status::Status, volume::SharedVolume};
 use crate::{
-    controller::shares::{
-        Shares,
-        key::Key,
-        object::{is_terminating, text},
-        portal::Destination,
-        server::Server,
-        workload::{COMPONENT_LABEL, labels},
+    controller::{
+        error::Result,
+        shares::{
+            Shares,
+            key::Key,
+            object::{is_terminating, text},
+            portal::Destination,
+            server::Server,
+            workload::{COMPONENT_LABEL, labels},
+        },
     },
+    kube::error::ApiError,
     model::{
-        error::{Error, Result},
+        error::ModelError,
         mount_options::MountOptions,
         settings::Settings,
         share::{self, LABEL},
@@ -73,9 +77,10 @@ impl Shares {
             [only] => Some(only),
             _ => {
                 let key = &volume.key;
-                return Err(Error::Waiting(format!(
+                return Err(ModelError::Waiting(format!(
                     "only one PersistentVolume of data to have the label {LABEL}={key}"
-                )));
+                ))
+                .into());
             }
         };
         if let Some(retained) = retained {
@@ -87,10 +92,11 @@ impl Shares {
             }
         }
         match claim {
-            Some(claim) if claim["status"]["phase"] == "Lost" => Err(Error::wrong_use(
+            Some(claim) if claim["status"]["phase"] == "Lost" => Err(ModelError::wrong_use(
                 &volume.name,
                 format!("{object} has lost its PersistentVolume; delete it to start empty"),
-            )),
+            )
+            .into()),
             Some(claim) => Ok(claim),
             None => {
                 let mut spec = json!({
@@ -111,7 +117,7 @@ impl Shares {
 
     async fn retain(&self, key: &Key, name: &str) -> Result<()> {
         let object = self.global::<PersistentVolume>(name);
-        let volume = object.get().await?.ok_or_else(|| Error::Conflict(object.to_string()))?;
+        let volume = object.get().await?.ok_or_else(|| ApiError::Conflict(object.to_string()))?;
         let (metadata, policy) = (&volume["metadata"], &volume["spec"]["persistentVolumeReclaimPolicy"]);
         if policy != "Retain" || metadata["labels"][LABEL] != key.to_string() {
             let own_policy = metadata["annotations"].get(OWN_POLICY).unwrap_or(policy);
@@ -153,7 +159,7 @@ impl Shares {
                 .patch(volume, json!({"spec": {"persistentVolumeReclaimPolicy": "Delete", "claimRef": {"uid": uid}}}))
                 .await?;
         }
-        Err(Error::Waiting(format!("its driver to delete {object}")))
+        Err(ModelError::Waiting(format!("its driver to delete {object}")).into())
     }
 }
 

@@ -26,7 +26,14 @@ use super::{
     key::Key,
     object::{Object, is_terminating, list_of, resource_of},
 };
-use crate::model::error::{Error, Reason, Result};
+use crate::{
+    controller::error::{ControllerError, Result},
+    kube::error::ApiError,
+    model::{
+        error::ModelError,
+        failure::{Failure, Reason},
+    },
+};
 
 const FINALIZER: &str = "cistern.dev/shared-volume";
 
@@ -46,8 +53,10 @@ impl Shares {
         let mut status = before.clone();
         status.observed_generation = found["metadata"]["generation"].as_i64();
         let outcome = match self.identify(&volume, found).await {
-            Err(Error::Waiting(_)) if is_terminating(found) => return release(object, found).await,
-            Err(waiting @ Error::Waiting(_)) => {
+            Err(ControllerError::Model(ModelError::Waiting(_))) if is_terminating(found) => {
+                return release(object, found).await;
+            }
+            Err(waiting @ ControllerError::Model(ModelError::Waiting(_))) => {
                 status.phase = Phase::Pending;
                 Err(waiting)
             }
@@ -70,7 +79,7 @@ impl Shares {
             }
         };
         match &outcome {
-            Ok(()) | Err(Error::Conflict(_)) => {}
+            Ok(()) | Err(ControllerError::Api(ApiError::Conflict(_))) => {}
             Err(error) if is_terminating(found) => status.enter(Phase::Terminating, Some(error.to_string())),
             Err(error) if matches!(error.reason(), Reason::Busy | Reason::Unavailable) => {
                 status.enter(status.phase, Some(error.to_string()));
@@ -94,7 +103,7 @@ impl Shares {
         // Until it is served, the data may not be safe from the deletion of its claim.
         let synced = if is_served { self.keep_syncing(volume, &volumes, &destination, status).await } else { Ok(()) };
         match &synced {
-            Ok(()) | Err(Error::Conflict(_)) => {}
+            Ok(()) | Err(ControllerError::Api(ApiError::Conflict(_))) => {}
             Err(error) => status.note_sync_failure(&error.to_string()),
         }
         if !is_served {
@@ -114,8 +123,10 @@ impl Shares {
         let consumed = self.keep_consumers(volume, &volumes, destination).await;
         // None of these says anything about the data, so none changes the phase or holds up the others.
         consumed.and(synced).and(grown).and(marked).map_err(|error| match error {
-            Error::Conflict(_) | Error::Waiting(_) | Error::Store { .. } => error,
-            other => Error::Waiting(format!("this to be put right: {other}")),
+            ControllerError::Api(ApiError::Conflict(_))
+            | ControllerError::Model(ModelError::Waiting(_))
+            | ControllerError::Api(ApiError::Failed { .. }) => error,
+            other => ModelError::Waiting(format!("this to be put right: {other}")).into(),
         })
     }
 

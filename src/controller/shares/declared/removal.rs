@@ -8,13 +8,16 @@ use serde_json::Value;
 
 use super::{identity::OWNER, volume::SharedVolume};
 use crate::{
-    controller::shares::{
-        Shares,
-        key::Key,
-        object::{Object, is_terminating, text},
+    controller::{
+        error::Result,
+        shares::{
+            Shares,
+            key::Key,
+            object::{Object, is_terminating, text},
+        },
     },
     kube::events::{Notice, about_claim},
-    model::{error::Result, record::ClaimRef},
+    model::record::ClaimRef,
 };
 
 pub const FORCE: &str = "cistern.dev/force-delete";

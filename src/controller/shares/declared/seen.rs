@@ -24,23 +24,24 @@ use super::{
     volume::{SharedVolume, keys_of},
 };
 use crate::{
-    controller::shares::{
-        Shares,
-        key::Key,
-        object::{Object, api, text},
-        watch::Job,
-        workload::{COMPONENT_LABEL, SYNC},
+    controller::{
+        error::Result,
+        shares::{
+            Shares,
+            key::Key,
+            object::{Object, api, text},
+            watch::Job,
+            workload::{COMPONENT_LABEL, SYNC},
+        },
     },
     kube::{
         api::list_all,
+        error::ApiError,
         informer::{ObjectName, inform},
         lease::Leadership,
         pods::claims_of,
     },
-    model::{
-        error::{Error, Result},
-        share::LABEL,
-    },
+    model::share::LABEL,
     pods::sync::follower::Report,
     work::{
         queue::Queue,
@@ -111,7 +112,7 @@ impl Seen {
     /// Those whose pods have the claim that is named after `key`.
     pub(super) fn namespaces_of_pods(&self, key: &Key) -> Result<BTreeSet<String>> {
         if !self.has_all_pods.load(Ordering::Acquire) {
-            return Err(Error::Conflict("the list of pods".into()));
+            return Err(ApiError::Conflict("the list of pods".into()).into());
         }
         let pods = locked(&self.pods);
         Ok(pods.iter().filter(|(_, keys)| keys.contains(key)).filter_map(|(pod, _)| pod.namespace.clone()).collect())

@@ -9,9 +9,11 @@ use super::{
     status::{Phase, Status},
 };
 use crate::{
-    controller::shares::{key::Key, object::api},
+    controller::{
+        error::Result,
+        shares::{key::Key, object::api},
+    },
     kube::api::list_all,
-    model::error::Result,
 };
 
 pub struct SharedVolumeSummary {

@@ -6,18 +6,17 @@ use serde_json::{Value, json};
 
 use super::{definition::FROM_SECRET, status::Status, volume::SharedVolume};
 use crate::{
-    controller::shares::{
-        Shares,
-        key::Key,
-        object::{Object, resource_of, text},
-        portal::{Destination, Portal},
-        workload::{SYNC, labels, stateful_set},
+    controller::{
+        error::Result,
+        shares::{
+            Shares,
+            key::Key,
+            object::{Object, resource_of, text},
+            portal::{Destination, Portal},
+            workload::{SYNC, labels, stateful_set},
+        },
     },
-    model::{
-        error::{Error, Result},
-        node::is_plain_name,
-        source::Source,
-    },
+    model::{error::ModelError, node::is_plain_name, source::Source},
 };
 
 /// On the pod: the version of the Secret that holds its source. A new source is then synced at once.
@@ -44,7 +43,7 @@ impl Shares {
         };
         if !self.config.sync {
             self.remove_sync(key).await?;
-            return Err(Error::invalid("source", "syncing is off; set sync.enabled in the chart"));
+            return Err(ModelError::invalid("source", "syncing is off; set sync.enabled in the chart").into());
         }
         let source = self.with_credentials(source.clone(), volume.namespace.as_deref()).await?.to_string();
         Source::parse(&source)?;
@@ -98,14 +97,15 @@ impl Shares {
         let (name, key) = (text(&selector["name"]), text(&selector["key"]));
         let namespace = own_namespace.unwrap_or(text(&selector["namespace"]));
         if !is_plain_name(namespace, 63) || !is_plain_name(name, 253) {
-            return Err(Error::invalid(field, "it does not name a Secret"));
+            return Err(ModelError::invalid(field, "it does not name a Secret").into());
         }
         let object = Object::new(&self.client, resource_of::<Secret>(), Some(namespace), name);
-        let secret = object.get().await?.ok_or_else(|| Error::invalid(field, format!("{object} does not exist")))?;
+        let secret =
+            object.get().await?.ok_or_else(|| ModelError::invalid(field, format!("{object} does not exist")))?;
         let value =
             secret["data"][key].as_str().and_then(|value| String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok());
         let value =
-            value.ok_or_else(|| Error::invalid(field, format!("{object} has no text under the key {key:?}")))?;
+            value.ok_or_else(|| ModelError::invalid(field, format!("{object} has no text under the key {key:?}")))?;
         // A Secret that was made from a file usually ends in a newline, which only a private key needs.
         Ok(if field.starts_with("privateKey") { value } else { value.trim_end_matches(['\r', '\n']).into() })
     }

@@ -7,14 +7,15 @@ use serde_json::Value;
 
 use super::{definition::Scope, identity::DATA_CLAIM};
 use crate::{
-    controller::shares::{
-        key::Key,
-        object::{is_terminating, text},
+    controller::{
+        error::Result,
+        shares::{
+            key::Key,
+            object::{is_terminating, text},
+        },
     },
-    model::{
-        error::{Error, Result},
-        size::Bytes,
-    },
+    kube::error::ApiError,
+    model::{error::ModelError, size::Bytes},
 };
 
 const DEFAULT_INTERVAL: Duration = Duration::from_mins(5);
@@ -78,14 +79,14 @@ pub fn key_in(field: &Value) -> Option<Key> {
 impl SharedVolume {
     pub fn parse(object: &Value) -> Result<Self> {
         let (metadata, name) = (&object["metadata"], text(&object["metadata"]["name"]));
-        let (uid, key) = keys_of(object).ok_or_else(|| Error::unreadable(name, "its UID is not a UUID"))?;
+        let (uid, key) = keys_of(object).ok_or_else(|| ApiError::unreadable(name, "its UID is not a UUID"))?;
         Ok(Self {
             uid,
             key,
             name: name.into(),
             namespace: metadata["namespace"].as_str().map(String::from),
             is_terminating: is_terminating(object),
-            spec: Spec::deserialize(&object["spec"]).map_err(|error| Error::unreadable(name, error))?,
+            spec: Spec::deserialize(&object["spec"]).map_err(|error| ApiError::unreadable(name, error))?,
         })
     }
 
@@ -112,7 +113,7 @@ impl Spec {
     }
 
     pub fn capacity(&self) -> Result<Bytes> {
-        self.storage.capacity.parse().map_err(|problem| Error::invalid("storage.capacity", problem))
+        Ok(self.storage.capacity.parse().map_err(|problem| ModelError::invalid("storage.capacity", problem))?)
     }
 
     /// The server and the path, unless Cistern is to run the server.

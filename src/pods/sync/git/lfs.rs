@@ -21,18 +21,23 @@ use sha2::{Digest, Sha256};
 
 use super::{Checkout, LFS, pointer::Pointer, reuse};
 use crate::{
-    host::dir::shared_path_of,
+    host::{
+        dir::shared_path_of,
+        error::{HostError, IoContext},
+    },
     model::{
         address::Url,
-        error::{Error, IoContext, Result},
         source::{Git, SshServer, remote::Remote},
     },
-    pods::sync::{
-        Job,
-        builder::{Tally, directory_at},
-        compression::{plain_body, text_of},
-        ssh::{self, Session},
-        web::{Client, Credentials},
+    pods::{
+        error::{PodError, Result},
+        sync::{
+            Job,
+            builder::{Tally, directory_at},
+            compression::{plain_body, text_of},
+            ssh::{self, Session},
+            web::{Client, Credentials},
+        },
     },
     work::tasks::blocking,
 };
@@ -202,9 +207,10 @@ async fn authenticate(server: &SshServer, path: &str, job: &Arc<Job>) -> Result<
     let path = if is_plain { path.into() } else { format!("'{}'", path.replace('\'', r"'\''")) };
     match session.run(&format!("git-lfs-authenticate {path} download"), job).query().await {
         Ok(text) => serde_json::from_str(&text)
-            .map_err(|_| Error::unreadable("the answer of git-lfs-authenticate", "it is not the expected JSON")),
-        Err(Error::Command { status, .. }) if status.ends_with(" 127") => Ok(Link::default()),
-        Err(error) => Err(ssh::explain(error)),
+            .map_err(|_| HostError::unreadable("the answer of git-lfs-authenticate", "it is not the expected JSON"))
+            .map_err(PodError::from),
+        Err(HostError::Command { status, .. }) if status.ends_with(" 127") => Ok(Link::default()),
+        Err(error) => Err(ssh::explain(error.into())),
     }
 }
 
@@ -242,9 +248,9 @@ impl Endpoint {
         if answer.response.status() != StatusCode::OK {
             return Err(answer.refusal(what));
         }
-        let text = text_of(answer.response, MAX_REPLY_BYTES).map_err(|error| Error::fetch(&what, error))?;
+        let text = text_of(answer.response, MAX_REPLY_BYTES).map_err(|error| PodError::fetch(&what, error))?;
         let reply = serde_json::from_str::<Reply>(&text);
-        reply.map(|reply| reply.objects).map_err(|_| Error::fetch(what, "the answer is not that of an LFS server"))
+        reply.map(|reply| reply.objects).map_err(|_| PodError::fetch(what, "the answer is not that of an LFS server"))
     }
 
     fn download(&self, file: &Wanted, offer: Option<&Offer>, client: &Client, job: &Job) -> Result<()> {
@@ -252,7 +258,10 @@ impl Endpoint {
         let Some(link) = offer.and_then(|offer| offer.actions.as_ref()?.get("download")) else {
             let message = offer.and_then(|offer| offer.error.as_ref()).map_or("", |refusal| &refusal.message);
             let message: String = message.chars().take(MAX_MESSAGE_CHARS).collect();
-            return Err(Error::fetch(&self.url, format!("the server does not offer the object {oid} ({message:?})")));
+            return Err(PodError::fetch(
+                &self.url,
+                format!("the server does not offer the object {oid} ({message:?})"),
+            ));
         };
         let (url, mut credentials) = link.open()?;
         if offer.is_some_and(|offer| offer.authenticated != Some(true)) {
@@ -273,11 +282,11 @@ impl Endpoint {
             let is_right = count == *size && hex::encode(hash.finalize()) == *oid;
             if is_right { Ok(()) } else { Err(io::Error::other("it does not have its pointer's SHA-256 and size")) }
         };
-        store().doing(format_args!("download {what}"))
+        Ok(store().doing(format_args!("download {what}"))?)
     }
 }
 
-fn failure(path: &Path, problem: impl Display) -> Error {
+fn failure(path: &Path, problem: impl Display) -> PodError {
     let what = format!("the LFS file {:?}", path.to_string_lossy());
-    Error::fetch(what, format!("{problem} (git.lfs: false leaves the pointers)"))
+    PodError::fetch(what, format!("{problem} (git.lfs: false leaves the pointers)"))
 }

@@ -14,11 +14,12 @@ use std::{fs, io, path::PathBuf, sync::Arc};
 use self::repository::Repository;
 use super::{Job, atomic_writer::Version, builder::Tally};
 use crate::{
-    host::tree,
-    model::{
-        error::{IoContext, Result, if_exists},
-        source::Git,
+    host::{
+        error::{IoContext, if_exists},
+        tree,
     },
+    model::source::Git,
+    pods::error::Result,
     work::tasks::blocking,
 };
 
@@ -64,7 +65,7 @@ pub async fn fetch(source: Git, job: Arc<Job>) -> Result<Version> {
         version.expanded = true;
     }
     let (in_use, kept) = (job.work.entry(REPOSITORY), job.shelf.state.entry(REPOSITORY));
-    tokio::fs::rename(in_use, kept).await.doing("keep the repository").map(|()| version)
+    Ok(tokio::fs::rename(in_use, kept).await.doing("keep the repository").map(|()| version)?)
 }
 
 /// Moves the last sync's submodules and LFS files beside the repository. Those still in use are moved back, and the

@@ -12,19 +12,23 @@ use crate::{
     host::{
         command::{Command, Tool},
         dir::shared_path_of,
+        error::{HostError, IoContext},
     },
     model::{
         address::Url,
-        error::{Error, IoContext, Result},
+        error::ModelError,
         size::Bytes,
         source::{Login, remote::Remote},
     },
-    pods::sync::{
-        Job, archive,
-        builder::{Builder, Tally, directory_at},
-        network,
-        ssh::{self, MemoryFiles, Session},
-        web::basic_authorization,
+    pods::{
+        error::{PodError, Result},
+        sync::{
+            Job, archive,
+            builder::{Builder, Tally, directory_at},
+            network,
+            ssh::{self, MemoryFiles, Session},
+            web::basic_authorization,
+        },
     },
     work::tasks::blocking,
 };
@@ -97,17 +101,19 @@ impl Repository {
         let format = if commit.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
         self.git().args(["init", "--quiet", "--bare", "--template=", format]).run().await?;
         let info = Path::new(&self.directory).join("info");
-        blocking(move || {
+        Ok(blocking(move || {
             fs::create_dir_all(&info).and_then(|()| fs::write(info.join("attributes"), ATTRIBUTES)).doing("set git up")
         })
-        .await
+        .await?)
     }
 
     /// Fetches a reference or a commit, without its history if the server can do that. Returns the commit.
     pub async fn fetch(&self, wanted: &str) -> Result<String> {
         let refspec = format!("+{wanted}:{SYNCED}");
         let fetched = match self.transfer(&["--depth=1"], &[&refspec]).await {
-            Err(Error::Command { output, .. }) if output.contains("dumb http") => self.transfer(&[], &[&refspec]).await,
+            Err(PodError::Host(HostError::Command { output, .. })) if output.contains("dumb http") => {
+                self.transfer(&[], &[&refspec]).await
+            }
             fetched => fetched,
         };
         fetched.map_err(|error| self.explain(error))?;
@@ -121,14 +127,14 @@ impl Repository {
         let fetched = self.transfer(flags, &["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]).await;
         fetched.map_err(|error| self.explain(error))?;
         match self.git().args(["update-ref", SYNCED, &format!("{commit}^{{commit}}")]).run().await {
-            Err(Error::Command { .. }) => Err(Error::fetch(&self.remote, format!("it has no commit {commit}"))),
-            updated => updated.map(drop),
+            Err(HostError::Command { .. }) => Err(PodError::fetch(&self.remote, format!("it has no commit {commit}"))),
+            updated => updated.map(drop).map_err(PodError::from),
         }
     }
 
     async fn transfer(&self, flags: &[&str], refspecs: &[&str]) -> Result<String> {
         let fetch = self.git().args(["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"]).args(flags);
-        fetch.args(["--", &self.url]).args(refspecs).run().await
+        Ok(fetch.args(["--", &self.url]).args(refspecs).run().await?)
     }
 
     /// The commit that was fetched last.
@@ -144,8 +150,12 @@ impl Repository {
         let most = job.limits.size.plus(Bytes(job.limits.entries.saturating_mul(2048))).plus(Bytes::mib(1));
         let bounded = self.git().through(PRLIMIT).args([&format!("--fsize={}", most.0), "--core=0", "--", "git"]);
         match bounded.args(["archive", "--format=tar", "--output", &tar, commit]).run().await {
-            Err(Error::Command { status, .. }) if status.contains("SIGXFSZ") => {
-                return Err(Error::invalid("the commit", "it is over the limits; see --max-size and --max-entries"));
+            Err(HostError::Command { status, .. }) if status.contains("SIGXFSZ") => {
+                return Err(ModelError::invalid(
+                    "the commit",
+                    "it is over the limits; see --max-size and --max-entries",
+                )
+                .into());
             }
             archived => drop(archived?),
         }
@@ -154,7 +164,8 @@ impl Repository {
             let root = directory_at(&job.tree, &at).doing(format_args!("open {}", at.display()))?;
             let mut builder = Builder::new(&root, tally);
             archive::unpack(&File::open(&tar).doing("read the commit")?, &mut builder, None, job.deadline)?;
-            fs::remove_file(tar).doing("remove the commit's archive").map(|()| builder.tally)
+            fs::remove_file(tar).doing("remove the commit's archive")?;
+            Ok(builder.tally)
         })
         .await
     }
@@ -169,7 +180,7 @@ impl Repository {
             all.filter(|record| record.as_ref().map_or(true, |record| record.starts_with(prefix)))
                 .collect::<io::Result<_>>()
         };
-        blocking(move || read().doing("read git's output")).await
+        Ok(blocking(move || read().doing("read git's output")).await?)
     }
 
     /// The settings in a top-level file of the commit, such as `.gitmodules`; none if there is no such file.
@@ -183,17 +194,17 @@ impl Repository {
         Ok(pairs.map(|(key, value)| (key.into(), value.into())).collect())
     }
 
-    fn explain(&self, error: Error) -> Error {
+    fn explain(&self, error: PodError) -> PodError {
         let problem = match ssh::explain(error) {
-            Error::Command { output, .. } if output.contains("terminal prompts disabled") => {
+            PodError::Host(HostError::Command { output, .. }) if output.contains("terminal prompts disabled") => {
                 "the server wants a user and a password, or does not accept those given"
             }
-            Error::Command { output, .. } if output.contains("returned error: 30") => {
+            PodError::Host(HostError::Command { output, .. }) if output.contains("returned error: 30") => {
                 "it redirects, and git's redirects are not followed; give the final URL, which usually ends in .git"
             }
             other => return other,
         };
-        Error::fetch(&self.remote, problem)
+        PodError::fetch(&self.remote, problem)
     }
 
     /// The full name of the reference, and the commit that it leads to. A branch wins over a tag of its name.
@@ -204,7 +215,7 @@ impl Repository {
         );
         let peeled = references.iter().map(|reference| format!("{reference}^{{}}"));
         let listing = self.git().args(["ls-remote", "--", &self.url]).args(&references).args(peeled).query().await;
-        let listing = listing.map_err(|error| self.explain(error))?;
+        let listing = listing.map_err(|error| self.explain(error.into()))?;
         let commit_of = |name: &str| {
             listing
                 .lines()
@@ -218,7 +229,7 @@ impl Repository {
         });
         let missing =
             branch.map_or_else(|| "default branch; name one".into(), |name| format!("branch or tag {name:?}"));
-        found.ok_or_else(|| Error::fetch(&self.remote, format!("the repository has no {missing}")))
+        found.ok_or_else(|| PodError::fetch(&self.remote, format!("the repository has no {missing}")))
     }
 }
 
@@ -230,7 +241,7 @@ fn web_settings(
     files: &mut MemoryFiles,
 ) -> Result<Vec<(&'static str, String)>> {
     let (host, port) = (&url.host, url.port_or_default());
-    let addresses = network::resolve(host, port).map_err(|error| Error::fetch(url, error))?;
+    let addresses = network::resolve(host, port).map_err(|error| PodError::fetch(url, error))?;
     let bracketed = |address: &std::net::SocketAddr| {
         if address.is_ipv6() { format!("[{}]", address.ip()) } else { address.ip().to_string() }
     };

@@ -10,14 +10,17 @@ use std::{
 
 use super::{Checkout, MODULES, repository::Repository, reuse};
 use crate::{
+    host::error::{HostError, IoContext},
     model::{
-        error::{Error, IoContext, Result},
         id::digest,
         source::{Git, remote::Remote},
     },
-    pods::sync::{
-        Job,
-        web::{Client, Credentials},
+    pods::{
+        error::{PodError, Result},
+        sync::{
+            Job,
+            web::{Client, Credentials},
+        },
     },
     work::tasks::blocking,
 };
@@ -85,7 +88,7 @@ impl Submodule {
 
     async fn fetch_into(&self, repository: &Repository) -> Result<()> {
         match repository.fetch(&self.commit).await {
-            Err(Error::Command { .. }) => repository.fetch_by_history(&self.commit).await,
+            Err(PodError::Host(HostError::Command { .. })) => repository.fetch_by_history(&self.commit).await,
             fetched => fetched.map(drop),
         }
     }
@@ -104,7 +107,7 @@ fn redirected(remote: &Remote, source: &Git, job: &Job) -> Result<Option<Remote>
     Ok(moved.map(|path| Remote::Web(end.with_path(path), login)))
 }
 
-fn failure(path: &Path, problem: impl std::fmt::Display) -> Error {
+fn failure(path: &Path, problem: impl std::fmt::Display) -> PodError {
     let what = format!("the submodule {:?}", path.to_string_lossy());
-    Error::fetch(what, format!("{problem} (git.submodules: false leaves submodules empty)"))
+    PodError::fetch(what, format!("{problem} (git.submodules: false leaves submodules empty)"))
 }

@@ -1,0 +1,55 @@
+//! Failures of an administrator's commands.
+
+use std::time::Duration;
+
+use crate::{
+    controller::error::ControllerError,
+    kube::error::ApiError,
+    model::{
+        error::ModelError,
+        failure::{Failure, Reason},
+    },
+};
+
+pub type Result<T, E = AdminError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AdminError {
+    #[error("{what} did not finish within {}s", .limit.as_secs())]
+    Timeout { what: String, limit: Duration },
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Controller(ControllerError),
+}
+
+impl Failure for AdminError {
+    fn reason(&self) -> Reason {
+        match self {
+            Self::Timeout { .. } => Reason::Unavailable,
+            Self::Model(error) => error.reason(),
+            Self::Api(error) => error.reason(),
+            Self::Controller(error) => error.reason(),
+        }
+    }
+
+    fn is_transient(&self) -> bool {
+        match self {
+            Self::Timeout { .. } | Self::Controller(_) => false,
+            Self::Model(error) => error.is_transient(),
+            Self::Api(error) => error.is_transient(),
+        }
+    }
+}
+
+impl From<ControllerError> for AdminError {
+    fn from(error: ControllerError) -> Self {
+        match error {
+            ControllerError::Model(error) => Self::Model(error),
+            ControllerError::Api(error) => Self::Api(error),
+            error => Self::Controller(error),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Failures of pools, exports and device stacks.
+
+use tokio::task::JoinError;
+
+use crate::{
+    host::error::HostError,
+    model::{
+        error::ModelError,
+        failure::{Failure, Reason},
+        size::Bytes,
+    },
+    work::locks::LockBusy,
+};
+
+pub type Result<T, E = StorageError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error("pool {pool} has {available} available and the volume needs {needed}; free some space or grow the pool")]
+    NoRoom { pool: String, needed: Bytes, available: Bytes },
+    #[error("pool {pool} cannot be used: {problem}")]
+    PoolUnusable { pool: String, problem: String },
+    /// No retry can finish the copy with the data of its point in time.
+    #[error("the copy of {source_volume} cannot be finished: {why}")]
+    CopyLost { source_volume: String, why: &'static str },
+    /// Another agent has given the path of a directory to a new volume.
+    #[error("{0} changed while it was being updated; try again")]
+    PathReused(String),
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    #[error(transparent)]
+    Host(#[from] HostError),
+}
+
+impl Failure for StorageError {
+    fn reason(&self) -> Reason {
+        match self {
+            // Only this reason lets the scheduler try another node.
+            Self::NoRoom { .. } | Self::PoolUnusable { .. } => Reason::Exhausted,
+            Self::CopyLost { .. } => Reason::Refused,
+            Self::PathReused(_) => Reason::Busy,
+            Self::Model(error) => error.reason(),
+            Self::Host(error) => error.reason(),
+        }
+    }
+
+    fn is_transient(&self) -> bool {
+        self.is_conflict() || matches!(self, Self::Model(error) if error.is_transient())
+    }
+
+    fn is_conflict(&self) -> bool {
+        matches!(self, Self::PathReused(_))
+    }
+}
+
+/// `host` knows nothing of callers, so its errors get their meaning here.
+impl Failure for HostError {
+    fn reason(&self) -> Reason {
+        match self {
+            Self::MissingTool { .. } | Self::MountRefused { .. } => Reason::Refused,
+            Self::Timeout { .. } => Reason::Unavailable,
+            Self::Command { .. } | Self::Io { .. } | Self::Unreadable { .. } => Reason::Internal,
+        }
+    }
+}
+
+impl From<JoinError> for StorageError {
+    fn from(error: JoinError) -> Self {
+        Self::Host(error.into())
+    }
+}
+
+impl From<LockBusy> for StorageError {
+    fn from(LockBusy(volume): LockBusy) -> Self {
+        Self::Model(ModelError::Busy { volume, with: "an earlier operation is still running" })
+    }
+}
