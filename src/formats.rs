@@ -12,7 +12,7 @@ use crate::{
         journals::{Adoption, Move},
         mirrors::MirrorRelationship,
     },
-    model::{grant::Grant, id::VolumeId, label::Label, nfs::Export, record::Record, share, sweep::Errand},
+    model::{agent_request::AgentRequest, handle::Handle, id::VolumeId, label::Label, nfs::Export, record::Record},
 };
 
 pub fn sample(name: &str) -> PathBuf {
@@ -81,19 +81,20 @@ fn api_objects_read_back_whole() {
     }
 }
 
-/// An agent of 0.1.0 ignores an errand with a field that it does not know.
+/// An agent of 0.1.0 ignores a request with a field that it does not know.
 #[test]
 fn an_ordinary_errand_has_exactly_its_old_form() {
     let old: Value = serde_json::from_slice(&fs::read(sample("errand.json")).unwrap()).unwrap();
-    assert_eq!(reread::<Errand>(&old), old);
+    assert_eq!(reread::<AgentRequest>(&old), old);
 }
 
 #[test]
 fn handles_keep_their_meaning() {
     let text = fs::read_to_string(sample("handles.txt")).unwrap();
     let [granted, claimed, backing] = text.lines().collect::<Vec<_>>()[..] else { panic!("{text}") };
-    let (id, claim) = Grant::parse_handle(granted).unwrap();
-    assert_eq!(format!("{id}.{claim}"), granted);
+    assert!(matches!(Handle::parse(granted), Handle::Granted { .. }));
+    assert_eq!(Handle::parse(granted).to_string(), granted);
     let id = VolumeId::parse(claimed).filter(VolumeId::is_share).unwrap();
-    assert_eq!(share::backing_handle(&id), backing);
+    assert_eq!(Handle::Backing(id.clone()).to_string(), backing);
+    assert_eq!(Handle::parse(backing), Handle::Backing(id));
 }

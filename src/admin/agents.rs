@@ -24,13 +24,13 @@ use crate::{
     },
     model::{
         DRIVER_NAME,
+        agent_request::AgentRequest,
         error::ModelError,
         id::{VolumeId, random_token},
         mount_options::MountOptions,
         nfs::Export,
         node::NodeReport,
         parameters::Parameters,
-        sweep::Errand,
     },
     store::kubernetes::is_unready,
     work::clock,
@@ -38,7 +38,7 @@ use crate::{
 
 const POLL: Duration = Duration::from_millis(200);
 /// Allows for a node's clock being ahead.
-const ERRAND_LIFE: Duration = Duration::from_mins(10);
+const REQUEST_LIFE: Duration = Duration::from_mins(10);
 
 pub struct Agents {
     pub client: Client,
@@ -93,9 +93,9 @@ impl Agents {
         let (up, down): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|(_, up)| *up);
         search.down = down.into_iter().map(|(node, _)| node).collect();
         let mut exports = search.exports.clone();
-        let asked = up
-            .iter()
-            .map(|(node, _)| self.ask(node, Errand { exports: std::mem::take(&mut exports), ..Errand::default() }));
+        let asked = up.iter().map(|(node, _)| {
+            self.ask(node, AgentRequest { exports: std::mem::take(&mut exports), ..AgentRequest::default() })
+        });
         for (answer, (node, _)) in try_join_all(asked).await?.into_iter().zip(up) {
             match answer {
                 Some(report) => drop(search.reports.insert(node, report)),
@@ -108,27 +108,27 @@ impl Agents {
     /// Has the agents that listed any of `ids` look again. New claims wait on their reports, and a label is given to
     /// this cluster by the first look after its record is back.
     pub async fn look_again(&self, search: &Search, ids: &[&VolumeId]) -> Result<()> {
-        let listed = |report: &NodeReport| report.sweep.strays.iter().any(|stray| ids.contains(&stray.id()));
+        let listed = |report: &NodeReport| report.sweep.orphans.iter().any(|orphan| ids.contains(&orphan.id()));
         let nodes = search.reports.iter().filter(|(_, report)| listed(report));
-        try_join_all(nodes.map(|(node, _)| self.ask(node, Errand::default()))).await.map(drop)
+        try_join_all(nodes.map(|(node, _)| self.ask(node, AgentRequest::default()))).await.map(drop)
     }
 
     /// `None` if the agent has not answered in time.
-    pub async fn ask(&self, node: &str, errand: Errand) -> Result<Option<NodeReport>> {
-        let expires_at = clock::now() + (self.patience + ERRAND_LIFE).as_secs().cast_signed();
-        let errand = Errand { token: random_token(), expires_at, ..errand };
-        let text = serde_json::to_string(&errand).map_err(|error| ApiError::unreadable("the errand", error))?;
+    pub async fn ask(&self, node: &str, request: AgentRequest) -> Result<Option<NodeReport>> {
+        let expires_at = clock::now() + (self.patience + REQUEST_LIFE).as_secs().cast_signed();
+        let request = AgentRequest { token: random_token(), expires_at, ..request };
+        let text = serde_json::to_string(&request).map_err(|error| ApiError::unreadable("the errand", error))?;
         let (api, deadline) = (Api::<NodePools>::all(self.client.clone()), Instant::now() + self.patience);
         let what = format!("the pools of node {node}");
         let post = async |text: Option<&str>| {
-            let patch = Patch::Merge(json!({"metadata": {"annotations": {Errand::ANNOTATION: text}}}));
+            let patch = Patch::Merge(json!({"metadata": {"annotations": {AgentRequest::ANNOTATION: text}}}));
             call("update", &what, unless_gone(api.patch(node, &PatchParams::default(), &patch))).await
         };
         let (mut posted, mut answer) = (false, None);
         while answer.is_none() && Instant::now() < deadline {
             match call("read", &what, unless_gone(api.get(node))).await? {
-                Some(pools) if pools.spec.report.sweep.errand == errand.token => answer = Some(pools.spec.report),
-                Some(pools) => match pools.annotations().get(Errand::ANNOTATION) {
+                Some(pools) if pools.spec.report.sweep.request == request.token => answer = Some(pools.spec.report),
+                Some(pools) => match pools.annotations().get(AgentRequest::ANNOTATION) {
                     Some(found) if *found == text => sleep(POLL).await,
                     Some(_) if posted => return Err(ApiError::Conflict(format!("the errand of node {node}")).into()),
                     _ => posted = post(Some(&text)).await?.is_some(),

@@ -34,13 +34,13 @@ impl Taken {
     /// A volume goes to the claim that names it. If its record was lost too, it waits for a claim of its old name.
     /// Any other keeps the UID of a claim that is gone, so that it is Released and nothing can bind to it.
     pub fn bind(&mut self, record: &Record, owners: &Owners, may_wait: bool) -> Binding {
-        let spec = &record.spec;
-        let is_valid = spec
+        let is_valid = record
+            .identity
             .volume_name
             .split(['-', '.'])
             .all(|part| !part.is_empty() && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit()));
-        let has_own_name = is_valid && self.names.insert(spec.volume_name.clone());
-        let name = if has_own_name { spec.volume_name.clone() } else { record.id().to_string() };
+        let has_own_name = is_valid && self.names.insert(record.identity.volume_name.clone());
+        let name = if has_own_name { record.identity.volume_name.clone() } else { record.id().to_string() };
         let reference = |namespace: &str, name: &str, uid: Option<&str>| ObjectReference {
             api_version: Some("v1".into()),
             kind: Some("PersistentVolumeClaim".into()),
@@ -49,11 +49,12 @@ impl Taken {
             uid: uid.map(String::from),
             ..ObjectReference::default()
         };
-        let Some(made_for) = spec.claim.as_ref().filter(|_| has_own_name && !spec.tenure.rebound) else {
+        let Some(made_for) = record.identity.claim.as_ref().filter(|_| has_own_name && !record.desired.tenure.rebound)
+        else {
             return Binding { name, claim: reference("default", "unknown", Some("unknown")), binds: false };
         };
         let is_free = owners.namesake(made_for).is_none_or(|claim| !claim.is_settled());
-        let (uid, binds) = match owners.claim_of(spec) {
+        let (uid, binds) = match owners.claim_of(record) {
             Some(claim) => (Some(claim.reference.uid.as_str()), true),
             None if may_wait && is_free && self.claims.insert((made_for.namespace.clone(), made_for.name.clone())) => {
                 (None, true)

@@ -6,7 +6,12 @@ use serde_json::json;
 
 use super::{error::Result, persistent_volume, wait::unless_there};
 use crate::{
-    controller::provision::{Provisioner, import::Import, placement::Requirement},
+    controller::provision::{
+        Provisioner,
+        import::{Import, import_volume},
+        placement::Requirement,
+        scheduling::node_for_import,
+    },
     kube::{
         api::{call, unless_gone, write},
         claims::Claims,
@@ -17,16 +22,16 @@ use crate::{
         DRIVER_NAME,
         annotations::Annotations,
         capability::{Access, Capability, Sharing},
+        claim::{ClaimName, ClaimRef, Terms},
         error::ModelError,
-        grant::ClaimName,
         id::digest,
         limits::IoLimits,
         mount_options::MountOptions,
         parameters::Parameters,
-        record::{ClaimRef, Record, Terms},
+        record::Record,
         resolve::{point_at, resolve},
         settings::{Origin, Settings},
-        size::SizeRange,
+        size_range::SizeRange,
     },
 };
 
@@ -80,7 +85,7 @@ impl ImportAsClaim {
 
         let mut awaited = about_claim(import.claim.clone());
         awaited.uid = None;
-        let record = provisioner.import(import).await?;
+        let record = import_volume(provisioner, import).await?;
         let policy = class.reclaim_policy.as_deref().unwrap_or("Delete");
         unless_there(persistent_volume::create(client, &name, &record, awaited, policy).await)?;
         make_claim(record.size().0, false).await.map(|()| record)
@@ -101,7 +106,7 @@ impl ImportAsClaim {
         let mode = if parameters.is_nfs() { "ReadWriteMany" } else { "ReadWriteOnce" };
         Ok(Import {
             name,
-            node: provisioner.node_for_import(&config.storage, self.node.as_deref(), &Requirement::default())?,
+            node: node_for_import(&*provisioner.store, &config.storage, self.node.as_deref(), &Requirement::default())?,
             storage: config.storage,
             origin,
             size: SizeRange::default(),

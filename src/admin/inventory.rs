@@ -14,8 +14,8 @@ use crate::{
         crds::NodePools,
     },
     model::{
-        grant::ClaimName,
-        health::{self, Ailment},
+        claim::ClaimName,
+        health::{self, Condition},
         node::NodeView,
         record::Record,
     },
@@ -63,7 +63,7 @@ impl Inventory {
         Ok(Self { nodes, ..Self::of(store).await? })
     }
 
-    pub fn health(&self) -> impl Fn(&Record) -> Ailment {
+    pub fn health(&self) -> impl Fn(&Record) -> Condition {
         let broken: Vec<Arc<Record>> =
             self.records.iter().filter(|record| health::is_broken_snapshot(record)).cloned().collect();
         move |record| health::of_volume(record, &self.nodes, &broken)

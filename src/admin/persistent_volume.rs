@@ -24,7 +24,7 @@ use crate::{
         DRIVER_NAME,
         capability::Content,
         node::{NODE_KEY, short_name},
-        record::{Record, Storage},
+        record::{Record, placement::Storage},
     },
 };
 
@@ -33,7 +33,7 @@ pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 const POLICY_BEFORE_MOVE: &str = "cistern.dev/policy-before-move";
 
 pub async fn create(client: &Client, name: &str, record: &Record, claim: ObjectReference, policy: &str) -> Result<()> {
-    let (terms, storage) = (record.spec.terms.clone(), &record.spec.storage);
+    let (terms, storage) = (record.identity.terms.clone(), &record.placement.storage);
     let class = match &terms.storage_class {
         Some(class) => {
             call("read class", class, unless_gone(Api::<StorageClass>::all(client.clone()).get(class))).await?
@@ -69,14 +69,14 @@ pub fn other_node<'a>(volume: &'a PersistentVolume, record: &Record) -> Option<&
     let terms = &volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
     let mut expressions = terms.iter().flat_map(|term| term.match_expressions.iter().flatten());
     let nodes = expressions.find(|found| found.key == NODE_KEY)?.values.as_ref()?;
-    nodes.first().filter(|_| !nodes.contains(&short_name(&record.spec.node)))
+    nodes.first().filter(|_| !nodes.contains(&short_name(&record.placement.node)))
 }
 
 pub fn source(record: &Record) -> CSIPersistentVolumeSource {
     CSIPersistentVolumeSource {
         driver: DRIVER_NAME.into(),
         volume_handle: record.id().to_string(),
-        volume_attributes: Some(record.spec.storage.context()),
+        volume_attributes: Some(record.placement.storage.context()),
         ..CSIPersistentVolumeSource::default()
     }
 }
@@ -128,7 +128,7 @@ pub async fn save(client: &Client, metadata: ObjectMeta, spec: PersistentVolumeS
 }
 
 pub fn affinity(record: &Record) -> Option<VolumeNodeAffinity> {
-    let values = Some(vec![short_name(&record.spec.node)]);
+    let values = Some(vec![short_name(&record.placement.node)]);
     let on_node = NodeSelectorRequirement { key: NODE_KEY.into(), operator: "In".into(), values };
     let node_selector_terms = vec![NodeSelectorTerm { match_expressions: Some(vec![on_node]), match_fields: None }];
     record.is_pinned().then_some(VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms }) })

@@ -8,9 +8,9 @@ use super::inventory::Inventory;
 use crate::{
     controller::shares::declared::summary::SharedVolumeSummary,
     model::{
-        grant::ClaimName,
+        claim::ClaimName,
         id::VolumeId,
-        record::{Phase, Record, State, Storage},
+        record::{Record, desired::State, placement::Storage, status::Phase},
         size::Bytes,
     },
 };
@@ -56,8 +56,8 @@ pub struct VolumeRow {
 impl Inventory {
     pub fn pool_rows(&self) -> Vec<PoolRow> {
         let mut counts = HashMap::new();
-        for record in self.records.iter().filter(|record| !record.key().kind.is_snapshot()) {
-            *counts.entry((record.spec.node.as_str(), record.pool())).or_insert(0) += 1;
+        for record in self.records.iter().filter(|record| !record.id().is_snapshot()) {
+            *counts.entry((record.placement.node.as_str(), record.pool())).or_insert(0) += 1;
         }
         let pools = self.nodes.iter().flat_map(|node| node.report.pools.iter().map(move |pool| (node, pool)));
         let rows = pools.map(|(node, pool)| PoolRow {
@@ -77,16 +77,17 @@ impl Inventory {
     /// In order of namespace, claim and name.
     pub fn volume_rows(&self, sort: Sort, shared: &[SharedVolumeSummary]) -> Vec<VolumeRow> {
         let is_listed = |record: &Record| match sort {
-            Sort::Volumes => !record.key().kind.is_snapshot(),
-            Sort::Snapshots => record.key().kind.is_snapshot(),
+            Sort::Volumes => !record.id().is_snapshot(),
+            Sort::Snapshots => record.id().is_snapshot(),
             Sort::Shares => record.id().is_share(),
         };
         let health = self.health();
-        let row = |record: &Record| self.row(record, record.status.obstacle.clone().or_else(|| health(record)));
+        let row = |record: &Record| self.row(record, record.obstacle().map(String::from).or_else(|| health(record)));
         let mut rows: Vec<VolumeRow> =
             self.records.iter().filter(|record| is_listed(record)).map(|record| row(record)).collect();
         for volume in shared {
-            let data = self.records.iter().find(|record| Some(&record.spec.volume_name) == volume.volume_name.as_ref());
+            let data =
+                self.records.iter().find(|record| Some(&record.identity.volume_name) == volume.volume_name.as_ref());
             let data = data.map(|record| row(record)).unwrap_or_default();
             let failed_sync = volume.sync_error.as_ref().map(|error| format!("its sync fails: {error}"));
             rows.push(VolumeRow {
@@ -102,28 +103,29 @@ impl Inventory {
     }
 
     fn row(&self, record: &Record, problem: Option<String>) -> VolumeRow {
-        let (spec, id) = (&record.spec, record.id().to_string());
-        let volume = spec
+        let id = record.id().to_string();
+        let volume = record
+            .identity
             .source
             .as_ref()
-            .filter(|_| record.key().kind.is_snapshot())
+            .filter(|_| record.id().is_snapshot())
             .map_or_else(|| id.clone(), ToString::to_string);
-        let is_on_its_way = spec.state != State::Kept || spec.intake.is_some() || spec.fenced;
-        let made_for = || spec.claim.clone().filter(|_| is_on_its_way).map(ClaimName::from);
+        let is_on_its_way = record.desired.state != State::Kept || record.intake().is_some() || record.is_fenced();
+        let made_for = || record.identity.claim.clone().filter(|_| is_on_its_way).map(ClaimName::from);
         let (namespace, claim) =
             self.claims.get(&volume).cloned().or_else(made_for).map(|claim| (claim.namespace, claim.name)).unzip();
         VolumeRow {
             namespace,
             claim,
-            name: spec.volume_name.clone(),
+            name: record.identity.volume_name.clone(),
             id: Some(record.id().clone()),
-            node: record.key().kind.is_local().then(|| spec.node.clone()),
-            place: match &spec.storage {
+            node: record.id().is_local().then(|| record.placement.node.clone()),
+            place: match &record.placement.storage {
                 Storage::Local { .. } => record.pool().map(String::from),
                 Storage::Nfs(directory) => Some(directory.source()),
             },
             size: record.status.allocation.as_ref().map(|allocation| allocation.size),
-            used_percent: self.node(&spec.node).and_then(|node| node.report.used.get(&id).copied()),
+            used_percent: self.node(&record.placement.node).and_then(|node| node.report.used.get(&id).copied()),
             state: state_of(record),
             problem: record
                 .status
@@ -137,16 +139,16 @@ impl Inventory {
 }
 
 pub fn state_of(record: &Record) -> &'static str {
-    match (record.spec.state, record.status.phase) {
+    match (record.desired.state, record.status.phase) {
         (_, Phase::Failed) => "Failed",
         (State::Retired, _) => "Retired",
         (State::Doomed, _) | (_, Phase::Removing) => "Deleting",
         (_, Phase::Pending | Phase::Creating) => "Creating",
         (State::Provisional, _) => "Binding",
         _ if record.mirror().is_some() => "Mirror",
-        _ if record.spec.intake.is_some() => "Filling",
-        _ if record.spec.fenced => "Fenced",
-        _ if !record.spec.replaced_by.is_empty() => "Replaced",
+        _ if record.intake().is_some() => "Filling",
+        _ if record.is_fenced() => "Fenced",
+        _ if !record.replaced_by().is_empty() => "Replaced",
         _ => "Ready",
     }
 }

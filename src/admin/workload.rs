@@ -22,7 +22,11 @@ use crate::{
         error::ApiError,
         pods,
     },
-    model::{error::ModelError, failure::Failure, grant::ClaimName, record::ClaimRef},
+    model::{
+        claim::{ClaimName, ClaimRef},
+        error::ModelError,
+        failure::Failure,
+    },
 };
 
 pub async fn volume_of(client: &Client, name: &ClaimName) -> Result<PersistentVolume> {

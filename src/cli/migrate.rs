@@ -18,7 +18,7 @@ use crate::{
         agents::Agents,
         import::ImportAsClaim,
     },
-    controller::{guard::LeakGuard, provision::Provisioner},
+    controller::provision::{Provisioner, tenants::Tenants},
     store::kubernetes::KubernetesStore,
     work::tasks::Tasks,
 };
@@ -77,6 +77,6 @@ pub async fn connect(cluster: &ClusterArgs) -> Result<(Client, Arc<KubernetesSto
     for synced in store.follow_records(&tasks, None).into_iter().chain(store.follow_nodes(&tasks)) {
         synced.await?;
     }
-    let provisioner = Provisioner::new(store.clone(), Some(LeakGuard::new(client.clone(), store.clone())), false);
+    let provisioner = Provisioner::new(store.clone(), Some(Tenants::new(client.clone())), false);
     Ok((client, store, provisioner))
 }

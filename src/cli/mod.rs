@@ -55,7 +55,7 @@ pub fn run() -> Result<()> {
         Command::RetireNode(args) => run_once(retire::run(cluster, args)),
         Command::Sync(args) => run_once(sync::run(args)),
         Command::Hold { note } => run_once(async { Ok(crate::host::freeze::run_freezer(&note).await?) }),
-        Command::Flush => Ok(crate::node::mounts::flush::flush_standard_input()?),
+        Command::Flush => Ok(crate::node::mounter::flush::flush_standard_input()?),
         Command::Crds => {
             let records = serde_saphyr::to_string_multiple(&crate::kube::crds::all()?)?;
             let yaml = format!(

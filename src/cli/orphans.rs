@@ -15,8 +15,8 @@ use crate::{
         owners::Owners,
     },
     model::{
-        record::{Record, State, Storage},
-        sweep::Errand,
+        agent_request::AgentRequest,
+        record::{Record, desired::State, placement::Storage},
     },
     store::{Selection, Store},
 };
@@ -52,7 +52,7 @@ pub async fn run(cluster: &ClusterArgs, args: OrphansArgs) -> Result<()> {
             still.retain(|orphan| may_go(orphan) && doomed.iter().any(|agreed| agreed.id() == orphan.id()));
             problems.extend(delete(&agents, &*store, &search, &still).await?);
             // Several agents can have listed one directory.
-            let directories: Vec<_> = still.iter().map(Orphan::id).filter(|id| !id.key().kind.is_local()).collect();
+            let directories: Vec<_> = still.iter().map(Orphan::id).filter(|id| !id.is_local()).collect();
             agents.look_again(&search, &directories).await?;
         }
     }
@@ -65,12 +65,12 @@ async fn find(agents: &Agents, store: &dyn Store, search: &Search) -> Result<Vec
 }
 
 fn row(orphan: &Orphan) -> [String; 6] {
-    let Record { spec, .. } = &orphan.record;
-    let place = match &spec.storage {
-        Storage::Local { .. } => format!("{}/{}", spec.node, orphan.record.pool().unwrap_or_default()),
+    let record = &orphan.record;
+    let place = match &record.placement.storage {
+        Storage::Local { .. } => format!("{}/{}", record.placement.node, orphan.record.pool().unwrap_or_default()),
         Storage::Nfs(directory) => directory.source(),
     };
-    let claim = spec.claim.as_ref().map_or_else(|| "-".into(), ToString::to_string);
+    let claim = record.identity.claim.as_ref().map_or_else(|| "-".into(), ToString::to_string);
     [
         orphan.id().to_string(),
         orphan.problem.name().into(),
@@ -83,17 +83,17 @@ fn row(orphan: &Orphan) -> [String; 6] {
 
 /// Returns what could not be deleted. Either way it is an agent that removes the storage, unless a pod has it.
 async fn delete(agents: &Agents, store: &dyn Store, search: &Search, orphans: &[Orphan]) -> Result<Vec<String>> {
-    let (mut errands, mut problems) = (BTreeMap::<&str, Errand>::new(), Vec::new());
+    let (mut requests, mut problems) = (BTreeMap::<&str, AgentRequest>::new(), Vec::new());
     for Orphan { record, problem, owner, .. } in orphans {
         let id = record.id();
         if *problem != Problem::NoOwner {
-            let errand = errands.entry(&record.spec.node).or_default();
-            if owner.is_foreign() { &mut errand.remove_foreign } else { &mut errand.remove }.push(id.clone());
+            let request = requests.entry(&record.placement.node).or_default();
+            if owner.is_foreign() { &mut request.remove_foreign } else { &mut request.remove }.push(id.clone());
         } else if search.is_published(id) {
             problems.push(format!("{id} was not removed: a pod has it"));
-        } else if search.down.contains(&record.spec.node) && record.key().kind.is_local() {
+        } else if search.down.contains(&record.placement.node) && record.id().is_local() {
             problems.push(format!("{id} was not removed: its node is not ready; see `cistern retire-node`"));
-        } else if record.spec.state == State::Retired {
+        } else if record.desired.state == State::Retired {
             store.remove(record).await?;
             console::say(format_args!("dropped the retired record of {id}"))?;
         } else {
@@ -104,9 +104,9 @@ async fn delete(agents: &Agents, store: &dyn Store, search: &Search, orphans: &[
             }
         }
     }
-    for (node, errand) in errands {
-        let asked = [errand.remove.clone(), errand.remove_foreign.clone()].concat();
-        let Some(report) = agents.ask(node, Errand { exports: search.exports.clone(), ..errand }).await? else {
+    for (node, request) in requests {
+        let asked = [request.remove.clone(), request.remove_foreign.clone()].concat();
+        let Some(report) = agents.ask(node, AgentRequest { exports: search.exports.clone(), ..request }).await? else {
             problems.push(format!("the agent on node {node} has not finished; run this again to see what is left"));
             continue;
         };
@@ -130,7 +130,11 @@ async fn await_removal(agents: &Agents, store: &dyn Store, doomed: &Record) -> R
     while let Some(record) = store.find(doomed.id()).await? {
         if record.status.obstacle.is_some() || tokio::time::Instant::now() >= deadline {
             return Ok(Some(
-                record.status.obstacle.unwrap_or_else(|| format!("it waits for node {}", record.spec.node)),
+                record
+                    .status
+                    .obstacle
+                    .map(String::from)
+                    .unwrap_or_else(|| format!("it waits for node {}", record.placement.node)),
             ));
         }
         tokio::time::sleep(std::time::Duration::from_millis(200)).await;

@@ -14,7 +14,7 @@ use crate::{
         definitions::{damaged_definitions, restore_definition},
         recover::Recovery,
     },
-    model::sweep::Findings,
+    model::sweep::SweepReport,
     store::kubernetes::KubernetesStore,
 };
 
@@ -47,7 +47,7 @@ pub async fn run(cluster: &ClusterArgs, args: RecoverArgs) -> Result<()> {
             console::say(step)?;
         }
         recovered += plan.steps.len();
-        let is_all = search.reports.values().all(|report| report.sweep.strays.len() < Findings::MAX_STRAYS);
+        let is_all = search.reports.values().all(|report| report.sweep.orphans.len() < SweepReport::MAX_ORPHANS);
         if args.dry_run || plan.steps.is_empty() || is_all {
             if !args.dry_run {
                 recovery.agents.look_again(&search, &plan.ids()).await?;

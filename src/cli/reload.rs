@@ -5,15 +5,15 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
 use super::setup::read_config;
-use crate::{model::config::PoolConfig, node::Node, work::tasks::Tasks};
+use crate::{model::config::PoolConfig, node::pools::keeper::PoolKeeper, work::tasks::Tasks};
 
 /// The file is read again, and not watched, since kubelet replaces a link above it.
 const INTERVAL: Duration = Duration::from_secs(2);
 
 /// A file that has a mistake is logged, and the pools stay as they were.
-pub fn follow(tasks: &Tasks, file: Option<PathBuf>, first: Vec<PoolConfig>, node: Arc<Node>) {
+pub fn follow(tasks: &Tasks, file: Option<PathBuf>, first: Vec<PoolConfig>, keeper: Arc<PoolKeeper>) {
     let Some(file) = file else { return };
-    let ((sender, mut changes), name) = (mpsc::channel(1), node.name().to_owned());
+    let ((sender, mut changes), name) = (mpsc::channel(1), keeper.cx.name.clone());
     // On the runtime's pool, each read would wake another thread, and keep them all from ever ending.
     std::thread::spawn(move || {
         let (mut settled, mut last) = (Ok(first.clone()), Ok(first));
@@ -30,7 +30,7 @@ pub fn follow(tasks: &Tasks, file: Option<PathBuf>, first: Vec<PoolConfig>, node
     tasks.background(async move {
         while let Some(read) = changes.recv().await {
             let applied = match read {
-                Ok(configs) => node.configure(configs).await.map_err(|error| error.to_string()),
+                Ok(configs) => keeper.configure(configs).await.map_err(|error| error.to_string()),
                 Err(problem) => Err(problem),
             };
             match applied {

@@ -19,7 +19,7 @@ use crate::{
         Mover, Watcher,
         plan::{Destination, Party},
     },
-    model::{grant::ClaimName, intake::Progress},
+    model::{claim::ClaimName, intake::Progress},
     work::tasks::locked,
 };
 
@@ -82,10 +82,10 @@ pub async fn drain(cluster: &ClusterArgs, DrainArgs { node, to, moving }: DrainA
 }
 
 async fn mover(cluster: &ClusterArgs, MovingArgs { bandwidth, timeout, .. }: &MovingArgs) -> Result<Mover> {
-    let (client, store, provisioner) = connect(cluster).await?;
+    let (client, store, _) = connect(cluster).await?;
     let watcher =
         Box::new(Terminal { bar: Mutex::new(ProgressBar::hidden()), style: ProgressStyle::with_template(BAR)? });
-    Ok(Mover { client, store, provisioner, rate: *bandwidth, patience: *timeout, watcher })
+    Ok(Mover { client, store, rate: *bandwidth, patience: *timeout, watcher })
 }
 
 fn show(party: &Party) -> Result<()> {

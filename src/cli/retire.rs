@@ -16,7 +16,7 @@ use crate::{
         api::{call, delete_exactly, unless_gone},
         crds::NodePools,
     },
-    model::{record::Record, sweep::Errand},
+    model::{agent_request::AgentRequest, record::Record},
 };
 
 pub async fn run(cluster: &ClusterArgs, RetireArgs { node, pool, yes, asking }: RetireArgs) -> Result<()> {
@@ -73,7 +73,7 @@ async fn lost_in(agents: &Agents, node: &str, pool: Option<&str>) -> Result<Opti
         is_up,
         "node {node} is not ready, so it cannot say what pool {pool} has lost; leave out --pool to retire it all"
     );
-    let answer = agents.ask(node, Errand { examine_pool: Some(pool.into()), ..Errand::default() }).await?;
+    let answer = agents.ask(node, AgentRequest { examine_pool: Some(pool.into()), ..AgentRequest::default() }).await?;
     let report = answer.with_context(|| format!("the agent on node {node} did not answer; check its pod"))?;
     console::warn(&report.sweep.problems);
     Ok(Some(report.sweep.lost))

@@ -16,25 +16,26 @@ use crate::{
     controller::{
         changed_blocks::{ChangeTracker, Reach},
         guard::LeakGuard,
+        helper_cleanup::start_dropping_helpers,
         mirrors::Mirrors,
         node_loss::NodeLoss,
         orphan_report::start_sweep,
         pool_events::start_pool_events,
-        provision::Provisioner,
+        provision::{Provisioner, tenants::Tenants},
         schedules::Schedules,
         shares::{Shares, config::ShareConfig},
         uninstall::Uninstall,
+        watchdog::start_watchdog,
     },
     csi::server::Services,
     host::interfaces,
     kube::lease::Leadership,
     metrics::{Metrics, PoolSample},
     model::{config::PoolConfig, node::PoolReport},
-    node::{Node, Site, file_store::EmbeddedStore, pools::Pools, share_firewall},
+    node::{Node, NodeSettings, file_store::FileStore, mounter::revocation::Revoker, pools::Pools, share_firewall},
     pods::webhook::Webhook,
-    storage::throttle::Throttle,
     store::Store,
-    transfer::tls::Identity,
+    transfer::tls::PeerIdentity,
     work::tasks::Tasks,
 };
 
@@ -56,24 +57,24 @@ pub async fn standalone(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
     let pools = Pools::open(&configs, installation, false);
     pools.check().await?;
 
-    let store = Arc::new(EmbeddedStore::open(&state.path.join("records"), &name)?);
-    let site = Site {
+    let store = Arc::new(FileStore::open(&state.path.join("records"), &name)?);
+    let settings = NodeSettings {
+        cgroup_root: args.throttle.cgroup_root.clone(),
         name: &name,
         installation,
         state_dir: &state.path,
-        gallery: state.path.join("snapshots"),
+        snapshot_dir: state.path.join("snapshots"),
+        peer_address: None,
         transfer_rate: args.throttle.transfer_rate,
     };
-    let node =
-        Node::open(site, pools, Throttle { cgroup_root: args.throttle.cgroup_root }, store.clone(), tasks.clone())
-            .await?;
-    node.publish_report().await?;
-    node.start_agent(args.common.orphan_grace);
-    reload::follow(&tasks, args.config, configs, node.clone());
+    let node = Node::open(settings, pools, store.clone(), tasks.clone()).await?;
+    node.reporter.publish().await?;
+    node.start(args.common.orphan_grace);
+    reload::follow(&tasks, args.config, configs, node.pool_keeper.clone());
     let metrics = start_metrics(&tasks, args.common.metrics_address, store.clone()).await?;
-    let provisioner = Provisioner::new(store, None, false);
-    provisioner.start_dropping_helpers(&tasks);
-    let tracker = Some(ChangeTracker { provisioner: provisioner.clone(), reach: Reach::ThisProcess(node.clone()) });
+    start_dropping_helpers(&tasks, store.clone());
+    let provisioner = Provisioner::new(store.clone(), None, false);
+    let tracker = Some(ChangeTracker { store, reach: Reach::ThisProcess(node.peer_server.clone()) });
     let services = Services { provisioner: Some(provisioner), tracker, node: Some(node) };
     Ok(Role { endpoint: args.common.endpoint, services, metrics, registration_dir: None, uninstall: None, state })
 }
@@ -94,23 +95,22 @@ pub async fn controller(cluster: &ClusterArgs, args: ControllerArgs, tasks: Task
     start_pool_events(&tasks, client.clone());
     let leadership = Leadership::contend(&tasks, client.clone(), args.namespace.clone());
     Schedules::start(&tasks, client.clone(), store.clone(), leadership.clone());
-    let guard = LeakGuard::new(client.clone(), store.clone());
-    guard.start(&tasks);
-    let tenants = guard.tenants();
-    let provisioner = Provisioner::new(store.clone(), Some(guard), share_config.is_some());
-    provisioner.start_steward(&tasks);
-    provisioner.start_dropping_helpers(&tasks);
-    Mirrors::new(tenants, store.clone(), provisioner.clone()).start(&tasks, leadership.clone(), metrics.clone());
+    let tenants = Tenants::new(client.clone());
+    LeakGuard::new(tenants.clone(), store.clone()).start(&tasks);
+    let provisioner = Provisioner::new(store.clone(), Some(tenants.clone()), share_config.is_some());
+    start_watchdog(&provisioner, &tasks);
+    start_dropping_helpers(&tasks, store.clone());
+    Mirrors::new(tenants, store.clone()).start(&tasks, leadership.clone(), metrics.clone());
     let uninstall = args.deployment.map(|deployment| Uninstall {
         client: client.clone(),
         namespace: args.namespace.clone(),
         deployment,
     });
     if let Some(config) = share_config {
-        Shares::new(client, args.namespace, config, store, provisioner.clone(), metrics.clone())
+        Shares::new(client, args.namespace, config, store.clone(), provisioner.clone(), metrics.clone())
             .start(&tasks, leadership);
     }
-    let tracker = Some(ChangeTracker { provisioner: provisioner.clone(), reach: Reach::Peers(Identity::generate()?) });
+    let tracker = Some(ChangeTracker { store, reach: Reach::Peers(PeerIdentity::generate()?) });
     let services = Services { provisioner: Some(provisioner), tracker, node: None };
     Ok(Role { endpoint: args.common.endpoint, services, metrics, registration_dir: None, uninstall, state })
 }
@@ -123,28 +123,28 @@ pub async fn node(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Result
     let (client, store) = cluster.connect_as_node(args.topology_label).await?;
     let metrics = start_metrics(&tasks, args.common.metrics_address, store.clone()).await?;
     store.follow_records(&tasks, Some(&args.node_id));
-    store.follow_errands(&tasks, &args.node_id);
+    store.follow_requests(&tasks, &args.node_id);
 
     let pools = Pools::open(&configs, installation, args.host_lvm);
-    let site = Site {
+    let settings = NodeSettings {
+        cgroup_root: args.throttle.cgroup_root.clone(),
         name: &args.node_id,
         installation,
         state_dir: &state.path,
-        gallery: args.snapshot_dir,
+        snapshot_dir: args.snapshot_dir,
+        peer_address: args.peer_ip.map(|ip| (ip, args.peer_port).into()),
         transfer_rate: args.throttle.transfer_rate,
     };
-    let node =
-        Node::open(site, pools, Throttle { cgroup_root: args.throttle.cgroup_root }, store, tasks.clone()).await?;
+    let node = Node::open(settings, pools, store, tasks.clone()).await?;
     // Before the first report, which has servers admit this node's addresses.
     if args.share_firewall {
         share_firewall::start(&tasks).await;
     }
-    if let Some(ip) = args.peer_ip {
-        node.serve_peers((ip, args.peer_port).into()).await?;
-    }
-    node.start_agent(args.common.orphan_grace);
-    node.start_ending_withdrawn_access(client);
-    reload::follow(&tasks, args.config, configs, node.clone());
+
+    node.start(args.common.orphan_grace);
+    let (store, ledger) = (node.cx.store.clone(), node.mounter.ledger.clone());
+    Arc::new(Revoker { client, store, ledger, cgroup_root: args.throttle.cgroup_root }).start(&tasks);
+    reload::follow(&tasks, args.config, configs, node.pool_keeper.clone());
     let services = Services { node: Some(node), ..Services::default() };
     Ok(Role {
         endpoint: args.common.endpoint,

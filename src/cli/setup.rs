@@ -17,8 +17,8 @@ use kube::{
 use super::args::ClusterArgs;
 use crate::{
     model::{
-        config::{MAX_CONFIG_BYTES, PoolConfig},
-        grant::ClaimName,
+        claim::ClaimName,
+        config::{MAX_CONFIG_BYTES, PoolConfig, parse::pools_of},
     },
     store::kubernetes::KubernetesStore,
 };
@@ -45,7 +45,7 @@ impl StateDir {
 }
 
 pub fn read_config(path: &Path, node: &str) -> Result<Vec<PoolConfig>> {
-    read_file(path, |text| PoolConfig::parse_for(node, text))
+    read_file(path, |text| pools_of(node, text))
 }
 
 /// A name with no namespace is in the one that kubectl would use.

@@ -9,16 +9,21 @@ use futures::{
 
 use super::{
     error::{ControllerError, Result},
-    provision::Provisioner,
+    provision::query::get_snapshot,
 };
 use crate::{
-    model::{error::ModelError, record::Record, size::Bytes},
+    model::{
+        error::ModelError,
+        record::{Record, desired::SnapshotDetails},
+        size::Bytes,
+    },
+    store::Store,
     transfer::{
-        Answers, Caller, Supplier,
-        client::Remote,
+        client::RemotePeer,
         error::TransferError,
-        header_of,
-        tls::Identity,
+        peer::{Caller, PeerApi},
+        source::{Answers, header_of},
+        tls::PeerIdentity,
         wire::{MapRequest, answer::Body, ranges::Range},
     },
 };
@@ -27,14 +32,14 @@ use crate::{
 const MAX_EXAMINERS: usize = 8;
 
 pub struct ChangeTracker {
-    pub provisioner: Arc<Provisioner>,
+    pub store: Arc<dyn Store>,
     pub reach: Reach,
 }
 
 /// How the agents are asked.
 pub enum Reach {
-    ThisProcess(Arc<dyn Supplier>),
-    Peers(Arc<Identity>),
+    ThisProcess(Arc<dyn PeerApi>),
+    Peers(Arc<PeerIdentity>),
 }
 
 pub struct Changes {
@@ -48,7 +53,7 @@ impl ChangeTracker {
     pub async fn changes(&self, base: Option<&str>, snapshot: &str, offset: i64) -> Result<Changes> {
         let target = self.ready(snapshot).await?;
         if let Some(base) = base
-            && self.ready(base).await?.spec.source != target.spec.source
+            && self.ready(base).await?.identity.source != target.identity.source
         {
             return Err(
                 ModelError::invalid("base_snapshot_id", "it is a snapshot of another volume than the target").into()
@@ -60,7 +65,7 @@ impl ChangeTracker {
             return Err(ControllerError::OffsetOutOfRange { offset, size });
         }
         let request = MapRequest { snapshot: snapshot.into(), base: base.unwrap_or_default().into(), start };
-        let mut answers = self.supplier_of(&target).await?.map(Caller::ThisProcess, request).await?;
+        let mut answers = self.agent_of(&target).await?.map(Caller::ThisProcess, request).await?;
         if header_of(&mut answers).await?.untracked {
             return Err(ModelError::wrong_use(
                 snapshot,
@@ -72,8 +77,8 @@ impl ChangeTracker {
     }
 
     async fn ready(&self, snapshot: &str) -> Result<Record> {
-        let record = self.provisioner.get_snapshot(snapshot).await?;
-        if !record.key().kind.is_local() {
+        let record = get_snapshot(&*self.store, snapshot).await?;
+        if !record.id().is_local() {
             return Err(ModelError::wrong_use(snapshot, "it is a directory, which has no blocks").into());
         }
         if record.is_usable() {
@@ -83,21 +88,22 @@ impl ChangeTracker {
         }
     }
 
-    async fn supplier_of(&self, snapshot: &Record) -> Result<Arc<dyn Supplier>> {
+    async fn agent_of(&self, snapshot: &Record) -> Result<Arc<dyn PeerApi>> {
         let identity = match &self.reach {
             Reach::ThisProcess(node) => return Ok(node.clone()),
             Reach::Peers(identity) => identity,
         };
-        let (store, node, fingerprint) = (&self.provisioner.store, &snapshot.spec.node, identity.fingerprint());
+        let (store, node, fingerprint) = (&self.store, &snapshot.placement.node, identity.fingerprint());
         let introduce = |record: &mut Record| {
-            let examiners = &mut record.spec.examiners;
-            if !examiners.contains(&fingerprint) {
-                examiners.insert(0, fingerprint.clone());
-                examiners.truncate(MAX_EXAMINERS);
-            }
+            record.edit_snapshot(|SnapshotDetails { examiners, .. }| {
+                if !examiners.contains(&fingerprint) {
+                    examiners.insert(0, fingerprint.clone());
+                    examiners.truncate(MAX_EXAMINERS);
+                }
+            });
         };
         store.amend(snapshot.id(), &introduce).await?;
-        Ok(Remote::connect(identity, node, store.report_of(node).await?).await?)
+        Ok(RemotePeer::connect(identity, node, store.report_of(node).await?).await?)
     }
 }
 

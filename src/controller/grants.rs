@@ -52,8 +52,8 @@ impl GrantKeeper {
                 tokio::select! {
                     _ = resync.tick() => woken.wake(|_| true),
                     Some(Change { before, after }) = changes.recv() => {
-                        let earlier = before.map_or(0, |before| before.spec.grants.len());
-                        if let Some(record) = after.filter(|after| after.spec.grants.len() > earlier) {
+                        let earlier = before.map_or(0, |before| before.grants().len());
+                        if let Some(record) = after.filter(|after| after.grants().len() > earlier) {
                             woken.queue.push(record.key().clone());
                         }
                     }
@@ -64,7 +64,7 @@ impl GrantKeeper {
     }
 
     pub fn wake(&self, concerned: impl Fn(&Grant) -> bool) {
-        for record in self.store.cache().select(|record| record.spec.grants.iter().any(&concerned)) {
+        for record in self.store.cache().select(|record| record.grants().iter().any(&concerned)) {
             self.queue.push(record.key().clone());
         }
     }
@@ -73,7 +73,7 @@ impl GrantKeeper {
 async fn keep(tenants: Tenants, store: Arc<dyn Store>, key: RecordKey) -> Result<()> {
     let Some(mut record) = store.get(&key).await? else { return Ok(()) };
     let mut outcome = Ok(());
-    for grant in record.spec.grants.clone() {
+    for grant in record.grants().to_vec() {
         let Some(right) = due(&tenants, &record, &grant).await? else {
             record = store.update(&record.with(|record| record.let_go(Some(&grant.claim.uid)))).await?;
             continue;
@@ -110,7 +110,9 @@ async fn due(tenants: &Tenants, record: &Record, grant: &Grant) -> Result<Option
 
 fn with_grant(record: &Record, grant: &Grant) -> Record {
     record.with(|record| {
-        record.spec.grants.iter_mut().filter(|old| old.claim == grant.claim).for_each(|old| old.clone_from(grant));
+        record.edit_volume(|volume| {
+            volume.grants.iter_mut().filter(|old| old.claim == grant.claim).for_each(|old| old.clone_from(grant))
+        });
     })
 }
 

@@ -61,9 +61,9 @@ fn warning(orphan: &Orphan) -> Notice {
     let (record, resource) = (&orphan.record, crds::resource(orphan.id().key().kind));
     let (kind, name, uid) = match orphan.problem {
         Problem::NoOwner => (resource.kind, record.key().name.clone(), Some(record.revision.uid.clone())),
-        _ => ("NodePools".into(), record.spec.node.clone(), None),
+        _ => ("NodePools".into(), record.placement.node.clone(), None),
     };
-    let claim = record.spec.claim.as_ref().map(|claim| format!(", made for claim {claim}")).unwrap_or_default();
+    let claim = record.identity.claim.as_ref().map(|claim| format!(", made for claim {claim}")).unwrap_or_default();
     let (id, problem) = (orphan.id(), orphan.problem.name());
     Notice {
         is_warning: true,

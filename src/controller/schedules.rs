@@ -28,9 +28,10 @@ use crate::{
         lease::Leadership,
     },
     model::{
+        claim::ClaimRef,
         error::ModelError,
         id::RecordKey,
-        record::{ClaimRef, Record, State},
+        record::{Record, desired::State},
     },
     store::{Store, reconcile::reconcile_queue},
     work::{
@@ -102,7 +103,7 @@ impl Schedules {
                 for (name, policy) in locked(&schedules.policies).iter().filter(|_| leadership.is_held()) {
                     let due = last_due(policy).ok();
                     if earlier.get(name) != Some(&due) {
-                        let follows = |record: &Record| record.spec.settings.snapshot_policy.as_ref() == Some(name);
+                        let follows = |record: &Record| record.identity.settings.snapshot_policy.as_ref() == Some(name);
                         schedules
                             .store
                             .cache()
@@ -117,13 +118,17 @@ impl Schedules {
     }
 
     async fn keep(self: Arc<Self>, key: RecordKey) -> Result<()> {
-        let Some(record) = self.store.cache().get(&key).filter(|record| record.spec.state == State::Kept) else {
+        let Some(record) = self.store.cache().get(&key).filter(|record| record.desired.state == State::Kept) else {
             return Ok(());
         };
-        let policy =
-            record.spec.settings.snapshot_policy.as_ref().and_then(|name| locked(&self.policies).get(name).cloned());
+        let policy = record
+            .identity
+            .settings
+            .snapshot_policy
+            .as_ref()
+            .and_then(|name| locked(&self.policies).get(name).cloned());
         let claims = Claims(self.client.clone());
-        let (Some(policy), Some(volume)) = (policy, claims.volume(&record.spec.volume_name).await?) else {
+        let (Some(policy), Some(volume)) = (policy, claims.volume(&record.identity.volume_name).await?) else {
             return Ok(());
         };
         let Some(claim) = bound_claim(&volume) else { return Ok(()) };

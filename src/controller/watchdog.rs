@@ -1,10 +1,6 @@
 //! Looks after records whose agent is not answering.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -16,7 +12,11 @@ use crate::{
     kube::error::ApiError,
     model::{
         id::RecordKey,
-        record::{Phase, Record, Revision, State},
+        record::{
+            Record, Revision,
+            desired::State,
+            status::{Obstacle, Phase},
+        },
     },
     work::tasks::Tasks,
 };
@@ -26,56 +26,55 @@ const STALLED_AFTER: Duration = Duration::from_secs(45);
 /// Longer, since on a busy node a volume waits its turn at the pool.
 const LOCAL_STALLED_AFTER: Duration = Duration::from_mins(5);
 
-impl Provisioner {
-    pub fn start_steward(self: &Arc<Self>, tasks: &Tasks) {
-        let provisioner = self.clone();
-        tasks.background(async move {
-            let mut unchanged_since: HashMap<RecordKey, (Revision, Instant)> = HashMap::new();
-            loop {
-                tokio::time::sleep(ROUND).await;
-                let mut earlier = std::mem::take(&mut unchanged_since);
-                for record in provisioner.store.cache().select(Record::needs_agent) {
-                    let same = earlier.remove(record.key()).filter(|(revision, _)| *revision == record.revision);
-                    let since = same.map_or_else(Instant::now, |(_, since)| since);
-                    unchanged_since.insert(record.key().clone(), (record.revision.clone(), since));
-                    let is_up = provisioner.store.nodes().is_up(&record.spec.node);
-                    if is_abandoned(&record, is_up, since.elapsed()) {
-                        match provisioner.rescue(&record, is_up, since.elapsed()).await {
-                            Ok(()) | Err(ControllerError::Api(ApiError::Conflict(_))) => {}
-                            Err(error) => tracing::warn!(volume = %record.id(), "{error}"),
-                        }
+pub fn start_watchdog(provisioner: &Arc<Provisioner>, tasks: &Tasks) {
+    let provisioner = provisioner.clone();
+    tasks.background(async move {
+        let mut unchanged_since: HashMap<RecordKey, (Revision, Instant)> = HashMap::new();
+        loop {
+            tokio::time::sleep(ROUND).await;
+            let mut earlier = std::mem::take(&mut unchanged_since);
+            for record in provisioner.store.cache().select(Record::needs_agent) {
+                let same = earlier.remove(record.key()).filter(|(revision, _)| *revision == record.revision);
+                let since = same.map_or_else(Instant::now, |(_, since)| since);
+                unchanged_since.insert(record.key().clone(), (record.revision.clone(), since));
+                let is_up = provisioner.store.nodes().is_up(&record.placement.node);
+                if is_abandoned(&record, is_up, since.elapsed()) {
+                    match rescue(&provisioner, &record, is_up, since.elapsed()).await {
+                        Ok(()) | Err(ControllerError::Api(ApiError::Conflict(_))) => {}
+                        Err(error) => tracing::warn!(volume = %record.id(), "{error}"),
                     }
                 }
             }
-        });
-    }
+        }
+    });
+}
 
-    /// Local storage waits for its node. Everything else can go on without it.
-    async fn rescue(&self, record: &Record, is_up: bool, unchanged_for: Duration) -> Result<()> {
-        if record.spec.state == State::Doomed && record.status.allocation.is_none() {
-            return self.store.remove(record).await.map_err(ControllerError::from);
-        }
-        if record.key().kind.is_local() {
-            let limit = if is_up { LOCAL_STALLED_AFTER } else { STALLED_AFTER };
-            if record.status.allocation.is_none() && unchanged_for >= limit {
-                let error = ControllerError::NoNode(format!("the agent on node {} does not answer", record.spec.node));
-                self.store.update(&record.with(|record| record.fail(&error))).await?;
-            }
-            return Ok(());
-        }
-        if self.nfs_agent()? == record.spec.node {
-            self.nfs_turn.fetch_add(1, Ordering::Relaxed);
-        }
-        let node = self.nfs_agent()?;
-        if node != record.spec.node {
-            let obstacle = is_taken_up(record).then(|| Record::HANDED_OVER.into());
-            self.store
-                .update(&record.with(|record| (record.spec.node, record.status.obstacle) = (node.clone(), obstacle)))
-                .await?;
-            tracing::info!(volume = %record.id(), "handed from node {} to {node}", record.spec.node);
-        }
-        Ok(())
+/// Local storage waits for its node. Everything else can go on without it.
+async fn rescue(provisioner: &Provisioner, record: &Record, is_up: bool, unchanged_for: Duration) -> Result<()> {
+    if record.desired.state == State::Doomed && record.status.allocation.is_none() {
+        return provisioner.store.remove(record).await.map_err(ControllerError::from);
     }
+    if record.id().is_local() {
+        let limit = if is_up { LOCAL_STALLED_AFTER } else { STALLED_AFTER };
+        if record.status.allocation.is_none() && unchanged_for >= limit {
+            let error = ControllerError::NoNode(format!("the agent on node {} does not answer", record.placement.node));
+            provisioner.store.update(&record.with(|record| record.fail(&error))).await?;
+        }
+        return Ok(());
+    }
+    if provisioner.nfs.agent(&*provisioner.store)? == record.placement.node {
+        provisioner.nfs.advance();
+    }
+    let node = provisioner.nfs.agent(&*provisioner.store)?;
+    if node != record.placement.node {
+        let obstacle = is_taken_up(record).then_some(Obstacle::HandedOver);
+        provisioner
+            .store
+            .update(&record.with(|record| (record.placement.node, record.status.obstacle) = (node.clone(), obstacle)))
+            .await?;
+        tracing::info!(volume = %record.id(), "handed from node {} to {node}", record.placement.node);
+    }
+    Ok(())
 }
 
 /// An agent that has taken up the work and reports no obstacle is left to it: a large removal takes long.

@@ -13,7 +13,12 @@ use super::{
 use crate::{
     controller::provision::{
         Provisioner,
-        create::{CreateVolume, Created},
+        create::create_volume,
+        delete::{delete_snapshot, delete_volume},
+        query::{capacity, get_snapshot, get_volume, list_snapshots, list_volumes, volume_conditions},
+        request::{CreateVolume, Created},
+        revise::{expand_volume, modify_volume},
+        snapshot::create_snapshot,
     },
     model::{
         error::{ModelError, Result},
@@ -62,7 +67,7 @@ impl Controller for ControllerService {
                 source: request::source(call.volume_content_source.as_ref())?,
                 limits: IoLimits::parse(&call.mutable_parameters)?,
             };
-            let Created { record, granted_handle } = Box::pin(self.0.create(create)).await?;
+            let Created { record, granted_handle } = Box::pin(create_volume(&self.0, create)).await?;
             let mut volume = reply::volume(&record);
             if let Some(handle) = granted_handle {
                 (volume.volume_id, volume.content_source) = (handle, None);
@@ -75,7 +80,7 @@ impl Controller for ControllerService {
     async fn delete_volume(&self, call: Request<wire::DeleteVolumeRequest>) -> Reply<wire::DeleteVolumeResponse> {
         let call = call.get_ref();
         reply("DeleteVolume", &call.volume_id, async {
-            self.0.delete_volume(&request::volume_id(&call.volume_id)?).await?;
+            delete_volume(&*self.0.store, &request::volume_id(&call.volume_id)?).await?;
             Ok(wire::DeleteVolumeResponse {})
         })
         .await
@@ -89,7 +94,7 @@ impl Controller for ControllerService {
         reply("ValidateVolumeCapabilities", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let capabilities = request::capabilities(&call.volume_capabilities)?;
-            let record = self.0.get(&volume).await?;
+            let record = get_volume(&*self.0.store, &volume).await?;
             let refusal = capabilities.iter().find_map(|capability| record.check(capability).err());
             // Only the capabilities were checked, so only they are confirmed.
             let confirmed = wire::validate_volume_capabilities_response::Confirmed {
@@ -108,8 +113,8 @@ impl Controller for ControllerService {
         let call = call.get_ref();
         reply("ListVolumes", "", async {
             let page = Page::parse(call.max_entries, &call.starting_token)?;
-            let (records, next_token) = page.cut(self.0.list().await?);
-            let health = self.0.health();
+            let (records, next_token) = page.cut(list_volumes(&*self.0.store).await?);
+            let health = volume_conditions(&*self.0.store);
             let status = |record| wire::list_volumes_response::VolumeStatus {
                 volume_condition: Some(reply::condition(health(record))),
                 ..Default::default()
@@ -129,8 +134,8 @@ impl Controller for ControllerService {
     ) -> Reply<wire::ControllerGetVolumeResponse> {
         let call = call.get_ref();
         reply("ControllerGetVolume", &call.volume_id, async {
-            let record = self.0.get(&request::volume_id(&call.volume_id)?).await?;
-            let volume_condition = Some(reply::condition(self.0.health()(&record)));
+            let record = get_volume(&*self.0.store, &request::volume_id(&call.volume_id)?).await?;
+            let volume_condition = Some(reply::condition(volume_conditions(&*self.0.store)(&record)));
             let status = wire::controller_get_volume_response::VolumeStatus { volume_condition, ..Default::default() };
             Ok(wire::ControllerGetVolumeResponse { volume: Some(reply::volume(&record)), status: Some(status) })
         })
@@ -145,7 +150,7 @@ impl Controller for ControllerService {
         reply("ControllerExpandVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let size = request::size(Some(call.capacity_range.as_ref().ok_or(ModelError::Missing("capacity_range"))?))?;
-            let record = self.0.expand(&volume, size).await?;
+            let record = expand_volume(&*self.0.store, &volume, size).await?;
             // Always, even on a replay: only the node knows whether the filesystem has followed.
             let node_expansion_required = record.is_pinned();
             Ok(wire::ControllerExpandVolumeResponse { capacity_bytes: record.size().signed(), node_expansion_required })
@@ -160,7 +165,7 @@ impl Controller for ControllerService {
         let call = call.get_ref();
         reply("ControllerModifyVolume", &call.volume_id, async {
             let (volume, limits) = (request::volume_id(&call.volume_id)?, IoLimits::parse(&call.mutable_parameters)?);
-            self.0.modify(&volume, limits).await?;
+            modify_volume(&*self.0.store, &volume, limits).await?;
             Ok(wire::ControllerModifyVolumeResponse {})
         })
         .await
@@ -172,7 +177,7 @@ impl Controller for ControllerService {
             let (name, source) = (request::name(&call.name)?, request::id("source_volume_id", &call.source_volume_id)?);
             let class = Parameters::parse_for_snapshot(&call.parameters)?;
             Ok(wire::CreateSnapshotResponse {
-                snapshot: Some(reply::snapshot(&Box::pin(self.0.create_snapshot(&name, &source, &class)).await?)),
+                snapshot: Some(reply::snapshot(&Box::pin(create_snapshot(&self.0, &name, &source, &class)).await?)),
             })
         })
         .await
@@ -181,7 +186,7 @@ impl Controller for ControllerService {
     async fn delete_snapshot(&self, call: Request<wire::DeleteSnapshotRequest>) -> Reply<wire::DeleteSnapshotResponse> {
         let call = call.get_ref();
         reply("DeleteSnapshot", &call.snapshot_id, async {
-            self.0.delete_snapshot(&request::id("snapshot_id", &call.snapshot_id)?).await?;
+            delete_snapshot(&*self.0.store, &request::id("snapshot_id", &call.snapshot_id)?).await?;
             Ok(wire::DeleteSnapshotResponse {})
         })
         .await
@@ -190,7 +195,7 @@ impl Controller for ControllerService {
     async fn get_snapshot(&self, call: Request<wire::GetSnapshotRequest>) -> Reply<wire::GetSnapshotResponse> {
         let call = call.get_ref();
         reply("GetSnapshot", &call.snapshot_id, async {
-            let record = self.0.get_snapshot(&request::id("snapshot_id", &call.snapshot_id)?).await?;
+            let record = get_snapshot(&*self.0.store, &request::id("snapshot_id", &call.snapshot_id)?).await?;
             Ok(wire::GetSnapshotResponse { snapshot: Some(reply::snapshot(&record)) })
         })
         .await
@@ -201,7 +206,7 @@ impl Controller for ControllerService {
         reply("ListSnapshots", &call.snapshot_id, async {
             let page = Page::parse(call.max_entries, &call.starting_token)?;
             let (records, next_token) =
-                page.cut(self.0.list_snapshots(&call.snapshot_id, &call.source_volume_id).await?);
+                page.cut(list_snapshots(&*self.0.store, &call.snapshot_id, &call.source_volume_id).await?);
             let entry = |record| wire::list_snapshots_response::Entry { snapshot: Some(reply::snapshot(record)) };
             Ok(wire::ListSnapshotsResponse { entries: records.iter().map(entry).collect(), next_token })
         })
@@ -218,7 +223,7 @@ impl Controller for ControllerService {
                 .filter(|capability| capability.access_mode.is_some_and(|access| access.mode != 0));
             let capabilities = constraining.map(Some).map(request::capability).collect::<Result<Vec<_>>>()?;
             let place = call.accessible_topology.clone().unwrap_or_default().segments;
-            let capacity = self.0.capacity(&Parameters::parse(&call.parameters)?, &capabilities, &place)?;
+            let capacity = capacity(&*self.0.store, &Parameters::parse(&call.parameters)?, &capabilities, &place)?;
             Ok(wire::GetCapacityResponse {
                 available_capacity: capacity.available.signed(),
                 maximum_volume_size: Some(capacity.largest_volume.signed()),

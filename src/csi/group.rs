@@ -10,8 +10,11 @@ use super::{
     wire::{self, group_controller_server::GroupController, group_controller_service_capability as capability},
 };
 use crate::{
-    controller::provision::Provisioner,
-    model::{error::ModelError, parameters::known_values, record::Record},
+    controller::provision::{
+        Provisioner,
+        group::{create_group, delete_group, get_group},
+    },
+    model::{error::ModelError, names::known_values, record::Record},
 };
 
 pub struct GroupService(pub Arc<Provisioner>);
@@ -38,7 +41,7 @@ impl GroupController for GroupService {
                 return Err(ModelError::Missing("source_volume_ids").into());
             }
             known_values(&call.parameters, &[])?;
-            let members = self.0.create_group(&name, &call.source_volume_ids).await?;
+            let members = create_group(&*self.0.store, &name, &call.source_volume_ids).await?;
             Ok(wire::CreateVolumeGroupSnapshotResponse { group_snapshot: group_snapshot(&members) })
         })
         .await
@@ -51,7 +54,7 @@ impl GroupController for GroupService {
         let call = call.get_ref();
         reply("DeleteVolumeGroupSnapshot", &call.group_snapshot_id, async {
             let group = request::id("group_snapshot_id", &call.group_snapshot_id)?;
-            self.0.delete_group(&group, &call.snapshot_ids).await?;
+            delete_group(&*self.0.store, &group, &call.snapshot_ids).await?;
             Ok(wire::DeleteVolumeGroupSnapshotResponse {})
         })
         .await
@@ -64,7 +67,7 @@ impl GroupController for GroupService {
         let call = call.get_ref();
         reply("GetVolumeGroupSnapshot", &call.group_snapshot_id, async {
             let group = request::id("group_snapshot_id", &call.group_snapshot_id)?;
-            let members = self.0.get_group(&group, &call.snapshot_ids).await?;
+            let members = get_group(&*self.0.store, &group, &call.snapshot_ids).await?;
             Ok(wire::GetVolumeGroupSnapshotResponse { group_snapshot: group_snapshot(&members) })
         })
         .await

@@ -19,8 +19,8 @@ pub struct InventoryService(pub Arc<Node>);
 impl inventory_server::Inventory for InventoryService {
     async fn list(&self, _: Request<ListRequest>) -> Reply<ListResponse> {
         reply("ListInventory", "", async {
-            self.0.publish_report().await?;
-            Ok(ListResponse { json: serde_json::json!(Inventory::of(self.0.store()).await?).to_string() })
+            self.0.reporter.publish().await?;
+            Ok(ListResponse { json: serde_json::json!(Inventory::of(&*self.0.cx.store).await?).to_string() })
         })
         .await
     }

@@ -11,16 +11,4 @@ pub mod registration;
 mod reply;
 mod request;
 pub mod server;
-
-#[allow(clippy::all, clippy::pedantic, dead_code)]
-mod wire {
-    tonic::include_proto!("csi.v1");
-
-    pub mod inventory {
-        tonic::include_proto!("cistern.inventory.v1");
-    }
-
-    pub mod registration {
-        tonic::include_proto!("pluginregistration");
-    }
-}
+mod wire;

@@ -10,10 +10,14 @@ use super::{
     wire::{self, node_server, node_service_capability as capability, volume_usage::Unit},
 };
 use crate::{
-    model::{error::ModelError, share::name_on_node, size::Bytes},
+    model::{error::ModelError, mount_key::MountKey, size::Bytes},
     node::{
         Node,
-        mounts::{Publish, Stage, usage::Usage},
+        mounter::{
+            expand::expand,
+            request::{Publish, Stage},
+            stats::Usage,
+        },
     },
 };
 
@@ -42,9 +46,9 @@ impl node_server::Node for NodeService {
     async fn node_get_info(&self, _: Request<wire::NodeGetInfoRequest>) -> Reply<wire::NodeGetInfoResponse> {
         reply("NodeGetInfo", "", async {
             Ok(wire::NodeGetInfoResponse {
-                node_id: self.0.name().into(),
+                node_id: self.0.cx.name.clone(),
                 max_volumes_per_node: 0,
-                accessible_topology: Some(wire::Topology { segments: self.0.topology().await?.clone() }),
+                accessible_topology: Some(wire::Topology { segments: self.0.reporter.topology().await?.clone() }),
             })
         })
         .await
@@ -57,12 +61,12 @@ impl node_server::Node for NodeService {
         let (caller, call) = (process_behind(&call), call.get_ref());
         reply("NodeStageVolume", &call.volume_id, async {
             let stage = Stage::new(
-                request::volume_id(&call.volume_id)?,
+                &request::volume_id(&call.volume_id)?,
                 request::mount_point("staging_target_path", &call.staging_target_path)?,
                 request::capability(call.volume_capability.as_ref())?,
                 call.volume_context.clone(),
             );
-            Box::pin(self.0.stage(stage, caller)).await?;
+            Box::pin(self.0.mounter.stager.stage(stage, caller)).await?;
             Ok(wire::NodeStageVolumeResponse {})
         })
         .await
@@ -76,7 +80,7 @@ impl node_server::Node for NodeService {
         reply("NodeUnstageVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let path = request::mount_point("staging_target_path", &call.staging_target_path)?;
-            self.0.unstage(name_on_node(volume), path).await?;
+            self.0.mounter.unmounter.unstage(MountKey::for_handle(&volume), path).await?;
             Ok(wire::NodeUnstageVolumeResponse {})
         })
         .await
@@ -98,8 +102,9 @@ impl node_server::Node for NodeService {
                 );
             }
             let path = request::mount_point("staging_target_path", &call.staging_target_path)?;
-            let staged = Stage::new(volume, path, capability, call.volume_context.clone());
-            Box::pin(self.0.publish(Publish { staged, target, read_only: call.readonly }, caller)).await?;
+            let staged = Stage::new(&volume, path, capability, call.volume_context.clone());
+            Box::pin(self.0.mounter.publisher.publish(Publish { staged, target, read_only: call.readonly }, caller))
+                .await?;
             Ok(wire::NodePublishVolumeResponse {})
         })
         .await
@@ -113,7 +118,7 @@ impl node_server::Node for NodeService {
         reply("NodeUnpublishVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let target = request::mount_point("target_path", &call.target_path)?;
-            self.0.unpublish(name_on_node(volume), target).await?;
+            self.0.mounter.unmounter.unpublish(MountKey::for_handle(&volume), target).await?;
             Ok(wire::NodeUnpublishVolumeResponse {})
         })
         .await
@@ -127,7 +132,14 @@ impl node_server::Node for NodeService {
         reply("NodeExpandVolume", &call.volume_id, async {
             let (volume, path) =
                 (request::volume_id(&call.volume_id)?, request::any_path("volume_path", &call.volume_path)?);
-            let size = self.0.expand(name_on_node(volume), path, request::size(call.capacity_range.as_ref())?).await?;
+            let size = expand(
+                &self.0.cx,
+                &self.0.mounter.ledger,
+                MountKey::for_handle(&volume),
+                path,
+                request::size(call.capacity_range.as_ref())?,
+            )
+            .await?;
             Ok(wire::NodeExpandVolumeResponse { capacity_bytes: size.signed() })
         })
         .await
@@ -140,8 +152,12 @@ impl node_server::Node for NodeService {
         let call = call.get_ref();
         reply("NodeGetVolumeStats", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
-            let (measured, ailment) =
-                self.0.usage(name_on_node(volume), request::any_path("volume_path", &call.volume_path)?).await?;
+            let (measured, condition) = self
+                .0
+                .mounter
+                .stats
+                .usage(MountKey::for_handle(&volume), request::any_path("volume_path", &call.volume_path)?)
+                .await?;
             let usage = match measured {
                 // kubelet drops a reply that has no usage, and the condition with it.
                 Usage::Unknown => vec![usage(Unit::Bytes, 0, 0, 0)],
@@ -150,7 +166,7 @@ impl node_server::Node for NodeService {
                     .map(|(unit, count)| usage(unit, count.total, count.used, count.available))
                     .into(),
             };
-            Ok(wire::NodeGetVolumeStatsResponse { usage, volume_condition: Some(reply::condition(ailment)) })
+            Ok(wire::NodeGetVolumeStatsResponse { usage, volume_condition: Some(reply::condition(condition)) })
         })
         .await
     }

@@ -10,7 +10,7 @@ use crate::{
     model::{
         error::Result,
         failure::{Fault, Reason},
-        health::Ailment,
+        health::Condition,
         id::VolumeId,
         node::node_topology,
         record::Record,
@@ -56,11 +56,11 @@ pub fn volume(record: &Record) -> wire::Volume {
     wire::Volume {
         capacity_bytes: record.size().signed(),
         volume_id: record.id().to_string(),
-        volume_context: record.spec.storage.context(),
-        content_source: record.spec.source.as_ref().map(content_source),
+        volume_context: record.placement.storage.context(),
+        content_source: record.identity.source.as_ref().map(content_source),
         accessible_topology: record
             .is_pinned()
-            .then(|| wire::Topology { segments: node_topology(&record.spec.node) })
+            .then(|| wire::Topology { segments: node_topology(&record.placement.node) })
             .into_iter()
             .collect(),
     }
@@ -80,16 +80,16 @@ pub fn snapshot(record: &Record) -> wire::Snapshot {
     wire::Snapshot {
         size_bytes: record.size().signed(),
         snapshot_id: record.id().to_string(),
-        source_volume_id: record.spec.source.clone().map(String::from).unwrap_or_default(),
+        source_volume_id: record.identity.source.clone().map(String::from).unwrap_or_default(),
         creation_time: record.status.cut_at.map(|seconds| prost_types::Timestamp { seconds, nanos: 0 }),
         ready_to_use: record.is_usable(),
-        group_snapshot_id: record.spec.group.as_ref().map(|group| group.id.clone()).unwrap_or_default(),
+        group_snapshot_id: record.identity.group.as_ref().map(|group| group.id.clone()).unwrap_or_default(),
     }
 }
 
-pub fn condition(ailment: Ailment) -> wire::VolumeCondition {
+pub fn condition(condition: Condition) -> wire::VolumeCondition {
     wire::VolumeCondition {
-        abnormal: ailment.is_some(),
-        message: ailment.unwrap_or_else(|| "no fault is known".into()),
+        abnormal: condition.is_some(),
+        message: condition.unwrap_or_else(|| "no fault is known".into()),
     }
 }

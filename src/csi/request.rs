@@ -7,12 +7,12 @@ use super::wire::{
     volume_capability::{AccessType, access_mode::Mode},
 };
 use crate::{
-    controller::provision::{create::Source, placement::Requirement},
+    controller::provision::{placement::Requirement, request::Source},
     model::{
         capability::{Access, Capability, Sharing},
         error::{ModelError, Result},
         mount_options::MountOptions,
-        size::SizeRange,
+        size_range::SizeRange,
     },
 };
 

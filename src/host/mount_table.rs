@@ -163,6 +163,14 @@ pub fn is_on_root_mount(path: &Path) -> Result<bool> {
 }
 
 #[cfg(test)]
+impl Mount {
+    /// A writable mount at `/mnt`.
+    pub fn example(fs_type: &str, fs_options: &str) -> Self {
+        parse_line(format!("1 0 8:0 / /mnt rw - {fs_type} source {fs_options}").as_bytes()).unwrap()
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 

@@ -15,8 +15,8 @@ use super::{
 };
 use crate::model::{
     annotations::Annotations,
-    node::is_plain_name,
-    record::{ClaimRef, Terms},
+    claim::{ClaimRef, Terms},
+    names::is_plain_name,
 };
 
 const FINALIZER: &str = "csi.cistern.dev/csi-leak-protection";

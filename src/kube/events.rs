@@ -13,7 +13,7 @@ use kube::{
 };
 
 use super::{api::call, error::ApiError};
-use crate::model::{DRIVER_NAME, id::digest, record::ClaimRef};
+use crate::model::{DRIVER_NAME, claim::ClaimRef, id::digest};
 
 /// Replicas and retries add nothing until an event that says the same has expired.
 pub struct Notice {

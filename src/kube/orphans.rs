@@ -7,8 +7,8 @@ use crate::model::{
     cluster::Owner,
     id::VolumeId,
     node::NodeReport,
-    record::{Phase, Record, State},
-    sweep::Contents,
+    orphan::Contents,
+    record::{Record, desired::State, status::Phase},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,10 +71,10 @@ impl Orphan {
 
     pub fn fate(&self) -> Fate {
         let is_whole_snapshot =
-            self.id().key().kind.is_snapshot() && !matches!(self.contents, Contents::Suspect | Contents::Unfinished);
+            self.id().is_snapshot() && !matches!(self.contents, Contents::Suspect | Contents::Unfinished);
         match self.problem {
             Problem::RecordLost | Problem::Moved => Fate::Recover,
-            _ if self.record.spec.tenure.retain || is_whole_snapshot || self.has_rival => Fate::OnlyByName,
+            _ if self.record.desired.tenure.retain || is_whole_snapshot || self.has_rival => Fate::OnlyByName,
             _ if self.has_heir || self.owner != Owner::ThisCluster => Fate::OnlyByName,
             Problem::NoRecord | Problem::NoOwner | Problem::OtherCluster => Fate::Deletable,
         }
@@ -87,7 +87,7 @@ impl Orphan {
                 "from an earlier cluster; run `cistern recover`, or delete it by its id"
             }
             (Fate::OnlyByName, _) if self.owner.is_foreign() => "another cluster's; deleted only by its id",
-            (Fate::OnlyByName, _) if self.record.spec.tenure.retain => "retained; deleted only by its id",
+            (Fate::OnlyByName, _) if self.record.desired.tenure.retain => "retained; deleted only by its id",
             (Fate::OnlyByName, _) if self.has_rival => "its claim has another volume; deleted only by its id",
             (Fate::OnlyByName, _) if self.has_heir => {
                 "a claim has its name; run `cistern recover`, or delete it by its id"
@@ -114,35 +114,35 @@ pub fn find<'a>(
 ) -> Vec<Orphan> {
     let recorded: HashMap<&VolumeId, &Record> = records.into_iter().map(|record| (record.id(), record)).collect();
     let orphan = |problem, record: Record, contents| {
-        let has_rival = contents == Contents::Unknown && owners.has_volume_named(&record.spec.volume_name);
+        let has_rival = contents == Contents::Unknown && owners.has_volume_named(&record.identity.volume_name);
         Orphan { problem, record, contents, has_rival, has_heir: false, owner: Owner::ThisCluster }
     };
     let mut orphans = BTreeMap::new();
     for &record in recorded.values() {
-        let is_owned = match &record.spec.serves {
+        let is_owned = match record.serves() {
             Some(served) => recorded.contains_key(served),
-            None => owners.own(&record.spec) != Some(false),
+            None => owners.own(&record) != Some(false),
         };
-        if matches!(record.spec.state, State::Kept | State::Retired) && !is_owned {
+        if matches!(record.desired.state, State::Kept | State::Retired) && !is_owned {
             let contents = if record.status.phase == Phase::Failed { Contents::Unfinished } else { Contents::Unknown };
             orphans.insert(record.id(), orphan(Problem::NoOwner, record.clone(), contents));
         }
     }
     for (node, report) in reports {
-        for stray in &report.sweep.strays {
-            let record = stray.record(node);
-            let problem = match recorded.get(stray.id()) {
-                Some(found) if found.key().kind.is_local() && found.spec.node != *node => Problem::Moved,
+        for storage in &report.sweep.orphans {
+            let record = storage.record(node);
+            let problem = match recorded.get(storage.id()) {
+                Some(found) if found.id().is_local() && found.placement.node != *node => Problem::Moved,
                 Some(_) => continue,
-                None if owners.own(&record.spec) == Some(true) || is_published(reports, stray.id()) => {
-                    Problem::RecordLost
-                }
-                None if stray.owner == Owner::LiveCluster => Problem::OtherCluster,
+                None if owners.own(&record) == Some(true) || is_published(reports, storage.id()) => Problem::RecordLost,
+                None if storage.owner == Owner::LiveCluster => Problem::OtherCluster,
                 None => Problem::NoRecord,
             };
-            let has_heir = stray.heir().is_some_and(|claim| owners.namesake(claim).is_some());
-            orphans
-                .insert(stray.id(), Orphan { has_heir, owner: stray.owner, ..orphan(problem, record, stray.contents) });
+            let has_heir = storage.heir().is_some_and(|claim| owners.namesake(claim).is_some());
+            orphans.insert(
+                storage.id(),
+                Orphan { has_heir, owner: storage.owner, ..orphan(problem, record, storage.contents) },
+            );
         }
     }
     orphans.into_values().collect()
@@ -155,22 +155,22 @@ mod tests {
     use super::*;
     use crate::model::{
         id::{Kind, RecordKey},
-        sweep::Stray,
+        orphan::OrphanStorage,
     };
 
     fn judge(records: &[Record], stray_on: Option<&str>, owners: &Owners) -> Vec<(Problem, Fate)> {
         let mut report = NodeReport::default();
-        report.sweep.strays.push(Stray::example());
+        report.sweep.orphans.push(OrphanStorage::example());
         let reports = stray_on.map(|node| (node.into(), report)).into_iter().collect();
         find(records, &reports, owners).iter().map(|orphan| (orphan.problem, orphan.fate())).collect()
     }
 
     #[test]
     fn only_what_nothing_names_and_nobody_retains_is_deletable() {
-        let kept = Record::example().with(|record| record.spec.state = State::Kept);
-        let (nobody, node) = (Owners::default(), kept.spec.node.clone());
+        let kept = Record::example().with(|record| record.desired.state = State::Kept);
+        let (nobody, node) = (Owners::default(), kept.placement.node.clone());
         let volume = Owners { names: [(kept.id().to_string(), String::new())].into(), ..Owners::default() };
-        let retained = [kept.with(|record| record.spec.tenure.retain = true)];
+        let retained = [kept.with(|record| record.desired.tenure.retain = true)];
         let kept = [kept];
         assert_eq!(judge(&[Record::example()], None, &nobody), [], "the leak guard has it");
         assert_eq!(judge(&kept, None, &nobody), [(Problem::NoOwner, Fate::Deletable)]);
@@ -185,7 +185,7 @@ mod tests {
     fn what_is_not_known_to_be_this_clusters_goes_only_by_name() {
         for owner in [Owner::Unmarked, Owner::EarlierCluster, Owner::UnknownCluster, Owner::LiveCluster] {
             let mut report = NodeReport::default();
-            report.sweep.strays.push(Stray { owner, ..Stray::example() });
+            report.sweep.orphans.push(OrphanStorage { owner, ..OrphanStorage::example() });
             let found = find([], &[("node".into(), report)].into(), &Owners::default());
             assert_eq!(found[0].fate(), Fate::OnlyByName, "{owner:?}");
         }
@@ -194,8 +194,10 @@ mod tests {
     #[test]
     fn a_directory_is_wanted_while_any_persistent_volume_mounts_a_part_of_it() {
         let record: Record = serde_json::from_str(include_str!("../../tests/formats/v1/nfs-record.json")).unwrap();
-        let crate::model::record::Storage::Nfs(directory) = record.spec.storage.clone() else { unreachable!() };
-        let records = [record.with(|record| record.spec.state = State::Kept)];
+        let crate::model::record::placement::Storage::Nfs(directory) = record.placement.storage.clone() else {
+            unreachable!()
+        };
+        let records = [record.with(|record| record.desired.state = State::Kept)];
         let mounting = |path| judge(&records, None, &Owners { directories: vec![path], ..Owners::default() }).len();
         assert_eq!((mounting(directory.path().join("inner")), mounting(directory.path().with_extension("2"))), (0, 1));
     }
@@ -203,15 +205,15 @@ mod tests {
     #[test]
     fn a_snapshot_is_judged_only_when_its_owners_can_be_read() {
         let snapshot = Record::example().with(|record| {
-            record.spec.volume_id = VolumeId::generate(RecordKey::for_request(Kind::LocalSnapshot, "name", None));
-            record.spec.state = State::Kept;
+            record.identity.volume_id = VolumeId::generate(RecordKey::for_request(Kind::LocalSnapshot, "name", None));
+            record.desired.state = State::Kept;
         });
         let broken = [snapshot.with(|record| record.status.phase = Phase::Failed)];
         let owners = |known: &[&str]| Owners {
             snapshots: Some(known.iter().map(ToString::to_string).collect::<HashSet<_>>()),
             ..Owners::default()
         };
-        let (name, snapshot) = (snapshot.spec.volume_name.clone(), [snapshot]);
+        let (name, snapshot) = (snapshot.identity.volume_name.clone(), [snapshot]);
         assert_eq!(judge(&snapshot, None, &Owners::default()), []);
         assert_eq!(judge(&snapshot, None, &owners(&[&name])), []);
         assert_eq!(judge(&snapshot, None, &owners(&[])), [(Problem::NoOwner, Fate::OnlyByName)]);

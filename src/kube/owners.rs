@@ -17,8 +17,9 @@ use super::{
     error::Result,
 };
 use crate::model::{
-    grant::Grant,
-    record::{ClaimRef, Spec, Storage},
+    claim::ClaimRef,
+    handle::Handle,
+    record::{Record, placement::Storage},
 };
 
 #[derive(Default)]
@@ -64,10 +65,10 @@ impl Owners {
     }
 
     /// The claim that is bound to the volume, or is the one that it was made for and is not bound yet.
-    pub fn claim_of(&self, spec: &Spec) -> Option<&Claim> {
-        let made_for = spec.claim.as_ref()?;
+    pub fn claim_of(&self, record: &Record) -> Option<&Claim> {
+        let made_for = record.identity.claim.as_ref()?;
         self.namesake(made_for).filter(|claim| match &claim.bound_to {
-            Some(name) => *name == spec.volume_name,
+            Some(name) => *name == record.identity.volume_name,
             None => claim.reference == *made_for,
         })
     }
@@ -77,25 +78,28 @@ impl Owners {
     }
 
     /// `None` if that cannot be told.
-    pub fn own(&self, spec: &Spec) -> Option<bool> {
-        let id = spec.volume_id.to_string();
-        if spec.volume_id.key().kind.is_snapshot() {
-            return self.snapshots.as_ref().map(|known| known.contains(&id) || known.contains(&spec.volume_name));
+    pub fn own(&self, record: &Record) -> Option<bool> {
+        let id = record.identity.volume_id.to_string();
+        if record.identity.volume_id.is_snapshot() {
+            return self
+                .snapshots
+                .as_ref()
+                .map(|known| known.contains(&id) || known.contains(&record.identity.volume_name));
         }
-        let is_granted = |handle: &String| Grant::parse_handle(handle).is_some_and(|(of, _)| of == spec.volume_id);
-        if self.names.contains_key(&id) || !spec.grants.is_empty() || self.names.keys().any(is_granted) {
+        let is_granted = |handle: &String| Handle::parse(handle).is_grant_of(record.id());
+        if self.names.contains_key(&id) || !record.grants().is_empty() || self.names.keys().any(is_granted) {
             return Some(true);
         }
-        if let Storage::Nfs(directory) = &spec.storage
+        if let Storage::Nfs(directory) = &record.placement.storage
             && self.directories.iter().any(|mounted| mounted.starts_with(directory.path()))
         {
             return Some(true);
         }
         // Of a rescheduled claim's two volumes, the one that its PersistentVolume names is the claim's.
         // A move makes a second on purpose.
-        let has_rival = spec.intake.is_none() && self.has_volume_named(&spec.volume_name);
-        let is_named = self.claims.values().any(|claim| claim.bound_to.as_ref() == Some(&spec.volume_name));
-        Some(!has_rival && (is_named || self.claim_of(spec).is_some()))
+        let has_rival = record.intake().is_none() && self.has_volume_named(&record.identity.volume_name);
+        let is_named = self.claims.values().any(|claim| claim.bound_to.as_ref() == Some(&record.identity.volume_name));
+        Some(!has_rival && (is_named || self.claim_of(record).is_some()))
     }
 }
 

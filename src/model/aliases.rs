@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     error::{ModelError, Result},
-    node::is_plain_name,
+    names::is_plain_name,
 };
 
 /// How a pool is found by its volume group. No pool's own name has a colon.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     error::{ModelError, Result},
-    parameters::nearest,
+    names::nearest,
 };
 
 pub const PREFIX: &str = "cistern.dev/";

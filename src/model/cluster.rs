@@ -24,7 +24,6 @@ pub struct ClusterId {
 pub struct Membership {
     pub current: ClusterId,
     /// By UID, the time at which the node found that it had left each.
-    #[serde(default)]
     pub earlier: BTreeMap<String, i64>,
 }
 
@@ -71,9 +70,7 @@ impl Membership {
             None => Owner::Unmarked,
             Some(uid) if *uid == self.current.uid => Owner::ThisCluster,
             Some(uid) if live.contains(uid) => Owner::LiveCluster,
-            Some(uid) if self.earlier.contains_key(uid) || label.volume_id.key().kind.is_local() => {
-                Owner::EarlierCluster
-            }
+            Some(uid) if self.earlier.contains_key(uid) || label.id().is_local() => Owner::EarlierCluster,
             Some(_) => Owner::UnknownCluster,
         };
         labels.iter().map(owner).collect()
@@ -85,7 +82,7 @@ mod tests {
     use super::*;
     use crate::model::{
         id::{Kind, RecordKey, VolumeId},
-        sweep::Stray,
+        orphan::OrphanStorage,
     };
 
     fn cluster(uid: &str, created_at: i64) -> ClusterId {
@@ -106,10 +103,13 @@ mod tests {
             (Kind::Nfs, Some("busy"), 150, Owner::LiveCluster),
         ];
         let labels = cases.map(|(kind, uid, made_at, _)| Label {
-            volume_id: VolumeId::generate(RecordKey::for_request(kind, "name", None)),
+            identity: crate::model::record::identity::Identity::new(
+                VolumeId::generate(RecordKey::for_request(kind, "name", None)),
+                "name",
+            ),
             cluster: uid.map(String::from),
             made_at,
-            ..Stray::example().label
+            ..OrphanStorage::example().label
         });
         assert_eq!(membership.owners(&labels.each_ref()), cases.map(|case| case.3));
     }

@@ -5,10 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    claim::{ClaimName, ClaimRef},
     error::{ModelError, Result},
+    handle::Handle,
     id::VolumeId,
-    node::is_plain_name,
-    record::ClaimRef,
+    names::is_plain_name,
 };
 
 /// Keeps a record well within what etcd stores in one object.
@@ -38,12 +39,6 @@ pub struct Grant {
     pub evict_until: Option<i64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct ClaimName {
-    pub namespace: String,
-    pub name: String,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum Right {
     Withdrawn,
@@ -52,35 +47,9 @@ pub enum Right {
 }
 
 impl Grant {
-    /// What its PersistentVolume has in place of a volume id.
-    pub fn handle(&self, id: &VolumeId) -> String {
-        format!("{id}.{}", self.claim.uid)
-    }
-
-    /// The volume, and the claim's UID.
-    pub fn parse_handle(handle: &str) -> Option<(VolumeId, &str)> {
-        let (id, uid) = handle.split_once('.')?;
-        VolumeId::parse(id).filter(|id| !id.key().kind.is_snapshot()).map(|id| (id, uid))
-    }
-}
-
-impl ClaimName {
-    pub fn parse(text: &str) -> Option<Self> {
-        let (namespace, name) = text.split_once('/')?;
-        (is_plain_name(namespace, 63) && is_plain_name(name, 253))
-            .then(|| Self { namespace: namespace.into(), name: name.into() })
-    }
-}
-
-impl From<ClaimRef> for ClaimName {
-    fn from(claim: ClaimRef) -> Self {
-        Self { namespace: claim.namespace, name: claim.name }
-    }
-}
-
-impl std::fmt::Display for ClaimName {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
+    /// The handle of the PersistentVolume through which the claim has `volume`.
+    pub fn handle(&self, volume: &VolumeId) -> Handle {
+        Handle::Granted { volume: volume.clone(), claim_uid: self.claim.uid.clone() }
     }
 }
 

@@ -3,38 +3,44 @@
 use std::sync::Arc;
 
 use super::{
+    mount_key::MountKey,
     node::{NodeView, PoolReport},
-    record::{Phase, Record, State},
-    share::name_on_node,
+    record::{Record, desired::State, status::Phase},
 };
 
 /// What is wrong, if anything.
-pub type Ailment = Option<String>;
+pub type Condition = Option<String>;
 
 /// A snapshot that was cut but could not be completed. It stays, to say so, until it is deleted.
 pub fn is_broken_snapshot(record: &Record) -> bool {
-    record.status.phase == Phase::Failed && record.spec.state != State::Doomed
+    record.status.phase == Phase::Failed && record.desired.state != State::Doomed
 }
 
-pub fn of_volume(record: &Record, nodes: &[NodeView], broken_snapshots: &[Arc<Record>]) -> Ailment {
-    let (volume, home) =
-        (name_on_node(record.id().to_string()), nodes.iter().find(|node| node.name == record.spec.node));
+pub fn of_volume(record: &Record, nodes: &[NodeView], broken_snapshots: &[Arc<Record>]) -> Condition {
+    let (volume, home) = (
+        MountKey::for_handle(&record.id().to_string()).to_string(),
+        nodes.iter().find(|node| node.name == record.placement.node),
+    );
     let mounted =
-        nodes.iter().find_map(|node| Some(format!("on node {}: {}", node.name, node.report.ailments.get(&volume)?)));
-    let away = home
-        .filter(|node| !node.up && record.key().kind.is_local())
-        .map(|node| format!("node {} is not ready", node.name));
+        nodes.iter().find_map(|node| Some(format!("on node {}: {}", node.name, node.report.conditions.get(&volume)?)));
+    let away =
+        home.filter(|node| !node.up && record.id().is_local()).map(|node| format!("node {} is not ready", node.name));
     away.or(mounted).or_else(|| of_storage(record, home.map_or(&[], |node| &node.report.pools), broken_snapshots))
 }
 
-pub fn of_storage(record: &Record, pools: &[PoolReport], broken_snapshots: &[Arc<Record>]) -> Ailment {
+pub fn of_storage(record: &Record, pools: &[PoolReport], broken_snapshots: &[Arc<Record>]) -> Condition {
     let in_pool = record.pool().and_then(|name| match pools.iter().find(|pool| pool.is_called(name)) {
         Some(pool) => pool.problem.as_ref().map(|problem| format!("pool {name}: {problem}")),
-        None => Some(format!("node {} does not report pool {name}", record.spec.node)),
+        None => Some(format!("node {} does not report pool {name}", record.placement.node)),
     });
     let replaced = record.check_not_replaced().err().map(|error| error.to_string());
     replaced.or(in_pool).or_else(|| {
-        let snapshot = broken_snapshots.iter().find(|snapshot| snapshot.spec.source.as_ref() == Some(record.id()))?;
-        Some(format!("snapshot {} is lost: {}", snapshot.spec.volume_name, snapshot.status.failure.as_ref()?.message))
+        let snapshot =
+            broken_snapshots.iter().find(|snapshot| snapshot.identity.source.as_ref() == Some(record.id()))?;
+        Some(format!(
+            "snapshot {} is lost: {}",
+            snapshot.identity.volume_name,
+            snapshot.status.failure.as_ref()?.message
+        ))
     })
 }

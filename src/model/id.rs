@@ -101,6 +101,14 @@ impl VolumeId {
         Self { is_share: true, ..self }
     }
 
+    pub fn is_local(&self) -> bool {
+        self.key.kind.is_local()
+    }
+
+    pub fn is_snapshot(&self) -> bool {
+        self.key.kind.is_snapshot()
+    }
+
     pub fn is_share(&self) -> bool {
         self.is_share
     }

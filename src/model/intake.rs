@@ -7,12 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    annotations::PREFIX,
-    error::{ModelError, Result},
-    failure::Reason,
-    grant::ClaimName,
+    claim::ClaimName,
+    error::Result,
     id::{Kind, RecordKey, VolumeId, random_token},
-    record::Record,
     size::Bytes,
 };
 
@@ -133,92 +130,4 @@ pub fn parse_rate(text: &str) -> Result<Bytes, String> {
 
 pub fn new_snapshot_id() -> VolumeId {
     VolumeId::generate(RecordKey::for_request(Kind::LocalSnapshot, &random_token(), Some(&random_token())))
-}
-
-impl Record {
-    pub fn pass(&self) -> Option<&Pass> {
-        self.spec.intake.as_ref()?.pass.as_ref()
-    }
-
-    pub fn mirror(&self) -> Option<&Mirror> {
-        self.spec.intake.as_ref()?.mirror.as_ref()
-    }
-
-    /// Of the pass that is ordered now, and not of an earlier one.
-    pub fn progress(&self) -> Option<&Progress> {
-        self.status.progress.as_deref().filter(|progress| self.pass().is_some_and(|pass| pass.token == progress.pass))
-    }
-
-    pub fn finished_pass(&self) -> Option<&Pass> {
-        self.pass().filter(|_| self.progress().is_some_and(|progress| progress.done))
-    }
-
-    /// The finished pass, once the other passes of its round have ended too.
-    pub fn committed_pass(&self) -> Option<&Pass> {
-        self.finished_pass().filter(|pass| pass.round.as_ref().is_none_or(|round| round.is_complete))
-    }
-
-    pub fn has_role(&self, role: Role) -> bool {
-        self.pass().is_some_and(|pass| pass.role == role)
-    }
-
-    pub fn round(&self) -> Option<&Round> {
-        self.pass()?.round.as_ref()
-    }
-
-    pub fn pass_mut(&mut self) -> Option<&mut Pass> {
-        self.spec.intake.as_mut()?.pass.as_mut()
-    }
-
-    pub fn mirror_mut(&mut self) -> Option<&mut Mirror> {
-        self.spec.intake.as_mut()?.mirror.as_mut()
-    }
-
-    /// Whether it is a mirror that a promotion would leave with its source's data, and not empty or with its own.
-    pub fn is_synced(&self) -> bool {
-        self.mirror().is_some_and(|mirror| {
-            mirror.whole.is_some() && !mirror.is_own_data
-                || self.committed_pass().is_some_and(|pass| pass.from.is_some())
-        })
-    }
-
-    /// Fails for a source whose mirror has been promoted, or is taking its last changes.
-    pub fn check_not_replaced(&self) -> Result<()> {
-        let Some(claim) = self.spec.replaced_by.first() else { return Ok(()) };
-        let problem = format!(
-            "it is replaced by its mirror, claim {claim}; use that claim, or delete it, or keep both in use with the \
-             annotation {PREFIX}{DIVERGE_FROM}: {} on this volume's claim",
-            claim.name
-        );
-        Err(ModelError::wrong_use(self.id(), problem))
-    }
-
-    /// The pass that its agent is to work on.
-    pub fn due_pass(&self) -> Option<&Pass> {
-        self.pass().filter(|pass| pass.uncut.is_none() && self.finished_pass().is_none())
-    }
-
-    /// Its pass reads something that no longer exists, and so can never end.
-    pub fn has_lost_its_source(&self) -> bool {
-        self.due_pass().is_some() && self.status.failure.as_ref().is_some_and(|fault| fault.reason == Reason::NotFound)
-    }
-
-    /// The snapshot whose very bytes it holds.
-    pub fn base(&self) -> Option<VolumeId> {
-        match self.pass()? {
-            Pass { uncut: Some(_), base, .. } => base.clone(),
-            _ => self.finished_pass()?.from.clone().filter(|from| from.key().kind.is_snapshot()),
-        }
-    }
-
-    /// Replaces its pass with one that starts from what the earlier one has left.
-    pub fn order(&mut self, pass: Pass) {
-        let has_written = |earlier: &Pass| earlier.from.is_some() && earlier.uncut.is_none();
-        let fresh = self.pass().is_some_and(|earlier| earlier.fresh && !has_written(earlier));
-        let pass = Pass { base: pass.base.or_else(|| self.base()), fresh: pass.fresh || fresh, ..pass };
-        if let Some(intake) = &mut self.spec.intake {
-            intake.pass = Some(pass);
-            (self.status.failure, self.status.obstacle) = (None, None);
-        }
-    }
 }

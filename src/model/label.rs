@@ -1,14 +1,16 @@
 //! What storage says about itself, so that it can be recognised, and its record rebuilt, without that record.
 
+use std::ops::Not;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    claim::Tenure,
     error::{ModelError, Result},
     id::VolumeId,
     mount_options::MountOptions,
-    record::{ClaimRef, Group, Record, Storage, Tenure, Terms, is_false},
-    settings::Settings,
+    record::{Record, identity::Identity, placement::Storage},
     size::Bytes,
 };
 
@@ -19,21 +21,10 @@ pub struct Label {
     /// The UID of the cluster that has, or last had, its record.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
-    pub volume_id: VolumeId,
-    pub volume_name: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub claim: Option<ClaimRef>,
-    #[serde(default, skip_serializing_if = "Terms::is_empty")]
-    pub terms: Terms,
+    #[serde(flatten)]
+    pub identity: Identity,
     pub storage: Storage,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub source: Option<VolumeId>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub group: Option<Group>,
-    #[serde(default, skip_serializing_if = "Settings::is_plain")]
-    pub settings: Settings,
     /// In seconds since 1970.
-    #[serde(default)]
     pub made_at: i64,
     /// Only for a directory, which has no size of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -41,10 +32,10 @@ pub struct Label {
     #[serde(default, skip_serializing_if = "Tenure::is_plain")]
     pub tenure: Tenure,
     /// It has yet to be zeroed or copied into. Unlike the format mark this travels with the disks, and permits nothing.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub unfinished: bool,
     /// It has been staged. That vetoes mkfs, overwriting and removal as unused, whatever a mark or a record says.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub used: bool,
     /// The latest leave to overwrite it that had been spent when it was staged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -64,9 +55,9 @@ pub struct Stamp {
 
 impl Label {
     pub fn new(installation: &str, record: &Record, nonce: &str, made_at: i64) -> Self {
-        let mut spec = record.spec.clone();
+        let mut storage = record.placement.storage.clone();
         let mut size = None;
-        if let Storage::Nfs(directory) = &mut spec.storage {
+        if let Storage::Nfs(directory) = &mut storage {
             // Other clients of the export may be able to read the label.
             directory.mount_options = MountOptions::default();
             size = Some(record.size());
@@ -74,14 +65,8 @@ impl Label {
         Self {
             installation: installation.into(),
             cluster: None,
-            volume_id: spec.volume_id,
-            volume_name: spec.volume_name,
-            claim: spec.claim,
-            terms: spec.terms,
-            storage: spec.storage,
-            source: spec.source,
-            group: spec.group,
-            settings: spec.settings,
+            identity: record.identity.clone(),
+            storage,
             made_at,
             size,
             tenure: Tenure::default(),
@@ -90,6 +75,10 @@ impl Label {
             reopened_at: None,
             nonce: nonce.into(),
         }
+    }
+
+    pub fn id(&self) -> &VolumeId {
+        &self.identity.volume_id
     }
 
     pub fn stamped(self, stamp: Stamp) -> Self {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     error::{ModelError, Result},
-    parameters::known_values,
+    names::known_values,
     size::Bytes,
 };
 

@@ -1,9 +1,11 @@
 //! Cistern's vocabulary, and the decisions that need nothing else. No I/O happens here.
 
 pub mod address;
+pub mod agent_request;
 mod aliases;
 pub mod annotations;
 pub mod capability;
+pub mod claim;
 pub mod cluster;
 pub mod config;
 pub mod diagnosis;
@@ -11,20 +13,25 @@ pub mod error;
 pub mod export_policy;
 pub mod failure;
 pub mod grant;
+pub mod handle;
 pub mod health;
 pub mod id;
 pub mod intake;
 pub mod label;
 pub mod limits;
+pub mod mount_key;
 pub mod mount_options;
+pub mod names;
 pub mod nfs;
 pub mod node;
+pub mod orphan;
 pub mod parameters;
 pub mod record;
 pub mod resolve;
 pub mod settings;
 pub mod share;
 pub mod size;
+pub mod size_range;
 pub mod source;
 pub mod sweep;
 

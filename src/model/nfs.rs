@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     error::{ModelError, Result},
     mount_options::MountOptions,
+    names::is_plain_name,
 };
 
 /// Names that start with this, at any depth of an export, are Cistern's own.
@@ -59,7 +60,7 @@ impl Server {
         if let Ok(address) = text.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
             return Ok(Self(format!("[{address}]")));
         }
-        if super::node::is_plain_name(text, 253) {
+        if is_plain_name(text, 253) {
             return Ok(Self(text.into()));
         }
         Err(ModelError::invalid(

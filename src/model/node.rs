@@ -3,27 +3,19 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
+    ops::Not,
     sync::Arc,
 };
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{id::digest, record::is_false, size::Bytes, sweep::Findings};
+use super::{id::digest, size::Bytes, sweep::SweepReport};
 
 pub const NODE_KEY: &str = "csi.cistern.dev/node";
 
 /// Topology segments, such as the node and its zone.
 pub type Topology = BTreeMap<String, String>;
-
-/// Letters, digits, `.`, `_` and `-`, with a letter or digit at each end: safe in a label, a tag, a path and an argument.
-pub fn is_plain_name(text: &str, max_bytes: usize) -> bool {
-    let alphanumeric = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= max_bytes
-        && text.starts_with(alphanumeric)
-        && text.ends_with(alphanumeric)
-        && text.chars().all(|c| alphanumeric(c) || "._-".contains(c))
-}
 
 /// A node's name as a label or topology value, which holds only 63 characters. PVs store it, so it never changes.
 pub fn short_name(node: &str) -> String {
@@ -63,8 +55,8 @@ pub struct NodeReport {
     #[schemars(with = "Vec<String>")]
     pub addresses: BTreeSet<IpAddr>,
     /// What is wrong with volumes that are mounted here, by volume id.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub ailments: BTreeMap<String, String>,
+    #[serde(rename = "ailments", default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub conditions: BTreeMap<String, String>,
     /// How full the local filesystems that are mounted here were when kubelet last asked, in percent.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, i32>")]
@@ -76,8 +68,8 @@ pub struct NodeReport {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<Peer>,
     /// What the latest sweep found.
-    #[serde(default, skip_serializing_if = "Findings::is_empty")]
-    pub sweep: Findings,
+    #[serde(default, skip_serializing_if = "SweepReport::is_empty")]
+    pub sweep: SweepReport,
 }
 
 impl NodeReport {
@@ -106,7 +98,7 @@ pub struct PoolReport {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alias: Option<String>,
     /// Its own metadata says where two snapshots differ.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub tracks_changes: bool,
     #[serde(flatten)]
     pub space: Space,
@@ -154,6 +146,7 @@ impl Space {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::names::is_plain_name;
 
     #[test]
     fn long_node_names_get_distinct_valid_short_forms() {

@@ -7,9 +7,9 @@ use super::{
     capability::{Capability, Content, Sharing, choose_content},
     error::{ModelError, Result},
     mount_options::MountOptions,
+    names::{is_plain_name, known_values},
     nfs::{self, NfsDirectory, OnDelete, Server, Share, SubDir},
-    node::is_plain_name,
-    record::Storage,
+    record::placement::Storage,
 };
 
 const LOCAL_KEYS: [&str; 2] = ["pool", "readWriteMany"];
@@ -29,13 +29,9 @@ const CLAIM_KEYS: [&str; 9] = [
 const FS_TYPE: &str = "fsType";
 /// Of a StorageClass for its clones, and of a VolumeSnapshotClass.
 pub const ALLOW_INCONSISTENT: &str = "allowInconsistentCopy";
-const KUBERNETES_PREFIXES: [&str; 2] = ["csi.storage.k8s.io/", "storage.kubernetes.io/"];
 const CLAIM_NAME: &str = "csi.storage.k8s.io/pvc/name";
 const CLAIM_NAMESPACE: &str = "csi.storage.k8s.io/pvc/namespace";
 const PV_NAME: &str = "csi.storage.k8s.io/pv/name";
-
-/// CSI's limit on a map of strings.
-const MAX_BYTES: usize = 4096;
 
 /// A map whose keys are all known. Keys are case-insensitive, values are not.
 #[derive(Clone, Debug, Default)]
@@ -196,34 +192,6 @@ pub fn parse_flag(text: &str) -> Result<bool, String> {
 pub fn parse_mode(text: &str) -> Result<u32, String> {
     let mode = u32::from_str_radix(text, 8).ok().filter(|mode| *mode <= 0o7777);
     mode.ok_or_else(|| format!("{text:?} is not an octal mode, such as \"0770\""))
-}
-
-pub fn nearest<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
-    let lower = key.to_ascii_lowercase();
-    known.iter().copied().min_by_key(|known| strsim::damerau_levenshtein(&known.to_ascii_lowercase(), &lower))
-}
-
-/// The map with its keys in lower case, if each is one of `known` or Kubernetes' own.
-pub fn known_values(raw: &BTreeMap<String, String>, known: &[&str]) -> Result<BTreeMap<String, String>> {
-    let invalid = |problem: String| Err(ModelError::invalid("parameters", problem));
-    if raw.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_BYTES {
-        return invalid("they are longer than 4 KiB".into());
-    }
-    let mut values = BTreeMap::new();
-    for (key, value) in raw {
-        let lower = key.to_ascii_lowercase();
-        let kubernetes_own = KUBERNETES_PREFIXES.iter().any(|prefix| lower.starts_with(prefix));
-        if !kubernetes_own && !known.iter().any(|known| known.eq_ignore_ascii_case(key)) {
-            return invalid(match nearest(key, known) {
-                Some(nearest) => format!("{key:?} is unknown; the nearest known key is {nearest:?}"),
-                None => format!("{key:?} is unknown; this class takes none"),
-            });
-        }
-        if values.insert(lower, value.clone()).is_some() {
-            return invalid(format!("{key:?} is given twice; keys are case-insensitive"));
-        }
-    }
-    Ok(values)
 }
 
 #[cfg(test)]

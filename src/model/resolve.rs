@@ -4,12 +4,13 @@
 use super::{
     annotations::{Annotations, PREFIX},
     capability::{Access, Capability, Content},
+    claim::ClaimName,
     error::{ModelError, Result},
-    grant::{ClaimName, Right},
+    grant::Right,
+    names::is_plain_name,
     nfs::SubDir,
-    node::is_plain_name,
     parameters::{ALLOW_INCONSISTENT, Parameters, parse_flag, parse_mode},
-    record::Storage,
+    record::placement::Storage,
     settings::{Origin, Settings},
 };
 

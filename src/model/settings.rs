@@ -1,9 +1,11 @@
 //! What a claim or its class has decided about a volume, besides its size and its place.
 
+use std::ops::Not;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{capability::Content, record::is_false, size::Bytes};
+use super::{capability::Content, size::Bytes};
 
 /// They never change.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -11,7 +13,7 @@ use super::{capability::Content, record::is_false, size::Bytes};
 #[expect(clippy::struct_excessive_bools, reason = "each is a choice of its own, and a field of the stored format")]
 pub struct Settings {
     /// Its claim had a say, or it was imported, so it can differ from what its class and its PersistentVolume say.
-    #[serde(skip_serializing_if = "is_false")]
+    #[serde(skip_serializing_if = "Not::not")]
     pub individual: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
@@ -28,16 +30,16 @@ pub struct Settings {
     #[schemars(with = "Option<i32>")]
     pub snapshot_reserve: Option<u8>,
     /// Its server shows its snapshots in `.snapshot`.
-    #[serde(skip_serializing_if = "is_false")]
+    #[serde(skip_serializing_if = "Not::not")]
     pub snapshot_directory: bool,
     /// As a copy, it shares no blocks with its source.
-    #[serde(skip_serializing_if = "is_false")]
+    #[serde(skip_serializing_if = "Not::not")]
     pub split: bool,
     /// As an NFS copy, it may hold files from different times if its source never holds still.
-    #[serde(skip_serializing_if = "is_false")]
+    #[serde(skip_serializing_if = "Not::not")]
     pub allow_inconsistent: bool,
     /// Its class does not allow `shareToNamespace`.
-    #[serde(skip_serializing_if = "is_false")]
+    #[serde(skip_serializing_if = "Not::not")]
     pub private: bool,
 }
 

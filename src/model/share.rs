@@ -14,23 +14,15 @@ pub const LABEL: &str = "cistern.dev/share";
 pub const NFS_PORT: u16 = 12049;
 
 /// Where a node mounts snapshots for the servers of its shares, unless it is told otherwise.
-pub const GALLERY: &str = "/var/lib/kubelet/plugins/csi.cistern.dev/snapshots";
+pub const SNAPSHOT_DIR: &str = "/var/lib/kubelet/plugins/csi.cistern.dev/snapshots";
 /// Of one share, the newest. Each takes a loop device and a filesystem's memory.
 pub const MAX_SHOWN_SNAPSHOTS: usize = 64;
-
-const BACKING_PREFIX: &str = "backing-";
-const CLIENT_SUFFIX: &str = "-client";
 
 /// What only the pods' NFS mounts take.
 const CLIENT_OPTIONS: &str = "ro context sync vers nfsvers nconnect rsize wsize hard soft softerr timeo retrans ac noac \
                               actimeo acregmin acregmax acdirmin acdirmax cto nocto lookupcache";
 /// What the server's mount takes as well.
 const COMMON_OPTIONS: &str = "nosuid nodev noexec noatime nodiratime relatime nosymfollow";
-
-/// The handle in the PersistentVolume that the server mounts. It is no volume id, so no controller acts on it.
-pub fn backing_handle(id: &VolumeId) -> String {
-    format!("{BACKING_PREFIX}{id}")
-}
 
 /// The name of the server of a ReadWriteMany claim, and of all that belongs to it.
 pub fn server_name(id: &VolumeId) -> String {
@@ -48,20 +40,6 @@ pub fn declared_server<'a>(
     Uuid::parse_str(name.strip_prefix("sv-")?).ok()?;
     options.iter().find(|option| *option == format!("port={NFS_PORT}"))?;
     Some((name, attributes.get("server")?.parse().ok()?))
-}
-
-/// The name under which a node keeps the mounts of a volume handle.
-pub fn name_on_node(handle: String) -> String {
-    match handle.strip_prefix(BACKING_PREFIX).and_then(share) {
-        Some(id) => id.to_string(),
-        None if share(&handle).is_some() => handle + CLIENT_SUFFIX,
-        None => handle,
-    }
-}
-
-/// The share that the mounts of this name reach over NFS.
-pub fn client_of(name_on_node: &str) -> Option<VolumeId> {
-    name_on_node.strip_suffix(CLIENT_SUFFIX).and_then(share)
 }
 
 /// A class has one list of mount options, for volumes that are shared and for those that are not.
@@ -89,29 +67,9 @@ fn is_in(names: &str, name: &str) -> bool {
     names.split(' ').any(|listed| listed == name)
 }
 
-fn share(text: &str) -> Option<VolumeId> {
-    VolumeId::parse(text).filter(VolumeId::is_share)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_the_server_mounts_the_local_volume() {
-        let local = Record::example().id().clone();
-        let id = local.clone().into_share();
-        assert_eq!(id.to_string(), local.to_string().replace("local1", "share1"));
-        assert_eq!(VolumeId::parse(&name_on_node(backing_handle(&id))), Some(id.clone()));
-        assert_eq!(VolumeId::parse(&backing_handle(&id)), None);
-
-        let client = name_on_node(id.to_string());
-        assert_eq!((VolumeId::parse(&client), client_of(&client)), (None, Some(id)));
-        for other in [local.to_string(), backing_handle(&local), "by-hand".into()] {
-            assert_eq!(name_on_node(other.clone()), other);
-            assert_eq!(client_of(&format!("{other}-client")), None);
-        }
-    }
 
     #[test]
     fn only_a_managed_shared_volume_has_a_server_to_ask() {

@@ -16,11 +16,11 @@ use crate::{
     },
     kube::error::{ApiError, Result},
     model::{
+        agent_request::AgentRequest,
         cluster::ClusterId,
-        id::{RecordKey, random_token},
+        id::{RecordKey, VolumeId, random_token},
         node::{NodeReport, Topology, node_topology},
-        record::{Record, Revision, Spec, Status},
-        sweep::Errand,
+        record::{Record, Revision},
     },
     store::{Selection, Store, cache::Cache, nodes::Nodes},
     work::tasks::blocking,
@@ -31,22 +31,22 @@ impl Document for Record {
 }
 
 /// The process has the directory to itself, so the cache is the live state.
-pub struct EmbeddedStore {
+pub struct FileStore {
     directory: PathBuf,
     cache: Arc<Cache>,
     nodes: Nodes,
     /// Nobody sends any.
-    errands: watch::Sender<Option<Errand>>,
+    requests: watch::Sender<Option<AgentRequest>>,
     writing: Arc<tokio::sync::Mutex<()>>,
 }
 
-impl EmbeddedStore {
+impl FileStore {
     /// Every record in the directory is taken to be `node`'s, so that a new host name loses nothing.
     pub fn open(directory: &Path, node: &str) -> Result<Self, HostError> {
         let cache = Cache::default();
         for path in document::open_directory(directory)? {
             if let Some(mut record) = document::read::<Record>(&path)? {
-                record.spec.node = node.into();
+                record.placement.node = node.into();
                 cache.set(&record.key().clone(), Some(record));
             }
         }
@@ -54,7 +54,7 @@ impl EmbeddedStore {
             directory: directory.into(),
             cache: Arc::new(cache),
             nodes: Nodes::default(),
-            errands: watch::Sender::default(),
+            requests: watch::Sender::default(),
             writing: Arc::default(),
         })
     }
@@ -87,7 +87,7 @@ impl EmbeddedStore {
 }
 
 #[async_trait]
-impl Store for EmbeddedStore {
+impl Store for FileStore {
     async fn get(&self, key: &RecordKey) -> Result<Option<Record>> {
         Ok(self.cache.get(key).map(Arc::unwrap_or_clone))
     }
@@ -96,8 +96,8 @@ impl Store for EmbeddedStore {
         Ok(self.cache.select(|record| selection.includes(record)).into_iter().map(Arc::unwrap_or_clone).collect())
     }
 
-    async fn insert(&self, spec: Spec, status: Status) -> Result<Record> {
-        self.put(None, Record { revision: Revision::default(), spec, status }).await
+    async fn insert(&self, record: Record) -> Result<Record> {
+        self.put(None, Record { revision: Revision::default(), ..record }).await
     }
 
     async fn update(&self, record: &Record) -> Result<Record> {
@@ -116,11 +116,11 @@ impl Store for EmbeddedStore {
         &self.nodes
     }
 
-    fn errands(&self) -> watch::Receiver<Option<Errand>> {
-        self.errands.subscribe()
+    fn requests(&self) -> watch::Receiver<Option<AgentRequest>> {
+        self.requests.subscribe()
     }
 
-    async fn handles_in_use(&self) -> Result<HashSet<String>> {
+    async fn volumes_in_use(&self) -> Result<HashSet<VolumeId>> {
         Ok(HashSet::new())
     }
 
@@ -149,21 +149,21 @@ impl Store for EmbeddedStore {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::record::State;
+    use crate::model::record::desired::State;
 
     #[tokio::test]
     async fn a_write_decided_on_an_old_revision_does_not_land() {
         let directory = tempfile::tempdir().unwrap();
-        let store = EmbeddedStore::open(directory.path(), "node-1").unwrap();
-        let first = store.insert(Record::example().spec, Status::default()).await.unwrap();
-        store.update(&first.with(|record| record.spec.state = State::Kept)).await.unwrap();
+        let store = FileStore::open(directory.path(), "node-1").unwrap();
+        let first = store.insert(Record::example()).await.unwrap();
+        store.update(&first.with(|record| record.desired.state = State::Kept)).await.unwrap();
 
-        let doomed = first.with(|record| record.spec.state = State::Doomed);
+        let doomed = first.with(|record| record.desired.state = State::Doomed);
         assert!(matches!(store.update(&doomed).await, Err(ApiError::Conflict(_))));
         assert!(matches!(store.remove(&doomed).await, Err(ApiError::Conflict(_))));
-        assert!(matches!(store.insert(doomed.spec, Status::default()).await, Err(ApiError::Conflict(_))));
+        assert!(matches!(store.insert(doomed).await, Err(ApiError::Conflict(_))));
 
-        let reopened = EmbeddedStore::open(directory.path(), "node-1").unwrap();
-        assert_eq!(reopened.find(first.id()).await.unwrap().unwrap().spec.state, State::Kept);
+        let reopened = FileStore::open(directory.path(), "node-1").unwrap();
+        assert_eq!(reopened.find(first.id()).await.unwrap().unwrap().desired.state, State::Kept);
     }
 }

@@ -2,10 +2,7 @@
 
 use std::{path::PathBuf, sync::Mutex};
 
-use super::{
-    Node,
-    error::{NodeError, Result},
-};
+use super::error::{NodeError, Result};
 use crate::{
     host::{
         document::{self, Document},
@@ -15,6 +12,7 @@ use crate::{
         cluster::{ClusterId, Membership},
         id::random_token,
     },
+    store::Store,
     work::{
         clock,
         tasks::{blocking, locked},
@@ -42,13 +40,11 @@ impl MembershipFile {
     pub fn cluster(&self) -> Option<String> {
         locked(&self.cluster).clone()
     }
-}
 
-impl Node {
     /// Reads the cluster's identity live, and notes a change of cluster in the state directory.
-    pub(super) async fn refresh_membership(&self) -> Result<Membership> {
-        let _turn = self.membership.refreshing.lock().await;
-        let (found, path) = (self.store.cluster().await?, self.membership.path.clone());
+    pub async fn refresh(&self, store: &dyn Store) -> Result<Membership> {
+        let _turn = self.refreshing.lock().await;
+        let (found, path) = (store.cluster().await?, self.path.clone());
         let membership = blocking::<_, NodeError>(move || {
             let before = match document::read::<Membership>(&path) {
                 // Forgetting only makes storage look foreign, and so harder to delete.
@@ -67,14 +63,14 @@ impl Node {
             Ok(membership)
         });
         let membership = membership.await?;
-        *locked(&self.membership.cluster) = Some(membership.current.uid.clone());
+        *locked(&self.cluster) = Some(membership.current.uid.clone());
         Ok(membership)
     }
 
     /// A failure holds up no volume: storage that names no cluster is the hardest to delete, and a sweep labels it later.
-    pub(super) async fn learn_cluster(&self) {
-        if self.membership.cluster().is_none()
-            && let Err(error) = self.refresh_membership().await
+    pub async fn learn(&self, store: &dyn Store) {
+        if self.cluster().is_none()
+            && let Err(error) = self.refresh(store).await
         {
             tracing::warn!("new storage will name no cluster: {error}");
         }

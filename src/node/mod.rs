@@ -1,171 +1,159 @@
-//! What runs on each node: the agent, which makes storage match the records, and the mounts.
+//! What runs on each node, as the agent: a reconciler, a mounter, a peer server and a sweeper, and the reporter that speaks
+//! for them. Only this code touches storage. This module puts the parts together.
 
-mod agent;
+mod context;
+mod disk;
 pub mod doctor;
 mod error;
 pub mod file_store;
+mod group_snapshot;
 mod marks;
 mod membership;
-pub mod mounts;
-mod pool;
+pub mod mounter;
+mod peer_server;
 pub mod pools;
+mod reconciler;
+mod reporter;
 pub mod share_firewall;
-mod supply;
+mod sweeper;
 
 use std::{
-    collections::BTreeMap,
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::Arc,
+    time::Duration,
 };
 
-use tokio::sync::Semaphore;
+use tokio::sync::OnceCell;
 
 use self::{
-    agent::namesake::Searches,
+    context::NodeContext,
     error::Result,
-    mounts::{flush::Flushes, ledger::Ledger, points::Scratch, probes::Probes},
-    pools::Pools,
+    marks::Marks,
+    membership::MembershipFile,
+    mounter::{Mounter, ledger::Ledger, points::Scratch, snapshot_dir::SnapshotDir, snapshot_mounts::SnapshotMounter},
+    peer_server::PeerServer,
+    pools::{Pools, keeper::PoolKeeper},
+    reconciler::{Reconciler, fetch::Fetcher},
+    reporter::Reporter,
+    sweeper::{Sweeper, index::OrphanIndex},
 };
 use crate::{
     host::{children, freeze},
-    model::{
-        node::{Peer, Topology},
-        size::Bytes,
-        sweep::Findings,
-    },
+    model::size::Bytes,
     storage::{
         lvm::thin_metadata::ThinMetadata,
         nfs::{exports::Exports, history::History},
         throttle::Throttle,
     },
     store::Store,
-    transfer::{server::Listener, tls::Identity},
-    work::{locks::Locks, stop::Stop, tasks::Tasks},
+    work::{locks::Locks, tasks::Tasks},
 };
 
-const MAX_TRANSFERS: usize = 4;
-const MAX_SLOW_TRANSFERS: usize = 16;
-
-pub struct Node {
-    name: String,
-    installation: String,
-    store: Arc<dyn Store>,
-    tasks: Tasks,
-    membership: membership::MembershipFile,
-    pools: Arc<Pools>,
-    exports: Exports,
-    history: History,
-    marks: marks::Marks,
-    ledger: Ledger,
-    scratch: Scratch,
-    /// Where the notes on frozen filesystems and suspended devices are.
-    holds: PathBuf,
-    /// Where the snapshots of shares are mounted.
-    gallery: PathBuf,
-    throttle: Throttle,
-    ailments: tokio::sync::watch::Sender<BTreeMap<String, String>>,
-    /// A change to it wakes no report, and goes with the next.
-    used: std::sync::Mutex<BTreeMap<String, u8>>,
-    findings: tokio::sync::watch::Sender<Findings>,
-    searches: Searches,
-    /// Held by whatever changes a volume's storage or mounts, until that has really ended.
-    locks: Locks,
-    probes: Probes,
-    flushes: Flushes,
-    topology: tokio::sync::OnceCell<Topology>,
-    maps: ThinMetadata,
-    identity: Arc<Identity>,
-    /// Where it serves other nodes, if it does.
-    peer: OnceLock<Peer>,
-    transfer_rate: Option<Bytes>,
-    /// Turns for restores, clones and mirrors.
-    transfers: Semaphore,
-    slow_transfers: Semaphore,
-}
-
-/// Who the node is, and where it keeps things.
-pub struct Site<'a> {
+/// What a node is told at its start.
+pub struct NodeSettings<'a> {
     pub name: &'a str,
     pub installation: &'a str,
     pub state_dir: &'a Path,
-    pub gallery: PathBuf,
+    /// Where the snapshots of shares are mounted.
+    pub snapshot_dir: PathBuf,
+    pub cgroup_root: PathBuf,
+    /// Where to serve other nodes, if anywhere.
+    pub peer_address: Option<SocketAddr>,
     /// The most bytes a second that one transfer brings here.
     pub transfer_rate: Option<Bytes>,
 }
 
+pub struct Node {
+    pub cx: Arc<NodeContext>,
+    pub mounter: Mounter,
+    pub peer_server: Arc<PeerServer>,
+    pub reporter: Arc<Reporter>,
+    pub pool_keeper: Arc<PoolKeeper>,
+    reconciler: Arc<Reconciler>,
+    sweeper: Arc<Sweeper>,
+    snapshot_mounter: Arc<SnapshotMounter>,
+}
+
 impl Node {
-    /// It blocks, but needs neither LVM nor the API server.
+    /// Recovers from whatever the last agent left half done on the host. Blocks, but needs neither LVM nor the API
+    /// server.
     pub async fn open(
-        Site { name, installation, state_dir, gallery, transfer_rate }: Site<'_>,
+        settings: NodeSettings<'_>,
         pools: Pools,
-        throttle: Throttle,
         store: Arc<dyn Store>,
         tasks: Tasks,
     ) -> Result<Arc<Self>> {
-        let holds = state_dir.join("holds");
-        freeze::thaw_leftovers(&holds).await?;
-        // Only now: a program may be waiting for a device that was left suspended.
+        let NodeSettings { name, installation, state_dir, snapshot_dir, cgroup_root, peer_address, transfer_rate } =
+            settings;
+        let freeze_notes = state_dir.join("holds");
+        freeze::thaw_leftovers(&freeze_notes).await?;
+        // Only after the thaw: a program may be waiting for a device that was left suspended.
         children::outwait_earlier(&state_dir.join("programs.lock"))?;
-        let scratch = Scratch::open(state_dir.join("scratch"))?;
-        let pools = Arc::new(pools);
-        let marks = marks::Marks::open(state_dir.join("marks"), pools.clone(), store.clone())?;
-        let node = Arc::new(Self {
+
+        let (scratch, pools) = (Scratch::open(state_dir.join("scratch"))?, Arc::new(pools));
+        let cx = Arc::new(NodeContext {
             name: name.into(),
             installation: installation.into(),
-            store,
-            tasks,
-            membership: membership::MembershipFile::new(state_dir.join("cluster.json")),
-            pools,
+            membership: MembershipFile::new(state_dir.join("cluster.json")),
+            marks: Marks::open(state_dir.join("marks"), pools.clone(), store.clone())?,
             exports: Exports::new(scratch.directory().into()),
             history: History::open(state_dir.join("exports"))?,
-            marks,
-            ledger: Ledger::open(state_dir.join("mounts"))?,
-            scratch,
-            holds,
-            gallery,
-            throttle,
-            ailments: tokio::sync::watch::Sender::default(),
-            used: std::sync::Mutex::default(),
             locks: Locks::default(),
-            findings: tokio::sync::watch::Sender::default(),
-            searches: Searches::default(),
-            probes: Probes::default(),
-            flushes: Flushes::default(),
-            topology: tokio::sync::OnceCell::new(),
-            maps: ThinMetadata::open(state_dir.join("thin-maps"))?,
-            identity: Identity::generate()?,
-            peer: OnceLock::new(),
-            transfer_rate,
-            transfers: Semaphore::new(MAX_TRANSFERS),
-            slow_transfers: Semaphore::new(MAX_SLOW_TRANSFERS),
+            store,
+            tasks,
+            pools,
         });
-        node.reopen_nfs_roots();
-        Ok(node)
+        let (throttle, snapshots) = (Throttle { cgroup_root }, SnapshotDir(snapshot_dir));
+        let mounter =
+            Mounter::new(&cx, Ledger::open(state_dir.join("mounts"))?, scratch, throttle.clone(), snapshots.clone());
+        let (ledger, unmounter, orphans) = (&mounter.ledger, &mounter.unmounter, Arc::<OrphanIndex>::default());
+
+        let thin = Arc::new(ThinMetadata::open(state_dir.join("thin-maps"))?);
+        let peer_server = Arc::new(PeerServer { cx: cx.clone(), unmounter: unmounter.clone(), thin });
+        let (identity, peer) = match peer_address {
+            Some(address) => Some(peer_server.clone().listen(address).await?),
+            None => None,
+        }
+        .unzip();
+        let fetcher = Fetcher::new(ledger.clone(), peer_server.clone(), identity, transfer_rate);
+
+        let health = mounter.stats.health.clone();
+        let reporter = Reporter {
+            cx: cx.clone(),
+            ledger: ledger.clone(),
+            health,
+            orphans: orphans.clone(),
+            peer,
+            topology: OnceCell::new(),
+        };
+        Ok(Arc::new(Self {
+            reconciler: Reconciler::new(&cx, &mounter, orphans.clone(), fetcher, throttle, freeze_notes),
+            sweeper: Arc::new(Sweeper { cx: cx.clone(), unmounter: unmounter.clone(), index: orphans }),
+            snapshot_mounter: Arc::new(SnapshotMounter {
+                cx: cx.clone(),
+                ledger: ledger.clone(),
+                directory: snapshots,
+            }),
+            pool_keeper: Arc::new(PoolKeeper { cx: cx.clone(), ledger: ledger.clone() }),
+            reporter: Arc::new(reporter),
+            peer_server,
+            mounter,
+            cx,
+        }))
     }
 
-    /// Call it before the agent starts, so that the first report has the address.
-    pub async fn serve_peers(self: &Arc<Self>, address: SocketAddr) -> Result<()> {
-        let listener = Listener::bind(address, &self.identity).await?;
-        self.peer.get_or_init(|| listener.peer.clone());
-        listener.serve(&self.tasks, self.clone());
-        Ok(())
-    }
-
-    fn stop_at_shutdown(&self) -> Stop {
-        let tasks = self.tasks.clone();
-        Stop::when(move || tasks.is_stopping())
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn store(&self) -> &dyn Store {
-        &*self.store
-    }
-
-    pub async fn topology(&self) -> Result<&Topology> {
-        Ok(self.topology.get_or_try_init(|| self.store.topology_of(&self.name)).await?)
+    /// Starts the parts that work by themselves.
+    pub fn start(&self, orphan_grace: Duration) {
+        self.reconciler.clone().start();
+        self.reporter.clone().start(self.pool_keeper.start());
+        self.snapshot_mounter.clone().start();
+        self.sweeper.clone().start(orphan_grace);
+        let thin = self.peer_server.thin.clone();
+        self.cx.tasks.background(async move {
+            if let Err(error) = thin.release_all().await {
+                tracing::warn!("a thin pool's metadata snapshot is still reserved: {error}");
+            }
+        });
     }
 }

@@ -42,7 +42,7 @@ impl Images {
                 // A reflinked copy counts its source's blocks as its own, and they must not be counted twice.
                 let is_copy = || {
                     document::read::<Label>(&entry.path().with_extension("json"))
-                        .is_ok_and(|label| label.is_some_and(|label| label.source.is_some()))
+                        .is_ok_and(|label| label.is_some_and(|label| label.identity.source.is_some()))
                 };
                 if !(shares_blocks && is_copy()) {
                     images.written = images.written.plus(Bytes(file.blocks() * 512));

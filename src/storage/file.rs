@@ -33,12 +33,12 @@ use crate::{
     },
     model::{
         capability::Content,
+        claim::Tenure,
         config::{Backing, PoolConfig},
         error::ModelError,
         id::{VolumeId, random_token},
         label::{Label, Stamp, check_owner},
         node::{Fullness, Space},
-        record::Tenure,
         size::Bytes,
     },
     work::{
@@ -168,8 +168,8 @@ impl Pool for FilePool {
         self.with_files(|files| {
             let mut found = Vec::new();
             for (path, label) in labels_in(&files.directory, &files.installation)? {
-                if path == files.label(&label.volume_id) {
-                    found.push(LabelledVolume { size: files.find(&label.volume_id)?.map(|stored| stored.size), label });
+                if path == files.label(label.id()) {
+                    found.push(LabelledVolume { size: files.find(label.id())?.map(|stored| stored.size), label });
                 }
             }
             Ok(found)
@@ -178,7 +178,12 @@ impl Pool for FilePool {
     }
 
     async fn intact(&self) -> Result<Vec<VolumeId>> {
-        Ok(self.inventory().await?.into_iter().filter_map(|found| found.size.map(|_| found.label.volume_id)).collect())
+        Ok(self
+            .inventory()
+            .await?
+            .into_iter()
+            .filter_map(|found| found.size.map(|_| found.label.identity.volume_id))
+            .collect())
     }
 
     async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
@@ -200,8 +205,8 @@ impl Pool for FilePool {
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
         let label = label.clone();
-        self.with_files(move |files| match files.find(&label.volume_id)? {
-            Some(_) => Err(ModelError::wrong_use(&label.volume_id, "its image exists already").into()),
+        self.with_files(move |files| match files.find(label.id())? {
+            Some(_) => Err(ModelError::wrong_use(label.id(), "its image exists already").into()),
             None => files.create(&label, size, |_| Ok(())),
         })
         .await
@@ -295,9 +300,9 @@ impl Files {
 
     /// The image gets its name only once it has its contents and its size.
     fn create(&self, label: &Label, size: Bytes, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
-        let image = self.image(&label.volume_id);
+        let image = self.image(label.id());
         let (draft, action) = (draft_of(&image), format!("create {}", image.display()));
-        document::write(&self.label(&label.volume_id), label)?;
+        document::write(&self.label(label.id()), label)?;
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft).doing(&action)?;
         write(&file)?;
         crash::point("writing the image");

@@ -14,10 +14,10 @@ use crate::{
     host::device::Device,
     model::{
         capability::Content,
+        claim::Tenure,
         config::PoolConfig,
         id::VolumeId,
         label::{Label, Stamp},
-        record::Tenure,
         size::Bytes,
     },
     work::stop::Stop,

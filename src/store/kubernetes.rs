@@ -19,7 +19,7 @@ use kube::{
 use serde_json::json;
 use tokio::sync::{oneshot, watch};
 
-use super::{Selection, Store, cache::Cache, nodes::Nodes};
+use super::{Selection, Store, cache::Cache, nodes::Nodes, patch::whole_patch};
 use crate::{
     kube::{
         api::{call, handle_of, list_each, set_finalizer, unless_gone, write},
@@ -29,12 +29,12 @@ use crate::{
     },
     model::{
         DRIVER_NAME,
+        agent_request::AgentRequest,
         cluster::ClusterId,
-        grant::Grant,
-        id::{Kind, RecordKey},
+        handle::Handle,
+        id::{Kind, RecordKey, VolumeId},
         node::{NodeReport, Topology, node_topology, short_name},
-        record::{Record, Revision, Spec, Status},
-        sweep::Errand,
+        record::{Record, Revision, stored::FORMAT_VERSION},
     },
     work::tasks::Tasks,
 };
@@ -50,7 +50,7 @@ pub struct KubernetesStore {
     client: Client,
     cache: Cache,
     nodes: Nodes,
-    errands: watch::Sender<Option<Errand>>,
+    requests: watch::Sender<Option<AgentRequest>>,
     /// An agent outside a pod may never have a Node, which differs from having lost it.
     had_node: AtomicBool,
     may_have_lost_report: AtomicBool,
@@ -64,7 +64,7 @@ impl KubernetesStore {
             client,
             cache: Cache::default(),
             nodes: Nodes::default(),
-            errands: watch::Sender::default(),
+            requests: watch::Sender::default(),
             had_node: AtomicBool::new(false),
             may_have_lost_report: AtomicBool::new(true),
             topology_labels,
@@ -112,15 +112,15 @@ impl KubernetesStore {
         Kind::ALL.map(follow).into()
     }
 
-    pub fn follow_errands(self: &Arc<Self>, tasks: &Tasks, node: &str) {
+    pub fn follow_requests(self: &Arc<Self>, tasks: &Tasks, node: &str) {
         let (store, own) = (self.clone(), watcher::Config::default().fields(&format!("metadata.name={node}")));
         inform(tasks, Api::<PartialObjectMeta<NodePools>>::all(self.client.clone()), own, move |_, report| {
-            let text = report.as_ref().and_then(|report| report.annotations().get(Errand::ANNOTATION));
-            let errand = text.and_then(|text| {
+            let text = report.as_ref().and_then(|report| report.annotations().get(AgentRequest::ANNOTATION));
+            let request = text.and_then(|text| {
                 serde_json::from_str(text).inspect_err(|error| tracing::warn!("cannot read an errand: {error}")).ok()
             });
             store.may_have_lost_report.fetch_or(report.is_none(), Ordering::Relaxed);
-            store.errands.send_if_modified(|known| std::mem::replace(known, errand) != *known || report.is_none());
+            store.requests.send_if_modified(|known| std::mem::replace(known, request) != *known || report.is_none());
         });
     }
 
@@ -176,44 +176,25 @@ impl Store for KubernetesStore {
         records.into_iter().collect()
     }
 
-    async fn insert(&self, spec: Spec, status: Status) -> Result<Record> {
-        let key = spec.volume_id.key();
-        let mut object =
-            DynamicObject::new(&key.name, &crds::resource(key.kind)).data(json!({"spec": spec, "status": status}));
+    async fn insert(&self, record: Record) -> Result<Record> {
+        let (key, identity) = (record.key(), &record.identity);
+        let mut object = DynamicObject::new(&key.name, &crds::resource(key.kind)).data(json!(record));
         object.finalizers_mut().push(RECORD_FINALIZER.into());
         let labels = object.labels_mut();
-        labels.insert(NODE_LABEL.into(), short_name(&spec.node));
-        labels.insert(VOLUME_LABEL.into(), spec.volume_id.to_string());
-        labels.extend(spec.group.as_ref().map(|group| (GROUP_LABEL.into(), group.id.clone())));
-        labels.extend(spec.source.as_ref().map(|source| (SOURCE_LABEL.into(), source.to_string())));
-        labels.extend(spec.claim.as_ref().map(|claim| (CLAIM_LABEL.into(), claim.uid.clone())));
+        labels.insert(NODE_LABEL.into(), short_name(&record.placement.node));
+        labels.insert(VOLUME_LABEL.into(), identity.volume_id.to_string());
+        labels.extend(identity.group.as_ref().map(|group| (GROUP_LABEL.into(), group.id.clone())));
+        labels.extend(identity.source.as_ref().map(|source| (SOURCE_LABEL.into(), source.to_string())));
+        labels.extend(identity.claim.as_ref().map(|claim| (CLAIM_LABEL.into(), claim.uid.clone())));
         let (api, params) = (self.api(key.kind), PostParams::default());
         decode(key.kind, write("create", format!("record {key}"), api.create(&params, &object)).await?)
     }
 
     async fn update(&self, record: &Record) -> Result<Record> {
-        let Record { revision, spec, status } = record;
-        let mut patch = json!({
-            "metadata": {"uid": revision.uid, "resourceVersion": revision.version, "labels": {NODE_LABEL: short_name(&spec.node)}},
-            "spec": {
-                "state": spec.state, "node": spec.node, "limits": spec.limits,
-                "tenure": spec.tenure, "doomedAsUnused": spec.doomed_as_unused,
-                "grants": spec.grants, "released": spec.released,
-                "intake": spec.intake, "fenced": spec.fenced, "examiners": spec.examiners,
-                "replacedBy": spec.replaced_by,
-                "size": {"required": spec.size.required, "limit": spec.size.limit},
-            },
-            "status": status,
-        });
-        if spec.origin.is_some() {
-            // Its agent finds out which filesystem it has.
-            patch["spec"]["storage"] = json!(spec.storage);
-        }
-        // These are left out of a status when empty, and a merge patch would then keep their old values.
-        patch["status"]["address"] = json!(status.address);
-        patch["status"]["limits"] = json!(status.limits);
-        patch["status"]["tenure"] = json!(status.tenure);
-        // A merge patch leaves alone the fields that a newer Cistern, or anyone else, has added.
+        let Revision { uid, version } = &record.revision;
+        let mut patch = whole_patch(record);
+        let labels = json!({NODE_LABEL: short_name(&record.placement.node)});
+        patch["metadata"] = json!({"uid": uid, "resourceVersion": version, "labels": labels});
         let (key, params, patch) = (record.key(), PatchParams::default(), Patch::Merge(patch));
         let (api, what) = (self.api(key.kind), format!("record {key}"));
         let written = write("update", &what, unless_gone(api.patch(&key.name, &params, &patch))).await?;
@@ -239,15 +220,14 @@ impl Store for KubernetesStore {
         &self.nodes
     }
 
-    fn errands(&self) -> watch::Receiver<Option<Errand>> {
-        self.errands.subscribe()
+    fn requests(&self) -> watch::Receiver<Option<AgentRequest>> {
+        self.requests.subscribe()
     }
 
-    async fn handles_in_use(&self) -> Result<HashSet<String>> {
+    async fn volumes_in_use(&self) -> Result<HashSet<VolumeId>> {
         let (api, mut ids) = (Api::<PersistentVolume>::all(self.client.clone()), HashSet::new());
-        let volume_id =
-            |handle: &str| Grant::parse_handle(handle).map_or_else(|| handle.into(), |(id, _)| id.to_string());
-        list_each("PersistentVolumes", &api, None, |volume| ids.extend(handle_of(&volume).map(volume_id))).await?;
+        let volume_id = |handle: &str| Handle::parse(handle).claimed_volume();
+        list_each("PersistentVolumes", &api, None, |volume| ids.extend(handle_of(&volume).and_then(volume_id))).await?;
         Ok(ids)
     }
 
@@ -324,13 +304,13 @@ fn decode(kind: Kind, object: DynamicObject) -> Result<Record> {
     let key = RecordKey { kind, name: object.name_any() };
     let unreadable = |cause: String| ApiError::Failed { action: format!("read record {key}"), cause: cause.into() };
     let version = &object.data["spec"]["formatVersion"];
-    if *version != Record::FORMAT_VERSION {
+    if *version != FORMAT_VERSION {
         return Err(unreadable(format!("its format is version {version}; upgrade Cistern to read it")));
     }
     let revision =
         Revision { uid: object.uid().unwrap_or_default(), version: object.resource_version().unwrap_or_default() };
     let record: Record = serde_json::from_value(object.data).map_err(|error| unreadable(error.to_string()))?;
-    if *record.key() != key || record.spec.storage.kind().is_local() != kind.is_local() {
+    if *record.key() != key || record.placement.storage.kind().is_local() != kind.is_local() {
         return Err(unreadable("its name, id and storage do not belong together".into()));
     }
     Ok(Record { revision, ..record })

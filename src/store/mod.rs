@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod kubernetes;
 pub mod nodes;
+mod patch;
 pub mod reconcile;
 
 use std::collections::HashSet;
@@ -14,11 +15,11 @@ use self::{cache::Cache, nodes::Nodes};
 use crate::{
     kube::error::{ApiError, Result},
     model::{
+        agent_request::AgentRequest,
         cluster::ClusterId,
         id::{Kind, RecordKey, VolumeId},
         node::{NodeReport, Topology},
-        record::{Record, Spec, Status},
-        sweep::Errand,
+        record::{Record, identity::Identity},
     },
 };
 
@@ -53,7 +54,7 @@ impl Selection<'_> {
     }
 
     pub fn includes(self, record: &Record) -> bool {
-        let Spec { claim, group, source, node, .. } = &record.spec;
+        let (Identity { claim, group, source, .. }, node) = (&record.identity, &record.placement.node);
         self.covers(record.key().kind)
             && match self {
                 Self::Volumes | Self::Snapshots | Self::Nfs | Self::All => true,
@@ -74,9 +75,9 @@ pub trait Store: Send + Sync {
     async fn list(&self, selection: Selection<'_>) -> Result<Vec<Record>>;
 
     /// The record is protected from the start: only `remove` makes it go.
-    async fn insert(&self, spec: Spec, status: Status) -> Result<Record>;
+    async fn insert(&self, record: Record) -> Result<Record>;
 
-    /// Writes the record's status, and the parts of its spec that can change.
+    /// Writes the record whole.
     async fn update(&self, record: &Record) -> Result<Record>;
 
     /// For a record that no longer has any storage, or is Retired.
@@ -102,10 +103,10 @@ pub trait Store: Send + Sync {
     async fn publish(&self, node: &str, report: &NodeReport) -> Result<()>;
 
     /// What the agent has been asked to do. It also wakes when the node's report has been deleted.
-    fn errands(&self) -> watch::Receiver<Option<Errand>>;
+    fn requests(&self) -> watch::Receiver<Option<AgentRequest>>;
 
     /// The ids that PersistentVolumes name.
-    async fn handles_in_use(&self) -> Result<HashSet<String>>;
+    async fn volumes_in_use(&self) -> Result<HashSet<VolumeId>>;
 
     /// Applies `change` to the record as it is now, however often others write to it meanwhile.
     async fn amend(&self, id: &VolumeId, change: &(dyn for<'a> Fn(&'a mut Record) + Sync)) -> Result<Record> {

@@ -10,7 +10,7 @@ use ring::digest::{Digest, SHA256, digest};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::Digests;
+use super::source::Digests;
 use crate::host::{
     direct::{Buffer, Disk},
     extents::Extents,
@@ -36,14 +36,14 @@ pub fn digest_of(chunk: &[u8]) -> Digest {
 
 /// Reads `range` piece by piece, and gives `take` each with its offset.
 pub fn read_each(
-    disk: &Disk,
+    read: impl Fn(&mut [u8], u64) -> io::Result<()>,
     buffer: &mut Buffer,
     range: Range<u64>,
     mut take: impl FnMut(u64, &[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     for offset in range.clone().step_by(PIECE) {
         let piece = &mut buffer[..usize::try_from(range.end - offset).map_or(PIECE, |left| left.min(PIECE))];
-        disk.read(piece, offset)?;
+        read(piece, offset)?;
         take(offset, piece)?;
     }
     Ok(())
@@ -63,9 +63,12 @@ pub fn each_chunk(
             take(usize::try_from(range.end - offset).map_or(CHUNK, |left| left.min(CHUNK)), None)?;
         }
         reached = range.end.min(range.start + (data.end - range.start).next_multiple_of(unit));
-        read_each(disk, &mut buffer, start..reached, |_, bytes| {
-            bytes.chunks(CHUNK).try_for_each(|chunk| take(chunk.len(), Some(chunk)))
-        })
+        read_each(
+            |bytes, offset| disk.read(bytes, offset),
+            &mut buffer,
+            start..reached,
+            |_, bytes| bytes.chunks(CHUNK).try_for_each(|chunk| take(chunk.len(), Some(chunk))),
+        )
     };
     allocated.walk(range.clone(), &mut advance)?;
     let end = range.start + (range.end - range.start).next_multiple_of(unit);

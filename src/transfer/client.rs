@@ -14,10 +14,11 @@ use tonic::{
 };
 
 use super::{
-    Answers, Caller, Digests, Supplier,
     chunks::PIECE,
     error::{Result, TransferError},
-    tls::{Identity, NAME},
+    peer::{Caller, PeerApi},
+    source::{Answers, Digests},
+    tls::{NAME, PeerIdentity},
     wire::{Answer, Ask, MapRequest, Order, Refusal, answer::Body, peer_client::PeerClient},
 };
 use crate::model::{
@@ -33,13 +34,13 @@ const PING_INTERVAL: Duration = Duration::from_secs(10);
 const WINDOW: u32 = 4 << 20;
 const FRAME: u32 = 256 << 10;
 
-pub struct Remote {
+pub struct RemotePeer {
     node: String,
     channel: Channel,
 }
 
-impl Remote {
-    pub async fn connect(identity: &Identity, node: &str, report: Option<NodeReport>) -> Result<Arc<Self>> {
+impl RemotePeer {
+    pub async fn connect(identity: &PeerIdentity, node: &str, report: Option<NodeReport>) -> Result<Arc<Self>> {
         let link = |problem: String| TransferError::Link { node: node.into(), problem };
         let peer = report.and_then(|report| report.peer);
         let peer = peer.ok_or_else(|| link("it reports no peer address; its agent needs --peer-ip".into()))?;
@@ -92,7 +93,7 @@ impl Remote {
 }
 
 #[async_trait]
-impl Supplier for Remote {
+impl PeerApi for RemotePeer {
     async fn read(self: Arc<Self>, _: Caller, order: Order, digests: Digests) -> Result<Answers> {
         let first = stream::iter([Ask { order: Some(order), digests: Vec::new() }]);
         let asks: stream::BoxStream<'static, Ask> = first.chain(digests.map(with_digests)).boxed();

@@ -7,18 +7,16 @@ use prost::Message;
 use super::{
     chunks::{CHUNK, PIECE, is_zeros, read_each},
     error::{Result, TransferError},
+    sink::BlockSink,
     wire::{Method, Piece, piece::Kind},
 };
 use crate::{
-    host::{
-        direct::{Buffer, Disk},
-        error::IoContext,
-    },
+    host::{direct::Buffer, error::IoContext},
     model::{intake::Progress, size::Bytes},
 };
 
 pub struct Receiver {
-    pub disk: Arc<Disk>,
+    pub sink: Arc<dyn BlockSink>,
     pub method: Method,
     /// Where nothing has been written, it reads as zeros.
     pub is_clean: bool,
@@ -29,18 +27,18 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub fn new(disk: Arc<Disk>, method: Method, progress: Progress) -> Self {
-        Self { disk, method, is_clean: false, verifies: false, progress, buffer: Buffer::new(PIECE) }
+    pub fn new(sink: Arc<dyn BlockSink>, method: Method, progress: Progress) -> Self {
+        Self { sink, method, is_clean: false, verifies: false, progress, buffer: Buffer::new(PIECE) }
     }
 
     pub fn is_complete(&self) -> bool {
-        self.progress.offset.0 == self.disk.size
+        self.progress.offset.0 == self.sink.size()
     }
 
     /// It blocks.
     pub fn take(&mut self, piece: &Piece) -> Result<()> {
         let (start, length) = (self.progress.offset.0, piece.length);
-        if piece.offset != start || length > self.disk.size.saturating_sub(start) {
+        if piece.offset != start || length > self.sink.size().saturating_sub(start) {
             return Err(TransferError::Damaged(format!(
                 "{length} bytes at {} came where {start} was next",
                 piece.offset
@@ -71,10 +69,10 @@ impl Receiver {
         if crc32fast::hash(aligned) != *crc32 {
             return Err(TransferError::Damaged(format!("the piece at {offset} fails its checksum")));
         }
-        self.disk.write(aligned, *offset).doing("write the copy")?;
+        self.sink.write(aligned, *offset).doing("write the copy")?;
         if self.verifies {
             aligned.fill(0);
-            self.disk.read(aligned, *offset).doing("read the copy back")?;
+            self.sink.read_back(aligned, *offset).doing("read the copy back")?;
             if aligned != data {
                 return Err(TransferError::Damaged(format!("what was written at {offset} reads back differently")));
             }
@@ -83,7 +81,7 @@ impl Receiver {
     }
 
     fn zero(&mut self, range: Range<u64>) -> Result<()> {
-        self.disk.zero(range.clone()).doing("zero the copy")?;
+        self.sink.zero(range.clone()).doing("zero the copy")?;
         if !self.verifies {
             return Ok(());
         }
@@ -92,7 +90,8 @@ impl Receiver {
             all_zeros &= bytes.chunks(CHUNK).all(is_zeros);
             Ok(())
         };
-        read_each(&self.disk, &mut self.buffer, range.clone(), look).doing("read the copy back")?;
+        read_each(|bytes, offset| self.sink.read_back(bytes, offset), &mut self.buffer, range.clone(), look)
+            .doing("read the copy back")?;
         if all_zeros {
             Ok(())
         } else {

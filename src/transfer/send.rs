@@ -7,9 +7,9 @@ use tokio::{runtime::Handle, sync::mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
-    Answers, Digests,
     chunks::{CHUNK, DIGEST, PIECE, ZEROS, digest_of, each_chunk, is_zeros, read_each},
     error::Result,
+    source::{Answers, Digests},
     wire::{Header, Method, Order, Piece, Ranges, answer::Body, piece::Kind, ranges},
 };
 use crate::{
@@ -25,7 +25,7 @@ use crate::{
 const LONGEST_RUN: u64 = 64 << 20;
 const RANGES_PER_ANSWER: usize = 1024;
 
-pub struct Source {
+pub struct DiskSource {
     pub disk: Disk,
     /// `None` if the pool cannot tell what was asked.
     pub extents: Option<Extents>,
@@ -36,7 +36,7 @@ pub struct Source {
 
 type Emit<'a> = &'a dyn Fn(Body) -> io::Result<()>;
 
-pub fn send_pieces(source: Source, order: &Order, digests: Digests) -> Answers {
+pub fn send_pieces(source: DiskSource, order: &Order, digests: Digests) -> Answers {
     let (within, runtime) = (order.start..order.end, Handle::current());
     let theirs = (order.method() == Method::Compare).then(|| Theirs { digests, held: VecDeque::new(), runtime });
     let whole = theirs.as_ref().map(|_| within.end - within.start);
@@ -51,11 +51,16 @@ pub fn send_pieces(source: Source, order: &Order, digests: Digests) -> Answers {
         } else {
             extents.walk(within.clone(), |range| {
                 runs.skip_to(range.start)?;
-                read_each(&source.disk, &mut buffer, range, |_, bytes| {
-                    bytes
-                        .chunks(CHUNK)
-                        .try_for_each(|chunk| runs.add_chunk(if source.blank { &ZEROS[..chunk.len()] } else { chunk }))
-                })
+                read_each(
+                    |bytes, offset| source.disk.read(bytes, offset),
+                    &mut buffer,
+                    range,
+                    |_, bytes| {
+                        bytes.chunks(CHUNK).try_for_each(|chunk| {
+                            runs.add_chunk(if source.blank { &ZEROS[..chunk.len()] } else { chunk })
+                        })
+                    },
+                )
             })?;
             runs.skip_to(within.end)?;
         }
@@ -64,7 +69,7 @@ pub fn send_pieces(source: Source, order: &Order, digests: Digests) -> Answers {
 }
 
 /// The last answer has no ranges, so that a list which is cut short cannot pass for a whole one.
-pub fn send_map(source: Source, start: u64) -> Answers {
+pub fn send_map(source: DiskSource, start: u64) -> Answers {
     let size = source.disk.size;
     answer(source, start..size, None, move |_, extents, emit| {
         let mut ranges = Vec::new();
@@ -87,10 +92,10 @@ pub fn send_map(source: Source, start: u64) -> Answers {
 
 /// Sends the header, and then whatever `rest` emits. Unless `to_read` is given, it is the size of the extents.
 fn answer(
-    source: Source,
+    source: DiskSource,
     within: Range<u64>,
     to_read: Option<u64>,
-    rest: impl FnOnce(&Source, &Extents, Emit) -> io::Result<()> + Send + 'static,
+    rest: impl FnOnce(&DiskSource, &Extents, Emit) -> io::Result<()> + Send + 'static,
 ) -> Answers {
     let header = Header {
         size: source.disk.size,

@@ -13,9 +13,10 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::{Request, Response, Status, Streaming, codegen::BoxStream, transport::Server};
 
 use super::{
-    Answers, Caller, Supplier,
     error::{Result, TransferError},
-    tls::{Identity, fingerprint},
+    peer::{Caller, PeerApi},
+    source::Answers,
+    tls::{PeerIdentity, fingerprint},
     wire::{
         Answer, Ask, MapRequest, Refusal,
         answer::Body,
@@ -44,15 +45,15 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub async fn bind(address: SocketAddr, identity: &Identity) -> Result<Self> {
+    pub async fn bind(address: SocketAddr, identity: &PeerIdentity) -> Result<Self> {
         let action = format!("listen for other nodes on {address}");
         let socket = TcpListener::bind(address).await.doing(&action)?;
         let peer = Peer { address: socket.local_addr().doing(action)?, fingerprint: identity.fingerprint() };
         Ok(Self { socket, tls: Arc::new(identity.server()?).into(), peer })
     }
 
-    pub fn serve(self, tasks: &Tasks, supplier: Arc<dyn Supplier>) {
-        let (Self { socket, tls, .. }, service) = (self, Service { supplier, opening: Semaphore::new(MAX_OPENING) });
+    pub fn serve(self, tasks: &Tasks, peer_api: Arc<dyn PeerApi>) {
+        let (Self { socket, tls, .. }, service) = (self, Service { peer_api, opening: Semaphore::new(MAX_OPENING) });
         let accepted = stream::unfold(socket, async |socket| Some((socket.accept().await, socket)));
         let secured = accepted.map(move |accepted| secure(tls.clone(), accepted)).buffer_unordered(MAX_HANDSHAKES);
         let server = Server::builder()
@@ -81,7 +82,7 @@ async fn secure(tls: TlsAcceptor, accepted: io::Result<(TcpStream, SocketAddr)>)
 }
 
 struct Service {
-    supplier: Arc<dyn Supplier>,
+    peer_api: Arc<dyn PeerApi>,
     opening: Semaphore,
 }
 
@@ -110,14 +111,14 @@ impl PeerService for Service {
         let digests = asks.take_while(|ask| ready(ask.is_ok())).map(|ask| ask.unwrap_or_default().digests).boxed();
         let open = async {
             let order = first.and_then(|ask| ask.order).ok_or(ModelError::Missing("an order"))?;
-            self.supplier.clone().read(caller?, order, digests).await
+            self.peer_api.clone().read(caller?, order, digests).await
         };
         Ok(self.reply(open).await)
     }
 
     async fn map(&self, call: Request<MapRequest>) -> Reply {
         let caller = caller_of(&call);
-        Ok(self.reply(async { self.supplier.clone().map(caller?, call.into_inner()).await }).await)
+        Ok(self.reply(async { self.peer_api.clone().map(caller?, call.into_inner()).await }).await)
     }
 }
 

@@ -7,16 +7,16 @@ use futures::{TryStreamExt, stream};
 use proptest::prelude::*;
 
 use super::{
-    Answers, Caller, Digests, Supplier,
     chunks::{CHUNK, digests_of},
-    client::Remote,
+    client::RemotePeer,
     error::Result,
-    header_of,
+    peer::{Caller, PeerApi},
     receive::Receiver,
-    send::{Source, send_pieces},
+    send::{DiskSource, send_pieces},
     server::Listener,
-    tls::Identity,
-    wire::{Method, Piece, answer::Body, piece::Kind},
+    source::{Answers, Digests, header_of},
+    tls::PeerIdentity,
+    wire::{MapRequest, Method, Order, Piece, answer::Body, piece::Kind},
     *,
 };
 use crate::{
@@ -39,9 +39,9 @@ fn allocated(disk: &Disk) -> Extents {
     Extents::Sparse(disk.image().unwrap().unwrap())
 }
 
-fn source(path: &Path) -> Source {
+fn source(path: &Path) -> DiskSource {
     let disk = Disk::open(path).unwrap();
-    Source { extents: Some(allocated(&disk)), disk, blank: false, stop: Stop::when(|| false) }
+    DiskSource { extents: Some(allocated(&disk)), disk, blank: false, stop: Stop::when(|| false) }
 }
 
 fn receiver(path: &Path, method: Method) -> Receiver {
@@ -51,14 +51,11 @@ fn receiver(path: &Path, method: Method) -> Receiver {
     receiver
 }
 
-async fn pieces(from: &Path, receiver: &Receiver) -> Vec<Piece> {
-    let (start, end, method) = (receiver.progress.offset.0, receiver.disk.size, receiver.method);
+async fn pieces(from: &Path, to: &Path, receiver: &Receiver) -> Vec<Piece> {
+    let disk = Arc::new(Disk::open(to).unwrap());
+    let (start, end, method) = (receiver.progress.offset.0, disk.size, receiver.method);
     let order = Order { method: method.into(), start, end, ..Order::default() };
-    let mut answers = send_pieces(
-        source(from),
-        &order,
-        digests_of(receiver.disk.clone(), allocated(&receiver.disk), true, start..end),
-    );
+    let mut answers = send_pieces(source(from), &order, digests_of(disk.clone(), allocated(&disk), true, start..end));
     header_of(&mut answers).await.unwrap();
     answers
         .map_ok(|body| if let Body::Piece(piece) = body { piece } else { panic!("{body:?}") })
@@ -90,7 +87,7 @@ proptest! {
 
         let (mut receiver, mut data) = (receiver(&to, if compare { Method::Compare } else { Method::Whole }), 0);
         for most in [cut_after, usize::MAX] {
-            for piece in runtime.block_on(pieces(&from, &receiver)).iter().take(most) {
+            for piece in runtime.block_on(pieces(&from, &to, &receiver)).iter().take(most) {
                 receiver.take(piece).unwrap();
                 data += piece.data.len();
             }
@@ -109,7 +106,7 @@ async fn a_damaged_piece_is_refused_and_nothing_of_it_is_written() {
     let (from, to) = (directory.path().join("from"), directory.path().join("to"));
     let (_, before) = (image(&from, &[2], 0), image(&to, &[3], 0));
     let mut receiver = receiver(&to, Method::Whole);
-    let sound = pieces(&from, &receiver).await.remove(0);
+    let sound = pieces(&from, &to, &receiver).await.remove(0);
     let damages: [(Damage, &str); 6] = [
         (|piece| piece.data[9] ^= 1, "checksum"),
         (|piece| piece.offset = 4096, "where 0 was next"),
@@ -130,7 +127,7 @@ async fn a_damaged_piece_is_refused_and_nothing_of_it_is_written() {
 struct Echo;
 
 #[async_trait]
-impl Supplier for Echo {
+impl PeerApi for Echo {
     async fn read(self: Arc<Self>, _: Caller, _: Order, _: Digests) -> Result<Answers> {
         Ok(stream::empty().boxed())
     }
@@ -143,18 +140,18 @@ impl Supplier for Echo {
 
 #[tokio::test]
 async fn each_side_knows_the_other_by_its_fingerprint() {
-    let (server, client) = (Identity::generate().unwrap(), Identity::generate().unwrap());
+    let (server, client) = (PeerIdentity::generate().unwrap(), PeerIdentity::generate().unwrap());
     let listener = Listener::bind(([127, 0, 0, 1], 0).into(), &server).await.unwrap();
     let mut report = NodeReport { peer: Some(listener.peer.clone()), ..NodeReport::default() };
     listener.serve(&Tasks::default(), Arc::new(Echo));
 
-    let remote = Remote::connect(&client, "a", Some(report.clone())).await.unwrap();
+    let remote = RemotePeer::connect(&client, "a", Some(report.clone())).await.unwrap();
     let mut answers = remote.map(Caller::ThisProcess, MapRequest::default()).await.unwrap();
     let error = header_of(&mut answers).await.unwrap_err();
     assert_eq!(error.to_string(), format!("on node a: snapshot {} does not exist", client.fingerprint()));
     assert_eq!(error.reason(), crate::model::failure::Reason::NotFound);
 
     report.peer.as_mut().unwrap().fingerprint = client.fingerprint();
-    let error = Remote::connect(&client, "a", Some(report)).await.err().unwrap().to_string();
+    let error = RemotePeer::connect(&client, "a", Some(report)).await.err().unwrap().to_string();
     assert!(error.contains("its certificate is not the one in its NodePools"), "{error}");
 }

@@ -19,7 +19,7 @@ use crate::host::error::HostError;
 /// In every certificate. Nothing looks at it.
 pub const NAME: &str = "cistern";
 
-pub struct Identity {
+pub struct PeerIdentity {
     certificate: CertificateDer<'static>,
     key: PrivateKeyDer<'static>,
     provider: Arc<CryptoProvider>,
@@ -29,7 +29,7 @@ pub fn fingerprint(certificate: &CertificateDer) -> String {
     hex::encode(Sha256::digest(certificate))
 }
 
-impl Identity {
+impl PeerIdentity {
     pub fn generate() -> Result<Arc<Self>> {
         let made = rcgen::generate_simple_self_signed([NAME.into()]).map_err(unusable)?;
         let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());

@@ -1,6 +1,6 @@
 //! Work that outlives its caller, and a shutdown that waits for it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::task::JoinError;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -77,4 +77,18 @@ where
 /// Cistern's mutexes guard maps that are whole after every statement, so a poisoned one is still good.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `blocking`, for work that borrows from shared state.
+pub async fn blocking_with<S, T, E>(
+    shared: &Arc<S>,
+    work: impl FnOnce(&S) -> Result<T, E> + Send + 'static,
+) -> Result<T, E>
+where
+    S: Send + Sync + 'static,
+    T: Send + 'static,
+    E: From<JoinError> + Send + 'static,
+{
+    let shared = shared.clone();
+    blocking(move || work(&shared)).await
 }

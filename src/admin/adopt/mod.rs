@@ -22,7 +22,10 @@ use super::{
     workload::stop_pods,
 };
 use crate::{
-    controller::provision::{Provisioner, import::Import},
+    controller::provision::{
+        Provisioner,
+        import::{Import, import_volume},
+    },
     kube::{
         api::{call, delete_exactly, patch_exactly, write},
         crds::journals::{Adoption, AdoptionStep},
@@ -32,13 +35,14 @@ use crate::{
     model::{
         DRIVER_NAME,
         capability::Content,
+        claim::Terms,
         error::ModelError,
         failure::Failure,
         id::{Kind, RecordKey},
         limits::IoLimits,
-        record::{Record, Storage, Terms},
+        record::{Record, placement::Storage},
         settings::{Origin, Settings},
-        size::SizeRange,
+        size_range::SizeRange,
     },
     store::Store,
 };
@@ -144,7 +148,7 @@ impl Adopter {
     async fn take_over(&self, plan: &Plan) -> Result<()> {
         for _ in 0..IN_USE_ATTEMPTS {
             let Some(import) = import_of(plan)? else { return Ok(()) };
-            match self.provisioner.import(import).await {
+            match import_volume(&self.provisioner, import).await {
                 Err(error) if error.to_string().contains("is in use") => {
                     tokio::time::sleep(Duration::from_secs(2)).await;
                 }

@@ -19,10 +19,10 @@ use crate::{
         pods,
     },
     model::{
+        agent_request::AgentRequest,
+        claim::{ClaimName, ClaimRef},
         error::ModelError,
-        grant::ClaimName,
-        record::{ClaimRef, Storage},
-        sweep::Errand,
+        record::placement::Storage,
     },
 };
 
@@ -142,7 +142,8 @@ impl Adopter {
         let node = places.iter().find(|place| nodes.get(*place) == Some(&true));
         let node =
             node.ok_or_else(|| ControllerError::NoNode(format!("no agent is running on {}", places.join(" or "))))?;
-        let report = self.agents.ask(node, Errand { locate: Some(name.into()), ..Errand::default() }).await?;
+        let report =
+            self.agents.ask(node, AgentRequest { locate: Some(name.into()), ..AgentRequest::default() }).await?;
         let sweep = report.ok_or_else(|| ModelError::Waiting(format!("the agent on node {node} to answer")))?.sweep;
         let [pool] = sweep.located.as_slice() else {
             let fix = "give its volume group, or its thin pool, one pool in Cistern's config";

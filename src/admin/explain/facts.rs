@@ -17,10 +17,10 @@ use crate::{
         pods,
     },
     model::{
-        grant::{ClaimName, Grant},
-        id::VolumeId,
-        node::is_plain_name,
-        record::{Phase, Record, Storage},
+        claim::ClaimName,
+        handle::Handle,
+        names::is_plain_name,
+        record::{Record, placement::Storage, status::Phase},
         size::Bytes,
     },
     store::Store,
@@ -62,12 +62,10 @@ impl Facts {
         };
         let (handle, inventory) =
             (Claims(client.clone()).bound_handle(&claim).await?, Inventory::of_cluster(client, store).await?);
-        let id = handle
-            .as_deref()
-            .and_then(|handle| VolumeId::parse(handle).or_else(|| Some(Grant::parse_handle(handle)?.0)));
+        let id = handle.as_deref().and_then(|handle| Handle::parse(handle).claimed_volume());
         let is_its = |record: &&Arc<Record>| match &handle {
             Some(_) => Some(record.id()) == id.as_ref(),
-            None => record.spec.claim.as_ref() == Some(&claim.reference),
+            None => record.identity.claim.as_ref() == Some(&claim.reference),
         };
         let record = inventory.records.iter().filter(is_its).min_by_key(|record| record.is_doomed()).cloned();
         let is_ignored = match &record {
@@ -144,7 +142,7 @@ impl Facts {
 
     /// For a message that does not say what to do.
     pub fn advice_on(&self, message: &str) -> String {
-        let of_record = self.record.as_ref().and_then(|record| match &record.spec.storage {
+        let of_record = self.record.as_ref().and_then(|record| match &record.placement.storage {
             Storage::Nfs(directory) => Some(directory.server.to_string()),
             Storage::Local { .. } => None,
         });

@@ -12,7 +12,7 @@ use super::error::Result;
 use crate::{
     controller::shares::declared::summary::{SharedVolumeSummary, shared_volumes},
     kube::pods,
-    model::{diagnosis::Findings, grant::ClaimName},
+    model::{claim::ClaimName, diagnosis::Findings},
     store::Store,
 };
 

@@ -6,12 +6,8 @@ use super::facts::Facts;
 use crate::{
     admin::error::Result,
     model::{
-        DRIVER_NAME,
-        annotations::Annotations,
-        diagnosis::Findings,
-        error::ModelError,
-        node::NodeView,
-        parameters::{Parameters, nearest},
+        DRIVER_NAME, annotations::Annotations, diagnosis::Findings, error::ModelError, names::nearest, node::NodeView,
+        parameters::Parameters,
     },
 };
 

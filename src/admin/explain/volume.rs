@@ -7,7 +7,7 @@ use crate::{
     model::{
         diagnosis::Findings,
         id::VolumeId,
-        record::{Record, State},
+        record::{Record, desired::State},
     },
 };
 
@@ -47,14 +47,14 @@ impl Facts {
     }
 
     fn judge_record(&self, record: &Record, findings: &mut Findings) {
-        let (subject, node) = (format!("volume {}", record.id()), &record.spec.node);
-        let needs_its_node = record.key().kind.is_local() || record.needs_agent();
+        let (subject, node) = (format!("volume {}", record.id()), &record.placement.node);
+        let needs_its_node = record.id().is_local() || record.needs_agent();
         if let Some(why) = self.absence_of_agent(node).filter(|_| needs_its_node) {
             return findings.fault(subject, why, self.how_to_revive(node));
         }
         if self.is_ignored {
             // An export that does not answer keeps its agent from even beginning.
-            let (cause, fix) = if record.key().kind.is_local() {
+            let (cause, fix) = if record.id().is_local() {
                 ("", self.how_to_revive(node))
             } else {
                 (
@@ -69,13 +69,13 @@ impl Facts {
             findings.notice(&subject, format!("its last change was turned down: {why}"), "it works as it did before");
         }
         if let Some(why) =
-            failure.or_else(|| record.status.obstacle.clone()).or_else(|| self.inventory.health()(record))
+            failure.or_else(|| record.obstacle().map(String::from)).or_else(|| self.inventory.health()(record))
         {
             return findings.error(subject, &why, &self.advice_on(&why));
         }
         let place = record.pool().map(|pool| format!(", in pool {pool} on node {node}")).unwrap_or_default();
         let text = format!("it is {}{place}", state_of(record));
-        if record.spec.state == State::Provisional && record.is_usable() {
+        if record.desired.state == State::Provisional && record.is_usable() {
             findings.notice(&subject, text, "if that lasts, check the cistern-controller pods");
         } else {
             findings.sound(&subject, text);

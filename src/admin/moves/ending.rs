@@ -17,7 +17,7 @@ use crate::{
     model::{
         id::VolumeId,
         intake::Role,
-        record::{Record, State},
+        record::{Record, desired::State},
     },
 };
 
@@ -36,7 +36,7 @@ impl Mover {
             return Err(refuse(&leg.name(), why));
         }
         self.amend_if_there(&spec.source, &|source| {
-            if source.spec.state == State::Kept {
+            if source.desired.state == State::Kept {
                 source.doom();
             }
         })
@@ -74,7 +74,7 @@ impl Mover {
         let volume = Claims(self.client.clone()).handle_of(&leg.original.name_any()).await?;
         // Pods may have written to the copy, so only an administrator can say that the source will do.
         if leg.step() > MoveStep::Switch || leg.step() == MoveStep::Switch && volume.is_some() {
-            self.amend_if_there(&source, &|source| source.spec.fenced = false).await?;
+            self.amend_if_there(&source, &|source| source.edit_volume(|volume| volume.fenced = false)).await?;
             return Ok(format!("has lost its copy; its source {source} is kept, and `cistern orphans` shows it"));
         }
         if !matches!(leg.step(), MoveStep::Abort | MoveStep::Copy) {
@@ -82,9 +82,9 @@ impl Mover {
         }
         self.note(leg, json!({"step": MoveStep::Abort})).await?;
         let doom = |copy: &mut Record| {
-            if copy.spec.state != State::Retired {
+            if copy.desired.state != State::Retired {
                 copy.doom();
-                copy.spec.doomed_as_unused = true;
+                copy.desired.doomed_as_unused = true;
             }
         };
         self.amend_if_there(&copy, &doom).await?;
@@ -98,13 +98,14 @@ impl Mover {
     /// Its source's node was lost after the last changes had been copied.
     pub(super) async fn has_only_its_copy(&self, leg: &Leg) -> Result<bool> {
         let copy = self.store.find(&leg.journal.spec.copy).await?;
-        let is_whole = copy.as_ref().and_then(Record::finished_pass).is_some_and(|pass| pass.role == Role::Fenced);
+        let is_whole =
+            copy.as_ref().and_then(|copy| copy.passes().finished()).is_some_and(|pass| pass.role == Role::Fenced);
         Ok(leg.step() == MoveStep::LastChanges && is_whole && self.is_lost(&leg.journal.spec.source).await?)
     }
 
     /// A record that has gone does not say whether it was deleted or its node retired.
     async fn is_lost(&self, id: &VolumeId) -> Result<bool> {
-        Ok(self.store.find(id).await?.is_none_or(|record| record.spec.state == State::Retired))
+        Ok(self.store.find(id).await?.is_none_or(|record| record.desired.state == State::Retired))
     }
 
     async fn drop_journal(&self, leg: &Leg) -> Result<()> {

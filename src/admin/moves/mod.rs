@@ -20,7 +20,6 @@ use super::{
     workload::{refuse, stop_pods, volume_of},
 };
 use crate::{
-    controller::provision::Provisioner,
     kube::{
         api::{handle_of, patch_exactly, write},
         claims::Claims,
@@ -28,10 +27,10 @@ use crate::{
         error::ApiError,
     },
     model::{
-        grant::ClaimName,
+        claim::{ClaimName, ClaimRef},
         id::VolumeId,
         intake::Progress,
-        record::{ClaimRef, Record},
+        record::Record,
         size::Bytes,
     },
     store::Store,
@@ -45,7 +44,6 @@ const FINALIZER: &str = "cistern.dev/move";
 pub struct Mover {
     pub client: Client,
     pub store: Arc<dyn Store>,
-    pub provisioner: Arc<Provisioner>,
     pub rate: Option<Bytes>,
     /// How long a pass may fail to get on.
     pub patience: Duration,
@@ -145,7 +143,10 @@ impl Mover {
         for leg in legs.iter().filter(|leg| leg.step() == MoveStep::Fence) {
             self.watcher.step(&leg.name(), "fencing it, and evicting its pods");
             // It may have become a mirror since the move was planned; once fenced, it cannot.
-            self.store.amend(&leg.journal.spec.source, &|source| source.spec.fenced = true).await?.check_whole()?;
+            self.store
+                .amend(&leg.journal.spec.source, &|source| source.edit_volume(|volume| volume.fenced = true))
+                .await?
+                .check_whole()?;
             // Without it, the scheduler holds new pods back until it can send them to the new node.
             withdraw(&self.client, &leg.original).await?;
         }
@@ -179,8 +180,8 @@ impl Mover {
         self.note(leg, json!({"step": MoveStep::Unfence})).await?;
         let (source, copy) = (leg.journal.spec.source.clone(), &leg.journal.spec.copy);
         // First, so that a pass which reads the source as it is written to can never count as the last changes.
-        self.amend_if_there(copy, &|copy| copy.spec.intake.iter_mut().for_each(|intake| intake.pass = None)).await?;
-        match self.store.amend(&source, &|source| source.spec.fenced = false).await {
+        self.amend_if_there(copy, &|copy| copy.intake_mut().into_iter().for_each(|intake| intake.pass = None)).await?;
+        match self.store.amend(&source, &|source| source.edit_volume(|volume| volume.fenced = false)).await {
             // Its node has been retired.
             Err(ApiError::Gone(_)) => {}
             source => {

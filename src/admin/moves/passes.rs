@@ -10,14 +10,22 @@ use tokio::time::{Instant, timeout};
 use super::{Leg, Mover};
 use crate::{
     admin::error::{AdminError, Result},
+    controller::provision::{helpers::open_pass, query::get_volume},
     kube::error::ApiError,
     model::{
+        claim::Tenure,
         error::ModelError,
         failure::{Failure, Reason},
         id::VolumeId,
         intake::{Intake, Pass, Role},
-        record::{Record, Spec, Status, Storage, Tenure},
-        size::{Bytes, SizeRange},
+        record::{
+            Record,
+            desired::{Details, VolumeDetails},
+            identity::Identity,
+            placement::{Placement, Storage},
+        },
+        size::Bytes,
+        size_range::SizeRange,
     },
     store::cache::Change,
 };
@@ -33,14 +41,14 @@ const POLL: Duration = Duration::from_secs(1);
 
 impl Mover {
     pub(super) async fn copy_bulk(&self, leg: &Leg) -> Result<()> {
-        let source = self.provisioner.get(&leg.journal.spec.source.to_string()).await?;
+        let source = get_volume(&*self.store, &leg.journal.spec.source.to_string()).await?;
         source.check_whole()?;
         self.watcher.step(&leg.name(), "copying it while its pods run");
         let copy = self.make_copy(leg, &source).await?;
         let mut has_snapshots = self.tracks_changes(&source);
-        if copy.due_pass().is_some_and(|pass| pass.from.is_some()) {
+        if copy.passes().due().is_some_and(|pass| pass.from.is_some()) {
             self.await_pass(copy.id()).await?;
-        } else if copy.finished_pass().is_none_or(|pass| pass.from.is_none()) {
+        } else if copy.passes().finished().is_none_or(|pass| pass.from.is_none()) {
             has_snapshots = self.pass_over(leg, has_snapshots, false).await?;
         }
         for round in 0..=MOST_CATCH_UPS {
@@ -50,7 +58,7 @@ impl Mover {
             self.watcher.step(&leg.name(), if round == 0 { "verifying the copy" } else { "catching up" });
             let start = Instant::now();
             has_snapshots = self.pass_over(leg, true, round == 0).await?;
-            let read = self.copy(copy.id()).await?.progress().map(|progress| progress.read);
+            let read = self.copy(copy.id()).await?.passes().progress().map(|progress| progress.read);
             if start.elapsed() < SHORT_ENOUGH || read.is_some_and(|read| read < LITTLE) {
                 break;
             }
@@ -80,7 +88,7 @@ impl Mover {
         if self.copy(copy).await?.pass().is_none_or(|pass| pass.role != Role::Fenced) {
             self.order(copy, &Pass::new(Some(source.clone()), Role::Fenced), false).await?;
         }
-        match self.await_pass(copy).await?.finished_pass() {
+        match self.await_pass(copy).await?.passes().finished() {
             Some(pass) if pass.role == Role::Fenced => Ok(()),
             _ => Err(ApiError::Conflict("the copy".into()).into()),
         }
@@ -91,18 +99,20 @@ impl Mover {
         let (id, last) = (&leg.journal.spec.copy, Pass::new(None, Role::Last));
         let copy = self.copy(id).await?;
         match copy.pass().map(|pass| pass.role) {
-            Some(Role::Fenced) if copy.finished_pass().is_some() => {
+            Some(Role::Fenced) if copy.passes().finished().is_some() => {
                 // The source's limits may have been changed, or its mirror promoted, while it was being copied.
-                let source = self.store.find(&leg.journal.spec.source).await?.unwrap_or(copy).spec;
+                let source = self.store.find(&leg.journal.spec.source).await?.unwrap_or(copy);
                 let close = |copy: &mut Record| {
                     copy.order(last.clone());
-                    copy.spec.limits = source.limits;
-                    copy.spec.replaced_by.clone_from(&source.replaced_by);
+                    copy.edit_volume(|volume| {
+                        volume.limits = source.limits();
+                        volume.replaced_by = source.replaced_by().into();
+                    });
                 };
                 self.store.amend(id, &close).await?;
             }
             Some(Role::Last) => {}
-            _ if copy.spec.intake.is_none() => {}
+            _ if copy.intake().is_none() => {}
             _ => return Err(ModelError::wrong_use(id, "its last changes have not been copied").into()),
         }
         let copy = self.await_pass(id).await?;
@@ -111,7 +121,7 @@ impl Mover {
 
     async fn make_copy(&self, leg: &Leg, source: &Record) -> Result<Record> {
         let (journal, id) = (&leg.journal.spec, &leg.journal.spec.copy);
-        let Storage::Local { content, .. } = source.spec.storage else {
+        let Storage::Local { content, .. } = source.placement.storage else {
             return Err(ModelError::wrong_use(id, "it is not local").into());
         };
         let mut changes = self.store.cache().follow(id.key());
@@ -121,19 +131,16 @@ impl Mover {
                 SizeRange { required: source.size(), limit: None },
                 Storage::Local { pool: Some(journal.pool.clone()), content },
             );
-            let Spec { claim, terms, settings, limits, tenure, volume_name, replaced_by, .. } = source.spec.clone();
-            let spec = Spec {
-                volume_id: id.clone(),
+            let identity = Identity { volume_id: id.clone(), source: None, ..source.identity.clone() };
+            let mut copy = Record::new(identity, Placement { node: journal.to.clone(), storage }, size);
+            copy.desired.tenure = Tenure { retain: false, ..source.desired.tenure };
+            copy.details = Details::Volume(VolumeDetails {
                 intake: Some(Intake { pass, ..Intake::default() }.into()),
-                tenure: Tenure { retain: false, ..tenure },
-                claim,
-                terms,
-                settings,
-                limits,
-                replaced_by,
-                ..Spec::new(id.key().clone(), &volume_name, journal.to.clone(), size, storage)
-            };
-            self.store.insert(spec, Status::default()).await?;
+                limits: source.limits(),
+                replaced_by: source.replaced_by().into(),
+                ..VolumeDetails::default()
+            });
+            self.store.insert(copy).await?;
         }
         // A record that fails is soon gone, so its reason is taken from the watch.
         let made = async {
@@ -149,7 +156,10 @@ impl Mover {
         timeout(self.patience, made)
             .await
             .map_err(|_| ModelError::Waiting(format!("the agent on node {}", journal.to)))??;
-        Ok(self.store.amend(id, &|copy| copy.spec.intake.iter_mut().for_each(|intake| intake.rate = self.rate)).await?)
+        Ok(self
+            .store
+            .amend(id, &|copy| copy.intake_mut().into_iter().for_each(|intake| intake.rate = self.rate))
+            .await?)
     }
 
     async fn order(&self, copy: &VolumeId, pass: &Pass, compare: bool) -> Result<()> {
@@ -158,7 +168,7 @@ impl Mover {
                 return;
             }
             copy.order(pass.clone());
-            if let Some(Intake { pass: Some(pass), rate, .. }) = copy.spec.intake.as_deref_mut() {
+            if let Some(Intake { pass: Some(pass), rate, .. }) = copy.intake_mut() {
                 pass.base = pass.base.take().filter(|_| !compare);
                 // With the pods stopped, nothing is gained by going slowly.
                 *rate = self.rate.filter(|_| pass.role == Role::Interim);
@@ -175,20 +185,20 @@ impl Mover {
     async fn await_pass(&self, id: &VolumeId) -> Result<Record> {
         let (mut changes, mut since, mut reached) = (self.store.cache().follow(id.key()), Instant::now(), None);
         loop {
-            let attempt = async { Ok::<_, AdminError>(self.provisioner.open_pass(self.copy(id).await?).await?) };
+            let attempt = async { Ok::<_, AdminError>(open_pass(&*self.store, self.copy(id).await?).await?) };
             let hindrance = match attempt.await {
-                Ok(copy) if copy.finished_pass().is_some() || copy.spec.intake.is_none() => {
+                Ok(copy) if copy.passes().finished().is_some() || copy.intake().is_none() => {
                     copy.status.progress.iter().for_each(|progress| self.watcher.progress(progress, None));
                     return Ok(copy);
                 }
                 Ok(copy) => {
-                    let progress = copy.progress().cloned().unwrap_or_default();
-                    self.watcher.progress(&progress, copy.status.obstacle.as_deref());
+                    let progress = copy.passes().progress().cloned().unwrap_or_default();
+                    self.watcher.progress(&progress, copy.obstacle());
                     if reached.replace(progress.offset) != Some(progress.offset) {
                         since = Instant::now();
                     }
-                    let silence = || format!("the agent on node {} does not answer", copy.spec.node);
-                    copy.status.obstacle.clone().unwrap_or_else(silence)
+                    let silence = || format!("the agent on node {} does not answer", copy.placement.node);
+                    copy.obstacle().map(String::from).unwrap_or_else(silence)
                 }
                 Err(error) if error.is_transient() => error.to_string(),
                 Err(error) => return Err(error.into()),
@@ -201,11 +211,11 @@ impl Mover {
     }
 
     async fn copy(&self, id: &VolumeId) -> Result<Record> {
-        Ok(self.provisioner.get(&id.to_string()).await?)
+        Ok(get_volume(&*self.store, &id.to_string()).await?)
     }
 
     fn tracks_changes(&self, source: &Record) -> bool {
-        let home = self.store.nodes().report(&source.spec.node);
+        let home = self.store.nodes().report(&source.placement.node);
         home.is_some_and(|report| report.pool(source.pool()).is_some_and(|pool| pool.tracks_changes))
     }
 }

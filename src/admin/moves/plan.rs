@@ -11,7 +11,7 @@ use crate::{
         error::{AdminError, Result},
         workload::{check_stoppable, refuse, volume_of},
     },
-    controller::error::ControllerError,
+    controller::{error::ControllerError, provision::query::get_volume},
     kube::{
         api::{call, handle_of, list_all, unless_gone},
         claims::{Claims, bound_claim},
@@ -20,8 +20,8 @@ use crate::{
         pods,
     },
     model::{
+        claim::ClaimName,
         error::ModelError,
-        grant::ClaimName,
         id::{Kind, RecordKey, VolumeId, random_token},
         node::NodeView,
         record::Record,
@@ -75,7 +75,7 @@ impl Mover {
             };
             let id = handle_of(&volume).and_then(VolumeId::parse).filter(|id| id.key().kind == Kind::Local);
             match id {
-                Some(id) if !id.is_share() => new.push((volume, self.provisioner.get(&id.to_string()).await?)),
+                Some(id) if !id.is_share() => new.push((volume, get_volume(&*self.store, &id.to_string()).await?)),
                 _ if companion != name => {}
                 Some(_) => return Err(refuse(name, "it is a share, and shares cannot be moved; clone it instead")),
                 None => return Err(refuse(name, "it has no local volume of Cistern's")),
@@ -91,7 +91,9 @@ impl Mover {
             ));
         }
         let pool_of = |source: &Record| destination.pool.as_deref().or(source.pool()).unwrap_or_default().to_owned();
-        new.retain(|(_, source)| Some(&source.spec.node) != node.as_ref() || source.pool() != Some(&pool_of(source)));
+        new.retain(|(_, source)| {
+            Some(&source.placement.node) != node.as_ref() || source.pool() != Some(&pool_of(source))
+        });
         let (mut pods, mut joins_mirror) = (self.pods_of(&names).await?, false);
         if !new.is_empty() {
             let sources: Vec<(&Record, String)> = new.iter().map(|(_, source)| (source, pool_of(source))).collect();
@@ -187,7 +189,7 @@ impl Mover {
         pods: &[Pod],
         mirrored_on: &[String],
     ) -> Result<String> {
-        let (nodes, home) = (self.store.nodes().all(), &sources[0].0.spec.node);
+        let (nodes, home) = (self.store.nodes().all(), &sources[0].0.placement.node);
         let serves = nodes.iter().find(|node| node.name == *home).filter(|node| node.up);
         let serves = serves
             .ok_or_else(|| ControllerError::NoNode(format!("its volume is on node {home}, which is not ready")))?;
@@ -227,7 +229,7 @@ impl Mover {
     async fn nodes_with_mirrors_of(&self, sources: &[(&Record, String)]) -> Result<Vec<String>> {
         let mut uids = Vec::new();
         for (source, _) in sources {
-            let volume = Claims(self.client.clone()).volume(&source.spec.volume_name).await?;
+            let volume = Claims(self.client.clone()).volume(&source.identity.volume_name).await?;
             uids.extend(volume.as_ref().and_then(bound_claim).map(|claim| claim.uid));
         }
         let follows_one = |record: &Record| record.mirror().is_some_and(|mirror| uids.contains(&mirror.remote_uid));
@@ -237,7 +239,7 @@ impl Mover {
             .await?
             .into_iter()
             .filter(follows_one)
-            .map(|mirror| mirror.spec.node)
+            .map(|mirror| mirror.placement.node)
             .collect())
     }
 
@@ -272,7 +274,7 @@ fn new_leg(original: &PersistentVolume, source: &Record, node: &str, pool: Strin
         original: serde_json::json!(original).to_string(),
         source: source.id().clone(),
         copy: VolumeId::generate(RecordKey::for_request(Kind::Local, &name, Some(&random_token()))),
-        from: source.spec.node.clone(),
+        from: source.placement.node.clone(),
         to: node.into(),
         pool,
         step: MoveStep::Copy,

@@ -7,7 +7,7 @@ use crate::{
         api::handle_of,
         claims::{Claims, bound_claim},
     },
-    model::{grant::ClaimName, record::Record},
+    model::{claim::ClaimName, record::Record},
     store::Selection,
 };
 
@@ -19,15 +19,15 @@ impl Mover {
             begun.iter().filter(|leg| leg.journal.spec.from == node).map(Leg::name).collect();
         let (reader, mut left) = (Claims(self.client.clone()), Vec::new());
         for record in self.store.list(Selection::Node(node)).await? {
-            let (id, name) = (record.id(), &record.spec.volume_name);
+            let (id, name) = (record.id(), &record.identity.volume_name);
             if record.is_doomed() || begun.iter().any(|leg| leg.journal.spec.source == *id) {
                 continue;
             }
-            if let Some(served) = &record.spec.serves {
+            if let Some(served) = record.serves() {
                 left.extend(why_helper_stays(&record, self.store.find(served).await?.as_ref()));
                 continue;
             }
-            if id.key().kind.is_snapshot() {
+            if id.is_snapshot() {
                 left.push(format!(
                     "snapshot {name} stays, since snapshots are not moved; it can be restored on any node"
                 ));
@@ -51,9 +51,12 @@ fn why_helper_stays(helper: &Record, served: Option<&Record>) -> Option<String> 
             .is_checkpoint()
             .then(|| format!("snapshot {id} stays, since it is all that is left of a mirror"));
     };
-    let is_clone = served.spec.source.is_some() && served.mirror().is_none();
+    let is_clone = served.identity.source.is_some() && served.mirror().is_none();
     let is_read = !served.is_doomed() && served.pass().is_some_and(|pass| pass.from.as_ref() == Some(id));
     (is_clone && is_read).then(|| {
-        format!("snapshot {id} stays until the clone {} on node {} is whole", served.spec.volume_name, served.spec.node)
+        format!(
+            "snapshot {id} stays until the clone {} on node {} is whole",
+            served.identity.volume_name, served.placement.node
+        )
     })
 }

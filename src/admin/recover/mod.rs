@@ -21,11 +21,11 @@ use super::{
 use crate::{
     kube::api::call,
     model::{
+        agent_request::AgentRequest,
         error::ModelError,
         id::VolumeId,
         limits::IoLimits,
-        record::{Record, State},
-        sweep::Errand,
+        record::{Record, desired::State},
     },
     store::Store,
 };
@@ -74,16 +74,16 @@ enum Volume {
 impl Recovery {
     /// Comes before the steps: a disk that was used elsewhere may return to a mark that would permit a format.
     pub async fn close_marks(&self, plan: &Plan) -> Result<()> {
-        let mut errands: HashMap<&str, Errand> = HashMap::new();
+        let mut requests: HashMap<&str, AgentRequest> = HashMap::new();
         for Step { record, .. } in plan.steps.iter().filter(|step| step.writing != Writing::Nothing) {
             // A record that says so knows that its storage is unfinished.
-            if record.key().kind.is_local() && record.is_usable() && record.spec.intake.is_none() {
-                errands.entry(&record.spec.node).or_default().close.push(record.id().clone());
+            if record.id().is_local() && record.is_usable() && record.intake().is_none() {
+                requests.entry(&record.placement.node).or_default().close.push(record.id().clone());
             }
         }
-        for (node, errand) in errands {
-            let wanted = errand.close.clone();
-            if self.agents.ask(node, errand).await?.is_none_or(|report| report.sweep.closed != wanted) {
+        for (node, request) in requests {
+            let wanted = request.close.clone();
+            if self.agents.ask(node, request).await?.is_none_or(|report| report.sweep.closed != wanted) {
                 return Err(ModelError::Waiting(format!(
                     "the agent on node {node} to close its format marks; see its log"
                 ))
@@ -109,8 +109,11 @@ impl Recovery {
             Writing::Nothing => Ok(()),
             Writing::NewRecord => {
                 let limits = self.limits_of(record).await;
-                let record = record.with(|record| (record.spec.limits, record.status.limits) = (limits, limits));
-                self.store.insert(record.spec, record.status).await.map(drop).map_err(AdminError::from)
+                let record = record.with(|record| {
+                    record.edit_volume(|volume| volume.limits = limits);
+                    record.status.limits = limits;
+                });
+                self.store.insert(record).await.map(drop).map_err(AdminError::from)
             }
             // Replacing its PersistentVolume has changed the record meanwhile.
             Writing::MovedFrom(_) | Writing::Reinstated => {
@@ -125,7 +128,7 @@ impl Recovery {
 
     /// A class that cannot be read gives no limits, since the data matters more.
     async fn limits_of(&self, record: &Record) -> IoLimits {
-        let Some(name) = &record.spec.terms.attributes_class else { return IoLimits::default() };
+        let Some(name) = &record.identity.terms.attributes_class else { return IoLimits::default() };
         for version in ["v1", "v1beta1"] {
             let kind =
                 ApiResource::from_gvk(&GroupVersionKind::gvk("storage.k8s.io", version, "VolumeAttributesClass"));
@@ -142,10 +145,10 @@ impl Recovery {
 /// `old`, in force, where `found` is.
 fn placed(old: &Record, found: &Record) -> Record {
     old.with(|record| {
-        record.spec.node.clone_from(&found.spec.node);
+        record.placement.node.clone_from(&found.placement.node);
         (record.status.allocation, record.status.obstacle) = (found.status.allocation.clone(), None);
-        if record.spec.state == State::Retired {
-            record.spec.state = State::Kept;
+        if record.desired.state == State::Retired {
+            record.desired.state = State::Kept;
         }
     })
 }
@@ -156,19 +159,19 @@ impl fmt::Display for Step {
         let record_part = match writing {
             Writing::Nothing => None,
             Writing::Reinstated => Some("record no longer retired".into()),
-            Writing::NewRecord if record.key().kind.is_local() => {
-                Some(format!("new record on node {}", record.spec.node))
+            Writing::NewRecord if record.id().is_local() => {
+                Some(format!("new record on node {}", record.placement.node))
             }
             Writing::NewRecord => Some("new record".into()),
-            Writing::MovedFrom(old) => Some(format!("record moved from node {old} to {}", record.spec.node)),
+            Writing::MovedFrom(old) => Some(format!("record moved from node {old} to {}", record.placement.node)),
         };
-        let volume_part = volume.as_ref().map(|volume| match (volume, &record.spec.claim) {
+        let volume_part = volume.as_ref().map(|volume| match (volume, &record.identity.claim) {
             (Volume::New(binding), Some(claim)) if binding.binds => {
                 format!("new PersistentVolume {} for claim {claim}", binding.name)
             }
             (Volume::New(binding), _) => format!("new PersistentVolume {}, released", binding.name),
             (Volume::Moved(volume), _) => {
-                format!("PersistentVolume {} moved to node {}", volume.name_any(), record.spec.node)
+                format!("PersistentVolume {} moved to node {}", volume.name_any(), record.placement.node)
             }
         });
         write!(f, "{}: {}", record.id(), record_part.into_iter().chain(volume_part).collect::<Vec<_>>().join("; "))

@@ -122,7 +122,7 @@ pub struct NodeArgs {
     #[arg(long)]
     pub share_firewall: bool,
     /// Where to mount snapshots for the servers of shares; the share config's snapshotDir must be the same
-    #[arg(long, value_name = "DIR", default_value = crate::model::share::GALLERY)]
+    #[arg(long, value_name = "DIR", default_value = crate::model::share::SNAPSHOT_DIR)]
     pub snapshot_dir: PathBuf,
     /// A label of the Node, such as example.com/rack, to repeat in its topology as csi.cistern.dev/rack
     #[arg(long, value_name = "KEY", value_parser = topology_label)]

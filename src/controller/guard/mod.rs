@@ -10,7 +10,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use kube::{Api, Client, runtime::watcher};
+use kube::{Api, runtime::watcher};
 
 use super::{
     error::{ControllerError, Result},
@@ -27,8 +27,9 @@ use crate::{
         informer::inform,
     },
     model::{
+        claim::ClaimRef,
         id::RecordKey,
-        record::{ClaimRef, Record, State, Terms},
+        record::{Record, desired::State},
     },
     store::{Selection, Store, cache::Change, reconcile::reconcile_queue},
     work::{
@@ -39,7 +40,6 @@ use crate::{
 
 const WIDTH: usize = 16;
 const RESYNC: Duration = Duration::from_mins(1);
-const CONFLICT_ATTEMPTS: usize = 5;
 
 #[derive(Clone)]
 pub struct LeakGuard {
@@ -64,36 +64,12 @@ impl Undecided {
 }
 
 impl LeakGuard {
-    pub fn new(client: Client, store: Arc<dyn Store>) -> Self {
-        Self { claims: Claims(client), store, index: ClaimIndex::default() }
+    pub fn new(tenants: Tenants, store: Arc<dyn Store>) -> Self {
+        Self { claims: tenants.claims, store, index: tenants.index }
     }
 
     pub fn tenants(&self) -> Tenants {
         Tenants { claims: self.claims.clone(), index: self.index.clone() }
-    }
-
-    /// Call this before anything is allocated for a claim, and put what it returns into the record.
-    /// There is nothing to end: from here on the guard needs neither this call nor this process.
-    pub async fn begin_create_volume(
-        &self,
-        namespace: &str,
-        name: &str,
-        volume_name: &str,
-    ) -> Result<(ClaimRef, Terms)> {
-        let described_as = format!("{namespace}/{name}");
-        for _ in 0..CONFLICT_ATTEMPTS {
-            let claim = verdict::admit(&described_as, self.claims.named(namespace, name).await?, volume_name)?;
-            // Writing only once matters: each write makes the provisioner's rescheduling conflict.
-            if claim.is_guarded() {
-                return Ok((claim.reference, claim.terms));
-            }
-            match self.claims.guard(&claim, volume_name).await {
-                Ok(true) => return Ok((claim.reference, claim.terms)),
-                Ok(false) | Err(ApiError::Conflict(_)) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Err(ApiError::Conflict(format!("claim {described_as}")).into())
     }
 
     pub fn start(&self, tasks: &Tasks) {
@@ -112,7 +88,7 @@ impl LeakGuard {
             move |seen, claim| {
                 let is_seen =
                     |claim: &ClaimRef| claim.name == seen.name && Some(&claim.namespace) == seen.namespace.as_ref();
-                woken.wake(|record| record.spec.claim.as_ref().is_some_and(is_seen));
+                woken.wake(|record| record.identity.claim.as_ref().is_some_and(is_seen));
                 let claim = claim.map(Claim::from).map(Arc::new);
                 if let Some(claim) = claim.as_ref().filter(|claim| claim.is_guarded() && claim.is_settled()) {
                     settled.push(claim.reference.clone());
@@ -128,7 +104,7 @@ impl LeakGuard {
         );
         let (keeper, woken) = (TenureKeeper::start(tasks, self.claims.clone(), self.store.clone()), undecided.clone());
         inform(tasks, Api::<PersistentVolume>::all(client.clone()), watcher::Config::default(), move |seen, volume| {
-            woken.wake(|record| record.spec.volume_name == seen.name);
+            woken.wake(|record| record.identity.volume_name == seen.name);
             if let Some(volume) = volume {
                 keeper.notice(&volume);
             }
@@ -145,24 +121,27 @@ impl LeakGuard {
     /// A volume can be staged only once it is Kept, so if Doomed lands on that revision, no pod has ever had it.
     async fn decide(self, key: RecordKey) -> Result<()> {
         let Some(record) = self.store.cache().get(&key) else { return Ok(()) };
-        let (State::Provisional, Some(reference)) = (record.spec.state, &record.spec.claim) else { return Ok(()) };
+        let (State::Provisional, Some(reference)) = (record.desired.state, &record.identity.claim) else {
+            return Ok(());
+        };
         let mut claim = self.claims.get(reference).await?;
-        let handle = self.claims.handle_of(&record.spec.volume_name).await?;
+        let handle = self.claims.handle_of(&record.identity.volume_name).await?;
         if handle.is_none() && claim.as_ref().is_some_and(|claim| claim.bound_to.is_some()) {
             // Claim and PersistentVolume may both have been deleted between the two reads.
             claim = self.claims.get(reference).await?;
         }
         let state = verdict::judge(&record, claim.as_ref(), handle.as_deref());
         if state != State::Provisional {
-            let decided = record
-                .with(|record| (record.spec.state, record.spec.doomed_as_unused) = (state, state == State::Doomed));
+            let decided = record.with(|record| {
+                (record.desired.state, record.desired.doomed_as_unused) = (state, state == State::Doomed)
+            });
             self.store.update(&decided).await?;
             tracing::info!(volume = %record.id(), claim = %reference, "now {state:?}");
             if state == State::Doomed && claim.is_some() {
                 let message = format!(
                     "volume {} on node {} never reached a pod, and is being removed",
                     record.id(),
-                    record.spec.node
+                    record.placement.node
                 );
                 Notice::normal(about_claim(reference.clone()), "UnusedVolumeRemoved", message)
                     .post(&self.claims.0)
@@ -179,7 +158,7 @@ impl LeakGuard {
             return Ok(());
         };
         let records = self.store.list(Selection::Claim(&reference.uid)).await?;
-        match records.iter().find(|record| record.spec.state == State::Provisional) {
+        match records.iter().find(|record| record.desired.state == State::Provisional) {
             // The queue tries again shortly, by when `decide` has dealt with it.
             Some(record) => Err(ApiError::Conflict(format!("record {}", record.key())).into()),
             None => self.claims.release(&claim).await.map_err(ControllerError::from),
@@ -192,7 +171,7 @@ async fn follow_records(store: Arc<dyn Store>, undecided: Undecided) {
     while let Some(Change { before, after }) = changes.recv().await {
         let mut records = locked(&undecided.records);
         let known = before.and_then(|before| records.remove(before.key()));
-        if let Some(record) = after.filter(|record| record.spec.state == State::Provisional) {
+        if let Some(record) = after.filter(|record| record.desired.state == State::Provisional) {
             // The agent's progress changes no verdict that is still open.
             if known.is_none_or(|known| known.id() != record.id()) {
                 undecided.queue.push(record.key().clone());

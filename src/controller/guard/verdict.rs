@@ -1,27 +1,9 @@
 //! The leak guard's decisions, as pure functions.
 
 use crate::{
-    controller::error::{ControllerError, Result},
     kube::claims::Claim,
-    model::record::{Phase, Record, State},
+    model::record::{Record, desired::State, status::Phase},
 };
-
-/// The claim, if a volume called `volume_name` may be made for it. The provisioner sends no UID,
-/// but names the volume after it.
-pub fn admit(described_as: &str, claim: Option<Claim>, volume_name: &str) -> Result<Claim> {
-    let problem = match claim {
-        None => "does not exist".into(),
-        Some(claim) if !volume_name.ends_with(&claim.reference.uid) => format!(
-            "has the UID {}, and {volume_name} is named after another (it was made again, or the provisioner \
-             runs with --volume-name-uuid-length)",
-            claim.reference.uid
-        ),
-        Some(Claim { terminating: true, .. }) => "is being deleted".into(),
-        Some(Claim { bound_to: Some(volume), .. }) => format!("is already bound to {volume}"),
-        Some(claim) => return Ok(claim),
-    };
-    Err(ControllerError::ClaimUnusable { claim: described_as.into(), problem })
-}
 
 /// What a Provisional record becomes, given its claim and the handle in the PersistentVolume of its name.
 pub fn judge(record: &Record, claim: Option<&Claim>, handle: Option<&str>) -> State {
@@ -29,9 +11,9 @@ pub fn judge(record: &Record, claim: Option<&Claim>, handle: Option<&str>) -> St
     match (handle, claim) {
         (Some(handle), _) => keep_if(handle == record.id().to_string()),
         // The guard was not there to see the claim go, and a finished copy may by now be the last one.
-        (None, None) => keep_if(record.spec.source.is_some() && record.status.phase == Phase::Ready),
+        (None, None) => keep_if(record.identity.source.is_some() && record.status.phase == Phase::Ready),
         // Its PersistentVolume was deleted by force, and may be put back.
-        (None, Some(claim)) if claim.bound_to.as_ref() == Some(&record.spec.volume_name) => {
+        (None, Some(claim)) if claim.bound_to.as_ref() == Some(&record.identity.volume_name) => {
             keep_if(record.status.phase == Phase::Ready)
         }
         (None, Some(claim)) if claim.is_settled() => State::Doomed,
@@ -45,12 +27,12 @@ mod tests {
     use super::*;
 
     fn claim(bound_to: Option<&str>, terminating: bool) -> Claim {
-        let reference = Record::example().spec.claim.unwrap();
+        let reference = Record::example().identity.claim.unwrap();
         Claim {
             annotations: [].into(),
             reference,
             terminating,
-            terms: crate::model::record::Terms::default(),
+            terms: crate::model::claim::Terms::default(),
             bound_to: bound_to.map(String::from),
             finalizers: vec![],
             version: "1".into(),
@@ -70,8 +52,8 @@ mod tests {
     fn without_one_the_claim_decides() {
         let ready = Record::example();
         let unfinished = ready.with(|record| record.status.phase = Phase::Creating);
-        let copy = |record: &Record| record.with(|record| record.spec.source = Some(record.id().clone()));
-        let ours = Some(ready.spec.volume_name.as_str());
+        let copy = |record: &Record| record.with(|record| record.identity.source = Some(record.id().clone()));
+        let ours = Some(ready.identity.volume_name.as_str());
         for (record, claim, expected) in [
             (&ready, None, State::Doomed),
             (&copy(&ready), None, State::Kept),

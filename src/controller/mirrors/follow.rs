@@ -10,13 +10,19 @@ use super::{
     together::namespace_of,
 };
 use crate::{
-    controller::error::{ControllerError, Result},
+    controller::{
+        error::{ControllerError, Result},
+        provision::{
+            helpers::{make_checkpoint, open_round},
+            query::get_volume,
+        },
+    },
     kube::crds::mirrors::{MirrorRelationshipSpec, MirrorState},
     model::{
         error::ModelError,
         failure::{Failure, Reason},
         intake::{Intake, Mirror, Pass, Role, new_snapshot_id, parse_rate},
-        record::{Record, Storage},
+        record::{Record, placement::Storage},
         size::Bytes,
     },
     work::clock,
@@ -96,12 +102,12 @@ impl Mirrors {
         if goal.promote && Box::pin(self.promote(record, goal)).await? {
             return Ok(Some(clock::now() + RETRY));
         }
-        if record.has_role(Role::Fenced) {
+        if record.passes().has_role(Role::Fenced) {
             let _turn = self.lock(&namespace_of(record)).await?;
             self.call_off(record).await?;
         }
-        if record.has_role(Role::Last) {
-            if !record.has_lost_its_source() {
+        if record.passes().has_role(Role::Last) {
+            if !record.passes().has_lost_its_source() {
                 return Ok(None);
             }
             if goal.promote {
@@ -115,7 +121,8 @@ impl Mirrors {
                 .await?;
         }
         let terms = terms?;
-        self.change(record, |record| record.spec.intake.iter_mut().for_each(|intake| intake.rate = terms.rate)).await?;
+        self.change(record, |record| record.intake_mut().into_iter().for_each(|intake| intake.rate = terms.rate))
+            .await?;
         loop {
             match Box::pin(self.decide(record, &terms, goal)).await? {
                 Work::Checkpoint(mirrors) => self.keep_whole(mirrors).await?,
@@ -142,7 +149,7 @@ impl Mirrors {
         if round.is_under_way() && !self.is_left_behind(record, terms).await {
             return round.uncut(record).map(|uncut| uncut.map_or(Work::Pause(None), Work::Cut));
         }
-        if record.committed_pass().is_some()
+        if record.passes().committed().is_some()
             && let due = terms.due_after(record.pass())?
             && due > clock::now()
         {
@@ -162,7 +169,7 @@ impl Mirrors {
             reopened_at: Some(clock::now_in_millis()),
             mirror: Some(Mirror { remote_uid, as_of, ..mirror }),
         };
-        self.change(record, |record| record.spec.intake = Some(intake.into())).await
+        self.change(record, |record| record.edit_volume(|volume| volume.intake = Some(intake.into()))).await
     }
 
     /// A source that cannot be cut in time is held up by each try, so the next one waits for the schedule.
@@ -181,7 +188,7 @@ impl Mirrors {
             let postpone = |record: &mut Record| record.pass_mut().into_iter().for_each(|pass| pass.as_of = due);
             return self.change(record, postpone).await.map(|()| Some(due));
         }
-        let error = match self.provisioner.open_round(mirrors, pass.as_of).await {
+        let error = match open_round(&*self.store, mirrors, pass.as_of).await {
             Err(error) if !error.is_transient() => error,
             opened => return opened.map(|()| None),
         };
@@ -206,7 +213,7 @@ impl Mirrors {
     /// Its pass is stuck on a snapshot of a volume that a move has since replaced, and whose node may be gone for good.
     async fn is_left_behind(&self, record: &Record, terms: &Terms<'_>) -> bool {
         let from = record.pass().and_then(|pass| pass.from.as_ref()).filter(|_| record.status.obstacle.is_some());
-        let read = from.and_then(|from| self.store.cache().get(from.key())?.spec.source.clone());
+        let read = from.and_then(|from| self.store.cache().get(from.key())?.identity.source.clone());
         let (Some(read), Some(mirror)) = (read, record.mirror()) else { return false };
         let source = self.source_of(record, &mirror.relationship.namespace, terms).await;
         source.is_ok_and(|(uid, source)| uid == mirror.remote_uid && *source.id() != read)
@@ -237,9 +244,9 @@ impl Mirrors {
 
     async fn source_of(&self, record: &Record, namespace: &str, terms: &Terms<'_>) -> Result<(String, Record)> {
         let (uid, id) = self.tenants.volume_to_mirror(namespace, terms.remote).await?;
-        let source = self.provisioner.get(&id.to_string()).await?;
+        let source = get_volume(&*self.store, &id.to_string()).await?;
         source.check_managed("copied").and(source.check_whole())?;
-        match (&source.spec.storage, &record.spec.storage) {
+        match (&source.placement.storage, &record.placement.storage) {
             (Storage::Local { content, .. }, Storage::Local { content: own, .. }) if content == own => {
                 Ok((uid, source))
             }
@@ -254,10 +261,9 @@ impl Mirrors {
     pub(super) async fn keep_whole(&self, mirrors: Vec<Record>) -> Result<()> {
         for mut record in mirrors {
             let Next::Checkpoint(checkpoint) = next(&record, false) else { continue };
-            self.provisioner.make_checkpoint(&checkpoint, record.id()).await?;
+            make_checkpoint(&*self.store, &checkpoint, record.id()).await?;
             let keep = |record: &mut Record| {
-                let Some(Intake { pass: Some(pass), mirror: Some(mirror), .. }) = record.spec.intake.as_deref_mut()
-                else {
+                let Some(Intake { pass: Some(pass), mirror: Some(mirror), .. }) = record.intake_mut() else {
                     return;
                 };
                 (mirror.whole, mirror.as_of, pass.base) = (Some(checkpoint), pass.as_of, None);

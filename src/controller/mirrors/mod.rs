@@ -21,14 +21,11 @@ use std::{
 use kube::{Api, runtime::watcher};
 use tokio::sync::OwnedMutexGuard;
 
-use super::{
-    error::Result,
-    provision::{Provisioner, tenants::Tenants},
-};
+use super::{error::Result, provision::tenants::Tenants};
 use crate::{
     kube::{crds::mirrors::MirrorRelationship, error::ApiError, informer::inform, lease::Leadership},
     metrics::Metrics,
-    model::{grant::ClaimName, id::VolumeId, record::Record},
+    model::{claim::ClaimName, id::VolumeId, record::Record},
     store::{Store, cache::Change, reconcile::reconcile_queue},
     work::{
         clock,
@@ -47,7 +44,6 @@ const RETRY: i64 = 5;
 pub struct Mirrors {
     tenants: Tenants,
     store: Arc<dyn Store>,
-    provisioner: Arc<Provisioner>,
     /// When each relationship is next to be looked at, in seconds since 1970.
     agenda: Mutex<HashMap<ClaimName, i64>>,
     /// The volumes that are mirrors now, each with its relationship.
@@ -56,9 +52,9 @@ pub struct Mirrors {
 }
 
 impl Mirrors {
-    pub fn new(tenants: Tenants, store: Arc<dyn Store>, provisioner: Arc<Provisioner>) -> Arc<Self> {
+    pub fn new(tenants: Tenants, store: Arc<dyn Store>) -> Arc<Self> {
         let (agenda, followers, namespaces) = (Mutex::default(), Mutex::default(), Locks::default());
-        Arc::new(Self { tenants, store, provisioner, agenda, followers, namespaces })
+        Arc::new(Self { tenants, store, agenda, followers, namespaces })
     }
 
     pub fn start(self: Arc<Self>, tasks: &Tasks, leadership: Leadership, metrics: Arc<Metrics>) {
@@ -106,18 +102,18 @@ impl Mirrors {
         }
         let gist = |record: &Arc<Record>| {
             (
-                record.spec.state,
+                record.desired.state,
                 record.mirror().is_some(),
-                record.finished_pass().is_some(),
-                record.has_lost_its_source(),
-                record.round().cloned(),
-                record.status.obstacle.clone(),
+                record.passes().finished().is_some(),
+                record.passes().has_lost_its_source(),
+                record.passes().round().cloned(),
+                record.obstacle().map(String::from),
             )
         };
         let name = is.map(|(_, mirror)| mirror.relationship.clone()).or(was);
         if let Some(name) = name.filter(|_| before.as_ref().map(gist) != after.as_ref().map(gist)) {
             self.look_by(name, 0);
-            let rounds = [before, after].into_iter().flatten().filter_map(|record| record.round());
+            let rounds = [before, after].into_iter().flatten().filter_map(|record| record.passes().round());
             for companion in rounds.flat_map(|round| &round.mirrors).filter_map(|id| followers.get(id)) {
                 self.look_by(companion.clone(), 0);
             }

@@ -21,7 +21,7 @@ pub enum Next {
 
 pub fn next(record: &Record, is_to_be_promoted: bool) -> Next {
     let (Some(pass), Some(mirror)) = (record.pass(), record.mirror()) else { return Next::Rest };
-    let is_done = record.committed_pass().is_some();
+    let is_done = record.passes().committed().is_some();
     let unkept = pass.checkpoint.as_ref().filter(|checkpoint| is_done && mirror.whole.as_ref() != Some(*checkpoint));
     let as_it_is = || Next::Order(Pass::new(None, Role::Last).into());
     match (is_to_be_promoted, unkept, &mirror.whole) {
@@ -49,8 +49,11 @@ mod tests {
         capability::Content,
         id::{Kind, RecordKey},
         intake::{Intake, Mirror, Progress, new_snapshot_id},
-        record::{Revision, Spec, Status, Storage},
-        size::SizeRange,
+        record::{
+            identity::Identity,
+            placement::{Placement, Storage},
+        },
+        size_range::SizeRange,
     };
 
     fn mirror(is_new: bool) -> Record {
@@ -59,8 +62,10 @@ mod tests {
         let checkpoint = (!is_new).then(new_snapshot_id);
         let pass = Some(Pass { fresh: is_new, checkpoint, ..Pass::new(None, Role::Interim) });
         let intake = Some(Intake { pass, mirror: Some(Mirror::default()), ..Intake::default() }.into());
-        let spec = Spec { intake, ..Spec::new(key, "m", "b".into(), SizeRange::default(), storage) };
-        Record { revision: Revision::default(), spec, status: Status::default() }
+        let (identity, placement) =
+            (Identity::new(VolumeId::generate(key), "m"), Placement { node: "b".into(), storage });
+        Record::new(identity, placement, SizeRange::default())
+            .with(|record| record.edit_volume(|volume| volume.intake = intake))
     }
 
     proptest! {
@@ -72,7 +77,7 @@ mod tests {
             let (mut record, mut is_whole, mut has_been_whole) = (mirror(is_new), !is_new, !is_new);
             for _ in 0..steps {
                 let (step, pass) = (next(&record, false), record.pass().cloned().unwrap());
-                let intake = record.spec.intake.as_mut().unwrap();
+                let intake = record.intake_mut().unwrap();
                 match step {
                     Next::Open => (intake.pass.as_mut().unwrap().uncut, is_whole) = (None, false),
                     Next::Wait => {

@@ -19,8 +19,8 @@ use crate::{
         events::{Notice, about_claim},
     },
     model::{
+        claim::ClaimName,
         error::ModelError,
-        grant::ClaimName,
         id::random_token,
         intake::{Pass, Role, Round},
         record::Record,
@@ -38,19 +38,19 @@ impl Mirrors {
             let claims = self.claims_in(&namespace).await?;
             let theirs = claims.source_of(record);
             // A mirror that keeps its own data, or whose claim is being deleted, takes nothing's place.
-            let replaces = |own: &&Claim| record.is_synced() && !diverges(theirs, &own.reference.name);
+            let replaces = |own: &&Claim| record.passes().is_synced() && !diverges(theirs, &own.reference.name);
             let Some(own) = claims.of(record).filter(replaces) else { return self.close(record, *last).await };
             let source = match theirs {
                 Some(claim) => self.volume_of(claim).await?.map(|volume| (claim, volume)),
                 None => None,
             };
 
-            let has_last_changes = record.has_role(Role::Fenced) && record.committed_pass().is_some();
+            let has_last_changes = record.passes().has_role(Role::Fenced) && record.passes().committed().is_some();
             let obstacle = match &source {
                 _ if has_last_changes => None,
                 None => Some("its source is gone".into()),
                 Some((_, volume)) if let Some(why) = self.why_unplanned(record, volume, goal) => Some(why),
-                Some((claim, volume)) if volume.spec.fenced => {
+                Some((claim, volume)) if volume.is_fenced() => {
                     return Err(
                         ModelError::Waiting(format!("the move of claim {} to end", claim.reference.name)).into()
                     );
@@ -90,12 +90,12 @@ impl Mirrors {
     /// one that has ended would no longer hold the last changes.
     pub(super) async fn call_off(&self, mirror: &mut Record) -> Result<()> {
         self.settle(mirror, false).await?;
-        let call_off = |mirror: &mut Record| match mirror.committed_pass() {
-            _ if !mirror.has_role(Role::Fenced) => {}
+        let call_off = |mirror: &mut Record| match mirror.passes().committed() {
+            _ if !mirror.passes().has_role(Role::Fenced) => {}
             Some(_) => mirror.pass_mut().into_iter().for_each(|pass| pass.role = Role::Interim),
             None => {
                 // A round that no other mirror is in: it is broken from the start, and remembers the companions.
-                let round = mirror.round().map(|round| Round { id: random_token(), ..round.clone() });
+                let round = mirror.passes().round().map(|round| Round { id: random_token(), ..round.clone() });
                 mirror.order(Pass { round, ..Pass::new(None, Role::Interim) });
             }
         };
@@ -122,20 +122,25 @@ impl Mirrors {
             Some("force is set".into())
         } else if let Some(claim) = record.mirror().and_then(|mirror| mirror.held_by.as_ref()) {
             Some(format!("it keeps to the point in time of claim {}", claim.name))
-        } else if !self.store.nodes().is_up(&source.spec.node) {
-            Some(format!("node {} is not ready", source.spec.node))
+        } else if !self.store.nodes().is_up(&source.placement.node) {
+            Some(format!("node {} is not ready", source.placement.node))
         } else {
             let failure = record.status.failure.as_ref();
-            failure.filter(|_| reads(record, source) && record.has_lost_its_source()).map(|fault| fault.message.clone())
+            failure
+                .filter(|_| reads(record, source) && record.passes().has_lost_its_source())
+                .map(|fault| fault.message.clone())
         }
     }
 
     async fn fence(&self, claim: &Claim, source: &Record, replacement: &Claim) -> Result<()> {
         let name = ClaimName::from(replacement.reference.clone());
-        if source.spec.replaced_by.contains(&name) {
+        if source.replaced_by().contains(&name) {
             return Ok(());
         }
-        let fenced = self.store.update(&source.with(|source| source.spec.replaced_by.push(name))).await?;
+        let fenced = self
+            .store
+            .update(&source.with(|source| source.edit_volume(|volume| volume.replaced_by.push(name))))
+            .await?;
         if let Err(refusal) = fenced.check_not_replaced() {
             Notice::warning(about_claim(claim.reference.clone()), "Replaced", refusal)
                 .post(self.tenants.client())
@@ -147,12 +152,12 @@ impl Mirrors {
     async fn hold_companions(&self, record: &Record, own: &Claim) -> Result<()> {
         let name = ClaimName::from(own.reference.clone());
         let hold = |other: &mut Record| {
-            let was_with_it = other.round().is_some_and(|round| round.mirrors.contains(record.id()));
+            let was_with_it = other.passes().round().is_some_and(|round| round.mirrors.contains(record.id()));
             if let Some(mirror) = other.mirror_mut().filter(|_| was_with_it) {
                 mirror.held_by.get_or_insert_with(|| name.clone());
             }
         };
-        for id in record.round().into_iter().flat_map(|round| &round.mirrors).filter(|id| *id != record.id()) {
+        for id in record.passes().round().into_iter().flat_map(|round| &round.mirrors).filter(|id| *id != record.id()) {
             match self.store.amend(id, &hold).await {
                 Ok(_) | Err(ApiError::Gone(_)) => {}
                 Err(error) => return Err(error.into()),
@@ -164,11 +169,11 @@ impl Mirrors {
     async fn close(&self, record: &mut Record, last: Pass) -> Result<bool> {
         let order = |record: &mut Record| {
             // A former source that has followed its replacement is no longer the stale copy.
-            if record.is_synced() {
-                record.spec.replaced_by.clear();
+            if record.passes().is_synced() {
+                record.edit_volume(|volume| volume.replaced_by.clear());
             }
             record.order(last);
-            record.spec.intake.iter_mut().for_each(|intake| intake.rate = None);
+            record.intake_mut().into_iter().for_each(|intake| intake.rate = None);
         };
         self.change(record, order).await.map(|()| true)
     }

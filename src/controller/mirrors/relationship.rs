@@ -20,7 +20,7 @@ use super::{
 use crate::{
     controller::{
         error::{ControllerError, Result},
-        provision::placement::Requirement,
+        provision::{placement::Requirement, query::get_volume, scheduling::node_for_copy},
     },
     kube::{
         api::{call, patch_exactly, unless_gone, write},
@@ -30,14 +30,14 @@ use crate::{
     },
     model::{
         annotations::{Annotations, PREFIX},
+        claim::ClaimName,
         error::ModelError,
         failure::{Failure, Reason},
-        grant::ClaimName,
         id::VolumeId,
         intake::{Mirror, Role},
-        node::is_plain_name,
+        names::is_plain_name,
         parameters::Parameters,
-        record::{Record, State},
+        record::{Record, desired::State},
     },
     work::{clock, tasks::locked},
 };
@@ -77,7 +77,7 @@ impl Mirrors {
         let own = |(id, relationship): (&VolumeId, &ClaimName)| (relationship == name).then(|| id.clone());
         let ids: Vec<VolumeId> = locked(&self.followers).iter().filter_map(own).collect();
         for id in ids {
-            if let Some(mut record) = self.store.find(&id).await?.filter(|record| record.spec.state == State::Kept) {
+            if let Some(mut record) = self.store.find(&id).await?.filter(|record| record.desired.state == State::Kept) {
                 let goal = Goal { promote: true, ..Goal::default() };
                 match Box::pin(self.follow(&mut record, Err(ModelError::Missing("a relationship").into()), goal)).await
                 {
@@ -125,9 +125,9 @@ impl Mirrors {
                 ModelError::invalid("localPVCName", format!("claim {local} has no local volume of Cistern's")).into()
             );
         }
-        let record = seen.insert(self.provisioner.get(&handle).await?);
+        let record = seen.insert(get_volume(&*self.store, &handle).await?);
         match (record.mirror().map(|mirror| &mirror.relationship), spec.state) {
-            _ if record.spec.state != State::Kept || record.spec.fenced => Err(waiting("be bound").into()),
+            _ if record.desired.state != State::Kept || record.is_fenced() => Err(waiting("be bound").into()),
             (Some(own), _) if own == name => Box::pin(self.follow(record, Terms::of(spec), Goal::of(spec))).await,
             (Some(other), _) => {
                 Err(ModelError::invalid("localPVCName", format!("MirrorRelationship {other} has that claim")).into())
@@ -163,13 +163,14 @@ impl Mirrors {
         }
         let (_, source) = self.tenants.volume_to_mirror(&reference.namespace, spec.remote()).await?;
         let (source, parameters) = (
-            self.provisioner.get(&source.to_string()).await?,
+            get_volume(&*self.store, &source.to_string()).await?,
             Parameters::parse(&class.parameters.unwrap_or_default())?,
         );
         let (pool, anywhere) = (parameters.pool()?, Requirement::default());
         let choose = |only: Option<&str>| {
-            let may_have_it = |node: &str| spec.may_be_on(node, &source.spec.node) && only.is_none_or(|it| it == node);
-            self.provisioner.node_for_copy(&source, pool, source.spec.size, &anywhere, may_have_it)
+            let may_have_it =
+                |node: &str| spec.may_be_on(node, &source.placement.node) && only.is_none_or(|it| it == node);
+            node_for_copy(&*self.store, &source, pool, source.desired.size, &anywhere, may_have_it)
         };
         // After a promotion, the pod needs all its claims on one node.
         let _turn = self.lock(&reference.namespace).await?;
@@ -193,7 +194,7 @@ fn describe(status: &mut MirrorStatus, wanted: MirrorState, record: Option<&Reco
         MirrorState::Established => Condition::Establishing,
         MirrorState::Reestablished => Condition::Reestablishing,
     };
-    let obstacle = record.filter(|_| mirror.is_some()).and_then(|record| record.status.obstacle.clone());
+    let obstacle = record.filter(|_| mirror.is_some()).and_then(|record| record.obstacle().map(String::from));
     status.state = Some(match &error {
         Some(error) if error.reason() == Reason::Invalid => Condition::Invalid,
         Some(error) if !error.is_transient() => Condition::Failed,
@@ -212,8 +213,8 @@ fn describe(status: &mut MirrorStatus, wanted: MirrorState, record: Option<&Reco
         status.synced_at = synced.and_then(|seconds| Timestamp::from_second(seconds).ok()).map(Time);
     }
     status.lag_seconds = status.synced_at.as_ref().map(|time| clock::now() - time.0.as_second());
-    let ended = record.filter(|record| record.finished_pass().is_some_and(|pass| pass.from.is_some()));
-    if let Some(progress) = ended.and_then(Record::progress) {
+    let ended = record.filter(|record| record.passes().finished().is_some_and(|pass| pass.from.is_some()));
+    if let Some(progress) = ended.and_then(|record| record.passes().progress()) {
         status.transferred_bytes = Some(progress.sent.signed());
     }
 }

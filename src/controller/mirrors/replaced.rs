@@ -16,7 +16,7 @@ use crate::{
     },
     model::{
         annotations::Annotations,
-        grant::ClaimName,
+        claim::ClaimName,
         id::VolumeId,
         intake::{DIVERGE_FROM, Role},
         record::Record,
@@ -51,10 +51,10 @@ impl Mirrors {
                         if let Some(record) = &before {
                             replaced.remove(record.id());
                         }
-                        if let Some(record) = after.as_ref().filter(|record| !record.spec.replaced_by.is_empty()) {
-                            replaced.insert(record.id().clone(), record.spec.replaced_by.clone());
+                        if let Some(record) = after.as_ref().filter(|record| !record.replaced_by().is_empty()) {
+                            replaced.insert(record.id().clone(), record.replaced_by().to_vec());
                         }
-                        let Some(claim) = after.or(before).and_then(|record| record.spec.claim.clone()) else { continue };
+                        let Some(claim) = after.or(before).and_then(|record| record.identity.claim.clone()) else { continue };
                         Some(ClaimName::from(claim))
                     }
                     _ = ticks.tick() => None,
@@ -76,10 +76,10 @@ impl Mirrors {
         let id = claims.bound_handle(&claim).await?.as_deref().and_then(VolumeId::parse);
         let Some(id) = id else { return Ok(Replacement::Undecided) };
         let Some(record) = self.store.find(&id).await? else { return Ok(Replacement::Undecided) };
-        let was_reopened = record.spec.intake.as_ref().is_some_and(|intake| intake.reopened_at.is_some());
-        Ok(if record.mirror().is_none() || record.has_role(Role::Last) {
+        let was_reopened = record.intake().is_some_and(|intake| intake.reopened_at.is_some());
+        Ok(if record.mirror().is_none() || record.passes().has_role(Role::Last) {
             Replacement::Promoted
-        } else if record.has_role(Role::Fenced) || was_reopened && !record.is_synced() {
+        } else if record.passes().has_role(Role::Fenced) || was_reopened && !record.passes().is_synced() {
             Replacement::Undecided
         } else {
             Replacement::Withdrawn
@@ -88,19 +88,19 @@ impl Mirrors {
 
     async fn review(self: Arc<Self>, id: VolumeId) -> Result<()> {
         let seen = self.store.cache().find(&id);
-        let Some(first) = seen.as_ref().and_then(|source| source.spec.replaced_by.first()) else { return Ok(()) };
+        let Some(first) = seen.as_ref().and_then(|source| source.replaced_by().first()) else { return Ok(()) };
         let _turn = self.lock(&first.namespace).await?;
         let Some(mut source) = self.store.find(&id).await?.filter(Record::is_usable) else { return Ok(()) };
         let claims = Claims(self.tenants.client().clone());
-        let claim = match claims.volume(&source.spec.volume_name).await?.as_ref().and_then(bound_claim) {
+        let claim = match claims.volume(&source.identity.volume_name).await?.as_ref().and_then(bound_claim) {
             Some(reference) => claims.get(&reference).await?,
             None => None,
         };
         let (mut remaining, mut promoted) = (Vec::new(), None);
-        for name in source.spec.replaced_by.iter().filter(|name| !diverges(claim.as_ref(), &name.name)) {
+        for name in source.replaced_by().iter().filter(|name| !diverges(claim.as_ref(), &name.name)) {
             match self.replacement(name).await? {
                 // The source has been reestablished, and overwritten.
-                _ if source.is_synced() => continue,
+                _ if source.passes().is_synced() => continue,
                 Replacement::Withdrawn => continue,
                 Replacement::Promoted => promoted = Some(name.clone()),
                 Replacement::Undecided => {}
@@ -112,7 +112,7 @@ impl Mirrors {
                 self.call_off(&mut mirror).await?;
             }
         }
-        self.change(&mut source, |source| source.spec.replaced_by = remaining).await?;
+        self.change(&mut source, |source| source.edit_volume(|volume| volume.replaced_by = remaining)).await?;
         match claim.zip(promoted) {
             Some((claim, promoted)) => self.evict_pods(&claim, &promoted).await,
             None => Ok(()),

@@ -16,7 +16,7 @@ use crate::{
         error::ModelError,
         id::{VolumeId, random_token},
         intake::{Pass, Role, Round, new_snapshot_id},
-        record::Record,
+        record::{Record, status::Obstacle},
     },
     work::clock,
 };
@@ -45,14 +45,15 @@ pub struct Member {
 impl RoundState {
     fn of(mirrors: Vec<Record>, expected: usize) -> Self {
         // A promotion that loses its source goes on without it.
-        let is_stuck = |mirror: &Record| !mirror.has_role(Role::Fenced) && mirror.has_lost_its_source();
-        let is_committed = mirrors.iter().any(|mirror| mirror.committed_pass().is_some());
+        let is_stuck =
+            |mirror: &Record| !mirror.passes().has_role(Role::Fenced) && mirror.passes().has_lost_its_source();
+        let is_committed = mirrors.iter().any(|mirror| mirror.passes().committed().is_some());
         let is_broken = !is_committed && (mirrors.len() != expected || mirrors.iter().any(is_stuck));
         Self { mirrors, is_broken }
     }
 
     fn has_ended(&self) -> bool {
-        !self.is_broken && self.mirrors.iter().all(|mirror| mirror.finished_pass().is_some())
+        !self.is_broken && self.mirrors.iter().all(|mirror| mirror.passes().finished().is_some())
     }
 
     pub fn is_under_way(&self) -> bool {
@@ -62,22 +63,27 @@ impl RoundState {
     /// The mirrors whose snapshots are to be cut now. Fails with `Waiting` while `own` waits for another mirror.
     pub fn uncut(self, own: &Record) -> Result<Option<Vec<Record>>> {
         // Sources that are not being replaced are cut last, when the others can no longer change.
-        if let Some(other) = self.running().find(|mirror| mirror.has_role(Role::Fenced)) {
+        if let Some(other) = self.running().find(|mirror| mirror.passes().has_role(Role::Fenced)) {
             return Err(waiting_for(other));
         }
         if self.running().any(|mirror| mirror.pass().is_some_and(|pass| pass.uncut.is_some())) {
-            return Ok(Some(self.mirrors.into_iter().filter(|mirror| mirror.has_role(Role::Interim)).collect()));
+            return Ok(Some(
+                self.mirrors.into_iter().filter(|mirror| mirror.passes().has_role(Role::Interim)).collect(),
+            ));
         }
         self.check_not_waiting(own).map(|()| None)
     }
 
     /// Fails with `Waiting` if the pass of `own` has ended, and another's has not.
     pub fn check_not_waiting(&self, own: &Record) -> Result<()> {
-        self.running().next().filter(|_| own.finished_pass().is_some()).map_or(Ok(()), |other| Err(waiting_for(other)))
+        self.running()
+            .next()
+            .filter(|_| own.passes().finished().is_some())
+            .map_or(Ok(()), |other| Err(waiting_for(other)))
     }
 
     fn running(&self) -> impl Iterator<Item = &Record> {
-        self.mirrors.iter().filter(|mirror| mirror.finished_pass().is_none())
+        self.mirrors.iter().filter(|mirror| mirror.passes().finished().is_none())
     }
 }
 
@@ -87,10 +93,11 @@ impl Mirrors {
     pub(super) async fn settle(&self, record: &mut Record, is_independent: bool) -> Result<RoundState> {
         *record =
             self.store.find(record.id()).await?.ok_or_else(|| ModelError::NoSuchVolume(record.id().to_string()))?;
-        let Some(round) = record.round().cloned() else { return Ok(RoundState::of(vec![record.clone()], 1)) };
+        let Some(round) = record.passes().round().cloned() else { return Ok(RoundState::of(vec![record.clone()], 1)) };
         let mut mirrors = vec![record.clone()];
         for id in round.mirrors.iter().filter(|id| *id != record.id()) {
-            let is_in_it = |other: &Record| other.is_usable() && other.round().is_some_and(|its| its.id == round.id);
+            let is_in_it =
+                |other: &Record| other.is_usable() && other.passes().round().is_some_and(|its| its.id == round.id);
             mirrors.extend(self.store.find(id).await?.filter(is_in_it));
         }
         let mut state = RoundState::of(mirrors, round.mirrors.len());
@@ -106,7 +113,7 @@ impl Mirrors {
                 self.change(mirror, commit).await?;
             }
             record.clone_from(&state.mirrors[0]);
-        } else if is_independent && record.finished_pass().is_some() {
+        } else if is_independent && record.passes().finished().is_some() {
             self.change(record, |record| record.pass_mut().into_iter().for_each(|pass| pass.round = None)).await?;
             state = RoundState::of(vec![record.clone()], 1);
         } else {
@@ -121,10 +128,10 @@ impl Mirrors {
         let companions = if goal.independent { Vec::new() } else { self.companions(own, source).await? };
         for (mut record, source) in companions {
             let theirs = self.settle(&mut record, false).await?;
-            let is_promoting = record.has_role(Role::Fenced);
-            let has_last_changes = is_promoting && record.committed_pass().is_some();
+            let is_promoting = record.passes().has_role(Role::Fenced);
+            let has_last_changes = is_promoting && record.passes().committed().is_some();
             // A promotion does not wait for another mirror's first transfer.
-            if !can_join(&record) || has_last_changes || role == Role::Fenced && !record.is_synced() {
+            if !can_join(&record) || has_last_changes || role == Role::Fenced && !record.passes().is_synced() {
                 continue;
             }
             let is_shared = theirs.mirrors.iter().any(|mirror| mirror.id() == own.id());
@@ -154,13 +161,13 @@ impl Mirrors {
                 }
                 (Role::Fenced, _) => {
                     record.order(Pass { as_of: now, checkpoint, round, ..Pass::new(Some(source), role) });
-                    record.spec.intake.iter_mut().for_each(|intake| intake.rate = None);
+                    record.intake_mut().into_iter().for_each(|intake| intake.rate = None);
                 }
                 _ => {
                     let (due, obstacle) = delay.clone().unzip();
                     let as_of = due.unwrap_or(now);
                     record.order(Pass { as_of, checkpoint, round, ..Pass::through_snapshot(&source, role) });
-                    record.status.obstacle = obstacle;
+                    record.status.obstacle = obstacle.map(Obstacle::from);
                 }
             };
             self.change(&mut record, order).await?;
@@ -178,10 +185,10 @@ pub fn unkept(members: &[Member]) -> Option<Vec<Record>> {
 
 fn waiting_for(other: &Record) -> ControllerError {
     let name = other.mirror().map_or("", |mirror| &mirror.relationship.name);
-    let work = if other.has_role(Role::Fenced) { "promotion" } else { "transfer" };
+    let work = if other.passes().has_role(Role::Fenced) { "promotion" } else { "transfer" };
     ModelError::Waiting(format!(
         "the {work} of mirror {name} on node {}, which is cut together with it",
-        other.spec.node
+        other.placement.node
     ))
     .into()
 }

@@ -19,7 +19,7 @@ use crate::{
         error::ModelError,
         id::VolumeId,
         intake::Role,
-        record::{Record, State},
+        record::{Record, desired::State},
     },
 };
 
@@ -29,7 +29,7 @@ pub struct NamespaceClaims(Vec<Claim>);
 impl NamespaceClaims {
     /// The mirror's own claim, unless that is being deleted.
     pub fn of(&self, mirror: &Record) -> Option<&Claim> {
-        self.0.iter().find(|claim| !claim.terminating && claim.bound_to.as_ref() == Some(&mirror.spec.volume_name))
+        self.0.iter().find(|claim| !claim.terminating && claim.bound_to.as_ref() == Some(&mirror.identity.volume_name))
     }
 
     pub fn source_of(&self, mirror: &Record) -> Option<&Claim> {
@@ -66,7 +66,7 @@ impl Mirrors {
             match relationships.iter().find(|found| found.name_any() == name).map(|found| Goal::of(&found.spec)) {
                 Some(goal) => !goal.independent && (consents || goal.promote),
                 // Deleting the relationship promotes the mirror, if it holds anything.
-                None => other.is_synced(),
+                None => other.passes().is_synced(),
             }
         };
         let mirrors = [own].into_iter().chain(others.iter().map(Arc::as_ref).filter(takes_part));
@@ -79,18 +79,24 @@ impl Mirrors {
             .iter()
             .map(|(mirror, claim)| Candidate {
                 source: &claim.reference.name,
-                node: &mirror.spec.node,
-                last_round: mirror.round().into_iter().flat_map(|round| &round.mirrors).filter_map(index_of).collect(),
+                node: &mirror.placement.node,
+                last_round: mirror
+                    .passes()
+                    .round()
+                    .into_iter()
+                    .flat_map(|round| &round.mirrors)
+                    .filter_map(index_of)
+                    .collect(),
             })
             .collect();
         let mut companions = Vec::new();
         for index in cut_together(&candidates, &self.claims_of_pods(&namespace).await?) {
             let (mirror, claim) = mirrors[index];
             let Some(theirs) = self.volume_of(claim).await? else { continue };
-            if theirs.spec.fenced {
+            if theirs.is_fenced() {
                 return Err(ModelError::Waiting(format!("the move of claim {} to end", claim.reference.name)).into());
             }
-            if theirs.spec.node == source.spec.node {
+            if theirs.placement.node == source.placement.node {
                 companions.push((mirror.clone(), theirs.id().clone()));
             }
         }
@@ -126,10 +132,10 @@ impl Mirrors {
     /// The volume of a source's claim, if it holds data of its own. During a move it has no PersistentVolume.
     pub(super) async fn volume_of(&self, claim: &Claim) -> Result<Option<Record>> {
         let handle = Claims(self.tenants.client().clone()).bound_handle(claim).await?;
-        let is_moving = |it: &Record| it.spec.fenced && claim.bound_to.as_ref() == Some(&it.spec.volume_name);
+        let is_moving = |it: &Record| it.is_fenced() && claim.bound_to.as_ref() == Some(&it.identity.volume_name);
         let moving = || self.store.cache().select(is_moving).first().map(|record| record.id().clone());
         let Some(id) = handle.as_deref().map_or_else(moving, VolumeId::parse) else { return Ok(None) };
-        Ok(self.store.find(&id).await?.filter(|record| record.is_usable() && record.spec.intake.is_none()))
+        Ok(self.store.find(&id).await?.filter(|record| record.is_usable() && record.intake().is_none()))
     }
 
     async fn relationships_in(&self, namespace: &str) -> Result<Vec<MirrorRelationship>> {
@@ -157,11 +163,11 @@ pub fn namespace_of(mirror: &Record) -> String {
 /// False for a mirror that is held, is being closed, or is not yet open for its first transfer.
 pub fn can_join(record: &Record) -> bool {
     let has_source = record.pass().is_some_and(|pass| pass.from.is_some());
-    let is_open = has_source || record.finished_pass().is_some() || record.is_synced();
+    let is_open = has_source || record.passes().finished().is_some() || record.passes().is_synced();
     record.mirror().is_some_and(|mirror| mirror.held_by.is_none())
-        && record.spec.state == State::Kept
+        && record.desired.state == State::Kept
         && is_open
-        && !record.has_role(Role::Last)
+        && !record.passes().has_role(Role::Last)
 }
 
 fn has(pod: &[String], claim: &str) -> bool {

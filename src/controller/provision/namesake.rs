@@ -10,10 +10,11 @@ use crate::{
     controller::error::Result,
     kube::{api::list_all, claims::Claims},
     model::{
+        claim::ClaimRef,
         cluster::Owner,
         error::ModelError,
-        record::{ClaimRef, Record, State},
-        sweep::Stray,
+        orphan::OrphanStorage,
+        record::{Record, desired::State},
     },
     work::clock,
 };
@@ -22,67 +23,66 @@ const AGENT_PODS: &str = "app.kubernetes.io/name=cistern,app.kubernetes.io/compo
 /// How long an agent that never comes up can hold back new volumes.
 const START_LIMIT: Duration = Duration::from_mins(5);
 
-impl Provisioner {
-    /// Fails, with a call to try again, if a new volume for `claim` would hide the data of an earlier one of its name.
-    pub(super) async fn check_no_namesake(&self, tenants: &Tenants, claim: &ClaimRef) -> Result<()> {
-        self.check_agents_have_reported(tenants).await?;
-        self.check_no_orphan_of(claim)?;
-        self.check_not_awaited(tenants, claim).await
-    }
+/// Fails, with a call to try again, if a new volume for `claim` would hide the data of an earlier one of its name.
+pub(super) async fn check_no_namesake(provisioner: &Provisioner, tenants: &Tenants, claim: &ClaimRef) -> Result<()> {
+    check_agents_have_reported(provisioner, tenants).await?;
+    check_no_orphan_of(provisioner, claim)?;
+    check_not_awaited(provisioner, tenants, claim).await
+}
 
-    /// When Cistern and the workloads are applied together, the agent that has the data may not be the first to start.
-    async fn check_agents_have_reported(&self, tenants: &Tenants) -> Result<()> {
-        let unreported = self.store.nodes().unreported();
-        if unreported.is_empty() || self.started.elapsed() > START_LIMIT {
-            return Ok(());
-        }
-        let api = Api::<Pod>::default_namespaced(tenants.client().clone());
-        let oldest = clock::now() - START_LIMIT.as_secs().cast_signed();
-        let is_young = |pod: &Pod| pod.metadata.creation_timestamp.as_ref().is_some_and(|at| at.0.as_second() > oldest);
-        let pods = list_all("the agents' pods", &api, Some(AGENT_PODS.into())).await?;
-        let mut nodes = pods.into_iter().filter(is_young).filter_map(|pod| pod.spec?.node_name);
-        match nodes.find(|node| unreported.contains(node)) {
-            Some(node) => {
-                Err(ModelError::Waiting(format!("the new agent on node {node} to report what its pools hold")).into())
-            }
-            None => Ok(()),
-        }
+/// When Cistern and the workloads are applied together, the agent that has the data may not be the first to start.
+async fn check_agents_have_reported(provisioner: &Provisioner, tenants: &Tenants) -> Result<()> {
+    let unreported = provisioner.store.nodes().unreported();
+    if unreported.is_empty() || provisioner.started.elapsed() > START_LIMIT {
+        return Ok(());
     }
+    let api = Api::<Pod>::default_namespaced(tenants.client().clone());
+    let oldest = clock::now() - START_LIMIT.as_secs().cast_signed();
+    let is_young = |pod: &Pod| pod.metadata.creation_timestamp.as_ref().is_some_and(|at| at.0.as_second() > oldest);
+    let pods = list_all("the agents' pods", &api, Some(AGENT_PODS.into())).await?;
+    let mut nodes = pods.into_iter().filter(is_young).filter_map(|pod| pod.spec?.node_name);
+    match nodes.find(|node| unreported.contains(node)) {
+        Some(node) => {
+            Err(ModelError::Waiting(format!("the new agent on node {node} to report what its pools hold")).into())
+        }
+        None => Ok(()),
+    }
+}
 
-    fn check_no_orphan_of(&self, claim: &ClaimRef) -> Result<()> {
-        for node in self.store.nodes().all() {
-            // `retire-node` gives up a dead node's records so that their claims can start afresh.
-            let is_retired = |stray: &Stray| !node.up && stray.owner == Owner::ThisCluster;
-            let strays = node.report.sweep.strays.iter();
-            let mut strays = strays.filter(|stray| !is_retired(stray) && self.store.cache().find(stray.id()).is_none());
-            if let Some(objection) = strays.find_map(|stray| stray.objection_to(claim)) {
-                return Err(objection.into());
-            }
+fn check_no_orphan_of(provisioner: &Provisioner, claim: &ClaimRef) -> Result<()> {
+    for node in provisioner.store.nodes().all() {
+        // `retire-node` gives up a dead node's records so that their claims can start afresh.
+        let is_retired = |orphan: &OrphanStorage| !node.up && orphan.owner == Owner::ThisCluster;
+        let orphans = node.report.sweep.orphans.iter();
+        let mut orphans =
+            orphans.filter(|orphan| !is_retired(orphan) && provisioner.store.cache().find(orphan.id()).is_none());
+        if let Some(objection) = orphans.find_map(|orphan| orphan.objection_to(claim)) {
+            return Err(objection.into());
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// Fails while a PersistentVolume that `cistern recover` rebuilt waits for this claim. Kubernetes binds the two
-    /// only at its next sync, and would take a new volume that came sooner.
-    async fn check_not_awaited(&self, tenants: &Tenants, claim: &ClaimRef) -> Result<()> {
-        let is_earlier = |record: &Record| {
-            let made_for = record.spec.claim.as_ref().filter(|_| record.spec.state == State::Kept);
-            made_for.is_some_and(|made_for| made_for.is_namesake_of(claim) && made_for.uid != claim.uid)
-        };
-        for record in self.store.cache().select(is_earlier) {
-            let name = &record.spec.volume_name;
-            let volume = Claims(tenants.client().clone()).volume(name).await?;
-            if volume.and_then(|volume| volume.spec?.claim_ref).is_some_and(|awaited| {
-                (awaited.namespace.as_ref(), awaited.name.as_ref()) == (Some(&claim.namespace), Some(&claim.name))
-                    && awaited.uid.is_none_or(|uid| uid == claim.uid)
-            }) {
-                return Err(ModelError::Waiting(format!(
-                    "Kubernetes to bind claim {claim} to PersistentVolume {name}, which has its data; \
-                     their class, access modes and size must fit"
-                ))
-                .into());
-            }
+/// Fails while a PersistentVolume that `cistern recover` rebuilt waits for this claim. Kubernetes binds the two
+/// only at its next sync, and would take a new volume that came sooner.
+async fn check_not_awaited(provisioner: &Provisioner, tenants: &Tenants, claim: &ClaimRef) -> Result<()> {
+    let is_earlier = |record: &Record| {
+        let made_for = record.identity.claim.as_ref().filter(|_| record.desired.state == State::Kept);
+        made_for.is_some_and(|made_for| made_for.is_namesake_of(claim) && made_for.uid != claim.uid)
+    };
+    for record in provisioner.store.cache().select(is_earlier) {
+        let name = &record.identity.volume_name;
+        let volume = Claims(tenants.client().clone()).volume(name).await?;
+        if volume.and_then(|volume| volume.spec?.claim_ref).is_some_and(|awaited| {
+            (awaited.namespace.as_ref(), awaited.name.as_ref()) == (Some(&claim.namespace), Some(&claim.name))
+                && awaited.uid.is_none_or(|uid| uid == claim.uid)
+        }) {
+            return Err(ModelError::Waiting(format!(
+                "Kubernetes to bind claim {claim} to PersistentVolume {name}, which has its data; \
+                 their class, access modes and size must fit"
+            ))
+            .into());
         }
-        Ok(())
     }
+    Ok(())
 }

@@ -18,7 +18,8 @@ use crate::{
         pods::claims_of,
     },
     model::{
-        record::{Record, State},
+        handle::Handle,
+        record::{Record, desired::State},
         share,
     },
     store::{Selection, Store},
@@ -38,7 +39,7 @@ impl Retirement {
     pub async fn plan(client: &Client, store: &dyn Store, node: &str, lost: impl Fn(&Record) -> bool) -> Result<Self> {
         let mut records = store.list(Selection::Node(node)).await?;
         records.retain(lost);
-        let handles = |record: &Record| [record.id().to_string(), share::backing_handle(record.id())];
+        let handles = |record: &Record| [record.id().to_string(), Handle::Backing(record.id().clone()).to_string()];
         let ids: HashSet<String> = records.iter().flat_map(handles).collect();
         let mut volumes = list_all("PersistentVolumes", &Api::<PersistentVolume>::all(client.clone()), None).await?;
         volumes.retain(|volume| handle_of(volume).is_some_and(|id| ids.contains(id)));
@@ -65,7 +66,7 @@ impl Retirement {
     pub async fn carry_out(&self, client: &Client, store: &dyn Store, node_is_dead: bool) -> Result<()> {
         for record in &self.records {
             let retire = |record: Record| async move {
-                store.update(&record.with(|record| record.spec.state = State::Retired)).await.map(drop)
+                store.update(&record.with(|record| record.desired.state = State::Retired)).await.map(drop)
             };
             change(store, record, retire).await?;
         }
@@ -107,7 +108,7 @@ async fn change<F: Future<Output = Result<(), ApiError>>>(
     let id = planned.id();
     for _ in 0..CONFLICT_ATTEMPTS {
         let Some(record) = store.find(id).await? else { return Ok(()) };
-        if record.spec.node != planned.spec.node {
+        if record.placement.node != planned.placement.node {
             break;
         }
         match write(record).await {

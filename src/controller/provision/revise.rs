@@ -1,71 +1,76 @@
 //! ControllerExpandVolume and ControllerModifyVolume: change the record, and wait for its agent to follow.
 
 use super::{
-    Provisioner,
+    grant::check_size,
+    query::get_volume,
     watch::{Watch, waiting_for_agent},
 };
 use crate::{
     controller::error::Result,
     kube::error::ApiError,
-    model::{
-        error::ModelError,
-        grant::Grant,
-        limits::IoLimits,
-        record::{Record, Spec},
-        size::SizeRange,
-    },
+    model::{error::ModelError, handle::Handle, id::VolumeId, limits::IoLimits, record::Record, size_range::SizeRange},
+    store::Store,
 };
 
-impl Provisioner {
-    pub async fn expand(&self, volume: &str, size: SizeRange) -> Result<Record> {
-        if let Some((id, _)) = Grant::parse_handle(volume) {
-            return self.expand_granted(&id, size).await;
-        }
-        let record = self.get(volume).await?;
-        record.check_managed("grown")?;
-        if let Some(limit) = size.limit.filter(|limit| *limit < record.size()) {
-            return Err(ModelError::SizeOutOfRange { smallest: record.size(), limit }.into());
-        }
-        self.revise(&record, |spec| spec.size = size, |record| record.size() >= size.required).await
+pub async fn expand_volume(store: &dyn Store, volume: &str, size: SizeRange) -> Result<Record> {
+    if let Handle::Granted { volume: id, .. } = Handle::parse(volume) {
+        return expand_granted(store, &id, size).await;
     }
+    let record = get_volume(store, volume).await?;
+    record.check_managed("grown")?;
+    if let Some(limit) = size.limit.filter(|limit| *limit < record.size()) {
+        return Err(ModelError::SizeOutOfRange { smallest: record.size(), limit }.into());
+    }
+    revise(store, &record, |record| record.desired.size = size, |record| record.size() >= size.required).await
+}
 
-    pub async fn modify(&self, volume: &str, limits: IoLimits) -> Result<()> {
-        let record = self.get(volume).await?;
-        if !record.key().kind.is_local() {
-            limits.check_nfs()?;
-        }
-        let applied = |record: &Record| record.spec.limits == limits && record.status.limits == limits;
-        self.revise(&record, |spec| spec.limits = limits, applied).await.map(drop)
+pub async fn modify_volume(store: &dyn Store, volume: &str, limits: IoLimits) -> Result<()> {
+    let record = get_volume(store, volume).await?;
+    if !record.id().is_local() {
+        limits.check_nfs()?;
     }
+    let applied = |record: &Record| record.limits() == limits && record.status.limits == limits;
+    revise(store, &record, |record| record.edit_volume(|volume| volume.limits = limits), applied).await.map(drop)
+}
 
-    async fn revise(&self, first: &Record, ask: impl Fn(&mut Spec), done: impl Fn(&Record) -> bool) -> Result<Record> {
-        let (mut watch, volume) = (Watch::start(&*self.store, first.key()), first.id().to_string());
-        let mut asked = false;
-        loop {
-            let record = self.get(&volume).await?;
-            if done(&record) {
-                return Ok(record);
-            }
-            let mut wanted = record.with(|record| ask(&mut record.spec));
-            if wanted == record {
-                if record.status.obstacle.is_some() {
-                    return Err(waiting_for_agent(&record));
-                }
-            } else if asked {
-                // The agent has taken the change back, or another call has replaced it.
-                return Err(record.status.failure.map_or_else(
-                    || ApiError::Conflict(format!("volume {volume}")).into(),
-                    |fault| ModelError::Reported(fault).into(),
-                ));
-            } else {
-                (wanted.status.failure, wanted.status.obstacle) = (None, None);
-                match self.store.update(&wanted).await {
-                    Err(ApiError::Conflict(_)) => continue,
-                    outcome => drop(outcome?),
-                }
-            }
-            asked = true;
-            watch.next(&record).await?;
+async fn revise(
+    store: &dyn Store,
+    first: &Record,
+    ask: impl Fn(&mut Record),
+    done: impl Fn(&Record) -> bool,
+) -> Result<Record> {
+    let (mut watch, volume) = (Watch::start(store, first.key()), first.id().to_string());
+    let mut asked = false;
+    loop {
+        let record = get_volume(store, &volume).await?;
+        if done(&record) {
+            return Ok(record);
         }
+        let mut wanted = record.with(&ask);
+        if wanted == record {
+            if record.status.obstacle.is_some() {
+                return Err(waiting_for_agent(&record));
+            }
+        } else if asked {
+            // The agent has taken the change back, or another call has replaced it.
+            return Err(record.status.failure.map_or_else(
+                || ApiError::Conflict(format!("volume {volume}")).into(),
+                |fault| ModelError::Reported(fault).into(),
+            ));
+        } else {
+            (wanted.status.failure, wanted.status.obstacle) = (None, None);
+            match store.update(&wanted).await {
+                Err(ApiError::Conflict(_)) => continue,
+                outcome => drop(outcome?),
+            }
+        }
+        asked = true;
+        watch.next(&record).await?;
     }
+}
+
+/// Only its owner can make it larger.
+async fn expand_granted(store: &dyn Store, id: &VolumeId, size: SizeRange) -> Result<Record> {
+    let record = get_volume(store, &id.to_string()).await?;
+    check_size(&record, size).map(|()| record)
 }

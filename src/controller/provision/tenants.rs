@@ -25,11 +25,12 @@ use crate::{
     },
     model::{
         annotations::{Annotations, PREFIX},
+        claim::ClaimName,
         error::ModelError,
-        grant::{ClaimName, Right},
+        grant::Right,
         id::VolumeId,
-        node::is_plain_name,
-        record::Storage,
+        names::is_plain_name,
+        record::placement::Storage,
         settings::Settings,
     },
 };
@@ -43,6 +44,11 @@ pub struct Tenants {
 }
 
 impl Tenants {
+    /// The index stays empty, and claims are read live, until something feeds it.
+    pub fn new(client: Client) -> Self {
+        Self { claims: Claims(client), index: ClaimIndex::default() }
+    }
+
     pub fn client(&self) -> &Client {
         &self.claims.0
     }

@@ -9,7 +9,7 @@ use crate::{
     model::{
         error::ModelError,
         id::RecordKey,
-        record::{Phase, Record},
+        record::{Record, status::Phase},
     },
     store::{Store, cache::Change},
 };
@@ -71,9 +71,9 @@ impl Watch {
 }
 
 pub fn waiting_for_agent(record: &Record) -> ControllerError {
-    let detail = record.status.obstacle.clone().unwrap_or_else(|| match record.progress() {
+    let detail = record.obstacle().map(String::from).unwrap_or_else(|| match record.passes().progress() {
         Some(progress) => format!("{}% of it is copied", progress.read.percent_of(progress.total)),
         None => format!("the volume is {:?}", record.status.phase),
     });
-    ModelError::Waiting(format!("the agent on node {}: {detail}", record.spec.node)).into()
+    ModelError::Waiting(format!("the agent on node {}: {detail}", record.placement.node)).into()
 }

@@ -67,9 +67,10 @@ impl Shares {
 
     /// Likewise, one that is deleted or has a mistake keeps its old rules for as long as a share has it.
     async fn read_policies(&self, policies: &mut BTreeMap<String, Vec<ExportRule>>) -> Result<()> {
-        let in_use = self.store.cache().select(|record| record.spec.settings.export_policy.is_some());
-        policies
-            .retain(|name, _| in_use.iter().any(|record| record.spec.settings.export_policy.as_ref() == Some(name)));
+        let in_use = self.store.cache().select(|record| record.identity.settings.export_policy.is_some());
+        policies.retain(|name, _| {
+            in_use.iter().any(|record| record.identity.settings.export_policy.as_ref() == Some(name))
+        });
         for policy in list_all("ExportPolicies", &api(&self.client, &resource_of::<ExportPolicy>(), None), None).await?
         {
             match serde_json::from_value(policy.data["spec"]["rules"].clone()) {

@@ -22,9 +22,10 @@ use crate::{
     },
     model::{
         error::ModelError,
+        handle::Handle,
         id::VolumeId,
         mount_options::MountOptions,
-        record::{Phase, Record, State},
+        record::{Record, desired::State, status::Phase},
         share,
     },
 };
@@ -32,11 +33,11 @@ use crate::{
 impl Shares {
     pub(super) async fn keep_claimed(&self, key: &Key, id: &VolumeId) -> Result<()> {
         let Some(record) = self.store.find(id).await? else { return self.clear_up_after(key, id).await };
-        match (record.spec.state, record.status.phase) {
+        match (record.desired.state, record.status.phase) {
             (State::Kept, Phase::Ready) => match self.serve(key, &record).await {
                 Err(error @ ControllerError::Api(ApiError::Conflict(_))) => Err(error),
                 Err(error) => {
-                    if let Some(claim) = record.spec.claim {
+                    if let Some(claim) = record.identity.claim {
                         let message = format!("its NFS server cannot be set up: {error}");
                         Notice::warning(about_claim(claim), "ShareNotServed", message).post(&self.client).await;
                     }
@@ -45,7 +46,7 @@ impl Shares {
                 Ok(()) => Ok(()),
             },
             // If it has a server, it has been used after all, and its agent will say so.
-            (State::Doomed, _) if record.spec.doomed_as_unused => Ok(()),
+            (State::Doomed, _) if record.desired.doomed_as_unused => Ok(()),
             (State::Doomed | State::Retired, _) => {
                 self.stop_serving(key).await?;
                 if record.status.address.is_some() {
@@ -58,19 +59,19 @@ impl Shares {
     }
 
     async fn serve(&self, key: &Key, record: &Record) -> Result<()> {
-        let volume = self.global::<PersistentVolume>(&record.spec.volume_name).get().await?.unwrap_or_default();
+        let volume = self.global::<PersistentVolume>(&record.identity.volume_name).get().await?.unwrap_or_default();
         let options: Vec<String> = serde_json::from_value(volume["spec"]["mountOptions"].clone()).unwrap_or_default();
         let local = Destination {
-            handle: Some(share::backing_handle(record.id())),
-            attributes: record.spec.storage.context(),
+            handle: Some(Handle::Backing(record.id().clone()).to_string()),
+            attributes: record.placement.storage.context(),
             options: share::backing_options(MountOptions::parse(&options)?),
             access_mode: "ReadWriteOnce",
             size: record.size(),
         };
         self.backing(key).open(key, SERVER, &local).await?;
         let address = Some(self.address(key, record.status.address).await?);
-        let (node, adopt) = (Some(record.spec.node.as_str()), record.spec.source.is_some());
-        self.run_server(&Server { key, image: &self.config.image, node, adopt, settings: &record.spec.settings })
+        let (node, adopt) = (Some(record.placement.node.as_str()), record.identity.source.is_some());
+        self.run_server(&Server { key, image: &self.config.image, node, adopt, settings: &record.identity.settings })
             .await?;
         if record.status.address != address {
             self.store.update(&record.with(|record| record.status.address = address)).await?;
@@ -92,7 +93,7 @@ impl Shares {
         if !objects.iter().flatten().any(|object| object["metadata"]["labels"][share::LABEL] == id.to_string()) {
             return Ok(());
         }
-        if is_serving && self.store.handles_in_use().await?.contains(&id.to_string()) {
+        if is_serving && self.store.volumes_in_use().await?.contains(id) {
             return Err(ModelError::Waiting(
                 "its PersistentVolume to go, or `cistern recover` to restore its record".into(),
             )

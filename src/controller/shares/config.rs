@@ -62,7 +62,7 @@ pub struct PodSettings {
 }
 
 fn usual_snapshot_dir() -> String {
-    share::GALLERY.into()
+    share::SNAPSHOT_DIR.into()
 }
 
 impl ShareConfig {

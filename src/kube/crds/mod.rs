@@ -4,7 +4,7 @@ pub mod journals;
 pub mod mirrors;
 pub mod policies;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps};
 use kube::{
     CustomResource, CustomResourceExt,
     api::{ApiResource, GroupVersionKind},
@@ -21,7 +21,7 @@ use self::{
 use crate::model::{
     id::Kind,
     node::NodeReport,
-    record::{Spec, Status},
+    record::{status::Status, stored::StoredSpec},
 };
 
 pub const GROUP: &str = "cistern.dev";
@@ -42,7 +42,12 @@ pub struct NodePoolsSpec {
 #[kube(group = "cistern.dev", version = "v1alpha1", kind = "AnyRecord", status = "Status", category = "cistern")]
 struct AnyRecordSpec {
     #[serde(flatten)]
-    spec: Spec,
+    spec: StoredSpec,
+}
+
+/// The schema of a record's `spec` and `status`.
+pub fn record_schema() -> Option<JSONSchemaProps> {
+    AnyRecord::crd().spec.versions.pop()?.schema?.open_api_v3_schema
 }
 
 pub fn resource(kind: Kind) -> ApiResource {
@@ -94,20 +99,20 @@ fn columns(kind: Kind) -> Value {
     let place = if kind.is_local() {
         ("Pool", "string", ".status.allocation.pool", 0)
     } else {
-        ("Server", "string", ".spec.storage.nfs.server", 0)
+        ("Server", "string", ".placement.storage.nfs.server", 0)
     };
     let origin = if kind.is_snapshot() {
-        [("Source", "string", ".spec.source", 0), ("Group", "string", ".spec.group.id", 1)]
+        [("Source", "string", ".identity.source", 0), ("Group", "string", ".identity.group.id", 1)]
     } else {
-        [("Namespace", "string", ".spec.claim.namespace", 0), ("Claim", "string", ".spec.claim.name", 0)]
+        [("Namespace", "string", ".identity.claim.namespace", 0), ("Claim", "string", ".identity.claim.name", 0)]
     };
     let columns = [
         origin[0],
         origin[1],
-        ("Node", "string", ".spec.node", 0),
+        ("Node", "string", ".placement.node", 0),
         place,
         ("Bytes", "integer", ".status.allocation.size", 0),
-        ("State", "string", ".spec.state", 0),
+        ("State", "string", ".desired.state", 0),
         ("Phase", "string", ".status.phase", 0),
         ("Age", "date", ".metadata.creationTimestamp", 0),
         ("Volume", "string", ".spec.volumeName", 1),

@@ -1,6 +1,6 @@
 //! A node's pools, as its config file gives them.
 
-mod parse;
+pub mod parse;
 
 use std::{path::PathBuf, time::Duration};
 

@@ -12,7 +12,7 @@ use serde_saphyr::Spanned;
 use super::{Backing, DEFAULT_TRIM_INTERVAL, Layout, PoolConfig, Raid, parse_duration};
 use crate::model::{
     error::{ModelError, Result},
-    node::is_plain_name,
+    names::is_plain_name,
     size::Bytes,
 };
 
@@ -70,66 +70,62 @@ fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bytes>,
     String::deserialize(deserializer)?.parse().map(Some).map_err(serde::de::Error::custom)
 }
 
-impl PoolConfig {
-    /// The pools of that node. A mistake is refused even if it is in another's.
-    pub fn parse_for(node: &str, text: &str) -> Result<Vec<Self>> {
-        let file: File = serde_saphyr::from_str(text).map_err(|problem| ModelError::invalid("config", problem))?;
-        let mut own = Self::check_all(file.pools)?;
-        for (name, NodeEntry { pools }) in file.nodes {
-            let pools = Self::check_all(pools)?;
-            if name == node {
-                own = pools;
-            }
+/// The pools of that node. A mistake is refused even if it is in another's.
+pub fn pools_of(node: &str, text: &str) -> Result<Vec<PoolConfig>> {
+    let file: File = serde_saphyr::from_str(text).map_err(|problem| ModelError::invalid("config", problem))?;
+    let mut own = check_all(file.pools)?;
+    for (name, NodeEntry { pools }) in file.nodes {
+        let pools = check_all(pools)?;
+        if name == node {
+            own = pools;
         }
-        Ok(own)
     }
+    Ok(own)
+}
 
-    fn check_all(entries: Vec<Spanned<Entry>>) -> Result<Vec<Self>> {
-        if entries.len() > MAX_POOLS {
-            return Err(ModelError::invalid("config", format!("a node can have at most {MAX_POOLS} pools")));
-        }
-        let mut pools: Vec<Self> = Vec::new();
-        for Spanned { value: entry, referenced, .. } in entries {
-            let field = format!("line {}, pool {:?}", referenced.line(), entry.name);
-            let pool = entry.check().map_err(|problem| ModelError::invalid(&field, problem))?;
-            if let Some(problem) = pools.iter().find_map(|earlier| earlier.clash(&pool)) {
-                return Err(ModelError::invalid(field, problem));
-            }
-            pools.push(pool);
-        }
-        if let [only] = pools.as_mut_slice() {
-            only.default = true;
-        }
-        Ok(pools)
+fn check_all(entries: Vec<Spanned<Entry>>) -> Result<Vec<PoolConfig>> {
+    if entries.len() > MAX_POOLS {
+        return Err(ModelError::invalid("config", format!("a node can have at most {MAX_POOLS} pools")));
     }
-
-    fn clash(&self, later: &Self) -> Option<String> {
-        let shares_a_disk = later.devices.iter().any(|device| self.devices.contains(device));
-        let same_storage = self.has_storage_of(later) || shares_a_disk;
-        if self.name == later.name {
-            Some("two pools have this name".into())
-        } else if self.default && later.default {
-            Some(format!("it and {:?} are both the default; choose one", self.name))
-        } else {
-            same_storage
-                .then(|| format!("it has the same storage as {:?}, whose space would be counted twice", self.name))
+    let mut pools: Vec<PoolConfig> = Vec::new();
+    for Spanned { value: entry, referenced, .. } in entries {
+        let field = format!("line {}, pool {:?}", referenced.line(), entry.name);
+        let pool = entry.check().map_err(|problem| ModelError::invalid(&field, problem))?;
+        if let Some(problem) = pools.iter().find_map(|earlier| clash(earlier, &pool)) {
+            return Err(ModelError::invalid(field, problem));
         }
+        pools.push(pool);
+    }
+    if let [only] = pools.as_mut_slice() {
+        only.default = true;
+    }
+    Ok(pools)
+}
+
+fn clash(earlier: &PoolConfig, later: &PoolConfig) -> Option<String> {
+    let shares_a_disk = later.devices.iter().any(|device| earlier.devices.contains(device));
+    let same_storage = earlier.has_storage_of(later) || shares_a_disk;
+    if earlier.name == later.name {
+        Some("two pools have this name".into())
+    } else if earlier.default && later.default {
+        Some(format!("it and {:?} are both the default; choose one", earlier.name))
+    } else {
+        same_storage
+            .then(|| format!("it has the same storage as {:?}, whose space would be counted twice", earlier.name))
     }
 }
 
-impl Layout {
-    fn new(stripes: Option<u8>, raid: Option<u8>) -> Result<Self, String> {
-        let (stripes, raid) = match (stripes, raid) {
-            (Some(count), _) if !(1..=MAX_STRIPES).contains(&count) => {
-                return Err(format!("stripes must be 1 to {MAX_STRIPES}"));
-            }
-            (stripes, None) => (stripes.unwrap_or(1), None),
-            (None | Some(1), Some(1)) => (1, Some(Raid::One)),
-            (None | Some(2..), Some(10)) => (stripes.unwrap_or(2), Some(Raid::Ten)),
-            _ => return Err("raid must be 1, with no stripes, or 10, with two or more".into()),
-        };
-        Ok(Self { stripes, raid })
-    }
+fn layout(stripes: Option<u8>, raid: Option<u8>) -> Result<Layout, String> {
+    let (stripes, raid) = match (stripes, raid) {
+        (Some(count), _) if !(1..=MAX_STRIPES).contains(&count) => {
+            return Err(format!("stripes must be 1 to {MAX_STRIPES}"));
+        }
+        (stripes, None) => (stripes.unwrap_or(1), None),
+        (None | Some(1), Some(1)) => (1, Some(Raid::One)),
+        (None | Some(2..), Some(10)) => (stripes.unwrap_or(2), Some(Raid::Ten)),
+        _ => return Err("raid must be 1, with no stripes, or 10, with two or more".into()),
+    };
+    Ok(Layout { stripes, raid })
 }
 
 impl Entry {
@@ -170,7 +166,7 @@ impl Entry {
         let backing = match self.kind {
             PoolType::Lvm => Backing::Thick {
                 volume_group: lvm_name("volumeGroup", self.volume_group)?,
-                layout: Layout::new(self.stripes, self.raid)?,
+                layout: layout(self.stripes, self.raid)?,
             },
             PoolType::LvmThin => Backing::Thin {
                 volume_group: lvm_name("volumeGroup", self.volume_group)?,
@@ -230,7 +226,7 @@ mod tests {
 
     #[test]
     fn each_type_of_pool_is_read() {
-        let pools = PoolConfig::parse_for("a", THREE_POOLS).unwrap();
+        let pools = pools_of("a", THREE_POOLS).unwrap();
         let thin = Backing::Thin { volume_group: "vg0".into(), thin_pool: "pool".into() };
         assert_eq!(
             pools[0],
@@ -252,21 +248,21 @@ mod tests {
     #[test]
     fn the_way_a_file_was_saved_does_not_matter() {
         let saved = format!("\u{feff}# pools\n{}", THREE_POOLS.replace("2.5", "\"2.5\"")).replace('\n', "\r\n");
-        assert_eq!(PoolConfig::parse_for("a", &saved).unwrap(), PoolConfig::parse_for("a", THREE_POOLS).unwrap());
+        assert_eq!(pools_of("a", &saved).unwrap(), pools_of("a", THREE_POOLS).unwrap());
     }
 
     #[test]
     fn a_node_that_is_named_has_only_its_own_pools() {
         let text =
             format!("{THREE_POOLS}nodes:\n  b:\n    pools: [{{name: own, type: lvm, volumeGroup: vg, stripes: '2'}}]");
-        assert_eq!(["a", "b"].map(|node| PoolConfig::parse_for(node, &text).unwrap().len()), [3, 1]);
-        let error = PoolConfig::parse_for("a", &text.replace("'2'", "0")).unwrap_err().to_string();
+        assert_eq!(["a", "b"].map(|node| pools_of(node, &text).unwrap().len()), [3, 1]);
+        let error = pools_of("a", &text.replace("'2'", "0")).unwrap_err().to_string();
         assert!(error.starts_with("line 7, pool \"own\""), "{error}");
     }
 
     #[test]
     fn a_lone_pool_is_the_default() {
-        assert!(PoolConfig::parse_for("a", "pools: [{name: a, type: lvm, volumeGroup: vg}]").unwrap()[0].default);
+        assert!(pools_of("a", "pools: [{name: a, type: lvm, volumeGroup: vg}]").unwrap()[0].default);
     }
 
     #[test]
@@ -290,7 +286,7 @@ mod tests {
             ("/var/lib/scratch", "scratch", "line 4, pool \"scratch\": path must be absolute"),
             ("type: file, path: /var/lib/scratch, capacity: 100Gi", "type: lvm, volumeGroup: vg1", "same storage"),
         ] {
-            let message = PoolConfig::parse_for("a", &THREE_POOLS.replace(from, to)).unwrap_err().to_string();
+            let message = pools_of("a", &THREE_POOLS.replace(from, to)).unwrap_err().to_string();
             assert!(message.contains(expected), "{to}: {message}");
         }
     }

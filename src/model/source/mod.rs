@@ -13,7 +13,7 @@ use super::{
     address::{Url, host_name},
     error::{ModelError, Result},
     id::digest,
-    node::is_plain_name,
+    names::is_plain_name,
 };
 
 /// It has neither `Debug` nor `Display`.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::layout;
-use crate::model::{id::digest, node::is_plain_name};
+use crate::model::{id::digest, names::is_plain_name};
 
 /// Lower ids are those of the share and of `.snapshot` itself.
 const FIRST_EXPORT_ID: u16 = 16;

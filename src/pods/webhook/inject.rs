@@ -11,7 +11,7 @@ use crate::{
         },
         object::text,
     },
-    model::{error::ModelError, node::is_plain_name},
+    model::{error::ModelError, names::is_plain_name},
     pods::error::Result,
 };
 

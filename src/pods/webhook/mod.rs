@@ -29,7 +29,7 @@ use crate::{
     },
     host::error::IoContext,
     kube::informer::inform,
-    model::{error::ModelError, node::is_plain_name},
+    model::{error::ModelError, names::is_plain_name},
     work::{clock, tasks::Tasks},
 };
 

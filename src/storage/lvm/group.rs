@@ -19,10 +19,11 @@ use crate::{
     host::{command::Command, device::Device},
     model::{
         capability::Content,
+        claim::Tenure,
         error::ModelError,
         id::VolumeId,
         label::{Label, Stamp, check_owner},
-        record::{Storage, Tenure},
+        record::placement::Storage,
         size::Bytes,
     },
     storage::{
@@ -210,7 +211,7 @@ impl VolumeGroup {
 
     /// `place` says where the new LV goes, and how large it is.
     pub(super) async fn allocate(&self, label: &Label, place: Vec<String>) -> Result<()> {
-        let (name, args) = (label.volume_id.to_string(), name_and_tags(label).chain(place).collect::<Vec<_>>());
+        let (name, args) = (label.id().to_string(), name_and_tags(label).chain(place).collect::<Vec<_>>());
         {
             // Any free extents will do, so new LVs need not wait for each other.
             let _extents = self.extents.read().await;
@@ -219,7 +220,7 @@ impl VolumeGroup {
         }
         let is_raw = matches!(label.storage, Storage::Local { content: Content::Block, .. });
         if !is_raw
-            && label.source.is_none()
+            && label.identity.source.is_none()
             && let Ok(Some((uuid, _))) = self.uuid_and_size(&name).await
         {
             locked(&self.newborn).insert(name, (uuid, label.nonce.clone()));
@@ -290,7 +291,7 @@ impl VolumeGroup {
 
 fn name_and_tags(label: &Label) -> impl Iterator<Item = String> {
     let tags = tags::encode(label).into_iter().flat_map(|tag| ["--addtag".into(), tag]);
-    ["--name".into(), label.volume_id.to_string()].into_iter().chain(tags)
+    ["--name".into(), label.id().to_string()].into_iter().chain(tags)
 }
 
 /// A size as LVM's options take it.

@@ -25,8 +25,7 @@ pub(super) async fn snapshot(group: &VolumeGroup, request: &CopyRequest) -> Resu
         return Ok(());
     }
     let _extents = group.lock_extents().await;
-    let mut command =
-        group.lvcreate_temporary(&name_for(&request.label.volume_id)).args(["--snapshot", "--permission", "r"]);
+    let mut command = group.lvcreate_temporary(&name_for(request.label.id())).args(["--snapshot", "--permission", "r"]);
     if request.scratch > Bytes(0) {
         command = command.args(["--chunksize", "64k", "--size", &exactly(request.scratch)]);
     }

@@ -3,9 +3,13 @@
 use crate::{
     model::{
         capability::Content,
+        claim::{ClaimRef, Tenure, Terms},
         id::VolumeId,
         label::{Label, Stamp},
-        record::{ClaimRef, Group, Storage, Tenure, Terms},
+        record::{
+            identity::{Group, Identity},
+            placement::Storage,
+        },
         size::Bytes,
     },
     storage::pool_status::StoredVolume,
@@ -27,18 +31,23 @@ pub fn encode(label: &Label) -> Vec<String> {
     let mut pairs = vec![
         (INSTALLATION, label.installation.clone()),
         (NONCE, label.nonce.clone()),
-        ("name", label.volume_name.clone()),
+        ("name", label.identity.volume_name.clone()),
     ];
     if let Storage::Local { content, .. } = &label.storage {
         pairs.push(("content", content.to_string()));
     }
-    pairs.extend(label.claim.as_ref().map(|claim| ("claim", format!("{claim}/{}", claim.uid))));
-    pairs.extend(label.source.as_ref().map(|source| ("source", source.to_string())));
-    pairs.extend(label.group.as_ref().map(|group| ("group", format!("{}/{}", group.id, group.members))));
-    pairs.extend(label.terms.storage_class.clone().map(|class| ("class", class)));
-    pairs.extend(label.terms.attributes_class.clone().map(|class| ("attributes", class)));
-    pairs.extend((!label.terms.access_modes.is_empty()).then(|| ("modes", label.terms.access_modes.join("/"))));
-    pairs.extend((!label.settings.is_plain()).then(|| ("settings", serde_json::json!(label.settings).to_string())));
+    pairs.extend(label.identity.claim.as_ref().map(|claim| ("claim", format!("{claim}/{}", claim.uid))));
+    pairs.extend(label.identity.source.as_ref().map(|source| ("source", source.to_string())));
+    pairs.extend(label.identity.group.as_ref().map(|group| ("group", format!("{}/{}", group.id, group.members))));
+    pairs.extend(label.identity.terms.storage_class.clone().map(|class| ("class", class)));
+    pairs.extend(label.identity.terms.attributes_class.clone().map(|class| ("attributes", class)));
+    pairs.extend(
+        (!label.identity.terms.access_modes.is_empty()).then(|| ("modes", label.identity.terms.access_modes.join("/"))),
+    );
+    pairs.extend(
+        (!label.identity.settings.is_plain())
+            .then(|| ("settings", serde_json::json!(label.identity.settings).to_string())),
+    );
     pairs.push(("made", label.made_at.to_string()));
     let tags = pairs.into_iter().map(|(key, value)| format!("{PREFIX}{key}={}", escape(&value)));
     let flags = of_tenure(label.tenure).into_iter().chain([(UNFINISHED, label.unfinished)]);
@@ -96,14 +105,16 @@ pub fn decode(name: &str, tags: &str) -> Option<Label> {
     Some(Label {
         installation: text(INSTALLATION)?,
         cluster: text(CLUSTER),
-        volume_id: VolumeId::parse(name).filter(|id| id.key().kind.is_local())?,
-        volume_name: text("name")?,
-        claim,
-        terms: Terms { storage_class: text("class"), attributes_class: text("attributes"), access_modes },
         storage: Storage::Local { pool: None, content },
-        source: text("source").as_deref().and_then(VolumeId::parse),
-        group,
-        settings: text("settings").and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
+        identity: Identity {
+            volume_id: VolumeId::parse(name).filter(VolumeId::is_local)?,
+            volume_name: text("name")?,
+            claim,
+            terms: Terms { storage_class: text("class"), attributes_class: text("attributes"), access_modes },
+            source: text("source").as_deref().and_then(VolumeId::parse),
+            group,
+            settings: text("settings").and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
+        },
         made_at: text("made").and_then(|seconds| seconds.parse().ok()).unwrap_or_default(),
         size: None,
         tenure: Tenure { retain: has(tags, RETAIN), rebound: has(tags, REBOUND) },
@@ -162,7 +173,7 @@ mod tests {
 
     #[test]
     fn version_1_tags_keep_their_form_and_a_name_cannot_forge_one() {
-        let record = Record::example().with(|record| record.spec.volume_name = "a,cistern1/nonce=x".into());
+        let record = Record::example().with(|record| record.identity.volume_name = "a,cistern1/nonce=x".into());
         let tags = encode(&Label::new("default", &record, "00ff", 7)).join(",");
         assert_eq!(
             tags,
@@ -195,12 +206,16 @@ mod tests {
 
         #[test]
         fn a_label_is_read_back_whole_from_its_tags(name in ".{1,40}", class in "[a-z.-]{1,20}", flags: [bool; 4], members: u8, reopened_at: Option<i64>) {
-            let label = Label {
+            let identity = Identity {
                 volume_name: name,
                 terms: Terms { attributes_class: Some("slow".into()), storage_class: Some(class), access_modes: vec!["ReadWriteOnce".into(), "ReadOnlyMany".into()] },
-                storage: Storage::Local { pool: None, content: Content::Block },
                 source: Some(Record::example().id().clone()),
                 group: Some(Group { id: "group1-ab".into(), members }),
+                ..Record::example().identity
+            };
+            let label = Label {
+                identity,
+                storage: Storage::Local { pool: None, content: Content::Block },
                 tenure: Tenure { retain: flags[0], rebound: flags[1] },
                 unfinished: flags[2],
                 used: flags[3],
@@ -208,7 +223,7 @@ mod tests {
                 cluster: Some("a b".into()),
                 ..Label::new("default", &Record::example(), "00ff", 7)
             };
-            let (name, tags) = (label.volume_id.to_string(), encode(&label).join(","));
+            let (name, tags) = (label.id().to_string(), encode(&label).join(","));
             assert_eq!(decode(&format!("{name}-cut"), &tags), None);
             assert_eq!(decode(&name, &tags), Some(label));
         }

@@ -19,12 +19,12 @@ use crate::{
     },
     model::{
         capability::Content,
+        claim::Tenure,
         config::{Backing, Layout, PoolConfig, Raid},
         error::ModelError,
         id::VolumeId,
         label::{Label, Stamp},
         node::Fullness,
-        record::Tenure,
         size::Bytes,
     },
     storage::{

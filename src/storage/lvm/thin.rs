@@ -16,12 +16,12 @@ use crate::{
     host::{copy, device::Device},
     model::{
         capability::Content,
+        claim::Tenure,
         config::PoolConfig,
         error::ModelError,
         id::VolumeId,
         label::{Label, Stamp},
         node::{Fullness, Space},
-        record::Tenure,
         size::Bytes,
     },
     storage::{
@@ -211,12 +211,8 @@ impl Pool for ThinPool {
         }
         self.group.lvcreate(&request.label).args(["--snapshot", &self.group.path(&request.source)]).run().await?;
         // Here and not later, while the room for it is still reserved.
-        let id = &request.label.volume_id;
-        if id.key().kind.is_snapshot() {
-            Ok(())
-        } else {
-            self.grow(id, request.size, request.content, &request.stop).await
-        }
+        let id = request.label.id();
+        if id.is_snapshot() { Ok(()) } else { self.grow(id, request.size, request.content, &request.stop).await }
     }
 }
 

@@ -51,7 +51,7 @@ impl UnmanagedLvs<'_> {
             .group
             .lvm
             .command("lvrename")
-            .args([&self.group.name, name, &label.volume_id.to_string()])
+            .args([&self.group.name, name, &label.id().to_string()])
             .run()
             .await
             .map(drop)?)

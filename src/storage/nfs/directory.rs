@@ -26,7 +26,7 @@ use crate::{
         id::{VolumeId, digest},
         label::{Label, check_owner},
         nfs::{Export, NfsDirectory, OnDelete, RESERVED_PREFIX, SubDir},
-        record::Storage,
+        record::placement::Storage,
         size::Bytes,
     },
     storage::{
@@ -63,10 +63,12 @@ pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label, source: Optio
     let place = Place::open(root, directory)?;
     let outcome = label_and_make(&place, label, source);
     let labelled = || {
-        Ok::<_, StorageError>(place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == label.volume_id))
+        Ok::<_, StorageError>(
+            place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.identity.volume_id == label.identity.volume_id),
+        )
     };
     if matches!(outcome, Err(StorageError::Model(ModelError::NotOurs { .. }))) && labelled()? {
-        note_use(root, directory, &label.volume_id)?;
+        note_use(root, directory, label.id())?;
         document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
     }
     outcome
@@ -74,10 +76,10 @@ pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label, source: Optio
 
 fn label_and_make(place: &Place, label: &Label, source: Option<&CopySource>) -> Result<()> {
     let Place { root, directory, .. } = *place;
-    let (id, action) = (&label.volume_id, format!("create {}", directory.source()));
+    let (id, action) = (label.id(), format!("create {}", directory.source()));
     let (parents, name) = directory.sub_dir.split();
 
-    let resumed = place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == *id);
+    let resumed = place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.identity.volume_id == *id);
     if !resumed {
         place.check_ancestors()?;
         if place
@@ -89,7 +91,8 @@ fn label_and_make(place: &Place, label: &Label, source: Option<&CopySource>) -> 
                 .taken("it already exists; choose another subDir, or mount it with a hand-written PersistentVolume"));
         }
         let won = document::write_if_absent(&place.label_path(&directory.sub_dir), id.random_part(), label);
-        if !won.doing(&action)? && place.owner(&directory.sub_dir)?.is_none_or(|owner| owner.volume_id != *id) {
+        if !won.doing(&action)? && place.owner(&directory.sub_dir)?.is_none_or(|owner| owner.identity.volume_id != *id)
+        {
             return Err(place.taken("another volume has that path"));
         }
     }
@@ -100,7 +103,7 @@ fn label_and_make(place: &Place, label: &Label, source: Option<&CopySource>) -> 
     place.check_ancestors()?;
     let made = match source {
         Some(source) if !parent.contains(name).doing(&action)? => {
-            if !id.key().kind.is_snapshot() {
+            if !id.is_snapshot() {
                 fs::File::create(place.unused_path(id)).doing(&action)?;
             }
             source.copy_to(&parent, name, id)?
@@ -136,8 +139,8 @@ pub fn check_foreign(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Res
     let Some(labels) = if_exists(root.child(RESERVED_PREFIX)).doing(&action)? else { return Ok(()) };
     for path in document::list(&labels.entry("."))? {
         // Of any installation.
-        let Some(Label { volume_id, storage: Storage::Nfs(other), .. }) = document::read(&path)? else { continue };
-        if volume_id != *id && other.sub_dir.overlaps(&directory.sub_dir) {
+        let Some(Label { identity, storage: Storage::Nfs(other), .. }) = document::read(&path)? else { continue };
+        if identity.volume_id != *id && other.sub_dir.overlaps(&directory.sub_dir) {
             return refuse(&format!("the volume at {} owns it, or a part of it", other.sub_dir))
                 .map_err(StorageError::from);
         }
@@ -147,13 +150,13 @@ pub fn check_foreign(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Res
 
 /// Labels a directory that is there already. After `NotOurs` it is as it was.
 pub fn take_over(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<()> {
-    let (place, id) = (Place::open(root, directory)?, &label.volume_id);
+    let (place, id) = (Place::open(root, directory)?, label.id());
     let path = place.label_path(&directory.sub_dir);
     document::write_if_absent(&path, id.random_part(), label).doing(format_args!("label {}", directory.source()))?;
     // Once more, since another volume may have been labelled meanwhile.
     let checked = check_foreign(root, directory, id);
     if matches!(checked, Err(StorageError::Model(ModelError::NotOurs { .. })))
-        && place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.volume_id == *id)
+        && place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.identity.volume_id == *id)
     {
         document::remove::<Label>(&path)?;
     }
@@ -183,7 +186,7 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
     };
     let labelled = inode(name)?;
     note_use(root, directory, id)?;
-    if let Some(owner) = place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id) {
+    if let Some(owner) = place.owner(&directory.sub_dir)?.filter(|owner| owner.identity.volume_id == *id) {
         check_owner(&directory.source(), Some(&owner.installation), installation)?;
         let new_name = match directory.on_delete {
             OnDelete::Delete => Some(trash.clone()),
@@ -214,7 +217,7 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
 /// Brings the parts of a label that can change up to date.
 pub fn relabel(root: &Dir, directory: &NfsDirectory, id: &VolumeId, change: impl FnOnce(Label) -> Label) -> Result<()> {
     let place = Place::open(root, directory)?;
-    let label = place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id);
+    let label = place.owner(&directory.sub_dir)?.filter(|owner| owner.identity.volume_id == *id);
     let label = label.ok_or_else(|| ModelError::NoSuchVolume(directory.source()))?;
     Ok(document::write(&place.label_path(&directory.sub_dir), &change(label))?)
 }
@@ -238,7 +241,7 @@ pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<
         let Storage::Nfs(directory) = &mut label.storage else { continue };
         Export { server: directory.server, share: directory.share, mount_options: directory.mount_options } =
             export.clone();
-        let exists = match open(root, directory, &label.volume_id) {
+        let exists = match open(root, directory, &label.identity.volume_id) {
             Err(StorageError::Host(HostError::Io { cause, .. }))
                 if is_not_plain(&cause) || ownership::is_refusal(&cause) =>
             {
@@ -246,7 +249,8 @@ pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<
             }
             opened => opened?.is_some(),
         };
-        label.used = label.source.is_some() && !Place::open(root, directory)?.is_unused_copy(&label.volume_id)?;
+        label.used = label.identity.source.is_some()
+            && !Place::open(root, directory)?.is_unused_copy(&label.identity.volume_id)?;
         found.push(LabelledVolume { size: exists.then(|| label.size.unwrap_or(Bytes(1))), label });
     }
     Ok(found)
@@ -268,7 +272,7 @@ pub fn open(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<Optio
         .parent()
         .and_then(|parent| parent.map_or(Ok(None), |parent| if_exists(parent.child(directory.sub_dir.split().1))));
     let opened = opened.doing(format_args!("open {}", directory.source()))?;
-    Ok(place.owner(&directory.sub_dir)?.filter(|owner| owner.volume_id == *id).and(opened))
+    Ok(place.owner(&directory.sub_dir)?.filter(|owner| owner.identity.volume_id == *id).and(opened))
 }
 
 struct Place<'a> {

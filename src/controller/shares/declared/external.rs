@@ -4,7 +4,7 @@ use super::{status::Status, volume::SharedVolume};
 use crate::{
     controller::{
         error::Result,
-        provision::{create::CreateVolume, placement::Requirement},
+        provision::{create::create_volume, delete::delete_volume, placement::Requirement, request::CreateVolume},
         shares::{
             Shares,
             key::Key,
@@ -18,7 +18,7 @@ use crate::{
         nfs::Export,
         parameters::Parameters,
         record::Record,
-        size::SizeRange,
+        size_range::SizeRange,
     },
 };
 
@@ -55,11 +55,11 @@ impl Shares {
                 limits: IoLimits::default(),
             };
             status.note_volume(None);
-            self.provisioner.create(request).await?.record
+            create_volume(&self.provisioner, request).await?.record
         };
         let destination = Destination {
             handle: None,
-            attributes: record.spec.storage.context(),
+            attributes: record.placement.storage.context(),
             options: mount_options,
             access_mode: "ReadWriteMany",
             size,
@@ -74,7 +74,7 @@ impl Shares {
     /// Without `destroy` the directory stays, and `cistern orphans` lists it.
     pub(super) async fn remove_external(&self, key: &Key, destroy: bool) -> Result<()> {
         if destroy && let Some(record) = self.store.get(&record_key(key)).await? {
-            self.provisioner.delete_volume(&record.id().to_string()).await?;
+            delete_volume(&*self.store, &record.id().to_string()).await?;
         }
         self.owner_of_directory(key).close().await
     }

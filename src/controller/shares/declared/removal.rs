@@ -17,7 +17,7 @@ use crate::{
         },
     },
     kube::events::{Notice, about_claim},
-    model::record::ClaimRef,
+    model::claim::ClaimRef,
 };
 
 pub const FORCE: &str = "cistern.dev/force-delete";

@@ -16,7 +16,7 @@ use crate::{
             workload::{SYNC, labels, stateful_set},
         },
     },
-    model::{error::ModelError, node::is_plain_name, source::Source},
+    model::{error::ModelError, names::is_plain_name, source::Source},
 };
 
 /// On the pod: the version of the Secret that holds its source. A new source is then synced at once.

@@ -85,7 +85,7 @@ struct Link {
 }
 
 #[derive(Deserialize)]
-struct Refusal {
+pub struct Refusal {
     message: String,
 }
 

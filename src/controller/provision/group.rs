@@ -1,0 +1,119 @@
+//! Group snapshots: snapshots of several local volumes of one node, taken at one point in time.
+
+use futures::future::try_join_all;
+
+use super::{
+    delete::delete_record,
+    query::{get_whole, is_taken},
+    records::{create_or_join, snapshot_record},
+    scheduling::NfsRota,
+    snapshot::name_in_use,
+    watch::Watch,
+};
+use crate::{
+    controller::error::{ControllerError, Result},
+    model::{
+        error::ModelError,
+        failure::{Failure, Reason},
+        id::{Kind, RecordKey, digest},
+        names::is_plain_name,
+        record::{Record, identity::Group},
+    },
+    store::{Selection, Store},
+};
+
+/// Their writes are all held while they are cut one by one.
+const MAX_GROUP: u8 = 32;
+
+/// Returns the members, in the order of `sources`, once all are ready. csi-snapshotter records each member's
+/// readiness from the first answer only, so until then the call says that it is still working.
+pub async fn create_group(store: &dyn Store, name: &str, sources: &[String]) -> Result<Vec<Record>> {
+    let members = u8::try_from(sources.len()).ok().filter(|count| *count <= MAX_GROUP);
+    let members = members
+        .ok_or_else(|| ModelError::invalid("source_volume_ids", format!("a group has at most {MAX_GROUP} volumes")))?;
+    if (1..sources.len()).any(|index| sources[..index].contains(&sources[index])) {
+        return Err(ModelError::invalid("source_volume_ids", "a volume is listed twice").into());
+    }
+    let group = Group { id: format!("group1-{}", digest(&[name])), members };
+    let key_for = |source: &String| RecordKey::for_request(Kind::LocalSnapshot, name, Some(source));
+    let watches: Vec<Watch> = sources.iter().map(|source| Watch::start(store, &key_for(source))).collect();
+
+    let existing = store.list(Selection::Group(&group.id)).await?;
+    let belongs = |record: &Record| {
+        record.identity.group.as_ref() == Some(&group) && sources.iter().any(|source| key_for(source) == *record.key())
+    };
+    if !existing.iter().all(belongs) {
+        return Err(name_in_use(name, "other volumes"));
+    }
+    let outcome = async {
+        // Every source is checked before any record is written.
+        let mut specs: Vec<Record> = Vec::new();
+        for source in sources {
+            let spec = match existing.iter().find(|record| *record.key() == key_for(source)) {
+                Some(record) => Record::new(record.identity.clone(), record.placement.clone(), record.desired.size),
+                None => snapshot_record(
+                    store,
+                    &NfsRota::default(),
+                    key_for(source),
+                    name,
+                    &get_whole(store, source).await?,
+                    Some(group.clone()),
+                )?,
+            };
+            if specs.first().is_some_and(|first| first.placement.node != spec.placement.node) {
+                return Err(ModelError::wrong_use(source, "the volumes of a group snapshot must be on one node").into());
+            }
+            specs.push(spec);
+        }
+        let records = try_join_all(specs.into_iter().map(|spec| create_or_join(store, spec))).await?;
+        let until_ready = async |(mut watch, record): (Watch, Record)| watch.until(record, Record::is_usable).await;
+        try_join_all(watches.into_iter().zip(records).map(until_ready)).await
+    }
+    .await;
+    if outcome.as_ref().is_err_and(|error| !matches!(error.reason(), Reason::Busy | Reason::Unavailable)) {
+        // Only a ready group's id has been given out. The caller could not delete any other.
+        let left = store.list(Selection::Group(&group.id)).await?;
+        if left.len() != sources.len() || !left.iter().all(Record::is_usable) {
+            try_join_all(left.iter().map(|member| delete_record(store, member.id()))).await?;
+        }
+    }
+    Ok(outcome?)
+}
+
+pub async fn get_group(store: &dyn Store, group: &str, snapshots: &[String]) -> Result<Vec<Record>> {
+    let members = members(store, group, snapshots).await?;
+    let whole = members
+        .first()
+        .and_then(|first| first.identity.group.as_ref())
+        .is_some_and(|group| members.len() == usize::from(group.members));
+    if !whole || !members.iter().all(is_taken) {
+        return Err(ModelError::NoSuchSnapshot(group.into()).into());
+    }
+    if !snapshots.is_empty() && snapshots.len() != members.len() {
+        return Err(not_the_members());
+    }
+    Ok(members)
+}
+
+pub async fn delete_group(store: &dyn Store, group: &str, snapshots: &[String]) -> Result<()> {
+    try_join_all(members(store, group, snapshots).await?.iter().map(|member| delete_record(store, member.id())))
+        .await
+        .map(drop)
+}
+
+/// `snapshots` may name more than are left, since a deletion can be cut short.
+async fn members(store: &dyn Store, group: &str, snapshots: &[String]) -> Result<Vec<Record>> {
+    if !is_plain_name(group, 63) {
+        return Ok(Vec::new());
+    }
+    let mut members = store.list(Selection::Group(group)).await?;
+    if !snapshots.is_empty() && !members.iter().all(|member| snapshots.contains(&member.id().to_string())) {
+        return Err(not_the_members());
+    }
+    members.sort_unstable_by(|a, b| a.id().cmp(b.id()));
+    Ok(members)
+}
+
+fn not_the_members() -> ControllerError {
+    ModelError::invalid("snapshot_ids", "they are not the snapshots of this group").into()
+}

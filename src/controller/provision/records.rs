@@ -1,0 +1,79 @@
+//! Makes new records. A repeated request joins the record that its first try made.
+
+use super::scheduling::NfsRota;
+use crate::{
+    controller::error::{ControllerError, Result},
+    kube::error::ApiError,
+    model::{
+        error::ModelError,
+        id::{RecordKey, VolumeId},
+        nfs::{NfsDirectory, OnDelete, SubDir},
+        record::{
+            Record,
+            identity::{Group, Identity},
+            placement::{Placement, Storage},
+        },
+        settings::Settings,
+        size_range::SizeRange,
+    },
+    store::Store,
+};
+
+pub(super) async fn create_or_join(store: &dyn Store, record: Record) -> Result<Record> {
+    let key = record.key().clone();
+    match store.insert(record).await {
+        Err(conflict @ ApiError::Conflict(_)) => store.get(&key).await?.ok_or(conflict.into()),
+        outcome => outcome.map_err(ControllerError::from),
+    }
+}
+
+/// Whether the same CSI name is in use on the other kind of back end.
+pub(super) fn has_namesake(store: &dyn Store, key: &RecordKey) -> bool {
+    store.cache().get(&RecordKey { kind: key.kind.on_other_back_end(), ..key.clone() }).is_some()
+}
+
+/// A new record with a new id.
+pub(super) fn draft(key: RecordKey, name: &str, node: String, size: SizeRange, storage: Storage) -> Record {
+    Record::new(Identity::new(VolumeId::generate(key), name), Placement { node, storage }, size)
+}
+
+/// A new record for a snapshot of `source`. `nfs` is asked only if that is an NFS volume.
+pub(super) fn snapshot_record(
+    store: &dyn Store,
+    nfs: &NfsRota,
+    key: RecordKey,
+    name: &str,
+    source: &Record,
+    group: Option<Group>,
+) -> Result<Record> {
+    source.check_managed("copied")?;
+    let (node, storage) = match source.placement.storage.clone() {
+        Storage::Local { content, .. } => {
+            (source.placement.node.clone(), Storage::Local { pool: source.pool().map(String::from), content })
+        }
+        Storage::Nfs(_) if group.is_some() => {
+            return Err(ModelError::wrong_use(
+                source.id(),
+                "the order of writes to an NFS volume cannot be kept across a group",
+            )
+            .into());
+        }
+        Storage::Nfs(directory) => {
+            let sub_dir = SubDir::parse(&format!("snapshot-{}", key.name))?;
+            (
+                nfs.agent(store)?,
+                Storage::Nfs(NfsDirectory {
+                    sub_dir,
+                    on_delete: OnDelete::Delete,
+                    mount_permissions: None,
+                    ..directory
+                }),
+            )
+        }
+    };
+    let size = SizeRange { required: source.size(), limit: None };
+    let settings = Settings { individual: source.identity.settings.individual, ..Settings::default() };
+    let mut record = draft(key, name, node, size, storage);
+    record.identity = Identity { source: Some(source.id().clone()), group, settings, ..record.identity };
+    Ok(record)
+}

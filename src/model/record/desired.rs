@@ -1,0 +1,83 @@
+//! The part of a record that changes over its life: what the controller wants the agent to bring about.
+
+use std::ops::Not;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    claim::{ClaimName, Tenure},
+    grant::Grant,
+    id::VolumeId,
+    intake::Intake,
+    limits::IoLimits,
+    settings::Origin,
+    size_range::SizeRange,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Desired {
+    pub state: State,
+    pub size: SizeRange,
+    #[serde(default, skip_serializing_if = "Tenure::is_plain")]
+    pub tenure: Tenure,
+    /// The record was Doomed because no pod can have used the volume. Any sign of use overrules that.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub doomed_as_unused: bool,
+}
+
+/// Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it.
+/// Retired: its node or disk is lost, and the record is about to go while the storage is left alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum State {
+    Provisional,
+    Kept,
+    Doomed,
+    Retired,
+}
+
+/// What only a volume has, or only a snapshot. The record's id decides which.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Details {
+    Volume(VolumeDetails),
+    Snapshot(SnapshotDetails),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeDetails {
+    #[serde(skip_serializing_if = "IoLimits::is_empty")]
+    pub limits: IoLimits,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+    /// The claims of other namespaces that share the volume.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
+    /// The volume's own PersistentVolume has been deleted, so the volume goes with its last grant.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub released: bool,
+    /// Set while data is copied in. NodeStageVolume refuses the volume until it is cleared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub intake: Option<Box<Intake>>,
+    /// Set while a move copies the last changes. NodeStageVolume refuses the volume.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub fenced: bool,
+    /// The claims that were promoted from mirrors of this volume. While there is one, no pod is given the volume.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaced_by: Vec<ClaimName>,
+    /// The volume is made even if the storage of an earlier claim of the same name has lost its record.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub ignores_orphans: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SnapshotDetails {
+    /// For a snapshot that Cistern has made for itself, the volume whose intake needs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serves: Option<VolumeId>,
+    /// The fingerprints of the controllers that may ask which of this snapshot's blocks are in use.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub examiners: Vec<String>,
+}

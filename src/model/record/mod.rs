@@ -1,0 +1,336 @@
+//! The record of a volume or snapshot: what should exist, and what its agent has done about it.
+//!
+//! The controller and one agent both write to a record, each write conditional on the revision that it was decided on.
+//! The methods here are the record's pure transitions. `docs/protocol.md` gives the order of writes.
+
+pub mod desired;
+pub mod identity;
+mod passes;
+pub mod placement;
+pub mod provenance;
+pub mod status;
+pub mod stored;
+
+use self::{
+    desired::{Desired, Details, SnapshotDetails, State, VolumeDetails},
+    identity::Identity,
+    passes::Passes,
+    placement::{Allocation, Placement, Storage},
+    provenance::Provenance,
+    status::{Obstacle, Phase, Status},
+};
+use super::{
+    annotations::PREFIX,
+    capability::{Access, Capability},
+    claim::{ClaimName, Tenure},
+    error::{ModelError, Result},
+    failure::Failure,
+    grant::Grant,
+    id::{RecordKey, VolumeId},
+    intake::{DIVERGE_FROM, Intake, Mirror, Pass},
+    limits::IoLimits,
+    settings::Origin,
+    size::Bytes,
+    size_range::SizeRange,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub revision: Revision,
+    pub identity: Identity,
+    pub placement: Placement,
+    pub desired: Desired,
+    pub details: Details,
+    pub status: Status,
+}
+
+/// The stored state that a record was read in. A write lands only if it is still that state.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Revision {
+    pub uid: String,
+    pub version: String,
+}
+
+impl Record {
+    /// A record that has not been stored yet: Kept and Pending.
+    pub fn new(identity: Identity, placement: Placement, size: SizeRange) -> Self {
+        let details = if identity.volume_id.is_snapshot() {
+            Details::Snapshot(SnapshotDetails::default())
+        } else {
+            Details::Volume(VolumeDetails::default())
+        };
+        let desired = Desired { state: State::Kept, size, tenure: Tenure::default(), doomed_as_unused: false };
+        Self { revision: Revision::default(), identity, placement, desired, details, status: Status::default() }
+    }
+
+    pub fn volume(&self) -> Option<&VolumeDetails> {
+        match &self.details {
+            Details::Volume(volume) => Some(volume),
+            Details::Snapshot(_) => None,
+        }
+    }
+
+    pub fn snapshot(&self) -> Option<&SnapshotDetails> {
+        match &self.details {
+            Details::Snapshot(snapshot) => Some(snapshot),
+            Details::Volume(_) => None,
+        }
+    }
+
+    /// Leaves a snapshot as it is.
+    pub fn edit_volume(&mut self, edit: impl FnOnce(&mut VolumeDetails)) {
+        if let Details::Volume(volume) = &mut self.details {
+            edit(volume);
+        }
+    }
+
+    /// Leaves a volume as it is.
+    pub fn edit_snapshot(&mut self, edit: impl FnOnce(&mut SnapshotDetails)) {
+        if let Details::Snapshot(snapshot) = &mut self.details {
+            edit(snapshot);
+        }
+    }
+
+    pub fn provenance(&self) -> Provenance<'_> {
+        Provenance::of(self.identity.source.as_ref(), self.origin(), self.intake())
+    }
+
+    pub fn passes(&self) -> Passes<'_> {
+        Passes { pass: self.pass(), mirror: self.mirror(), status: &self.status }
+    }
+
+    pub fn intake(&self) -> Option<&Intake> {
+        self.volume()?.intake.as_deref()
+    }
+
+    pub fn intake_mut(&mut self) -> Option<&mut Intake> {
+        let Details::Volume(volume) = &mut self.details else { return None };
+        volume.intake.as_deref_mut()
+    }
+
+    pub fn origin(&self) -> Option<&Origin> {
+        self.volume()?.origin.as_ref()
+    }
+
+    pub fn limits(&self) -> IoLimits {
+        self.volume().map(|volume| volume.limits).unwrap_or_default()
+    }
+
+    pub fn grants(&self) -> &[Grant] {
+        self.volume().map_or(&[], |volume| &volume.grants)
+    }
+
+    pub fn replaced_by(&self) -> &[ClaimName] {
+        self.volume().map_or(&[], |volume| &volume.replaced_by)
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.volume().is_some_and(|volume| volume.fenced)
+    }
+
+    pub fn serves(&self) -> Option<&VolumeId> {
+        self.snapshot()?.serves.as_ref()
+    }
+
+    pub fn obstacle(&self) -> Option<&str> {
+        self.status.obstacle.as_ref().map(Obstacle::as_str)
+    }
+
+    /// Whether the two differ at most in their status.
+    pub fn has_spec_of(&self, other: &Self) -> bool {
+        let Self { revision: _, identity, placement, desired, details, status: _ } = self;
+        (identity, placement, desired, details) == (&other.identity, &other.placement, &other.desired, &other.details)
+    }
+
+    pub fn pass(&self) -> Option<&Pass> {
+        self.intake()?.pass.as_ref()
+    }
+
+    pub fn mirror(&self) -> Option<&Mirror> {
+        self.intake()?.mirror.as_ref()
+    }
+
+    pub fn pass_mut(&mut self) -> Option<&mut Pass> {
+        self.intake_mut()?.pass.as_mut()
+    }
+
+    pub fn mirror_mut(&mut self) -> Option<&mut Mirror> {
+        self.intake_mut()?.mirror.as_mut()
+    }
+
+    /// Fails for a source whose mirror has been promoted, or is taking its last changes.
+    pub fn check_not_replaced(&self) -> Result<()> {
+        let Some(claim) = self.replaced_by().first() else { return Ok(()) };
+        let problem = format!(
+            "it is replaced by its mirror, claim {claim}; use that claim, or delete it, or keep both in use with the \
+             annotation {PREFIX}{DIVERGE_FROM}: {} on this volume's claim",
+            claim.name
+        );
+        Err(ModelError::wrong_use(self.id(), problem))
+    }
+
+    /// Replaces its pass with one that starts from what the earlier one has left.
+    pub fn order(&mut self, pass: Pass) {
+        let has_written = |earlier: &Pass| earlier.from.is_some() && earlier.uncut.is_none();
+        let fresh = self.pass().is_some_and(|earlier| earlier.fresh && !has_written(earlier));
+        let pass = Pass { base: pass.base.or_else(|| self.passes().base()), fresh: pass.fresh || fresh, ..pass };
+        if let Some(intake) = self.intake_mut() {
+            intake.pass = Some(pass);
+            (self.status.failure, self.status.obstacle) = (None, None);
+        }
+    }
+
+    pub fn id(&self) -> &VolumeId {
+        &self.identity.volume_id
+    }
+
+    pub fn key(&self) -> &RecordKey {
+        self.id().key()
+    }
+
+    pub fn size(&self) -> Bytes {
+        self.status.allocation.as_ref().map(|allocation| allocation.size).unwrap_or_default()
+    }
+
+    /// The pool that the storage is in, or else the one that was asked for.
+    pub fn pool(&self) -> Option<&str> {
+        match (&self.status.allocation, &self.placement.storage) {
+            (Some(Allocation { pool, .. }), _) | (None, Storage::Local { pool, .. }) => pool.as_deref(),
+            (None, Storage::Nfs(_)) => None,
+        }
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.id().is_pinned()
+    }
+
+    /// Whether pods can use it that way.
+    pub fn check(&self, capability: &Capability) -> Result<()> {
+        let mut capability = capability.clone();
+        if let (true, Access::Mount { fs_type, .. }) = (self.identity.settings.individual, &mut capability.access) {
+            // The request's fsType is the class's default, which this claim overrode.
+            *fs_type = None;
+        }
+        match &self.placement.storage {
+            Storage::Local { content, .. } if self.id().is_share() => {
+                capability.through_server()?.check_local(*content)
+            }
+            Storage::Local { content, .. } => capability.check_local(*content),
+            Storage::Nfs(_) => capability.check_nfs(),
+        }
+    }
+
+    pub fn is_managed(&self) -> bool {
+        self.origin().is_none_or(|origin| origin.managed)
+    }
+
+    /// Fails for a volume that Cistern only mounts. `action` completes "it cannot be ...".
+    pub fn check_managed(&self, action: &str) -> Result<()> {
+        if self.is_managed() {
+            Ok(())
+        } else {
+            Err(ModelError::wrong_use(self.id(), format!("it is not managed, so it cannot be {action}")))
+        }
+    }
+
+    /// Fails while its contents are not its own to give out.
+    pub fn check_whole(&self) -> Result<()> {
+        let Some(intake) = self.intake() else { return Ok(()) };
+        Err(match &intake.mirror {
+            Some(mirror) => ModelError::wrong_use(
+                self.id(),
+                format!("it is a mirror; set the state of MirrorRelationship {} to promoted", mirror.relationship),
+            ),
+            None => ModelError::Waiting(format!("volume {} to be filled", self.id())),
+        })
+    }
+
+    /// A snapshot of a mirror, which is all that is left of it if the mirror's own record is lost.
+    pub fn is_checkpoint(&self) -> bool {
+        self.serves().is_some() && self.serves() == self.identity.source.as_ref()
+    }
+
+    pub fn grant(&self, claim_uid: &str) -> Option<&Grant> {
+        self.grants().iter().find(|grant| grant.claim.uid == claim_uid)
+    }
+
+    /// Takes away one claim's use of the volume, the owner's if no UID is given. With the last, the record is Doomed.
+    pub fn let_go(&mut self, claim_uid: Option<&str>) {
+        let mut is_unclaimed = claim_uid.is_none();
+        self.edit_volume(|volume| {
+            volume.grants.retain(|grant| Some(grant.claim.uid.as_str()) != claim_uid);
+            volume.released |= claim_uid.is_none() && !volume.grants.is_empty();
+            is_unclaimed = volume.grants.is_empty() && (volume.released || claim_uid.is_none());
+        });
+        if is_unclaimed {
+            self.doom();
+        }
+    }
+
+    /// Whether callers may be told that the volume exists.
+    pub fn is_usable(&self) -> bool {
+        self.status.phase == Phase::Ready && matches!(self.desired.state, State::Provisional | State::Kept)
+    }
+
+    pub fn is_doomed(&self) -> bool {
+        self.desired.state == State::Doomed
+    }
+
+    /// Whether its agent has something to do.
+    pub fn needs_agent(&self) -> bool {
+        let Self { desired, status, .. } = self;
+        match (desired.state, status.phase) {
+            // The controller first removes a share's server, and then its address.
+            (State::Doomed, _) => status.address.is_none() || desired.doomed_as_unused,
+            (State::Retired, _) | (_, Phase::Failed | Phase::Removing) => false,
+            (_, Phase::Pending | Phase::Creating) => {
+                self.identity.source.is_none() || self.pass().is_none_or(|pass| pass.uncut.is_none())
+            }
+            (_, Phase::Ready) => self.needs_revision() || self.passes().due().is_some(),
+        }
+    }
+
+    pub fn needs_revision(&self) -> bool {
+        let Self { desired, status, .. } = self;
+        desired.size.required > self.size() || self.limits() != status.limits || desired.tenure != status.tenure
+    }
+
+    /// Notes that the storage is made, with these `limits` accepted.
+    pub fn mark_ready(&mut self, limits: IoLimits) {
+        self.status.phase = Phase::Ready;
+        self.status.limits = limits;
+        self.status.obstacle = None;
+    }
+
+    /// Gives up on making it. A snapshot that has been cut stays: its id may have been given out, and a retry
+    /// would otherwise make a later snapshot under the same name.
+    pub fn fail(&mut self, error: &impl Failure) {
+        if !(self.key().kind.is_snapshot() && self.status.cut_at.is_some()) {
+            self.desired.state = State::Doomed;
+        }
+        self.status.phase = Phase::Failed;
+        self.status.failure = Some(error.fault());
+        self.status.obstacle = None;
+    }
+
+    /// Asks its agent to remove it, whatever it holds.
+    pub fn doom(&mut self) {
+        (self.desired.state, self.desired.doomed_as_unused) = (State::Doomed, false);
+        (self.status.failure, self.status.obstacle) = (None, None);
+    }
+
+    /// A copy to write back, with `change` applied.
+    pub fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
+        let mut changed = self.clone();
+        change(&mut changed);
+        changed
+    }
+}
+
+#[cfg(test)]
+impl Record {
+    /// A Provisional, Ready ext4 volume of claim `team/db`.
+    pub fn example() -> Self {
+        serde_json::from_str(include_str!("../../../tests/formats/v1/local-record.json")).unwrap()
+    }
+}

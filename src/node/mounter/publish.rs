@@ -1,0 +1,172 @@
+//! Publishing: binds a staged volume to a pod's path.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{
+    fs_group::apply_fs_group,
+    ledger::{Entry, Ledger, Role},
+    points::{self, Scratch},
+    probes::Probes,
+    request::{Publish, Stage},
+    stage::Stager,
+    stageable::hold_to_grant,
+    standing::Sighting,
+    unmount::Unmounter,
+    volume_mounts::VolumeMounts,
+};
+use crate::{
+    host::{
+        mount,
+        mount_table::{self, Mount},
+        propagation,
+    },
+    model::{
+        capability::{Access, Sharing},
+        error::ModelError,
+        mount_options::MountOptions,
+    },
+    node::{
+        context::NodeContext,
+        error::{NodeError, Result},
+    },
+    storage::stack::DeviceStack,
+    work::tasks::{blocking, blocking_with},
+};
+
+/// A publish that has passed its checks and is not in place yet.
+struct Plan {
+    staging: PathBuf,
+    entry: Entry,
+    options: MountOptions,
+    seen: Sighting,
+}
+
+pub struct Publisher {
+    pub(super) cx: Arc<NodeContext>,
+    pub(super) ledger: Arc<Ledger>,
+    pub(super) probes: Arc<Probes>,
+    pub(super) scratch: Scratch,
+    pub(super) stager: Arc<Stager>,
+    pub(super) unmounter: Arc<Unmounter>,
+}
+
+impl Publisher {
+    /// NodePublishVolume. `caller` is kubelet's process id, if it is known.
+    pub async fn publish(self: &Arc<Self>, mut request: Publish, caller: Option<i32>) -> Result<()> {
+        let target = request.target.clone();
+        blocking(move || propagation::check(&target, caller)).await?;
+        hold_to_grant(&*self.cx.store, &mut request.staged).await?;
+        let (request, this) = (Arc::new(request), self.clone());
+        self.cx
+            .exclusively(request.staged.volume.to_string(), async move {
+                let checked = request.clone();
+                match (
+                    blocking_with(&this, move |this| this.plan_publishing(&checked)).await?,
+                    &request.staged.capability.access,
+                ) {
+                    (None, _) => Ok(()),
+                    (Some(plan), Access::Block) => this.publish_device(plan).await,
+                    (Some(plan), Access::Mount { group, .. }) => {
+                        this.publish_filesystem(&request.staged, plan, *group).await
+                    }
+                }
+            })
+            .await
+    }
+
+    fn plan_publishing(&self, request: &Publish) -> Result<Option<Plan>> {
+        let Stage { volume, capability, path, .. } = &request.staged;
+        let (staging, options) = (mount_table::resolve(path)?, capability.options().read_only_if(request.read_only));
+        let entry = Entry::new(mount_table::resolve(&request.target)?, volume, Role::Target, &options);
+        if entry.path.starts_with(&staging) {
+            return Err(ModelError::invalid("target_path", "it must lie outside the staging path").into());
+        }
+        let mounts = VolumeMounts::read(volume, &self.ledger)?;
+        if mounts.has(&entry, options.read_only())? {
+            return Ok(None);
+        }
+        // The volume may have been staged before its mirror was promoted.
+        if let Some(record) = volume.own_id().and_then(|id| self.cx.store.cache().find(id)) {
+            record.check_not_replaced()?;
+        }
+        if let (Sharing::OneTarget, Some(other)) = (capability.sharing, mounts.holders(&staging).first()) {
+            return Err(ModelError::in_use(
+                volume,
+                format!("its access mode allows one target, and it is at {}", other.display()),
+            )
+            .into());
+        }
+        let seen = self.stager.sight(&mounts, volume, &staging)?;
+        Ok(Some(Plan { staging, entry, options, seen }))
+    }
+
+    async fn publish_device(self: &Arc<Self>, Plan { staging, entry, options, .. }: Plan) -> Result<()> {
+        let volume = entry.volume.clone();
+        let stack = blocking_with(self, move |this| {
+            let is_staged = match this.ledger.at(&staging) {
+                Some(noted) => noted.volume == volume && noted.role == Role::BlockStaging,
+                None => VolumeMounts::read(&volume, &this.ledger)?.anywhere().is_some_and(Mount::is_device_node),
+            };
+            let stack = volume.own_id().filter(|_| is_staged).map(DeviceStack::find).transpose()?;
+            stack
+                .flatten()
+                .ok_or_else(|| NodeError::NotStaged { volume: volume.to_string(), path: staging.display().to_string() })
+        });
+        let stack = stack.await?;
+        let stack = if options.read_only() { stack.read_only().await? } else { stack };
+        blocking_with(self, move |this| {
+            this.bind_noted(entry, |target| {
+                points::create_file(target)
+                    .and_then(|()| mount::bind(&stack.top().path(), target).map_err(NodeError::from))
+            })
+        })
+        .await
+    }
+
+    async fn publish_filesystem(self: &Arc<Self>, request: &Stage, plan: Plan, group: Option<u32>) -> Result<()> {
+        let (Plan { staging, entry, options, seen }, volume) = (plan, request.volume.clone());
+        let wanted = Entry::new(staging.clone(), &volume, Role::Staging, &request.capability.options());
+        let look_again = move |this: &Self| {
+            let staged = VolumeMounts::read(&volume, &this.ledger)?.mount_at(&staging).cloned();
+            staged
+                .ok_or_else(|| NodeError::NotStaged { volume: volume.to_string(), path: staging.display().to_string() })
+        };
+        let staged = match self.stager.make_sound(request, &wanted, seen).await? {
+            Some(unchanged) => unchanged,
+            None => blocking_with(self, look_again).await?,
+        };
+        if staged.is_read_only() && !options.read_only() {
+            return Err(ModelError::wrong_use(
+                &entry.volume,
+                "it is staged read-only, so it cannot be published for writing",
+            )
+            .into());
+        }
+        if let Some(group) = group.filter(|_| !options.read_only()) {
+            apply_fs_group(&*self.cx.store, &self.probes, request, staged.clone(), group).await?;
+        }
+        blocking_with(self, move |this| {
+            let scratch = this.scratch.point_for(&entry.volume);
+            this.bind_noted(entry, |target| {
+                points::create_directory(target).and_then(|()| {
+                    mount::bind_with(&staged, target, &options.iter().collect::<Vec<_>>(), &scratch)
+                        .map_err(NodeError::from)
+                })
+            })
+        })
+        .await
+    }
+
+    fn bind_noted(&self, entry: Entry, bind: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let (volume, target) = (entry.volume.clone(), entry.path.clone());
+        self.ledger.record(entry)?;
+        bind(&target).inspect_err(|_| {
+            if let Err(error) = self.unmounter.unpublish_locked(&volume, &target) {
+                tracing::warn!(%volume, "cannot undo a failed publish: {error}");
+            }
+        })
+    }
+}

@@ -1,0 +1,84 @@
+//! Looks after each pool for as long as it is in the config: checks its status, grows it and trims it.
+
+use std::{pin::pin, sync::Arc};
+
+use futures::future::{join_all, select};
+use tokio::sync::oneshot;
+
+use super::{
+    pool::NamedPool,
+    reserves::{restore_reserves, start_keeping_reserves},
+};
+use crate::{
+    model::config::{Backing, PoolConfig},
+    node::{
+        context::NodeContext,
+        error::{NodeError, Result},
+        mounter::{ledger::Ledger, trim::keep_trimmed},
+    },
+    storage::file::end_unsafe_direct_io,
+    work::tasks::blocking,
+};
+
+pub struct PoolKeeper {
+    pub cx: Arc<NodeContext>,
+    pub ledger: Arc<Ledger>,
+}
+
+impl PoolKeeper {
+    /// The returned future resolves once every pool has been checked.
+    pub fn start(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
+        start_keeping_reserves(self.cx.clone());
+        let first_checks: Vec<_> = self.cx.pools.all().into_iter().map(|pool| self.look_after(pool)).collect();
+        async { drop(join_all(first_checks).await) }
+    }
+
+    /// Takes up a config that has changed.
+    pub async fn configure(self: &Arc<Self>, configs: Vec<PoolConfig>) -> Result<()> {
+        let pools = self.cx.pools.clone();
+        for pool in blocking::<_, NodeError>(move || Ok(pools.configure(&configs))).await? {
+            restore_reserves(&*self.cx.store, &pool);
+            drop(self.look_after(pool));
+        }
+        Ok(())
+    }
+
+    /// Status checks, grows and trims it for as long as it is in the config. The answer resolves after the first status check.
+    fn look_after(self: &Arc<Self>, pool: Arc<NamedPool>) -> oneshot::Receiver<Result<()>> {
+        let ((checked, first_check), keeper) = (oneshot::channel(), self.clone());
+        self.cx.tasks.background(async move {
+            // Failures are logged and reported by the status check itself.
+            let status = async {
+                let mut config = pool.config();
+                let _ = checked.send(pool.keep_up().await);
+                while pool
+                    .dropped
+                    .run_until_cancelled(select(pin!(pool.until_due()), pin!(config.changed())))
+                    .await
+                    .is_some()
+                {
+                    let _ = pool.keep_up().await;
+                }
+            };
+            let upkeep = async {
+                tokio::join!(
+                    pool.watch_fullness(),
+                    keep_trimmed(&keeper.cx, &keeper.ledger, &pool),
+                    protect_images(&pool)
+                )
+            };
+            tokio::join!(status, pool.dropped.run_until_cancelled(upkeep));
+        });
+        first_check
+    }
+}
+
+/// Images stay attached across an upgrade, with the settings that an earlier release gave them.
+async fn protect_images(pool: &NamedPool) {
+    let backing = pool.config().borrow().backing.clone();
+    if let Backing::File { path, .. } = backing
+        && let Err(error) = end_unsafe_direct_io(path).await
+    {
+        tracing::warn!(pool = pool.name, "some of its images still have direct I/O: {error}");
+    }
+}

@@ -1,0 +1,155 @@
+//! This node's pools, as its config has them now.
+
+pub mod keeper;
+pub mod pool;
+mod reserves;
+mod shared_space;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use tokio::sync::watch;
+
+use self::{
+    pool::{NamedPool, promised_extents},
+    shared_space::{SharedSpace, SpaceId},
+};
+use super::error::Result;
+use crate::{
+    host::udev::Udev,
+    model::{
+        config::{Backing, PoolConfig},
+        node::PoolReport,
+        record::Record,
+    },
+    storage::{
+        error::StorageError,
+        file::FilePool,
+        lvm::{executor::Lvm, group::VolumeGroup, thick::ThickPool, thin::ThinPool},
+        pool::Pool,
+    },
+    work::tasks::locked,
+};
+
+pub struct Pools {
+    open: Mutex<Vec<Arc<NamedPool>>>,
+    spaces: Mutex<HashMap<SpaceId, Arc<SharedSpace<NamedPool>>>>,
+    reports: watch::Sender<Vec<PoolReport>>,
+    installation: String,
+    lvm: Lvm,
+    in_pod: bool,
+}
+
+impl Pools {
+    /// `in_pod` says that the host's programs are in another mount namespace. It blocks.
+    pub fn open(configs: &[PoolConfig], installation: &str, in_pod: bool) -> Self {
+        let (installation, lvm) = (installation.into(), Lvm::detect(in_pod));
+        let pools = Self {
+            open: Mutex::default(),
+            spaces: Mutex::default(),
+            reports: watch::Sender::default(),
+            installation,
+            lvm,
+            in_pod,
+        };
+        pools.configure(configs);
+        pools
+    }
+
+    /// Gives the pools that are new. No storage is touched for one that is left out. It blocks.
+    pub(super) fn configure(&self, configs: &[PoolConfig]) -> Vec<Arc<NamedPool>> {
+        if !configs.is_empty()
+            && let Some(Err(error)) = Udev::of_host(self.in_pod).map(|udev| udev.install())
+        {
+            tracing::error!("the host's udev will act on what tenants write to block volumes: {error}");
+        }
+        let (mut old, mut new, mut all) = (self.all(), Vec::new(), Vec::new());
+        for config in configs {
+            all.push(if let Some(index) = old.iter().position(|pool| pool.reconfigure(config)) {
+                old.swap_remove(index)
+            } else {
+                let pool = self.open_pool(config);
+                new.push(pool.clone());
+                pool
+            });
+        }
+        for pool in old {
+            pool.dropped.cancel();
+        }
+        self.reports.send_modify(|reports| {
+            reports.retain(|report| !new.iter().any(|pool| pool.name == report.name));
+            *reports = configs.iter().zip(&all).map(|(config, pool)| report_for(config, pool, reports)).collect();
+        });
+        *locked(&self.open) = all;
+        new
+    }
+
+    /// Fails on the first pool that cannot be read.
+    pub async fn check(&self) -> Result<()> {
+        for pool in self.all() {
+            pool.keep_up().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<NamedPool>> {
+        locked(&self.open).clone()
+    }
+
+    pub(super) fn reports(&self) -> watch::Receiver<Vec<PoolReport>> {
+        self.reports.subscribe()
+    }
+
+    /// The pool that a record's storage is in, or else the one that it asks for.
+    pub(super) fn of(&self, record: &Record) -> Result<Arc<NamedPool>> {
+        let name = record.pool();
+        let is_it = |config: &PoolConfig| {
+            name.map_or(config.default, |name| config.name == name || config.alias().as_deref() == Some(name))
+        };
+        Ok(self.all().into_iter().find(|pool| is_it(&pool.config().borrow())).ok_or_else(|| {
+            StorageError::PoolUnusable {
+                pool: name.unwrap_or("(default)").into(),
+                problem: format!("it is not in the config of node {}", record.placement.node),
+            }
+        })?)
+    }
+
+    fn open_pool(&self, config: &PoolConfig) -> Arc<NamedPool> {
+        let id = SpaceId::of(&config.backing);
+        let space = locked(&self.spaces).entry(id).or_insert_with_key(SharedSpace::new).clone();
+        let group = |name| VolumeGroup::new(self.lvm.clone(), name, config.devices.clone(), &self.installation);
+        let (storage, thin): (Arc<dyn Pool>, _) = match config.backing.clone() {
+            Backing::Thick { volume_group, .. } => {
+                (Arc::new(ThickPool { group: group(volume_group), config: config.clone().into() }), None)
+            }
+            Backing::Thin { volume_group, thin_pool: name } => {
+                let space = space.clone();
+                let withheld = Box::new(move || promised_extents(&space));
+                let pool =
+                    Arc::new(ThinPool { group: group(volume_group), name, config: config.clone().into(), withheld });
+                (pool.clone(), Some(pool))
+            }
+            Backing::File { path, .. } => {
+                let pool = FilePool::new(config.clone(), path, &self.installation, self.in_pod);
+                if let Err(error) = pool.create_directory() {
+                    tracing::warn!("{error}");
+                }
+                (Arc::new(pool), None)
+            }
+        };
+        NamedPool::new(config.clone(), storage, thin, space, self.reports.clone())
+    }
+}
+
+fn report_for(config: &PoolConfig, pool: &NamedPool, earlier: &[PoolReport]) -> PoolReport {
+    let unseen = PoolReport { problem: Some("it has not answered yet".into()), ..PoolReport::default() };
+    PoolReport {
+        name: config.name.clone(),
+        default: config.default,
+        alias: config.alias(),
+        tracks_changes: pool.storage.tracks_changes(),
+        ..earlier.iter().find(|report| report.name == config.name).cloned().unwrap_or(unseen)
+    }
+}

@@ -1,0 +1,98 @@
+//! Makes an NFS volume or snapshot: an empty directory, or a copy of another.
+
+use std::sync::Arc;
+
+use super::{
+    namesake::namesake_in,
+    outcome::{Outcome, declare},
+};
+use crate::{
+    host::tree_copy::Consistency,
+    model::{
+        error::ModelError,
+        id::VolumeId,
+        nfs::NfsDirectory,
+        record::{
+            Record,
+            placement::{Allocation, Storage},
+            status::Phase,
+        },
+        size::Bytes,
+    },
+    node::{
+        context::NodeContext,
+        error::{NodeError, Result},
+        sweeper::index::{OrphanIndex, Place},
+    },
+    storage::{
+        error::StorageError,
+        nfs::{copy_source::CopySource, directory},
+    },
+    work::clock,
+};
+
+pub(super) async fn create_directory(
+    cx: &Arc<NodeContext>,
+    orphans: &OrphanIndex,
+    record: &mut Record,
+    nfs: NfsDirectory,
+) -> Result<Outcome> {
+    if record.status.allocation.is_none() {
+        let size = record.desired.size.resolve(Bytes(1), Bytes(1))?;
+        cx.exports.with_root(&nfs, directory::prepare).await?;
+        if let Some(objection) = namesake_in(cx, orphans, Place::Export(&nfs.export()), record).await? {
+            return Ok(Outcome::Refused(objection));
+        }
+        cx.history.remember(nfs.export()).await?;
+        let cut_at = record.identity.source.as_ref().map(|_| clock::now());
+        let mut declared = record.with(|record| record.status.cut_at = cut_at);
+        declare(cx, &mut declared, Allocation { pool: None, pool_identity: None, size }).await?;
+        *record = declared;
+    }
+    if record.identity.source.is_some() && record.status.obstacle.is_some() {
+        // A copy can take long, and an old obstacle would get it handed to another agent.
+        cx.save(record, |record| record.status.obstacle = None).await?;
+    }
+    let original = match &record.identity.source {
+        Some(source) => match open_original(cx, record, source).await {
+            Err(gone @ NodeError::Model(ModelError::NoSuchVolume(_))) => return Ok(Outcome::Refused(gone)),
+            original => Some(original?),
+        },
+        None => None,
+    };
+    let label = cx.label(record, "");
+    match cx.exports.with_root(&nfs, move |root, nfs| directory::create(root, nfs, &label, original.as_ref())).await {
+        Err(refusal @ StorageError::Model(ModelError::NotOurs { .. })) => {
+            // The path is not this volume's, so its removal must not even look there.
+            record.status.allocation = None;
+            Ok(Outcome::Refused(refusal.into()))
+        }
+        Err(lost @ StorageError::CopyLost { .. }) => Ok(Outcome::Refused(lost.into())),
+        outcome => outcome.map(|()| Outcome::Made).map_err(NodeError::from),
+    }
+}
+
+/// A source that is being removed is still whole: its agent waits for the copies that are Creating.
+async fn open_original(cx: &Arc<NodeContext>, copy: &Record, source: &VolumeId) -> Result<CopySource> {
+    let record =
+        cx.store.find(source).await?.filter(|record| matches!(record.status.phase, Phase::Ready | Phase::Removing));
+    let Some(Storage::Nfs(nfs)) = record.map(|record| record.placement.storage) else {
+        return Err(ModelError::NoSuchVolume(source.to_string()).into());
+    };
+    let consistency = match (source.key().kind.is_snapshot(), copy.identity.settings.allow_inconsistent) {
+        (true, _) => Consistency::Given,
+        (false, true) => Consistency::Preferred,
+        (false, false) => Consistency::Required,
+    };
+    let (shared, runtime) = (cx.clone(), tokio::runtime::Handle::current());
+    let (place, id) = (nfs.clone(), source.clone());
+    Ok(CopySource {
+        open: Box::new(move || {
+            directory::open(&runtime.block_on(shared.exports.fresh_root(&place.export()))?, &place, &id)
+        }),
+        consistency,
+        directory: nfs,
+        id: source.clone(),
+        stop: cx.stop_for(copy.id()),
+    })
+}

@@ -1,0 +1,52 @@
+//! Grows a local volume: in its pool, through its device stack and, for a share, its filesystem.
+
+use std::sync::Arc;
+
+use crate::{
+    model::{capability::Content, error::ModelError, record::Record, size::Bytes, size_range::SizeRange},
+    node::{
+        context::NodeContext,
+        error::{NodeError, Result},
+        mounter::{expand::expand_share, ledger::Ledger},
+    },
+    storage::{error::StorageError, stack},
+};
+
+/// Returns the new size.
+pub(super) async fn grow(
+    cx: &NodeContext,
+    ledger: &Arc<Ledger>,
+    record: &Record,
+    wanted: SizeRange,
+    content: Content,
+) -> Result<Bytes> {
+    // A pass takes it that there are zeros past the end of its source.
+    let content = if record.intake().is_some() { Content::Block } else { content };
+    let (pool, id) = (&cx.pools.of(record)?, record.id());
+    pool.storage.tidy(id).await?;
+    let admission = pool.admit().await;
+    let status = admission.status(Some(id)).await?;
+    let current = status.volume.as_ref().ok_or_else(|| ModelError::NoSuchVolume(id.to_string()))?.size;
+    let size = wanted.resolve(status.space.unit, current)?;
+    if size > current {
+        let more = size.minus(current);
+        admission.check_room(&status, more.plus(record.identity.settings.reserve_for(more))).map_err(|error| {
+            match error {
+                NodeError::Storage(StorageError::PoolUnusable { .. }) => {
+                    ModelError::CannotGrow { volume: id.to_string(), problem: error.to_string() }.into()
+                }
+                other => other,
+            }
+        })?;
+    }
+    let room = admission.reserve(size.minus(current));
+    drop(admission);
+    pool.storage.grow(id, size, content, &cx.stop_for(id)).await?;
+    drop(room);
+    stack::grow(id).await?;
+    if id.is_share() {
+        expand_share(&cx.marks, ledger, id).await?;
+    }
+    tracing::info!(volume = %id, %size, "grown");
+    pool.refresh().await.map(|()| size)
+}

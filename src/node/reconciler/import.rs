@@ -1,0 +1,136 @@
+//! Takes over storage that was there before. It never formats, and a refusal never leads to its removal.
+
+use super::outcome::{Outcome, declare};
+use crate::{
+    model::{
+        capability::Content,
+        error::ModelError,
+        nfs::NfsDirectory,
+        record::{
+            Record,
+            placement::{Allocation, Storage},
+        },
+        settings::Origin,
+        size::Bytes,
+    },
+    node::{
+        context::NodeContext,
+        error::{NodeError, Result},
+    },
+    storage::{error::StorageError, filesystem, lvm::unmanaged::UnmanagedLvs, nfs::directory},
+    store::Selection,
+};
+
+pub(super) async fn import(cx: &NodeContext, record: &mut Record, origin: &Origin) -> Result<Outcome> {
+    match record.placement.storage.clone() {
+        Storage::Local { content, .. } => import_local(cx, record, origin, content).await,
+        Storage::Nfs(nfs) => import_directory(cx, record, origin, &nfs).await,
+    }
+}
+
+async fn import_local(cx: &NodeContext, record: &mut Record, origin: &Origin, asked_for: Content) -> Result<Outcome> {
+    let (pool, id, name) = (&cx.pools.of(record)?, record.id().clone(), &origin.name);
+    let unmanaged_lvs = pool.unmanaged_lvs()?;
+    // Held throughout, so that of two imports of one LV the second sees the first.
+    let admission = pool.admit().await;
+    let status = admission.status(Some(&id)).await?;
+    if let Some(stored) = &status.volume {
+        return declare(cx, record, pool.allocation(&status, stored.size)).await.map(|()| Outcome::Made);
+    }
+    let Some(found) = unmanaged_lvs.find(name).await? else {
+        // A killed agent's rename may have landed since the status check. With no allocation, nothing is removed.
+        record.status.allocation = None;
+        return Ok(Outcome::Refused(
+            ModelError::NoSuchVolume(format!("{name} in pool {} on node {}", pool.name, cx.name)).into(),
+        ));
+    };
+    if record.status.allocation.is_none() {
+        if found.is_open {
+            return Err(ModelError::in_use(name, "something has it open or mounted").into());
+        }
+        if found.size < record.desired.size.required {
+            return Err(ModelError::invalid("size", format!("{name} has only {}; ask for no more", found.size)).into());
+        }
+        check_no_rival(cx, Selection::Node(&cx.name), name, |other| {
+            other.pool() == Some(&pool.name)
+                && other.origin().is_some_and(|other| !other.managed && other.name == *name)
+        })
+        .await?;
+        let content =
+            if asked_for == Content::Block { asked_for } else { filesystem_of(&unmanaged_lvs, origin).await? };
+        let mut declared = record.with(|record| {
+            if let Storage::Local { content: stored, .. } = &mut record.placement.storage {
+                *stored = content;
+            }
+        });
+        declare(cx, &mut declared, pool.allocation(&status, found.size)).await?;
+        *record = declared;
+    }
+    if origin.managed {
+        unmanaged_lvs.take_over(name, &cx.label(record, id.random_part())).await?;
+    }
+    Ok(Outcome::Made)
+}
+
+async fn import_directory(
+    cx: &NodeContext,
+    record: &mut Record,
+    origin: &Origin,
+    nfs: &NfsDirectory,
+) -> Result<Outcome> {
+    let id = record.id().clone();
+    if record.status.allocation.is_none() {
+        cx.exports.with_root(nfs, move |root, nfs| directory::check_foreign(root, nfs, &id)).await?;
+        let overlaps = |other: &Record| {
+            let Storage::Nfs(theirs) = &other.placement.storage else { return false };
+            theirs.export().source() == nfs.export().source() && theirs.sub_dir.overlaps(&nfs.sub_dir)
+        };
+        check_no_rival(cx, Selection::Nfs, &nfs.source(), overlaps).await?;
+        if origin.managed {
+            cx.exports.with_root(nfs, directory::prepare).await?;
+            cx.history.remember(nfs.export()).await?;
+        }
+        let size = record.desired.size.resolve(Bytes(1), Bytes(1))?;
+        declare(cx, record, Allocation { pool: None, pool_identity: None, size }).await?;
+    }
+    if !origin.managed {
+        return Ok(Outcome::Made);
+    }
+    let label = cx.label(record, "");
+    match cx.exports.with_root(nfs, move |root, nfs| directory::take_over(root, nfs, &label)).await {
+        Err(refusal @ StorageError::Model(ModelError::NotOurs { .. })) => {
+            record.status.allocation = None;
+            Ok(Outcome::Refused(refusal.into()))
+        }
+        outcome => outcome.map(|()| Outcome::Made).map_err(NodeError::from),
+    }
+}
+
+/// Storage that is not managed has no label, so only the records tell that it is taken.
+async fn check_no_rival(
+    cx: &NodeContext,
+    among: Selection<'_>,
+    what: &str,
+    has_it: impl Fn(&Record) -> bool,
+) -> Result<()> {
+    match cx.store.list(among).await?.iter().find(|other| other.status.allocation.is_some() && has_it(other)) {
+        Some(other) => {
+            Err(ModelError::not_ours(what, format!("volume {} has it already", other.identity.volume_name)).into())
+        }
+        None => Ok(()),
+    }
+}
+
+async fn filesystem_of(unmanaged_lvs: &UnmanagedLvs<'_>, Origin { name, expected, .. }: &Origin) -> Result<Content> {
+    match (filesystem::identify(&unmanaged_lvs.attach(name).await?).await?, expected) {
+        (None, _) => Err(ModelError::wrong_use(
+            name,
+            "it holds no ext4, xfs or btrfs, and an import never formats; take it as a block volume",
+        )
+        .into()),
+        (Some(found), Some(expected)) if found != *expected => {
+            Err(ModelError::wrong_use(name, format!("it holds {found}, not {expected}")).into())
+        }
+        (Some(found), _) => Ok(found),
+    }
+}

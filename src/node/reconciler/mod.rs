@@ -1,0 +1,193 @@
+//! The reconciler: makes this node's storage match its records. Runs on every node.
+//!
+//! The cache only says which record to look at. Each step is decided on a live read, under the volume's lock, and can be
+//! repeated after a crash at any point. `next` makes the decision, and `docs/protocol.md` gives the order of writes.
+
+mod allocate;
+mod copy;
+mod directory;
+pub mod fetch;
+mod freeze;
+mod grow;
+mod import;
+mod intake;
+mod namesake;
+mod next;
+mod outcome;
+mod remove;
+mod revise;
+
+use std::{ops::ControlFlow, path::PathBuf, sync::Arc};
+
+use self::{
+    allocate::allocate,
+    copy::Copier,
+    directory::create_directory,
+    fetch::Fetcher,
+    import::import,
+    intake::IntakeRunner,
+    namesake::namesake_in,
+    next::{Action, Creation, needs_mark, next},
+    outcome::Outcome,
+    remove::remove,
+    revise::revise,
+};
+use super::{
+    context::NodeContext,
+    error::{NodeError, Result},
+    mounter::{Mounter, ledger::Ledger, unmount::Unmounter},
+    sweeper::index::{OrphanIndex, Place},
+};
+use crate::{
+    kube::error::ApiError,
+    model::{
+        failure::Failure,
+        id::VolumeId,
+        record::{Record, status::Obstacle},
+    },
+    storage::throttle::Throttle,
+    store::{cache::Change, reconcile::reconcile_queue},
+    work::{queue::Requeue, tasks::blocking},
+};
+
+pub struct Reconciler {
+    cx: Arc<NodeContext>,
+    ledger: Arc<Ledger>,
+    unmounter: Arc<Unmounter>,
+    orphans: Arc<OrphanIndex>,
+    throttle: Throttle,
+    copier: Copier,
+    intake: IntakeRunner,
+}
+
+impl Reconciler {
+    pub fn new(
+        cx: &Arc<NodeContext>,
+        mounter: &Mounter,
+        orphans: Arc<OrphanIndex>,
+        fetcher: Fetcher,
+        throttle: Throttle,
+        freeze_notes: PathBuf,
+    ) -> Arc<Self> {
+        let (ledger, unmounter) = (mounter.ledger.clone(), mounter.unmounter.clone());
+        let copier = Copier { cx: cx.clone(), ledger: ledger.clone(), freeze_notes };
+        let intake = IntakeRunner { cx: cx.clone(), unmounter: unmounter.clone(), fetcher };
+        Arc::new(Self { cx: cx.clone(), ledger, unmounter, orphans, throttle, copier, intake })
+    }
+
+    pub fn start(self: Arc<Self>) {
+        let (cx, orphans) = (self.cx.clone(), self.orphans.clone());
+        // No limit: pools and exports each have their own, and a shared one would let a stuck pool starve the rest.
+        let queue = reconcile_queue(&cx.tasks, usize::MAX, move |id| self.clone().reconcile(id));
+        let mut changes = cx.store.cache().follow_all();
+        cx.tasks.background(async move {
+            while let Some(Change { before, after }) = changes.recv().await {
+                if after.is_none() && before.as_ref().is_some_and(|lost| !lost.is_doomed()) {
+                    orphans.outdate();
+                }
+                // The agent's own reports of progress must not wake it, or a failure would be retried with no pause.
+                let Some(record) = after.filter(|record| record.needs_agent()) else { continue };
+                if before.is_none_or(|before| !before.has_spec_of(&record) || !before.needs_agent()) {
+                    queue.push(record.id().clone());
+                }
+            }
+        });
+    }
+
+    async fn reconcile(self: Arc<Self>, id: VolumeId) -> Result<Requeue> {
+        let cx = &self.cx;
+        let Some(seen) = cx.store.cache().find(&id).filter(|seen| seen.needs_agent()) else { return Ok(Requeue::No) };
+        let lock = match lock_name(&seen) {
+            Some(name) => Some(cx.locks.acquire(&name).await?),
+            None => None,
+        };
+        let Some(mut record) = cx.store.find(&id).await? else { return Ok(Requeue::No) };
+        if record.placement.node == cx.name && record.status.obstacle == Some(Obstacle::HandedOver) {
+            cx.save(&mut record, |record| record.status.obstacle = None).await?;
+        }
+        while record.placement.node == cx.name {
+            match self.step(&mut record, lock.is_some()).await {
+                Ok(ControlFlow::Continue(())) => {}
+                Ok(ControlFlow::Break(requeue)) => return Ok(requeue),
+                Err(NodeError::Cancelled) => return Ok(Requeue::WithBackoff),
+                Err(error) => return self.note_obstacle(&mut record, &error).await.and(Err(error)),
+            }
+        }
+        Ok(Requeue::No)
+    }
+
+    async fn step(&self, record: &mut Record, is_locked: bool) -> Result<ControlFlow<Requeue>> {
+        let mark = if needs_mark(record) { self.cx.marks.read(record.id()).await? } else { None };
+        match next(record, mark.as_ref()) {
+            Action::Nothing => return Ok(ControlFlow::Break(Requeue::No)),
+            // The record was doomed after the cache was read. The next round takes the lock.
+            Action::Remove if !is_locked => return Ok(ControlFlow::Break(Requeue::WithBackoff)),
+            Action::Remove => {
+                return remove(&self.cx, &self.unmounter, record).await.map(|()| ControlFlow::Break(Requeue::No));
+            }
+            Action::Revise => revise(&self.cx, &self.ledger, &self.throttle, record).await?,
+            Action::RunPass => self.intake.run_pass(record).await?,
+            Action::Create(creation) => return self.create(record, creation).await,
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Takes a record from Pending to Ready, or to Failed.
+    async fn create(&self, record: &mut Record, creation: Creation) -> Result<ControlFlow<Requeue>> {
+        let (cx, limits) = (&self.cx, record.limits());
+        cx.membership.learn(&*cx.store).await;
+        if record.id().is_local()
+            && let Ok(pool) = cx.pools.of(record)
+            && let Some(objection) = namesake_in(cx, &self.orphans, Place::Pool(&pool), record).await?
+        {
+            return cx.save(record, |record| record.fail(&objection)).await.map(ControlFlow::Continue);
+        }
+        let refusal = match self.make(record, creation).await {
+            Ok(Outcome::Made) => {
+                tracing::info!(volume = %record.id(), name = record.identity.volume_name, size = %record.size(), "created");
+                return cx.save(record, |record| record.mark_ready(limits)).await.map(ControlFlow::Continue);
+            }
+            Ok(Outcome::Later) => return Ok(ControlFlow::Break(Requeue::WithBackoff)),
+            Ok(Outcome::Refused(error)) => error,
+            Err(error) if record.status.allocation.is_none() && !error.is_transient() => error,
+            Err(error) => return Err(error),
+        };
+        cx.save(record, |record| record.fail(&refusal)).await.map(ControlFlow::Continue)
+    }
+
+    async fn make(&self, record: &mut Record, creation: Creation) -> Result<Outcome> {
+        let (throttle, limits) = (self.throttle.clone(), record.limits());
+        if !limits.is_empty() {
+            blocking(move || throttle.check(&limits)).await?;
+        }
+        match creation {
+            Creation::Allocate(content) => allocate(&self.cx, record, content).await,
+            Creation::Import(origin) => import(&self.cx, record, &origin).await,
+            Creation::Directory(directory) => create_directory(&self.cx, &self.orphans, record, directory).await,
+            Creation::Copy { source, content, first } => self.copier.copy(record, &source, content, first).await,
+            Creation::RemoteCopy(content) => self.intake.copy_from_afar(record, content).await,
+        }
+    }
+
+    /// Writes into the record what holds up the work, unless the trouble is with writing records.
+    async fn note_obstacle(&self, record: &mut Record, error: &NodeError) -> Result<()> {
+        let obstacle = Some(Obstacle::from(error.to_string()));
+        let is_about_records = error.is_conflict() || matches!(error, NodeError::Api(ApiError::Failed { .. }));
+        if is_about_records || record.status.obstacle == obstacle {
+            return Ok(());
+        }
+        self.cx.save(record, |record| record.status.obstacle = obstacle).await
+    }
+}
+
+/// The lock to hold while working on `record`.
+fn lock_name(record: &Record) -> Option<String> {
+    match &record.identity.group {
+        // Of a directory's work only the removal touches mounts. The rest can wait for a dead server, and must not make
+        // pods wait.
+        _ if !record.id().is_local() && !record.is_doomed() => None,
+        // The members of a group write each other's records until their snapshots are taken.
+        Some(group) if record.status.cut_at.is_none() => Some(group.id.clone()),
+        _ => Some(record.id().to_string()),
+    }
+}

@@ -1,0 +1,44 @@
+//! A node's storage as other processes see it, and the block source that reads from it.
+
+use std::{ops::Range, sync::Arc};
+
+use async_trait::async_trait;
+
+use super::{
+    error::Result,
+    source::{Answers, BlockSource, Digests},
+    wire::{MapRequest, Method, Order},
+};
+use crate::model::id::VolumeId;
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Caller {
+    ThisProcess,
+    /// By the fingerprint of the certificate whose key it has shown that it holds.
+    Peer(String),
+}
+
+/// A node's storage, as those who copy from it see it. It refuses a caller that no record names.
+#[async_trait]
+pub trait PeerApi: Send + Sync {
+    async fn read(self: Arc<Self>, caller: Caller, order: Order, digests: Digests) -> Result<Answers>;
+
+    async fn map(self: Arc<Self>, caller: Caller, request: MapRequest) -> Result<Answers>;
+}
+
+/// What the pass of a record may read from a node. The node looks that up in the record itself.
+pub struct PeerSource {
+    pub node: Arc<dyn PeerApi>,
+    pub copy: VolumeId,
+    /// The token of the pass.
+    pub pass: String,
+}
+
+#[async_trait]
+impl BlockSource for PeerSource {
+    async fn read(&self, method: Method, range: Range<u64>, digests: Digests) -> Result<Answers> {
+        let (copy, pass) = (self.copy.to_string(), self.pass.clone());
+        let order = Order { copy, pass, method: method.into(), start: range.start, end: range.end };
+        self.node.clone().read(Caller::ThisProcess, order, digests).await
+    }
+}
