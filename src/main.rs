@@ -3,6 +3,8 @@
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod admin;
+#[cfg(test)]
+mod architecture;
 mod cli;
 mod controller;
 mod csi;
@@ -20,6 +22,7 @@ mod transfer;
 mod work;
 
 use std::{io, process::ExitCode};
+
 
 fn main() -> ExitCode {
     match cli::run() {

@@ -34,11 +34,13 @@ pub fn run() -> Result<()> {
         Command::Explain { claim } => run_once(Box::pin(diagnose::explain(cluster, &claim))),
         Command::Doctor(args) => run_once(Box::pin(diagnose::doctor(cluster, args))),
         Command::Completion { shell } => plugin::print_completion(shell),
-        Command::Standalone(args) => lifetime::run(args.common.log_format, |tasks| roles::standalone(args, tasks)),
-        Command::Controller(args) => {
-            lifetime::run(args.common.log_format, |tasks| roles::controller(cluster, args, tasks))
+        Command::Standalone(args) => {
+            lifetime::run(args.common.log_format, |tasks| roles::standalone::start(args, tasks))
         }
-        Command::Node(args) => lifetime::run(args.common.log_format, |tasks| roles::node(cluster, args, tasks)),
+        Command::Controller(args) => {
+            lifetime::run(args.common.log_format, |tasks| roles::controller::start(cluster, args, tasks))
+        }
+        Command::Node(args) => lifetime::run(args.common.log_format, |tasks| roles::node::start(cluster, args, tasks)),
         Command::Webhook(args) => lifetime::run_until_signal(async |tasks| roles::webhook(cluster, args, tasks).await),
         Command::ServeShare(ServeShareArgs { name, volume, clients, adopt, mode, policy, snapshots }) => {
             lifetime::run_until_signal(async |_| {

@@ -12,7 +12,7 @@ pub fn milestone(reached: impl std::fmt::Debug) {
     obey("a milestone", |order| (order == format!("{reached:?}")).then_some(0));
 }
 
-#[cfg(debug_assertions)]
+#[cfg(all(debug_assertions, unix))]
 fn obey(step: &str, left_after: impl Fn(&str) -> Option<u32>) {
     use std::{fs, sync::Mutex};
 
@@ -31,5 +31,5 @@ fn obey(step: &str, left_after: impl Fn(&str) -> Option<u32>) {
     }
 }
 
-#[cfg(not(debug_assertions))]
+#[cfg(not(all(debug_assertions, unix)))]
 fn obey(_step: &str, _left_after: impl Fn(&str) -> Option<u32>) {}

@@ -1,0 +1,58 @@
+//! Wires `cistern node`.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::{Role, metrics::start_metrics};
+use crate::{
+    cli::{
+        args::{ClusterArgs, roles::NodeArgs},
+        reload,
+        setup::{self, StateDir},
+    },
+    csi::server::Services,
+    node::{Node, NodeSettings, mounter::revocation::Revoker, pools::Pools, share_firewall},
+    work::tasks::Tasks,
+};
+
+/// It starts with a broken pool or with the API server down: the node's other volumes must still be served.
+pub async fn start(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Result<Role> {
+    let configs =
+        args.config.as_deref().map(|file| setup::read_config(file, &args.node_id)).transpose()?.unwrap_or_default();
+    let (state, installation) = (StateDir::lock(&args.common.state_dir)?, &args.common.installation);
+    let (client, store) = cluster.connect_as_node(args.topology_label).await?;
+    let metrics = start_metrics(&tasks, args.common.metrics_address, store.clone()).await?;
+    store.follow_records(&tasks, Some(&args.node_id));
+    store.follow_requests(&tasks, &args.node_id);
+
+    let pools = Pools::open(&configs, installation, args.host_lvm);
+    let settings = NodeSettings {
+        cgroup_root: args.throttle.cgroup_root.clone(),
+        name: &args.node_id,
+        installation,
+        state_dir: &state.path,
+        snapshot_dir: args.snapshot_dir,
+        peer_address: args.peer_ip.map(|ip| (ip, args.peer_port).into()),
+        transfer_rate: args.throttle.transfer_rate,
+    };
+    let node = Node::open(settings, pools, store, tasks.clone()).await?;
+    // Before the first report, which has servers admit this node's addresses.
+    if args.share_firewall {
+        share_firewall::start(&tasks).await;
+    }
+
+    node.start(args.common.orphan_grace);
+    let (store, ledger) = (node.cx.store.clone(), node.mounter.ledger.clone());
+    Arc::new(Revoker { client, store, ledger, cgroup_root: args.throttle.cgroup_root }).start(&tasks);
+    reload::follow(&tasks, args.config, configs, node.pool_keeper.clone());
+    let services = Services { node: Some(node), ..Services::default() };
+    Ok(Role {
+        endpoint: args.common.endpoint,
+        services,
+        metrics,
+        registration_dir: args.registration_dir,
+        uninstall: None,
+        state,
+    })
+}
