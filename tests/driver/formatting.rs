@@ -41,7 +41,7 @@ async fn a_missing_or_foreign_mark_permits_nothing() {
     let driver = Driver::start(Backend::File).await;
     let (runs, volume) = (count_mkfs(&driver), driver.volume("data").await);
     let mark = driver.path(&format!("state/marks/{}.json", volume.id));
-    fs::write(&mark, r#"{"version": 1, "state": "formatting", "nonce": "of other storage"}"#).unwrap();
+    fs::write(&mark, r#"{"version": 1, "state": "formatting", "nonce": "of other storage", "staged": false}"#).unwrap();
     assert_refused(volume.stage(&driver).await, Code::FailedPrecondition, "no sound ext4");
     fs::remove_file(mark).unwrap();
     assert_refused(volume.stage(&driver).await, Code::FailedPrecondition, "no sound ext4");

@@ -41,7 +41,7 @@ fn is_stored(node: &Driver, claim: &Claim, volume: &Volume) -> bool {
 fn add_foreign_storage(node: &Driver) {
     let (name, group) = ("local1-00000000000000000000000000000000-0000000000000000", &node.name);
     let label = format!(
-        r#"{{"version": 1, "installation": "other", "volumeId": "{name}", "volumeName": "x", "storage": {{"local": {{"content": "block"}}}}}}"#
+        r#"{{"version": 1, "installation": "other", "volumeId": "{name}", "volumeName": "x", "madeAt": 1, "storage": {{"local": {{"content": "block"}}}}}}"#
     );
     let tags = ["installation=other", "nonce=0", "name=x", "content=block"]
         .map(|tag| format!("--addtag cistern1/{tag}"))

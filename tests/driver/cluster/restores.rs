@@ -12,7 +12,8 @@ use crate::support::{
 fn restore_mark(node: &Driver, id: &str, state: &str) {
     let path = node.path(&format!("state/marks/{id}.json"));
     let mark: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
-    std::fs::write(path, json!({"version": 1, "state": state, "nonce": mark["nonce"]}).to_string()).unwrap();
+    std::fs::write(path, json!({"version": 1, "state": state, "nonce": mark["nonce"], "staged": false}).to_string())
+        .unwrap();
 }
 
 /// Leaves only this record in etcd, and starts both roles on it.
