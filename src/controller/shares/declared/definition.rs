@@ -97,7 +97,7 @@ fn columns() -> [Value; 9] {
         ("Volume", "string", ".status.persistentVolumeName"),
         ("Synced", "date", ".status.lastSyncTime"),
         ("Revision", "string", ".status.lastSyncRevision"),
-        ("ControllerError", "string", ".status.lastSyncError"),
+        ("Error", "string", ".status.lastSyncError"),
         ("Age", "date", ".metadata.creationTimestamp"),
         ("Message", "string", ".status.message"),
     ]
