@@ -246,4 +246,84 @@ mod tests {
             assert!(Url::parse("url", text, &["https"]).is_err(), "{text}");
         }
     }
+
+    #[test]
+    fn a_url_keeps_the_spelling_that_a_browser_would_normalize() {
+        for text in [
+            "https://EXAMPLE.org:443/a",
+            "http://example.org:80/a",
+            "https://example.org/a/../b/./%2e%2E//c",
+            r#"https://example.org/a\b/{c}^"|%7e%zz"#,
+            "https://example.org/?name*=UTF-8''a",
+            "https://example.org/a?",
+            "https://127.1/",
+            "https://0x7f.0.0.01/",
+            "https://files.2/",
+            "https://xn--a.example/",
+            "https://[::ffff:10.0.0.1]/",
+        ] {
+            assert_eq!(Url::parse("url", text, &["https", "http"]).unwrap().0.with_query(), text);
+        }
+    }
+
+    #[test]
+    fn the_host_that_is_checked_is_the_host_that_is_requested() {
+        for (text, host) in [
+            ("https://a.example@b.example/", "b.example"),
+            ("https://a@b@c.example/", "c.example"),
+            ("https://a.example#@b.example/", "a.example"),
+            ("https://a.example?@b.example/", "a.example"),
+            (r"https://a.example/\@b.example/", "a.example"),
+            ("https://a.example./", "a.example"),
+            ("https://2130706433/", "2130706433"),
+            ("https://[0:0:0:0:0:0:0:1]/", "[::1]"),
+        ] {
+            let (url, _) = Url::parse("url", text, &["https"]).unwrap();
+            let requested: http::Uri = url.with_query().parse().unwrap();
+            assert_eq!((url.host.as_str(), requested.host()), (host, Some(host)), "{text}");
+        }
+    }
+
+    #[test]
+    fn each_fault_of_a_url_has_its_own_message() {
+        for (text, problem) in [
+            (format!("https://a/{}", "a".repeat(MAX_URL_BYTES)).as_str(), "it is longer than 8 KiB"),
+            ("https:a", "it must start with https://; local paths are not allowed"),
+            ("https:///a", "it is not a well-formed URL"),
+            (r"https://a\b/", "it is not a well-formed URL"),
+            ("https://%61/", "it is not a well-formed URL"),
+            ("https://bücher.example/", "it is not a well-formed URL"),
+            ("https://a/<b>", "it is not a well-formed URL"),
+            ("https://a!b/", "its host is neither a name nor an IP address"),
+            ("https://a:/", "its port is not a number up to 65535"),
+            ("https://a:65536/", "its port is not a number up to 65535"),
+        ] {
+            let message = Url::parse("url", text, &["https"]).err().unwrap().to_string();
+            assert_eq!(message, format!("url: {problem}"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_redirect_loses_its_dot_segments_and_keeps_every_other_byte() {
+        let (base, _) = Url::parse("url", "https://A.example:443/a/./b%2Fc/d?token=x", &["https"]).unwrap();
+        for (location, expected) in [
+            ("", "https://A.example:443/a/b%2Fc/d"),
+            ("?", "https://A.example:443/a/b%2Fc/d?"),
+            ("e f/ü", "https://A.example:443/a/b%2Fc/e%20f/%C3%BC"),
+            ("../../../../e", "https://A.example:443/e"),
+            ("/e//../f/.", "https://A.example:443/e/f/"),
+            ("/c:/../e", "https://A.example:443/e"),
+            ("/e/%2e%2E/{f}^", "https://A.example:443/e/%2e%2E/{f}^"),
+            ("/e?name*=UTF-8''f/../g?h", "https://A.example:443/e?name*=UTF-8''f/../g?h"),
+            (r"/\b.example/e", r"https://A.example:443/\b.example/e"),
+            ("/.//b.example/e", "https://A.example:443//b.example/e"),
+            ("//127.1/e/../f", "https://127.1/f"),
+            ("HTTP://B.example:80/e/../f", "http://B.example:80/f"),
+        ] {
+            assert_eq!(base.join(location).unwrap().0.with_query(), expected, "{location}");
+        }
+        for location in ["https:e", "e:f", "///b.example", "/<e>"] {
+            assert!(base.join(location).is_err(), "{location}");
+        }
+    }
 }

@@ -418,4 +418,27 @@ mod tests {
             assert!(message.contains(words) && !message.contains("hunter2"), "{text}: {message}");
         }
     }
+
+    /// Manifests store these values. A source whose fingerprint changes is downloaded and published again.
+    #[test]
+    fn fingerprints_do_not_change_between_releases() {
+        for (text, expected) in [
+            ("http: {url: 'https://a.example'}", "0906741f728ab6e54f99ee07d81021e7"),
+            ("http: {url: 'HTTPS://me:p@A.Example.:0443/a b/ü?t=1#part'}", "e80a5b72232be805ccae99022ccc22a5"),
+            (r"http: {url: 'http://a:80/b/../%2e/c\{d}^?e=''f'''}", "91d3c5123e2465c4dd1d8a0cc451a8db"),
+            ("http: {url: 'http://0x7f.1/a?', unpack: true, nameEncoding: cp932}", "203067308e1ee9dca6f1f17c5f45ecc9"),
+            ("http: {url: 'http://[::FFFF:a00:1]/'}", "488a1a16833bd21de8559663f9344fbb"),
+            ("git: {url: 'https://A.example:443/a/../r.git?t=1', branch: b}", "faaff64199dc48f3f1a1840a2446051c"),
+            ("git: {url: 'https://a/r', submodules: false, lfs: false}", "7b955646d4479f79200476f1a786ce1d"),
+            ("git: {url: 'me@A.example:../a%20b?#.git', privateKey: k}", "32b5529da79f118adeb9267ed7ef21cc"),
+            ("git: {url: 'ssh://A.example:2222/~/../a%20b.git', privateKey: k}", "a2761922522698e7e609196d92ef713f"),
+            (
+                "s3: {endpointUrl: 'https://S3.example:443/a/../b', bucketName: b, region: r, path: /c/../d/}",
+                "3be33cf70021fe19ab10378ed4babf74",
+            ),
+            ("ssh: {host: A.example., path: /a/../b, user: u, password: p}", "e58e4c898ca91501f4143334a8d41cc8"),
+        ] {
+            assert_eq!(Source::parse(text).unwrap().fingerprint(), expected, "{text}");
+        }
+    }
 }
