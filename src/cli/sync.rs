@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::{args::commands::SyncArgs, console, setup};
 use crate::{
     model::source::Source,
-    pods::sync::{Outcome, Sync, builder::Limits},
+    pods::sync::{Outcome, Sync, limits::Limits},
 };
 
 pub async fn run(args: SyncArgs) -> Result<()> {

@@ -41,6 +41,7 @@ impl NameEncoding {
         })
     }
 
+    /// Returns the canonical name, which is part of the source's fingerprint.
     pub fn name(self) -> &'static str {
         match self {
             Self::Standard(encoding) => encoding.name(),
@@ -48,7 +49,7 @@ impl NameEncoding {
         }
     }
 
-    /// `None` if the bytes are not text in this encoding.
+    /// Returns `None` if the bytes are not text in this encoding.
     pub fn decode(self, bytes: &[u8]) -> Option<String> {
         match self {
             Self::Standard(encoding) => {

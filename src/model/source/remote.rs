@@ -1,40 +1,44 @@
-//! Where a git repository is, and which credentials it gets. A repository names others, for its submodules and its
-//! LFS files, so whoever can commit to it chooses those addresses.
+//! Where a git repository is, and which credentials it gets.
+//!
+//! A repository names other servers, for its submodules and LFS files. Anyone who can commit chooses those addresses, so
+//! they are validated like the source's own.
 
 use std::fmt;
 
-use super::{Login, SshServer, remote_path};
-use crate::model::{
-    address::{Url, decoded},
-    error::{ModelError, Result},
+use super::{
+    credentials::Login,
+    ssh::{SshServer, remote_path},
+    url::{Url, WEB_SCHEMES, percent_decoded},
 };
+use crate::model::error::{ModelError, Result};
 
 #[derive(Clone)]
 pub enum Remote {
     Web(Url, Option<Login>),
-    /// A repository on that server.
+    /// The server, and the repository's path on it.
     Ssh(SshServer, String),
 }
 
+/// An address in any form that git accepts for HTTP or SSH.
 pub(super) struct GitUrl {
     pub url: Url,
     pub login: Option<Login>,
-    /// For SSH: the path as the server's git is to be given it.
+    /// For SSH: the unescaped path to pass to git on the server.
     pub ssh_path: Option<String>,
 }
 
 impl GitUrl {
     pub fn parse(field: &str, text: &str) -> Result<Self> {
-        // git's short form, `user@host:path`, in which the path is relative and not escaped.
-        let short = text
+        // git's scp-like form, `user@host:path`, in which the path is relative and not escaped.
+        let scp_like = text
             .trim()
             .split_once(':')
             .filter(|(place, path)| !place.contains('/') && !path.starts_with("//") && !path.starts_with(':'));
-        let full = short.map_or_else(|| text.into(), |(place, _)| format!("ssh://{place}/"));
+        let full = scp_like.map_or_else(|| text.into(), |(place, _)| format!("ssh://{place}/"));
         let (url, login) = Url::parse(field, &full, &["https", "http", "ssh"])?;
-        let path = match short {
+        let path = match scp_like {
             Some((_, path)) => path.into(),
-            None => decoded(if url.path.starts_with("/~") { &url.path[1..] } else { &url.path }),
+            None => percent_decoded(if url.path.starts_with("/~") { &url.path[1..] } else { &url.path }),
         };
         let ssh_path = (url.scheme == "ssh").then(|| remote_path(field, path)).transpose()?;
         Ok(Self { url, login, ssh_path })
@@ -42,15 +46,15 @@ impl GitUrl {
 }
 
 impl Remote {
-    /// Finds the repository that `parent` calls `text`. `self` is the source's own remote, whose credentials go only
-    /// to its scheme, host and port.
+    /// Resolves an address, `text`, that the repository at `parent` gives for a submodule or an LFS server. `self` is the
+    /// source's own remote, whose credentials go only to the same scheme, host and port.
     pub fn locate(&self, field: &str, parent: &Self, text: &str) -> Result<Self> {
         if text.starts_with("./") || text.starts_with("../") {
             let joined =
                 |base| join(base, text).ok_or_else(|| ModelError::invalid(field, "it leads above its server's root"));
             return match parent {
                 Self::Web(url, login) => {
-                    let (url, _) = Url::parse(field, &(url.origin() + &joined(&url.path)?), &["https", "http"])?;
+                    let (url, _) = Url::parse(field, &(url.origin() + &joined(&url.path)?), WEB_SCHEMES)?;
                     Ok(Self::Web(url, login.clone()))
                 }
                 Self::Ssh(server, path) => Ok(Self::Ssh(server.clone(), remote_path(field, joined(path)?)?)),
@@ -64,21 +68,21 @@ impl Remote {
             {
                 Ok(Self::Ssh(server.clone(), path))
             }
-            // SSH admits nobody without a credential. What arrives is checked against its hash, whoever serves it.
-            (_, Some(path)) => Ok(self.on_web(self.web_twin(field, &url.host, &path)?, None)),
+            // Another SSH server would need a credential, so try HTTPS. Contents are checked against their hashes anyway.
+            (_, Some(path)) => Ok(self.on_web(self.web_url_for(field, &url.host, &path)?, None)),
         }
     }
 
-    /// Where hosting services offer over the web what they have at `path` over SSH.
-    pub fn web_twin(&self, field: &str, host: &str, path: &str) -> Result<Url> {
+    /// Returns the web URL at which hosting services offer the repository that is at `path` over SSH.
+    pub fn web_url_for(&self, field: &str, host: &str, path: &str) -> Result<Url> {
         let origin = match self {
             Self::Web(own, _) if own.host.eq_ignore_ascii_case(host) => own.origin(),
             _ => format!("https://{host}"),
         };
-        Ok(Url::parse(field, &format!("{origin}/{}", path.trim_start_matches('/')), &["https", "http"])?.0)
+        Ok(Url::parse(field, &format!("{origin}/{}", path.trim_start_matches('/')), WEB_SCHEMES)?.0)
     }
 
-    /// The source's own login, if `url` may be sent it.
+    /// Returns the source's own login, if `url` has the source's origin.
     pub fn login_for(&self, url: &Url) -> Option<Login> {
         match self {
             Self::Web(own, login) if own.has_origin_of(url) => login.clone(),
@@ -92,7 +96,7 @@ impl Remote {
     }
 }
 
-/// As in git, `base` counts as a directory.
+/// Joins paths by git's rules, not a URL's: `base` is a directory and may be relative, and `..` above it gives `None`.
 fn join(base: &str, relative: &str) -> Option<String> {
     let mut names: Vec<&str> = base.split('/').filter(|name| !name.is_empty()).collect();
     for name in relative.split('/') {

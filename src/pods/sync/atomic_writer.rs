@@ -1,4 +1,4 @@
-//! The target directory, laid out as a ConfigMap volume is. These functions block.
+//! Publishes trees in the target directory, as the kubelet's atomic writer does in a ConfigMap volume. Blocks.
 //!
 //! `..data` is a symlink to the current tree, and each top-level name a symlink through `..data`.
 //! `..cistern` holds the lock, a manifest for each tree, what is kept between syncs, and the work in progress.
@@ -14,16 +14,16 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{builder::Limits, inspect};
+use super::{fingerprint, limits::Limits, modes, version::Version};
 use crate::{
     host::{
         dir::Dir,
         document::{self, Document},
-        error::{IoContext, if_exists},
+        error::{HostError, IoContext, if_exists},
         tree,
     },
     model::{error::ModelError, id::random_token},
-    pods::error::{PodError, Result},
+    pods::error::Result,
     work::{clock, crash},
 };
 
@@ -33,41 +33,18 @@ const TREE_PREFIX: &str = "..tree-";
 const WORK: &str = "work";
 const TREE: &str = "tree";
 /// An NFS client may go on resolving `..data` to an old tree for a minute, and then be reading it.
-const OLD_TREE_SECONDS: i64 = 300;
-
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Version {
-    pub revision: String,
-    /// The header, and its value, that asks an HTTP server whether anything has changed.
-    pub condition: Option<(String, String)>,
-    /// A digest of where the redirects ended. The condition means nothing elsewhere.
-    pub found_at: Option<String>,
-    /// Unset by a release that could publish a wrong tree for the right revision. Such a tree is built once more.
-    pub checked: bool,
-    /// The tree holds submodules or LFS files, and so differs from its commit alone.
-    pub expanded: bool,
-}
-
-impl Version {
-    pub fn at(revision: String) -> Self {
-        Self { revision, checked: true, ..Self::default() }
-    }
-
-    pub fn has_tree_of(&self, other: &Self) -> bool {
-        (&self.revision, self.expanded) == (&other.revision, other.expanded)
-    }
-}
+const OLD_TREE_GRACE_SECONDS: i64 = 300;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Manifest {
+    /// The source's fingerprint.
     source: String,
     #[serde(rename = "at")]
     version: Version,
     /// Tells whether the tree is still as it was published.
     fingerprint: String,
-    /// When it was first seen not to be current, in seconds since 1970.
+    /// When the tree was first seen not to be current, in seconds since 1970.
     replaced_at: Option<i64>,
 }
 
@@ -76,20 +53,22 @@ impl Document for Manifest {
 }
 
 /// A published tree.
-pub struct Edition {
+pub struct Published {
     name: String,
     pub tree: Dir,
     pub version: Version,
 }
 
-pub struct Shelf {
+pub struct AtomicWriter {
     root: Dir,
+    /// Private, and kept between syncs. Fetchers cache things here.
     pub state: Dir,
-    /// The kernel lets go of it when the process dies, so none is ever left over.
+    /// The kernel releases the lock when the process dies, so it never goes stale.
     _lock: File,
 }
 
-impl Shelf {
+impl AtomicWriter {
+    /// Creates the target if needed, and locks it against other syncs.
     pub fn open(target: &Path) -> Result<Self> {
         let action = format!("use {}", target.display());
         let root = fs::create_dir_all(target).and_then(|()| Dir::open(target)).doing(&action)?;
@@ -99,20 +78,23 @@ impl Shelf {
             Err(TryLockError::WouldBlock) => {
                 Err(ModelError::Busy { volume: target.display().to_string(), with: "another sync is running" }.into())
             }
-            locked => locked.doing(action).map(|()| Self { root, state, _lock: lock }).map_err(PodError::from),
+            locked => {
+                locked.doing(action)?;
+                Ok(Self { root, state, _lock: lock })
+            }
         }
     }
 
-    /// `None` unless the current tree came from `source` and is as it was published.
-    pub fn current(&self, source: &str) -> Result<Option<Edition>> {
+    /// Returns the current tree, if it is unmodified and came from the source whose fingerprint is `source`.
+    pub fn current(&self, source: &str) -> Result<Option<Published>> {
         let Some(name) = self.current_name()? else { return Ok(None) };
         let Some(manifest) = self.manifest(&name).filter(|manifest| manifest.source == source) else { return Ok(None) };
         let Some(tree) = if_exists(self.root.child(&name)).doing("open the current tree")? else { return Ok(None) };
-        let is_whole = inspect::fingerprint(&tree, Limits::NONE).is_ok_and(|found| found == manifest.fingerprint);
-        Ok(is_whole.then_some(Edition { name, tree, version: manifest.version }))
+        let is_intact = fingerprint::of_tree(&tree, Limits::NONE).is_ok_and(|found| found == manifest.fingerprint);
+        Ok(is_intact.then_some(Published { name, tree, version: manifest.version }))
     }
 
-    /// A directory for the sync's own files, and in it one for the new tree.
+    /// Creates and returns the work directory, and the directory for the new tree inside it.
     pub fn start_work(&self) -> Result<(Dir, Dir)> {
         // Old trees go first, since the new one may need their room.
         self.tidy()?;
@@ -121,9 +103,10 @@ impl Shelf {
         Ok((work, tree))
     }
 
+    /// Makes `tree`, from `start_work`, the current tree.
     pub fn publish(&self, tree: &Dir, source: &str, version: Version, limits: Limits) -> Result<()> {
-        inspect::open_to_all(tree)?;
-        let fingerprint = inspect::fingerprint(tree, limits)?;
+        modes::normalize(tree)?;
+        let fingerprint = fingerprint::of_tree(tree, limits)?;
         let names = names_in(tree).doing("list the new tree")?;
         for name in &names {
             if name.as_bytes().starts_with(b"..") {
@@ -143,7 +126,7 @@ impl Shelf {
         self.write_manifest(&name, &Manifest { source: source.into(), version, fingerprint, replaced_at: None })?;
         let switch = || {
             let (work, next) = (self.state.child(WORK)?, "next");
-            // Before anything leads to the tree, so that a power cut cannot leave a part of it published.
+            // Flush before anything links to the tree, so that a power failure cannot leave part of it published.
             rustix::fs::syncfs(tree.file())?;
             fs::rename(work.entry(TREE), self.root.entry(&name))?;
             crash::point("naming the tree");
@@ -152,18 +135,20 @@ impl Shelf {
             crash::point("switching trees");
             self.link(&names)
         };
-        Ok(switch().doing("publish the new tree")?)
+        switch().doing("publish the new tree")?;
+        Ok(())
     }
 
-    /// The source has not changed, but the last sync may have been cut short.
-    pub fn keep(&self, current: &Edition, version: Version) -> Result<()> {
+    /// Keeps the current tree, and updates its manifest. Also repairs the links, in case the last sync was interrupted.
+    pub fn keep(&self, current: &Published, version: Version) -> Result<()> {
         if let Some(manifest) = self.manifest(&current.name).filter(|manifest| manifest.version != version) {
             self.write_manifest(&current.name, &Manifest { version, ..manifest })?;
         }
-        Ok(names_in(&current.tree).and_then(|names| self.link(&names)).doing("link the current tree")?)
+        names_in(&current.tree).and_then(|names| self.link(&names)).doing("link the current tree")?;
+        Ok(())
     }
 
-    /// Removes unfinished work, and trees that no reader can still be finding.
+    /// Removes unfinished work, and trees that were replaced more than `OLD_TREE_GRACE_SECONDS` ago.
     pub fn tidy(&self) -> Result<()> {
         tree::remove(&self.state, WORK).doing("remove unfinished work")?;
         let current = self.current_name()?;
@@ -173,7 +158,7 @@ impl Shelf {
             let Some(manifest) = self.manifest(name) else { continue };
             match manifest.replaced_at {
                 None => self.write_manifest(name, &Manifest { replaced_at: Some(clock::now()), ..manifest })?,
-                Some(then) if clock::now() - then >= OLD_TREE_SECONDS => {
+                Some(then) if clock::now() - then >= OLD_TREE_GRACE_SECONDS => {
                     tree::remove(&self.root, name).doing("remove an old tree")?;
                     document::remove::<Manifest>(&path)?;
                 }
@@ -194,8 +179,8 @@ impl Shelf {
         document::read(&self.state.entry(format!("{tree}.json"))).ok().flatten()
     }
 
-    fn write_manifest(&self, tree: &str, manifest: &Manifest) -> Result<()> {
-        Ok(document::write(&self.state.entry(format!("{tree}.json")), manifest)?)
+    fn write_manifest(&self, tree: &str, manifest: &Manifest) -> Result<(), HostError> {
+        document::write(&self.state.entry(format!("{tree}.json")), manifest)
     }
 
     fn is_link(&self, name: &OsString) -> bool {

@@ -1,4 +1,4 @@
-//! Writes a source's entries into a new tree. No name leads out of it, and no symlink is followed. It blocks.
+//! Writes a source's entries into a new tree. No path leads out of the tree, and no symlink is followed. Blocks.
 
 use std::{
     ffi::OsStr,
@@ -9,64 +9,8 @@ use std::{
     time::SystemTime,
 };
 
-use crate::{
-    host::{dir::Dir, error::if_exists},
-    model::size::Bytes,
-};
-
-const MAX_DEPTH: usize = 128;
-
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub size: Bytes,
-    pub entries: u64,
-}
-
-impl Limits {
-    pub const NONE: Self = Self { size: Bytes::MAX, entries: u64::MAX };
-}
-
-/// Counts towards the limits, and fails past them.
-#[derive(Clone, Copy)]
-pub struct Tally {
-    limits: Limits,
-    size: Bytes,
-    entries: u64,
-}
-
-impl Tally {
-    pub fn new(limits: Limits) -> Self {
-        Self { limits, size: Bytes(0), entries: 0 }
-    }
-
-    pub fn add_entry(&mut self, path: &Path) -> io::Result<()> {
-        self.entries += 1;
-        if path.components().count() > MAX_DEPTH {
-            return Err(io::Error::other(format!("it is more than {MAX_DEPTH} directories deep")));
-        }
-        if self.entries > self.limits.entries {
-            return Err(io::Error::other(format!(
-                "it has more than {} entries; see --max-entries",
-                self.limits.entries
-            )));
-        }
-        Ok(())
-    }
-
-    pub fn add_bytes(&mut self, count: u64) -> io::Result<()> {
-        self.size = self.size.plus(Bytes(count));
-        if self.size > self.limits.size {
-            return Err(io::Error::other(format!("it is larger than {}; see --max-size", self.limits.size)));
-        }
-        Ok(())
-    }
-
-    /// Stops at the limit, whatever size the source has announced.
-    pub fn copy(&mut self, from: impl Read, to: &mut impl io::Write) -> io::Result<u64> {
-        let count = io::copy(&mut from.take(self.limits.size.minus(self.size).0 + 1), to)?;
-        self.add_bytes(count).map(|()| count)
-    }
-}
+use super::limits::Tally;
+use crate::host::{dir::Dir, error::if_exists};
 
 pub struct Builder<'a> {
     root: &'a Dir,
@@ -88,7 +32,7 @@ impl<'a> Builder<'a> {
         self.descend(&names).map(drop)
     }
 
-    /// Returns how many bytes it wrote.
+    /// Writes a file, and returns its size.
     pub fn file(
         &mut self,
         path: &Path,
@@ -103,16 +47,16 @@ impl<'a> Builder<'a> {
         modified.map_or(Ok(()), |time| file.set_modified(time)).map(|()| count)
     }
 
-    /// Its target means something only to the pods that read the tree.
+    /// Makes a symlink. `target` is not checked, since only the pods that read the tree ever follow it.
     pub fn symlink(&mut self, path: &Path, target: &Path) -> io::Result<()> {
         let (_parent, place) = self.make_room(path)?;
         symlink(target, place)
     }
 
-    /// Another name for the entry `original` of `tree`, which may be this one.
+    /// Links `path` to the entry `original` of `tree`, or of the new tree if `tree` is `None`.
     pub fn hard_link(&mut self, path: &Path, tree: Option<&Dir>, original: &Path) -> io::Result<()> {
         let names = names_of(original)?;
-        // That is how tar stores a file that it was given twice.
+        // tar stores a file that it was given twice as a link to itself.
         if tree.is_none() && names == names_of(path)? {
             return self.tally.add_entry(path);
         }
@@ -122,7 +66,8 @@ impl<'a> Builder<'a> {
         fs::hard_link(from.entry(name), place)
     }
 
-    /// A later entry replaces an earlier one of its name, as in tar. The path is good while the directory is open.
+    /// Creates the parents of `path` and, as tar does, removes an earlier entry of that name. Returns the parent, and a
+    /// path to the entry that is valid while the parent stays open.
     fn make_room(&mut self, path: &Path) -> io::Result<(Dir, PathBuf)> {
         let names = names_of(path)?;
         let (name, parents) = names.split_last().ok_or(io::ErrorKind::IsADirectory)?;
@@ -138,7 +83,7 @@ impl<'a> Builder<'a> {
             directory = match if_exists(directory.child(name)) {
                 Ok(Some(child)) => child,
                 Ok(None) => {
-                    // Those that an entry only implies count too, or each could bring a hundred.
+                    // Implied parents count too, or each entry could create a hundred directories for free.
                     if depth + 1 < names.len() {
                         self.tally.add_entry(Path::new(name))?;
                     }
@@ -159,7 +104,7 @@ pub fn directory_at(tree: &Dir, path: &Path) -> io::Result<Dir> {
     names_of(path)?.iter().try_fold(tree.child(".")?, |directory, name| directory.child(name))
 }
 
-/// The same for all names that lead to one place in a tree.
+/// Returns the one spelling shared by all paths to the same place in a tree.
 pub fn normal_form(path: &Path) -> io::Result<PathBuf> {
     names_of(path).map(PathBuf::from_iter)
 }

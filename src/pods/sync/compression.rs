@@ -1,4 +1,4 @@
-//! Undoes the compression that an HTTP server applied to its answer, asked or not. It blocks.
+//! Undoes the compression that an HTTP server applied to a response, whether requested or not. Blocks.
 
 use std::io::{self, Read};
 
@@ -6,10 +6,10 @@ use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::{HeaderMap, Response, header};
 use ureq::Body;
 
-/// Besides the standard's own, words that stores are often given as an encoding, and that change no byte.
+/// Codings that change no byte: the standard ones, and values that uploaders often set by mistake.
 const PLAIN: [&str; 7] = ["", "identity", "chunked", "aws-chunked", "none", "binary", "utf-8"];
 
-/// The codings of an answer, in the order in which they were applied.
+/// The codings of a response, in the order in which they were applied.
 pub struct Compression(Vec<String>);
 
 impl Compression {
@@ -40,7 +40,7 @@ pub fn plain_body(response: Response<Body>) -> io::Result<Box<dyn Read>> {
     }
 }
 
-/// The body, which is cut off after `most` bytes.
-pub fn text_of(response: Response<Body>, most: u64) -> io::Result<String> {
-    io::read_to_string(plain_body(response)?.take(most))
+/// Returns the decompressed body, truncated to `max_bytes`.
+pub fn text_of(response: Response<Body>, max_bytes: u64) -> io::Result<String> {
+    io::read_to_string(plain_body(response)?.take(max_bytes))
 }

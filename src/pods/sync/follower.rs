@@ -1,8 +1,9 @@
-//! Syncs again and again, and tells whoever asks how the last sync went. It runs in a shared volume's sync pod.
+//! Repeats a sync, and serves the last result over HTTP for the controller. Runs in a shared volume's sync pod.
 
 use std::{net::SocketAddr, time::Duration};
 
 use axum::{Router, routing::get};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::watch,
@@ -47,17 +48,24 @@ impl Report {
     }
 }
 
+/// Syncs every `interval`, or sooner with back-off after a failure, and serves the latest report. Returns only if the
+/// report's port cannot be opened.
 pub async fn follow(sync: Sync, interval: Duration) -> Result<()> {
     let (reports, latest) = watch::channel(None::<Report>);
     let listener = interfaces::listen_on_all(Report::PORT).await?;
     let page = async move || serde_json::to_string(&*latest.borrow()).unwrap_or_default();
     tokio::spawn(axum::serve(listener, Router::new().route(Report::PATH, get(page))).into_future());
-    let mut retry = FIRST_RETRY;
+    let backoff = ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(interval).without_max_times();
+    let mut retry_delays = backoff.build();
     loop {
         let started = Instant::now();
         let outcome = sync.clone().run().await;
-        let pause = if outcome.is_ok() { interval } else { retry.min(interval) };
-        retry = if outcome.is_ok() { FIRST_RETRY } else { pause * 2 };
+        let pause = if outcome.is_ok() {
+            retry_delays = backoff.build();
+            interval
+        } else {
+            retry_delays.next().unwrap_or(interval)
+        };
         match &outcome {
             Ok(Outcome { revision, changed: true }) => tracing::info!(revision, "published"),
             Ok(_) => {}

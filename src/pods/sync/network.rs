@@ -8,7 +8,7 @@ use std::{
 
 use crate::model::address::check_address;
 
-/// Never empty. It blocks.
+/// Returns at least one address. Fails if the guard rejects any of the host's addresses. Blocks.
 pub fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     let addresses: Vec<SocketAddr> = (host.trim_matches(['[', ']']), port).to_socket_addrs()?.collect();
     addresses.iter().try_for_each(|address| check_address(address.ip())).map_err(io::Error::other)?;

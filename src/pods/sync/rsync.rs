@@ -1,13 +1,11 @@
-//! A directory on an SSH server, by rsync. Unchanged files are linked from the current tree.
-//!
-//! rsync copies one file after another, so a copy counts only once the next pass has found the same.
+//! Copies a directory from an SSH server into the work directory, with rsync. Unchanged files are hard-linked from the
+//! previous copy or the current tree.
 
 use std::{ffi::OsStr, fs, io, sync::Arc};
 
 use super::{
-    Job, MOST_PASSES,
-    atomic_writer::Version,
-    inspect,
+    fingerprint,
+    job::Job,
     ssh::{self, Session},
 };
 use crate::{
@@ -17,44 +15,23 @@ use crate::{
         error::{IoContext, if_exists},
         tree::{self, Visitor},
     },
-    model::source::SshServer,
-    pods::error::{PodError, Result},
-    work::tasks::blocking,
+    pods::error::Result,
+    work::tasks::blocking_with,
 };
 
 const RSYNC: Tool = Tool { program: "rsync", package: "rsync" };
-/// In the work directory: what the last pass brought.
+/// In the work directory: the result of the last pass.
 const COPY: &str = "copy";
+/// In the work directory: the files that rsync may link to.
 const BASIS: &str = "basis";
 
-pub async fn fetch(server: SshServer, path: &str, job: Arc<Job>) -> Result<Version> {
-    let (prepared, what) = (job.clone(), format!("{}:{path}", server.host));
-    let session = blocking(move || Session::prepare(&server, &prepared)).await?;
-    let mut last = None;
-    for _ in 0..=MOST_PASSES {
-        let revision = pass(&session, path, &job).await?;
-        if job.current.as_ref().is_some_and(|current| current.version.revision == revision) {
-            return Ok(Version::at(revision));
-        }
-        if last.replace(revision.clone()).is_some_and(|last| last == revision) {
-            blocking(move || take_copy(&job).doing("keep the copy")).await?;
-            return Ok(Version::at(revision));
-        }
-    }
-    Err(PodError::fetch(
-        what,
-        format!("its files changed during each of {MOST_PASSES} passes; sync when nothing writes there"),
-    ))
-}
-
-/// Returns the revision of the copy that it has made.
-async fn pass(session: &Session, path: &str, job: &Arc<Job>) -> Result<String> {
-    let (prepared, job) = (job.clone(), job.clone());
-    let (basis, copy) = blocking(move || start_pass(&prepared)).await?;
+/// Copies the directory once, and returns the copy's revision.
+pub async fn pass(session: &Session, path: &str, job: &Arc<Job>) -> Result<String> {
+    let (basis, copy) = blocking_with(job, |job| start_pass(job).doing("link the files that are here already")).await?;
     // rrsync, the usual read-only account, refuses the flag that keeps the server's shell from reading the path.
     let path = path.strip_prefix("~/").map_or_else(|| path.into(), |rest| format!("./{rest}"));
     let protect = (!path.chars().all(|c| c.is_ascii_alphanumeric() || "._/-".contains(c))).then_some("--protect-args");
-    // Modes are the ones that the tree is published with, or no file would count as unchanged.
+    // `--chmod` gives the modes that the tree is published with, or no file would count as unchanged.
     let rsync = RSYNC.command().isolated().dying_with_us().deadline(job.time_left());
     let rsync = rsync
         .args(["--quiet", "--recursive", "--links", "--times", "--modify-window=-1", "--no-inc-recursive"])
@@ -63,11 +40,13 @@ async fn pass(session: &Session, path: &str, job: &Arc<Job>) -> Result<String> {
         .args(["--perms", "--chmod=D755,Fa+rX,Fu+w,Fgo-w,Fug-s,F-t", "--rsh", &session.command_line])
         .arg(format!("--link-dest={}/", shared_path_of(basis.file())));
     let ends = [format!("{}:{}/", ssh::ALIAS, path.trim_end_matches('/')), format!("{}/", shared_path_of(copy.file()))];
-    session.equip(rsync.arg("--").args(ends)).run().await.map_err(|error| ssh::explain(error.into()))?;
-    blocking(move || inspect::fingerprint(&copy, job.limits)).await
+    session.with_askpass(rsync.arg("--").args(ends)).run().await.map_err(|error| ssh::explain(error.into()))?;
+    let revision = blocking_with(job, move |job| fingerprint::of_tree(&copy, job.limits)).await?;
+    Ok(revision)
 }
 
-fn take_copy(job: &Job) -> io::Result<()> {
+/// Moves the last pass's copy into the new tree. Blocks.
+pub fn take_copy(job: &Job) -> io::Result<()> {
     let copy = job.work.child(COPY)?;
     let entries = copy.entries()?.collect::<io::Result<Vec<_>>>()?;
     entries.iter().try_for_each(|entry| fs::rename(copy.entry(entry.file_name()), job.tree.entry(entry.file_name())))
@@ -75,7 +54,7 @@ fn take_copy(job: &Job) -> io::Result<()> {
 
 /// Returns the basis and an empty copy. The basis is the last copy, or else the current tree, without its symlinks:
 /// rsync would follow one to this machine's own files, if the server had since put a directory in its place.
-fn start_pass(job: &Job) -> Result<(Dir, Dir)> {
+fn start_pass(job: &Job) -> io::Result<(Dir, Dir)> {
     struct Linker(Dir);
     impl Visitor for Linker {
         fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
@@ -92,14 +71,11 @@ fn start_pass(job: &Job) -> Result<(Dir, Dir)> {
             Ok(())
         }
     }
-    let link = || {
-        tree::remove(&job.work, BASIS)?;
-        let (basis, last) = (job.work.child_or_create(BASIS, 0o755)?, if_exists(job.work.child(COPY))?);
-        if let Some(earlier) = last.as_ref().or(job.current.as_ref().map(|current| &current.tree)) {
-            tree::walk(earlier.child(".")?, &mut Linker(basis.child(".")?))?;
-        }
-        tree::remove(&job.work, COPY)?;
-        io::Result::Ok((basis, job.work.child_or_create(COPY, 0o700)?))
-    };
-    Ok(link().doing("link the files that are here already")?)
+    tree::remove(&job.work, BASIS)?;
+    let (basis, last) = (job.work.child_or_create(BASIS, 0o755)?, if_exists(job.work.child(COPY))?);
+    if let Some(earlier) = last.as_ref().or(job.current.as_ref().map(|current| &current.tree)) {
+        tree::walk(earlier.child(".")?, &mut Linker(basis.child(".")?))?;
+    }
+    tree::remove(&job.work, COPY)?;
+    Ok((basis, job.work.child_or_create(COPY, 0o700)?))
 }

@@ -1,49 +1,24 @@
 //! Sets OpenSSH up for one server. Credentials are files in memory, so they reach neither a disk nor an argument.
 
 use std::{
-    fs::{File, Permissions},
-    io::Write,
     net::{SocketAddr, TcpStream},
-    os::unix::fs::PermissionsExt,
     time::Duration,
 };
 
-use rustix::fs::{MemfdFlags, memfd_create};
-
-use super::{Job, network};
+use super::{job::Job, memory_files::MemoryFiles, network};
 use crate::{
     host::{
         command::{Command, Tool},
         dir::shared_path_of,
-        error::{HostError, IoContext},
+        error::HostError,
     },
-    model::source::{Proof, SshServer},
+    model::source::ssh::{SshAuth, SshServer},
     pods::error::{PodError, Result},
 };
 
 const SSH: Tool = Tool { program: "ssh", package: "openssh-client" };
-/// What programs call the server. The configuration holds the rest, so no tenant's text is on their command lines.
+/// The host name that git, rsync and ssh are given. The real host and user are only in the configuration file.
 pub const ALIAS: &str = "source";
-
-/// Paths to its files are good until it is dropped.
-#[derive(Default)]
-pub struct MemoryFiles(Vec<File>);
-
-impl MemoryFiles {
-    pub fn add(&mut self, contents: &str) -> Result<String> {
-        let make = || {
-            let mut file = File::from(memfd_create("cistern", MemfdFlags::CLOEXEC)?);
-            file.write_all(contents.as_bytes())?;
-            file.set_permissions(Permissions::from_mode(0o700))?;
-            // The kernel may refuse to run a file that is open for writing.
-            File::open(shared_path_of(&file))
-        };
-        let file = make().doing("keep a file in memory")?;
-        let path = shared_path_of(&file);
-        self.0.push(file);
-        Ok(path)
-    }
-}
 
 pub struct Session {
     /// How git or rsync is to run ssh.
@@ -54,22 +29,22 @@ pub struct Session {
 }
 
 impl Session {
-    /// It blocks.
+    /// Resolves the server's address, and writes the configuration and the credentials. Blocks.
     pub fn prepare(server: &SshServer, job: &Job) -> Result<Self> {
         SSH.locate()?;
-        let SshServer { host, port, user, proof, known_hosts } = server;
+        let SshServer { host, port, user, auth, known_hosts } = server;
         let address = reachable(host, *port, job).map_err(|error| PodError::fetch(host, error))?.ip();
         let mut files = MemoryFiles::default();
         let (checking, hosts) = match known_hosts {
             Some(lines) => ("yes", files.add(&format!("{}\n", lines.replace('\r', "")))?),
-            None => ("accept-new", format!("{}/known_hosts", shared_path_of(job.shelf.state.file()))),
+            None => ("accept-new", format!("{}/known_hosts", shared_path_of(job.writer.state.file()))),
         };
-        let (method, askpass) = match proof {
-            Proof::PrivateKey(key) => {
+        let (method, askpass) = match auth {
+            SshAuth::PrivateKey(key) => {
                 let key = files.add(&format!("{}\n", key.expose().trim().replace('\r', "")))?;
                 (format!("PreferredAuthentications publickey\nIdentityFile {key}\nBatchMode yes"), None)
             }
-            Proof::Password(password) => {
+            SshAuth::Password(password) => {
                 let script = format!("#!/bin/sh\nexec cat {}\n", files.add(password.expose())?);
                 let method = "PreferredAuthentications password,keyboard-interactive\nNumberOfPasswordPrompts 1";
                 (method.into(), Some(files.add(&script)?))
@@ -86,13 +61,14 @@ impl Session {
         Ok(Self { command_line: format!("ssh -F {config}"), config, askpass, _files: files })
     }
 
-    /// Has the server's shell run `command`.
+    /// Returns an ssh command that runs `command` in the server's shell.
     pub fn run(&self, command: &str, job: &Job) -> Command {
         let ssh = SSH.command().isolated().dying_with_us().deadline(job.time_left());
-        self.equip(ssh.args(["-F", &self.config, "--", ALIAS, command]))
+        self.with_askpass(ssh.args(["-F", &self.config, "--", ALIAS, command]))
     }
 
-    pub fn equip(&self, command: Command) -> Command {
+    /// Lets an ssh that `command` starts read the password, if there is one.
+    pub fn with_askpass(&self, command: Command) -> Command {
         match &self.askpass {
             Some(script) => command.env("SSH_ASKPASS", script).env("SSH_ASKPASS_REQUIRE", "force"),
             None => command,
@@ -100,7 +76,7 @@ impl Session {
     }
 }
 
-/// ssh is given one address, so where a name has several, one that answers is picked.
+/// Picks the one address that ssh is given: the first that accepts a connection, or else the first.
 fn reachable(host: &str, port: u16, job: &Job) -> std::io::Result<SocketAddr> {
     let addresses = network::resolve(host, port)?;
     let answers = |address: &&SocketAddr| {
@@ -109,7 +85,7 @@ fn reachable(host: &str, port: u16, job: &Job) -> std::io::Result<SocketAddr> {
     addresses.iter().find(answers).or(addresses.first()).copied().ok_or_else(|| std::io::ErrorKind::NotFound.into())
 }
 
-/// Puts the cause first: for a wrong host key, ssh prints a page of advice that does not apply here.
+/// Replaces ssh's output for a wrong host key, which is a page of advice that does not apply here.
 pub fn explain(error: PodError) -> PodError {
     match error {
         PodError::Host(HostError::Command { output, .. })

@@ -1,6 +1,7 @@
 //! The HTTP client for tenants' sources: no proxy, no credentials but those given, and only checked addresses.
+//! Blocks.
 
-use std::{fmt::Display, sync::Arc};
+use std::{fmt::Display, sync::Arc, time::Instant};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{Request, Response, Uri, header};
@@ -14,17 +15,19 @@ use ureq::{
     },
 };
 
-use super::{Job, network};
+use super::network;
 use crate::{
     model::{
-        address::Url,
         error::ModelError,
-        source::{Login, Secret},
+        source::{
+            credentials::{Login, Secret},
+            url::Url,
+        },
     },
     pods::error::{PodError, Result},
 };
 
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 
 pub type Headers = Vec<(String, String)>;
 
@@ -45,12 +48,13 @@ pub struct Answer {
     pub response: Response<Body>,
     /// Where the redirects ended.
     pub url: Url,
-    /// There are credentials, but they are for another server than that.
+    /// Credentials were given, but none for the origin of `url`.
     withheld: bool,
 }
 
 impl Answer {
-    pub fn refusal(&self, what: impl Display) -> PodError {
+    /// Returns the error for an unexpected status.
+    pub fn status_error(&self, what: impl Display) -> PodError {
         let (status, origin) = (self.response.status(), self.url.origin());
         let hint = if self.withheld && matches!(status.as_u16(), 401 | 403) {
             format!("; it is {origin}, and credentials go only to the scheme, host and port that they are for")
@@ -61,28 +65,29 @@ impl Answer {
     }
 }
 
+/// Puts every connection through the address guard.
 #[derive(Debug)]
 struct CheckedResolver;
 
 impl Resolver for CheckedResolver {
     fn resolve(&self, uri: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, ureq::Error> {
-        const MOST_ADDRESSES: usize = 16;
+        const MAX_ADDRESSES: usize = 16;
         let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
         let mut addresses = self.empty();
-        for address in network::resolve(uri.host().unwrap_or_default(), port)?.into_iter().take(MOST_ADDRESSES) {
+        for address in network::resolve(uri.host().unwrap_or_default(), port)?.into_iter().take(MAX_ADDRESSES) {
             addresses.push(address);
         }
         Ok(addresses)
     }
 }
 
-pub struct Client<'a> {
+pub struct Client {
     agent: Agent,
-    job: &'a Job,
+    deadline: Instant,
 }
 
-impl<'a> Client<'a> {
-    pub fn new(ca_certificate: Option<&str>, job: &'a Job) -> Result<Self> {
+impl Client {
+    pub fn new(ca_certificate: Option<&str>, deadline: Instant) -> Result<Self> {
         #[expect(deprecated, reason = "kube uses ring too, and with two providers built in rustls cannot choose")]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::new_with_certs(&authorities(ca_certificate)?))
@@ -94,10 +99,10 @@ impl<'a> Client<'a> {
             // ureq's own redirects keep credentials across ports.
             .max_redirects(0)
             .user_agent(concat!("cistern/", env!("CARGO_PKG_VERSION")));
-        Ok(Self { agent: Agent::with_parts(config.build(), DefaultConnector::new(), CheckedResolver), job })
+        Ok(Self { agent: Agent::with_parts(config.build(), DefaultConnector::new(), CheckedResolver), deadline })
     }
 
-    /// One GET, or a POST of `body`. `what` stands for the URL in errors. It blocks.
+    /// Sends one GET, or a POST of `body`, to `url` exactly as it is written. `what` stands for the URL in errors.
     pub fn send(&self, what: &str, url: &str, headers: &Headers, body: Option<&str>) -> Result<Response<Body>> {
         let start = if body.is_some() { Request::post(url) } else { Request::get(url) };
         let request = headers.iter().fold(start, |request, (name, value)| request.header(name, value));
@@ -107,7 +112,7 @@ impl<'a> Client<'a> {
         };
         match sent {
             Ok(Ok(response)) => Ok(response),
-            // These would quote an address, with any token in it.
+            // These errors would quote the URL, with any token in its query.
             Err(_) | Ok(Err(ureq::Error::BadUri(_) | ureq::Error::Protocol(_))) => {
                 Err(PodError::fetch(what, "the request or its answer is not valid HTTP"))
             }
@@ -116,11 +121,12 @@ impl<'a> Client<'a> {
     }
 
     fn run(&self, request: Request<impl ureq::AsSendBody>) -> Result<Response<Body>, ureq::Error> {
-        self.agent.run(self.agent.configure_request(request).timeout_global(Some(self.job.time_left())).build())
+        let time_left = self.deadline.saturating_duration_since(Instant::now());
+        self.agent.run(self.agent.configure_request(request).timeout_global(Some(time_left)).build())
     }
 
-    /// `send`, along redirects, which never lead from HTTPS to HTTP. Each request has the first of `credentials` that
-    /// is for its server.
+    /// Sends a request and follows its redirects, but never from HTTPS to HTTP. Each request carries the first of
+    /// `credentials` that is for its origin.
     pub fn follow(
         &self,
         what: &str,
@@ -130,7 +136,7 @@ impl<'a> Client<'a> {
         body: Option<&str>,
     ) -> Result<Answer> {
         let mut url = url.clone();
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             let own = credentials.iter().find(|credentials| credentials.origin.has_origin_of(&url));
             let mut all: Headers = own.iter().flat_map(|own| &own.headers).chain(headers).cloned().collect();
             // Without this header a server is free to choose any encoding.
@@ -148,11 +154,11 @@ impl<'a> Client<'a> {
             credentials.splice(..0, login.map(|login| Credentials::basic(&next, &login)));
             url = next;
         }
-        Err(PodError::fetch(what, format!("it leads through more than {MOST_REDIRECTS} redirects")))
+        Err(PodError::fetch(what, format!("it leads through more than {MAX_REDIRECTS} redirects")))
     }
 }
 
-fn authorities(ca_certificate: Option<&str>) -> Result<Vec<Certificate<'static>>> {
+fn authorities(ca_certificate: Option<&str>) -> Result<Vec<Certificate<'static>>, ModelError> {
     let Some(pem) = ca_certificate else {
         let system = rustls_native_certs::load_native_certs().certs;
         return Ok(system.iter().map(|der| Certificate::from_der(der).to_owned()).collect());
@@ -161,9 +167,11 @@ fn authorities(ca_certificate: Option<&str>) -> Result<Vec<Certificate<'static>>
         Ok(PemItem::Certificate(certificate)) => Some(certificate),
         _ => None,
     });
-    Ok(Some(certificates.collect::<Vec<_>>())
-        .filter(|found| !found.is_empty())
-        .ok_or_else(|| ModelError::invalid("caCertificate", "it holds no certificate in PEM"))?)
+    let certificates: Vec<_> = certificates.collect();
+    if certificates.is_empty() {
+        return Err(ModelError::invalid("caCertificate", "it holds no certificate in PEM"));
+    }
+    Ok(certificates)
 }
 
 pub fn basic_authorization(Login { user, password }: &Login) -> String {

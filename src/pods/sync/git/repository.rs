@@ -4,30 +4,26 @@ use std::{
     collections::HashMap,
     fs::{self, File},
     io::{self, BufRead, BufReader},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
+use super::transport::Transport;
 use crate::{
     host::{
         command::{Command, Tool},
         dir::shared_path_of,
         error::{HostError, IoContext},
     },
-    model::{
-        address::Url,
-        error::ModelError,
-        size::Bytes,
-        source::{Login, remote::Remote},
-    },
+    model::{error::ModelError, size::Bytes, source::remote::Remote},
     pods::{
         error::{PodError, Result},
         sync::{
-            Job, archive,
-            builder::{Builder, Tally, directory_at},
-            network,
-            ssh::{self, MemoryFiles, Session},
-            web::basic_authorization,
+            archive,
+            builder::{Builder, directory_at},
+            job::Job,
+            limits::Tally,
+            ssh,
         },
     },
     work::tasks::blocking,
@@ -35,52 +31,45 @@ use crate::{
 
 const GIT: Tool = Tool { program: "git", package: "git" };
 const PRLIMIT: Tool = Tool { program: "prlimit", package: "util-linux" };
-/// Every file arrives as it was committed, whatever the repository's own attributes say. `filter` is left to mark
+/// Makes every file arrive as it was committed, whatever the repository's own attributes say. `filter` is left to mark
 /// LFS files, and runs nothing, since no filter is configured.
 const ATTRIBUTES: &str = "* -export-ignore -export-subst -text -eol -ident -working-tree-encoding\n";
 const SYNCED: &str = "refs/synced";
 
+/// A commit that has been fetched, and its place in the tree.
+pub struct Checkout {
+    pub repository: Repository,
+    pub commit: String,
+    pub path: PathBuf,
+}
+
 pub struct Repository {
     pub remote: Remote,
-    url: String,
-    /// A path that git can use.
+    transport: Transport,
+    /// A path to the repository that a child process can open.
     directory: String,
     job: Arc<Job>,
-    settings: Vec<(&'static str, String)>,
-    session: Option<Session>,
-    _files: MemoryFiles,
 }
 
 impl Repository {
-    /// `name` is its path in the work directory, where it need not exist yet.
+    /// Prepares the connection to `remote`. `name` is the repository's path in the work directory, and need not exist yet.
     pub async fn open(remote: Remote, ca_certificate: Option<String>, name: &str, job: Arc<Job>) -> Result<Self> {
         let directory = format!("{}/{name}", shared_path_of(job.work.file()));
         blocking(move || {
-            let mut files = MemoryFiles::default();
-            let (url, settings, session) = match &remote {
-                Remote::Web(url, login) => {
-                    (url.to_string(), web_settings(url, login.as_ref(), ca_certificate.as_deref(), &mut files)?, None)
-                }
-                Remote::Ssh(server, path) => {
-                    let session = Session::prepare(server, &job)?;
-                    let settings =
-                        vec![("core.sshCommand", session.command_line.clone()), ("ssh.variant", "ssh".into())];
-                    (format!("{}:{path}", ssh::ALIAS), settings, Some(session))
-                }
-            };
-            Ok(Self { remote, url, directory, job, settings, session, _files: files })
+            let transport = Transport::prepare(&remote, ca_certificate.as_deref(), &job)?;
+            Ok(Self { remote, transport, directory, job })
         })
         .await
     }
 
-    /// It reads no configuration but this, which goes through the environment since it can hold a password.
+    /// Returns a git command that ignores the machine's configuration. Settings go through the environment, since they
+    /// can hold a password.
     pub fn git(&self) -> Command {
-        let protocol =
-            self.url.split_once("://").filter(|_| self.session.is_none()).map_or("ssh", |(scheme, _)| scheme);
+        let Transport { protocol, settings, session, .. } = &self.transport;
         let fixed =
             [("gc.auto", "0"), ("maintenance.auto", "false"), ("fetch.unpackLimit", "1"), ("safe.directory", "*")];
         let settings: Vec<(&str, &str)> =
-            self.settings.iter().map(|(key, value)| (*key, value.as_str())).chain(fixed).collect();
+            settings.iter().map(|(key, value)| (*key, value.as_str())).chain(fixed).collect();
         let mut git = GIT.command().isolated().dying_with_us().deadline(self.job.time_left());
         for (index, (key, value)) in settings.iter().enumerate() {
             git = git.env(&format!("GIT_CONFIG_KEY_{index}"), key).env(&format!("GIT_CONFIG_VALUE_{index}"), value);
@@ -93,25 +82,25 @@ impl Repository {
             // Without a home of its own, curl would look for a .netrc in the user's.
             .env("HOME", shared_path_of(self.job.work.file()))
             .env("GIT_DIR", &self.directory);
-        self.session.iter().fold(git, |git, session| session.equip(git))
+        session.iter().fold(git, |git, session| session.with_askpass(git))
     }
 
-    /// Creates the repository unless it exists. `commit` shows which hash it uses.
-    pub async fn initialize(&self, commit: &str) -> Result<()> {
+    /// Creates the repository unless it exists. The length of `commit` selects SHA-1 or SHA-256.
+    pub async fn initialize(&self, commit: &str) -> Result<(), HostError> {
         let format = if commit.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
         self.git().args(["init", "--quiet", "--bare", "--template=", format]).run().await?;
         let info = Path::new(&self.directory).join("info");
-        Ok(blocking(move || {
+        blocking(move || {
             fs::create_dir_all(&info).and_then(|()| fs::write(info.join("attributes"), ATTRIBUTES)).doing("set git up")
         })
-        .await?)
+        .await
     }
 
     /// Fetches a reference or a commit, without its history if the server can do that. Returns the commit.
     pub async fn fetch(&self, wanted: &str) -> Result<String> {
         let refspec = format!("+{wanted}:{SYNCED}");
         let fetched = match self.transfer(&["--depth=1"], &[&refspec]).await {
-            Err(PodError::Host(HostError::Command { output, .. })) if output.contains("dumb http") => {
+            Err(HostError::Command { output, .. }) if output.contains("dumb http") => {
                 self.transfer(&[], &[&refspec]).await
             }
             fetched => fetched,
@@ -120,7 +109,7 @@ impl Repository {
         self.synced().await
     }
 
-    /// For a server that gives out only what a reference names: fetches them all, with their history.
+    /// Fetches every branch and tag with its history, to find `commit` on a server that refuses to fetch by hash.
     pub async fn fetch_by_history(&self, commit: &str) -> Result<()> {
         let is_shallow = self.git().args(["rev-parse", "--is-shallow-repository"]).query().await?.trim() == "true";
         let flags: &[&str] = if is_shallow { &["--prune", "--unshallow"] } else { &["--prune"] };
@@ -128,16 +117,17 @@ impl Repository {
         fetched.map_err(|error| self.explain(error))?;
         match self.git().args(["update-ref", SYNCED, &format!("{commit}^{{commit}}")]).run().await {
             Err(HostError::Command { .. }) => Err(PodError::fetch(&self.remote, format!("it has no commit {commit}"))),
-            updated => updated.map(drop).map_err(PodError::from),
+            Err(error) => Err(error.into()),
+            Ok(_) => Ok(()),
         }
     }
 
-    async fn transfer(&self, flags: &[&str], refspecs: &[&str]) -> Result<String> {
+    async fn transfer(&self, flags: &[&str], refspecs: &[&str]) -> Result<String, HostError> {
         let fetch = self.git().args(["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"]).args(flags);
-        Ok(fetch.args(["--", &self.url]).args(refspecs).run().await?)
+        fetch.args(["--", &self.transport.url]).args(refspecs).run().await
     }
 
-    /// The commit that was fetched last.
+    /// Returns the commit that was fetched last.
     pub async fn synced(&self) -> Result<String> {
         Ok(self.git().args(["rev-parse", "--verify", &format!("{SYNCED}^{{commit}}")]).query().await?.trim().into())
     }
@@ -147,8 +137,8 @@ impl Repository {
         let (job, at) = (self.job.clone(), at.to_owned());
         let tar = format!("{}/commit.tar", shared_path_of(job.work.file()));
         // A few objects can name each other over and over, and so stand for a tree of any size.
-        let most = job.limits.size.plus(Bytes(job.limits.entries.saturating_mul(2048))).plus(Bytes::mib(1));
-        let bounded = self.git().through(PRLIMIT).args([&format!("--fsize={}", most.0), "--core=0", "--", "git"]);
+        let max_bytes = job.limits.size.plus(Bytes(job.limits.entries.saturating_mul(2048))).plus(Bytes::mib(1));
+        let bounded = self.git().through(PRLIMIT).args([&format!("--fsize={}", max_bytes.0), "--core=0", "--", "git"]);
         match bounded.args(["archive", "--format=tar", "--output", &tar, commit]).run().await {
             Err(HostError::Command { status, .. }) if status.contains("SIGXFSZ") => {
                 return Err(ModelError::invalid(
@@ -170,8 +160,8 @@ impl Repository {
         .await
     }
 
-    /// The records, each ended by a zero byte, that `command` prints and that start with `prefix`.
-    pub async fn records(&self, command: Command, prefix: &'static [u8]) -> Result<Vec<Vec<u8>>> {
+    /// Runs `command`, and returns the NUL-terminated records of its output that start with `prefix`.
+    pub async fn records(&self, command: Command, prefix: &'static [u8]) -> Result<Vec<Vec<u8>>, HostError> {
         let path = self.job.work.entry("records");
         let output = tokio::fs::File::create(&path).await.doing("make a file for git's output")?;
         command.query_into(output.into_std().await).await?;
@@ -180,10 +170,10 @@ impl Repository {
             all.filter(|record| record.as_ref().map_or(true, |record| record.starts_with(prefix)))
                 .collect::<io::Result<_>>()
         };
-        Ok(blocking(move || read().doing("read git's output")).await?)
+        blocking(move || read().doing("read git's output")).await
     }
 
-    /// The settings in a top-level file of the commit, such as `.gitmodules`; none if there is no such file.
+    /// Returns the settings in a top-level file of the commit, such as `.gitmodules`; none if there is no such file.
     pub async fn settings_in(&self, commit: &str, file: &str) -> Result<HashMap<String, String>> {
         if self.git().args(["ls-tree", commit, "--", file]).query().await?.is_empty() {
             return Ok(HashMap::new());
@@ -194,8 +184,9 @@ impl Repository {
         Ok(pairs.map(|(key, value)| (key.into(), value.into())).collect())
     }
 
-    fn explain(&self, error: PodError) -> PodError {
-        let problem = match ssh::explain(error) {
+    /// Rewords the failures of git that a tenant can fix.
+    fn explain(&self, error: HostError) -> PodError {
+        let problem = match ssh::explain(error.into()) {
             PodError::Host(HostError::Command { output, .. }) if output.contains("terminal prompts disabled") => {
                 "the server wants a user and a password, or does not accept those given"
             }
@@ -207,15 +198,16 @@ impl Repository {
         PodError::fetch(&self.remote, problem)
     }
 
-    /// The full name of the reference, and the commit that it leads to. A branch wins over a tag of its name.
+    /// Asks the remote for a reference's full name and commit. A branch wins over a tag of the same name.
     pub async fn look_up(&self, branch: Option<&str>) -> Result<(String, String)> {
         let references = branch.map_or_else(
             || vec!["HEAD".into()],
             |name| vec![format!("refs/heads/{name}"), format!("refs/tags/{name}")],
         );
         let peeled = references.iter().map(|reference| format!("{reference}^{{}}"));
-        let listing = self.git().args(["ls-remote", "--", &self.url]).args(&references).args(peeled).query().await;
-        let listing = listing.map_err(|error| self.explain(error.into()))?;
+        let listing =
+            self.git().args(["ls-remote", "--", &self.transport.url]).args(&references).args(peeled).query().await;
+        let listing = listing.map_err(|error| self.explain(error))?;
         let commit_of = |name: &str| {
             listing
                 .lines()
@@ -231,34 +223,4 @@ impl Repository {
             branch.map_or_else(|| "default branch; name one".into(), |name| format!("branch or tag {name:?}"));
         found.ok_or_else(|| PodError::fetch(&self.remote, format!("the repository has no {missing}")))
     }
-}
-
-/// git's own redirects would lead to addresses that have not been checked.
-fn web_settings(
-    url: &Url,
-    login: Option<&Login>,
-    ca_certificate: Option<&str>,
-    files: &mut MemoryFiles,
-) -> Result<Vec<(&'static str, String)>> {
-    let (host, port) = (&url.host, url.port_or_default());
-    let addresses = network::resolve(host, port).map_err(|error| PodError::fetch(url, error))?;
-    let bracketed = |address: &std::net::SocketAddr| {
-        if address.is_ipv6() { format!("[{}]", address.ip()) } else { address.ip().to_string() }
-    };
-    let mut settings = vec![("http.followRedirects", "false".into())];
-    if !host.starts_with('[') {
-        settings.push((
-            "http.curloptResolve",
-            format!("{host}:{port}:{}", addresses.iter().map(bracketed).collect::<Vec<_>>().join(",")),
-        ));
-    }
-    settings.extend(login.map(|login| ("http.extraHeader", format!("Authorization: {}", basic_authorization(login)))));
-    match (ca_certificate, std::env::var("SSL_CERT_FILE")) {
-        (Some(pem), _) => {
-            settings.extend([("http.sslCAInfo", files.add(pem)?), ("http.sslCAPath", "/dev/null".into())]);
-        }
-        (None, Ok(file)) => settings.push(("http.sslCAInfo", file)),
-        (None, Err(_)) => {}
-    }
-    Ok(settings)
 }

@@ -8,21 +8,24 @@ use std::{
     sync::Arc,
 };
 
-use super::{Checkout, MODULES, repository::Repository, reuse};
+use super::{
+    cache,
+    repository::{Checkout, Repository},
+};
 use crate::{
     host::error::{HostError, IoContext},
     model::{
         id::digest,
-        source::{Git, remote::Remote},
+        source::{git::Git, remote::Remote},
     },
     pods::{
         error::{PodError, Result},
         sync::{
-            Job,
+            job::Job,
             web::{Client, Credentials},
         },
     },
-    work::tasks::blocking,
+    work::tasks::blocking_with,
 };
 
 /// How `git ls-tree` starts the line of a submodule. The commit, a tab and the path follow.
@@ -30,13 +33,13 @@ const GITLINK: &[u8] = b"160000 commit ";
 const REFS_PATH: &str = "/info/refs";
 
 pub struct Submodule {
-    /// In the whole tree.
+    /// Relative to the root of the tree, not to the parent repository.
     pub path: PathBuf,
     remote: Remote,
     commit: String,
 }
 
-/// Leaves out those with `update = none`, as `git clone --recurse-submodules` does.
+/// Lists a commit's submodules, except those with `update = none`, which `git clone --recurse-submodules` skips too.
 pub async fn list(parent: &Checkout, source: &Git) -> Result<Vec<Submodule>> {
     let Checkout { repository, commit, .. } = parent;
     let links = repository.records(repository.git().args(["ls-tree", "-r", "-d", "-z", commit]), GITLINK).await?;
@@ -70,8 +73,10 @@ impl Submodule {
     }
 
     async fn fetch_commit(&self, source: &Git, job: &Arc<Job>) -> Result<Repository> {
-        let (name, reused) = (digest(&[&self.path.to_string_lossy(), &self.commit.len().to_string()]), job.clone());
-        let name = blocking(move || reuse(&reused, MODULES, &name).doing("take up its repository")).await?;
+        let name = digest(&[&self.path.to_string_lossy(), &self.commit.len().to_string()]);
+        let name =
+            blocking_with(job, move |job| cache::reuse(job, cache::MODULES, &name).doing("take up its repository"))
+                .await?;
         let open = |remote| Repository::open(remote, source.ca_certificate.clone(), &name, job.clone());
         let repository = open(self.remote.clone()).await?;
         repository.initialize(&self.commit).await?;
@@ -79,9 +84,11 @@ impl Submodule {
             return Ok(repository);
         }
         let Err(error) = self.fetch_into(&repository).await else { return Ok(repository) };
-        // The source's author cannot put the final URL into another project's .gitmodules.
-        let (remote, own, job) = (self.remote.clone(), source.clone(), job.clone());
-        let Some(moved) = blocking(move || redirected(&remote, &own, &job)).await? else { return Err(error) };
+        // Follow a redirect here, since a tenant cannot put the final URL into another project's .gitmodules.
+        let (remote, own) = (self.remote.clone(), source.clone());
+        let Some(moved) = blocking_with(job, move |job| redirected(&remote, &own, job)).await? else {
+            return Err(error);
+        };
         let repository = open(moved).await?;
         self.fetch_into(&repository).await.map(|()| repository)
     }
@@ -94,13 +101,13 @@ impl Submodule {
     }
 }
 
-/// Where the server says that the repository has moved to, if it does. It blocks.
+/// Returns the remote that the server redirects to, if any. Blocks.
 fn redirected(remote: &Remote, source: &Git, job: &Job) -> Result<Option<Remote>> {
     let Remote::Web(url, login) = remote else { return Ok(None) };
     let base = url.path.trim_end_matches('/');
     let (refs, _) = url.join(&format!("{}{base}{REFS_PATH}?service=git-upload-pack", url.origin()))?;
     let credentials = login.iter().map(|login| Credentials::basic(url, login)).collect();
-    let client = Client::new(source.ca_certificate.as_deref(), job)?;
+    let client = Client::new(source.ca_certificate.as_deref(), job.deadline)?;
     let end = client.follow(&url.to_string(), &refs, &Vec::new(), credentials, None)?.url;
     let moved = end.path.strip_suffix(REFS_PATH).filter(|_| end.to_string() != refs.to_string());
     let login = if end.has_origin_of(url) { login.clone() } else { source.remote.login_for(&end) };

@@ -1,4 +1,4 @@
-//! One file over HTTP, kept as it is or unpacked. Its revision is its SHA-256. It blocks.
+//! Downloads one file over HTTP into the work directory, unless the server says that it is unchanged. Blocks.
 
 use std::{
     ffi::OsString,
@@ -7,33 +7,35 @@ use std::{
     os::unix::ffi::{OsStrExt, OsStringExt},
 };
 
-use http::{Response, StatusCode, header};
+use http::{HeaderMap, Response, StatusCode, header};
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 use ureq::Body;
 
 use super::{
-    Job, archive,
-    atomic_writer::Version,
-    builder::Tally,
     compression::Compression,
+    job::Job,
+    limits::Tally,
+    version::Version,
     web::{Answer, Client, Credentials},
 };
 use crate::{
     host::error::IoContext,
-    model::{id::digest, source::Http},
+    model::{id::digest, source::http::Http},
     pods::error::Result,
 };
 
-const DOWNLOAD: &str = "download";
+/// The file's name in the work directory.
+pub const FILE: &str = "download";
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-pub fn fetch(Http { web, unpack, name_encoding }: &Http, job: &Job) -> Result<Version> {
-    let (what, current) = (web.url.to_string(), job.current_version());
-    let credentials: Vec<_> = web.login.iter().map(|login| Credentials::basic(&web.url, login)).collect();
-    let client = Client::new(web.ca_certificate.as_deref(), job)?;
-    let get =
-        |condition: Option<_>| client.follow(&what, &web.url, &Vec::from_iter(condition), credentials.clone(), None);
+/// Returns the source's version, whose revision is the file's SHA-256, and the file unless the server answered 304.
+pub fn if_modified(source: &Http, job: &Job) -> Result<(Version, Option<File>)> {
+    let Http { url, login, ca_certificate, .. } = source;
+    let (what, current) = (url.to_string(), job.current_version());
+    let credentials: Vec<_> = login.iter().map(|login| Credentials::basic(url, login)).collect();
+    let client = Client::new(ca_certificate.as_deref(), job.deadline)?;
+    let get = |condition: Option<_>| client.follow(&what, url, &Vec::from_iter(condition), credentials.clone(), None);
     let mut answer = get(current.and_then(|current| current.condition.clone()))?;
     if answer.response.status() == StatusCode::NOT_MODIFIED
         && current.is_some_and(|current| current.found_at != Some(place_of(&answer)))
@@ -43,31 +45,28 @@ pub fn fetch(Http { web, unpack, name_encoding }: &Http, job: &Job) -> Result<Ve
     let found_at = Some(place_of(&answer));
     let response = match (answer.response.status(), current) {
         (StatusCode::OK, _) => answer.response,
-        (StatusCode::NOT_MODIFIED, Some(current)) => return Ok(current.clone()),
-        _ => return Err(answer.refusal(what)),
+        (StatusCode::NOT_MODIFIED, Some(current)) => return Ok((current.clone(), None)),
+        _ => return Err(answer.status_error(what)),
     };
-    let value = |name| response.headers().get(name).and_then(|value| value.to_str().ok()).map(String::from);
+    let condition = next_condition(response.headers());
+    let name = file_name(&url.path);
+    let is_named_gzip = [&b".gz"[..], b".tgz", b".svgz"].iter().any(|end| name.as_bytes().ends_with(end));
+    let (file, revision) = save(response, is_named_gzip, job).doing(format_args!("download {what}"))?;
+    Ok((Version { condition, found_at, ..Version::at(revision) }, Some(file)))
+}
+
+/// Returns the header that makes the next sync's request conditional.
+fn next_condition(headers: &HeaderMap) -> Option<(String, String)> {
+    let value = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(String::from);
     let by_tag = value(header::ETAG).map(|tag| (header::IF_NONE_MATCH.to_string(), tag));
     // A file that changed in this very second may change again without getting a later time.
     let time = value(header::LAST_MODIFIED).filter(|time| Some(time) != value(header::DATE).as_ref());
-    let condition = by_tag.or(time.map(|time| (header::IF_MODIFIED_SINCE.to_string(), time)));
-
-    let name = file_name(&web.url.path);
-    let is_named_gzip = [&b".gz"[..], b".tgz", b".svgz"].iter().any(|end| name.as_bytes().ends_with(end));
-    let (file, revision) = download(response, is_named_gzip, job).doing(format_args!("download {what}"))?;
-    if job.current_at(&revision).is_none() {
-        if *unpack {
-            archive::unpack(&file, &mut job.builder(), *name_encoding, job.deadline)?;
-        } else {
-            fs::rename(job.work.entry(DOWNLOAD), job.tree.entry(name)).doing("keep the download")?;
-        }
-    }
-    Ok(Version { condition, found_at, ..Version::at(revision) })
+    by_tag.or(time.map(|time| (header::IF_MODIFIED_SINCE.to_string(), time)))
 }
 
-/// Returns the file and its revision.
-fn download(response: Response<Body>, is_named_gzip: bool, job: &Job) -> io::Result<(File, String)> {
-    let (path, compression) = (job.work.entry(DOWNLOAD), Compression::of(response.headers()));
+/// Writes the decompressed body to `FILE`. Returns the file and its revision.
+fn save(response: Response<Body>, is_named_gzip: bool, job: &Job) -> io::Result<(File, String)> {
+    let (path, compression) = (job.work.entry(FILE), Compression::of(response.headers()));
     let mut file = File::create_new(&path)?;
     Tally::new(job.limits).add_bytes(response.body().content_length().unwrap_or_default())?;
     Tally::new(job.limits).copy(response.into_body().into_reader(), &mut file)?;
@@ -91,13 +90,13 @@ fn download(response: Response<Body>, is_named_gzip: bool, job: &Job) -> io::Res
     Ok((file, format!("sha256:{}", hex::encode(hash.finalize()))))
 }
 
-/// Without the query, in which a signed link differs every time.
+/// Returns a digest of the final URL without its query, in which a signed link differs every time.
 fn place_of(answer: &Answer) -> String {
     digest(&[&answer.url.to_string()])
 }
 
-/// From the URL that the user wrote, never from what the server suggests.
-fn file_name(path: &str) -> OsString {
+/// Names the file after the path of the URL that the tenant wrote. The server has no say in the name.
+pub fn file_name(path: &str) -> OsString {
     let path: Vec<u8> = percent_decode_str(path).collect();
     let last = path.rsplit(|byte| *byte == b'/').next().filter(|name| !matches!(*name, b"" | b"." | b".."));
     OsString::from_vec(last.unwrap_or(b"index.html").into())

@@ -4,7 +4,7 @@ use hmac::{Hmac, Mac};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
-use crate::model::source::Secret;
+use crate::model::source::credentials::Secret;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
@@ -12,7 +12,7 @@ pub fn escape(text: &str) -> String {
     utf8_percent_encode(text, ESCAPED).to_string()
 }
 
-/// `path` and `query` are escaped already, and the query is in order of key.
+/// The parts of a request exactly as they are sent: `path` and `query` are escaped, and the query is sorted by key.
 pub struct Request<'a> {
     pub host: &'a str,
     pub path: &'a str,
@@ -23,6 +23,7 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
+    /// Returns the signed headers, and the `authorization` header with their signature.
     pub fn headers(&self, access_key: &str, secret_key: &Secret) -> Vec<(String, String)> {
         const SIGNED: &str = "host;x-amz-content-sha256;x-amz-date";
         let Self { host, path, query, region, time } = self;

@@ -15,7 +15,7 @@ pub struct Pointer {
 impl Pointer {
     pub const MAX_BYTES: u64 = 1024;
 
-    /// `None` for a file that was committed with its real contents.
+    /// Returns `None` for a file that was committed with its real contents.
     pub fn parse(contents: &[u8]) -> io::Result<Option<Self>> {
         let text = String::from_utf8_lossy(contents);
         let fields: Vec<(&str, &str)> = text.lines().filter_map(|line| line.trim().split_once(' ')).collect();
