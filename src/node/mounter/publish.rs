@@ -165,7 +165,7 @@ impl Publisher {
         self.ledger.record(entry)?;
         bind(&target).inspect_err(|_| {
             if let Err(error) = self.unmounter.unpublish_locked(&volume, &target) {
-                tracing::warn!(%volume, "cannot undo a failed publish: {error}");
+                tracing::warn!(volume = volume.to_string(), "cannot undo a failed publish: {error}");
             }
         })
     }

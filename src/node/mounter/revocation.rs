@@ -87,7 +87,9 @@ impl Revoker {
                     || lowered_at.is_some_and(|then| clock::now().saturating_sub(then) >= PATIENCE_SECONDS.into());
                 if is_overdue {
                     match blocking_with(self, move |this| cgroup::kill_pod(&this.cgroup_root, pod)).await {
-                        Ok(true) => tracing::warn!(%volume, %pod, "killed a pod that kept its withdrawn access"),
+                        Ok(true) => {
+                            tracing::warn!(volume = volume.to_string(), %pod, "killed a pod that kept its withdrawn access")
+                        }
                         killed => outcome = outcome.and(killed.map(drop).map_err(NodeError::from)),
                     }
                 }

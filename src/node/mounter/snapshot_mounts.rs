@@ -20,7 +20,6 @@ use crate::{
         marks::mark::MarkState,
     },
     storage::{
-        error::StorageError,
         mount::mount_device,
         stack::{
             DeviceStack, {self},
@@ -114,7 +113,7 @@ impl SnapshotMounter {
             )
         });
         match mounted.await {
-            Err(refusal @ NodeError::Storage(StorageError::Host(HostError::MountRefused { .. }))) => {
+            Err(refusal @ NodeError::Host(HostError::MountRefused { .. })) => {
                 tracing::warn!(snapshot = %id, "it cannot be shown in .snapshot: {refusal}");
                 stack::close(id).await.map_err(NodeError::from)
             }

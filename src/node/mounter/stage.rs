@@ -150,7 +150,7 @@ impl Stager {
         // A filesystem with errors cannot grow, and its data must stay in reach. NodeExpandVolume says why.
         match volume.own_id() {
             Some(id) if self.cx.marks.read(id).await?.is_some_and(|mark| mark.fitted.is_some()) => {
-                tracing::warn!(%volume, "it keeps its old size: {error}");
+                tracing::warn!(volume = volume.to_string(), "it keeps its old size: {error}");
                 Ok(())
             }
             _ => Err(error),
@@ -198,7 +198,7 @@ impl Stager {
                     Err(NodeError::Model(ModelError::InUse { .. })) => return Err(needs_remount(why)),
                     unmounted => unmounted?,
                 }
-                tracing::warn!(%volume, "mounting it afresh, since {why}");
+                tracing::warn!(volume = volume.to_string(), "mounting it afresh, since {why}");
                 self.mount(request, wanted).await?;
                 self.unmounter.health.set_condition(volume, None);
                 self.fit(request).await.map(|()| None)
