@@ -22,17 +22,11 @@ pub struct NodeContext {
     pub exports: Exports,
     pub history: History,
     pub marks: Marks,
-    /// Held by whatever changes a volume's storage or mounts, until that change has really ended.
+    /// One lock for each volume, held by whatever changes its storage or mounts until that change has really ended.
     pub locks: Locks,
 }
 
 impl NodeContext {
-    /// Writes the record with `change` applied, if it is still at its revision.
-    pub async fn save(&self, record: &mut Record, change: impl FnOnce(&mut Record)) -> Result<()> {
-        *record = self.store.update(&record.with(change)).await?;
-        Ok(())
-    }
-
     /// The label for the new storage of `record`.
     pub fn label(&self, record: &Record, nonce: &str) -> Label {
         Label { cluster: self.membership.cluster(), ..Label::new(&self.installation, record, nonce, clock::now()) }
@@ -55,7 +49,8 @@ impl NodeContext {
             .await
     }
 
-    /// Held while a directory's label is rewritten or removed. Unlike the volume's lock, no mount waits for it.
+    /// Locks a directory's label while it is rewritten or removed. Unlike the volume's lock, no mount waits for this
+    /// one.
     pub async fn lock_label(&self, id: &VolumeId) -> Result<OwnedMutexGuard<()>> {
         Ok(self.locks.acquire(&format!("{id} (its label)")).await?)
     }
@@ -65,7 +60,7 @@ impl NodeContext {
         Stop::when(move || tasks.is_stopping())
     }
 
-    /// Ends long work on a volume at shutdown, or when the volume is no longer wanted on this node.
+    /// A stop for long work on a volume: due at shutdown, or when the volume is no longer wanted on this node.
     pub fn stop_for(&self, id: &VolumeId) -> Stop {
         let (store, key) = (self.store.clone(), id.key().clone());
         self.stop_at_shutdown().or_when(move || store.cache().get(&key).is_none_or(|record| record.is_doomed()))

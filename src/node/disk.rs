@@ -13,7 +13,7 @@ use crate::{
     work::tasks::blocking,
 };
 
-/// The kernel reuses the names of devices, so this makes sure that it is the volume's.
+/// Opens `path` with `how`. The kernel reuses the names of devices, so a device is first checked to be the volume's.
 pub async fn open_disk(id: VolumeId, path: PathBuf, how: fn(&Path) -> io::Result<Disk>) -> Result<Disk> {
     blocking(move || {
         let _pin = Device::at(&path).map(|device| layer::pin(&device, &id)).transpose()?;

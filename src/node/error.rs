@@ -1,5 +1,7 @@
-//! Failures of the node's work. A lower layer's error has one form here, however many layers it has passed through, so
-//! one pattern finds it.
+//! Failures of the node's work.
+//!
+//! A lower layer's error has one form here, however many layers it has passed through. A `HostError` is always
+//! `NodeError::Host`, so a pattern for `NodeError::Storage(StorageError::Host(..))` never matches.
 
 use tokio::task::JoinError;
 
@@ -119,5 +121,24 @@ impl From<JoinError> for NodeError {
 impl From<LockBusy> for NodeError {
     fn from(LockBusy(volume): LockBusy) -> Self {
         Self::Model(ModelError::Busy { volume, with: "an earlier operation is still running" })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lower_error_has_one_form_whichever_way_it_came() {
+        let refused = || HostError::MountRefused { what: "a".into(), problem: String::new() };
+        let routes: [NodeError; 4] = [
+            refused().into(),
+            StorageError::from(refused()).into(),
+            TransferError::from(refused()).into(),
+            TransferError::from(NodeError::from(StorageError::from(refused()))).into(),
+        ];
+        for error in routes {
+            assert!(matches!(error, NodeError::Host(HostError::MountRefused { .. })), "{error:?}");
+        }
     }
 }

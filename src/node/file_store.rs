@@ -35,13 +35,13 @@ pub struct FileStore {
     directory: PathBuf,
     cache: Arc<Cache>,
     nodes: Nodes,
-    /// Nobody sends any.
+    /// Never sent to: standalone has no agent requests.
     requests: watch::Sender<Option<AgentRequest>>,
     writing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl FileStore {
-    /// Every record in the directory is taken to be `node`'s, so that a new host name loses nothing.
+    /// Reads the records. Each is taken to be `node`'s, so that a new host name loses nothing.
     pub fn open(directory: &Path, node: &str) -> Result<Self, HostError> {
         let cache = Cache::default();
         for path in document::open_directory(directory)? {
@@ -66,7 +66,7 @@ impl FileStore {
             return Err(ApiError::Conflict(format!("record {key}")));
         }
         let (path, cache, key) = (self.directory.join(format!("{key}.json")), self.cache.clone(), key.clone());
-        // The closure holds the lock and updates the cache, so a cancelled caller cannot part the file from it.
+        // The closure holds the lock and updates the cache, so file and cache agree even if the caller is cancelled.
         let written = blocking::<_, HostError>(move || {
             let _writing = writing;
             match &next {

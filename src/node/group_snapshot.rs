@@ -1,4 +1,4 @@
-//! How the writes to the volumes of a group snapshot are held back on this kernel.
+//! How the volumes of a group snapshot are frozen on this kernel. The reconciler and the peer server must agree on it.
 
 use std::{fs, sync::LazyLock};
 
@@ -12,8 +12,8 @@ static FREEZES_NEST: LazyLock<bool> = LazyLock::new(|| {
     fs::read_to_string("/proc/sys/kernel/osrelease").is_ok_and(|release| is_at_least(&release, [6, 8]))
 });
 
-/// Whether the copy is one of a group whose LVs are held by suspending them, which rules out a thin snapshot.
-/// A mirror needs thin snapshots for its increments, so its filesystems are frozen instead where that works.
+/// Whether `copy` is in a group whose LVs are suspended together, which rules out a thin snapshot. A mirror needs thin
+/// snapshots for its increments, so its filesystems are frozen instead where the kernel allows that.
 pub fn suspends_source_of(copy: &Record) -> bool {
     let is_filesystem = matches!(copy.placement.storage, Storage::Local { content, .. } if content != Content::Block);
     let is_frozen = copy.serves().is_some() && is_filesystem && *FREEZES_NEST;

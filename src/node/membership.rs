@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Mutex};
 
-use super::error::{NodeError, Result};
+use super::error::Result;
 use crate::{
     host::{
         document::{self, Document},
@@ -27,7 +27,7 @@ impl Document for Membership {
 
 pub struct MembershipFile {
     path: PathBuf,
-    /// Only what this process has confirmed: the file may be from before etcd was lost.
+    /// The cluster's UID, once this process has confirmed it. The file may be from before etcd was lost.
     cluster: Mutex<Option<String>>,
     refreshing: tokio::sync::Mutex<()>,
 }
@@ -45,9 +45,9 @@ impl MembershipFile {
     pub async fn refresh(&self, store: &dyn Store) -> Result<Membership> {
         let _turn = self.refreshing.lock().await;
         let (found, path) = (store.cluster().await?, self.path.clone());
-        let membership = blocking::<_, NodeError>(move || {
+        let membership = blocking::<_, HostError>(move || {
             let before = match document::read::<Membership>(&path) {
-                // Forgetting only makes storage look foreign, and so harder to delete.
+                // Forgetting earlier clusters only makes storage look foreign, and so harder to delete.
                 Err(HostError::Unreadable { .. }) => None,
                 before => before?,
             };
@@ -67,7 +67,8 @@ impl MembershipFile {
         Ok(membership)
     }
 
-    /// A failure holds up no volume: storage that names no cluster is the hardest to delete, and a sweep labels it later.
+    /// Reads the cluster's identity unless it is known. A failure is only logged: storage that names no cluster is the
+    /// hardest to delete, and a sweep labels it later.
     pub async fn learn(&self, store: &dyn Store) {
         if self.cluster().is_none()
             && let Err(error) = self.refresh(store).await

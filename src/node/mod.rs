@@ -1,5 +1,7 @@
-//! What runs on each node, as the agent: a reconciler, a mounter, a peer server and a sweeper, and the reporter that speaks
-//! for them. Only this code touches storage. This module puts the parts together.
+//! The agent: a reconciler, a mounter, a peer server and a sweeper, and the reporter that publishes what they find.
+//! Runs in `cistern node` on every node, and in `cistern standalone`. This module puts the parts together.
+//!
+//! Only the agent touches storage. Its parts change a volume's devices and mounts under that volume's lock.
 
 mod context;
 mod disk;
@@ -34,7 +36,7 @@ use self::{
     mounter::{Mounter, ledger::Ledger, points::Scratch, snapshot_dir::SnapshotDir, snapshot_mounts::SnapshotMounter},
     peer_server::PeerServer,
     pools::{Pools, keeper::PoolKeeper},
-    reconciler::{Reconciler, fetch::Fetcher},
+    reconciler::{Reconciler, intake::fetch::Fetcher},
     reporter::Reporter,
     sweeper::{Sweeper, index::OrphanIndex},
 };
@@ -50,7 +52,6 @@ use crate::{
     work::{locks::Locks, tasks::Tasks},
 };
 
-/// What a node is told at its start.
 pub struct NodeSettings<'a> {
     pub name: &'a str,
     pub installation: &'a str,
@@ -60,7 +61,7 @@ pub struct NodeSettings<'a> {
     pub cgroup_root: PathBuf,
     /// Where to serve other nodes, if anywhere.
     pub peer_address: Option<SocketAddr>,
-    /// The most bytes a second that one transfer brings here.
+    /// The most bytes a second that one transfer may bring to this node.
     pub transfer_rate: Option<Bytes>,
 }
 
@@ -111,11 +112,11 @@ impl Node {
 
         let thin = Arc::new(ThinMetadata::open(state_dir.join("thin-maps"))?);
         let peer_server = Arc::new(PeerServer { cx: cx.clone(), unmounter: unmounter.clone(), thin });
-        let (identity, peer) = match peer_address {
+        let listening = match peer_address {
             Some(address) => Some(peer_server.clone().listen(address).await?),
             None => None,
-        }
-        .unzip();
+        };
+        let (identity, peer) = listening.unzip();
         let fetcher = Fetcher::new(ledger.clone(), peer_server.clone(), identity, transfer_rate);
 
         let health = mounter.stats.health.clone();

@@ -40,9 +40,9 @@ use crate::{
 };
 
 pub struct PeerServer {
-    pub cx: Arc<NodeContext>,
-    pub unmounter: Arc<Unmounter>,
-    pub thin: Arc<ThinMetadata>,
+    pub(super) cx: Arc<NodeContext>,
+    pub(super) unmounter: Arc<Unmounter>,
+    pub(super) thin: Arc<ThinMetadata>,
 }
 
 #[async_trait]
@@ -57,8 +57,8 @@ impl PeerApi for PeerServer {
 }
 
 impl PeerServer {
-    /// Serves other nodes at `address`. Returns the node's key, and what its report tells them.
-    pub async fn listen(self: Arc<Self>, address: SocketAddr) -> Result<(Arc<PeerIdentity>, Peer)> {
+    /// Serves other nodes at `address`. Returns the node's key, and the address and fingerprint for its report.
+    pub(super) async fn listen(self: Arc<Self>, address: SocketAddr) -> Result<(Arc<PeerIdentity>, Peer)> {
         let identity = PeerIdentity::generate()?;
         let listener = Listener::bind(address, &identity).await?;
         let (peer, tasks) = (listener.peer.clone(), self.cx.tasks.clone());
@@ -75,7 +75,7 @@ impl PeerServer {
         let record = record.filter(|record| record.is_usable() || has_begun && record.status.phase != Phase::Failed);
         let record = record.ok_or_else(|| ModelError::NoSuchVolume(from.to_string()))?;
         if pass.role == Role::Fenced {
-            self.confirm_quiet(&record).await?;
+            self.confirm_out_of_use(&record).await?;
         }
         let tasks = self.cx.tasks.clone();
         let source = tasks.finish(self.open_source(record, order.method(), pass.base)).await?;
@@ -89,7 +89,7 @@ impl PeerServer {
     }
 
     async fn serve_map(self: Arc<Self>, caller: Caller, request: MapRequest) -> Result<Answers> {
-        let id = VolumeId::parse(&request.snapshot).filter(|id| id.is_snapshot()).ok_or_else(not_named)?;
+        let id = VolumeId::parse(&request.snapshot).filter(VolumeId::is_snapshot).ok_or_else(not_named)?;
         let may_ask = |record: &Record| match &caller {
             Caller::ThisProcess => true,
             Caller::Peer(fingerprint) => {
@@ -102,12 +102,11 @@ impl PeerServer {
         }
         let method = if request.base.is_empty() { Method::Whole } else { Method::Changes };
         let tasks = self.cx.tasks.clone();
-        Ok(send_map(
-            tasks.finish(self.open_source(record, method, VolumeId::parse(&request.base))).await?,
-            request.start,
-        ))
+        let source = tasks.finish(self.open_source(record, method, VolumeId::parse(&request.base))).await?;
+        Ok(send_map(source, request.start))
     }
 
+    /// The record and the pass that `order` names, if the caller is that record's agent.
     async fn authorize(&self, caller: &Caller, order: &Order) -> Result<(Record, Pass)> {
         let id = VolumeId::parse(&order.copy).ok_or_else(not_named)?;
         let copy = self.cx.store.find(&id).await?.filter(|copy| !copy.is_doomed()).ok_or_else(not_named)?;
@@ -122,8 +121,9 @@ impl PeerServer {
         if named { Ok((copy, pass)) } else { Err(not_named()) }
     }
 
-    /// A staging reads the record under this lock, so none can follow.
-    async fn confirm_quiet(&self, record: &Record) -> Result<()> {
+    /// Fails unless the volume is fenced and no pod has it mounted. Staging reads the record under the same lock, so no
+    /// mount can follow.
+    async fn confirm_out_of_use(&self, record: &Record) -> Result<()> {
         if !record.is_fenced() && record.replaced_by().is_empty() {
             return Err(ModelError::in_use(record.id(), "it is not fenced").into());
         }
@@ -151,20 +151,21 @@ impl PeerServer {
         Ok(DiskSource { disk, extents, blank, stop: self.cx.stop_at_shutdown() })
     }
 
+    /// The ranges in which the device `of` differs from `base`. `None` if the pool cannot tell.
     async fn changes(&self, pool: &NamedPool, of: &Device, base: &VolumeId, blank: bool) -> Result<Option<Extents>> {
         let path = match pool.storage.locate(base).await {
             Err(StorageError::Model(ModelError::NoSuchVolume(_))) => return Ok(None),
             path => path?,
         };
         let _base = open_disk(base.clone(), path.clone(), Disk::open).await?;
-        // What counts as zeros is not what the metadata describes.
+        // A blank volume is sent as zeros, which the pool's metadata does not describe.
         if blank && !self.is_blank(pool, base).await? {
             return Ok(None);
         }
         Ok(self.thin.extents(of, Device::at(&path).as_ref()).await?)
     }
 
-    /// As before mkfs, a blank mark must be borne out by the bytes.
+    /// Whether the volume has never been formatted. As before mkfs, a blank mark must be borne out by the bytes.
     async fn is_blank(&self, pool: &NamedPool, id: &VolumeId) -> Result<bool> {
         let is_unused = |mark: &Mark| matches!(mark.state, MarkState::Blank | MarkState::Formatting);
         let Some(mark) = self.cx.marks.read(id).await?.filter(is_unused) else { return Ok(false) };
@@ -179,7 +180,8 @@ impl PeerServer {
     }
 }
 
-/// The same words for a record that does not exist, so that a stranger learns nothing.
+/// The refusal of a caller that no record names. A record that does not exist gets the same words, so that the caller
+/// learns nothing.
 fn not_named() -> NodeError {
     ModelError::Waiting("a record that names the caller's certificate".into()).into()
 }

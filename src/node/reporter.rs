@@ -39,7 +39,7 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    /// The first report waits a while for `pools_checked`.
+    /// Keeps the report published. The first report waits for `pools_checked`, up to `FIRST_STATUS_TIMEOUT`.
     pub(super) fn start(self: Arc<Self>, pools_checked: impl Future<Output = ()> + Send + 'static) {
         self.cx.tasks.clone().background(async move {
             let _ = timeout(FIRST_STATUS_TIMEOUT, pools_checked).await;
@@ -82,7 +82,8 @@ impl Reporter {
             peer: self.peer.clone(),
             sweep: self.orphans.report.borrow().clone(),
         };
-        Ok(self.cx.store.publish(&self.cx.name, &report).await?)
+        self.cx.store.publish(&self.cx.name, &report).await?;
+        Ok(())
     }
 
     pub async fn topology(&self) -> Result<&Topology> {

@@ -1,19 +1,23 @@
 //! Keeps other machines and pods from reaching shares under this node's address.
 //!
-//! Servers admit the nodes by address, and kube-proxy and network plugins give a node's address to connections that
-//! it only passes on. Those are dropped here, by what was done to them and not by where they go, so the rules need no
-//! list of Services. A connection that keeps its own address goes on, for the server to judge.
+//! Servers admit the nodes by address, and kube-proxy and network plugins give a node's address to connections that the
+//! node only forwards. The rules drop such connections because their source was rewritten, whatever their destination,
+//! and so need no list of Services. A connection that keeps its own address goes on, for the server to judge.
 
 use std::time::Duration;
 
 use super::error::Result;
-use crate::{host::command::Tool, model::share::NFS_PORT, work::tasks::Tasks};
+use crate::{
+    host::{command::Tool, error::HostError},
+    model::share::NFS_PORT,
+    work::tasks::Tasks,
+};
 
 const NFT: Tool = Tool { program: "nft", package: "nftables" };
-/// A firewall manager may flush every table when it reloads.
+/// How often the rules are put back: a firewall manager may flush every table when it reloads.
 const INTERVAL: Duration = Duration::from_mins(1);
 
-/// The rules stay when the process ends, so that a restart opens no gap.
+/// Installs the rules and keeps them installed. They stay when the process ends, so that a restart opens no gap.
 pub async fn start(tasks: &Tasks) {
     let keep = async || {
         if let Err(error) = apply().await {
@@ -29,9 +33,9 @@ pub async fn start(tasks: &Tasks) {
     });
 }
 
-/// One transaction. Source NAT has the priority 100: the first chain learns the addresses that this node itself
-/// connects from, and the second drops what was rewritten from any other.
-async fn apply() -> Result<()> {
+/// Replaces the rules in one transaction. Source NAT has the priority 100: the first chain learns the addresses that
+/// this node itself connects from, and the second drops what was rewritten from any other.
+async fn apply() -> Result<(), HostError> {
     let rules = format!(
         "table inet cistern {{}}
         delete table inet cistern
@@ -50,5 +54,5 @@ async fn apply() -> Result<()> {
             }}
         }}"
     );
-    Ok(NFT.command().arg(rules).query().await.map(drop)?)
+    NFT.command().arg(rules).query().await.map(drop)
 }

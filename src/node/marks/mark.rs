@@ -14,13 +14,13 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MarkState {
-    /// Being zeroed or copied into. That may be redone; the volume may not be used.
+    /// The volume is being zeroed or copied into. That work may be redone, and the volume may not be used.
     Filling,
-    /// Empty. It may be formatted, unless it turns out to hold something.
+    /// The volume is empty, and may be formatted unless it turns out to hold something.
     Blank,
-    /// mkfs has started, and nobody has seen its result. It may run again.
+    /// mkfs has started and nobody has seen its result, so mkfs may run again.
     Formatting,
-    /// It may hold data. Cistern never writes to it again, unless its owner makes it a mirror.
+    /// The volume may hold data. Cistern never writes to it again, unless its owner makes it a mirror.
     Closed,
 }
 
@@ -32,15 +32,16 @@ pub struct Mark {
     /// The size of device that the filesystem was last made or grown to fill.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fitted: Option<Bytes>,
-    /// It has been staged, whatever a record that etcd has taken back in time may say.
+    /// The volume has been staged, whatever a record from a restored etcd may say.
     pub staged: bool,
-    /// The storage's label says so too.
+    /// The storage's label also says that the volume has been used.
     #[serde(default)]
     pub stamped: bool,
     /// The mode that the new filesystem's root has yet to be given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root_mode: Option<u32>,
-    /// The latest leave to overwrite it that has been used. Neither that nor an earlier one reopens it again.
+    /// The time of the latest permission to overwrite the volume that has been used. Neither that permission nor an
+    /// earlier one reopens the volume again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reopened_at: Option<i64>,
 }

@@ -1,4 +1,6 @@
-//! Keeps the format marks in the state directory. A mark that has been written or read here survives a power cut.
+//! Keeps the format marks in the agent's state directory. Runs on every node.
+//!
+//! A mark that `write` or `read` has returned survives a power cut.
 
 pub mod mark;
 pub mod rules;
@@ -12,8 +14,12 @@ use std::{
 use self::mark::{Mark, MarkState};
 use super::{error::Result, pools::Pools};
 use crate::{
-    host::{document, error::IoContext},
+    host::{
+        document,
+        error::{HostError, IoContext},
+    },
     model::{id::VolumeId, size::Bytes},
+    storage::error::StorageError,
     store::Store,
     work::tasks::{blocking, locked},
 };
@@ -27,13 +33,13 @@ pub struct Marks {
 }
 
 impl Marks {
-    pub fn open(directory: PathBuf, pools: Arc<Pools>, store: Arc<dyn Store>) -> Result<Self> {
+    pub fn open(directory: PathBuf, pools: Arc<Pools>, store: Arc<dyn Store>) -> Result<Self, HostError> {
         document::open_directory(&directory)?;
         document::sync_parent::<Mark>(&directory).doing("flush the state directory")?;
         Ok(Self { directory, pools, store, trusted: Mutex::default() })
     }
 
-    /// An open mark reads as closed if the storage says that it has been used.
+    /// Reads the mark. An open mark reads as closed if the storage's label says that the volume has been used.
     pub async fn read(&self, id: &VolumeId) -> Result<Option<Mark>> {
         let Some(mark) = self.read_unchecked(id).await? else { return Ok(None) };
         if mark.state == MarkState::Closed || locked(&self.trusted).get(id) == Some(&mark) {
@@ -47,7 +53,7 @@ impl Marks {
         Ok(Some(mark))
     }
 
-    async fn is_used(&self, id: &VolumeId) -> Result<bool> {
+    async fn is_used(&self, id: &VolumeId) -> Result<bool, StorageError> {
         let pools = match self.store.cache().find(id) {
             Some(record) => vec![self.pools.of(&record)?],
             None => self.pools.all(),
@@ -60,31 +66,33 @@ impl Marks {
                 Err(error) => outcome = Err(error),
             }
         }
-        Ok(outcome?)
+        outcome
     }
 
-    /// For a caller that has the storage's label, and heeds it.
-    pub async fn read_unchecked(&self, id: &VolumeId) -> Result<Option<Mark>> {
+    /// Reads the mark without checking it against the storage's label. The caller must heed that label itself.
+    pub async fn read_unchecked(&self, id: &VolumeId) -> Result<Option<Mark>, HostError> {
         let path = self.path(id);
         // A writer may have died between its rename and its fsync. Nothing is done on a mark that could still revert.
-        Ok(blocking(move || {
-            document::sync_parent::<Mark>(&path).doing("flush the format marks").and_then(|()| document::read(&path))
+        blocking(move || {
+            document::sync_parent::<Mark>(&path).doing("flush the format marks")?;
+            document::read(&path)
         })
-        .await?)
+        .await
     }
 
-    /// Unlike `read` it flushes nothing, and so may only prompt a closer look. It blocks.
-    pub fn fitted(&self, id: &VolumeId) -> Result<Option<Bytes>> {
+    /// The size that the filesystem was last fitted to. Flushes nothing, so the answer may only prompt a closer look.
+    /// Blocks.
+    pub fn fitted(&self, id: &VolumeId) -> Result<Option<Bytes>, HostError> {
         Ok(document::read::<Mark>(&self.path(id))?.and_then(|mark| mark.fitted))
     }
 
-    /// Like `fitted`, it flushes and checks nothing, and so must permit no write to the volume.
-    pub async fn peek(&self, id: &VolumeId) -> Result<Option<Mark>> {
+    /// Reads the mark without flushing or checking it, so the answer must permit no write to the volume.
+    pub async fn peek(&self, id: &VolumeId) -> Result<Option<Mark>, HostError> {
         let path = self.path(id);
-        Ok(blocking(move || document::read(&path)).await?)
+        blocking(move || document::read(&path)).await
     }
 
-    /// Returns once the mark would survive a power cut.
+    /// Writes the mark, and returns once it would survive a power cut.
     pub async fn write(&self, id: &VolumeId, mark: Mark) -> Result<Mark> {
         let path = self.path(id);
         locked(&self.trusted).remove(id);
@@ -95,10 +103,10 @@ impl Marks {
         Ok(mark)
     }
 
-    pub async fn remove(&self, id: &VolumeId) -> Result<()> {
+    pub async fn remove(&self, id: &VolumeId) -> Result<(), HostError> {
         let path = self.path(id);
         locked(&self.trusted).remove(id);
-        Ok(blocking(move || document::remove::<Mark>(&path)).await?)
+        blocking(move || document::remove::<Mark>(&path)).await
     }
 
     fn path(&self, id: &VolumeId) -> PathBuf {

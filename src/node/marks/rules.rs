@@ -47,7 +47,8 @@ pub enum Overwriting {
     Unmarked,
 }
 
-/// `mark` has the storage's nonce. `permission` is the intake's `reopened_at`, which serves once.
+/// Decides whether a pass may write. `mark` must have the storage's nonce. `permission` is the intake's `reopened_at`,
+/// which serves once.
 pub fn overwriting(mark: Option<Mark>, stored: &StoredVolume, permission: Option<i64>, role: Role) -> Overwriting {
     // The mark may be a restored one, so the label of a used volume also says which permissions are spent.
     let spent = stored.reopened_at.filter(|_| stored.holds_users_data());

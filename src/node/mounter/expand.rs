@@ -34,13 +34,14 @@ pub async fn expand(
     .await
 }
 
-/// kubelet asks for an expansion only where a claim's own pods are, and a share's filesystem is not there. The caller
-/// holds the volume's lock. A share that is not mounted grows when it is staged.
+/// Grows a share's filesystem, which kubelet never asks for: it expands only where a claim's own pods are. A share that
+/// is not mounted grows when it is staged. The caller holds the volume's lock.
 pub async fn expand_share(marks: &Marks, ledger: &Arc<Ledger>, id: &VolumeId) -> Result<()> {
     let Some(point) = any_mount_of(ledger, id).await? else { return Ok(()) };
     expand_locked(marks, ledger, &id.into(), point, Bytes(0)).await.map(drop)
 }
 
+/// Grows the filesystem that is mounted at `path`, and returns its device's size. The caller holds the volume's lock.
 pub(super) async fn expand_locked(
     marks: &Marks,
     ledger: &Arc<Ledger>,

@@ -38,13 +38,13 @@ use crate::{
     work::tasks::{blocking, locked},
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Flusher {
+pub(super) struct Flusher {
     ledger: Arc<Ledger>,
     probes: Arc<Probes>,
     roots: Mutex<HashMap<MountKey, Root>>,
-    /// By mount point. A call that is repeated waits for the flush that the first one started.
+    /// The flushes in progress, by mount point. A call that is repeated waits for the flush that the first one started.
     running: Mutex<HashMap<PathBuf, Child>>,
 }
 
@@ -68,14 +68,14 @@ impl Flusher {
         flusher
     }
 
-    /// A failure is no matter yet: `flush` tries again.
+    /// Opens the root of an NFS staging. A failure is ignored, since `flush` tries again.
     pub(super) async fn keep_root_open(&self, volume: &MountKey, staging: &Path) {
         if let Ok(Some(mount)) = self.writable_nfs_mount(volume, staging).await {
             let _ = self.root_of(volume, mount).await;
         }
     }
 
-    /// Fails for as long as writes to the mount at `point` may still be cached.
+    /// Sends the cached writes of the mount at `point` to its server. Fails for as long as some may still be cached.
     pub(super) async fn flush(&self, volume: &MountKey, point: &Path) -> Result<()> {
         let running = locked(&self.running).remove(point);
         let Some(mount) = self.writable_nfs_mount(volume, point).await? else { return Ok(()) };
@@ -90,18 +90,19 @@ impl Flusher {
                 Err(error) => return Err(error),
             },
         };
-        let Ok(status) = timeout(PATIENCE, flush.wait()).await else {
+        let Ok(status) = timeout(FLUSH_TIMEOUT, flush.wait()).await else {
             locked(&self.running).insert(point.into(), flush);
             return Err(waiting.into());
         };
         match status.doing("wait for a flush")?.code() {
-            // With an error too, the kernel has done with the writes.
+            // Even after an error, the kernel no longer has the writes.
             Some(_) => Ok(()),
             None => Err(waiting.into()),
         }
     }
 
-    /// Each pod's mount was flushed when it went, so a root that could not be opened does not hold up the unstaging.
+    /// Flushes a staging and closes its root. Each pod's mount was flushed when it went, so a root that could not be
+    /// opened does not hold up the unstaging.
     pub(super) async fn flush_and_close(&self, volume: &MountKey, staging: &Path) -> Result<()> {
         if locked(&self.roots).contains_key(volume) {
             self.flush(volume, staging).await?;
@@ -127,9 +128,7 @@ impl Flusher {
         if let Some(root) = locked(&self.roots).get(volume).filter(|root| root.device == device) {
             return Ok(root.directory.clone());
         }
-        let directory = Arc::new(
-            self.probes.run(mount, |mount| open_root(mount).doing("open the mount").map_err(NodeError::from)).await?,
-        );
+        let directory = Arc::new(self.probes.run(mount, |mount| open_root(mount).doing("open the mount")).await?);
         let outdated = locked(&self.roots).insert(volume.clone(), Root { device, directory: directory.clone() });
         close(outdated).await;
         Ok(directory)
@@ -142,32 +141,34 @@ fn refuses_writes(failure: &io::Error) -> bool {
     matches!(failure.kind(), StaleNetworkFileHandle | NotFound | PermissionDenied)
 }
 
-/// Through a copy of the mount that is attached nowhere, so that the mount itself is not busy.
+/// Opens the root through a copy of the mount that is attached nowhere, so that the mount itself is not busy.
 fn open_root(mount: &Mount) -> io::Result<File> {
     let copy = open_tree(CWD, &mount.point, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
     Ok(openat(copy, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
-/// If someone else has unmounted the filesystem, closing its root takes leave of the server.
+/// Closes a root off the runtime. If someone else has unmounted the filesystem, closing its root calls the server.
 async fn close(root: Option<Root>) {
     if let Some(root) = root {
         let closing = blocking::<_, NodeError>(move || {
             drop(root);
             Ok(())
         });
-        let _ = timeout(PATIENCE, closing).await;
+        let _ = timeout(FLUSH_TIMEOUT, closing).await;
     }
 }
 
-/// `syncfs` cannot be interrupted. In a thread it would keep a stopped agent, and its locks, until the server is back.
+/// Runs `syncfs` in a child process. The call cannot be interrupted, so in a thread it would keep a stopped agent, and
+/// its locks, until the server is back.
 fn start_flush(root: &File) -> io::Result<Child> {
     let mut command = tokio::process::Command::new("/proc/self/exe");
     command.arg0("cistern").arg("flush").stdin(root.try_clone()?).stdout(Stdio::null()).spawn()
 }
 
-/// What `cistern flush` does.
+/// `cistern flush`: flushes the filesystem of the directory that is open as standard input.
 pub fn flush_standard_input() -> Result<()> {
-    Ok(rustix::fs::syncfs(io::stdin()).map_err(io::Error::from).doing("send the last writes to the NFS server")?)
+    rustix::fs::syncfs(io::stdin()).doing("send the last writes to the NFS server")?;
+    Ok(())
 }
 
 #[cfg(test)]

@@ -22,8 +22,8 @@ use crate::{
     work::tasks::{blocking, blocking_with},
 };
 
-/// Afterwards the mark is closed, durably, or there is none. Either way nothing will format the volume again.
-/// `pin` is the open top device of `stack`.
+/// Formats the volume if its mark permits that. Afterwards the mark is durably closed, or does not count, so nothing
+/// will format the volume again. `pin` is the open top device of `stack`.
 pub(super) async fn format_if_new(
     marks: &Marks,
     pool: &dyn Pool,
@@ -62,7 +62,7 @@ pub(super) async fn format_if_new(
     marks.write(id, Mark { fitted: Some(stored.size), staged: true, root_mode, ..closed }).await.map(drop)
 }
 
-/// Gives a new filesystem's root its mode. That happens once, so a mode that pods choose later stays.
+/// Gives a new filesystem's root its mode, once, so that a mode which pods choose later stays.
 pub(super) async fn set_root_mode(marks: &Marks, id: &VolumeId, root: PathBuf) -> Result<()> {
     let Some(mark @ Mark { root_mode: Some(mode), .. }) = marks.read(id).await? else { return Ok(()) };
     let set = move || {

@@ -11,7 +11,7 @@ use crate::{
         ownership::{self, OnRefusal},
     },
     model::{capability::Sharing, id::Kind},
-    node::error::{NodeError, Result},
+    node::error::Result,
     store::Store,
     work::tasks::blocking,
 };
@@ -26,7 +26,7 @@ pub(super) async fn apply_fs_group(
     let doing = format!("give group {group} access to the volume");
     if !staged.is_nfs() {
         let grant = move || ownership::grant_tree(&Dir::open(&staged.point)?, group, OnRefusal::PassOver);
-        return blocking(move || grant().doing(doing)).await.map_err(NodeError::from);
+        return Ok(blocking(move || grant().doing(doing)).await?);
     }
     if is_private_nfs_tree(store, request).await? {
         let (point, doing) = (staged.point.clone(), doing.clone());
@@ -35,21 +35,22 @@ pub(super) async fn apply_fs_group(
             return Ok(());
         }
     }
-    probes.run(staged, move |staged| grant_exported_root(staged, group).doing(doing).map_err(NodeError::from)).await
+    probes.run(staged, move |staged| grant_exported_root(staged, group).doing(doing)).await
 }
 
 /// Whether the tree is Cistern's own and for one node. Any other may be in use under its present owners.
 async fn is_private_nfs_tree(store: &dyn Store, request: &Stage) -> Result<bool> {
     let is_for_one_node = request.capability.sharing != Sharing::ManyNodes;
     match request.volume.own_id().filter(|id| id.key().kind == Kind::Nfs && is_for_one_node) {
-        // Whether a volume is managed never changes, so the cache's word is enough.
+        // Whether a volume is managed never changes, so the cache is good enough.
         Some(id) if let Some(record) = store.cache().find(id) => Ok(record.is_managed()),
         Some(id) => Ok(store.find(id).await?.is_some_and(|record| record.is_managed())),
         None => Ok(false),
     }
 }
 
-/// False if the server refuses a change, as one that squashes root does, or shows another filesystem in the tree.
+/// Gives `group` access to the whole tree. Returns false if the server refuses a change, as one that squashes root
+/// does, or shows another filesystem in the tree.
 fn grant_exported_tree(point: &Path, group: u32) -> io::Result<bool> {
     match Dir::open(point).and_then(|root| ownership::grant_tree(&root, group, OnRefusal::Stop)) {
         Err(error) if ownership::is_refusal(&error) || error.kind() == io::ErrorKind::CrossesDevices => Ok(false),

@@ -12,7 +12,7 @@ use crate::{
 #[derive(Default)]
 pub struct MountHealth {
     conditions: watch::Sender<BTreeMap<String, String>>,
-    /// How full each local filesystem is, in percent. A change to this wakes no report, and goes with the next.
+    /// How full each local filesystem is, in percent. A change triggers no report, and goes out with the next one.
     used: Mutex<BTreeMap<String, u8>>,
 }
 

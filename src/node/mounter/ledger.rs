@@ -67,7 +67,7 @@ impl Entry {
         NodeError::ContextMismatch { volume: self.volume.to_string(), mounted, wanted }
     }
 
-    /// Whether the kernel still bears it out. A staging that kubelet still counts on can be mounted again.
+    /// Whether the kernel's state still matches the entry. A staging that kubelet still counts on can be mounted again.
     fn still_holds(&self, table: &MountTable) -> Result<bool> {
         Ok(match self.role {
             Role::Target => table.at(&self.path).is_some(),
@@ -88,7 +88,7 @@ impl Document for Entry {
     const DURABLE: bool = false;
 }
 
-/// Its methods block.
+/// The entries, in memory and as one file each. The methods that write block.
 pub struct Ledger {
     directory: PathBuf,
     entries: Mutex<HashMap<PathBuf, Entry>>,
@@ -96,7 +96,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Drops the notes that a reboot or a crash has outdated.
+    /// Reads the entries, and drops those that a reboot or a crash has outdated.
     pub fn open(directory: PathBuf) -> Result<Self> {
         let (table, mut entries) = (MountTable::read()?, HashMap::new());
         for file in document::open_directory(&directory)? {
@@ -133,7 +133,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// Leaves alone an entry that is another volume's.
+    /// Removes the entry for `path`, unless it is another volume's.
     pub fn forget(&self, volume: &MountKey, path: &Path) -> Result<()> {
         if self.at(path).is_none_or(|entry| entry.volume == *volume) {
             document::remove::<Entry>(&self.file(path))?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     first_use::note_local_use,
-    format::{self, format_if_new},
+    format::{format_if_new, set_root_mode},
     ledger::{Entry, Ledger},
     points,
 };
@@ -20,9 +20,7 @@ use crate::{
     },
     storage::{
         mount::mount_device,
-        stack::{
-            DeviceStack, {self},
-        },
+        stack::{self, DeviceStack},
         throttle::Throttle,
     },
     work::tasks::{blocking, blocking_with},
@@ -50,7 +48,7 @@ impl LocalMounter {
         };
         let pin = Arc::new(stack.pin().await?);
         format_if_new(&self.cx.marks, &*pool.storage, record, (&stack, &pin), content).await?;
-        note_local_use(&self.cx, record).await?;
+        note_local_use(&self.cx.marks, &self.cx.pools, record).await?;
 
         let new_root =
             (record.identity.settings.root_mode.is_some() && !options.read_only()).then(|| entry.path.clone());
@@ -59,23 +57,21 @@ impl LocalMounter {
             let (_pin, device) = (pin, stack.top());
             throttle.set(device, &limits)?;
             if content == Content::Block {
-                // A bind of the node holds nothing open, so the device could vanish under a pod and come back as another.
+                // A bind mount of a device node holds nothing open, so the device could vanish under a pod and come
+                // back as another volume's.
                 if device.is_detaching() {
-                    return Err(ModelError::Busy {
-                        volume: entry.volume.to_string(),
-                        with: "its device is still open from an earlier use",
-                    }
-                    .into());
+                    let with = "its device is still open from an earlier use";
+                    return Err(ModelError::Busy { volume: entry.volume.to_string(), with }.into());
                 }
                 return ledger.record(entry);
             }
             points::create_directory(&entry.path)?;
             ledger.record(entry.clone())?;
-            mount_device(device, content, &entry.path, &options).map_err(NodeError::from)
+            Ok(mount_device(device, content, &entry.path, &options)?)
         })
         .await?;
         match new_root {
-            Some(root) => format::set_root_mode(&self.cx.marks, id, root).await,
+            Some(root) => set_root_mode(&self.cx.marks, id, root).await,
             None => Ok(()),
         }
     }
@@ -86,10 +82,10 @@ impl LocalMounter {
             return Ok(stack);
         }
         let original = pool.unmanaged_lvs()?.attach(name).await?;
-        // Its filesystem counts as fitted, whatever its size, so that nothing grows it.
+        // An unmanaged filesystem counts as fitted, whatever its size, so that nothing grows it.
         let sized = original.clone();
         let fitted = Some(Bytes(blocking(move || sized.size()).await?));
         self.cx.marks.write(id, Mark { fitted, ..Mark::new(MarkState::Closed, String::new()) }).await?;
-        DeviceStack::open_unmanaged(id, original).await.map_err(NodeError::from)
+        Ok(DeviceStack::open_unmanaged(id, original).await?)
     }
 }

@@ -28,8 +28,8 @@ use crate::{
     work::tasks::{blocking, blocking_with},
 };
 
-/// A share's first pod arrives together with its server.
-const PATIENCE: Duration = Duration::from_secs(40);
+/// How long to wait for a share's server, which starts together with the share's first pod.
+const SERVER_START_TIMEOUT: Duration = Duration::from_secs(40);
 
 pub(super) struct NfsMounter {
     pub ledger: Arc<Ledger>,
@@ -53,7 +53,7 @@ impl NfsMounter {
             return Ok(());
         };
         let apply = move |mount: &Mount| {
-            Ok(fs::set_permissions(&mount.point, Permissions::from_mode(mode)).doing("apply mountPermissions")?)
+            fs::set_permissions(&mount.point, Permissions::from_mode(mode)).doing("apply mountPermissions")
         };
         self.probes.run(mount, apply).await
     }
@@ -65,8 +65,8 @@ impl NfsMounter {
         self.stage_share(&key, &share::server_name(record.id()), address, entry, &share::for_server(options)).await
     }
 
-    /// `key` is the share's label. The address can have gone to another share's Service, so the server must give its
-    /// `name`.
+    /// Mounts a share from its server. `key` is the share's label. The address can have gone to another share's
+    /// Service, so the server must give its `name`.
     pub async fn stage_share(
         &self,
         key: &str,
@@ -81,10 +81,11 @@ impl NfsMounter {
             Ok(_) => Err(no_server(key, &format!("another server answers at its address, {address}"))),
             Err(error) => Err(no_server(key, &format!("{address} does not answer: {error}"))),
         };
-        // Before, so that a crash leaves no stranger mounted; and after, since the mount makes its own connection.
+        // Confirmed before the mount, so that a crash leaves no other server mounted; and after, since the mount makes
+        // its own connection.
         confirm().await?;
         self.stage(&source, entry, options, None).await.map_err(|error| match error {
-            NodeError::Host(HostError::MountRefused { .. }) | NodeError::Host(HostError::Timeout { .. }) => {
+            NodeError::Host(HostError::MountRefused { .. } | HostError::Timeout { .. }) => {
                 no_server(key, &error.to_string())
             }
             other => other,
@@ -94,7 +95,7 @@ impl NfsMounter {
 }
 
 async fn await_name(server: SocketAddr) -> std::io::Result<String> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + SERVER_START_TIMEOUT;
     loop {
         match nfs_call::server_name(server).await {
             Err(_) if Instant::now() < deadline => sleep(Duration::from_secs(1)).await,

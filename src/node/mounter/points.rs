@@ -1,4 +1,5 @@
-//! Mount points. They are only ever removed by rmdir or unlink, which cannot take data with them.
+//! Makes and removes mount points. A mount point is only ever removed by rmdir or unlink, which cannot take data with
+//! it.
 
 use std::{
     fs::{self, File},
@@ -13,43 +14,42 @@ use crate::{
         mount,
     },
     model::{error::ModelError, id::digest, mount_key::MountKey},
-    node::error::{NodeError, Result},
+    node::error::Result,
 };
 
-pub fn create_directory(path: &Path) -> Result<()> {
+pub(super) fn create_directory(path: &Path) -> Result<()> {
     refuse_symlink(path)?;
-    Ok(fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o750)
-        .create(path)
-        .doing(format_args!("create {}", path.display()))?)
+    fs::DirBuilder::new().recursive(true).mode(0o750).create(path).doing(format_args!("create {}", path.display()))?;
+    Ok(())
 }
 
-pub fn create_file(path: &Path) -> Result<()> {
+pub(super) fn create_file(path: &Path) -> Result<()> {
     refuse_symlink(path)?;
     path.parent().map_or(Ok(()), create_directory)?;
     match File::options().write(true).create_new(true).mode(0o600).open(path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        created => created.map(drop).doing(format_args!("create {}", path.display())).map_err(NodeError::from),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+        created => drop(created.doing(format_args!("create {}", path.display()))?),
     }
+    Ok(())
 }
 
-pub fn remove(path: &Path) -> Result<()> {
+pub(super) fn remove(path: &Path) -> Result<()> {
     let action = format!("remove the mount point {}", path.display());
     match if_exists(path.symlink_metadata()).doing(&action)? {
-        None => Ok(()),
-        Some(point) if point.is_dir() => fs::remove_dir(path).doing(action).map_err(NodeError::from),
-        Some(point) if point.is_file() && point.len() == 0 => {
-            fs::remove_file(path).doing(action).map_err(NodeError::from)
+        None => {}
+        Some(point) if point.is_dir() => fs::remove_dir(path).doing(action)?,
+        Some(point) if point.is_file() && point.len() == 0 => fs::remove_file(path).doing(action)?,
+        Some(_) => {
+            return Err(ModelError::not_ours(path.display(), "it is neither a directory nor an empty file").into());
         }
-        Some(_) => Err(ModelError::not_ours(path.display(), "it is neither a directory nor an empty file").into()),
     }
+    Ok(())
 }
 
-/// A mount would follow it, and land where the mount table is never asked about.
-fn refuse_symlink(path: &Path) -> Result<()> {
+/// Fails for a symlink: a mount would follow the link, and land where the mount table is never asked about.
+fn refuse_symlink(path: &Path) -> Result<(), ModelError> {
     if path.is_symlink() {
-        Err(ModelError::invalid(path.display(), "a mount point cannot be a symlink").into())
+        Err(ModelError::invalid(path.display(), "a mount point cannot be a symlink"))
     } else {
         Ok(())
     }
@@ -59,7 +59,7 @@ fn refuse_symlink(path: &Path) -> Result<()> {
 pub struct Scratch(PathBuf);
 
 impl Scratch {
-    /// Clears what a killed process left behind.
+    /// Makes the directory, and clears what a killed process left in it.
     pub fn open(directory: PathBuf) -> Result<Self> {
         create_directory(&directory)?;
         let action = format!("list {}", directory.display());
@@ -73,7 +73,7 @@ impl Scratch {
         &self.0
     }
 
-    pub fn point_for(&self, volume: &MountKey) -> PathBuf {
+    pub(super) fn point_for(&self, volume: &MountKey) -> PathBuf {
         self.0.join(digest(&[&volume.to_string()]))
     }
 }

@@ -1,4 +1,5 @@
-//! System calls on a mount that may never answer. A dead NFS server holds a few threads, however often it is asked.
+//! System calls on a mount that may never answer. A dead NFS server ties up only a few threads, however often it is
+//! asked.
 
 use std::{
     collections::HashMap,
@@ -17,21 +18,22 @@ use crate::{
     },
 };
 
-const DEADLINE: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const CALLS_PER_SERVER: usize = 4;
 
 #[derive(Default)]
-pub struct Probes {
+pub(super) struct Probes {
     filesystems: Locks,
     servers: Mutex<HashMap<String, Arc<Semaphore>>>,
 }
 
 impl Probes {
-    /// Gives `HostError::Timeout` if there is no answer. `call` may then still run, so it must be harmless when late.
+    /// Runs `call`, and fails with `HostError::Timeout` if there is no answer. `call` may then still run, so it must be
+    /// harmless when late.
     pub async fn run<T: Send + 'static>(
         &self,
         mount: Mount,
-        call: impl FnOnce(&Mount) -> Result<T> + Send + 'static,
+        call: impl FnOnce(&Mount) -> Result<T, HostError> + Send + 'static,
     ) -> Result<T> {
         let what = format!("a call to {}", mount.source.display());
         let server = mount.is_nfs().then(|| {
@@ -46,12 +48,14 @@ impl Probes {
                 Some(server) => server.acquire_owned().await.ok(),
                 None => None,
             };
-            blocking(move || {
+            let call = move || {
                 let _held = (turn, permit);
                 call(&mount)
-            })
-            .await
+            };
+            Ok(blocking(call).await?)
         };
-        tokio::time::timeout(DEADLINE, answer).await.map_err(|_| HostError::Timeout { what, limit: DEADLINE })?
+        tokio::time::timeout(CALL_TIMEOUT, answer)
+            .await
+            .map_err(|_| HostError::Timeout { what, limit: CALL_TIMEOUT })?
     }
 }

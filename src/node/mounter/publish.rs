@@ -12,7 +12,7 @@ use super::{
     probes::Probes,
     request::{Publish, Stage},
     stage::Stager,
-    stageable::hold_to_grant,
+    stageable::limit_to_grant,
     standing::Sighting,
     unmount::Unmounter,
     volume_mounts::VolumeMounts,
@@ -58,25 +58,21 @@ impl Publisher {
     pub async fn publish(self: &Arc<Self>, mut request: Publish, caller: Option<i32>) -> Result<()> {
         let target = request.target.clone();
         blocking(move || propagation::check(&target, caller)).await?;
-        hold_to_grant(&*self.cx.store, &mut request.staged).await?;
-        let (request, this) = (Arc::new(request), self.clone());
-        self.cx
-            .exclusively(request.staged.volume.to_string(), async move {
-                let checked = request.clone();
-                match (
-                    blocking_with(&this, move |this| this.plan_publishing(&checked)).await?,
-                    &request.staged.capability.access,
-                ) {
-                    (None, _) => Ok(()),
-                    (Some(plan), Access::Block) => this.publish_device(plan).await,
-                    (Some(plan), Access::Mount { group, .. }) => {
-                        this.publish_filesystem(&request.staged, plan, *group).await
-                    }
-                }
-            })
-            .await
+        limit_to_grant(&*self.cx.store, &mut request.staged).await?;
+        let (volume, this) = (request.staged.volume.to_string(), self.clone());
+        self.cx.exclusively(volume, async move { this.publish_locked(Arc::new(request)).await }).await
     }
 
+    async fn publish_locked(self: &Arc<Self>, request: Arc<Publish>) -> Result<()> {
+        let checked = request.clone();
+        let Some(plan) = blocking_with(self, move |this| this.plan_publishing(&checked)).await? else { return Ok(()) };
+        match request.staged.capability.access {
+            Access::Block => self.publish_device(plan).await,
+            Access::Mount { group, .. } => self.publish_filesystem(&request.staged, plan, group).await,
+        }
+    }
+
+    /// Checks the request. `None` if the volume is published that way already. Blocks.
     fn plan_publishing(&self, request: &Publish) -> Result<Option<Plan>> {
         let Stage { volume, capability, path, .. } = &request.staged;
         let (staging, options) = (mount_table::resolve(path)?, capability.options().read_only_if(request.read_only));
@@ -93,11 +89,8 @@ impl Publisher {
             record.check_not_replaced()?;
         }
         if let (Sharing::OneTarget, Some(other)) = (capability.sharing, mounts.holders(&staging).first()) {
-            return Err(ModelError::in_use(
-                volume,
-                format!("its access mode allows one target, and it is at {}", other.display()),
-            )
-            .into());
+            let by = format!("its access mode allows one target, and it is at {}", other.display());
+            return Err(ModelError::in_use(volume, by).into());
         }
         let seen = self.stager.sight(&mounts, volume, &staging)?;
         Ok(Some(Plan { staging, entry, options, seen }))
@@ -119,8 +112,8 @@ impl Publisher {
         let stack = if options.read_only() { stack.read_only().await? } else { stack };
         blocking_with(self, move |this| {
             this.bind_noted(entry, |target| {
-                points::create_file(target)
-                    .and_then(|()| mount::bind(&stack.top().path(), target).map_err(NodeError::from))
+                points::create_file(target)?;
+                Ok(mount::bind(&stack.top().path(), target)?)
             })
         })
         .await
@@ -139,11 +132,8 @@ impl Publisher {
             None => blocking_with(self, look_again).await?,
         };
         if staged.is_read_only() && !options.read_only() {
-            return Err(ModelError::wrong_use(
-                &entry.volume,
-                "it is staged read-only, so it cannot be published for writing",
-            )
-            .into());
+            let problem = "it is staged read-only, so it cannot be published for writing";
+            return Err(ModelError::wrong_use(&entry.volume, problem).into());
         }
         if let Some(group) = group.filter(|_| !options.read_only()) {
             apply_fs_group(&*self.cx.store, &self.probes, request, staged.clone(), group).await?;
@@ -151,15 +141,14 @@ impl Publisher {
         blocking_with(self, move |this| {
             let scratch = this.scratch.point_for(&entry.volume);
             this.bind_noted(entry, |target| {
-                points::create_directory(target).and_then(|()| {
-                    mount::bind_with(&staged, target, &options.iter().collect::<Vec<_>>(), &scratch)
-                        .map_err(NodeError::from)
-                })
+                points::create_directory(target)?;
+                Ok(mount::bind_with(&staged, target, &options.iter().collect::<Vec<_>>(), &scratch)?)
             })
         })
         .await
     }
 
+    /// Writes the ledger entry and then runs `bind`. Undoes both if `bind` fails. Blocks.
     fn bind_noted(&self, entry: Entry, bind: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let (volume, target) = (entry.volume.clone(), entry.path.clone());
         self.ledger.record(entry)?;

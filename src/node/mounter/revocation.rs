@@ -23,7 +23,7 @@ use crate::{
         grant::{Grant, Right, WITHDRAWAL_GRACE_SECONDS, WITHDRAWN_AT, consumer_namespace},
         mount_key::MountKey,
     },
-    node::error::{NodeError, Result},
+    node::error::Result,
     store::Store,
     work::{
         clock,
@@ -33,19 +33,44 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_secs(15);
 /// A pod that ends within its grace period is left to kubelet.
-const PATIENCE_SECONDS: u32 = WITHDRAWAL_GRACE_SECONDS + 15;
+const KILL_DELAY_SECONDS: u32 = WITHDRAWAL_GRACE_SECONDS + 15;
 
 struct PodMount {
     pod: Uuid,
     point: PathBuf,
-    /// The least right that allows it.
+    /// The least right that allows the mount.
     needs: Right,
 }
 
+/// What a namespace may do with a volume that it does not own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Entitlement {
     right: Right,
-    /// When it was lowered, in seconds since 1970, if that is on record.
+    /// When the right was lowered, in seconds since 1970, if that is on record.
     lowered_at: Option<i64>,
+}
+
+impl Entitlement {
+    /// The grant or the PersistentVolume is gone.
+    const DROPPED: Self = Self { right: Right::Withdrawn, lowered_at: None };
+
+    fn of_grant(grant: &Grant) -> Self {
+        Self { right: grant.right, lowered_at: grant.evict_until }
+    }
+
+    /// `withdrawn_at` is the annotation of that name on a shared volume's PersistentVolume.
+    fn of_annotation(withdrawn_at: Option<&str>) -> Self {
+        match withdrawn_at {
+            Some(time) => Self { right: Right::Withdrawn, lowered_at: time.parse().ok() },
+            None => Self { right: Right::ReadWrite, lowered_at: None },
+        }
+    }
+
+    /// Whether to kill a pod whose mount this agent has seen without its right for `seen_for`.
+    fn is_overdue(self, seen_for: Duration, now: i64) -> bool {
+        seen_for.as_secs() >= KILL_DELAY_SECONDS.into()
+            || self.lowered_at.is_some_and(|then| now.saturating_sub(then) >= KILL_DELAY_SECONDS.into())
+    }
 }
 
 pub struct Revoker {
@@ -68,37 +93,31 @@ impl Revoker {
         });
     }
 
-    /// `first_seen` has the mounts that were found without their right, and since when.
+    /// Kills the pods whose time is up. `first_seen` has the mounts that were found without their right, and since
+    /// when.
     async fn kill_overdue_pods(self: &Arc<Self>, first_seen: &mut HashMap<PathBuf, Instant>) -> Result<()> {
         let volumes = blocking_with(self, Self::revocable_mounts).await?;
         let (earlier, mut outcome) = (std::mem::take(first_seen), Ok(()));
         for (volume, mounts) in volumes {
-            let Entitlement { right, lowered_at } = match self.entitlement(&volume).await {
+            let entitlement = match self.entitlement(&volume).await {
                 Ok(Some(entitlement)) => entitlement,
                 unknown => {
                     outcome = outcome.and(unknown.map(drop));
                     continue;
                 }
             };
-            for PodMount { pod, point, .. } in mounts.into_iter().filter(|mount| mount.needs > right) {
+            for PodMount { pod, point, .. } in mounts.into_iter().filter(|mount| mount.needs > entitlement.right) {
                 let since = earlier.get(&point).copied().unwrap_or_else(Instant::now);
                 first_seen.insert(point, since);
-                let is_overdue = since.elapsed().as_secs() >= PATIENCE_SECONDS.into()
-                    || lowered_at.is_some_and(|then| clock::now().saturating_sub(then) >= PATIENCE_SECONDS.into());
-                if is_overdue {
-                    match blocking_with(self, move |this| cgroup::kill_pod(&this.cgroup_root, pod)).await {
-                        Ok(true) => {
-                            tracing::warn!(volume = volume.to_string(), %pod, "killed a pod that kept its withdrawn access")
-                        }
-                        killed => outcome = outcome.and(killed.map(drop).map_err(NodeError::from)),
-                    }
+                if entitlement.is_overdue(since.elapsed(), clock::now()) {
+                    outcome = outcome.and(self.kill(&volume, pod).await);
                 }
             }
         }
         outcome
     }
 
-    /// The pods' mounts of volumes that their namespaces do not own, by handle. It blocks.
+    /// The pods' mounts of volumes that their namespaces do not own, by volume. Blocks.
     fn revocable_mounts(&self) -> Result<HashMap<MountKey, Vec<PodMount>>> {
         let mut volumes = HashMap::<_, Vec<_>>::new();
         if !self.ledger.in_role(Role::Target).iter().any(|entry| is_revocable(&entry.volume)) {
@@ -115,24 +134,26 @@ impl Revoker {
         Ok(volumes)
     }
 
-    /// A live read. `None` if the volume's record is lost, which withdraws nothing.
+    async fn kill(self: &Arc<Self>, volume: &MountKey, pod: Uuid) -> Result<()> {
+        if blocking_with(self, move |this| cgroup::kill_pod(&this.cgroup_root, pod)).await? {
+            tracing::warn!(volume = volume.to_string(), %pod, "killed a pod that kept its withdrawn access");
+        }
+        Ok(())
+    }
+
+    /// Reads the entitlement live. `None` if the volume's record is lost, which withdraws nothing.
     async fn entitlement(&self, volume: &MountKey) -> Result<Option<Entitlement>> {
-        let dropped = Entitlement { right: Right::Withdrawn, lowered_at: None };
-        if let MountKey::Granted { volume: id, claim_uid: claim } = volume {
-            let of = |grant: &Grant| Entitlement { right: grant.right, lowered_at: grant.evict_until };
-            return Ok(self.store.find(id).await?.map(|record| record.grant(claim).map_or(dropped, of)));
+        if let MountKey::Granted { volume: id, claim_uid } = volume {
+            let record = self.store.find(id).await?;
+            return Ok(record.map(|record| record.grant(claim_uid).map_or(Entitlement::DROPPED, Entitlement::of_grant)));
         }
         // Agents may list PersistentVolumes, but not get them.
-        let (api, named) = (
-            Api::<PersistentVolume>::all(self.client.clone()),
-            ListParams::default().fields(&format!("metadata.name={volume}")),
-        );
+        let api = Api::<PersistentVolume>::all(self.client.clone());
+        let named = ListParams::default().fields(&format!("metadata.name={volume}"));
         let found = call("read PersistentVolume", volume, api.list(&named)).await?;
-        Ok(Some(match found.items.first().map(|found| found.annotations().get(WITHDRAWN_AT)) {
-            None => dropped,
-            Some(Some(time)) => Entitlement { lowered_at: time.parse().ok(), ..dropped },
-            Some(None) => Entitlement { right: Right::ReadWrite, lowered_at: None },
-        }))
+        Ok(Some(found.items.first().map_or(Entitlement::DROPPED, |found| {
+            Entitlement::of_annotation(found.annotations().get(WITHDRAWN_AT).map(String::as_str))
+        })))
     }
 }
 
@@ -144,7 +165,38 @@ fn is_revocable(volume: &MountKey) -> bool {
     }
 }
 
-/// kubelet publishes at `pods/UID/volumes/kubernetes.io~csi/NAME/mount`.
+/// The UID of the pod that `target` belongs to. kubelet publishes at `pods/UID/volumes/kubernetes.io~csi/NAME/mount`.
 fn pod_at(target: &Path) -> Option<Uuid> {
     target.ancestors().nth(4)?.file_name()?.to_str()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_is_killed_once_either_clock_has_passed_its_grace_period() {
+        let (delay, now) = (Duration::from_secs(KILL_DELAY_SECONDS.into()), 1000 + i64::from(KILL_DELAY_SECONDS));
+        let lowered = Entitlement::of_annotation(Some("1000"));
+        assert!(!lowered.is_overdue(Duration::ZERO, now - 1));
+        assert!(lowered.is_overdue(Duration::ZERO, now));
+        // The controller's clock is ahead of this node's.
+        assert!(lowered.is_overdue(delay, 0));
+        assert!(!Entitlement::DROPPED.is_overdue(delay.saturating_sub(Duration::from_secs(1)), i64::MAX));
+        assert!(Entitlement::DROPPED.is_overdue(delay, 0));
+    }
+
+    #[test]
+    fn an_unreadable_time_still_withdraws_access() {
+        assert_eq!(Entitlement::of_annotation(Some("soon")), Entitlement::DROPPED);
+        assert_eq!(Entitlement::of_annotation(None).right, Right::ReadWrite);
+    }
+
+    #[test]
+    fn a_pod_is_known_by_its_target_path() {
+        let uid = "0c5f1f0e-8a55-4b0b-9d39-6f3d1c1f7a10";
+        let target = format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/data/mount");
+        assert_eq!(pod_at(Path::new(&target)), Some(uid.parse().unwrap()));
+        assert_eq!(pod_at(Path::new("/mnt/data")), None);
+    }
 }

@@ -1,4 +1,5 @@
-//! The directory in which the snapshots of shares are mounted, each at `SHARE_ID/NAME`. A share's server pod follows it.
+//! The directory in which the snapshots of shares are mounted, each at `SHARE_ID/NAME`. The mounts propagate into the
+//! share's server pod.
 
 use std::{
     fs,
@@ -14,10 +15,7 @@ use crate::{
     },
     model::{id::VolumeId, record::Record, share::snapshot_name},
     node::error::Result,
-    storage::stack::{
-        layer::volume_on,
-        {self},
-    },
+    storage::stack::{self, layer::volume_on},
     work::tasks::blocking,
 };
 
@@ -25,7 +23,7 @@ use crate::{
 pub struct SnapshotDir(pub PathBuf);
 
 impl SnapshotDir {
-    pub fn point_for(&self, share: &VolumeId, snapshot: &Record) -> PathBuf {
+    pub(super) fn point_for(&self, share: &VolumeId, snapshot: &Record) -> PathBuf {
         self.0.join(share.to_string()).join(snapshot_name(snapshot))
     }
 
@@ -42,8 +40,8 @@ impl SnapshotDir {
             return Ok(());
         }
         let directory = self.0.join(id.to_string());
-        Ok(blocking(move || remove_with_points(&directory).doing(format_args!("remove {}", directory.display())))
-            .await?)
+        blocking(move || remove_with_points(&directory).doing(format_args!("remove {}", directory.display()))).await?;
+        Ok(())
     }
 
     /// The mounts of a snapshot, or of a share's snapshots, the oldest first.
@@ -63,7 +61,7 @@ impl SnapshotDir {
     }
 }
 
-/// A reboot leaves the mount points behind, empty.
+/// Removes a share's directory, with the empty mount points that a reboot leaves in it.
 fn remove_with_points(directory: &Path) -> std::io::Result<()> {
     for entry in if_exists(fs::read_dir(directory))?.into_iter().flatten() {
         fs::remove_dir(entry?.path())?;

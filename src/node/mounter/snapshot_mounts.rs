@@ -21,15 +21,13 @@ use crate::{
     },
     storage::{
         mount::mount_device,
-        stack::{
-            DeviceStack, {self},
-        },
+        stack::{self, DeviceStack},
     },
     store::{cache::Change, reconcile::reconcile_queue},
     work::tasks::blocking,
 };
 
-const WIDTH: usize = 4;
+const CONCURRENCY: usize = 4;
 
 pub struct SnapshotMounter {
     pub cx: Arc<NodeContext>,
@@ -40,7 +38,7 @@ pub struct SnapshotMounter {
 impl SnapshotMounter {
     pub fn start(self: Arc<Self>) {
         let (mounter, mut changes) = (self.clone(), self.cx.store.cache().follow_all());
-        let queue = reconcile_queue(&self.cx.tasks, WIDTH, move |share| mounter.clone().show_snapshots(share));
+        let queue = reconcile_queue(&self.cx.tasks, CONCURRENCY, move |share| mounter.clone().show_snapshots(share));
         self.cx.tasks.background(async move {
             while let Some(Change { before, after }) = changes.recv().await {
                 let Some(record) = after.or(before) else { continue };
@@ -96,7 +94,8 @@ impl SnapshotMounter {
         if !is_formatted || any_mount_of(&self.ledger, id).await?.is_some() {
             return Ok(());
         }
-        // In the order in which a cut takes them. The removal of either holds its own.
+        // Locked in the order in which taking a snapshot locks them. The removal of the snapshot or the share holds its
+        // lock.
         let _locks = (self.cx.locks.acquire(&id.to_string()).await?, self.cx.locks.acquire(&share.to_string()).await?);
         if self.usable(id).is_none() || !self.shows_snapshots(share) {
             return Ok(());
@@ -108,16 +107,15 @@ impl SnapshotMounter {
         let mounted = blocking(move || {
             let _pin = pin;
             points::create_directory(&point)?;
-            Ok::<_, NodeError>(
-                mount_device(stack.top(), content, &point, &options).inspect_err(|_| drop(fs::remove_dir(&point)))?,
-            )
+            mount_device(stack.top(), content, &point, &options).inspect_err(|_| drop(fs::remove_dir(&point)))?;
+            Ok(())
         });
         match mounted.await {
             Err(refusal @ NodeError::Host(HostError::MountRefused { .. })) => {
                 tracing::warn!(snapshot = %id, "it cannot be shown in .snapshot: {refusal}");
-                stack::close(id).await.map_err(NodeError::from)
+                Ok(stack::close(id).await?)
             }
-            outcome => outcome.map_err(NodeError::from),
+            outcome => outcome,
         }
     }
 }

@@ -10,7 +10,7 @@ use super::{
     nfs::NfsMounter,
     probes::Probes,
     request::Stage,
-    stageable::{hold_to_grant, record_to_stage},
+    stageable::{limit_to_grant, record_to_stage},
     standing::{Sighting, Standing, check_options},
     stats::measure,
     unmount::Unmounter,
@@ -47,7 +47,7 @@ impl Stager {
     pub async fn stage(self: &Arc<Self>, mut request: Stage, caller: Option<i32>) -> Result<()> {
         let (path, store) = (request.path.clone(), &*self.cx.store);
         blocking(move || propagation::check(&path, caller)).await?;
-        hold_to_grant(store, &mut request).await?;
+        limit_to_grant(store, &mut request).await?;
         // A transfer holds the volume's lock for long, and the record's refusal says more than "busy".
         if let Some(seen) = request.volume.own_id().and_then(|id| store.cache().get(id.key()))
             && seen.intake().is_some()
@@ -80,7 +80,7 @@ impl Stager {
         outcome
     }
 
-    /// The ledger entry that the staging gets, and its mount if the volume is already mounted that way.
+    /// Returns the ledger entry that the staging gets, and its mount if the volume is already mounted that way.
     async fn plan(self: &Arc<Self>, request: &Stage) -> Result<(Entry, Option<Sighting>)> {
         let (volume, path, options) = (request.volume.clone(), request.path.clone(), request.capability.options());
         let role = if request.capability.access == Access::Block { Role::BlockStaging } else { Role::Staging };
@@ -133,7 +133,7 @@ impl Stager {
             Storage::Local { .. } => self.nfs.stage_claimed_share(&record, entry, options).await,
             Storage::Nfs(directory) => {
                 self.nfs.stage(&directory.source(), entry, &options, None).await?;
-                note_directory_use(&self.cx, &record, directory).await
+                note_directory_use(&self.cx.exports, &record, directory).await
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Reads a volume's record live before a new mount, and holds the request to what that record allows.
+//! Reads a volume's record live before a new mount, and limits the request to what that record allows.
 
 use super::request::Stage;
 use crate::{
@@ -37,7 +37,7 @@ fn check_stageable(record: &Record) -> Result<(), ModelError> {
 
 /// Narrows the request of a claim that shares another's volume to its grant. Any other request is left alone, and
 /// causes no read.
-pub(super) async fn hold_to_grant(store: &dyn Store, request: &mut Stage) -> Result<()> {
+pub(super) async fn limit_to_grant(store: &dyn Store, request: &mut Stage) -> Result<()> {
     let MountKey::Granted { volume, claim_uid } = &request.volume else { return Ok(()) };
     Ok(narrow_to_grant(&record_to_stage(store, volume).await?, claim_uid, &mut request.capability)?)
 }
@@ -54,10 +54,8 @@ fn narrow_to_grant(record: &Record, claim_uid: &str, capability: &mut Capability
     }
     match record.grant(claim_uid).map_or(Right::Withdrawn, |grant| grant.right) {
         Right::Withdrawn => {
-            return Err(ModelError::wrong_use(
-                record.id(),
-                "it is no longer shared with this claim; see the claim's events",
-            ));
+            let problem = "it is no longer shared with this claim; see the claim's events";
+            return Err(ModelError::wrong_use(record.id(), problem));
         }
         Right::ReadOnly => capability.read_only = true,
         Right::ReadWrite => {}
@@ -74,11 +72,13 @@ mod tests {
         grant::Grant,
     };
 
+    type Change = fn(&mut Record);
+
     #[test]
     fn only_a_kept_ready_and_whole_volume_is_staged() {
         let kept = Record::example().with(|record| record.desired.state = State::Kept);
         assert!(check_stageable(&kept).is_ok());
-        let changes: [(fn(&mut Record), &str); 6] = [
+        let changes: [(Change, &str); 6] = [
             (|record| record.desired.state = State::Provisional, "Provisional"),
             (Record::doom, "Doomed"),
             (|record| record.status.phase = Phase::Creating, "Creating"),

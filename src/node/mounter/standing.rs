@@ -16,7 +16,7 @@ pub(super) enum Sighting {
         mount: Mount,
         outgrown: bool,
     },
-    /// The ledger has the staging, and the kernel has not.
+    /// The ledger has the staging, and the kernel has no mount there.
     Gone,
     NotStaged,
 }
@@ -38,7 +38,7 @@ impl Sighting {
         }
     }
 
-    /// `probe_failure` is the error from probing `mount_to_probe`, if there was one.
+    /// What the staging needs. `probe_failure` is the error from probing `mount_to_probe`, if there was one.
     pub fn standing(self, probe_failure: Option<NodeError>) -> Result<Standing> {
         let (mount, outgrown) = match self {
             Self::Mounted { mount, outgrown } => (mount, outgrown),

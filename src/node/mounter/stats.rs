@@ -1,4 +1,4 @@
-//! How full and how well a mounted volume is. It starts no process and does not wait for the volume's lock.
+//! The usage and condition of a mounted volume. Reading them starts no process and does not wait for the volume's lock.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -18,9 +18,10 @@ use crate::{
         size::Bytes,
     },
     node::{
-        context::NodeContext,
         error::{NodeError, Result},
+        pools::Pools,
     },
+    store::Store,
 };
 
 pub enum Usage {
@@ -36,7 +37,8 @@ pub struct Count {
 }
 
 pub struct Stats {
-    pub(super) cx: Arc<NodeContext>,
+    pub(super) store: Arc<dyn Store>,
+    pub(super) pools: Arc<Pools>,
     pub(super) ledger: Arc<Ledger>,
     pub(super) probes: Arc<Probes>,
     pub health: Arc<MountHealth>,
@@ -73,14 +75,14 @@ impl Stats {
     }
 
     fn storage_condition(&self, volume: &MountKey) -> Condition {
-        let (id, cache) = (volume.own_id()?, self.cx.store.cache());
+        let (id, cache) = (volume.own_id()?, self.store.cache());
         let record = cache.find(id)?;
-        let pools = self.cx.pools.reports().borrow().clone();
+        let pools = self.pools.reports().borrow().clone();
         health::of_storage(&record, &pools, &cache.select(health::is_broken_snapshot))
     }
 }
 
-pub(super) fn measure(mount: &Mount) -> Result<Usage> {
+pub(super) fn measure(mount: &Mount) -> Result<Usage, HostError> {
     if mount.is_device_node() {
         let device = Device::of(mount).ok_or_else(|| HostError::unreadable("its device", "it is gone"))?;
         return Ok(Usage::Block { size: Bytes(device.size()?) });

@@ -11,12 +11,12 @@ use crate::{
     storage::filesystem,
 };
 
-/// An agent that is restarted more often than the interval must still trim.
-const LATEST_FIRST_TRIM: Duration = Duration::from_hours(1);
+/// The first trim comes this soon, since an agent that is restarted more often than the interval must still trim.
+const MAX_FIRST_TRIM_DELAY: Duration = Duration::from_hours(1);
 
-/// Never returns.
+/// Trims the pool's mounted volumes at the configured interval. Never returns.
 pub async fn keep_trimmed(cx: &NodeContext, ledger: &Arc<Ledger>, pool: &NamedPool) {
-    let (mut config, mut longest) = (pool.config(), LATEST_FIRST_TRIM);
+    let (mut config, mut longest) = (pool.config(), MAX_FIRST_TRIM_DELAY);
     loop {
         let interval = config.borrow_and_update().trim_interval;
         let pause = interval.map_or(Duration::MAX, |interval| interval.min(longest));

@@ -1,4 +1,4 @@
-//! Unpublishing, unstaging, and letting go of a volume that is to be deleted.
+//! Unpublishing, unstaging, and releasing a volume that is to be deleted or overwritten.
 
 use std::{
     io,
@@ -26,9 +26,7 @@ use crate::{
         error::{NodeError, Result},
     },
     storage::{
-        stack::{
-            DeviceStack, {self},
-        },
+        stack::{self, DeviceStack},
         throttle::Throttle,
     },
     work::tasks::{blocking, blocking_with},
@@ -101,7 +99,8 @@ impl Unmounter {
         }
     }
 
-    /// Fails while a pod has the volume. It leaves the note, and returns the path as the note has it.
+    /// Unmounts a staging, and fails while the volume is mounted by a pod. Keeps the ledger entry, and returns the path
+    /// as the ledger has it.
     async fn unmount_staging(self: &Arc<Self>, volume: &MountKey, path: PathBuf) -> Result<PathBuf> {
         let checked = volume.to_owned();
         let (path, is_nfs) = blocking_with(self, move |this| {
@@ -122,15 +121,16 @@ impl Unmounter {
         blocking_with(self, move |this| this.unmount_all(&volume, &path).map(|_| path)).await
     }
 
-    /// For an unstaging that kubelet will not follow up by removing the directory. Until that is removed, copies of
-    /// the mount live on in any container that has the host's root, and keep the filesystem open.
+    /// Unmounts a staging in every mount namespace, by removing its directory and making it again. Until the directory
+    /// is removed, copies of the mount live on in any container that has the host's root, and keep the filesystem open.
+    /// After NodeUnstageVolume, kubelet removes the directory itself.
     pub(super) async fn unmount_staging_everywhere(self: &Arc<Self>, volume: &MountKey, path: PathBuf) -> Result<()> {
         let path = self.unmount_staging(volume, path).await?;
         blocking(move || if std::fs::remove_dir(&path).is_ok() { points::create_directory(&path) } else { Ok(()) })
             .await
     }
 
-    /// Takes every layer of this volume off `path`. False if the path turns out to be another volume's.
+    /// Takes every mount of this volume off `path`. Returns false if the path turns out to be another volume's.
     fn unmount_all(&self, volume: &MountKey, path: &Path) -> Result<bool> {
         loop {
             match VolumeMounts::read(volume, &self.ledger)?.at(path) {
@@ -146,11 +146,8 @@ impl Unmounter {
                         mount::detach(path).doing(format_args!("detach {}", path.display()))?;
                     }
                     Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-                        return Err(ModelError::in_use(
-                            volume,
-                            format!("a process or a mount is using {}", path.display()),
-                        )
-                        .into());
+                        let by = format!("a process or a mount is using {}", path.display());
+                        return Err(ModelError::in_use(volume, by).into());
                     }
                     outcome => outcome.doing(format_args!("unmount {}", path.display()))?,
                 },
@@ -158,7 +155,7 @@ impl Unmounter {
         }
     }
 
-    /// Unlike `release`, it touches nothing while the volume has a user.
+    /// Like `release`, but touches nothing while the volume has a user.
     pub async fn release_unused(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
         match self.user_of(id).await? {
             Some(user) => Err(ModelError::in_use(id, user).into()),
@@ -196,13 +193,12 @@ impl Unmounter {
         Ok(stack::confirm_closed(id).await?)
     }
 
-    /// A loop device's number is used again, and its limits would go with it.
+    /// Clears the volume's I/O limits and closes its devices. A loop device's number is used again, and the limits
+    /// would pass to the next volume.
     async fn detach(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
         let detached = id.clone();
         blocking_with(self, move |this| match DeviceStack::find(&detached)? {
-            Some(stack) if !stack.top().is_detaching() => {
-                this.throttle.set(stack.top(), &IoLimits::default()).map_err(NodeError::from)
-            }
+            Some(stack) if !stack.top().is_detaching() => this.throttle.set(stack.top(), &IoLimits::default()),
             _ => Ok(()),
         })
         .await?;

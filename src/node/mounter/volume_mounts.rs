@@ -17,15 +17,15 @@ use crate::{
     work::tasks::blocking_with,
 };
 
-pub enum Occupant<'a> {
+pub(super) enum Occupant<'a> {
     Nothing,
     ThisVolume(&'a Mount),
     AnotherVolume,
     Foreign(&'a Mount),
 }
 
-/// Its methods block. Paths must have been through `mount_table::resolve`.
-pub struct VolumeMounts<'a> {
+/// One volume's view of the mount table. The methods block, and paths must have been through `mount_table::resolve`.
+pub(super) struct VolumeMounts<'a> {
     volume: &'a MountKey,
     ledger: &'a Ledger,
     table: MountTable,
@@ -69,14 +69,15 @@ impl<'a> VolumeMounts<'a> {
         Err(ModelError::Exists { what: format!("a mount at {}", wanted.path.display()), difference }.into())
     }
 
-    /// The paths in that role that have a mount, even if a stranger's lies on top.
+    /// The paths in `role` that have a mount, even if a foreign mount lies on top.
     pub fn live(&self, role: Role) -> Vec<PathBuf> {
         let is_live = |entry: &Entry| matches!(self.at(&entry.path), Occupant::ThisVolume(_) | Occupant::Foreign(_));
         let entries = self.ledger.of(self.volume).into_iter();
         entries.filter(|entry| entry.role == role && is_live(entry)).map(|entry| entry.path).collect()
     }
 
-    /// Where pods have the volume that is staged at `staging`. The kernel's word is enough, if the notes are lost.
+    /// Where the volume that is staged at `staging` is mounted for pods. The mount table is enough, if the ledger is
+    /// lost.
     pub fn holders(&self, staging: &Path) -> Vec<PathBuf> {
         let mut holders = self.live(Role::Target);
         if let Some(staged) = self.mount_at(staging) {
@@ -104,7 +105,8 @@ impl<'a> VolumeMounts<'a> {
     }
 }
 
-/// Whose a mount is. `noted` is the ledger's word, `asked_for` the caller's, and `on_device` asks sysfs.
+/// The volume that a mount belongs to. `noted` is the volume in the ledger, `asked_for` the one that the caller names,
+/// and `on_device` asks sysfs.
 fn owner_of(
     mount: &Mount,
     noted: Option<MountKey>,
@@ -112,10 +114,10 @@ fn owner_of(
     on_device: impl FnOnce(&Mount) -> Option<MountKey>,
 ) -> Option<MountKey> {
     if mount.is_nfs() {
-        // With no note, the caller's word is all there is.
+        // With no ledger entry, only the caller can say which volume an NFS mount is.
         noted.or_else(|| asked_for.local_volume().is_none().then(|| asked_for.clone()))
     } else if mount.root.as_os_str().as_encoded_bytes().ends_with(b"//deleted") {
-        // The mount is of the node of a device that has since gone.
+        // The mount is a bind of the device node of a device that has since gone.
         noted
     } else {
         on_device(mount)
@@ -127,7 +129,7 @@ fn volume_of(mount: &Mount) -> Option<MountKey> {
 }
 
 /// Runs `look` off the runtime, on the volume's mounts as they are now.
-pub async fn with_mounts<T: Send + 'static>(
+pub(super) async fn with_mounts<T: Send + 'static>(
     ledger: &Arc<Ledger>,
     volume: &MountKey,
     look: impl FnOnce(&VolumeMounts) -> Result<T> + Send + 'static,

@@ -1,4 +1,4 @@
-//! Looks after each pool for as long as it is in the config: checks its status, grows it and trims it.
+//! Maintains each pool for as long as it is in the config: checks its status, grows it and trims it.
 
 use std::{pin::pin, sync::Arc};
 
@@ -6,6 +6,7 @@ use futures::future::{join_all, select};
 use tokio::sync::oneshot;
 
 use super::{
+    admission::add_disks_and_refresh,
     pool::NamedPool,
     reserves::{restore_reserves, start_keeping_reserves},
 };
@@ -26,40 +27,29 @@ pub struct PoolKeeper {
 }
 
 impl PoolKeeper {
-    /// The returned future resolves once every pool has been checked.
+    /// Starts maintaining the pools. The returned future resolves once every pool has been checked.
     pub fn start(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
-        start_keeping_reserves(self.cx.clone());
+        start_keeping_reserves(&self.cx.tasks, self.cx.store.clone(), self.cx.pools.clone());
         let first_checks: Vec<_> = self.cx.pools.all().into_iter().map(|pool| self.look_after(pool)).collect();
         async { drop(join_all(first_checks).await) }
     }
 
-    /// Takes up a config that has changed.
+    /// Applies a changed config, and starts maintaining the pools that are new in it.
     pub async fn configure(self: &Arc<Self>, configs: Vec<PoolConfig>) -> Result<()> {
         let pools = self.cx.pools.clone();
         for pool in blocking::<_, NodeError>(move || Ok(pools.configure(&configs))).await? {
-            restore_reserves(&*self.cx.store, &pool);
+            restore_reserves(self.cx.store.cache(), &pool);
             drop(self.look_after(pool));
         }
         Ok(())
     }
 
-    /// Status checks, grows and trims it for as long as it is in the config. The answer resolves after the first status check.
-    fn look_after(self: &Arc<Self>, pool: Arc<NamedPool>) -> oneshot::Receiver<Result<()>> {
-        let ((checked, first_check), keeper) = (oneshot::channel(), self.clone());
+    /// Checks, grows and trims the pool for as long as it is in the config. The returned channel fires after the first
+    /// status check.
+    fn look_after(self: &Arc<Self>, pool: Arc<NamedPool>) -> oneshot::Receiver<()> {
+        let (checked, first_check) = oneshot::channel();
+        let keeper = self.clone();
         self.cx.tasks.background(async move {
-            // Failures are logged and reported by the status check itself.
-            let status = async {
-                let mut config = pool.config();
-                let _ = checked.send(pool.keep_up().await);
-                while pool
-                    .dropped
-                    .run_until_cancelled(select(pin!(pool.until_due()), pin!(config.changed())))
-                    .await
-                    .is_some()
-                {
-                    let _ = pool.keep_up().await;
-                }
-            };
             let upkeep = async {
                 tokio::join!(
                     pool.watch_fullness(),
@@ -67,18 +57,34 @@ impl PoolKeeper {
                     protect_images(&pool)
                 )
             };
-            tokio::join!(status, pool.dropped.run_until_cancelled(upkeep));
+            tokio::join!(keep_checking(&pool, checked), pool.dropped.run_until_cancelled(upkeep));
         });
         first_check
     }
 }
 
-/// Images stay attached across an upgrade, with the settings that an earlier release gave them.
+/// Turns off direct I/O for the images on which it is unsafe. Images stay attached across an upgrade, with the settings
+/// that an earlier release gave them.
 async fn protect_images(pool: &NamedPool) {
     let backing = pool.config().borrow().backing.clone();
     if let Backing::File { path, .. } = backing
         && let Err(error) = end_unsafe_direct_io(path).await
     {
         tracing::warn!(pool = pool.name, "some of its images still have direct I/O: {error}");
+    }
+}
+
+/// Checks the pool's status until the pool is dropped. A check that fails logs and reports that by itself.
+async fn keep_checking(pool: &NamedPool, checked: oneshot::Sender<()>) {
+    let mut config = pool.config();
+    let _ = add_disks_and_refresh(pool).await;
+    let _ = checked.send(());
+    while pool
+        .dropped
+        .run_until_cancelled(select(pin!(pool.schedule.until_due()), pin!(config.changed())))
+        .await
+        .is_some()
+    {
+        let _ = add_disks_and_refresh(pool).await;
     }
 }

@@ -1,8 +1,14 @@
-//! This node's pools, as its config has them now.
+//! This node's pools, as its config has them now, and the accounting of their room. Runs on every node.
+//!
+//! Room is given out only under an `Admission`, so no two volumes are promised the same space. A change of config never
+//! touches the storage of a pool that it leaves out.
 
+pub mod accounts;
+pub mod admission;
 pub mod keeper;
 pub mod pool;
 mod reserves;
+mod schedule;
 mod shared_space;
 
 use std::{
@@ -13,6 +19,7 @@ use std::{
 use tokio::sync::watch;
 
 use self::{
+    admission::add_disks_and_refresh,
     pool::{NamedPool, promised_extents},
     shared_space::{SharedSpace, SpaceId},
 };
@@ -43,7 +50,7 @@ pub struct Pools {
 }
 
 impl Pools {
-    /// `in_pod` says that the host's programs are in another mount namespace. It blocks.
+    /// Opens the configured pools. `in_pod` says that the host's programs are in another mount namespace. Blocks.
     pub fn open(configs: &[PoolConfig], installation: &str, in_pod: bool) -> Self {
         let (installation, lvm) = (installation.into(), Lvm::detect(in_pod));
         let pools = Self {
@@ -58,7 +65,7 @@ impl Pools {
         pools
     }
 
-    /// Gives the pools that are new. No storage is touched for one that is left out. It blocks.
+    /// Applies a config, and returns the pools that are new. Blocks.
     pub(super) fn configure(&self, configs: &[PoolConfig]) -> Vec<Arc<NamedPool>> {
         if !configs.is_empty()
             && let Some(Err(error)) = Udev::of_host(self.in_pod).map(|udev| udev.install())
@@ -86,10 +93,10 @@ impl Pools {
         new
     }
 
-    /// Fails on the first pool that cannot be read.
+    /// Checks every pool, and fails on the first that cannot be read.
     pub async fn check(&self) -> Result<()> {
         for pool in self.all() {
-            pool.keep_up().await?;
+            add_disks_and_refresh(&pool).await?;
         }
         Ok(())
     }
@@ -102,18 +109,18 @@ impl Pools {
         self.reports.subscribe()
     }
 
-    /// The pool that a record's storage is in, or else the one that it asks for.
-    pub(super) fn of(&self, record: &Record) -> Result<Arc<NamedPool>> {
+    /// The pool that a record's storage is in, or else the one that the record asks for.
+    pub(super) fn of(&self, record: &Record) -> Result<Arc<NamedPool>, StorageError> {
         let name = record.pool();
-        let is_it = |config: &PoolConfig| {
+        let is_wanted = |config: &PoolConfig| {
             name.map_or(config.default, |name| config.name == name || config.alias().as_deref() == Some(name))
         };
-        Ok(self.all().into_iter().find(|pool| is_it(&pool.config().borrow())).ok_or_else(|| {
+        self.all().into_iter().find(|pool| is_wanted(&pool.config().borrow())).ok_or_else(|| {
             StorageError::PoolUnusable {
                 pool: name.unwrap_or("(default)").into(),
                 problem: format!("it is not in the config of node {}", record.placement.node),
             }
-        })?)
+        })
     }
 
     fn open_pool(&self, config: &PoolConfig) -> Arc<NamedPool> {

@@ -18,7 +18,7 @@ pub enum SpaceId {
 }
 
 impl SpaceId {
-    /// It blocks.
+    /// Blocks.
     pub fn of(backing: &Backing) -> Self {
         match backing {
             Backing::Thick { volume_group, .. } | Backing::Thin { volume_group, .. } => {
@@ -31,8 +31,8 @@ impl SpaceId {
     }
 }
 
-/// The mount table gives all subvolumes of a btrfs one device number, which a stat does not. Datasets of ZFS each have
-/// their own, and yet share their zpool's space.
+/// Names the filesystem that `directory` is on. The mount table gives all subvolumes of a btrfs one device number,
+/// which a stat does not. Datasets of ZFS each have their own, and yet share their zpool's space.
 fn filesystem_of(directory: &Path) -> Option<String> {
     let table = MountTable::read().ok()?;
     let mount = table.above(&directory.ancestors().find_map(|path| fs::canonicalize(path).ok())?)?;
@@ -40,9 +40,10 @@ fn filesystem_of(directory: &Path) -> Option<String> {
     Some(zpool.map_or_else(|| mount.device.clone(), |name| name.to_string_lossy().into()))
 }
 
-/// `P` is the type of the pools.
+/// The pools, of type `P`, that draw on one filesystem or volume group.
 pub struct SharedSpace<P> {
-    /// Only a filesystem has one. LVM hands out a group's extents at once, so no two pools can be given the same.
+    /// Only a filesystem has a shared gate. LVM hands out a group's extents at once, so no two pools can be given the
+    /// same.
     gate: Option<Arc<Gate>>,
     pools: Mutex<Vec<Weak<P>>>,
 }
@@ -74,7 +75,7 @@ impl<P> SharedSpace<P> {
 /// How many new volumes a pool works on at once, so that their records and marks are written while LVM is busy.
 pub(super) const PERMITS: u32 = 4;
 
-/// Orders the work that takes space. Pools on one filesystem share it.
+/// Orders the work that takes space. Pools on one filesystem share a gate.
 pub(super) struct Gate {
     pub admission: tokio::sync::Mutex<()>,
     pub permits: Semaphore,

@@ -1,6 +1,7 @@
-//! Makes an empty local volume. The allocation goes into the record, and the mark onto the disk, before any storage exists.
+//! Makes an empty local volume. The allocation goes into the record, and the mark onto the disk, before any storage
+//! exists.
 
-use super::outcome::{Outcome, declare};
+use super::{outcome::Outcome, writes::declare};
 use crate::{
     host::{
         error::{HostError, IoContext},
@@ -14,12 +15,12 @@ use crate::{
     },
     node::{
         context::NodeContext,
-        error::{NodeError, Result},
+        error::Result,
         marks::mark::{Mark, MarkState, mark_lost},
-        pools::pool::{Admission, NamedPool},
+        pools::admission::{Admission, admit},
     },
-    storage::{error::StorageError, filesystem::mkfs_tool, pool_status::PoolStatus, stack::DeviceStack},
-    work::tasks::blocking,
+    storage::{error::StorageError, filesystem::mkfs_tool, pool::Pool, pool_status::PoolStatus, stack::DeviceStack},
+    work::{stop::Stop, tasks::blocking},
 };
 
 pub(super) async fn allocate(cx: &NodeContext, record: &mut Record, content: Content) -> Result<Outcome> {
@@ -29,8 +30,8 @@ pub(super) async fn allocate(cx: &NodeContext, record: &mut Record, content: Con
     let (pool, id) = (&cx.pools.of(record)?, record.id().clone());
     let (earlier, is_filled_later) = (cx.marks.read(&id).await?, record.intake().is_some());
     let size_in = |status: &PoolStatus| record.desired.size.resolve(status.space.unit, content.minimum_size());
-    let admission = pool.admit().await;
-    // The allocation and the mark both come before any storage, so with neither there is none to look for.
+    let admission = admit(pool).await;
+    // The allocation and the mark both come before any storage, so with neither there is no storage to look for.
     let is_new = record.status.allocation.is_none() && earlier.is_none();
     let needed = |status: &PoolStatus| {
         size_in(status).ok().filter(|_| is_new).map(|size| size.plus(record.identity.settings.reserve_for(size)))
@@ -41,16 +42,16 @@ pub(super) async fn allocate(cx: &NodeContext, record: &mut Record, content: Con
     };
     let mark = if let Some(stored) = &status.volume {
         drop(admission);
-        declare(cx, record, pool.allocation(&status, stored.size)).await?;
+        declare(&*cx.store, record, pool.allocation(&status, stored.size)).await?;
         earlier.filter(|mark| mark.nonce == stored.nonce).ok_or_else(|| mark_lost(&id))?
     } else {
         let size = size_in(&status)?;
         let reserve = record.identity.settings.reserve_for(size);
         if let Err(refusal) = admission.check_room(&status, size.plus(reserve)) {
-            return Ok(Outcome::Refused(refusal));
+            return Ok(Outcome::Refused(refusal.into()));
         }
         let permit = admission.into_permit(size.plus(reserve)).await;
-        declare(cx, record, pool.allocation(&status, size)).await?;
+        declare(&*cx.store, record, pool.allocation(&status, size)).await?;
         let state = if status.has_residue || is_filled_later { MarkState::Filling } else { empty_state(content) };
         // An lvcreate that outlived a killed agent may yet finish, with the nonce that it was given.
         let mark = match earlier.filter(|mark| mark.state == state) {
@@ -63,14 +64,14 @@ pub(super) async fn allocate(cx: &NodeContext, record: &mut Record, content: Con
         };
         if let Err(error) = pool.storage.allocate(&label, size).await {
             drop(permit);
-            return failed_allocation(&pool.admit().await, record, error.into()).await;
+            return failed_allocation(&admit(pool).await, record, error).await;
         }
         pool.set_aside(&id, reserve);
         permit.finish();
         mark
     };
     if mark.state == MarkState::Filling && !is_filled_later {
-        scrub(cx, pool, &id, content).await?;
+        scrub(&*pool.storage, &id, content, cx.stop_for(&id)).await?;
         if content == Content::Block {
             pool.storage.set_unfinished(&id, false).await?;
         }
@@ -79,40 +80,36 @@ pub(super) async fn allocate(cx: &NodeContext, record: &mut Record, content: Con
     Ok(Outcome::Made)
 }
 
-/// A pod can read every byte of a block volume. A filesystem shows only what was written through it,
-/// so there it is enough that no old signature is left.
-async fn scrub(cx: &NodeContext, pool: &NamedPool, id: &VolumeId, content: Content) -> Result<()> {
-    let (stack, stop) = (DeviceStack::open(&*pool.storage, id).await?, cx.stop_for(id));
-    Ok(blocking(move || {
+/// Zeroes what an earlier volume may have left. A pod can read every byte of a block volume. A filesystem shows only
+/// what was written through it, so there it is enough that no old signature is left.
+async fn scrub(pool: &dyn Pool, id: &VolumeId, content: Content, stop: Stop) -> Result<()> {
+    let stack = DeviceStack::open(pool, id).await?;
+    let zero = move || {
         let device = stack.raw();
         let size = device.size()?;
         let ranges = if content == Content::Block { [0..size, 0..0] } else { zero::edges(size) };
         zero::fill(&device.open_for_writing()?, &ranges, &stop).doing(format_args!("zero {device}"))
-    })
-    .await?)
+    };
+    Ok(blocking(zero).await?)
 }
 
 fn empty_state(content: Content) -> MarkState {
     if content == Content::Block { MarkState::Closed } else { MarkState::Blank }
 }
 
-/// A command that failed may still have made the volume, and then the next attempt finishes it.
-async fn failed_allocation(admission: &Admission<'_>, record: &Record, error: NodeError) -> Result<Outcome> {
-    match admission.status(Some(record.id())).await {
-        Ok(status) if status.volume.is_none() => {
-            // Another node may do better, and only this reason lets the scheduler try one.
-            let error = match error {
-                NodeError::Host(HostError::Command { .. }) | NodeError::Host(HostError::Io { .. }) => {
-                    StorageError::PoolUnusable {
-                        pool: record.pool().unwrap_or_default().into(),
-                        problem: error.to_string(),
-                    }
-                    .into()
-                }
-                other => other,
-            };
-            Ok(Outcome::Refused(admission.check_room(&status, record.size()).err().unwrap_or(error)))
+/// Refuses the volume if the pool shows nothing of it. A command that failed may still have made the volume, and then
+/// the next attempt finishes it.
+async fn failed_allocation(admission: &Admission<'_>, record: &Record, error: StorageError) -> Result<Outcome> {
+    let status = match admission.status(Some(record.id())).await {
+        Ok(status) if status.volume.is_none() => status,
+        _ => return Err(error.into()),
+    };
+    let error = match error {
+        // Another node may do better, and only this reason lets the scheduler try one.
+        StorageError::Host(HostError::Command { .. } | HostError::Io { .. }) => {
+            StorageError::PoolUnusable { pool: record.pool().unwrap_or_default().into(), problem: error.to_string() }
         }
-        _ => Err(error),
-    }
+        other => other,
+    };
+    Ok(Outcome::Refused(admission.check_room(&status, record.size()).err().unwrap_or(error).into()))
 }

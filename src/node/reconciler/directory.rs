@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{
     namesake::namesake_in,
-    outcome::{Outcome, declare},
+    outcome::Outcome,
+    writes::{declare, save},
 };
 use crate::{
     host::tree_copy::Consistency,
@@ -46,12 +47,12 @@ pub(super) async fn create_directory(
         cx.history.remember(nfs.export()).await?;
         let cut_at = record.identity.source.as_ref().map(|_| clock::now());
         let mut declared = record.with(|record| record.status.cut_at = cut_at);
-        declare(cx, &mut declared, Allocation { pool: None, pool_identity: None, size }).await?;
+        declare(&*cx.store, &mut declared, Allocation { pool: None, pool_identity: None, size }).await?;
         *record = declared;
     }
     if record.identity.source.is_some() && record.status.obstacle.is_some() {
-        // A copy can take long, and an old obstacle would get it handed to another agent.
-        cx.save(record, |record| record.status.obstacle = None).await?;
+        // A copy can take long, and an old obstacle would make the controller hand the record to another agent.
+        save(&*cx.store, record, |record| record.status.obstacle = None).await?;
     }
     let original = match &record.identity.source {
         Some(source) => match open_original(cx, record, source).await {
@@ -63,23 +64,25 @@ pub(super) async fn create_directory(
     let label = cx.label(record, "");
     match cx.exports.with_root(&nfs, move |root, nfs| directory::create(root, nfs, &label, original.as_ref())).await {
         Err(refusal @ StorageError::Model(ModelError::NotOurs { .. })) => {
-            // The path is not this volume's, so its removal must not even look there.
+            // The path is not this volume's, so the record's removal must not even look there.
             record.status.allocation = None;
             Ok(Outcome::Refused(refusal.into()))
         }
         Err(lost @ StorageError::CopyLost { .. }) => Ok(Outcome::Refused(lost.into())),
-        outcome => outcome.map(|()| Outcome::Made).map_err(NodeError::from),
+        Err(error) => Err(error.into()),
+        Ok(()) => Ok(Outcome::Made),
     }
 }
 
-/// A source that is being removed is still whole: its agent waits for the copies that are Creating.
+/// Finds the directory to copy. A source that is being removed is still whole: its agent waits for the copies that are
+/// Creating.
 async fn open_original(cx: &Arc<NodeContext>, copy: &Record, source: &VolumeId) -> Result<CopySource> {
     let record =
         cx.store.find(source).await?.filter(|record| matches!(record.status.phase, Phase::Ready | Phase::Removing));
     let Some(Storage::Nfs(nfs)) = record.map(|record| record.placement.storage) else {
         return Err(ModelError::NoSuchVolume(source.to_string()).into());
     };
-    let consistency = match (source.key().kind.is_snapshot(), copy.identity.settings.allow_inconsistent) {
+    let consistency = match (source.is_snapshot(), copy.identity.settings.allow_inconsistent) {
         (true, _) => Consistency::Given,
         (false, true) => Consistency::Preferred,
         (false, false) => Consistency::Required,

@@ -6,13 +6,14 @@ use crate::{
     model::{capability::Content, error::ModelError, record::Record, size::Bytes, size_range::SizeRange},
     node::{
         context::NodeContext,
-        error::{NodeError, Result},
+        error::Result,
         mounter::{expand::expand_share, ledger::Ledger},
+        pools::admission::{admit, refresh},
     },
     storage::{error::StorageError, stack},
 };
 
-/// Returns the new size.
+/// Grows the volume to `wanted`, and returns its new size. The caller holds the volume's lock.
 pub(super) async fn grow(
     cx: &NodeContext,
     ledger: &Arc<Ledger>,
@@ -20,24 +21,22 @@ pub(super) async fn grow(
     wanted: SizeRange,
     content: Content,
 ) -> Result<Bytes> {
-    // A pass takes it that there are zeros past the end of its source.
+    // A pass assumes zeros past the end of its source, so the new part is zeroed as a block volume's is.
     let content = if record.intake().is_some() { Content::Block } else { content };
     let (pool, id) = (&cx.pools.of(record)?, record.id());
     pool.storage.tidy(id).await?;
-    let admission = pool.admit().await;
+    let admission = admit(pool).await;
     let status = admission.status(Some(id)).await?;
     let current = status.volume.as_ref().ok_or_else(|| ModelError::NoSuchVolume(id.to_string()))?.size;
     let size = wanted.resolve(status.space.unit, current)?;
     if size > current {
         let more = size.minus(current);
-        admission.check_room(&status, more.plus(record.identity.settings.reserve_for(more))).map_err(|error| {
-            match error {
-                NodeError::Storage(StorageError::PoolUnusable { .. }) => {
-                    ModelError::CannotGrow { volume: id.to_string(), problem: error.to_string() }.into()
-                }
-                other => other,
+        match admission.check_room(&status, more.plus(record.identity.settings.reserve_for(more))) {
+            Err(error @ StorageError::PoolUnusable { .. }) => {
+                return Err(ModelError::CannotGrow { volume: id.to_string(), problem: error.to_string() }.into());
             }
-        })?;
+            checked => checked?,
+        }
     }
     let room = admission.reserve(size.minus(current));
     drop(admission);
@@ -48,5 +47,6 @@ pub(super) async fn grow(
         expand_share(&cx.marks, ledger, id).await?;
     }
     tracing::info!(volume = %id, %size, "grown");
-    pool.refresh().await.map(|()| size)
+    refresh(pool).await?;
+    Ok(size)
 }

@@ -1,6 +1,6 @@
-//! Takes over storage that was there before. It never formats, and a refusal never leads to its removal.
+//! Takes over storage that Cistern did not make. An import never formats, and a refusal never removes the storage.
 
-use super::outcome::{Outcome, declare};
+use super::{outcome::Outcome, writes::declare};
 use crate::{
     model::{
         capability::Content,
@@ -13,12 +13,9 @@ use crate::{
         settings::Origin,
         size::Bytes,
     },
-    node::{
-        context::NodeContext,
-        error::{NodeError, Result},
-    },
+    node::{context::NodeContext, error::Result, pools::admission::admit},
     storage::{error::StorageError, filesystem, lvm::unmanaged::UnmanagedLvs, nfs::directory},
-    store::Selection,
+    store::{Selection, Store},
 };
 
 pub(super) async fn import(cx: &NodeContext, record: &mut Record, origin: &Origin) -> Result<Outcome> {
@@ -31,18 +28,17 @@ pub(super) async fn import(cx: &NodeContext, record: &mut Record, origin: &Origi
 async fn import_local(cx: &NodeContext, record: &mut Record, origin: &Origin, asked_for: Content) -> Result<Outcome> {
     let (pool, id, name) = (&cx.pools.of(record)?, record.id().clone(), &origin.name);
     let unmanaged_lvs = pool.unmanaged_lvs()?;
-    // Held throughout, so that of two imports of one LV the second sees the first.
-    let admission = pool.admit().await;
+    // The admission is held throughout, so that of two imports of one LV the second sees the first.
+    let admission = admit(pool).await;
     let status = admission.status(Some(&id)).await?;
     if let Some(stored) = &status.volume {
-        return declare(cx, record, pool.allocation(&status, stored.size)).await.map(|()| Outcome::Made);
+        return declare(&*cx.store, record, pool.allocation(&status, stored.size)).await.map(|()| Outcome::Made);
     }
     let Some(found) = unmanaged_lvs.find(name).await? else {
         // A killed agent's rename may have landed since the status check. With no allocation, nothing is removed.
         record.status.allocation = None;
-        return Ok(Outcome::Refused(
-            ModelError::NoSuchVolume(format!("{name} in pool {} on node {}", pool.name, cx.name)).into(),
-        ));
+        let missing = ModelError::NoSuchVolume(format!("{name} in pool {} on node {}", pool.name, cx.name));
+        return Ok(Outcome::Refused(missing.into()));
     };
     if record.status.allocation.is_none() {
         if found.is_open {
@@ -51,7 +47,7 @@ async fn import_local(cx: &NodeContext, record: &mut Record, origin: &Origin, as
         if found.size < record.desired.size.required {
             return Err(ModelError::invalid("size", format!("{name} has only {}; ask for no more", found.size)).into());
         }
-        check_no_rival(cx, Selection::Node(&cx.name), name, |other| {
+        check_not_taken(&*cx.store, Selection::Node(&cx.name), name, |other| {
             other.pool() == Some(&pool.name)
                 && other.origin().is_some_and(|other| !other.managed && other.name == *name)
         })
@@ -63,7 +59,7 @@ async fn import_local(cx: &NodeContext, record: &mut Record, origin: &Origin, as
                 *stored = content;
             }
         });
-        declare(cx, &mut declared, pool.allocation(&status, found.size)).await?;
+        declare(&*cx.store, &mut declared, pool.allocation(&status, found.size)).await?;
         *record = declared;
     }
     if origin.managed {
@@ -85,13 +81,13 @@ async fn import_directory(
             let Storage::Nfs(theirs) = &other.placement.storage else { return false };
             theirs.export().source() == nfs.export().source() && theirs.sub_dir.overlaps(&nfs.sub_dir)
         };
-        check_no_rival(cx, Selection::Nfs, &nfs.source(), overlaps).await?;
+        check_not_taken(&*cx.store, Selection::Nfs, &nfs.source(), overlaps).await?;
         if origin.managed {
             cx.exports.with_root(nfs, directory::prepare).await?;
             cx.history.remember(nfs.export()).await?;
         }
         let size = record.desired.size.resolve(Bytes(1), Bytes(1))?;
-        declare(cx, record, Allocation { pool: None, pool_identity: None, size }).await?;
+        declare(&*cx.store, record, Allocation { pool: None, pool_identity: None, size }).await?;
     }
     if !origin.managed {
         return Ok(Outcome::Made);
@@ -102,18 +98,19 @@ async fn import_directory(
             record.status.allocation = None;
             Ok(Outcome::Refused(refusal.into()))
         }
-        outcome => outcome.map(|()| Outcome::Made).map_err(NodeError::from),
+        Err(error) => Err(error.into()),
+        Ok(()) => Ok(Outcome::Made),
     }
 }
 
-/// Storage that is not managed has no label, so only the records tell that it is taken.
-async fn check_no_rival(
-    cx: &NodeContext,
+/// Fails if another record has the storage. Unmanaged storage has no label, so only the records can tell.
+async fn check_not_taken(
+    store: &dyn Store,
     among: Selection<'_>,
     what: &str,
     has_it: impl Fn(&Record) -> bool,
 ) -> Result<()> {
-    match cx.store.list(among).await?.iter().find(|other| other.status.allocation.is_some() && has_it(other)) {
+    match store.list(among).await?.iter().find(|other| other.status.allocation.is_some() && has_it(other)) {
         Some(other) => {
             Err(ModelError::not_ours(what, format!("volume {} has it already", other.identity.volume_name)).into())
         }
@@ -121,13 +118,13 @@ async fn check_no_rival(
     }
 }
 
+/// The filesystem on the LV. Fails if there is none, or not the expected one.
 async fn filesystem_of(unmanaged_lvs: &UnmanagedLvs<'_>, Origin { name, expected, .. }: &Origin) -> Result<Content> {
     match (filesystem::identify(&unmanaged_lvs.attach(name).await?).await?, expected) {
-        (None, _) => Err(ModelError::wrong_use(
-            name,
-            "it holds no ext4, xfs or btrfs, and an import never formats; take it as a block volume",
-        )
-        .into()),
+        (None, _) => {
+            let problem = "it holds no ext4, xfs or btrfs, and an import never formats; take it as a block volume";
+            Err(ModelError::wrong_use(name, problem).into())
+        }
         (Some(found), Some(expected)) if found != *expected => {
             Err(ModelError::wrong_use(name, format!("it holds {found}, not {expected}")).into())
         }

@@ -6,16 +6,15 @@
 mod allocate;
 mod copy;
 mod directory;
-pub mod fetch;
-mod freeze;
 mod grow;
 mod import;
-mod intake;
+pub mod intake;
 mod namesake;
 mod next;
 mod outcome;
 mod remove;
 mod revise;
+mod writes;
 
 use std::{ops::ControlFlow, path::PathBuf, sync::Arc};
 
@@ -23,14 +22,14 @@ use self::{
     allocate::allocate,
     copy::Copier,
     directory::create_directory,
-    fetch::Fetcher,
     import::import,
-    intake::IntakeRunner,
+    intake::{IntakeRunner, fetch::Fetcher},
     namesake::namesake_in,
     next::{Action, Creation, needs_mark, next},
     outcome::Outcome,
     remove::remove,
     revise::revise,
+    writes::save,
 };
 use super::{
     context::NodeContext,
@@ -46,7 +45,7 @@ use crate::{
         record::{Record, status::Obstacle},
     },
     storage::throttle::Throttle,
-    store::{cache::Change, reconcile::reconcile_queue},
+    store::{Store, cache::Change, reconcile::reconcile_queue},
     work::{queue::Requeue, tasks::blocking},
 };
 
@@ -85,7 +84,7 @@ impl Reconciler {
                 if after.is_none() && before.as_ref().is_some_and(|lost| !lost.is_doomed()) {
                     orphans.outdate();
                 }
-                // The agent's own reports of progress must not wake it, or a failure would be retried with no pause.
+                // The agent's own status writes must not wake the queue, or a failure would be retried with no pause.
                 let Some(record) = after.filter(|record| record.needs_agent()) else { continue };
                 if before.is_none_or(|before| !before.has_spec_of(&record) || !before.needs_agent()) {
                     queue.push(record.id().clone());
@@ -103,21 +102,26 @@ impl Reconciler {
         };
         let Some(mut record) = cx.store.find(&id).await? else { return Ok(Requeue::No) };
         if record.placement.node == cx.name && record.status.obstacle == Some(Obstacle::HandedOver) {
-            cx.save(&mut record, |record| record.status.obstacle = None).await?;
+            save(&*cx.store, &mut record, |record| record.status.obstacle = None).await?;
         }
         while record.placement.node == cx.name {
             match self.step(&mut record, lock.is_some()).await {
                 Ok(ControlFlow::Continue(())) => {}
                 Ok(ControlFlow::Break(requeue)) => return Ok(requeue),
                 Err(NodeError::Cancelled) => return Ok(Requeue::WithBackoff),
-                Err(error) => return self.note_obstacle(&mut record, &error).await.and(Err(error)),
+                Err(error) => return note_obstacle(&*cx.store, &mut record, &error).await.and(Err(error)),
             }
         }
         Ok(Requeue::No)
     }
 
     async fn step(&self, record: &mut Record, is_locked: bool) -> Result<ControlFlow<Requeue>> {
-        let mark = if needs_mark(record) { self.cx.marks.read(record.id()).await? } else { None };
+        let mark = if needs_mark(record) { self.cx.marks.read(record.id()).await } else { Ok(None) };
+        let mark = match mark {
+            Ok(mark) => mark,
+            // Only a creation needs the mark, so this is a failure of that creation.
+            Err(error) => return fail_or_retry(&*self.cx.store, record, error).await.map(ControlFlow::Continue),
+        };
         match next(record, mark.as_ref()) {
             Action::Nothing => return Ok(ControlFlow::Break(Requeue::No)),
             // The record was doomed after the cache was read. The next round takes the lock.
@@ -140,19 +144,18 @@ impl Reconciler {
             && let Ok(pool) = cx.pools.of(record)
             && let Some(objection) = namesake_in(cx, &self.orphans, Place::Pool(&pool), record).await?
         {
-            return cx.save(record, |record| record.fail(&objection)).await.map(ControlFlow::Continue);
+            return save(&*cx.store, record, |record| record.fail(&objection)).await.map(ControlFlow::Continue);
         }
-        let refusal = match self.make(record, creation).await {
+        let written = match self.make(record, creation).await {
             Ok(Outcome::Made) => {
                 tracing::info!(volume = %record.id(), name = record.identity.volume_name, size = %record.size(), "created");
-                return cx.save(record, |record| record.mark_ready(limits)).await.map(ControlFlow::Continue);
+                save(&*cx.store, record, |record| record.mark_ready(limits)).await
             }
             Ok(Outcome::Later) => return Ok(ControlFlow::Break(Requeue::WithBackoff)),
-            Ok(Outcome::Refused(error)) => error,
-            Err(error) if record.status.allocation.is_none() && !error.is_transient() => error,
-            Err(error) => return Err(error),
+            Ok(Outcome::Refused(refusal)) => save(&*cx.store, record, |record| record.fail(&refusal)).await,
+            Err(error) => fail_or_retry(&*cx.store, record, error).await,
         };
-        cx.save(record, |record| record.fail(&refusal)).await.map(ControlFlow::Continue)
+        written.map(ControlFlow::Continue)
     }
 
     async fn make(&self, record: &mut Record, creation: Creation) -> Result<Outcome> {
@@ -165,29 +168,37 @@ impl Reconciler {
             Creation::Import(origin) => import(&self.cx, record, &origin).await,
             Creation::Directory(directory) => create_directory(&self.cx, &self.orphans, record, directory).await,
             Creation::Copy { source, content, first } => self.copier.copy(record, &source, content, first).await,
-            Creation::RemoteCopy(content) => self.intake.copy_from_afar(record, content).await,
+            Creation::RemoteCopy(content) => self.intake.copy_from_other_pool(record, content).await,
         }
-    }
-
-    /// Writes into the record what holds up the work, unless the trouble is with writing records.
-    async fn note_obstacle(&self, record: &mut Record, error: &NodeError) -> Result<()> {
-        let obstacle = Some(Obstacle::from(error.to_string()));
-        let is_about_records = error.is_conflict() || matches!(error, NodeError::Api(ApiError::Failed { .. }));
-        if is_about_records || record.status.obstacle == obstacle {
-            return Ok(());
-        }
-        self.cx.save(record, |record| record.status.obstacle = obstacle).await
     }
 }
 
 /// The lock to hold while working on `record`.
 fn lock_name(record: &Record) -> Option<String> {
     match &record.identity.group {
-        // Of a directory's work only the removal touches mounts. The rest can wait for a dead server, and must not make
+        // Of a directory's work only the removal touches mounts. The rest may hang on a dead server, and must not make
         // pods wait.
         _ if !record.id().is_local() && !record.is_doomed() => None,
         // The members of a group write each other's records until their snapshots are taken.
         Some(group) if record.status.cut_at.is_none() => Some(group.id.clone()),
         _ => Some(record.id().to_string()),
     }
+}
+
+/// Gives up on a creation that has touched no storage. Otherwise returns `error`, and the creation is tried again.
+async fn fail_or_retry(store: &dyn Store, record: &mut Record, error: NodeError) -> Result<()> {
+    if record.status.allocation.is_some() || error.is_transient() {
+        return Err(error);
+    }
+    save(store, record, |record| record.fail(&error)).await
+}
+
+/// Writes into the record what holds up the work, unless the trouble is with writing records.
+async fn note_obstacle(store: &dyn Store, record: &mut Record, error: &NodeError) -> Result<()> {
+    let obstacle = Some(Obstacle::from(error.to_string()));
+    let is_about_records = error.is_conflict() || matches!(error, NodeError::Api(ApiError::Failed { .. }));
+    if is_about_records || record.status.obstacle == obstacle {
+        return Ok(());
+    }
+    save(store, record, |record| record.status.obstacle = obstacle).await
 }

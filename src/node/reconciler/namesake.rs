@@ -25,15 +25,9 @@ pub(super) async fn namesake_in(
     record: &Record,
 ) -> Result<Option<NodeError>> {
     let is_new = record.desired.state == State::Provisional && record.status.allocation.is_none();
-    let Some(claim) = record
-        .identity
-        .claim
-        .clone()
-        .filter(|_| is_new && record.volume().is_none_or(|volume| !volume.ignores_orphans))
-    else {
-        return Ok(None);
-    };
-    if index.rules_out(&place, &claim) {
+    let ignores_orphans = record.volume().is_some_and(|volume| volume.ignores_orphans);
+    let Some(claim) = record.identity.claim.as_ref().filter(|_| is_new && !ignores_orphans) else { return Ok(None) };
+    if index.rules_out(&place, claim) {
         return Ok(None);
     }
     let membership = cx.membership.refresh(&*cx.store).await.ok();
@@ -46,8 +40,8 @@ pub(super) async fn namesake_in(
             Vec::new()
         }
     };
-    let Some(objection) = orphans.iter().find_map(|orphan| orphan.objection_to(&claim)) else { return Ok(None) };
-    if !index.report.borrow().orphans.iter().any(|orphan| orphan.objection_to(&claim).is_some()) {
+    let Some(objection) = orphans.iter().find_map(|orphan| orphan.objection_to(claim)) else { return Ok(None) };
+    if !index.report.borrow().orphans.iter().any(|orphan| orphan.objection_to(claim).is_some()) {
         index.outdate();
     }
     Ok(Some(objection.into()))

@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Action {
+pub(super) enum Action {
     /// The record waits for the controller, or for nobody.
     Nothing,
     Create(Creation),
@@ -24,7 +24,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Creation {
+pub(super) enum Creation {
     /// An empty local volume. A move or a mirror fills it once it is Ready.
     Allocate(Content),
     Import(Origin),
@@ -41,7 +41,7 @@ pub enum Creation {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum CopyStep {
+pub(super) enum CopyStep {
     /// The copy was finished, and may be in use, but etcd has taken its record back in time.
     Recognise { nonce: String },
     /// Throw away whatever exists of the copy, and fix its point in time.
@@ -50,13 +50,14 @@ pub enum CopyStep {
     Fill,
 }
 
-/// Whether `next` looks at the mark. Reading one costs a flush.
-pub fn needs_mark(record: &Record) -> bool {
+/// Whether `next` looks at the mark. Reading a mark costs a flush.
+pub(super) fn needs_mark(record: &Record) -> bool {
     let is_local_copy = record.id().is_local() && matches!(record.provenance(), Provenance::Copy(_));
-    is_local_copy && record.status.cut_at.is_none() && !record.is_doomed() && record.status.phase != Phase::Ready
+    let is_being_made = record.needs_agent() && !record.is_doomed() && record.status.phase != Phase::Ready;
+    is_local_copy && is_being_made && record.status.cut_at.is_none()
 }
 
-pub fn next(record: &Record, mark: Option<&Mark>) -> Action {
+pub(super) fn next(record: &Record, mark: Option<&Mark>) -> Action {
     match record.status.phase {
         _ if !record.needs_agent() => Action::Nothing,
         _ if record.is_doomed() => Action::Remove,

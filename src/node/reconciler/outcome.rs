@@ -1,12 +1,6 @@
-//! How an attempt to make a volume ends, and the write that precedes every such attempt.
+//! How an attempt to make a volume ends.
 
-use crate::{
-    model::record::{Record, placement::Allocation, status::Phase},
-    node::{
-        context::NodeContext,
-        error::{NodeError, Result},
-    },
-};
+use crate::node::error::NodeError;
 
 pub(super) enum Outcome {
     Made,
@@ -14,13 +8,4 @@ pub(super) enum Outcome {
     Refused(NodeError),
     /// The record, or the rest of its group, is being changed. Nothing is reported, and the record is read again soon.
     Later,
-}
-
-/// Once this write lands, and not before, there may be storage to remove.
-pub(super) async fn declare(cx: &NodeContext, record: &mut Record, allocation: Allocation) -> Result<()> {
-    if record.status.allocation.as_ref() == Some(&allocation) {
-        return Ok(());
-    }
-    let allocation = Some(allocation);
-    cx.save(record, |record| (record.status.phase, record.status.allocation) = (Phase::Creating, allocation)).await
 }

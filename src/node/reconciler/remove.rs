@@ -1,71 +1,109 @@
-//! Removes the storage of a Doomed record, and then the record.
+//! Removes the storage of a Doomed record, and then the record. A volume that is mounted, or was wrongly taken for
+//! unused, goes back to Kept instead.
 
 use std::sync::Arc;
 
+use super::writes::save;
 use crate::{
     model::{
         error::ModelError,
         record::{Record, desired::State, placement::Storage, status::Phase},
     },
-    node::{
-        context::NodeContext,
-        error::{NodeError, Result},
-        mounter::unmount::Unmounter,
-    },
+    node::{context::NodeContext, error::Result, mounter::unmount::Unmounter, pools::admission::admit},
     storage::{error::StorageError, nfs::directory},
     store::Selection,
 };
 
+/// What becomes of a Doomed record whose removal has not begun.
+#[derive(Debug, PartialEq, Eq)]
+enum Verdict {
+    Remove,
+    /// The share's only user on this node is its own server, whose pod has been deleted by now.
+    WaitForServer,
+    /// The record goes back to Kept, for this reason.
+    Keep(String),
+}
+
+/// Removes the storage and the record, or sets the record back to Kept. The caller holds the volume's lock.
 pub(super) async fn remove(cx: &NodeContext, unmounter: &Arc<Unmounter>, record: &mut Record) -> Result<()> {
+    let store = &*cx.store;
     if record.status.allocation.is_none() {
-        return cx.store.remove(record).await.map_err(NodeError::from);
+        return Ok(store.remove(record).await?);
     }
     if record.status.phase != Phase::Removing {
-        // A record that etcd has taken back to Creating can fail, though its volume was made long ago.
-        let has_failed = record.status.phase == Phase::Failed && record.status.failure.is_some();
-        let objection = match unmounter.user_of(record.id()).await? {
-            None if record.desired.doomed_as_unused || has_failed => sign_of_use(cx, record).await?,
-            // Its only user here is its own server, whose pod has been deleted by now.
-            Some(_) if record.id().is_share() && !record.desired.doomed_as_unused => {
-                return Err(ModelError::Waiting("its NFS server to stop".into()).into());
+        let user = unmounter.user_of(record.id()).await?;
+        let was_used = user.is_none() && is_presumed_unused(record) && shows_use(cx, record).await?;
+        match judge(record, user, was_used) {
+            Verdict::WaitForServer => return Err(ModelError::Waiting("its NFS server to stop".into()).into()),
+            Verdict::Keep(objection) => {
+                tracing::warn!(volume = %record.id(), "not deleting: {objection}");
+                return save(store, record, |record| keep(record, objection)).await;
             }
-            user => user,
-        };
-        if let Some(objection) = objection {
-            tracing::warn!(volume = %record.id(), "not deleting: {objection}");
-            let kept = |record: &mut Record| {
-                (record.desired.state, record.desired.doomed_as_unused) = (State::Kept, false);
-                record.status.obstacle = Some(objection.into());
-                if has_failed {
-                    (record.status.phase, record.status.failure) = (Phase::Ready, None);
-                    record.edit_volume(|volume| volume.intake = None);
-                }
-            };
-            return cx.save(record, kept).await;
+            Verdict::Remove => save(store, record, begin_removal).await?,
         }
-        cx.save(record, |record| (record.status.phase, record.status.obstacle) = (Phase::Removing, None)).await?;
     }
-    // Removing is written first: a copy either shows here, or will see that its source is going.
-    let copies = cx.store.list(Selection::CopiesOf(record.id())).await?;
+    // Removing is written first: a copy either shows in this list, or will see that its source is going.
+    let copies = store.list(Selection::CopiesOf(record.id())).await?;
     if let Some(copy) = copies.iter().find(|copy| copy.status.phase == Phase::Creating) {
-        return Err(ModelError::Waiting(format!(
-            "its copy {} on node {} to be finished",
-            copy.identity.volume_name, copy.placement.node
-        ))
-        .into());
+        let awaited = format!("its copy {} on node {} to be finished", copy.identity.volume_name, copy.placement.node);
+        return Err(ModelError::Waiting(awaited).into());
     }
     for checkpoint in copies.iter().filter(|copy| copy.is_checkpoint() && !copy.is_doomed()) {
-        cx.store.update(&checkpoint.with(Record::doom)).await?;
+        store.update(&checkpoint.with(Record::doom)).await?;
     }
     unmounter.release(record.id()).await?;
+    remove_storage(cx, record).await?;
+    tracing::info!(volume = %record.id(), name = record.identity.volume_name, "removed");
+    Ok(store.remove(record).await?)
+}
 
+/// `user` says who has the volume mounted on this node, and `was_used` whether its storage shows earlier use.
+fn judge(record: &Record, user: Option<String>, was_used: bool) -> Verdict {
+    match user {
+        Some(_) if record.id().is_share() && !record.desired.doomed_as_unused => Verdict::WaitForServer,
+        Some(user) => Verdict::Keep(user),
+        None if was_used && is_presumed_unused(record) => {
+            Verdict::Keep("its record says that no pod has had it, but one has; was etcd restored?".into())
+        }
+        None => Verdict::Remove,
+    }
+}
+
+/// Whether the record was Doomed on the assumption that no pod has used the volume. A restore of etcd can make that
+/// wrong: a volume that was made long ago then reads as Provisional again, or as Creating, and can fail.
+fn is_presumed_unused(record: &Record) -> bool {
+    record.desired.doomed_as_unused || has_failed(record)
+}
+
+fn has_failed(record: &Record) -> bool {
+    record.status.phase == Phase::Failed && record.status.failure.is_some()
+}
+
+fn keep(record: &mut Record, objection: String) {
+    record.desired.state = State::Kept;
+    record.desired.doomed_as_unused = false;
+    record.status.obstacle = Some(objection.into());
+    if has_failed(record) {
+        record.status.phase = Phase::Ready;
+        record.status.failure = None;
+        record.edit_volume(|volume| volume.intake = None);
+    }
+}
+
+fn begin_removal(record: &mut Record) {
+    record.status.phase = Phase::Removing;
+    record.status.obstacle = None;
+}
+
+/// Removes the storage and its mark, and fails unless the storage is then known to be gone.
+async fn remove_storage(cx: &NodeContext, record: &Record) -> Result<()> {
     let id = record.id().clone();
     match &record.placement.storage {
         _ if !record.is_managed() => cx.marks.remove(&id).await?,
         Storage::Local { .. } => {
             let pool = &cx.pools.of(record)?;
             let existed = pool.storage.remove(&id, &cx.stop_at_shutdown()).await?;
-            let status = pool.admit().await.status(Some(&id)).await?;
+            let status = admit(pool).await.status(Some(&id)).await?;
             if status.volume.is_some() {
                 return Err(ModelError::Waiting(format!("pool {} to show that the volume is gone", pool.name)).into());
             }
@@ -81,12 +119,11 @@ pub(super) async fn remove(cx: &NodeContext, unmounter: &Arc<Unmounter>, record:
             cx.exports.with_root(nfs, move |root, nfs| directory::remove(root, nfs, &id, &installation, true)).await?;
         }
     }
-    tracing::info!(volume = %record.id(), name = record.identity.volume_name, "removed");
-    Ok(cx.store.remove(record).await?)
+    Ok(())
 }
 
-/// After etcd is restored, a volume that pods have used can read as Provisional again.
-async fn sign_of_use(cx: &NodeContext, record: &Record) -> Result<Option<String>> {
+/// Whether the mark or the storage itself shows that a pod has used the volume.
+async fn shows_use(cx: &NodeContext, record: &Record) -> Result<bool> {
     let (id, is_copy) = (record.id().clone(), record.identity.source.is_some());
     let used = match &record.placement.storage {
         _ if id.is_snapshot() => false,
@@ -98,5 +135,67 @@ async fn sign_of_use(cx: &NodeContext, record: &Record) -> Result<Option<String>
             cx.exports.with_root(nfs, move |root, nfs| directory::shows_use(root, nfs, &id, is_copy)).await?
         }
     };
-    Ok(used.then(|| "its record says that no pod has had it, but one has; was etcd restored?".into()))
+    Ok(used)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const USER: &str = "it is mounted at /pod";
+
+    fn deleted() -> Record {
+        Record::example().with(Record::doom)
+    }
+
+    fn unused() -> Record {
+        deleted().with(|record| record.desired.doomed_as_unused = true)
+    }
+
+    fn failed() -> Record {
+        Record::example().with(|record| record.fail(&ModelError::Missing("a pool")))
+    }
+
+    #[test]
+    fn a_mounted_volume_is_kept_however_it_was_doomed() {
+        for record in [deleted(), unused(), failed()] {
+            assert_eq!(judge(&record, Some(USER.into()), false), Verdict::Keep(USER.into()));
+        }
+    }
+
+    #[test]
+    fn earlier_use_saves_only_a_volume_that_nobody_asked_to_delete() {
+        assert_eq!(judge(&deleted(), None, true), Verdict::Remove);
+        assert_eq!(judge(&failed().with(Record::doom), None, true), Verdict::Remove);
+        for record in [unused(), failed()] {
+            assert!(matches!(judge(&record, None, true), Verdict::Keep(_)));
+            assert_eq!(judge(&record, None, false), Verdict::Remove);
+        }
+    }
+
+    #[test]
+    fn a_deleted_share_waits_for_its_server() {
+        let share = |record: Record| record.with(|record| record.identity.volume_id = record.id().clone().into_share());
+        assert_eq!(judge(&share(deleted()), Some(USER.into()), false), Verdict::WaitForServer);
+        assert_eq!(judge(&share(unused()), Some(USER.into()), false), Verdict::Keep(USER.into()));
+        assert_eq!(judge(&share(deleted()), None, false), Verdict::Remove);
+    }
+
+    #[test]
+    fn a_kept_record_is_usable_again_and_says_why_it_was_kept() {
+        let failed_copy = failed().with(|record| record.edit_volume(|volume| volume.intake = Some(Box::default())));
+        for mut record in [deleted(), unused(), failed_copy] {
+            keep(&mut record, USER.into());
+            assert_eq!((record.desired.state, record.status.phase), (State::Kept, Phase::Ready));
+            assert!(!record.desired.doomed_as_unused && record.status.failure.is_none() && record.intake().is_none());
+            assert_eq!(record.obstacle(), Some(USER));
+        }
+    }
+
+    #[test]
+    fn a_kept_mirror_stays_a_mirror() {
+        let mut mirror = deleted().with(|record| record.edit_volume(|volume| volume.intake = Some(Box::default())));
+        keep(&mut mirror, USER.into());
+        assert!(mirror.intake().is_some());
+    }
 }

@@ -1,4 +1,4 @@
-//! What the searches for orphans have found, and whether that is still good.
+//! What the searches for orphans have found, and whether those findings are still up to date.
 
 use std::{collections::HashMap, fmt, sync::Mutex};
 
@@ -26,14 +26,14 @@ impl fmt::Display for Place<'_> {
 
 #[derive(Default)]
 pub struct OrphanIndex {
-    /// Goes up whenever records may have been lost. That starts a sweep, and outdates all earlier searches.
+    /// Goes up whenever records may have been lost. A new epoch starts a sweep, and outdates all earlier searches.
     pub(super) epoch: watch::Sender<u64>,
     /// The epoch in which the last finished sweep began.
     pub(super) swept: watch::Sender<u64>,
     /// What the last finished sweep found.
     pub report: watch::Sender<SweepReport>,
     /// For each place, the epoch of its last search and the claims whose data it found.
-    heirs: Mutex<HashMap<String, (u64, Vec<ClaimRef>)>>,
+    claims: Mutex<HashMap<String, (u64, Vec<ClaimRef>)>>,
 }
 
 impl OrphanIndex {
@@ -49,15 +49,15 @@ impl OrphanIndex {
     }
 
     pub(super) fn note(&self, place: &Place<'_>, epoch: u64, orphans: &[OrphanStorage]) {
-        let heirs = orphans.iter().filter_map(OrphanStorage::heir).cloned().collect();
-        locked(&self.heirs).insert(place.to_string(), (epoch, heirs));
+        let claims = orphans.iter().filter_map(OrphanStorage::heir).cloned().collect();
+        locked(&self.claims).insert(place.to_string(), (epoch, claims));
     }
 
     /// Whether an up-to-date search has shown that `place` has no data of an earlier claim of this name.
     pub fn rules_out(&self, place: &Place<'_>, claim: &ClaimRef) -> bool {
         let now = *self.epoch.borrow();
-        locked(&self.heirs)
+        locked(&self.claims)
             .get(&place.to_string())
-            .is_some_and(|(epoch, heirs)| *epoch == now && !heirs.iter().any(|heir| heir.is_namesake_of(claim)))
+            .is_some_and(|(epoch, claims)| *epoch == now && !claims.iter().any(|earlier| earlier.is_namesake_of(claim)))
     }
 }

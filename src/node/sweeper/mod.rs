@@ -6,6 +6,7 @@ pub mod index;
 mod labels;
 mod lost;
 mod removal;
+mod requests;
 pub mod search;
 mod verdict;
 
@@ -18,16 +19,11 @@ use self::{
     labels::catch_up_label,
     lost::find_lost,
     removal::remove_orphan,
+    requests::{close_mark, pools_with_lv},
     search::find_orphans,
     verdict::{Verdict, judge},
 };
-use super::{
-    context::NodeContext,
-    error::Result,
-    marks::mark::{Mark, MarkState},
-    mounter::unmount::Unmounter,
-    pools::Pools,
-};
+use super::{context::NodeContext, error::Result, mounter::unmount::Unmounter};
 use crate::{
     model::{
         agent_request::AgentRequest,
@@ -39,12 +35,12 @@ use crate::{
     work::{clock, queue::Queue},
 };
 
-/// An agent that is restarted more often than it sweeps must still report.
-const LATEST_FIRST_SWEEP: Duration = Duration::from_mins(5);
+/// The first sweep comes this soon, since an agent that is restarted more often than it sweeps must still report.
+const MAX_FIRST_SWEEP_DELAY: Duration = Duration::from_mins(5);
 /// How many labels are brought up to date at once.
-const STAMPING_WIDTH: usize = 2;
+const LABEL_CONCURRENCY: usize = 2;
 
-/// Since when each orphan that may go unasked has been seen, without a break, with no record and no PV.
+/// Since when each orphan that may be removed unasked has been seen, without a break, with no record and no PV.
 struct Probation {
     since: HashMap<VolumeId, Instant>,
     grace: Duration,
@@ -57,14 +53,14 @@ pub struct Sweeper {
 }
 
 impl Sweeper {
-    /// An orphan that never reached a user is removed after `grace`.
+    /// Starts sweeping. An orphan that never reached a user is removed after `grace`.
     pub fn start(self: Arc<Self>, grace: Duration) {
         let cx = self.cx.clone();
-        let labels = reconcile_queue(&self.cx.tasks, STAMPING_WIDTH, move |id| catch_up_label(cx.clone(), id));
+        let labels = reconcile_queue(&self.cx.tasks, LABEL_CONCURRENCY, move |id| catch_up_label(cx.clone(), id));
         self.cx.tasks.clone().background(async move {
             let mut epochs = self.index.epoch.subscribe();
             let (mut requests, mut probation) = (self.cx.store.requests(), Probation { since: HashMap::new(), grace });
-            let mut pause = sweep_interval(grace).min(LATEST_FIRST_SWEEP);
+            let mut pause = sweep_interval(grace).min(MAX_FIRST_SWEEP_DELAY);
             loop {
                 let done = self.index.report.borrow().request.clone();
                 let is_valid = |request: &AgentRequest| request.expires_at > clock::now();
@@ -80,7 +76,8 @@ impl Sweeper {
                 };
                 drop(timeout(pause, woken).await);
                 let epoch = *epochs.borrow();
-                // A request can be repeated, and is for as long as it stands, so that its answer stands too.
+                // A request is safe to repeat, and every sweep repeats it until it expires, so that its answer stays in
+                // the report.
                 let request = requests.borrow().clone().filter(is_valid).unwrap_or_default();
                 let mut report = self.sweep(request, &mut probation, &labels).await;
                 if report.request == done && !done.is_empty() {
@@ -101,7 +98,7 @@ impl Sweeper {
         for problem in &report.problems {
             tracing::warn!("{problem}");
         }
-        // A neighbour's volumes, however many, must not crowd out this cluster's own.
+        // Another cluster's volumes, however many, must not crowd out this cluster's own.
         report
             .orphans
             .sort_by_cached_key(|orphan| (orphan.owner == Owner::LiveCluster, orphan.contents, orphan.id().clone()));
@@ -123,11 +120,11 @@ impl Sweeper {
     ) -> Result<()> {
         let earlier = std::mem::take(&mut probation.since);
         for id in &request.close {
-            self.close_mark(id).await?;
+            close_mark(&self.cx.locks, &self.cx.marks, id).await?;
         }
         report.closed.clone_from(&request.close);
         if let Some(pool) = &request.examine_pool {
-            report.lost = find_lost(&self.cx, pool).await?;
+            report.lost = find_lost(&*self.cx.store, &self.cx.pools, &self.cx.name, pool).await?;
         }
         let mut exports = request.exports.clone();
         for known in self.cx.history.all().await? {
@@ -136,8 +133,11 @@ impl Sweeper {
             }
         }
         let (found, problems) = find_orphans(&self.cx, &self.index, &exports).await;
-        (report.orphans, report.problems) = (found.orphans, problems);
-        found.behind.into_iter().for_each(|id| labels.push(id));
+        report.orphans = found.orphans;
+        report.problems = problems;
+        for id in found.behind {
+            labels.push(id);
+        }
 
         if let Some(name) = &request.locate {
             let (pools, problems) = pools_with_lv(&self.cx.pools, name).await;
@@ -148,7 +148,8 @@ impl Sweeper {
         self.remove_due(report, &request, earlier, probation).await
     }
 
-    /// `earlier` is what was on probation after the last sweep.
+    /// Removes the orphans that are named, or whose grace period is over. `earlier` is what was on probation after the
+    /// last sweep.
     async fn remove_due(
         &self,
         report: &mut SweepReport,
@@ -187,27 +188,4 @@ impl Sweeper {
         }
         Ok(())
     }
-
-    /// A blank mark stays, since the probe guards it and the volume would be of no use without it.
-    async fn close_mark(&self, id: &VolumeId) -> Result<()> {
-        let _lock = self.cx.locks.acquire(&id.to_string()).await?;
-        let mark = self.cx.marks.read_unchecked(id).await?;
-        match mark.filter(|mark| matches!(mark.state, MarkState::Filling | MarkState::Formatting)) {
-            Some(mark) => self.cx.marks.write(id, Mark { state: MarkState::Closed, ..mark }).await.map(drop),
-            None => Ok(()),
-        }
-    }
-}
-
-/// The pools that have an LV of this name which is not Cistern's, and what kept any from being searched.
-async fn pools_with_lv(all: &Pools, name: &str) -> (Vec<String>, Vec<String>) {
-    let (mut pools, mut problems) = (Vec::new(), Vec::new());
-    let open = all.all();
-    for (pool, unmanaged_lvs) in open.iter().filter_map(|pool| Some((pool, pool.storage.unmanaged_lvs()?))) {
-        match unmanaged_lvs.find(name).await {
-            Ok(found) => pools.extend(found.map(|_| pool.name.clone())),
-            Err(error) => problems.push(format!("pool {} was not searched for {name}: {error}", pool.name)),
-        }
-    }
-    (pools, problems)
 }

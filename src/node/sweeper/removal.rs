@@ -7,26 +7,30 @@ use crate::{
     host::{error::IoContext, zero},
     model::{
         error::ModelError,
+        label::Label,
         orphan::{Contents, OrphanStorage},
-        record::placement::Storage,
+        record::{Record, placement::Storage},
         size::Bytes,
     },
     node::{
         context::NodeContext,
-        error::{NodeError, Result},
-        marks::mark::{Mark, MarkState},
+        error::Result,
+        marks::{
+            Marks,
+            mark::{Mark, MarkState},
+        },
         mounter::unmount::Unmounter,
+        pools::{Pools, admission::refresh},
     },
     storage::{
         nfs::directory,
-        stack::{
-            DeviceStack, {self},
-        },
+        stack::{self, DeviceStack},
     },
     work::tasks::blocking,
 };
 
-/// `requested`: an administrator has named the orphan, so it goes whatever it holds.
+/// Removes the orphan's storage and mark. `requested` says that an administrator has named the orphan, so it goes
+/// whatever it holds.
 pub(super) async fn remove_orphan(
     cx: &NodeContext,
     unmounter: &Arc<Unmounter>,
@@ -42,12 +46,12 @@ pub(super) async fn remove_orphan(
     match &record.placement.storage {
         Storage::Local { .. } => {
             if !requested && orphan.allocation.size > Bytes(0) {
-                confirm_unused(cx, orphan).await?;
+                confirm_unused(&cx.marks, &cx.pools, &record, &orphan.label).await?;
             }
             let pool = &cx.pools.of(&record)?;
             pool.storage.remove(&id, &cx.stop_at_shutdown()).await?;
             cx.marks.remove(&id).await?;
-            pool.refresh().await?;
+            refresh(pool).await?;
         }
         Storage::Nfs(nfs) => {
             let installation = cx.installation.clone();
@@ -58,28 +62,27 @@ pub(super) async fn remove_orphan(
     Ok(())
 }
 
-/// The mark is read again under the lock, and a blank one must be borne out by the bytes.
-async fn confirm_unused(cx: &NodeContext, orphan: &OrphanStorage) -> Result<()> {
-    let (id, nonce) = (orphan.id(), &orphan.label.nonce);
-    let is_unused = match contents_of(cx, &orphan.label).await? {
+/// Fails, and closes the mark, if the orphan turns out to hold data. The mark is read again under the lock, and a blank
+/// one must be borne out by the bytes. `record` is the one that the orphan would have.
+async fn confirm_unused(marks: &Marks, pools: &Pools, record: &Record, label: &Label) -> Result<()> {
+    let id = record.id();
+    let is_unused = match contents_of(marks, label).await? {
         Contents::Unknown | Contents::Suspect => false,
         Contents::Unfinished => true,
         Contents::Blank => {
-            let stack = DeviceStack::open(&*cx.pools.of(&orphan.record(&cx.name))?.storage, id).await?;
-            let blank = async {
-                let pin = stack.pin().await?;
-                Ok::<_, NodeError>(
-                    blocking(move || zero::edges_are_blank(&pin, stack.raw().size()?).doing("read it")).await?,
-                )
-            };
-            let blank = blank.await;
+            let blank = edges_are_blank(DeviceStack::open(&*pools.of(record)?.storage, id).await?).await;
             stack::close(id).await?;
             blank?
         }
     };
     if !is_unused {
-        cx.marks.write(id, Mark::new(MarkState::Closed, nonce.clone())).await?;
+        marks.write(id, Mark::new(MarkState::Closed, label.nonce.clone())).await?;
         return Err(ModelError::in_use(id, "it turns out to hold data").into());
     }
     Ok(())
+}
+
+async fn edges_are_blank(stack: DeviceStack) -> Result<bool> {
+    let pin = stack.pin().await?;
+    Ok(blocking(move || zero::edges_are_blank(&pin, stack.raw().size()?).doing("read it")).await?)
 }

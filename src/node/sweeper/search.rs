@@ -22,21 +22,25 @@ use crate::{
     node::{
         context::NodeContext,
         error::{NodeError, Result},
-        marks::rules,
+        marks::{Marks, rules},
     },
-    storage::{nfs::directory, pool_status::LabelledVolume},
+    storage::{
+        error::StorageError,
+        nfs::{directory, exports::Exports},
+        pool_status::LabelledVolume,
+    },
     store::Selection,
     work::tasks::blocking,
 };
 
 /// A pool or an export that hangs must not keep the others from being reported.
-const SEARCH_LIMIT: Duration = Duration::from_secs(90);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Default)]
 pub struct Search {
     pub orphans: Vec<OrphanStorage>,
     /// Storage with a record, whose label lacks its cluster or its use.
-    pub behind: Vec<VolumeId>,
+    pub(super) behind: Vec<VolumeId>,
     /// Whether this installation has anything there at all.
     has_storage: bool,
 }
@@ -69,7 +73,7 @@ pub(super) async fn find_orphans(cx: &NodeContext, index: &OrphanIndex, exports:
     (all, problems)
 }
 
-/// Without a `membership`, no storage counts as this cluster's.
+/// Searches one place, and notes the result in `index`. Without a `membership`, no storage counts as this cluster's.
 pub async fn search(
     cx: &NodeContext,
     index: &OrphanIndex,
@@ -80,17 +84,22 @@ pub async fn search(
     let mut found = in_time(orphans_in(cx, place)).await?;
     if let Some(membership) = membership {
         let owners = membership.owners(&found.orphans.iter().map(|orphan| &orphan.label).collect::<Vec<_>>());
-        found.orphans.iter_mut().zip(owners).for_each(|(orphan, owner)| orphan.owner = owner);
+        for (orphan, owner) in found.orphans.iter_mut().zip(owners) {
+            orphan.owner = owner;
+        }
     }
     index.note(place, epoch, &found.orphans);
     Ok(found)
 }
 
-/// A record comes before its storage and goes after it. So storage that is there both before and after
-/// a live list that lacks its record has lost it, and is not merely on its way in or out.
+/// Lists the orphans in `place`. A record comes before its storage and goes after it. So storage that is there both
+/// before and after a live list that lacks its record has lost that record, and is not merely on its way in or out.
 async fn orphans_in(cx: &NodeContext, place: &Place<'_>) -> Result<Search> {
-    let mut suspects: HashMap<VolumeId, Label> =
-        inventory(cx, place).await?.into_iter().map(|found| (found.label.id().clone(), found.label)).collect();
+    let mut suspects: HashMap<VolumeId, Label> = inventory(&cx.exports, &cx.installation, place)
+        .await?
+        .into_iter()
+        .map(|found| (found.label.id().clone(), found.label))
+        .collect();
     let mut search = Search { has_storage: !suspects.is_empty(), ..Search::default() };
     let selection = match place {
         _ if suspects.is_empty() => return Ok(search),
@@ -115,10 +124,10 @@ async fn orphans_in(cx: &NodeContext, place: &Place<'_>) -> Result<Search> {
             intact = Some(pool.storage.intact().await?);
         }
     }
-    for LabelledVolume { label, size } in inventory(cx, place).await? {
+    for LabelledVolume { label, size } in inventory(&cx.exports, &cx.installation, place).await? {
         if suspects.contains_key(label.id()) {
             let contents = match size {
-                Some(_) => contents_of(cx, &label).await?,
+                Some(_) => contents_of(&cx.marks, &label).await?,
                 None => Contents::Unfinished,
             };
             search.orphans.push(OrphanStorage {
@@ -133,22 +142,26 @@ async fn orphans_in(cx: &NodeContext, place: &Place<'_>) -> Result<Search> {
     Ok(search)
 }
 
-async fn inventory(cx: &NodeContext, place: &Place<'_>) -> Result<Vec<LabelledVolume>> {
+async fn inventory(
+    exports: &Exports,
+    installation: &str,
+    place: &Place<'_>,
+) -> Result<Vec<LabelledVolume>, StorageError> {
     match *place {
-        Place::Pool(pool) => pool.storage.inventory().await.map_err(NodeError::from),
+        Place::Pool(pool) => pool.storage.inventory().await,
         Place::Export(export) => {
-            let root = cx.exports.fresh_root(export).await?;
-            let (export, installation) = (export.clone(), cx.installation.clone());
-            blocking(move || directory::inventory(&root, &export, &installation)).await.map_err(NodeError::from)
+            let root = exports.fresh_root(export).await?;
+            let (export, installation) = (export.clone(), installation.to_owned());
+            blocking(move || directory::inventory(&root, &export, &installation)).await
         }
     }
 }
 
-pub(super) async fn contents_of(cx: &NodeContext, label: &Label) -> Result<Contents> {
-    Ok(rules::contents(label, cx.marks.read_unchecked(label.id()).await?.as_ref()))
+pub(super) async fn contents_of(marks: &Marks, label: &Label) -> Result<Contents> {
+    Ok(rules::contents(label, marks.read_unchecked(label.id()).await?.as_ref()))
 }
 
 pub(super) async fn in_time<T>(search: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| HostError::Timeout { what: "reading it".into(), limit: SEARCH_LIMIT };
-    tokio::time::timeout(SEARCH_LIMIT, search).await.map_err(late)?
+    let late = |_| HostError::Timeout { what: "reading it".into(), limit: SEARCH_TIMEOUT };
+    tokio::time::timeout(SEARCH_TIMEOUT, search).await.map_err(late)?
 }

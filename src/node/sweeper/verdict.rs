@@ -3,7 +3,7 @@
 use crate::model::{agent_request::AgentRequest, orphan::OrphanStorage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub(super) enum Verdict {
     /// The orphan may hold data, and is only reported.
     Report,
     /// The request names an orphan of another cluster, without saying that it knows so. `orphans --delete` of 0.1.0
@@ -15,7 +15,7 @@ pub enum Verdict {
     RemoveAfterGrace,
 }
 
-pub fn judge(orphan: &OrphanStorage, request: &AgentRequest) -> Verdict {
+pub(super) fn judge(orphan: &OrphanStorage, request: &AgentRequest) -> Verdict {
     let is_named = request.remove.contains(orphan.id());
     if request.remove_foreign.contains(orphan.id()) || is_named && !orphan.owner.is_foreign() {
         Verdict::RemoveNow

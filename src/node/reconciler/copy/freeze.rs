@@ -2,90 +2,79 @@
 
 use std::{fs, path::Path, sync::Arc, time::Instant};
 
+use super::rules::{Freezing, freezing};
 use crate::{
     host::freeze::{self, Freeze, FreezeTarget},
     model::{capability::Content, error::ModelError, id::VolumeId},
     node::{
-        error::{NodeError, Result},
+        error::Result,
         mounter::{ledger::Ledger, volume_mounts::any_mount_of},
-        pools::pool::{NamedPool, Reservation},
+        pools::{accounts::Reservation, pool::NamedPool},
     },
     storage::{
         copy::{CopyMethod, CopyRequest},
-        error::StorageError,
         stack::DeviceStack,
     },
     store::Store,
     work::tasks::blocking,
 };
 
-/// One copy that is ready to be cut.
+/// A copy that has its room and its mark, and is ready for its snapshot.
 pub(super) struct Planned {
     pub pool: Arc<NamedPool>,
     pub request: CopyRequest,
     pub targets: Vec<FreezeTarget>,
-    #[expect(dead_code, reason = "it keeps the room taken until the cut is over")]
+    #[expect(dead_code, reason = "it keeps the room reserved until the snapshot is taken")]
     pub room: Reservation,
 }
 
-/// How to hold back writes to the source, and whether some will get through all the same.
+/// What to freeze for a snapshot of `source`, and whether some writes will get through all the same.
 pub(super) async fn freeze_targets(
     ledger: &Arc<Ledger>,
     source: &VolumeId,
     content: Content,
-    copying: CopyMethod,
+    method: CopyMethod,
     grouped: bool,
 ) -> Result<(Vec<FreezeTarget>, bool)> {
-    let mounted = any_mount_of(ledger, source).await?;
-    let Some(point) = mounted.filter(|_| !source.key().kind.is_snapshot()) else { return Ok((Vec::new(), false)) };
-    if copying == CopyMethod::WholeFile {
-        return match content {
-            Content::Block => Ok((Vec::new(), true)),
-            _ => Ok((vec![FreezeTarget::Filesystem(point)], false)),
-        };
-    }
-    if grouped && copying == CopyMethod::Shared {
-        return Ok((vec![FreezeTarget::Filesystem(point)], false));
-    }
-    // LVM suspends the device for its snapshot. That freezes ext4 and xfs, which older kernels then refuse
-    // to freeze twice, but it does not reach btrfs.
-    let mut targets: Vec<FreezeTarget> =
-        (content == Content::Btrfs).then_some(FreezeTarget::Filesystem(point)).into_iter().collect();
-    if grouped {
-        // All are suspended before any is cut, and each resumes only once it has been.
+    let mounted = any_mount_of(ledger, source).await?.filter(|_| !source.is_snapshot());
+    let Freezing { filesystem, suspends_device, is_live } = freezing(mounted, content, method, grouped);
+    let mut targets = Vec::from_iter(filesystem.map(FreezeTarget::Filesystem));
+    if suspends_device {
         let source = source.clone();
         targets.extend(blocking(move || DeviceStack::find(&source)).await?.and_then(|stack| stack.suspend()));
     }
-    Ok((targets, false))
+    Ok((targets, is_live))
 }
 
-/// Nothing can hold the writes to a file pool's block volume. A mirror's group is still from one instant if at most
-/// one such volume is written to while the group is cut.
+/// Takes the snapshots, and fails if those of a group may not be from one instant.
+///
+/// Nothing can freeze a file pool's block volume. A mirror's group is still from one instant if at most one such volume
+/// is written to while the snapshots are taken.
 pub(super) async fn snapshot_planned(store: &dyn Store, notes: &Path, planned: Vec<Planned>) -> Result<()> {
-    let is_unheld = |request: &&CopyRequest| request.live && request.label.identity.is_grouped();
-    let mut unheld = Vec::new();
-    for request in planned.iter().map(|copy| &copy.request).filter(is_unheld) {
+    let is_unfrozen = |request: &&CopyRequest| request.live && request.label.identity.is_grouped();
+    let mut unfrozen = Vec::new();
+    for request in planned.iter().map(|copy| &copy.request).filter(is_unfrozen) {
         if store.find(request.label.id()).await?.is_none_or(|copy| copy.serves().is_none()) {
             let problem = "a file pool cannot keep the order of writes to a published block volume";
             return Err(ModelError::wrong_use(&request.source, problem).into());
         }
-        unheld.push(request.source.clone());
+        unfrozen.push(request.source.clone());
     }
-    let before = count_writes(&unheld).await?;
+    let before = count_writes(&unfrozen).await?;
     freeze_and_snapshot(notes, planned).await?;
-    let after = count_writes(&unheld).await?;
-    let counts = unheld.iter().zip(before.iter().zip(&after));
+    let after = count_writes(&unfrozen).await?;
+    let counts = unfrozen.iter().zip(before.iter().zip(&after));
     match counts.filter(|(_, (before, after))| before.is_none() || before != after).nth(1) {
-        Some((source, _)) => Err(ModelError::wrong_use(
-            source,
-            "it is one of several block volumes in a file pool that were written to while they were cut together; \
-             move them to an LVM pool, or set independent on their MirrorRelationships",
-        )
-        .into()),
+        Some((source, _)) => {
+            let problem = "it is one of several block volumes in a file pool that were written to while they were cut together; \
+             move them to an LVM pool, or set independent on their MirrorRelationships";
+            Err(ModelError::wrong_use(source, problem).into())
+        }
         None => Ok(()),
     }
 }
 
+/// Freezes all targets, takes each snapshot, and thaws them again whatever the outcome.
 async fn freeze_and_snapshot(notes: &Path, mut planned: Vec<Planned>) -> Result<()> {
     let targets: Vec<FreezeTarget> = planned.iter().flat_map(|copy| copy.targets.clone()).collect();
     let freeze = if targets.is_empty() { None } else { Some(Freeze::take(notes, targets).await?) };
@@ -100,7 +89,8 @@ async fn freeze_and_snapshot(notes: &Path, mut planned: Vec<Planned>) -> Result<
         }
     }
     if let Some(freeze) = freeze {
-        outcome = outcome.and(freeze.release().await.map_err(StorageError::from));
+        let thawed = freeze.release().await;
+        outcome = outcome.and_then(|()| Ok(thawed?));
     }
     match planned.first() {
         Some(copy) if outcome.is_err() && late() => Err(ModelError::wrong_use(
@@ -112,7 +102,7 @@ async fn freeze_and_snapshot(notes: &Path, mut planned: Vec<Planned>) -> Result<
             ),
         )
         .into()),
-        _ => outcome.map_err(NodeError::from),
+        _ => Ok(outcome?),
     }
 }
 
