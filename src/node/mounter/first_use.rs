@@ -1,5 +1,5 @@
-//! Notes on the storage itself that a pod is about to use a volume. That note outlasts a restore of etcd or of the state
-//! directory, and keeps the volume from being formatted or removed as unused.
+//! Notes on the storage itself that a pod is about to use a volume. That note outlasts a restore of etcd or of the
+//! state directory, and keeps the volume from being formatted or removed as unused.
 
 use crate::{
     host::error::HostError,

@@ -1,7 +1,7 @@
 //! The mounter: stages, publishes and unmounts volumes for kubelet. Runs on every node.
 //!
-//! Each call takes its volume's lock, asks the kernel what is mounted, and only then acts, so any call can be repeated. A
-//! record is read only to mount a volume itself or to publish a granted one; the rest works with the API server down.
+//! Each call takes its volume's lock, asks the kernel what is mounted, and only then acts, so any call can be repeated.
+//! A record is read only to mount a volume itself or to publish a granted one; the rest works with the API server down.
 
 pub mod expand;
 mod first_use;

@@ -1,7 +1,7 @@
 //! The reconciler: makes this node's storage match its records. Runs on every node.
 //!
-//! The cache only says which record to look at. Each step is decided on a live read, under the volume's lock, and can be
-//! repeated after a crash at any point. `next` makes the decision, and `docs/protocol.md` gives the order of writes.
+//! The cache only says which record to look at. Each step is decided on a live read, under the volume's lock, and can
+//! be repeated after a crash at any point. `next` makes the decision, and `docs/protocol.md` gives the order of writes.
 
 mod allocate;
 mod copy;

@@ -1,5 +1,5 @@
-//! Brings labels up to date with what must outlast a restore of etcd or of the state directory: that the volume has been
-//! used, and which cluster has it.
+//! Brings labels up to date with what must outlast a restore of etcd or of the state directory: that the volume has
+//! been used, and which cluster has it.
 
 use std::sync::Arc;
 
@@ -34,7 +34,8 @@ fn is_labelled_by(record: &Record, node: &str) -> bool {
     record.placement.node == node && record.is_usable() && record.is_managed()
 }
 
-/// Whether the format mark says if the volume has been used. A volume that is being filled must not be labelled as used.
+/// Whether the format mark says if the volume has been used. A volume that is being filled must not be labelled as
+/// used.
 fn mark_counts(record: &Record) -> bool {
     record.id().is_local() && record.intake().is_none()
 }

@@ -69,7 +69,8 @@ fn why_lost(record: &Record, pool: &PoolContents) -> Option<String> {
     })
 }
 
-/// Whether a failure to read a pool means that its disks are gone. A held lock or a slow command says nothing about them.
+/// Whether a failure to read a pool means that its disks are gone. A held lock or a slow command says nothing about
+/// them.
 fn shows_loss(error: &NodeError) -> bool {
     match error {
         NodeError::Storage(StorageError::PoolUnusable { .. }) => true,

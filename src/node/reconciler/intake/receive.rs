@@ -1,4 +1,5 @@
-//! Writes the pieces of a pass at the pace that is allowed. The record never claims more progress than has been flushed.
+//! Writes the pieces of a pass at the pace that is allowed. The record never claims more progress than has been
+//! flushed.
 
 use std::{io::ErrorKind, time::Duration};
 
