@@ -39,7 +39,7 @@ pub enum AdoptionStep {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "cistern.dev", version = "v1alpha1", kind = "Move", category = "cistern")]
 #[kube(doc = "The journal of a `cistern move` that has not ended. It has the name of the PersistentVolume.")]
-#[kube(printcolumn(name = "Claim", type_ = "string", json_path = ".identity.claim"))]
+#[kube(printcolumn(name = "Claim", type_ = "string", json_path = ".spec.claim"))]
 #[kube(printcolumn = r#"{"name": "From", "type": "string", "jsonPath": ".spec.from"}"#)]
 #[kube(printcolumn = r#"{"name": "To", "type": "string", "jsonPath": ".spec.to"}"#)]
 #[kube(printcolumn = r#"{"name": "Next step", "type": "string", "jsonPath": ".spec.step"}"#)]

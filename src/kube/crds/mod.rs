@@ -99,20 +99,20 @@ fn columns(kind: Kind) -> Value {
     let place = if kind.is_local() {
         ("Pool", "string", ".status.allocation.pool", 0)
     } else {
-        ("Server", "string", ".placement.storage.nfs.server", 0)
+        ("Server", "string", ".spec.storage.nfs.server", 0)
     };
     let origin = if kind.is_snapshot() {
-        [("Source", "string", ".identity.source", 0), ("Group", "string", ".identity.group.id", 1)]
+        [("Source", "string", ".spec.source", 0), ("Group", "string", ".spec.group.id", 1)]
     } else {
-        [("Namespace", "string", ".identity.claim.namespace", 0), ("Claim", "string", ".identity.claim.name", 0)]
+        [("Namespace", "string", ".spec.claim.namespace", 0), ("Claim", "string", ".spec.claim.name", 0)]
     };
     let columns = [
         origin[0],
         origin[1],
-        ("Node", "string", ".placement.node", 0),
+        ("Node", "string", ".spec.node", 0),
         place,
         ("Bytes", "integer", ".status.allocation.size", 0),
-        ("State", "string", ".desired.state", 0),
+        ("State", "string", ".spec.state", 0),
         ("Phase", "string", ".status.phase", 0),
         ("Age", "date", ".metadata.creationTimestamp", 0),
         ("Volume", "string", ".spec.volumeName", 1),
