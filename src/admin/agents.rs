@@ -20,6 +20,7 @@ use crate::{
         api::{call, handle_of, list_all, unless_gone},
         crds::NodePools,
         error::ApiError,
+        nodes::is_unready,
         orphans,
     },
     model::{
@@ -32,7 +33,6 @@ use crate::{
         node::NodeReport,
         parameters::Parameters,
     },
-    store::kubernetes::is_unready,
     work::clock,
 };
 

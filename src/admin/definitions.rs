@@ -12,14 +12,11 @@ use super::{
     error::Result,
     wait::{unless_there, until},
 };
-use crate::{
-    controller::node_loss::NODE_FINALIZER,
-    kube::{
-        api::{call, list_all, set_finalizer, unless_gone},
-        crds,
-        error::ApiError,
-    },
-    store::kubernetes::RECORD_FINALIZER,
+use crate::kube::{
+    api::{call, list_all, set_finalizer, unless_gone},
+    crds,
+    error::ApiError,
+    finalizers::{NODE_FINALIZER, RECORD_FINALIZER},
 };
 
 pub async fn damaged_definitions(client: &Client) -> Result<Vec<CustomResourceDefinition>> {

@@ -48,7 +48,7 @@ impl ImportAsClaim {
     /// The claim comes last, when the size is known and nothing can be refused any more.
     pub async fn run(self, client: &Client, provisioner: &Provisioner) -> Result<Record> {
         let (name, claim) = (format!("import-{}", digest(&[&self.claim.to_string(), &self.original])), &self.claim);
-        let existing = Claims(client.clone()).named(&claim.namespace, &claim.name).await?;
+        let existing = Claims::new(client.clone()).named(&claim.namespace, &claim.name).await?;
         if existing.is_some_and(|claim| claim.bound_to.as_ref() != Some(&name)) {
             return Err(
                 ModelError::Exists { what: format!("claim {claim}"), difference: "another volume".into() }.into()

@@ -12,6 +12,7 @@ use crate::{
         api::{handle_of, list_all, list_each},
         claims::bound_claim,
         crds::NodePools,
+        nodes::is_unready,
     },
     model::{
         claim::ClaimName,
@@ -19,7 +20,7 @@ use crate::{
         node::NodeView,
         record::Record,
     },
-    store::{Selection, Store, kubernetes::is_unready},
+    store::{Selection, Store},
 };
 
 #[derive(Serialize, Deserialize)]

@@ -18,8 +18,10 @@ use serde_json::json;
 
 use super::{error::Result, wait::until};
 use crate::{
-    controller::tenure::is_retained,
-    kube::api::{call, delete_exactly, patch_exactly, unless_gone, write},
+    kube::{
+        api::{call, delete_exactly, patch_exactly, unless_gone, write},
+        tenure::is_retained,
+    },
     model::{
         DRIVER_NAME,
         capability::Content,

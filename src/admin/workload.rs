@@ -30,7 +30,7 @@ use crate::{
 };
 
 pub async fn volume_of(client: &Client, name: &ClaimName) -> Result<PersistentVolume> {
-    let claims = Claims(client.clone());
+    let claims = Claims::new(client.clone());
     let claim = claims.named(&name.namespace, &name.name).await?.ok_or_else(|| refuse(name, "it does not exist"))?;
     if claim.terminating {
         return Err(refuse(name, "it is being deleted"));

@@ -1,4 +1,5 @@
-//! Changed block tracking: which ranges of a snapshot are allocated, or differ from an earlier one.
+//! Changed block tracking: asks a snapshot's agent which ranges are allocated, or differ from an earlier snapshot.
+//! Serves CSI's SnapshotMetadata in the controller and in `standalone`.
 
 use std::sync::Arc;
 
@@ -7,13 +8,12 @@ use futures::{
     stream::{self, BoxStream},
 };
 
-use super::{
-    error::{ControllerError, Result},
-    provision::query::get_snapshot,
-};
+use super::{error::ControllerError, provision::query::get_snapshot};
 use crate::{
+    kube::error::ApiError,
     model::{
         error::ModelError,
+        failure::{Failure, Reason},
         record::{Record, desired::SnapshotDetails},
         size::Bytes,
     },
@@ -28,8 +28,36 @@ use crate::{
     },
 };
 
-/// Enough for every replica, and for some that have restarted since.
+/// How many controllers a snapshot's record lets ask for its ranges: every replica, and some that have restarted since.
 const MAX_EXAMINERS: usize = 8;
+
+type Result<T, E = TrackingError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TrackingError {
+    #[error("the offset {offset} is past the end of the volume, which has {size}")]
+    OffsetOutOfRange { offset: i64, size: Bytes },
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Controller(#[from] ControllerError),
+    #[error(transparent)]
+    Transfer(#[from] TransferError),
+}
+
+impl Failure for TrackingError {
+    fn reason(&self) -> Reason {
+        match self {
+            Self::OffsetOutOfRange { .. } => Reason::OutOfRange,
+            Self::Model(error) => error.reason(),
+            Self::Api(error) => error.reason(),
+            Self::Controller(error) => error.reason(),
+            Self::Transfer(error) => error.reason(),
+        }
+    }
+}
 
 pub struct ChangeTracker {
     pub store: Arc<dyn Store>,
@@ -44,16 +72,17 @@ pub enum Reach {
 
 pub struct Changes {
     pub size: Bytes,
-    /// In order, a few at a time.
+    /// The ranges in order, in batches.
     pub ranges: BoxStream<'static, Result<Vec<Range>>>,
 }
 
 impl ChangeTracker {
-    /// The ranges that end after `offset`.
+    /// Returns the ranges that end after `offset`: those that differ from `base`, or without a base, those that are
+    /// allocated.
     pub async fn changes(&self, base: Option<&str>, snapshot: &str, offset: i64) -> Result<Changes> {
-        let target = self.ready(snapshot).await?;
+        let target = self.ready_snapshot(snapshot).await?;
         if let Some(base) = base
-            && self.ready(base).await?.identity.source != target.identity.source
+            && self.ready_snapshot(base).await?.identity.source != target.identity.source
         {
             return Err(
                 ModelError::invalid("base_snapshot_id", "it is a snapshot of another volume than the target").into()
@@ -62,7 +91,7 @@ impl ChangeTracker {
         let size = target.size();
         let start = u64::try_from(offset).map_err(|_| ModelError::invalid("starting_offset", "it is negative"))?;
         if start > size.0 {
-            return Err(ControllerError::OffsetOutOfRange { offset, size });
+            return Err(TrackingError::OffsetOutOfRange { offset, size });
         }
         let request = MapRequest { snapshot: snapshot.into(), base: base.unwrap_or_default().into(), start };
         let mut answers = self.agent_of(&target).await?.map(Caller::ThisProcess, request).await?;
@@ -76,7 +105,7 @@ impl ChangeTracker {
         Ok(Changes { size, ranges: stream::try_unfold(answers, next_ranges).boxed() })
     }
 
-    async fn ready(&self, snapshot: &str) -> Result<Record> {
+    async fn ready_snapshot(&self, snapshot: &str) -> Result<Record> {
         let record = get_snapshot(&*self.store, snapshot).await?;
         if !record.id().is_local() {
             return Err(ModelError::wrong_use(snapshot, "it is a directory, which has no blocks").into());
@@ -88,6 +117,8 @@ impl ChangeTracker {
         }
     }
 
+    /// Connects to the snapshot's agent. A remote agent answers only a controller whose fingerprint is in the record,
+    /// so that is written first.
     async fn agent_of(&self, snapshot: &Record) -> Result<Arc<dyn PeerApi>> {
         let identity = match &self.reach {
             Reach::ThisProcess(node) => return Ok(node.clone()),

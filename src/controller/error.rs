@@ -5,9 +5,7 @@ use crate::{
     model::{
         error::ModelError,
         failure::{Failure, Reason},
-        size::Bytes,
     },
-    transfer::error::TransferError,
 };
 
 pub type Result<T, E = ControllerError> = std::result::Result<T, E>;
@@ -18,14 +16,16 @@ pub enum ControllerError {
     NoNode(String),
     #[error("claim {claim} {problem}, so no volume is made for it")]
     ClaimUnusable { claim: String, problem: String },
-    #[error("the offset {offset} is past the end of the volume, which has {size}")]
-    OffsetOutOfRange { offset: i64, size: Bytes },
+    /// Another call has replaced a change before the agent made it.
+    #[error("volume {0} changed while it was being updated; try again")]
+    Superseded(String),
+    /// The mirrors' lock of this namespace was not free in time. Their reconcilers turn this into a requeue.
+    #[error("the mirrors of namespace {0} are busy")]
+    NamespaceLocked(String),
     #[error(transparent)]
     Model(#[from] ModelError),
     #[error(transparent)]
     Api(#[from] ApiError),
-    #[error(transparent)]
-    Transfer(#[from] TransferError),
 }
 
 impl Failure for ControllerError {
@@ -34,15 +34,15 @@ impl Failure for ControllerError {
             // Only this reason lets the scheduler try another node.
             Self::NoNode(_) => Reason::Exhausted,
             Self::ClaimUnusable { .. } => Reason::Refused,
-            Self::OffsetOutOfRange { .. } => Reason::OutOfRange,
+            Self::Superseded(_) | Self::NamespaceLocked(_) => Reason::Busy,
             Self::Model(error) => error.reason(),
             Self::Api(error) => error.reason(),
-            Self::Transfer(error) => error.reason(),
         }
     }
 
     fn is_transient(&self) -> bool {
         match self {
+            Self::Superseded(_) | Self::NamespaceLocked(_) => true,
             Self::Model(error) => error.is_transient(),
             Self::Api(error) => error.is_transient(),
             _ => false,

@@ -1,8 +1,12 @@
-//! Cistern's dealings with Kubernetes' own objects.
+//! What `cistern controller` runs: provisioning, the leak guard, and one module for each reconciler. `standalone` runs
+//! only `provision`, `helper_cleanup` and `changed_blocks`.
+//!
+//! Nothing here touches storage: the controller writes records, and agents act on them. Any number of replicas may run.
+//! Schedules, mirrors and shares work under the lease; the rest relies on conditional writes.
 
 pub mod changed_blocks;
 pub mod error;
-mod grants;
+pub mod grants;
 pub mod guard;
 pub mod helper_cleanup;
 pub mod mirrors;

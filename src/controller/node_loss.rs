@@ -1,41 +1,39 @@
-//! With `--node-finalize`, retires the local volumes of a Node that has been deleted.
+//! With `--node-finalize`, retires the local volumes of a Node that has been deleted. Every replica runs it.
 //!
-//! The finalizer is on the node's `NodePools`, which the Node owns, and not on the Node. It keeps the evidence
-//! that there was such a Node until the work is done, and can never hold up the Node's own deletion.
+//! The finalizer is on the node's `NodePools`, which the Node owns, and not on the Node. The finalizer thus keeps the
+//! evidence that there was such a Node until the work is done, and can never hold up the Node's own deletion.
 
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt, core::PartialObjectMeta, runtime::watcher};
 
-use super::{
-    error::{ControllerError, Result},
-    provision::retire::Retirement,
-};
+use super::{error::Result, provision::retire::Retirement};
 use crate::{
     kube::{
         api::{call, delete_exactly, set_finalizer, unless_gone},
         crds::NodePools,
+        finalizers::NODE_FINALIZER,
         informer::inform,
     },
     store::{Store, reconcile::reconcile_queue},
     work::tasks::Tasks,
 };
 
-pub const NODE_FINALIZER: &str = "cistern.dev/node-finalize";
+const CONCURRENCY: usize = 4;
 
 #[derive(Clone)]
 pub struct NodeLoss {
     pub client: Client,
     pub store: Arc<dyn Store>,
-    /// When off, it only takes away the finalizers of a time when it was on.
+    /// When false, the reconciler only removes finalizers that are left from a time when it was true.
     pub finalize: bool,
 }
 
 impl NodeLoss {
     pub fn start(self, tasks: &Tasks) {
         let (client, finalize) = (self.client.clone(), self.finalize);
-        let queue = reconcile_queue(tasks, 4, move |node| self.clone().reconcile(node));
+        let queue = reconcile_queue(tasks, CONCURRENCY, move |node| self.clone().reconcile(node));
         let woken = queue.clone();
         inform(
             tasks,
@@ -43,7 +41,7 @@ impl NodeLoss {
             watcher::Config::default(),
             move |seen, report| {
                 let Some(report) = report else { return };
-                if is_held(&report) != finalize || report.metadata.deletion_timestamp.is_some() {
+                if has_finalizer(&report) != finalize || report.metadata.deletion_timestamp.is_some() {
                     woken.push(seen.name.clone());
                 }
             },
@@ -67,28 +65,30 @@ impl NodeLoss {
         let Some(report) = call("read the pools of node", &name, unless_gone(api.get(&name))).await? else {
             return Ok(());
         };
-        let hold = async |wanted| set_finalizer("the pools of node", &api, &report, NODE_FINALIZER, wanted).await;
+        let set_own_finalizer =
+            async |wanted| set_finalizer("the pools of node", &api, &report, NODE_FINALIZER, wanted).await;
         if !self.finalize || report.owner_references().is_empty() {
-            return hold(false).await.map_err(ControllerError::from);
+            return Ok(set_own_finalizer(false).await?);
         }
         match call("read node", &name, unless_gone(Api::<Node>::all(self.client.clone()).get_metadata(&name))).await? {
-            // It may still be draining.
-            Some(node) if node.metadata.deletion_timestamp.is_some() => Ok(()),
+            // The node may still be draining.
+            Some(node) if node.metadata.deletion_timestamp.is_some() => {}
             // A report that is deleted while its node lives says nothing about the node.
-            Some(_) => hold(report.metadata.deletion_timestamp.is_none()).await.map_err(ControllerError::from),
-            None if !is_held(&report) => Ok(()),
+            Some(_) => set_own_finalizer(report.metadata.deletion_timestamp.is_none()).await?,
+            None if !has_finalizer(&report) => {}
             None => {
                 let retirement = Retirement::plan(&self.client, &*self.store, &name, |_| true).await?;
                 retirement.carry_out(&self.client, &*self.store, true).await?;
                 let (records, claims) = (retirement.records.len(), retirement.claims.len());
                 tracing::warn!(node = name, records, claims, "the node was deleted, so its volumes are retired");
-                hold(false).await?;
-                delete_exactly("the pools of node", &api, &report, None).await.map_err(ControllerError::from)
+                set_own_finalizer(false).await?;
+                delete_exactly("the pools of node", &api, &report, None).await?;
             }
         }
+        Ok(())
     }
 }
 
-fn is_held(report: &impl ResourceExt) -> bool {
+fn has_finalizer(report: &impl ResourceExt) -> bool {
     report.finalizers().iter().any(|finalizer| finalizer == NODE_FINALIZER)
 }

@@ -1,4 +1,4 @@
-//! The controller's sweep. It only reports orphans, as events and metrics.
+//! Reports orphans as events and metrics, and never removes one. Every replica runs it.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -19,10 +19,10 @@ use crate::{
     work::tasks::Tasks,
 };
 
-/// After the loss of every record, the metric tells how many there are.
+/// Limits the events of one sweep, as after the loss of every record. The metric still counts all orphans.
 const MAX_EVENTS: usize = 50;
 
-pub fn start_sweep(tasks: &Tasks, client: Client, store: Arc<dyn Store>, metrics: Arc<Metrics>, grace: Duration) {
+pub fn start(tasks: &Tasks, client: Client, store: Arc<dyn Store>, metrics: Arc<Metrics>, grace: Duration) {
     tasks.background(async move {
         let mut suspects = HashSet::new();
         loop {
@@ -36,11 +36,11 @@ pub fn start_sweep(tasks: &Tasks, client: Client, store: Arc<dyn Store>, metrics
 
 async fn sweep(client: &Client, store: &dyn Store, metrics: &Metrics, suspects: &mut HashSet<VolumeId>) -> Result<()> {
     let reports = store.nodes().all().into_iter().map(|node| (node.name, Arc::unwrap_or_clone(node.report))).collect();
-    // Nothing is destroyed on their word, and a second copy of them would be the most memory that it ever takes.
+    // Cached records will do, since a report destroys nothing. A live list would double the controller's peak memory.
     let records = store.cache().select(|_| true);
     let mut found = orphans::find(records.iter().map(Arc::as_ref), &reports, &Owners::read(client).await?);
     found.retain(|orphan| orphan.problem != Problem::OtherCluster);
-    // Seen once, a record may just be between two steps.
+    // A record that lacks an owner in only one sweep may just be between two steps.
     let earlier = std::mem::replace(suspects, found.iter().map(|orphan| orphan.id().clone()).collect());
     found.retain(|orphan| orphan.problem != Problem::NoOwner || earlier.contains(orphan.id()));
 

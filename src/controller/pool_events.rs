@@ -1,4 +1,4 @@
-//! Tells on each Node when one of its pools stops or starts taking volumes.
+//! Posts an event on a Node when one of its pools stops or starts taking volumes. Every replica runs it.
 
 use std::collections::HashMap;
 
@@ -13,8 +13,10 @@ use crate::{
     work::tasks::Tasks,
 };
 
-pub fn start_pool_events(tasks: &Tasks, client: Client) {
-    let (mut problems, posting) = (HashMap::<String, HashMap<String, String>>::new(), tasks.clone());
+pub fn start(tasks: &Tasks, client: Client) {
+    // By node, and then by pool.
+    let mut problems = HashMap::<String, HashMap<String, String>>::new();
+    let posting = tasks.clone();
     inform(tasks, Api::<NodePools>::all(client.clone()), watcher::Config::default(), move |node, report| {
         let mut before = problems.remove(&node.name).unwrap_or_default();
         for pool in report.into_iter().flat_map(|report| report.spec.report.pools) {

@@ -1,5 +1,5 @@
-//! Runs each SnapshotPolicy as ordinary VolumeSnapshots. Their names come from the time that they were due,
-//! so a new leader repeats nothing, and makes up for one missed time.
+//! Runs each SnapshotPolicy as ordinary VolumeSnapshots, in the replica that holds the lease. A snapshot is named after
+//! the time that it was due, so a new leader repeats nothing, and makes up for one missed time.
 
 use std::{
     collections::HashMap,
@@ -8,10 +8,9 @@ use std::{
 };
 
 use chrono::{DateTime, Utc};
-use croner::Cron;
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, PostParams},
+    api::{DynamicObject, PostParams},
     runtime::watcher,
 };
 use serde_json::json;
@@ -19,13 +18,14 @@ use serde_json::json;
 use super::error::{ControllerError, Result};
 use crate::{
     kube::{
-        api::{call, delete_exactly, list_all, write},
+        api::{delete_exactly, list_all, write},
         claims::{Claims, bound_claim},
         crds::policies::SnapshotPolicy,
         error::ApiError,
         events::{Notice, about_claim},
         informer::inform,
         lease::Leadership,
+        snapshots::snapshot_resource,
     },
     model::{
         claim::ClaimRef,
@@ -40,10 +40,10 @@ use crate::{
     },
 };
 
-/// Its value is the claim's UID. Take it off a snapshot to keep that one.
+/// Marks a scheduled VolumeSnapshot with its claim's UID. A user removes the label to keep that snapshot.
 const LABEL: &str = "cistern.dev/scheduled-for";
 const TICK: Duration = Duration::from_secs(1);
-const WIDTH: usize = 4;
+const CONCURRENCY: usize = 4;
 
 pub struct Schedules {
     client: Client,
@@ -51,49 +51,25 @@ pub struct Schedules {
     policies: Mutex<HashMap<String, SnapshotPolicy>>,
 }
 
-pub fn snapshot_resource() -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk("snapshot.storage.k8s.io", "v1", "VolumeSnapshot"))
-}
-
-pub async fn check_snapshot_api(client: &Client) -> Result<()> {
-    let groups = call("list", "API groups", client.list_api_groups()).await?.groups;
-    if groups.iter().any(|group| group.name == snapshot_resource().group) {
-        return Ok(());
-    }
-    Err(ModelError::invalid(
-        "snapshotPolicy",
-        "the cluster has no VolumeSnapshots; install the snapshot CRDs and their controller",
-    )
-    .into())
-}
-
-pub fn parse_schedule(policy: &SnapshotPolicy) -> Result<Cron> {
-    Ok(policy
-        .spec
-        .schedule
-        .parse()
-        .map_err(|error| ModelError::invalid(format!("the schedule of SnapshotPolicy {}", policy.name_any()), error))?)
-}
-
-fn last_due(policy: &SnapshotPolicy) -> Result<DateTime<Utc>> {
+fn last_due(policy: &SnapshotPolicy) -> Result<DateTime<Utc>, ModelError> {
     let now = DateTime::from_timestamp(clock::now(), 0).unwrap_or_default();
-    Ok(parse_schedule(policy)?
+    policy
+        .parse_schedule()?
         .find_previous_occurrence(&now, true)
-        .map_err(|error| ModelError::invalid("schedule", error))?)
+        .map_err(|error| ModelError::invalid("schedule", error))
 }
 
 impl Schedules {
     pub fn start(tasks: &Tasks, client: Client, store: Arc<dyn Store>, leadership: Leadership) {
         let schedules = Arc::new(Self { client: client.clone(), store, policies: Mutex::default() });
         let (worker, follower) = (schedules.clone(), schedules.clone());
-        let queue = reconcile_queue(tasks, WIDTH, move |key| worker.clone().keep(key));
+        let queue = reconcile_queue(tasks, CONCURRENCY, move |key| worker.clone().reconcile(key));
         inform(tasks, Api::<SnapshotPolicy>::all(client), watcher::Config::default(), move |seen, policy| {
             let mut policies = locked(&follower.policies);
-            drop(if let Some(policy) = policy {
-                policies.insert(seen.name.clone(), policy)
-            } else {
-                policies.remove(&seen.name)
-            });
+            match policy {
+                Some(policy) => policies.insert(seen.name.clone(), policy),
+                None => policies.remove(&seen.name),
+            };
         });
         tasks.background(async move {
             let mut done = HashMap::new();
@@ -104,12 +80,9 @@ impl Schedules {
                     let due = last_due(policy).ok();
                     if earlier.get(name) != Some(&due) {
                         let follows = |record: &Record| record.identity.settings.snapshot_policy.as_ref() == Some(name);
-                        schedules
-                            .store
-                            .cache()
-                            .select(follows)
-                            .iter()
-                            .for_each(|record| queue.push(record.key().clone()));
+                        for record in schedules.store.cache().select(follows) {
+                            queue.push(record.key().clone());
+                        }
                     }
                     done.insert(name.clone(), due);
                 }
@@ -117,7 +90,7 @@ impl Schedules {
         });
     }
 
-    async fn keep(self: Arc<Self>, key: RecordKey) -> Result<()> {
+    async fn reconcile(self: Arc<Self>, key: RecordKey) -> Result<()> {
         let Some(record) = self.store.cache().get(&key).filter(|record| record.desired.state == State::Kept) else {
             return Ok(());
         };
@@ -127,7 +100,7 @@ impl Schedules {
             .snapshot_policy
             .as_ref()
             .and_then(|name| locked(&self.policies).get(name).cloned());
-        let claims = Claims(self.client.clone());
+        let claims = Claims::new(self.client.clone());
         let (Some(policy), Some(volume)) = (policy, claims.volume(&record.identity.volume_name).await?) else {
             return Ok(());
         };
@@ -136,7 +109,7 @@ impl Schedules {
             return Ok(());
         }
         let made_at = volume.creation_timestamp().map_or(0, |time| time.0.as_second());
-        let outcome = self.run(&policy, &claim, made_at).await;
+        let outcome = self.take_and_prune(&policy, &claim, made_at).await;
         if let Err(error) = &outcome
             && !matches!(
                 error,
@@ -148,11 +121,13 @@ impl Schedules {
         outcome
     }
 
-    async fn run(&self, policy: &SnapshotPolicy, claim: &ClaimRef, made_at: i64) -> Result<()> {
+    /// Creates the snapshot that is due, unless the volume was made later, and deletes those beyond the policy's
+    /// `keep`.
+    async fn take_and_prune(&self, policy: &SnapshotPolicy, claim: &ClaimRef, made_at: i64) -> Result<()> {
         let (resource, due) = (snapshot_resource(), last_due(policy)?);
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &claim.namespace, &resource);
         let mut snapshots = list_all("VolumeSnapshots", &api, Some(format!("{LABEL}={}", claim.uid))).await?;
-        // A claim of the same name may have left snapshots, and long names are cut.
+        // The name has a part of the UID, since an earlier claim may have left snapshots and long names are truncated.
         let (stem, uid) =
             (&claim.name[..claim.name.floor_char_boundary(200)], &claim.uid[..claim.uid.floor_char_boundary(4)]);
         let name = format!("{}-{uid}-{}", stem.trim_end_matches(['.', '-']), due.format("%Y%m%d-%H%M%S"));
@@ -162,7 +137,7 @@ impl Schedules {
             let mut snapshot = DynamicObject::new(&name, &resource).data(json!({"spec": spec}));
             snapshot.labels_mut().insert(LABEL.into(), claim.uid.clone());
             match write("create VolumeSnapshot", &name, api.create(&PostParams::default(), &snapshot)).await {
-                // It is there, without the label.
+                // The snapshot exists, but its label has been removed.
                 Err(ApiError::Conflict(_)) => {}
                 created => snapshots.push(created?),
             }
@@ -173,7 +148,7 @@ impl Schedules {
         for index in surplus(&ready, policy.spec.keep) {
             delete_exactly("VolumeSnapshot", &api, &snapshots[index], None).await?;
         }
-        // Only then can the oldest go.
+        // The oldest snapshot can go only once the newest is ready.
         if ready.first() == Some(&false) {
             Err(ModelError::Waiting(format!("snapshot {name} to be ready")).into())
         } else {
@@ -182,13 +157,13 @@ impl Schedules {
     }
 }
 
-/// Of snapshots that are ready or not, newest first: those to delete. One that failed never pushes out one that did
-/// not, and one that is slow is left alone until a later one is ready.
+/// Returns the indices of the snapshots to delete, given whether each is ready, newest first. A failed snapshot never
+/// pushes out a good one, and a slow one is left alone until a later one is ready.
 fn surplus(ready: &[bool], keep: usize) -> impl Iterator<Item = usize> {
-    const MOST_UNFINISHED: usize = 3;
+    const MAX_UNFINISHED: usize = 3;
     (0..ready.len()).filter(move |&index| {
         let newer_ready = ready[..index].iter().filter(|ready| **ready).count();
-        if ready[index] { newer_ready >= keep } else { newer_ready > 0 || index >= MOST_UNFINISHED }
+        if ready[index] { newer_ready >= keep } else { newer_ready > 0 || index >= MAX_UNFINISHED }
     })
 }
 

@@ -1,4 +1,5 @@
-//! Copies what becomes of each PersistentVolume into its record, where it outlasts that PersistentVolume.
+//! Copies each PersistentVolume's tenure (whether it is retained, and whether it has gone to another claim) into its
+//! record, where the tenure outlasts that PersistentVolume. Every replica runs it.
 
 use std::sync::Arc;
 
@@ -7,48 +8,31 @@ use kube::ResourceExt;
 
 use super::error::Result;
 use crate::{
-    kube::{api::handle_of, claims::Claims},
-    model::{claim::Tenure, id::VolumeId, record::Record},
-    store::{Store, reconcile::reconcile_queue},
-    work::{queue::Queue, tasks::Tasks},
+    kube::{api::handle_of, claims::Claims, shared_watch::SharedWatch, tenure::tenure_of},
+    model::id::VolumeId,
+    store::{Store, cache::Cache, reconcile::reconcile_queue},
+    work::tasks::Tasks,
 };
 
-const WIDTH: usize = 4;
+const CONCURRENCY: usize = 4;
 
-pub struct TenureKeeper {
-    store: Arc<dyn Store>,
-    /// The names of PersistentVolumes.
-    queue: Queue<String>,
-}
-
-impl TenureKeeper {
-    pub fn start(tasks: &Tasks, claims: Claims, store: Arc<dyn Store>) -> Self {
-        let written = store.clone();
-        Self { store, queue: reconcile_queue(tasks, WIDTH, move |name| copy(claims.clone(), written.clone(), name)) }
-    }
-
-    pub fn notice(&self, volume: &PersistentVolume) {
-        let Some(id) = handle_of(volume).and_then(VolumeId::parse) else { return };
-        let record = self.store.cache().get(id.key());
-        if record.is_none_or(|record| record.desired.tenure != tenure_of(volume, &record)) {
-            self.queue.push(volume.name_any());
+pub fn start(tasks: &Tasks, claims: Claims, store: Arc<dyn Store>, volume_watch: &mut SharedWatch<PersistentVolume>) {
+    let written = store.clone();
+    let queue = reconcile_queue(tasks, CONCURRENCY, move |name| copy_tenure(claims.clone(), written.clone(), name));
+    volume_watch.subscribe(move |_, volume| {
+        if let Some(volume) = volume.filter(|volume| may_differ(store.cache(), volume)) {
+            queue.push(volume.name_any());
         }
-    }
-}
-
-pub fn is_retained(volume: &PersistentVolume) -> bool {
-    volume.spec.as_ref().and_then(|spec| spec.persistent_volume_reclaim_policy.as_deref()) == Some("Retain")
-}
-
-pub fn tenure_of(volume: &PersistentVolume, record: &Record) -> Tenure {
-    let claims = volume.spec.as_ref().and_then(|spec| spec.claim_ref.as_ref()).zip(record.identity.claim.as_ref());
-    let is_anothers = claims.is_some_and(|(now, first)| {
-        (now.namespace.as_ref(), now.name.as_ref()) != (Some(&first.namespace), Some(&first.name))
     });
-    Tenure { retain: is_retained(volume), rebound: record.desired.tenure.rebound || is_anothers }
 }
 
-async fn copy(claims: Claims, store: Arc<dyn Store>, name: String) -> Result<()> {
+/// Whether the PersistentVolume is Cistern's, and the cache does not show its tenure in its record.
+fn may_differ(cache: &Cache, volume: &PersistentVolume) -> bool {
+    let Some(id) = handle_of(volume).and_then(VolumeId::parse) else { return false };
+    cache.get(id.key()).is_none_or(|record| record.desired.tenure != tenure_of(volume, &record))
+}
+
+async fn copy_tenure(claims: Claims, store: Arc<dyn Store>, name: String) -> Result<()> {
     let Some(volume) = claims.volume(&name).await? else { return Ok(()) };
     let Some(id) = handle_of(&volume).and_then(VolumeId::parse) else { return Ok(()) };
     let Some(record) = store.find(&id).await? else { return Ok(()) };

@@ -1,5 +1,6 @@
-//! What a controller does last when Cistern is being removed: it lets go of the claims that nobody else ever would.
-//! That loses nothing, since a Provisional record names its claim, and the next controller decides on it.
+//! What a controller does last when Cistern is being uninstalled: it removes the finalizers from claims, which nothing
+//! else ever would. No volume leaks, since a Provisional record names its claim, and the next controller decides on
+//! that record.
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
@@ -7,32 +8,34 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, Resource, ResourceExt};
 
-use super::error::Result;
 use crate::kube::{
     api::{call, list_each, set_finalizer, unless_gone},
     claims::{Claim, Claims},
+    error::Result,
 };
 
-/// The provisioner holds the source of a clone with it, and leaves with the controller's pod.
+/// The external provisioner puts this on the source of a clone. That provisioner is a sidecar, and goes with the
+/// controller.
 const CLONING_FINALIZER: &str = "provisioner.storage.kubernetes.io/cloning-protection";
 /// Each replica does the same at about the same time, so conflicts are common.
-const ROUNDS: usize = 5;
+const ATTEMPTS: usize = 5;
 
 pub struct Uninstall {
     pub client: Client,
     pub namespace: String,
-    /// The one that runs the controllers.
+    /// The name of the controllers' Deployment.
     pub deployment: String,
 }
 
 impl Uninstall {
-    /// Call this once the process can no longer guard a claim.
+    /// Releases every claim if Cistern is being uninstalled. Call this only once the process can no longer guard a
+    /// claim.
     pub async fn release_claims_if_under_way(&self) -> Result<()> {
         if !self.is_under_way().await? {
             return Ok(());
         }
         let mut outcome = Ok(());
-        for _ in 0..ROUNDS {
+        for _ in 0..ATTEMPTS {
             outcome = Ok(());
             for claim in self.held_claims().await? {
                 outcome = outcome.and(self.release(claim).await);
@@ -44,13 +47,13 @@ impl Uninstall {
         outcome
     }
 
-    /// A namespace loses its pods before its Deployments.
+    /// Whether the Deployment or its namespace is being deleted. A namespace loses its pods before its Deployments.
     async fn is_under_way(&self) -> Result<bool> {
         let deployments = Api::<Deployment>::namespaced(self.client.clone(), &self.namespace);
         let deployment = call("read Deployment", &self.deployment, unless_gone(deployments.get(&self.deployment)));
         let namespaces = Api::<Namespace>::all(self.client.clone());
         let namespace = call("read namespace", &self.namespace, unless_gone(namespaces.get(&self.namespace)));
-        Ok(is_going(deployment.await?) || is_going(namespace.await?))
+        Ok(is_gone_or_terminating(deployment.await?) || is_gone_or_terminating(namespace.await?))
     }
 
     async fn held_claims(&self) -> Result<Vec<PersistentVolumeClaim>> {
@@ -74,22 +77,23 @@ impl Uninstall {
             let api = Api::namespaced(self.client.clone(), &claim.reference.namespace);
             set_finalizer("claim", &api, &object, CLONING_FINALIZER, false).await?;
         }
-        // Where it had both, this conflicts, and the next round does it.
+        // If the claim had both finalizers, this write conflicts, and the next attempt makes it.
         if claim.is_guarded() {
-            Claims(self.client.clone()).release(&claim).await?;
+            Claims::new(self.client.clone()).release(&claim).await?;
         }
         tracing::info!(claim = %claim.reference, "released, since Cistern is being uninstalled");
         Ok(())
     }
 
-    /// A claim's annotations do not tell: an adopted one names its former driver.
+    /// Whether the claim is bound to a volume of Cistern's. Its annotations do not tell: an adopted claim names its
+    /// former driver.
     async fn has_our_volume(&self, claim: &Claim) -> Result<bool> {
-        let handle = Claims(self.client.clone()).bound_handle(claim).await?;
+        let handle = Claims::new(self.client.clone()).bound_handle(claim).await?;
         Ok(handle.is_some_and(|handle| !handle.is_empty()))
     }
 }
 
-fn is_going(object: Option<impl Resource>) -> bool {
+fn is_gone_or_terminating(object: Option<impl Resource>) -> bool {
     object.is_none_or(|object| object.meta().deletion_timestamp.is_some())
 }
 

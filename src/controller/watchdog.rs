@@ -1,4 +1,7 @@
-//! Looks after records whose agent is not answering.
+//! The watchdog, which deals with records whose agent does not answer. Every replica runs it.
+//!
+//! Local storage always waits for its node. Only work that has touched no storage is given up, and NFS work is handed to
+//! another agent. Each write is conditional on the revision that was found stalled.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -6,11 +9,11 @@ use tokio::time::Instant;
 
 use super::{
     error::{ControllerError, Result},
-    provision::Provisioner,
+    provision::scheduling::NfsRota,
 };
 use crate::{
-    kube::error::ApiError,
     model::{
+        failure::Failure,
         id::RecordKey,
         record::{
             Record, Revision,
@@ -18,71 +21,152 @@ use crate::{
             status::{Obstacle, Phase},
         },
     },
+    store::Store,
     work::tasks::Tasks,
 };
 
-const ROUND: Duration = Duration::from_secs(5);
+const INTERVAL: Duration = Duration::from_secs(5);
 const STALLED_AFTER: Duration = Duration::from_secs(45);
-/// Longer, since on a busy node a volume waits its turn at the pool.
+/// For a local volume on a node that is up. On a busy node a volume waits its turn at the pool.
 const LOCAL_STALLED_AFTER: Duration = Duration::from_mins(5);
 
-pub fn start_watchdog(provisioner: &Arc<Provisioner>, tasks: &Tasks) {
-    let provisioner = provisioner.clone();
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Rescue {
+    /// Remove a Doomed record that has no storage.
+    Remove,
+    /// Fail a local volume that has no storage, so that the scheduler can try another node.
+    Fail,
+    /// Give NFS work to another agent.
+    HandOver,
+}
+
+pub fn start(tasks: &Tasks, store: Arc<dyn Store>, nfs: NfsRota) {
     tasks.background(async move {
         let mut unchanged_since: HashMap<RecordKey, (Revision, Instant)> = HashMap::new();
         loop {
-            tokio::time::sleep(ROUND).await;
+            tokio::time::sleep(INTERVAL).await;
             let mut earlier = std::mem::take(&mut unchanged_since);
-            for record in provisioner.store.cache().select(Record::needs_agent) {
+            for record in store.cache().select(Record::needs_agent) {
                 let same = earlier.remove(record.key()).filter(|(revision, _)| *revision == record.revision);
                 let since = same.map_or_else(Instant::now, |(_, since)| since);
                 unchanged_since.insert(record.key().clone(), (record.revision.clone(), since));
-                let is_up = provisioner.store.nodes().is_up(&record.placement.node);
-                if is_abandoned(&record, is_up, since.elapsed()) {
-                    match rescue(&provisioner, &record, is_up, since.elapsed()).await {
-                        Ok(()) | Err(ControllerError::Api(ApiError::Conflict(_))) => {}
-                        Err(error) => tracing::warn!(volume = %record.id(), "{error}"),
-                    }
+                let is_node_up = store.nodes().is_up(&record.placement.node);
+                if let Some(rescue) = decide(&record, is_node_up, since.elapsed())
+                    && let Err(error) = carry_out(rescue, &*store, &nfs, &record).await
+                    && !error.is_conflict()
+                {
+                    tracing::warn!(volume = %record.id(), "{error}");
                 }
             }
         }
     });
 }
 
-/// Local storage waits for its node. Everything else can go on without it.
-async fn rescue(provisioner: &Provisioner, record: &Record, is_up: bool, unchanged_for: Duration) -> Result<()> {
-    if record.desired.state == State::Doomed && record.status.allocation.is_none() {
-        return provisioner.store.remove(record).await.map_err(ControllerError::from);
+/// Returns what to do about a record that needs its agent, or `None` to go on waiting.
+fn decide(record: &Record, is_node_up: bool, unchanged_for: Duration) -> Option<Rescue> {
+    // An agent that has begun the work and reports no obstacle gets all the time it needs: a large removal takes long.
+    let is_working = has_begun(record) && record.status.obstacle.is_none();
+    if is_node_up && (is_working || unchanged_for < STALLED_AFTER) {
+        return None;
     }
-    if record.id().is_local() {
-        let limit = if is_up { LOCAL_STALLED_AFTER } else { STALLED_AFTER };
-        if record.status.allocation.is_none() && unchanged_for >= limit {
+    let has_storage = record.status.allocation.is_some();
+    if record.desired.state == State::Doomed && !has_storage {
+        Some(Rescue::Remove)
+    } else if record.id().is_local() {
+        let limit = if is_node_up { LOCAL_STALLED_AFTER } else { STALLED_AFTER };
+        (!has_storage && unchanged_for >= limit).then_some(Rescue::Fail)
+    } else {
+        Some(Rescue::HandOver)
+    }
+}
+
+async fn carry_out(rescue: Rescue, store: &dyn Store, nfs: &NfsRota, record: &Record) -> Result<()> {
+    match rescue {
+        Rescue::Remove => store.remove(record).await?,
+        Rescue::Fail => {
             let error = ControllerError::NoNode(format!("the agent on node {} does not answer", record.placement.node));
-            provisioner.store.update(&record.with(|record| record.fail(&error))).await?;
+            store.update(&record.with(|record| record.fail(&error))).await?;
         }
-        return Ok(());
+        Rescue::HandOver => hand_over(store, nfs, record).await?,
     }
-    if provisioner.nfs.agent(&*provisioner.store)? == record.placement.node {
-        provisioner.nfs.advance();
+    Ok(())
+}
+
+async fn hand_over(store: &dyn Store, nfs: &NfsRota, record: &Record) -> Result<()> {
+    if nfs.agent(store.nodes())? == record.placement.node {
+        nfs.advance();
     }
-    let node = provisioner.nfs.agent(&*provisioner.store)?;
+    let node = nfs.agent(store.nodes())?;
     if node != record.placement.node {
-        let obstacle = is_taken_up(record).then_some(Obstacle::HandedOver);
-        provisioner
-            .store
-            .update(&record.with(|record| (record.placement.node, record.status.obstacle) = (node.clone(), obstacle)))
-            .await?;
+        let handed_over = record.with(|record| {
+            record.status.obstacle = has_begun(record).then_some(Obstacle::HandedOver);
+            record.placement.node.clone_from(&node);
+        });
+        store.update(&handed_over).await?;
         tracing::info!(volume = %record.id(), "handed from node {} to {node}", record.placement.node);
     }
     Ok(())
 }
 
-/// An agent that has taken up the work and reports no obstacle is left to it: a large removal takes long.
-fn is_abandoned(record: &Record, is_up: bool, unchanged_for: Duration) -> bool {
-    let working = is_taken_up(record) && record.status.obstacle.is_none();
-    !is_up || !working && unchanged_for >= STALLED_AFTER
+fn has_begun(record: &Record) -> bool {
+    matches!(record.status.phase, Phase::Creating | Phase::Removing)
 }
 
-fn is_taken_up(record: &Record) -> bool {
-    matches!(record.status.phase, Phase::Creating | Phase::Removing)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UP: bool = true;
+    const DOWN: bool = false;
+
+    /// A Kept record in `phase`, which has storage unless it is Pending.
+    fn record(phase: Phase, is_local: bool) -> Record {
+        let nfs: Record = serde_json::from_str(include_str!("../../tests/formats/v1/nfs-record.json")).unwrap();
+        let allocation = nfs.status.allocation.clone().filter(|_| phase != Phase::Pending);
+        assert_eq!(allocation.is_none(), phase == Phase::Pending);
+        let mut record = if is_local { Record::example() } else { nfs };
+        record.desired.state = State::Kept;
+        record.status.phase = phase;
+        record.status.allocation = allocation;
+        record.status.obstacle = None;
+        record
+    }
+
+    fn after(seconds: u64, record: &Record, is_node_up: bool) -> Option<Rescue> {
+        decide(record, is_node_up, Duration::from_secs(seconds))
+    }
+
+    #[test]
+    fn local_storage_always_waits_for_its_node() {
+        let creating = record(Phase::Creating, true);
+        for record in [creating.with(Record::doom), creating] {
+            assert_eq!([UP, DOWN].map(|node| after(9999, &record, node)), [None, None]);
+        }
+    }
+
+    #[test]
+    fn a_local_volume_without_storage_fails_sooner_if_its_node_is_down() {
+        let pending = record(Phase::Pending, true);
+        assert_eq!([44, 45].map(|seconds| after(seconds, &pending, DOWN)), [None, Some(Rescue::Fail)]);
+        assert_eq!([299, 300].map(|seconds| after(seconds, &pending, UP)), [None, Some(Rescue::Fail)]);
+    }
+
+    #[test]
+    fn a_doomed_record_without_storage_goes_without_its_agent() {
+        for is_local in [true, false] {
+            let doomed = record(Phase::Pending, is_local).with(Record::doom);
+            assert_eq!(after(0, &doomed, DOWN), Some(Rescue::Remove));
+            assert_eq!([44, 45].map(|seconds| after(seconds, &doomed, UP)), [None, Some(Rescue::Remove)]);
+        }
+    }
+
+    #[test]
+    fn nfs_work_is_handed_over_unless_a_live_agent_is_doing_it() {
+        let working = record(Phase::Creating, false);
+        assert_eq!([UP, DOWN].map(|node| after(9999, &working, node)), [None, Some(Rescue::HandOver)]);
+        let stuck = working.with(|record| record.status.obstacle = Some(Obstacle::HandedOver));
+        for record in [stuck, record(Phase::Pending, false)] {
+            assert_eq!([44, 45].map(|seconds| after(seconds, &record, UP)), [None, Some(Rescue::HandOver)]);
+        }
+    }
 }

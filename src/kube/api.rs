@@ -1,4 +1,4 @@
-//! Talking to the API server: calls with a deadline.
+//! Calls to the API server, each with a timeout and an error that says what the call was for.
 
 use std::{
     fmt::{Debug, Display},
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::error::{ApiError, Result};
 use crate::{model::DRIVER_NAME, work::crash};
 
-const DEADLINE: Duration = Duration::from_secs(15);
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
 enum CallFailure {
@@ -24,13 +24,13 @@ enum CallFailure {
     Rejected(Box<kube::core::Status>),
     #[error("the API server cannot be reached ({0})")]
     Unreachable(kube::Error),
-    #[error("the API server did not answer within {}s", DEADLINE.as_secs())]
+    #[error("the API server did not answer within {}s", CALL_TIMEOUT.as_secs())]
     NoAnswer,
 }
 
-/// `verb` and `object` say what the request was for, as in "read" and "claim team/db".
+/// Awaits `request` with a timeout. `verb` and `object` go into the error, as in "read" and "claim team/db".
 pub async fn call<T>(verb: &str, object: impl Display, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    let cause = match tokio::time::timeout(DEADLINE, request).await {
+    let cause = match tokio::time::timeout(CALL_TIMEOUT, request).await {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(kube::Error::Api(status))) if status.code == 409 => return Err(ApiError::Conflict(object.to_string())),
         Ok(Err(kube::Error::Api(status))) => CallFailure::Rejected(status),
@@ -40,8 +40,8 @@ pub async fn call<T>(verb: &str, object: impl Display, request: impl Future<Outp
     Err(ApiError::Failed { action: format!("{verb} {object}"), cause: cause.into() })
 }
 
-/// `None` only if the API server says that this very object does not exist.
-/// A missing resource type is a 404 too, and must not pass for a missing object.
+/// Returns `None` if the API server says that this very object does not exist. A missing resource type is a 404 too,
+/// but stays an error.
 pub async fn unless_gone<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<Option<T>> {
     match request.await {
         Err(kube::Error::Api(status))
@@ -53,12 +53,12 @@ pub async fn unless_gone<T>(request: impl Future<Output = kube::Result<T>>) -> k
     }
 }
 
-/// `call`, for a request that changes something.
+/// `call`, for a request that changes something. Each success is a crash point.
 pub async fn write<T>(verb: &str, object: impl Display, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     call(verb, object, request).await.inspect(|_| crash::point(verb))
 }
 
-/// Every object that has these labels, read live and page by page.
+/// Returns every object that has these labels, read live and page by page.
 pub async fn list_all<K: Clone + DeserializeOwned + Debug>(
     what: &str,
     api: &Api<K>,
@@ -68,7 +68,7 @@ pub async fn list_all<K: Clone + DeserializeOwned + Debug>(
     list_each(what, api, labels, |object| objects.push(object)).await.map(|()| objects)
 }
 
-/// The same, for a caller that keeps only a part of each. No more than a page is in memory at a time.
+/// `list_all`, for a caller that keeps only a part of each object. No more than a page is in memory at a time.
 pub async fn list_each<K: Clone + DeserializeOwned + Debug>(
     what: &str,
     api: &Api<K>,
@@ -100,7 +100,8 @@ where
     }
 }
 
-/// A merge patch that lands only on the object as it was read. `None` if that has gone.
+/// Applies a merge patch, provided that the object has not changed since it was read. Returns `None` if the object is
+/// gone.
 pub async fn patch_exactly<K>(what: &str, api: &Api<K>, object: &K, mut patch: Value) -> Result<Option<K>>
 where
     K: Resource + Clone + DeserializeOwned + Debug,
@@ -110,7 +111,7 @@ where
     write("update", format!("{what} {name}"), unless_gone(api.patch(&name, &params, &patch))).await
 }
 
-/// Gives the object `finalizer` or takes it away, and writes nothing if it is that way already.
+/// Adds or removes `finalizer`. Writes nothing if the object is already as wanted.
 pub async fn set_finalizer<K>(what: &str, api: &Api<K>, object: &K, finalizer: &str, wanted: bool) -> Result<()>
 where
     K: Resource + Clone + DeserializeOwned + Debug,
@@ -123,7 +124,7 @@ where
     patch_exactly(what, api, object, json!({"metadata": {"finalizers": finalizers}})).await.map(drop)
 }
 
-/// The id of the volume, if it is one of this driver's.
+/// Returns the volume handle, if the PersistentVolume is Cistern's.
 pub fn handle_of(volume: &PersistentVolume) -> Option<&str> {
     let csi = volume.spec.as_ref()?.csi.as_ref()?;
     (csi.driver == DRIVER_NAME).then_some(&csi.volume_handle)

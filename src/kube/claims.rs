@@ -20,12 +20,12 @@ use crate::model::{
 };
 
 const FINALIZER: &str = "csi.cistern.dev/csi-leak-protection";
-/// For people to read. Cistern never does, since whoever can edit the claim can edit this.
+/// For people to read. Cistern never reads it, since whoever can edit the claim can forge it.
 const ANNOTATION: &str = "csi.cistern.dev/csi-volume-name";
 
-/// The scheduler writes it once it has chosen a node for the claim's pod.
+/// The annotation that the scheduler writes once it has chosen a node for the claim's pod.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
-/// Kubernetes lets it win over `storageClassName`.
+/// The annotation that Kubernetes prefers to `storageClassName`.
 const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
 /// The parts of a claim that Cistern looks at.
@@ -33,12 +33,12 @@ const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 pub struct Claim {
     pub reference: ClaimRef,
     pub terminating: bool,
-    /// The name of the PersistentVolume that it is bound to.
+    /// The name of the PersistentVolume that the claim is bound to.
     pub bound_to: Option<String>,
     pub terms: Terms,
     pub finalizers: Vec<String>,
     pub version: String,
-    /// Only those that concern Cistern.
+    /// Only the annotations that concern Cistern.
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -47,7 +47,7 @@ impl Claim {
         self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
     }
 
-    /// No new volume will be made for it.
+    /// Whether the claim is bound or terminating, so that no new volume will be made for it.
     pub fn is_settled(&self) -> bool {
         self.terminating || self.bound_to.is_some()
     }
@@ -79,49 +79,62 @@ impl From<PersistentVolumeClaim> for Claim {
     }
 }
 
+/// Reads claims and PersistentVolumes from the API server, never from a cache.
 #[derive(Clone)]
-pub struct Claims(pub Client);
+pub struct Claims {
+    client: Client,
+}
 
 impl Claims {
+    pub fn new(client: Client) -> Self {
+        Self { client }
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
     pub async fn named(&self, namespace: &str, name: &str) -> Result<Option<Claim>> {
         let claim =
             call("read claim", format!("{namespace}/{name}"), unless_gone(self.api(namespace).get(name))).await?;
         Ok(claim.map(Claim::from))
     }
 
-    /// A later claim of the same name is another claim.
+    /// Returns the claim with exactly this UID. A later claim of the same name is another claim.
     pub async fn get(&self, claim: &ClaimRef) -> Result<Option<Claim>> {
         Ok(self.named(&claim.namespace, &claim.name).await?.filter(|found| found.reference == *claim))
     }
 
     pub async fn volume(&self, name: &str) -> Result<Option<PersistentVolume>> {
-        call("read PersistentVolume", name, unless_gone(Api::all(self.0.clone()).get(name))).await
+        call("read PersistentVolume", name, unless_gone(Api::all(self.client.clone()).get(name))).await
     }
 
-    /// The volume handle of the PersistentVolume of that name; empty if it is not a CSI volume.
+    /// Returns the volume handle of the named PersistentVolume, which is empty if that is not a CSI volume.
     pub async fn handle_of(&self, name: &str) -> Result<Option<String>> {
         let volume = self.volume(name).await?;
         Ok(volume.map(|volume| volume.spec.and_then(|spec| spec.csi).map(|csi| csi.volume_handle).unwrap_or_default()))
     }
 
-    /// The volume handle of a claim that is bound. A tenant can write any name into a claim, so the PersistentVolume
-    /// must name the claim in return.
+    /// Returns the volume handle of a bound claim, which is empty if the volume is not Cistern's. A tenant can write
+    /// any name into a claim, so the PersistentVolume must name the claim in return.
     pub async fn bound_handle(&self, claim: &Claim) -> Result<Option<String>> {
         let Some(name) = claim.bound_to.as_ref().filter(|name| is_plain_name(name, 253)) else { return Ok(None) };
         let volume = self.volume(name).await?.filter(|volume| bound_claim(volume).as_ref() == Some(&claim.reference));
         Ok(volume.map(|volume| handle_of(&volume).unwrap_or_default().into()))
     }
 
-    /// False if the claim has gone.
+    /// Adds the guard's finalizer. Returns false if the claim is gone.
     pub async fn guard(&self, claim: &Claim, volume_name: &str) -> Result<bool> {
         self.patch(claim, Some(volume_name)).await
     }
 
+    /// Removes the guard's finalizer.
     pub async fn release(&self, claim: &Claim) -> Result<()> {
         self.patch(claim, None).await.map(drop)
     }
 
-    /// The version makes the write conditional, so the other finalizers are put back as they were.
+    /// Writes the whole list of finalizers. The resource version makes the write conditional, so no other finalizer is
+    /// lost.
     async fn patch(&self, claim: &Claim, volume_name: Option<&str>) -> Result<bool> {
         let others = claim.finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
         let finalizers: Vec<&str> = others.chain(volume_name.map(|_| FINALIZER)).collect();
@@ -137,7 +150,7 @@ impl Claims {
     }
 
     fn api(&self, namespace: &str) -> Api<PersistentVolumeClaim> {
-        Api::namespaced(self.0.clone(), namespace)
+        Api::namespaced(self.client.clone(), namespace)
     }
 }
 

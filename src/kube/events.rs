@@ -1,4 +1,4 @@
-//! Events, for `kubectl describe`.
+//! Posts Kubernetes events, for `kubectl describe`.
 
 use std::fmt::Display;
 
@@ -15,7 +15,7 @@ use kube::{
 use super::{api::call, error::ApiError};
 use crate::model::{DRIVER_NAME, claim::ClaimRef, id::digest};
 
-/// Replicas and retries add nothing until an event that says the same has expired.
+/// An event that is named after its content, so that replicas and retries add no duplicate until it has expired.
 pub struct Notice {
     pub about: ObjectReference,
     pub reason: &'static str,
@@ -32,7 +32,7 @@ impl Notice {
         Self { is_warning: false, ..Self::warning(about, reason, message) }
     }
 
-    /// A failure is only logged: no work depends on an event.
+    /// Creates the event. A failure is only logged: no work depends on an event.
     pub async fn post(self, client: &Client) {
         let Self { about, reason, message, is_warning } = self;
         let subject = [&about.name, &about.uid].map(|part| part.as_deref().unwrap_or_default());
@@ -69,7 +69,7 @@ pub fn about_claim(ClaimRef { namespace, name, uid }: ClaimRef) -> ObjectReferen
     }
 }
 
-/// `kubectl describe node` finds the events whose UID is the node's name, as kubelet writes them.
+/// Refers to a Node as kubelet does, with its name as the UID. `kubectl describe node` finds only such events.
 pub fn about_node(name: &str) -> ObjectReference {
     ObjectReference {
         kind: Some("Node".into()),

@@ -1,4 +1,4 @@
-//! Following a kind of object in the API server.
+//! Watches a kind of object without caching it. A broken watch resumes with backoff, and no deletion is missed.
 
 use std::{collections::HashSet, fmt::Debug};
 
@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 
 use crate::work::tasks::Tasks;
 
-/// Which object an informer is telling of.
+/// The object that an event is about.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ObjectName {
     pub namespace: Option<String>,
@@ -65,8 +65,10 @@ where
     wait
 }
 
-/// Any event resets kube's backoff, and each try at a list begins with `Init`. So that is held back until the list has
-/// given something, and one that is refused is tried less and less often.
+/// Returns kube's watch events, with a backoff that also works for a list that keeps failing.
+///
+/// Any event resets kube's backoff, and each try at a list begins with `Init`. So `Init` is held back until the list
+/// has returned something.
 fn events_of<K>(api: Api<K>, config: watcher::Config) -> BoxStream<'static, watcher::Result<watcher::Event<K>>>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,

@@ -1,8 +1,9 @@
-//! The lease that keeps two replicas, perhaps of two versions, from undoing each other's writes. It fences nothing:
-//! work under it must be harmless when an earlier leader has not quite stopped.
+//! The lease that keeps two controller replicas, perhaps of two versions, from undoing each other's writes. The lease
+//! fences nothing: work under it must be harmless when an earlier leader has not quite stopped.
 
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use kube::Client;
 use kube_lease_manager::LeaseManagerBuilder;
 use tokio::{sync::watch, time::timeout};
@@ -10,7 +11,8 @@ use tokio::{sync::watch, time::timeout};
 use crate::work::tasks::Tasks;
 
 const LEASE: &str = "cistern-controller";
-const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY_DELAY: Duration = Duration::from_secs(5);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Leadership(watch::Receiver<bool>);
@@ -20,25 +22,22 @@ impl Leadership {
         let (sender, receiver) = watch::channel(false);
         let shutdown = tasks.clone();
         tasks.service(async move {
-            let join = async {
-                loop {
-                    match LeaseManagerBuilder::new(client.clone(), LEASE).with_namespace(&namespace).build().await {
-                        Ok(manager) => return manager.watch().await,
-                        Err(error) => tracing::warn!("cannot use lease {LEASE}: {error}"),
-                    }
-                    tokio::time::sleep(PATIENCE).await;
-                }
-            };
-            let Some((mut held, manager)) = shutdown.until_stopping(join).await else { return };
+            let build = || LeaseManagerBuilder::new(client.clone(), LEASE).with_namespace(&namespace).build();
+            let joined = build
+                .retry(ConstantBuilder::new().with_delay(RETRY_DELAY).without_max_times())
+                .sleep(tokio::time::sleep)
+                .notify(|error, _| tracing::warn!("cannot use lease {LEASE}: {error}"));
+            let Some(Ok(manager)) = shutdown.until_stopping(joined).await else { return };
+            let (mut held, manager) = manager.watch().await;
             while let Some(Ok(())) = shutdown.until_stopping(held.changed()).await {
                 let leads = *held.borrow_and_update();
                 tracing::info!(leads, "lease {LEASE} changed hands");
                 sender.send_replace(leads);
             }
             sender.send_replace(false);
-            // That gives the lease up, so that the next leader need not wait for it to run out.
+            // Dropping the receiver releases the lease, so that the next leader need not wait for it to expire.
             drop(held);
-            drop(timeout(PATIENCE, manager).await);
+            drop(timeout(RELEASE_TIMEOUT, manager).await);
         });
         Self(receiver)
     }

@@ -1,4 +1,8 @@
-//! HEADER
+//! Cistern's custom resources, watches, and helpers for the API server. Used by the controller, the agents, the webhook
+//! and the commands.
+//!
+//! Every call through `api` has a timeout. An object counts as gone only when the API server says so of that very
+//! object, and a lost conditional write is always `ApiError::Conflict`.
 
 pub mod api;
 pub mod claim_index;
@@ -6,8 +10,14 @@ pub mod claims;
 pub mod crds;
 pub mod error;
 pub mod events;
+pub mod finalizers;
 pub mod informer;
 pub mod lease;
+pub mod nodes;
 pub mod orphans;
 pub mod owners;
 pub mod pods;
+pub mod retry;
+pub mod shared_watch;
+pub mod snapshots;
+pub mod tenure;

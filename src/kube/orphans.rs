@@ -1,4 +1,5 @@
-//! Which storage has no record and which records have no owner, as a pure function.
+//! Finds storage that has no record and records that have no owner, as a pure function. Used by the controller's report
+//! and by `cistern orphans`.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -21,12 +22,12 @@ pub enum Problem {
     Moved,
     /// A record with neither claim nor PersistentVolume, or a snapshot with no VolumeSnapshotContent.
     NoOwner,
-    /// Storage of another cluster that is running. It is listed, and raises no event or metric.
+    /// Storage of another cluster that is running. Listed, but raises no event or metric.
     OtherCluster,
 }
 
 impl Problem {
-    /// Those that have a metric.
+    /// The problems that have a metric.
     pub const ALL: [Self; 4] = [Self::NoRecord, Self::RecordLost, Self::Moved, Self::NoOwner];
 
     pub fn name(self) -> &'static str {
@@ -43,13 +44,13 @@ impl Problem {
 #[derive(Clone, Debug)]
 pub struct Orphan {
     pub problem: Problem,
-    /// For storage without one, the record that it would have.
+    /// The record, or for storage without one, the record that it would have.
     pub record: Record,
     pub contents: Contents,
-    /// It may hold data, and its PersistentVolume names other storage. After etcd is restored to before a move, that
-    /// other storage is gone.
+    /// The orphan may hold data, and its PersistentVolume names other storage. After etcd is restored to before a move,
+    /// that other storage is gone.
     pub has_rival: bool,
-    /// It has no record, may hold data, and a claim has the name of the one that it was made for.
+    /// The orphan has no record and may hold data, and a claim exists with the name of the one that it was made for.
     pub has_heir: bool,
     pub owner: Owner,
 }
@@ -58,8 +59,8 @@ pub struct Orphan {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Deletable,
-    /// It is retained, may be a claim's only data, is not known to be this cluster's, or is a snapshot, whose deletion
-    /// policy is not known once its content has gone.
+    /// The orphan is retained, may be a claim's only data, is not known to be this cluster's, or is a snapshot, whose
+    /// deletion policy is not known once its VolumeSnapshotContent has gone.
     OnlyByName,
     Recover,
 }
@@ -101,12 +102,12 @@ impl Orphan {
     }
 }
 
-/// Whether any node has given it to a pod.
+/// Whether any node reports the volume as mounted by a pod.
 pub fn is_published(reports: &BTreeMap<String, NodeReport>, id: &VolumeId) -> bool {
     reports.values().any(|report| report.published.contains(&id.to_string()))
 }
 
-/// In order of id. `reports` may be older than `records`.
+/// Returns the orphans in order of id. `reports` may be older than `records`.
 pub fn find<'a>(
     records: impl IntoIterator<Item = &'a Record>,
     reports: &BTreeMap<String, NodeReport>,
@@ -121,7 +122,7 @@ pub fn find<'a>(
     for &record in recorded.values() {
         let is_owned = match record.serves() {
             Some(served) => recorded.contains_key(served),
-            None => owners.own(&record) != Some(false),
+            None => owners.own(record) != Some(false),
         };
         if matches!(record.desired.state, State::Kept | State::Retired) && !is_owned {
             let contents = if record.status.phase == Phase::Failed { Contents::Unfinished } else { Contents::Unknown };
@@ -158,10 +159,10 @@ mod tests {
         orphan::OrphanStorage,
     };
 
-    fn judge(records: &[Record], stray_on: Option<&str>, owners: &Owners) -> Vec<(Problem, Fate)> {
+    fn judge(records: &[Record], orphan_on: Option<&str>, owners: &Owners) -> Vec<(Problem, Fate)> {
         let mut report = NodeReport::default();
         report.sweep.orphans.push(OrphanStorage::example());
-        let reports = stray_on.map(|node| (node.into(), report)).into_iter().collect();
+        let reports = orphan_on.map(|node| (node.into(), report)).into_iter().collect();
         find(records, &reports, owners).iter().map(|orphan| (orphan.problem, orphan.fate())).collect()
     }
 

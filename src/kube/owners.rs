@@ -1,4 +1,4 @@
-//! A live view of the Kubernetes objects that can own storage. Read it after the records that it is to judge.
+//! A live view of the Kubernetes objects that can own storage. Read the view after the records that it is to judge.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -6,15 +6,13 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use kube::{
-    Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
-};
+use kube::{Api, Client, ResourceExt, api::DynamicObject};
 
 use super::{
     api::{handle_of, list_each},
     claims::Claim,
     error::Result,
+    snapshots::snapshot_content_resource,
 };
 use crate::model::{
     claim::ClaimRef,
@@ -39,7 +37,7 @@ impl Owners {
         Self::read_with(client, |_, _| ()).await
     }
 
-    /// `keep` gets each of this driver's PersistentVolumes whole, with its handle.
+    /// `read`, which also passes each of Cistern's PersistentVolumes to `keep`, with its handle.
     pub async fn read_with(client: &Client, mut keep: impl FnMut(String, PersistentVolume)) -> Result<Self> {
         let mut owners = Self::default();
         // Claims come first, as for the leak guard: a PersistentVolume is made before its claim is bound, and goes after.
@@ -59,12 +57,12 @@ impl Owners {
         Ok(Self { snapshots: snapshots(client).await, ..owners })
     }
 
-    /// The claim that now has this one's name, whatever its UID.
+    /// Returns the claim that now has the name of `claim`, whatever its UID.
     pub fn namesake(&self, claim: &ClaimRef) -> Option<&Claim> {
         self.claims.get(&(claim.namespace.clone(), claim.name.clone()))
     }
 
-    /// The claim that is bound to the volume, or is the one that it was made for and is not bound yet.
+    /// Returns the claim that is bound to the volume, or the unbound claim that the volume was made for.
     pub fn claim_of(&self, record: &Record) -> Option<&Claim> {
         let made_for = record.identity.claim.as_ref()?;
         self.namesake(made_for).filter(|claim| match &claim.bound_to {
@@ -77,7 +75,7 @@ impl Owners {
         self.names.values().any(|known| known == name)
     }
 
-    /// `None` if that cannot be told.
+    /// Whether any object owns the record's storage. `None` for a snapshot if VolumeSnapshotContents cannot be read.
     pub fn own(&self, record: &Record) -> Option<bool> {
         let id = record.identity.volume_id.to_string();
         if record.identity.volume_id.is_snapshot() {
@@ -103,6 +101,7 @@ impl Owners {
     }
 }
 
+/// Returns the path that a PersistentVolume of any driver mounts from an NFS server.
 pub fn directory_of(volume: &PersistentVolume) -> Option<PathBuf> {
     let spec = volume.spec.as_ref()?;
     if let Some(nfs) = &spec.nfs {
@@ -119,7 +118,7 @@ pub fn directory_of(volume: &PersistentVolume) -> Option<PathBuf> {
 }
 
 async fn snapshots(client: &Client) -> Option<HashSet<String>> {
-    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("snapshot.storage.k8s.io", "v1", "VolumeSnapshotContent"));
+    let kind = snapshot_content_resource();
     let mut known = HashSet::new();
     let note = |content: DynamicObject| {
         let handles = [&content.data["status"]["snapshotHandle"], &content.data["spec"]["source"]["snapshotHandle"]];

@@ -1,4 +1,4 @@
-//! The pods that have a claim.
+//! Finds the pods that use a claim, and evicts or deletes them.
 
 use k8s_openapi::api::core::v1::{Node, Pod, Taint, Toleration};
 use kube::{Api, Client, ResourceExt, api::EvictParams};
@@ -23,7 +23,7 @@ pub async fn with_claim(client: &Client, namespace: &str, claim: &str) -> Result
     Ok(pods)
 }
 
-/// It is on a node, and has not ended.
+/// Whether the pod is on a node and has not ended.
 pub fn may_have_mounts(pod: &Pod) -> bool {
     pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) && !has_ended(pod)
 }
@@ -32,7 +32,8 @@ pub fn has_ended(pod: &Pod) -> bool {
     matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
 
-/// Why its node selector, or a taint, keeps it off the node. Affinity and resources are left to the scheduler.
+/// Says why the pod's node selector, or a taint, keeps the pod off the node. Affinity and resources are left to the
+/// scheduler.
 pub fn misfit(pod: &Pod, node: &Node) -> Option<String> {
     let spec = pod.spec.as_ref()?;
     if let Some((key, value)) =
@@ -55,8 +56,8 @@ pub fn misfit(pod: &Pod, node: &Node) -> Option<String> {
     taints.find(keeps_it_off).map(|taint| format!("it has the taint {}", taint.key))
 }
 
-/// Ends a pod that has lost its right to a volume. Its own namespace writes its disruption budget and its grace
-/// period, so the first is passed over and the second is cut short.
+/// Deletes a pod that has lost its right to a volume. The pod's own namespace chooses its disruption budget and its
+/// grace period, so the budget is ignored and the grace period is capped.
 pub async fn expel(client: &Client, pod: &Pod) -> Result<()> {
     let asked = pod
         .metadata
@@ -71,7 +72,7 @@ pub async fn expel(client: &Client, pod: &Pod) -> Result<()> {
     delete_exactly("pod", &api, pod, Some(short.unwrap_or(WITHDRAWAL_GRACE_SECONDS))).await
 }
 
-/// It fails while a disruption budget forbids it.
+/// Evicts the pod through the eviction API. Fails while a disruption budget forbids that.
 pub async fn evict(client: &Client, pod: &Pod) -> Result<()> {
     if pod.metadata.deletion_timestamp.is_some() {
         return Ok(());

@@ -36,7 +36,7 @@ impl Cache {
         locked(&self.0).records.get(key).cloned()
     }
 
-    /// The record with exactly this id, and not a later one of the same name.
+    /// Returns the record with exactly this id, and not a later one of the same name.
     pub fn find(&self, id: &VolumeId) -> Option<Arc<Record>> {
         self.get(id.key()).filter(|record| record.id() == id)
     }
@@ -45,7 +45,7 @@ impl Cache {
         locked(&self.0).records.values().filter(|record| wanted(record)).cloned().collect()
     }
 
-    /// Every record there is now, then every change.
+    /// Subscribes to every record there is now, and then to every change.
     pub fn follow_all(&self) -> mpsc::UnboundedReceiver<Change> {
         let (sender, receiver) = mpsc::unbounded_channel();
         let mut inner = locked(&self.0);
@@ -56,7 +56,7 @@ impl Cache {
         receiver
     }
 
-    /// Every later change to one record. Subscribe before reading it, and no change can be missed.
+    /// Subscribes to later changes of one record. Subscribe before reading the record, and no change can be missed.
     pub fn follow(&self, key: &RecordKey) -> mpsc::UnboundedReceiver<Change> {
         let (sender, receiver) = mpsc::unbounded_channel();
         let mut inner = locked(&self.0);

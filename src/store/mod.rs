@@ -1,9 +1,11 @@
-//! Where records live: in the API server for a cluster, in a directory for `standalone`.
+//! Where records live: in the API server for a cluster, in a directory for `standalone`. Every process that reads or
+//! writes a record does so through `Store`.
+//!
+//! Reads are live, and each write is conditional on the revision that it was decided on.
 
 pub mod cache;
 pub mod kubernetes;
 pub mod nodes;
-mod patch;
 pub mod reconcile;
 
 use std::collections::HashSet;
@@ -13,7 +15,10 @@ use tokio::sync::watch;
 
 use self::{cache::Cache, nodes::Nodes};
 use crate::{
-    kube::error::{ApiError, Result},
+    kube::{
+        error::{ApiError, Result},
+        retry::retry_on_conflict,
+    },
     model::{
         agent_request::AgentRequest,
         cluster::ClusterId,
@@ -74,57 +79,51 @@ pub trait Store: Send + Sync {
 
     async fn list(&self, selection: Selection<'_>) -> Result<Vec<Record>>;
 
-    /// The record is protected from the start: only `remove` makes it go.
+    /// Creates the record, protected from the start: only `remove` makes it go.
     async fn insert(&self, record: Record) -> Result<Record>;
 
     /// Writes the record whole.
     async fn update(&self, record: &Record) -> Result<Record>;
 
-    /// For a record that no longer has any storage, or is Retired.
+    /// Removes a record that no longer has any storage, or is Retired.
     async fn remove(&self, record: &Record) -> Result<()>;
 
-    /// Follows the records, perhaps late. It says when to look, not what to destroy.
+    /// Returns the cached records, which may lag. The cache says when to look, not what to destroy.
     fn cache(&self) -> &Cache;
 
     fn nodes(&self) -> &Nodes;
 
-    /// `None` if the records are in no cluster.
+    /// Returns the cluster's identity, or `None` if the records are in no cluster.
     async fn cluster(&self) -> Result<Option<ClusterId>>;
 
-    /// True once each time that the agent's report may have been lost, and perhaps all records with it: at the start,
-    /// when it is deleted, and when the API server has been away. It fails until the API server answers.
+    /// Returns true once each time that the agent's report may have been lost, and perhaps all records with it: at the
+    /// start, when the report is deleted, and when the API server has been away. Fails until the API server answers.
     async fn take_report_loss(&self, node: &str) -> Result<bool>;
 
     async fn topology_of(&self, node: &str) -> Result<Topology>;
 
     async fn report_of(&self, node: &str) -> Result<Option<NodeReport>>;
 
-    /// Writes nothing if the stored report is the same.
+    /// Stores the node's report. Writes nothing if the stored report is the same.
     async fn publish(&self, node: &str, report: &NodeReport) -> Result<()>;
 
-    /// What the agent has been asked to do. It also wakes when the node's report has been deleted.
+    /// Follows the request to this node's agent. The receiver also wakes when the node's report has been deleted.
     fn requests(&self) -> watch::Receiver<Option<AgentRequest>>;
 
-    /// The ids that PersistentVolumes name.
+    /// Returns the ids that PersistentVolumes name.
     async fn volumes_in_use(&self) -> Result<HashSet<VolumeId>>;
 
     /// Applies `change` to the record as it is now, however often others write to it meanwhile.
     async fn amend(&self, id: &VolumeId, change: &(dyn for<'a> Fn(&'a mut Record) + Sync)) -> Result<Record> {
-        let mut attempts = 1..CONFLICT_ATTEMPTS;
-        loop {
+        retry_on_conflict(CONFLICT_ATTEMPTS, || async move {
             let record = self.find(id).await?.ok_or_else(|| ApiError::Gone(format!("volume {id}")))?;
             let changed = record.with(change);
-            if changed == record {
-                return Ok(record);
-            }
-            match self.update(&changed).await {
-                Err(ApiError::Conflict(_)) if attempts.next().is_some() => {}
-                written => return written,
-            }
-        }
+            if changed == record { Ok(record) } else { self.update(&changed).await }
+        })
+        .await
     }
 
-    /// The record with exactly this id, and not a later one of the same name.
+    /// Returns the record with exactly this id, and not a later one of the same name.
     async fn find(&self, id: &VolumeId) -> Result<Option<Record>> {
         Ok(self.get(id.key()).await?.filter(|record| record.id() == id))
     }

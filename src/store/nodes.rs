@@ -19,7 +19,7 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    /// In order of name.
+    /// Returns the nodes that have a report, in order of name.
     pub fn all(&self) -> Vec<NodeView> {
         let (reports, down) = (locked(&self.reports), locked(&self.down));
         let view = |(name, report): (&String, &Arc<NodeReport>)| NodeView {
@@ -34,7 +34,7 @@ impl Nodes {
         locked(&self.reports).get(node).cloned()
     }
 
-    /// It has an agent, and Kubernetes has not marked it as unready.
+    /// Whether the node has an agent, and Kubernetes has not marked the node as unready.
     pub fn is_up(&self, node: &str) -> bool {
         locked(&self.reports).contains_key(node) && !locked(&self.down).contains(node)
     }
@@ -45,7 +45,7 @@ impl Nodes {
         locked(&self.ready).iter().filter(|node| !reports.contains_key(*node)).cloned().collect()
     }
 
-    /// Resolves once a node's addresses have changed since it last did. It is for one waiter.
+    /// Resolves once any node's addresses have changed since the last call resolved. Supports only one waiter.
     pub async fn readdressed(&self) {
         self.readdressed.notified().await;
     }

@@ -10,15 +10,20 @@ use crate::{
     },
 };
 
-/// Runs `reconcile` for up to `width` keys at once. It returns `()` when it is done, or else says how to requeue.
-pub fn reconcile_queue<K, F, T, E>(tasks: &Tasks, width: usize, reconcile: impl Fn(K) -> F + Send + 'static) -> Queue<K>
+/// Starts a queue that runs `reconcile` for up to `concurrency` keys at once. `reconcile` returns `()` when it is done,
+/// or a `Requeue`. A conflict is retried without being logged.
+pub fn reconcile_queue<K, F, T, E>(
+    tasks: &Tasks,
+    concurrency: usize,
+    reconcile: impl Fn(K) -> F + Send + 'static,
+) -> Queue<K>
 where
     K: Clone + Eq + Hash + Display + Send + 'static,
     F: Future<Output = Result<T, E>> + Send + 'static,
     T: Into<Requeue>,
     E: Failure,
 {
-    Queue::start(tasks, width, move |key: K| {
+    Queue::start(tasks, concurrency, move |key: K| {
         let outcome = reconcile(key.clone());
         async move { outcome.await.map_or_else(|error| retry(&key.to_string(), &error), Into::into) }
     })

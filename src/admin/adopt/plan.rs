@@ -10,13 +10,14 @@ use crate::{
         peer::{Layout, layout_of},
         workload::{check_stoppable, refuse, volume_of},
     },
-    controller::{error::ControllerError, provision::tenants::volumes_on, schedules::snapshot_resource},
+    controller::{error::ControllerError, provision::import::volumes_on},
     kube::{
         api::{handle_of, list_all},
         claims::bound_claim,
         crds::journals::{Adoption, AdoptionSpec, AdoptionStep},
         error::ApiError,
         pods,
+        snapshots::snapshot_resource,
     },
     model::{
         agent_request::AgentRequest,

@@ -61,7 +61,7 @@ impl Facts {
             None => None,
         };
         let (handle, inventory) =
-            (Claims(client.clone()).bound_handle(&claim).await?, Inventory::of_cluster(client, store).await?);
+            (Claims::new(client.clone()).bound_handle(&claim).await?, Inventory::of_cluster(client, store).await?);
         let id = handle.as_deref().and_then(|handle| Handle::parse(handle).claimed_volume());
         let is_its = |record: &&Arc<Record>| match &handle {
             Some(_) => Some(record.id()) == id.as_ref(),

@@ -71,7 +71,7 @@ impl Mover {
 
     async fn give_up(&self, leg: &mut Leg) -> Result<String> {
         let (source, copy) = (leg.journal.spec.source.clone(), leg.journal.spec.copy.clone());
-        let volume = Claims(self.client.clone()).handle_of(&leg.original.name_any()).await?;
+        let volume = Claims::new(self.client.clone()).handle_of(&leg.original.name_any()).await?;
         // Pods may have written to the copy, so only an administrator can say that the source will do.
         if leg.step() > MoveStep::Switch || leg.step() == MoveStep::Switch && volume.is_some() {
             self.amend_if_there(&source, &|source| source.edit_volume(|volume| volume.fenced = false)).await?;

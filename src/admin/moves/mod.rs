@@ -166,7 +166,7 @@ impl Mover {
 
     async fn put_back(&self, leg: &Leg, record: &Record) -> Result<()> {
         unless_there(save_again(&self.client, &leg.original, record).await)?;
-        match Claims(self.client.clone()).handle_of(&leg.original.name_any()).await? {
+        match Claims::new(self.client.clone()).handle_of(&leg.original.name_any()).await? {
             Some(other) if other != record.id().to_string() => {
                 Err(refuse(&leg.name(), format!("someone has made a PersistentVolume for it that names {other}")))
             }

@@ -152,7 +152,7 @@ impl Mover {
     /// The claim itself, and every claim that a pod has along with one of those.
     async fn companions(&self, name: &ClaimName, begun: &BTreeMap<String, Leg>) -> Result<Vec<ClaimName>> {
         let all = list_all("pods", &Api::<Pod>::namespaced(self.client.clone(), &name.namespace), None).await?;
-        let (claims, mut names, mut searched) = (Claims(self.client.clone()), vec![name.name.clone()], 0);
+        let (claims, mut names, mut searched) = (Claims::new(self.client.clone()), vec![name.name.clone()], 0);
         while let Some(known) = names.get(searched).cloned() {
             searched += 1;
             let having =
@@ -229,7 +229,7 @@ impl Mover {
     async fn nodes_with_mirrors_of(&self, sources: &[(&Record, String)]) -> Result<Vec<String>> {
         let mut uids = Vec::new();
         for (source, _) in sources {
-            let volume = Claims(self.client.clone()).volume(&source.identity.volume_name).await?;
+            let volume = Claims::new(self.client.clone()).volume(&source.identity.volume_name).await?;
             uids.extend(volume.as_ref().and_then(bound_claim).map(|claim| claim.uid));
         }
         let follows_one = |record: &Record| record.mirror().is_some_and(|mirror| uids.contains(&mirror.remote_uid));

@@ -17,7 +17,7 @@ impl Mover {
         let begun: Vec<Leg> = self.begun().await?.into_values().collect();
         let mut claims: Vec<ClaimName> =
             begun.iter().filter(|leg| leg.journal.spec.from == node).map(Leg::name).collect();
-        let (reader, mut left) = (Claims(self.client.clone()), Vec::new());
+        let (reader, mut left) = (Claims::new(self.client.clone()), Vec::new());
         for record in self.store.list(Selection::Node(node)).await? {
             let (id, name) = (record.id(), &record.identity.volume_name);
             if record.is_doomed() || begun.iter().any(|leg| leg.journal.spec.source == *id) {

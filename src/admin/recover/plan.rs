@@ -16,11 +16,11 @@ use crate::{
         error::Result,
         persistent_volume,
     },
-    controller::tenure::tenure_of,
     kube::{
         api::{call, unless_gone},
         claims::bound_claim,
         owners::Owners,
+        tenure::tenure_of,
     },
     model::{
         agent_request::AgentRequest,

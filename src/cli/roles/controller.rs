@@ -1,6 +1,10 @@
 //! Wires `cistern controller`: the provisioner, and each reconciler.
 
+use std::{convert::identity, sync::Arc};
+
 use anyhow::Result;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::Api;
 
 use super::{Role, metrics::start_metrics};
 use crate::{
@@ -10,20 +14,21 @@ use crate::{
     },
     controller::{
         changed_blocks::{ChangeTracker, Reach},
+        grants,
         guard::LeakGuard,
         helper_cleanup::start_dropping_helpers,
-        mirrors::Mirrors,
+        mirrors,
         node_loss::NodeLoss,
-        orphan_report::start_sweep,
-        pool_events::start_pool_events,
+        orphan_report, pool_events,
         provision::{Provisioner, tenants::Tenants},
         schedules::Schedules,
         shares::{Shares, config::ShareConfig},
+        tenure,
         uninstall::Uninstall,
-        watchdog::start_watchdog,
+        watchdog,
     },
     csi::server::Services,
-    kube::lease::Leadership,
+    kube::{claim_index::ClaimIndex, claims::Claims, lease::Leadership, shared_watch::SharedWatch},
     transfer::tls::PeerIdentity,
     work::tasks::Tasks,
 };
@@ -39,17 +44,27 @@ pub async fn start(cluster: &ClusterArgs, args: ControllerArgs, tasks: Tasks) ->
         synced.await?;
     }
 
-    start_sweep(&tasks, client.clone(), store.clone(), metrics.clone(), args.common.orphan_grace);
+    orphan_report::start(&tasks, client.clone(), store.clone(), metrics.clone(), args.common.orphan_grace);
     NodeLoss { client: client.clone(), store: store.clone(), finalize: args.node_finalize }.start(&tasks);
-    start_pool_events(&tasks, client.clone());
+    pool_events::start(&tasks, client.clone());
     let leadership = Leadership::contend(&tasks, client.clone(), args.namespace.clone());
     Schedules::start(&tasks, client.clone(), store.clone(), leadership.clone());
-    let tenants = Tenants::new(client.clone());
-    LeakGuard::new(tenants.clone(), store.clone()).start(&tasks);
-    let provisioner = Provisioner::new(store.clone(), Some(tenants.clone()), share_config.is_some());
-    start_watchdog(&provisioner, &tasks);
+
+    let claims = Claims::new(client.clone());
+    let mut claim_watch = SharedWatch::default();
+    let mut volume_watch = SharedWatch::default();
+    let index = ClaimIndex::following(&mut claim_watch);
+    LeakGuard::start(&tasks, claims.clone(), store.clone(), &mut claim_watch, &mut volume_watch);
+    grants::start(&tasks, claims.clone(), store.clone(), &index);
+    tenure::start(&tasks, claims.clone(), store.clone(), &mut volume_watch);
+    claim_watch.start(&tasks, Api::<PersistentVolumeClaim>::all(client.clone()), |claim| Arc::new(claim.into()));
+    volume_watch.start(&tasks, Api::all(client.clone()), identity);
+
+    let tenants = Tenants::with_index(client.clone(), index);
+    let provisioner = Provisioner::new(store.clone(), Some(tenants), share_config.is_some());
+    watchdog::start(&tasks, store.clone(), provisioner.nfs_rota());
     start_dropping_helpers(&tasks, store.clone());
-    Mirrors::new(tenants, store.clone()).start(&tasks, leadership.clone(), metrics.clone());
+    mirrors::start(&tasks, claims, store.clone(), leadership.clone(), metrics.clone());
     let uninstall = args.deployment.map(|deployment| Uninstall {
         client: client.clone(),
         namespace: args.namespace.clone(),

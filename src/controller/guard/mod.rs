@@ -1,5 +1,7 @@
 //! The leak guard: every volume made for a claim ends up either taken over by a PersistentVolume, or removed.
-//! It only marks records. Every replica runs it; conditional writes keep them from disagreeing.
+//!
+//! The guard only marks records, and releases claims. Every controller replica runs it; conditional writes keep the
+//! replicas from disagreeing.
 
 mod verdict;
 
@@ -9,22 +11,14 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use kube::{Api, runtime::watcher};
+use k8s_openapi::api::core::v1::PersistentVolume;
 
-use super::{
-    error::{ControllerError, Result},
-    grants::GrantKeeper,
-    provision::tenants::Tenants,
-    tenure::TenureKeeper,
-};
+use super::error::Result;
 use crate::{
     kube::{
-        claim_index::ClaimIndex,
         claims::{Claim, Claims},
-        error::ApiError,
         events::{Notice, about_claim},
-        informer::inform,
+        shared_watch::SharedWatch,
     },
     model::{
         claim::ClaimRef,
@@ -33,19 +27,18 @@ use crate::{
     },
     store::{Selection, Store, cache::Change, reconcile::reconcile_queue},
     work::{
-        queue::Queue,
+        queue::{Queue, Requeue},
         tasks::{Tasks, locked},
     },
 };
 
-const WIDTH: usize = 16;
+const CONCURRENCY: usize = 16;
 const RESYNC: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
 pub struct LeakGuard {
     claims: Claims,
     store: Arc<dyn Store>,
-    index: ClaimIndex,
 }
 
 /// The few records that are still Provisional, so that an event need not search all of them.
@@ -64,51 +57,32 @@ impl Undecided {
 }
 
 impl LeakGuard {
-    pub fn new(tenants: Tenants, store: Arc<dyn Store>) -> Self {
-        Self { claims: tenants.claims, store, index: tenants.index }
-    }
-
-    pub fn tenants(&self) -> Tenants {
-        Tenants { claims: self.claims.clone(), index: self.index.clone() }
-    }
-
-    pub fn start(&self, tasks: &Tasks) {
-        let (decider, releaser) = (self.clone(), self.clone());
-        let queue = reconcile_queue(tasks, WIDTH, move |key| decider.clone().decide(key));
+    /// Starts the guard, woken by the two watches, by changes to records, and every minute.
+    pub fn start(
+        tasks: &Tasks,
+        claims: Claims,
+        store: Arc<dyn Store>,
+        claim_watch: &mut SharedWatch<Arc<Claim>>,
+        volume_watch: &mut SharedWatch<PersistentVolume>,
+    ) {
+        let guard = Self { claims, store: store.clone() };
+        let decider = guard.clone();
+        let queue = reconcile_queue(tasks, CONCURRENCY, move |key| decider.clone().decide(key));
         let undecided = Undecided { records: Arc::default(), queue };
-        let settled = reconcile_queue(tasks, WIDTH, move |claim| releaser.clone().release(claim));
-        tasks.background(follow_records(self.store.clone(), undecided.clone()));
+        let settled = reconcile_queue(tasks, CONCURRENCY, move |claim| guard.clone().release(claim));
+        tasks.background(follow_records(store, undecided.clone()));
 
-        let grants = GrantKeeper::start(tasks, self.tenants(), self.store.clone());
-        let (client, woken, index) = (&self.claims.0, undecided.clone(), self.index.clone());
-        inform(
-            tasks,
-            Api::<PersistentVolumeClaim>::all(client.clone()),
-            watcher::Config::default(),
-            move |seen, claim| {
-                let is_seen =
-                    |claim: &ClaimRef| claim.name == seen.name && Some(&claim.namespace) == seen.namespace.as_ref();
-                woken.wake(|record| record.identity.claim.as_ref().is_some_and(is_seen));
-                let claim = claim.map(Claim::from).map(Arc::new);
-                if let Some(claim) = claim.as_ref().filter(|claim| claim.is_guarded() && claim.is_settled()) {
-                    settled.push(claim.reference.clone());
-                }
-                let before = index.set(seen.namespace.clone().unwrap_or_default(), seen.name.clone(), claim.clone());
-                if before
-                    .as_ref()
-                    .is_some_and(|before| claim.as_ref().is_none_or(|claim| claim.annotations != before.annotations))
-                {
-                    grants.wake(|grant| is_seen(&grant.claim) || grant.from.name == seen.name);
-                }
-            },
-        );
-        let (keeper, woken) = (TenureKeeper::start(tasks, self.claims.clone(), self.store.clone()), undecided.clone());
-        inform(tasks, Api::<PersistentVolume>::all(client.clone()), watcher::Config::default(), move |seen, volume| {
-            woken.wake(|record| record.identity.volume_name == seen.name);
-            if let Some(volume) = volume {
-                keeper.notice(&volume);
+        let woken = undecided.clone();
+        claim_watch.subscribe(move |seen, claim| {
+            let is_seen =
+                |claim: &ClaimRef| claim.name == seen.name && Some(&claim.namespace) == seen.namespace.as_ref();
+            woken.wake(|record| record.identity.claim.as_ref().is_some_and(is_seen));
+            if let Some(claim) = claim.filter(|claim| claim.is_guarded() && claim.is_settled()) {
+                settled.push(claim.reference.clone());
             }
         });
+        let woken = undecided.clone();
+        volume_watch.subscribe(move |seen, _| woken.wake(|record| record.identity.volume_name == seen.name));
         tasks.background(async move {
             loop {
                 tokio::time::sleep(RESYNC).await;
@@ -117,8 +91,10 @@ impl LeakGuard {
         });
     }
 
-    /// The order is the proof: the record's revision first, then the claim, then the PersistentVolume.
-    /// A volume can be staged only once it is Kept, so if Doomed lands on that revision, no pod has ever had it.
+    /// Makes a Provisional record Kept or Doomed, if its claim and PersistentVolume allow a verdict.
+    ///
+    /// The order of the reads matters: the record's revision first, then the claim, then the PersistentVolume. A volume
+    /// can be staged only once it is Kept, so if Doomed lands on that revision, no pod has ever mounted the volume.
     async fn decide(self, key: RecordKey) -> Result<()> {
         let Some(record) = self.store.cache().get(&key) else { return Ok(()) };
         let (State::Provisional, Some(reference)) = (record.desired.state, &record.identity.claim) else {
@@ -133,7 +109,8 @@ impl LeakGuard {
         let state = verdict::judge(&record, claim.as_ref(), handle.as_deref());
         if state != State::Provisional {
             let decided = record.with(|record| {
-                (record.desired.state, record.desired.doomed_as_unused) = (state, state == State::Doomed)
+                record.desired.state = state;
+                record.desired.doomed_as_unused = state == State::Doomed;
             });
             self.store.update(&decided).await?;
             tracing::info!(volume = %record.id(), claim = %reference, "now {state:?}");
@@ -144,25 +121,27 @@ impl LeakGuard {
                     record.placement.node
                 );
                 Notice::normal(about_claim(reference.clone()), "UnusedVolumeRemoved", message)
-                    .post(&self.claims.0)
+                    .post(self.claims.client())
                     .await;
             }
         }
         Ok(())
     }
 
-    /// It never waits for a node: once no record of the claim is Provisional, the records alone finish the job.
-    async fn release(self, reference: ClaimRef) -> Result<()> {
+    /// Removes the guard's finalizer from a claim that is bound or terminating, once none of its records is Provisional.
+    /// Never waits for a node: from then on, the records alone finish the job.
+    async fn release(self, reference: ClaimRef) -> Result<Requeue> {
         let Some(claim) = self.claims.get(&reference).await?.filter(|claim| claim.is_guarded() && claim.is_settled())
         else {
-            return Ok(());
+            return Ok(Requeue::No);
         };
         let records = self.store.list(Selection::Claim(&reference.uid)).await?;
-        match records.iter().find(|record| record.desired.state == State::Provisional) {
-            // The queue tries again shortly, by when `decide` has dealt with it.
-            Some(record) => Err(ApiError::Conflict(format!("record {}", record.key())).into()),
-            None => self.claims.release(&claim).await.map_err(ControllerError::from),
+        if records.iter().any(|record| record.desired.state == State::Provisional) {
+            // `decide` is about to deal with the record.
+            return Ok(Requeue::WithBackoff);
         }
+        self.claims.release(&claim).await?;
+        Ok(Requeue::No)
     }
 }
 

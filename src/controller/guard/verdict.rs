@@ -1,18 +1,18 @@
-//! The leak guard's decisions, as pure functions.
+//! The leak guard's decision, as a pure function.
 
 use crate::{
     kube::claims::Claim,
     model::record::{Record, desired::State, status::Phase},
 };
 
-/// What a Provisional record becomes, given its claim and the handle in the PersistentVolume of its name.
+/// Returns what a Provisional record becomes, given its claim and the handle in the PersistentVolume of its name.
 pub fn judge(record: &Record, claim: Option<&Claim>, handle: Option<&str>) -> State {
     let keep_if = |condition| if condition { State::Kept } else { State::Doomed };
     match (handle, claim) {
         (Some(handle), _) => keep_if(handle == record.id().to_string()),
         // The guard was not there to see the claim go, and a finished copy may by now be the last one.
         (None, None) => keep_if(record.identity.source.is_some() && record.status.phase == Phase::Ready),
-        // Its PersistentVolume was deleted by force, and may be put back.
+        // The claim's PersistentVolume was deleted by force, and may be put back.
         (None, Some(claim)) if claim.bound_to.as_ref() == Some(&record.identity.volume_name) => {
             keep_if(record.status.phase == Phase::Ready)
         }

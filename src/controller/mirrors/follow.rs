@@ -1,110 +1,64 @@
 //! Takes a mirror's record through its passes and checkpoints.
 
-use chrono::DateTime;
-use croner::Cron;
-
 use super::{
-    Mirrors, RETRY,
+    agenda::RETRY_SECONDS,
+    checkpoint::take_checkpoints,
+    locks::NamespaceLocks,
     next::{Next, next},
-    round::{Delay, unkept},
-    together::namespace_of,
+    promote::Promoter,
+    records::{namespace_of, update_record},
+    replacement::check_not_held,
+    round::{Delay, cancel_promotion, gather, needing_checkpoint, order_round, settle},
+    terms::{Goal, Terms},
 };
 use crate::{
     controller::{
         error::{ControllerError, Result},
-        provision::{
-            helpers::{make_checkpoint, open_round},
-            query::get_volume,
-        },
+        provision::{helpers::open_round, query::get_volume, sources::volume_to_mirror},
     },
-    kube::crds::mirrors::{MirrorRelationshipSpec, MirrorState},
+    kube::claims::Claims,
     model::{
         error::ModelError,
         failure::{Failure, Reason},
-        intake::{Intake, Mirror, Pass, Role, new_snapshot_id, parse_rate},
+        intake::{Intake, Mirror, Pass, Role, new_snapshot_id},
         record::{Record, placement::Storage},
-        size::Bytes,
     },
+    store::Store,
     work::clock,
 };
-
-const DEFAULT_SCHEDULE: &str = "*/5 * * * *";
-
-/// A relationship's settings, checked.
-pub struct Terms<'a> {
-    remote: &'a str,
-    schedule: Cron,
-    rate: Option<Bytes>,
-}
-
-impl<'a> Terms<'a> {
-    pub fn of(spec: &'a MirrorRelationshipSpec) -> Result<Self> {
-        if spec.local() == spec.remote() {
-            return Err(ModelError::invalid("volumeMappings", "a claim cannot mirror itself").into());
-        }
-        let schedule = spec.replication_schedule.as_deref().unwrap_or(DEFAULT_SCHEDULE).parse();
-        let rate = spec.bandwidth_limit.as_deref().map(parse_rate).transpose();
-        Ok(Self {
-            remote: spec.remote(),
-            schedule: schedule.map_err(|error| ModelError::invalid("replicationSchedule", error))?,
-            rate: rate.map_err(|problem| ModelError::invalid("bandwidthLimit", problem))?,
-        })
-    }
-
-    /// A mirror that has had no transfer is due at once.
-    fn due_after(&self, pass: Option<&Pass>) -> Result<i64> {
-        pass.filter(|pass| pass.from.is_some()).map_or(Ok(0), |last| self.next_after(last.as_of))
-    }
-
-    fn next_after(&self, time: i64) -> Result<i64> {
-        let next = self.schedule.find_next_occurrence(&DateTime::from_timestamp(time, 0).unwrap_or_default(), false);
-        Ok(next.map(|time| time.timestamp()).map_err(|error| ModelError::invalid("replicationSchedule", error))?)
-    }
-}
-
-/// What a relationship asks for. Unlike its `Terms`, this cannot be invalid.
-#[derive(Clone, Copy, Default)]
-pub struct Goal {
-    pub promote: bool,
-    pub force: bool,
-    pub independent: bool,
-}
-
-impl Goal {
-    pub fn of(spec: &MirrorRelationshipSpec) -> Self {
-        Self {
-            promote: spec.state == MirrorState::Promoted,
-            force: spec.force == Some(true),
-            independent: spec.independent == Some(true),
-        }
-    }
-}
 
 /// What is left to do once a decision has been written, and the namespace's lock released.
 enum Work {
     Checkpoint(Vec<Record>),
-    /// Cut the snapshots that these mirrors' passes read.
-    Cut(Vec<Record>),
+    /// Take the snapshots that these mirrors' passes read.
+    Snapshot(Vec<Record>),
     DecideAgain,
-    /// Until the next transfer is due, or with no time until an agent has moved on.
+    /// Wait until the next transfer is due, or with no time, until an agent has moved on.
     Pause(Option<i64>),
 }
 
-impl Mirrors {
-    /// Goes as far as it can, and gives the time at which to look again, unless an agent's write will say when.
-    /// A promotion that has something to return to needs no `terms`.
-    pub(super) async fn follow(
+pub struct Follower<'a> {
+    pub store: &'a dyn Store,
+    pub claims: &'a Claims,
+    pub locks: &'a NamespaceLocks,
+}
+
+impl Follower<'_> {
+    /// Advances the mirror as far as it can go. Returns the time at which to look again, or `None` if an agent's write
+    /// will say when. A promotion that has a checkpoint to return to succeeds even if `terms` is an error.
+    pub async fn follow(
         &self,
         record: &mut Record,
-        terms: Result<Terms<'_>>,
+        terms: Result<Terms<'_>, ModelError>,
         goal: Goal,
     ) -> Result<Option<i64>> {
-        if goal.promote && Box::pin(self.promote(record, goal)).await? {
-            return Ok(Some(clock::now() + RETRY));
+        let promoter = Promoter { store: self.store, claims: self.claims, locks: self.locks };
+        if goal.promote && Box::pin(promoter.promote(record, goal)).await? {
+            return Ok(Some(clock::now() + RETRY_SECONDS));
         }
         if record.passes().has_role(Role::Fenced) {
-            let _turn = self.lock(&namespace_of(record)).await?;
-            self.call_off(record).await?;
+            let _lock = self.locks.acquire(&namespace_of(record)).await?;
+            cancel_promotion(self.store, record).await?;
         }
         if record.passes().has_role(Role::Last) {
             if !record.passes().has_lost_its_source() {
@@ -117,17 +71,25 @@ impl Mirrors {
                 )
                 .into());
             }
-            self.change(record, |record| record.mirror_mut().into_iter().for_each(|mirror| mirror.whole = None))
-                .await?;
+            update_record(self.store, record, |record| {
+                if let Some(mirror) = record.mirror_mut() {
+                    mirror.whole = None;
+                }
+            })
+            .await?;
         }
         let terms = terms?;
-        self.change(record, |record| record.intake_mut().into_iter().for_each(|intake| intake.rate = terms.rate))
-            .await?;
+        update_record(self.store, record, |record| {
+            if let Some(intake) = record.intake_mut() {
+                intake.rate = terms.rate;
+            }
+        })
+        .await?;
         loop {
             match Box::pin(self.decide(record, &terms, goal)).await? {
-                Work::Checkpoint(mirrors) => self.keep_whole(mirrors).await?,
-                Work::Cut(mirrors) => {
-                    if let Some(due) = Box::pin(self.open(record, &mirrors, &terms, goal)).await? {
+                Work::Checkpoint(mirrors) => take_checkpoints(self.store, mirrors).await?,
+                Work::Snapshot(mirrors) => {
+                    if let Some(due) = Box::pin(self.take_snapshots(record, &mirrors, &terms, goal)).await? {
                         return Ok(Some(due));
                     }
                 }
@@ -138,16 +100,16 @@ impl Mirrors {
     }
 
     async fn decide(&self, record: &mut Record, terms: &Terms<'_>, goal: Goal) -> Result<Work> {
-        let _turn = self.lock(&namespace_of(record)).await?;
-        let round = self.settle(record, goal.independent).await?;
+        let _lock = self.locks.acquire(&namespace_of(record)).await?;
+        let round = settle(self.store, record, goal.independent).await?;
         match next(record, goal.promote) {
             _ if record.mirror().is_none() => return Ok(Work::Pause(None)),
             Next::Order(_) => return Ok(Work::Pause(Some(0))),
             Next::Checkpoint(_) => return Ok(Work::Checkpoint(vec![record.clone()])),
-            _ => self.check_not_held(record, goal).await?,
+            _ => check_not_held(self.store, self.claims, record, goal).await?,
         }
         if round.is_under_way() && !self.is_left_behind(record, terms).await {
-            return round.uncut(record).map(|uncut| uncut.map_or(Work::Pause(None), Work::Cut));
+            return round.awaiting_snapshot(record).map(|uncut| uncut.map_or(Work::Pause(None), Work::Snapshot));
         }
         if record.passes().committed().is_some()
             && let due = terms.due_after(record.pass())?
@@ -158,8 +120,9 @@ impl Mirrors {
         self.order_transfer(record, terms, goal, None).await
     }
 
-    /// Fences a volume that pods have had. Its data is its first checkpoint, and stays until a transfer has ended.
-    pub(super) async fn reopen(&self, record: &mut Record, terms: &Terms<'_>, mirror: Mirror) -> Result<()> {
+    /// Turns a volume that pods have used into a mirror. Its data is its first checkpoint, and stays until a transfer
+    /// has ended.
+    pub async fn reopen(&self, record: &mut Record, terms: &Terms<'_>, mirror: Mirror) -> Result<()> {
         record.check_managed("a mirror")?;
         let (remote_uid, _) = self.source_of(record, &mirror.relationship.namespace, terms).await?;
         let (as_of, checkpoint) = (clock::now(), Some(new_snapshot_id()));
@@ -169,11 +132,14 @@ impl Mirrors {
             reopened_at: Some(clock::now_in_millis()),
             mirror: Some(Mirror { remote_uid, as_of, ..mirror }),
         };
-        self.change(record, |record| record.edit_volume(|volume| volume.intake = Some(intake.into()))).await
+        update_record(self.store, record, |record| record.edit_volume(|volume| volume.intake = Some(intake.into())))
+            .await?;
+        Ok(())
     }
 
-    /// A source that cannot be cut in time is held up by each try, so the next one waits for the schedule.
-    async fn open(
+    /// Takes the snapshots of a round's sources, or returns the time until which that is postponed. Each try freezes
+    /// the sources, so after a source has refused, the next try waits for the schedule.
+    async fn take_snapshots(
         &self,
         record: &mut Record,
         mirrors: &[Record],
@@ -185,10 +151,15 @@ impl Mirrors {
         if pass.as_of > clock::now() {
             // The schedule may have changed since.
             let due = pass.as_of.min(next_time);
-            let postpone = |record: &mut Record| record.pass_mut().into_iter().for_each(|pass| pass.as_of = due);
-            return self.change(record, postpone).await.map(|()| Some(due));
+            let postpone = |record: &mut Record| {
+                if let Some(pass) = record.pass_mut() {
+                    pass.as_of = due;
+                }
+            };
+            update_record(self.store, record, postpone).await?;
+            return Ok(Some(due));
         }
-        let error = match open_round(&*self.store, mirrors, pass.as_of).await {
+        let error = match open_round(self.store, mirrors, pass.as_of).await {
             Err(error) if !error.is_transient() => error,
             opened => return opened.map(|()| None),
         };
@@ -198,19 +169,20 @@ impl Mirrors {
             }
             // The source may have been moved.
             ControllerError::Model(ModelError::NoSuchVolume(_)) => None,
-            _ if mirrors.len() > 1 => Some((clock::now() + 3 * RETRY, error.to_string())),
+            _ if mirrors.len() > 1 => Some((clock::now() + 3 * RETRY_SECONDS, error.to_string())),
             _ => return Err(error),
         };
         // A group that has lost a member cannot be completed, so the next try gets new snapshots.
-        let _turn = self.lock(&namespace_of(record)).await?;
-        self.settle(record, goal.independent).await?;
+        let _lock = self.locks.acquire(&namespace_of(record)).await?;
+        settle(self.store, record, goal.independent).await?;
         if record.pass().is_some_and(|ordered| ordered.token == pass.token) {
             self.order_transfer(record, terms, goal, delay).await?;
         }
         Ok(None)
     }
 
-    /// Its pass is stuck on a snapshot of a volume that a move has since replaced, and whose node may be gone for good.
+    /// Whether the pass is stuck on a snapshot of a volume that a move has since replaced, and whose node may be gone
+    /// for good.
     async fn is_left_behind(&self, record: &Record, terms: &Terms<'_>) -> bool {
         let from = record.pass().and_then(|pass| pass.from.as_ref()).filter(|_| record.status.obstacle.is_some());
         let read = from.and_then(|from| self.store.cache().get(from.key())?.identity.source.clone());
@@ -235,16 +207,17 @@ impl Mirrors {
             );
             return Err(ModelError::wrong_use(record.id(), problem).into());
         }
-        let members = self.gather(record, &source, Role::Interim, goal).await?;
-        match unkept(&members) {
+        let members = gather(self.store, self.claims, record, &source, Role::Interim, goal).await?;
+        match needing_checkpoint(&members) {
             Some(mirrors) => Ok(Work::Checkpoint(mirrors)),
-            None => self.order_round(members, delay).await.map(|()| Work::DecideAgain),
+            None => order_round(self.store, members, delay).await.map(|()| Work::DecideAgain),
         }
     }
 
+    /// Returns the UID of the source's claim, and its volume.
     async fn source_of(&self, record: &Record, namespace: &str, terms: &Terms<'_>) -> Result<(String, Record)> {
-        let (uid, id) = self.tenants.volume_to_mirror(namespace, terms.remote).await?;
-        let source = get_volume(&*self.store, &id.to_string()).await?;
+        let (uid, id) = volume_to_mirror(self.claims, namespace, terms.remote).await?;
+        let source = get_volume(self.store, &id.to_string()).await?;
         source.check_managed("copied").and(source.check_whole())?;
         match (&source.placement.storage, &record.placement.storage) {
             (Storage::Local { content, .. }, Storage::Local { content: own, .. }) if content == own => {
@@ -256,30 +229,5 @@ impl Mirrors {
             )
             .into()),
         }
-    }
-
-    pub(super) async fn keep_whole(&self, mirrors: Vec<Record>) -> Result<()> {
-        for mut record in mirrors {
-            let Next::Checkpoint(checkpoint) = next(&record, false) else { continue };
-            make_checkpoint(&*self.store, &checkpoint, record.id()).await?;
-            let keep = |record: &mut Record| {
-                let Some(Intake { pass: Some(pass), mirror: Some(mirror), .. }) = record.intake_mut() else {
-                    return;
-                };
-                (mirror.whole, mirror.as_of, pass.base) = (Some(checkpoint), pass.as_of, None);
-                mirror.is_own_data = pass.from.is_none();
-            };
-            self.change(&mut record, keep).await?;
-        }
-        Ok(())
-    }
-
-    /// It lands only on the record that was decided on.
-    pub(super) async fn change(&self, record: &mut Record, change: impl FnOnce(&mut Record)) -> Result<()> {
-        let changed = record.with(change);
-        if changed != *record {
-            *record = self.store.update(&changed).await?;
-        }
-        Ok(())
     }
 }

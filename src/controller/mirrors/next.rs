@@ -8,11 +8,11 @@ use crate::model::{
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
-    /// Its agent, or that of another mirror of its round, has work in hand.
+    /// The mirror's agent, or that of another mirror of its round, is still working.
     Wait,
-    /// The snapshot that its pass reads has yet to be cut.
+    /// The snapshot that the pass reads has yet to be taken.
     Open,
-    /// It is whole, and that state must be kept before anything more is written to it.
+    /// The mirror is whole, and needs this checkpoint before anything more is written to it.
     Checkpoint(VolumeId),
     /// Another transfer may begin.
     Rest,
@@ -22,16 +22,17 @@ pub enum Next {
 pub fn next(record: &Record, is_to_be_promoted: bool) -> Next {
     let (Some(pass), Some(mirror)) = (record.pass(), record.mirror()) else { return Next::Rest };
     let is_done = record.passes().committed().is_some();
-    let unkept = pass.checkpoint.as_ref().filter(|checkpoint| is_done && mirror.whole.as_ref() != Some(*checkpoint));
+    let pending_checkpoint =
+        pass.checkpoint.as_ref().filter(|checkpoint| is_done && mirror.whole.as_ref() != Some(*checkpoint));
     let as_it_is = || Next::Order(Pass::new(None, Role::Last).into());
-    match (is_to_be_promoted, unkept, &mirror.whole) {
+    match (is_to_be_promoted, pending_checkpoint, &mirror.whole) {
         _ if pass.role == Role::Last => Next::Wait,
         (true, Some(_), _) => as_it_is(),
         // Only what a pass has written since needs to be undone, and on a thin pool only that is read.
         (true, None, Some(whole)) => {
             Next::Order(Pass { base: Some(record.id().clone()), ..Pass::new(Some(whole.clone()), Role::Last) }.into())
         }
-        // It was reestablished, and still has its own data.
+        // The mirror was reestablished, and still has its own data.
         (true, None, None) if pass.from.is_none() && !pass.fresh => as_it_is(),
         (false, Some(checkpoint), _) => Next::Checkpoint(checkpoint.clone()),
         _ if pass.uncut.is_some() => Next::Open,
@@ -79,7 +80,7 @@ mod tests {
                 let (step, pass) = (next(&record, false), record.pass().cloned().unwrap());
                 let intake = record.intake_mut().unwrap();
                 match step {
-                    Next::Open => (intake.pass.as_mut().unwrap().uncut, is_whole) = (None, false),
+                    Next::Open => { intake.pass.as_mut().unwrap().uncut = None; is_whole = false; }
                     Next::Wait => {
                         is_whole |= pass.from.is_some();
                         has_been_whole |= is_whole;

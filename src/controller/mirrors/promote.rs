@@ -1,47 +1,56 @@
-//! Promotion. The source is fenced first, so that the two copies are never both given to pods.
+//! Promotes a mirror. The source is fenced first, so that pods can never mount both copies.
 //!
-//! A planned promotion then reads the source itself, once its agent finds it unused. An unplanned one returns the
-//! mirror to its last complete round, and holds the other mirrors of that round at the same point.
+//! A planned promotion then reads the source itself, once the source's agent finds it unused. An unplanned one returns
+//! the mirror to its last complete round, and holds the other mirrors of that round back at the same point.
 
 use super::{
-    Mirrors,
-    follow::Goal,
+    checkpoint::take_checkpoints,
+    locks::NamespaceLocks,
+    namespace::{claims_in, volume_of},
     next::{Next, next},
-    replaced::{Replacement, diverges},
-    round::unkept,
-    together::namespace_of,
+    records::{namespace_of, reads, update_record},
+    replacement::diverges,
+    round::{gather, needing_checkpoint, order_round, settle},
+    terms::Goal,
 };
 use crate::{
     controller::error::Result,
     kube::{
-        claims::Claim,
+        claims::{Claim, Claims},
         error::ApiError,
         events::{Notice, about_claim},
     },
     model::{
         claim::ClaimName,
         error::ModelError,
-        id::random_token,
-        intake::{Pass, Role, Round},
+        intake::{Pass, Role},
         record::Record,
     },
+    store::Store,
 };
 
-impl Mirrors {
-    /// False if there is nothing to order: the mirror holds nothing yet, or is being closed already.
-    pub(super) async fn promote(&self, record: &mut Record, goal: Goal) -> Result<bool> {
+pub struct Promoter<'a> {
+    pub store: &'a dyn Store,
+    pub claims: &'a Claims,
+    pub locks: &'a NamespaceLocks,
+}
+
+impl Promoter<'_> {
+    /// Takes the promotion one step further. Returns false if there is nothing to order: the mirror holds nothing yet,
+    /// or is being closed already.
+    pub async fn promote(&self, record: &mut Record, goal: Goal) -> Result<bool> {
         loop {
-            let (namespace, client) = (namespace_of(record), self.tenants.client());
-            let turn = self.lock(&namespace).await?;
-            let round = self.settle(record, goal.independent).await?;
+            let (namespace, client) = (namespace_of(record), self.claims.client());
+            let lock = self.locks.acquire(&namespace).await?;
+            let round = settle(self.store, record, goal.independent).await?;
             let Next::Order(last) = next(record, true) else { return Ok(false) };
-            let claims = self.claims_in(&namespace).await?;
-            let theirs = claims.source_of(record);
+            let in_namespace = claims_in(self.claims.client(), &namespace).await?;
+            let theirs = in_namespace.source_of(record);
             // A mirror that keeps its own data, or whose claim is being deleted, takes nothing's place.
             let replaces = |own: &&Claim| record.passes().is_synced() && !diverges(theirs, &own.reference.name);
-            let Some(own) = claims.of(record).filter(replaces) else { return self.close(record, *last).await };
+            let Some(own) = in_namespace.of(record).filter(replaces) else { return self.close(record, *last).await };
             let source = match theirs {
-                Some(claim) => self.volume_of(claim).await?.map(|volume| (claim, volume)),
+                Some(claim) => volume_of(self.store, self.claims, claim).await?.map(|volume| (claim, volume)),
                 None => None,
             };
 
@@ -60,13 +69,13 @@ impl Mirrors {
                     return round.check_not_waiting(record).map(|()| true);
                 }
                 Some((claim, volume)) => {
-                    let members = self.gather(record, volume, Role::Fenced, goal).await?;
-                    if let Some(mirrors) = unkept(&members) {
-                        drop(turn);
-                        self.keep_whole(mirrors).await?;
+                    let members = gather(self.store, self.claims, record, volume, Role::Fenced, goal).await?;
+                    if let Some(mirrors) = needing_checkpoint(&members) {
+                        drop(lock);
+                        take_checkpoints(self.store, mirrors).await?;
                     } else {
                         self.fence(claim, volume, own).await?;
-                        self.order_round(members, None).await?;
+                        order_round(self.store, members, None).await?;
                     }
                     continue;
                 }
@@ -86,37 +95,7 @@ impl Mirrors {
         }
     }
 
-    /// Must come before the source is given back to its pods: a pass that reads a volume as it is written is torn, and
-    /// one that has ended would no longer hold the last changes.
-    pub(super) async fn call_off(&self, mirror: &mut Record) -> Result<()> {
-        self.settle(mirror, false).await?;
-        let call_off = |mirror: &mut Record| match mirror.passes().committed() {
-            _ if !mirror.passes().has_role(Role::Fenced) => {}
-            Some(_) => mirror.pass_mut().into_iter().for_each(|pass| pass.role = Role::Interim),
-            None => {
-                // A round that no other mirror is in: it is broken from the start, and remembers the companions.
-                let round = mirror.passes().round().map(|round| Round { id: random_token(), ..round.clone() });
-                mirror.order(Pass { round, ..Pass::new(None, Role::Interim) });
-            }
-        };
-        self.change(mirror, call_off).await
-    }
-
-    /// Fails while the mirror has to stay at the point in time to which another of its round was promoted.
-    pub(super) async fn check_not_held(&self, record: &mut Record, goal: Goal) -> Result<()> {
-        let Some(claim) = record.mirror().and_then(|mirror| mirror.held_by.clone()) else { return Ok(()) };
-        if goal.independent || self.replacement(&claim).await? == Replacement::Withdrawn {
-            let release =
-                |record: &mut Record| record.mirror_mut().into_iter().for_each(|mirror| mirror.held_by = None);
-            return self.change(record, release).await;
-        }
-        let problem = format!(
-            "it stays at the point in time to which claim {} was promoted; promote it too, or set independent",
-            claim.name
-        );
-        Err(ModelError::wrong_use(record.id(), problem).into())
-    }
-
+    /// Says why the last changes cannot be taken from the source, if they cannot.
     fn why_unplanned(&self, record: &Record, source: &Record, goal: Goal) -> Option<String> {
         if goal.force {
             Some("force is set".into())
@@ -132,6 +111,7 @@ impl Mirrors {
         }
     }
 
+    /// Marks the source as replaced, after which its agent refuses to mount it.
     async fn fence(&self, claim: &Claim, source: &Record, replacement: &Claim) -> Result<()> {
         let name = ClaimName::from(replacement.reference.clone());
         if source.replaced_by().contains(&name) {
@@ -142,13 +122,12 @@ impl Mirrors {
             .update(&source.with(|source| source.edit_volume(|volume| volume.replaced_by.push(name))))
             .await?;
         if let Err(refusal) = fenced.check_not_replaced() {
-            Notice::warning(about_claim(claim.reference.clone()), "Replaced", refusal)
-                .post(self.tenants.client())
-                .await;
+            Notice::warning(about_claim(claim.reference.clone()), "Replaced", refusal).post(self.claims.client()).await;
         }
         Ok(())
     }
 
+    /// Keeps the other mirrors of the record's round at that round's point in time.
     async fn hold_companions(&self, record: &Record, own: &Claim) -> Result<()> {
         let name = ClaimName::from(own.reference.clone());
         let hold = |other: &mut Record| {
@@ -166,6 +145,7 @@ impl Mirrors {
         Ok(())
     }
 
+    /// Orders the last pass, after which the mirror is an ordinary volume.
     async fn close(&self, record: &mut Record, last: Pass) -> Result<bool> {
         let order = |record: &mut Record| {
             // A former source that has followed its replacement is no longer the stale copy.
@@ -173,14 +153,11 @@ impl Mirrors {
                 record.edit_volume(|volume| volume.replaced_by.clear());
             }
             record.order(last);
-            record.intake_mut().into_iter().for_each(|intake| intake.rate = None);
+            if let Some(intake) = record.intake_mut() {
+                intake.rate = None;
+            }
         };
-        self.change(record, order).await.map(|()| true)
+        update_record(self.store, record, order).await?;
+        Ok(true)
     }
-}
-
-/// Whether the mirror's pass takes the last changes from this volume.
-pub fn reads(mirror: &Record, source: &Record) -> bool {
-    mirror.mirror().is_some()
-        && mirror.pass().is_some_and(|pass| pass.role == Role::Fenced && pass.from.as_ref() == Some(source.id()))
 }

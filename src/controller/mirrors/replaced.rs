@@ -1,48 +1,48 @@
-//! Sources that a promoted mirror has replaced. Their agents refuse to mount them. The controller evicts the pods that
-//! still have one, as after a partition, and gives the source back once nothing stands in its place.
+//! Reconciles the sources that a promoted mirror has replaced, which their agents refuse to mount. Evicts the pods that
+//! still mount such a source, as after a partition, and gives the source back once nothing stands in its place.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use kube::ResourceExt;
 
-use super::{Mirrors, promote::reads};
+use super::{
+    locks::{NamespaceLocks, requeue_if_locked},
+    records::{reads, update_record},
+    replacement::{Replacement, diverges, replacement},
+    round::cancel_promotion,
+};
 use crate::{
     controller::error::Result,
     kube::{
         claims::{Claim, Claims, bound_claim},
+        error::ApiError,
         events::{Notice, about_claim},
         lease::Leadership,
         pods,
     },
-    model::{
-        annotations::Annotations,
-        claim::ClaimName,
-        id::VolumeId,
-        intake::{DIVERGE_FROM, Role},
-        record::Record,
-    },
-    store::{Selection, cache::Change, reconcile::reconcile_queue},
+    model::{claim::ClaimName, id::VolumeId, record::Record},
+    store::{Selection, Store, cache::Change, reconcile::reconcile_queue},
     work::tasks::Tasks,
 };
 
-/// No watch says when a claim is annotated or a pod starts.
+/// Replaced sources are polled, since no watch here says when a claim is annotated or a pod starts.
 const INTERVAL: Duration = Duration::from_secs(10);
-const WIDTH: usize = 4;
+const CONCURRENCY: usize = 4;
 
-/// What has become of a claim whose promotion has begun.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Replacement {
-    /// It takes the last changes, or is being reestablished and still has its own data.
-    Undecided,
-    Promoted,
-    /// It has been deleted, or is an ordinary mirror again.
-    Withdrawn,
+pub struct ReplacedSources {
+    pub store: Arc<dyn Store>,
+    pub claims: Claims,
+    pub locks: Arc<NamespaceLocks>,
 }
 
-impl Mirrors {
-    pub(super) fn start_watching_replaced(self: Arc<Self>, tasks: &Tasks, leadership: Leadership) {
+impl ReplacedSources {
+    pub fn start(self, tasks: &Tasks, leadership: Leadership) {
         let (mut changes, mut ticks) = (self.store.cache().follow_all(), tokio::time::interval(INTERVAL));
-        let queue = reconcile_queue(tasks, WIDTH, move |id| self.clone().review(id));
+        let sources = Arc::new(self);
+        let queue = reconcile_queue(tasks, CONCURRENCY, move |id| {
+            let sources = sources.clone();
+            async move { requeue_if_locked(sources.reconcile(id).await) }
+        });
         tasks.background(async move {
             let mut replaced: HashMap<VolumeId, Vec<ClaimName>> = HashMap::new();
             loop {
@@ -68,37 +68,18 @@ impl Mirrors {
         });
     }
 
-    pub(super) async fn replacement(&self, name: &ClaimName) -> Result<Replacement> {
-        let claims = Claims(self.tenants.client().clone());
-        let Some(claim) = claims.named(&name.namespace, &name.name).await?.filter(|claim| !claim.terminating) else {
-            return Ok(Replacement::Withdrawn);
-        };
-        let id = claims.bound_handle(&claim).await?.as_deref().and_then(VolumeId::parse);
-        let Some(id) = id else { return Ok(Replacement::Undecided) };
-        let Some(record) = self.store.find(&id).await? else { return Ok(Replacement::Undecided) };
-        let was_reopened = record.intake().is_some_and(|intake| intake.reopened_at.is_some());
-        Ok(if record.mirror().is_none() || record.passes().has_role(Role::Last) {
-            Replacement::Promoted
-        } else if record.passes().has_role(Role::Fenced) || was_reopened && !record.passes().is_synced() {
-            Replacement::Undecided
-        } else {
-            Replacement::Withdrawn
-        })
-    }
-
-    async fn review(self: Arc<Self>, id: VolumeId) -> Result<()> {
+    async fn reconcile(&self, id: VolumeId) -> Result<()> {
         let seen = self.store.cache().find(&id);
         let Some(first) = seen.as_ref().and_then(|source| source.replaced_by().first()) else { return Ok(()) };
-        let _turn = self.lock(&first.namespace).await?;
+        let _lock = self.locks.acquire(&first.namespace).await?;
         let Some(mut source) = self.store.find(&id).await?.filter(Record::is_usable) else { return Ok(()) };
-        let claims = Claims(self.tenants.client().clone());
-        let claim = match claims.volume(&source.identity.volume_name).await?.as_ref().and_then(bound_claim) {
-            Some(reference) => claims.get(&reference).await?,
+        let claim = match self.claims.volume(&source.identity.volume_name).await?.as_ref().and_then(bound_claim) {
+            Some(reference) => self.claims.get(&reference).await?,
             None => None,
         };
         let (mut remaining, mut promoted) = (Vec::new(), None);
         for name in source.replaced_by().iter().filter(|name| !diverges(claim.as_ref(), &name.name)) {
-            match self.replacement(name).await? {
+            match replacement(&*self.store, &self.claims, name).await? {
                 // The source has been reestablished, and overwritten.
                 _ if source.passes().is_synced() => continue,
                 Replacement::Withdrawn => continue,
@@ -109,19 +90,21 @@ impl Mirrors {
         }
         if remaining.is_empty() {
             for mut mirror in self.store.list(Selection::Volumes).await?.into_iter().filter(|it| reads(it, &source)) {
-                self.call_off(&mut mirror).await?;
+                cancel_promotion(&*self.store, &mut mirror).await?;
             }
         }
-        self.change(&mut source, |source| source.edit_volume(|volume| volume.replaced_by = remaining)).await?;
-        match claim.zip(promoted) {
-            Some((claim, promoted)) => self.evict_pods(&claim, &promoted).await,
-            None => Ok(()),
+        update_record(&*self.store, &mut source, |source| source.edit_volume(|volume| volume.replaced_by = remaining))
+            .await?;
+        if let Some((claim, promoted)) = claim.zip(promoted) {
+            self.evict_pods(&claim, &promoted).await?;
         }
+        Ok(())
     }
 
-    /// A pod that is still pending waits for a mount that it will not get, and its successor would do the same.
-    async fn evict_pods(&self, claim: &Claim, promoted: &ClaimName) -> Result<()> {
-        let (client, reference) = (self.tenants.client(), &claim.reference);
+    /// Deletes the running pods of a replaced claim. A pending pod stays: it waits for a mount that it will not get,
+    /// and its successor would do the same.
+    async fn evict_pods(&self, claim: &Claim, promoted: &ClaimName) -> Result<(), ApiError> {
+        let (client, reference) = (self.claims.client(), &claim.reference);
         let mut outcome = Ok(());
         for pod in pods::with_claim(client, &reference.namespace, &reference.name).await? {
             let is_running = pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running");
@@ -132,11 +115,6 @@ impl Mirrors {
                 outcome = outcome.and(pods::expel(client, &pod).await);
             }
         }
-        Ok(outcome?)
+        outcome
     }
-}
-
-/// Whether the source's claim asks to stay in use beside the claim named `promoted`.
-pub fn diverges(source: Option<&Claim>, promoted: &str) -> bool {
-    source.and_then(|claim| Annotations::lone(&claim.annotations, DIVERGE_FROM)).map(str::trim) == Some(promoted)
 }

@@ -1,38 +1,42 @@
-//! The leak guard's first step, which CreateVolume takes: the claim gets the guard's finalizer before any record is made
-//! for it. From then on the guard needs neither the call nor this process.
+//! The leak guard's first step, which CreateVolume takes: the claim gets the guard's finalizer before any record is
+//! made for it. From then on the guard needs neither the call nor this process.
 
 use crate::{
     controller::error::{ControllerError, Result},
     kube::{
         claims::{Claim, Claims},
         error::ApiError,
+        retry::retry_on_conflict,
     },
     model::claim::{ClaimRef, Terms},
 };
 
 const CONFLICT_ATTEMPTS: usize = 5;
 
-/// Call this before anything is allocated for a claim, and put what it returns into the record.
-pub async fn guard_claim(claims: &Claims, namespace: &str, name: &str, volume_name: &str) -> Result<(ClaimRef, Terms)> {
-    let described_as = format!("{namespace}/{name}");
-    for _ in 0..CONFLICT_ATTEMPTS {
-        let claim = admit(&described_as, claims.named(namespace, name).await?, volume_name)?;
-        // Writing only once matters: each write makes the provisioner's rescheduling conflict.
-        if claim.is_guarded() {
-            return Ok((claim.reference, claim.terms));
+/// Puts the guard's finalizer on the claim, and returns what the record must say of that claim. Call this before anything
+/// is allocated.
+pub(super) async fn guard_claim(
+    claims: &Claims,
+    namespace: &str,
+    name: &str,
+    volume_name: &str,
+) -> Result<(ClaimRef, Terms)> {
+    let described_as = &format!("{namespace}/{name}");
+    retry_on_conflict(CONFLICT_ATTEMPTS, || async move {
+        let claim = admit(described_as, claims.named(namespace, name).await?, volume_name)?;
+        // The finalizer is written only once, since each write makes the provisioner's rescheduling conflict.
+        if claim.is_guarded() || claims.guard(&claim, volume_name).await? {
+            Ok((claim.reference, claim.terms))
+        } else {
+            Err(ApiError::Conflict(format!("claim {described_as}")).into())
         }
-        match claims.guard(&claim, volume_name).await {
-            Ok(true) => return Ok((claim.reference, claim.terms)),
-            Ok(false) | Err(ApiError::Conflict(_)) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Err(ApiError::Conflict(format!("claim {described_as}")).into())
+    })
+    .await
 }
 
-/// The claim, if a volume called `volume_name` may be made for it. The provisioner sends no UID,
-/// but names the volume after it.
-pub fn admit(described_as: &str, claim: Option<Claim>, volume_name: &str) -> Result<Claim> {
+/// Returns the claim, if a volume called `volume_name` may be made for it. The external provisioner sends no UID, but
+/// names the volume after the claim's.
+fn admit(described_as: &str, claim: Option<Claim>, volume_name: &str) -> Result<Claim> {
     let problem = match claim {
         None => "does not exist".into(),
         Some(claim) if !volume_name.ends_with(&claim.reference.uid) => format!(

@@ -1,15 +1,15 @@
 //! Where a restore, a clone or a mirror goes, and what its record says.
 
 use super::{
-    Provisioner,
     query::{get_snapshot, get_volume},
-    records::draft,
+    records::new_record,
     request::{CreateVolume, Source},
-    scheduling::{is_in_pool, node_for_copy, topology_of},
+    scheduling::{NfsRota, is_in_pool, node_for_copy, topology_of},
+    sources::{relationship_of, volume_to_clone, volume_to_mirror},
 };
 use crate::{
     controller::error::{ControllerError, Result},
-    kube::claims::Claim,
+    kube::claims::{Claim, Claims},
     model::{
         capability::{Capability, Content},
         error::ModelError,
@@ -19,43 +19,47 @@ use crate::{
         resolve::{Seed, VolumeConfig},
         size_range::SizeRange,
     },
+    store::{Store, nodes::Nodes},
     work::clock,
 };
 
-pub(super) async fn source_record(
-    provisioner: &Provisioner,
+/// Returns the volume or snapshot that the request, or its claim's `cloneFromPVC`, asks to copy.
+pub(super) async fn find_source(
+    store: &dyn Store,
     request: &CreateVolume,
     config: &VolumeConfig,
-    claim: Option<&Claim>,
+    claim: Option<(&Claims, &Claim)>,
 ) -> Result<Option<Record>> {
-    Ok(Some(match (&request.source, &config.seed, provisioner.tenants.as_ref().zip(claim)) {
-        (Some(Source::Volume(volume)), ..) => get_volume(&*provisioner.store, volume).await?,
-        (Some(Source::Snapshot(snapshot)), ..) => get_snapshot(&*provisioner.store, snapshot).await?,
-        (None, Seed::CloneOf(name), Some((tenants, claim))) => {
-            get_volume(
-                &*provisioner.store,
-                &tenants.volume_to_clone(&claim.reference.namespace, name).await?.to_string(),
-            )
-            .await?
+    let source = match (&request.source, &config.seed, claim) {
+        (Some(Source::Volume(volume)), ..) => get_volume(store, volume).await?,
+        (Some(Source::Snapshot(snapshot)), ..) => get_snapshot(store, snapshot).await?,
+        (None, Seed::CloneOf(name), Some((claims, claim))) => {
+            let id = volume_to_clone(claims, &claim.reference.namespace, name).await?;
+            get_volume(store, &id.to_string()).await?
         }
         _ => return Ok(None),
-    }))
+    };
+    Ok(Some(source))
 }
 
+/// Returns the record of a restore or a clone. A local copy stays in its source's pool if the request allows that, and
+/// is otherwise filled by a transfer.
 pub(super) fn copy_record(
-    provisioner: &Provisioner,
+    nodes: &Nodes,
+    nfs: &NfsRota,
     request: &CreateVolume,
     config: &VolumeConfig,
     key: RecordKey,
     source: &Record,
 ) -> Result<Record> {
-    let (size, mut intake) = (size_for(request, config, source)?, None);
+    let size = size_for(request, config, source)?;
+    let mut intake = None;
     let (node, storage) = match (config.storage.clone(), &source.placement.storage) {
-        (directory @ Storage::Nfs(_), Storage::Nfs(_)) => (provisioner.nfs.agent(&*provisioner.store)?, directory),
+        (directory @ Storage::Nfs(_), Storage::Nfs(_)) => (nfs.agent(nodes)?, directory),
         (Storage::Local { pool, .. }, Storage::Local { .. }) => {
             let (home, content) = (&source.placement.node, content_for(config, source)?);
-            let may_stay = request.requirement.allows(&topology_of(&*provisioner.store, home));
-            if may_stay && pool.as_deref().is_none_or(|pool| is_in_pool(&*provisioner.store, source, pool)) {
+            let may_stay = request.requirement.allows(&topology_of(nodes, home));
+            if may_stay && pool.as_deref().is_none_or(|pool| is_in_pool(nodes, source, pool)) {
                 (home.clone(), Storage::Local { pool: source.pool().map(String::from), content })
             } else {
                 let pass = if source.key().kind.is_snapshot() {
@@ -64,10 +68,10 @@ pub(super) fn copy_record(
                     Pass::through_snapshot(source.id(), Role::Last)
                 };
                 intake = Some(Intake { pass: Some(Pass { fresh: true, ..pass }), ..Intake::default() }.into());
-                // Its source's node comes next to those that were asked for, since that needs no network.
+                // The source's node is preferred after those that were asked for, since a copy there needs no network.
                 let mut requirement = request.requirement.clone();
-                requirement.preferred.push(topology_of(&*provisioner.store, home));
-                let node = node_for_copy(&*provisioner.store, source, pool.as_deref(), size, &requirement, |_| true)?;
+                requirement.preferred.push(topology_of(nodes, home));
+                let node = node_for_copy(nodes, source, pool.as_deref(), size, &requirement, |_| true)?;
                 (node, Storage::Local { pool, content })
             }
         }
@@ -75,35 +79,35 @@ pub(super) fn copy_record(
     };
     let mut settings = config.settings.clone();
     settings.individual |= source.identity.settings.individual;
-    let mut record = draft(key, &request.name, node, size, storage);
+    let mut record = new_record(key, &request.name, node, size, storage);
     record.identity.source = Some(source.id().clone());
     record.identity.settings = settings;
     record.edit_volume(|volume| volume.intake = intake);
     Ok(record)
 }
 
-/// It starts empty, and its relationship orders the passes.
+/// Returns the record of a new mirror, which starts empty. The mirror's relationship orders the passes.
 pub(super) async fn mirror_record(
-    provisioner: &Provisioner,
+    store: &dyn Store,
+    claims: &Claims,
     request: &CreateVolume,
     config: &VolumeConfig,
     key: RecordKey,
     claim: &Claim,
     name: &str,
 ) -> Result<Record> {
-    let tenants = provisioner.tenants.as_ref().ok_or(ModelError::Missing("for a mirror, a cluster"))?;
-    let (relationship, wanted) = tenants.relationship_of(claim, name).await?;
-    let (remote_uid, id) = tenants.volume_to_mirror(&relationship.namespace, wanted.remote()).await?;
-    let source = get_volume(&*provisioner.store, &id.to_string()).await?;
+    let (relationship, wanted) = relationship_of(claims, claim, name).await?;
+    let (remote_uid, id) = volume_to_mirror(claims, &relationship.namespace, wanted.remote()).await?;
+    let source = get_volume(store, &id.to_string()).await?;
     let (size, content) = (size_for(request, config, &source)?, content_for(config, &source)?);
     let pool = request.parameters.pool()?;
-    let may_have_it = |node: &str| wanted.may_be_on(node, &source.placement.node);
-    let node = node_for_copy(&*provisioner.store, &source, pool, size, &request.requirement, may_have_it)?;
+    let is_eligible = |node: &str| wanted.may_be_on(node, &source.placement.node);
+    let node = node_for_copy(store.nodes(), &source, pool, size, &request.requirement, is_eligible)?;
     let mirror = Mirror { relationship, remote_uid, as_of: clock::now(), ..Mirror::default() };
     let pass = Pass { fresh: true, ..Pass::new(None, Role::Interim) };
     let intake = Some(Intake { pass: Some(pass), mirror: Some(mirror), ..Intake::default() }.into());
     let storage = Storage::Local { pool: pool.map(String::from), content };
-    let mut record = draft(key, &request.name, node, size, storage);
+    let mut record = new_record(key, &request.name, node, size, storage);
     record.identity.settings = config.settings.clone();
     record.edit_volume(|volume| volume.intake = intake);
     Ok(record)
@@ -116,7 +120,7 @@ fn size_for(request: &CreateVolume, config: &VolumeConfig, source: &Record) -> R
     source.check_managed("copied").and(source.check_whole())?;
     let original = source.identity.source.as_ref().filter(|_| source.key().kind.is_snapshot()).unwrap_or(source.id());
     if original.is_share() && !config.is_share {
-        // Its files lie in a directory that only its server knows of, and the volume would seem empty.
+        // A share's files lie in a directory that only its server knows of, so a plain copy would seem empty.
         return Err(unusable(
             "a share can be copied only into a share; ask for ReadWriteMany or ReadOnlyMany, or use a class with \
              readWriteMany: always",
@@ -128,7 +132,8 @@ fn size_for(request: &CreateVolume, config: &VolumeConfig, source: &Record) -> R
     }
 }
 
-/// A copy holds what its source holds, whose claim may have chosen another filesystem than the class's.
+/// Returns the source's filesystem or block mode, if that serves the request. The source's claim may have chosen
+/// another filesystem than the class's.
 fn content_for(config: &VolumeConfig, source: &Record) -> Result<Content> {
     let Storage::Local { content, .. } = source.placement.storage else {
         return Err(unusable("it is not a local volume"));

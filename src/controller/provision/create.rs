@@ -3,7 +3,7 @@
 use super::{
     Provisioner,
     admission::guard_claim,
-    copy::{copy_record, mirror_record, source_record},
+    copy::{copy_record, find_source, mirror_record},
     grant::grant_volume,
     helpers::snapshot_source_of,
     import::{Import, import_volume},
@@ -11,9 +11,11 @@ use super::{
     placement::{
         Requirement, {self},
     },
-    records::{create_or_join, draft, has_namesake},
-    request::{CreateVolume, Created, Source},
-    scheduling::{is_in_pool, node_for_import, topology_of},
+    policies::check_policies,
+    records::{create_or_join, exists_on_other_back_end, new_record},
+    replay::{check_same, exists},
+    request::{CreateVolume, Created},
+    scheduling::{NfsRota, node_for_import},
     watch::Watch,
 };
 use crate::{
@@ -21,16 +23,18 @@ use crate::{
     kube::claims::Claim,
     model::{
         annotations::Annotations,
+        claim::{ClaimRef, Terms},
         error::ModelError,
-        id::{Kind, RecordKey, VolumeId},
+        id::{Kind, RecordKey},
         parameters::parse_flag,
         record::{Record, desired::State, placement::Storage},
         resolve::{Seed, VolumeConfig, resolve},
     },
+    store::nodes::Nodes,
 };
 
 pub async fn create_volume(provisioner: &Provisioner, mut request: CreateVolume) -> Result<Created> {
-    let claim = match provisioner.tenants.as_ref() {
+    let claim = match &provisioner.tenants {
         Some(tenants) => tenants.claim_for(&request.name, request.parameters.claim()?).await?,
         None => None,
     };
@@ -42,7 +46,10 @@ pub async fn create_volume(provisioner: &Provisioner, mut request: CreateVolume)
         request.limits.check_nfs()?;
     }
     let record = match (&config.seed, claim.as_deref()) {
-        (Seed::SharedFrom(from), Some(claim)) => return grant_volume(provisioner, &request, claim, from).await,
+        (Seed::SharedFrom(from), Some(claim)) => {
+            let claims = provisioner.claims().ok_or(ModelError::Missing("a cluster"))?;
+            return grant_volume(&*provisioner.store, claims, &request, claim, from).await;
+        }
         (Seed::Import { .. }, Some(claim)) if claim.terminating => {
             return Err(ModelError::wrong_use(&claim.reference, "it is being deleted, and so imports nothing").into());
         }
@@ -76,84 +83,46 @@ pub async fn create_volume(provisioner: &Provisioner, mut request: CreateVolume)
     Ok(Created { record, granted_handle: None })
 }
 
-async fn check_policies(provisioner: &Provisioner, VolumeConfig { settings, .. }: &VolumeConfig) -> Result<()> {
-    match provisioner.tenants.as_ref() {
-        Some(tenants) => tenants.check_policies(settings).await,
-        None if settings.snapshot_policy.is_some() => {
-            Err(ModelError::invalid("snapshotPolicy", "it needs a cluster").into())
-        }
-        None => Ok(()),
-    }
-}
-
+/// Creates a volume with storage of its own, unlike a grant or an import. `seen` is its claim, perhaps from the cache.
 async fn create_own(
     provisioner: &Provisioner,
     request: &CreateVolume,
     config: &VolumeConfig,
     seen: Option<&Claim>,
 ) -> Result<Record> {
+    let store = &*provisioner.store;
     let kind = config.storage.kind();
-    let guarded = provisioner.tenants.as_ref().zip(request.parameters.claim()?);
+    let guarded = provisioner.claims().zip(request.parameters.claim()?);
     let node = request.requirement.only_node().filter(|_| guarded.is_some() && kind == Kind::Local);
     let key = RecordKey::for_request(kind, &request.name, node);
-    let mut watch = Watch::start(&*provisioner.store, &key);
+    let mut watch = Watch::start(store, &key);
 
     let claim = match guarded {
-        Some((tenants, (namespace, name))) => {
-            guard_claim(&tenants.claims, namespace, name, &request.name).await.map(Some)
-        }
+        Some((claims, (namespace, name))) => guard_claim(claims, namespace, name, &request.name).await.map(Some),
         None => Ok(None),
     };
-    let record = match (claim, provisioner.store.get(&key).await?) {
+    let record = match (claim, store.get(&key).await?) {
         // A replay, after the claim was bound.
         (Err(ControllerError::ClaimUnusable { .. }), Some(record)) if record.desired.state == State::Kept => record,
         (Err(error), _) => return Err(error),
         (Ok(_), Some(record)) => record,
-        (Ok(claim), None) => {
-            check_policies(provisioner, config).await?;
-            let ignores_orphans = ignores_orphans(seen)?;
-            if let (Some((claim, _)), Some(tenants), false) = (&claim, provisioner.tenants.as_ref(), ignores_orphans) {
-                check_no_namesake(provisioner, tenants, claim).await?;
-            }
-            let state = if claim.is_some() { State::Provisional } else { State::Kept };
-            let (claim, terms) = claim.unzip();
-            let mut record = match (&config.seed, seen) {
-                (Seed::Mirror(name), Some(claim)) => {
-                    mirror_record(provisioner, request, config, key, claim, name).await?
-                }
-                _ => volume_record(
-                    provisioner,
-                    request,
-                    config,
-                    key,
-                    source_record(provisioner, request, config, seen).await?,
-                )?,
-            };
-            if config.is_share {
-                record.identity.volume_id = record.identity.volume_id.into_share();
-            }
-            record.desired.state = state;
-            record.identity.claim = claim;
-            record.identity.terms = terms.unwrap_or_default();
-            record.edit_volume(|volume| {
-                volume.limits = request.limits;
-                volume.ignores_orphans = ignores_orphans;
-            });
-            create_or_join(&*provisioner.store, record).await?
+        (Ok(guarded), None) => {
+            let record = first_record(provisioner, request, config, key, seen, guarded).await?;
+            create_or_join(store, record).await?
         }
     };
     if record.origin().is_some() {
-        // Its claim has gone or changed. A PersistentVolume made now would be released, and the data deleted.
+        // The importing claim has gone or changed. A PersistentVolume made now would be released, and the data deleted.
         return Err(exists(request, "storage that another claim imported"));
     }
     if record.desired.state == State::Retired {
         return Err(ModelError::Busy { volume: record.id().to_string(), with: "its record is being retired" }.into());
     }
-    // The annotations that it was made by may have been edited since.
+    // An individual volume is not compared: the annotations that it was made by may have been edited since.
     if !record.is_doomed() && !record.identity.settings.individual {
-        check_same(provisioner, &record, request, config)?;
+        check_same(store.nodes(), &record, request, config)?;
     }
-    let record = snapshot_source_of(&*provisioner.store, record, watch.time_left()).await?;
+    let record = snapshot_source_of(store, record, watch.time_left()).await?;
     let record = watch.until(record, Record::is_usable).await.inspect_err(|error| {
         if kind == Kind::Nfs && matches!(error, ControllerError::Model(ModelError::Reported(_))) {
             provisioner.nfs.advance();
@@ -165,71 +134,75 @@ async fn create_own(
     Ok(record)
 }
 
-fn volume_record(
+/// Makes the checks that only a first try needs, and returns the record to insert. `guarded` is the claim that has the
+/// guard's finalizer, if any.
+async fn first_record(
     provisioner: &Provisioner,
     request: &CreateVolume,
     config: &VolumeConfig,
     key: RecordKey,
-    source: Option<Record>,
+    seen: Option<&Claim>,
+    guarded: Option<(ClaimRef, Terms)>,
 ) -> Result<Record> {
-    if has_namesake(&*provisioner.store, &key) {
-        return Err(exists(request, "another kind of storage"));
+    let (store, claims) = (&*provisioner.store, provisioner.claims());
+    match claims {
+        Some(claims) => check_policies(claims.client(), &config.settings).await?,
+        None if config.settings.snapshot_policy.is_some() => {
+            return Err(ModelError::invalid("snapshotPolicy", "it needs a cluster").into());
+        }
+        None => {}
     }
-    let settings = config.settings.clone();
-    let Some(source) = source else {
-        let node = match &config.storage {
-            Storage::Local { pool, .. } => placement::local_node(
-                &provisioner.store.nodes().all(),
-                pool.as_deref(),
-                request.size.required,
-                &request.requirement,
-            )?,
-            Storage::Nfs(_) => provisioner.nfs.agent(&*provisioner.store)?,
-        };
-        let mut record = draft(key, &request.name, node, request.size, config.storage.clone());
-        record.identity.settings = settings;
-        return Ok(record);
+    let ignores_orphans = ignores_orphans(seen)?;
+    if let (Some((claim, _)), Some(claims), false) = (&guarded, claims, ignores_orphans) {
+        check_no_namesake(store, claims, claim, provisioner.started).await?;
+    }
+    let mut record = if let (Seed::Mirror(name), Some(claim)) = (&config.seed, seen) {
+        let claims = claims.ok_or(ModelError::Missing("for a mirror, a cluster"))?;
+        mirror_record(store, claims, request, config, key, claim, name).await?
+    } else {
+        let source = find_source(store, request, config, claims.zip(seen)).await?;
+        if exists_on_other_back_end(store, &key) {
+            return Err(exists(request, "another kind of storage"));
+        }
+        match source {
+            Some(source) => copy_record(store.nodes(), &provisioner.nfs, request, config, key, &source)?,
+            None => empty_record(store.nodes(), &provisioner.nfs, request, config, key)?,
+        }
     };
-    copy_record(provisioner, request, config, key, &source)
+    if config.is_share {
+        record.identity.volume_id = record.identity.volume_id.into_share();
+    }
+    record.desired.state = if guarded.is_some() { State::Provisional } else { State::Kept };
+    let (claim, terms) = guarded.unzip();
+    record.identity.claim = claim;
+    record.identity.terms = terms.unwrap_or_default();
+    record.edit_volume(|volume| {
+        volume.limits = request.limits;
+        volume.ignores_orphans = ignores_orphans;
+    });
+    Ok(record)
 }
 
-fn check_same(provisioner: &Provisioner, record: &Record, request: &CreateVolume, config: &VolumeConfig) -> Result<()> {
-    let wanted = &config.storage;
-    if record.id().is_share() != config.is_share {
-        return Err(exists(request, "other access modes"));
-    }
-    let source = request.source.as_ref().map(|(Source::Volume(id) | Source::Snapshot(id))| VolumeId::parse(id));
-    if source != record.identity.source.clone().map(Some) {
-        return Err(exists(request, "another source"));
-    }
-    let (Storage::Local { pool, content }, Storage::Local { pool: asked_for, content: made }) =
-        (wanted, &record.placement.storage)
-    else {
-        return if *wanted == record.placement.storage { Ok(()) } else { Err(exists(request, "other parameters")) };
+fn empty_record(
+    nodes: &Nodes,
+    nfs: &NfsRota,
+    request: &CreateVolume,
+    config: &VolumeConfig,
+    key: RecordKey,
+) -> Result<Record> {
+    let node = match &config.storage {
+        Storage::Local { pool, .. } => {
+            placement::local_node(&nodes.all(), pool.as_deref(), request.size.required, &request.requirement)?
+        }
+        Storage::Nfs(_) => nfs.agent(nodes)?,
     };
-    let serves = config.capabilities.iter().all(|capability| capability.check_local(*made).is_ok());
-    if !serves || source.is_none() && content != made {
-        return Err(exists(request, &format!("{made} on it")));
-    }
-    let follows_source = source.is_some() && pool.is_none();
-    if pool != asked_for
-        && pool.as_deref().is_none_or(|pool| !is_in_pool(&*provisioner.store, record, pool))
-        && !follows_source
-    {
-        return Err(exists(request, "its storage in another pool"));
-    }
-    if !request.requirement.allows(&topology_of(&*provisioner.store, &record.placement.node)) {
-        return Err(exists(request, &format!("its storage on node {}", record.placement.node)));
-    }
-    Ok(())
+    let mut record = new_record(key, &request.name, node, request.size, config.storage.clone());
+    record.identity.settings = config.settings.clone();
+    Ok(record)
 }
 
-fn ignores_orphans(claim: Option<&Claim>) -> Result<bool> {
+fn ignores_orphans(claim: Option<&Claim>) -> Result<bool, ModelError> {
     let text = claim.and_then(|claim| Annotations::lone(&claim.annotations, "ignoreOrphans")).map(str::trim);
     let flag = text.filter(|text| !text.is_empty()).map_or(Ok(false), parse_flag);
-    Ok(flag.map_err(|problem| ModelError::invalid("annotation cistern.dev/ignoreOrphans", problem))?)
-}
-
-fn exists(request: &CreateVolume, difference: &str) -> ControllerError {
-    ModelError::Exists { what: format!("volume {}", request.name), difference: difference.into() }.into()
+    flag.map_err(|problem| ModelError::invalid("annotation cistern.dev/ignoreOrphans", problem))
 }

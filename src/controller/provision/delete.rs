@@ -1,7 +1,7 @@
-//! DeleteVolume: doom the record, and wait for it to go.
+//! DeleteVolume and DeleteSnapshot: doom the record, and wait for it to go.
 
 use super::{
-    query::find_record,
+    query::find_snapshot,
     watch::{Watch, waiting_for_agent},
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     store::Store,
 };
 
-/// An id that Cistern did not make names nothing that it may delete.
+/// Deletes a volume, or one claim's grant of it. A handle that Cistern did not make names nothing, and succeeds.
 pub async fn delete_volume(store: &dyn Store, volume: &str) -> Result<()> {
     match Handle::parse(volume) {
         Handle::Granted { volume, claim_uid } => let_go(store, &volume, Some(&claim_uid)).await,
@@ -29,7 +29,8 @@ pub(super) async fn delete_record(store: &dyn Store, id: &VolumeId) -> Result<()
     let_go(store, id, None).await
 }
 
-/// For the claim with that UID, or else for the owner. The volume goes if no other claim has it.
+/// Releases the volume for the claim with the UID `claim`, or else for its owner. If no other claim has the volume,
+/// dooms it and waits for it to go.
 async fn let_go(store: &dyn Store, id: &VolumeId, claim: Option<&str>) -> Result<()> {
     let mut watch = Watch::start(store, id.key());
     let mut doomed = false;
@@ -43,7 +44,7 @@ async fn let_go(store: &dyn Store, id: &VolumeId, claim: Option<&str>) -> Result
         } else if doomed {
             return Err(ModelError::in_use(
                 id,
-                record.status.obstacle.map(String::from).unwrap_or_else(|| "its record was set back to Kept".into()),
+                record.status.obstacle.map_or_else(|| "its record was set back to Kept".into(), String::from),
             )
             .into());
         } else {
@@ -63,7 +64,8 @@ async fn let_go(store: &dyn Store, id: &VolumeId, claim: Option<&str>) -> Result
     Ok(())
 }
 
-/// Waiting for a dead node would tie up the provisioner's workers, which all nodes share.
+/// Fails if the storage is on a node that is down. Waiting would tie up the external provisioner's workers, which all
+/// nodes share.
 fn check_agent_can_answer(store: &dyn Store, record: &Record) -> Result<()> {
     let node = &record.placement.node;
     let needs_its_node = record.id().is_local() && record.status.allocation.is_some();
@@ -76,9 +78,11 @@ fn check_agent_can_answer(store: &dyn Store, record: &Record) -> Result<()> {
     Ok(())
 }
 
-/// The record's own agent judges its own node, and knows better than its last report.
-/// But of a share it sees only the server, and of other claims' mounts nothing.
-/// A node that is not ready still counts: its pods may be running.
+/// Fails if a node reports the volume as mounted by a pod. A node that is not ready still counts: its pods may be
+/// running.
+///
+/// The record's own node is skipped, since its agent knows better than its last report. That does not hold for a share,
+/// of which the agent sees only the server, nor for other claims' mounts.
 fn check_not_published_elsewhere(store: &dyn Store, record: &Record) -> Result<()> {
     let (volume, nodes) = (record.id().to_string(), store.nodes().all());
     let judges_itself = |node: &str| {
@@ -93,7 +97,7 @@ fn check_not_published_elsewhere(store: &dyn Store, record: &Record) -> Result<(
 }
 
 pub async fn delete_snapshot(store: &dyn Store, snapshot: &str) -> Result<()> {
-    let Some(record) = find_record(store, snapshot, true).await? else { return Ok(()) };
+    let Some(record) = find_snapshot(store, snapshot).await? else { return Ok(()) };
     if let Some(group) = &record.identity.group {
         return Err(ModelError::invalid(
             "snapshot_id",

@@ -22,15 +22,16 @@ use crate::{
     store::{Selection, Store},
 };
 
-/// Their writes are all held while they are cut one by one.
-const MAX_GROUP: u8 = 32;
+/// Limits a group, since all its volumes stay frozen while their snapshots are taken one by one.
+const MAX_MEMBERS: u8 = 32;
 
 /// Returns the members, in the order of `sources`, once all are ready. csi-snapshotter records each member's
 /// readiness from the first answer only, so until then the call says that it is still working.
 pub async fn create_group(store: &dyn Store, name: &str, sources: &[String]) -> Result<Vec<Record>> {
-    let members = u8::try_from(sources.len()).ok().filter(|count| *count <= MAX_GROUP);
-    let members = members
-        .ok_or_else(|| ModelError::invalid("source_volume_ids", format!("a group has at most {MAX_GROUP} volumes")))?;
+    let members = u8::try_from(sources.len()).ok().filter(|count| *count <= MAX_MEMBERS);
+    let members = members.ok_or_else(|| {
+        ModelError::invalid("source_volume_ids", format!("a group has at most {MAX_MEMBERS} volumes"))
+    })?;
     if (1..sources.len()).any(|index| sources[..index].contains(&sources[index])) {
         return Err(ModelError::invalid("source_volume_ids", "a volume is listed twice").into());
     }
@@ -47,12 +48,12 @@ pub async fn create_group(store: &dyn Store, name: &str, sources: &[String]) -> 
     }
     let outcome = async {
         // Every source is checked before any record is written.
-        let mut specs: Vec<Record> = Vec::new();
+        let mut drafts: Vec<Record> = Vec::new();
         for source in sources {
-            let spec = match existing.iter().find(|record| *record.key() == key_for(source)) {
+            let draft = match existing.iter().find(|record| *record.key() == key_for(source)) {
                 Some(record) => Record::new(record.identity.clone(), record.placement.clone(), record.desired.size),
                 None => snapshot_record(
-                    store,
+                    store.nodes(),
                     &NfsRota::default(),
                     key_for(source),
                     name,
@@ -60,12 +61,12 @@ pub async fn create_group(store: &dyn Store, name: &str, sources: &[String]) -> 
                     Some(group.clone()),
                 )?,
             };
-            if specs.first().is_some_and(|first| first.placement.node != spec.placement.node) {
+            if drafts.first().is_some_and(|first| first.placement.node != draft.placement.node) {
                 return Err(ModelError::wrong_use(source, "the volumes of a group snapshot must be on one node").into());
             }
-            specs.push(spec);
+            drafts.push(draft);
         }
-        let records = try_join_all(specs.into_iter().map(|spec| create_or_join(store, spec))).await?;
+        let records = try_join_all(drafts.into_iter().map(|draft| create_or_join(store, draft))).await?;
         let until_ready = async |(mut watch, record): (Watch, Record)| watch.until(record, Record::is_usable).await;
         try_join_all(watches.into_iter().zip(records).map(until_ready)).await
     }
@@ -77,7 +78,7 @@ pub async fn create_group(store: &dyn Store, name: &str, sources: &[String]) -> 
             try_join_all(left.iter().map(|member| delete_record(store, member.id()))).await?;
         }
     }
-    Ok(outcome?)
+    outcome
 }
 
 pub async fn get_group(store: &dyn Store, group: &str, snapshots: &[String]) -> Result<Vec<Record>> {
@@ -101,7 +102,8 @@ pub async fn delete_group(store: &dyn Store, group: &str, snapshots: &[String]) 
         .map(drop)
 }
 
-/// `snapshots` may name more than are left, since a deletion can be cut short.
+/// Returns the group's records in order of id. `snapshots` may name more than are left, since a deletion can be
+/// interrupted.
 async fn members(store: &dyn Store, group: &str, snapshots: &[String]) -> Result<Vec<Record>> {
     if !is_plain_name(group, 63) {
         return Ok(Vec::new());

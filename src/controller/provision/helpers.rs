@@ -1,5 +1,5 @@
-//! Helpers: the snapshots that Cistern makes for a volume's intake. That volume's record names a helper before it
-//! exists, and the helper goes once it is no longer named.
+//! Helpers: the snapshots that Cistern takes for a volume's intake. The volume's record names a helper before the
+//! helper exists, and the helper goes once it is no longer named.
 
 use std::time::Duration;
 
@@ -23,22 +23,23 @@ use crate::{
     store::Store,
 };
 
-/// A move or a mirror has other things to look at, and asks again.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a move or a mirror waits for a helper. Both have other things to look at, and ask again.
+const HELPER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Makes the snapshot that the record's pass is to read, if there is one to make, and lets the pass begin.
+/// Takes the snapshot that the record's pass is to read, if there is one to take, and lets the pass begin.
 pub async fn open_pass(store: &dyn Store, record: Record) -> Result<Record> {
-    open_pass_within(store, record, PATIENCE).await
+    open_pass_within(store, record, HELPER_TIMEOUT).await
 }
 
-async fn open_pass_within(store: &dyn Store, record: Record, patience: Duration) -> Result<Record> {
+async fn open_pass_within(store: &dyn Store, record: Record, timeout: Duration) -> Result<Record> {
     let Some(pass) = record.pass().filter(|_| !record.is_doomed()) else { return Ok(record) };
     let (Some(helper), Some(volume)) = (&pass.from, &pass.uncut) else { return Ok(record) };
-    make_helper(store, helper, volume, record.id(), None, patience).await?;
+    make_helper(store, helper, volume, record.id(), None, timeout).await?;
     note_snapshot_taken(store, &record, pass.as_of).await
 }
 
-/// `open_pass` for the mirrors of one round: their snapshots are cut as a group. `as_of` is a time before the cut.
+/// `open_pass` for the mirrors of one round, whose snapshots are taken as a group. `as_of` is a time before the
+/// snapshots.
 pub async fn open_round(store: &dyn Store, mirrors: &[Record], as_of: i64) -> Result<()> {
     let members = u8::try_from(mirrors.len()).map_err(|error| ModelError::invalid("the number of mirrors", error))?;
     let round = mirrors.first().and_then(|record| record.passes().round()).filter(|_| members > 1);
@@ -46,7 +47,7 @@ pub async fn open_round(store: &dyn Store, mirrors: &[Record], as_of: i64) -> Re
     let mut helpers = Vec::new();
     for mirror in mirrors {
         if let Some(Pass { from: Some(helper), uncut: Some(volume), .. }) = mirror.pass() {
-            helpers.push(make_helper(store, helper, volume, mirror.id(), group.clone(), PATIENCE));
+            helpers.push(make_helper(store, helper, volume, mirror.id(), group.clone(), HELPER_TIMEOUT));
         }
     }
     try_join_all(helpers).await?;
@@ -67,37 +68,38 @@ async fn note_snapshot_taken(store: &dyn Store, record: &Record, as_of: i64) -> 
     Ok(store.amend(record.id(), &open).await?)
 }
 
-/// For CreateVolume. A clone whose source cannot be cut has failed.
-pub(super) async fn snapshot_source_of(store: &dyn Store, clone: Record, patience: Duration) -> Result<Record> {
+/// `open_pass` for CreateVolume, which marks the clone as failed if no snapshot of its source can be taken.
+pub(super) async fn snapshot_source_of(store: &dyn Store, clone: Record, timeout: Duration) -> Result<Record> {
     let id = clone.id().clone();
-    match open_pass_within(store, clone, patience).await {
+    match open_pass_within(store, clone, timeout).await {
         Err(error) if !error.is_transient() => {
             let fail = |record: &mut Record| {
                 if record.pass().is_some_and(|pass| pass.uncut.is_some()) {
                     record.fail(&error);
                 }
             };
-            store.amend(&id, &fail).await.map_err(ControllerError::from)
+            Ok(store.amend(&id, &fail).await?)
         }
         opened => opened,
     }
 }
 
-/// A snapshot of a mirror that serves the mirror itself.
+/// Takes a snapshot of a mirror that serves the mirror itself.
 pub async fn make_checkpoint(store: &dyn Store, id: &VolumeId, mirror: &VolumeId) -> Result<()> {
-    make_helper(store, id, mirror, mirror, None, PATIENCE).await
+    make_helper(store, id, mirror, mirror, None, HELPER_TIMEOUT).await
 }
 
-/// Returns once it is ready. After a failure it can be tried again.
+/// Takes the snapshot `id` of `volume`, and returns once it is ready. A failed helper is doomed, so that the call can
+/// be repeated.
 async fn make_helper(
     store: &dyn Store,
     id: &VolumeId,
     volume: &VolumeId,
     serves: &VolumeId,
     group: Option<Group>,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<()> {
-    let mut watch = Watch::start(store, id.key()).for_at_most(patience);
+    let mut watch = Watch::start(store, id.key()).for_at_most(timeout);
     let helper = if let Some(helper) = store.find(id).await? {
         helper
     } else {
@@ -108,8 +110,14 @@ async fn make_helper(
         if !store.nodes().is_up(&source.placement.node) {
             return Err(ModelError::Waiting(format!("node {}, which is not ready", source.placement.node)).into());
         }
-        let mut helper =
-            snapshot_record(store, &NfsRota::default(), id.key().clone(), &format!("for-{serves}"), &source, group)?;
+        let mut helper = snapshot_record(
+            store.nodes(),
+            &NfsRota::default(),
+            id.key().clone(),
+            &format!("for-{serves}"),
+            &source,
+            group,
+        )?;
         helper.identity.volume_id = id.clone();
         helper.edit_snapshot(|snapshot| snapshot.serves = Some(serves.clone()));
         create_or_join(store, helper).await?

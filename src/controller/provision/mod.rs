@@ -1,6 +1,10 @@
-//! The controller's use cases. They write records and wait for agents; they never touch storage.
+//! The use cases behind CSI's controller calls. The controller and `standalone` run them, and so do the commands that
+//! import, adopt, move or retire volumes.
+//!
+//! They write records and wait for agents, and never touch storage. A repeated call joins the work of the first.
 
 mod admission;
+pub mod consent;
 mod copy;
 pub mod create;
 pub mod delete;
@@ -10,34 +14,46 @@ pub mod helpers;
 pub mod import;
 mod namesake;
 pub mod placement;
+mod policies;
 pub mod query;
 mod records;
+mod replay;
 pub mod request;
 pub mod retire;
 pub mod revise;
 pub mod scheduling;
 pub mod snapshot;
+pub mod sources;
 pub mod tenants;
 mod watch;
 
 use std::{sync::Arc, time::Instant};
 
 use self::{scheduling::NfsRota, tenants::Tenants};
-use crate::store::Store;
+use crate::{kube::claims::Claims, store::Store};
 
-/// What the calls that make a record need, besides the store.
+/// What the calls that create a record need. The other calls take only the store.
 pub struct Provisioner {
     pub store: Arc<dyn Store>,
     /// `None` in `standalone`, which has no claims.
     tenants: Option<Tenants>,
     /// Whether anything will start the servers of shares.
     has_shares: bool,
-    pub nfs: NfsRota,
+    nfs: NfsRota,
     started: Instant,
 }
 
 impl Provisioner {
     pub fn new(store: Arc<dyn Store>, tenants: Option<Tenants>, has_shares: bool) -> Arc<Self> {
         Arc::new(Self { store, tenants, has_shares, nfs: NfsRota::default(), started: Instant::now() })
+    }
+
+    /// Returns the rota that picks the agent for NFS work, for the watchdog to share.
+    pub fn nfs_rota(&self) -> NfsRota {
+        self.nfs.clone()
+    }
+
+    fn claims(&self) -> Option<&Claims> {
+        self.tenants.as_ref().map(Tenants::claims)
     }
 }

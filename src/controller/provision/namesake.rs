@@ -1,11 +1,10 @@
-//! A claim that is applied again after etcd was lost must get its old data, or wait. It must not get a new volume.
+//! Makes a claim that is applied again after etcd was lost wait for its old data, and not get a new, empty volume.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
+use kube::{Api, Client};
 
-use super::{Provisioner, tenants::Tenants};
 use crate::{
     controller::error::Result,
     kube::{api::list_all, claims::Claims},
@@ -16,28 +15,38 @@ use crate::{
         orphan::OrphanStorage,
         record::{Record, desired::State},
     },
+    store::{Store, cache::Cache, nodes::Nodes},
     work::clock,
 };
 
 const AGENT_PODS: &str = "app.kubernetes.io/name=cistern,app.kubernetes.io/component=node";
 /// How long an agent that never comes up can hold back new volumes.
-const START_LIMIT: Duration = Duration::from_mins(5);
+const AGENT_START_TIMEOUT: Duration = Duration::from_mins(5);
 
-/// Fails, with a call to try again, if a new volume for `claim` would hide the data of an earlier one of its name.
-pub(super) async fn check_no_namesake(provisioner: &Provisioner, tenants: &Tenants, claim: &ClaimRef) -> Result<()> {
-    check_agents_have_reported(provisioner, tenants).await?;
-    check_no_orphan_of(provisioner, claim)?;
-    check_not_awaited(provisioner, tenants, claim).await
+/// Fails, with a call to try again, if a new volume for `claim` would hide the data of an earlier claim of its name.
+/// `started` is when this controller started.
+pub(super) async fn check_no_namesake(
+    store: &dyn Store,
+    claims: &Claims,
+    claim: &ClaimRef,
+    started: Instant,
+) -> Result<()> {
+    if started.elapsed() <= AGENT_START_TIMEOUT {
+        check_agents_have_reported(store.nodes(), claims.client()).await?;
+    }
+    check_no_orphan_of(store, claim)?;
+    check_not_awaited(store.cache(), claims, claim).await
 }
 
-/// When Cistern and the workloads are applied together, the agent that has the data may not be the first to start.
-async fn check_agents_have_reported(provisioner: &Provisioner, tenants: &Tenants) -> Result<()> {
-    let unreported = provisioner.store.nodes().unreported();
-    if unreported.is_empty() || provisioner.started.elapsed() > START_LIMIT {
+/// Fails while a new agent has yet to report. When Cistern and the workloads are applied together, the agent that has
+/// the data may not be the first to start.
+async fn check_agents_have_reported(nodes: &Nodes, client: &Client) -> Result<()> {
+    let unreported = nodes.unreported();
+    if unreported.is_empty() {
         return Ok(());
     }
-    let api = Api::<Pod>::default_namespaced(tenants.client().clone());
-    let oldest = clock::now() - START_LIMIT.as_secs().cast_signed();
+    let api = Api::<Pod>::default_namespaced(client.clone());
+    let oldest = clock::now() - AGENT_START_TIMEOUT.as_secs().cast_signed();
     let is_young = |pod: &Pod| pod.metadata.creation_timestamp.as_ref().is_some_and(|at| at.0.as_second() > oldest);
     let pods = list_all("the agents' pods", &api, Some(AGENT_PODS.into())).await?;
     let mut nodes = pods.into_iter().filter(is_young).filter_map(|pod| pod.spec?.node_name);
@@ -49,13 +58,12 @@ async fn check_agents_have_reported(provisioner: &Provisioner, tenants: &Tenants
     }
 }
 
-fn check_no_orphan_of(provisioner: &Provisioner, claim: &ClaimRef) -> Result<()> {
-    for node in provisioner.store.nodes().all() {
+fn check_no_orphan_of(store: &dyn Store, claim: &ClaimRef) -> Result<()> {
+    for node in store.nodes().all() {
         // `retire-node` gives up a dead node's records so that their claims can start afresh.
         let is_retired = |orphan: &OrphanStorage| !node.up && orphan.owner == Owner::ThisCluster;
         let orphans = node.report.sweep.orphans.iter();
-        let mut orphans =
-            orphans.filter(|orphan| !is_retired(orphan) && provisioner.store.cache().find(orphan.id()).is_none());
+        let mut orphans = orphans.filter(|orphan| !is_retired(orphan) && store.cache().find(orphan.id()).is_none());
         if let Some(objection) = orphans.find_map(|orphan| orphan.objection_to(claim)) {
             return Err(objection.into());
         }
@@ -65,14 +73,14 @@ fn check_no_orphan_of(provisioner: &Provisioner, claim: &ClaimRef) -> Result<()>
 
 /// Fails while a PersistentVolume that `cistern recover` rebuilt waits for this claim. Kubernetes binds the two
 /// only at its next sync, and would take a new volume that came sooner.
-async fn check_not_awaited(provisioner: &Provisioner, tenants: &Tenants, claim: &ClaimRef) -> Result<()> {
+async fn check_not_awaited(cache: &Cache, claims: &Claims, claim: &ClaimRef) -> Result<()> {
     let is_earlier = |record: &Record| {
         let made_for = record.identity.claim.as_ref().filter(|_| record.desired.state == State::Kept);
         made_for.is_some_and(|made_for| made_for.is_namesake_of(claim) && made_for.uid != claim.uid)
     };
-    for record in provisioner.store.cache().select(is_earlier) {
+    for record in cache.select(is_earlier) {
         let name = &record.identity.volume_name;
-        let volume = Claims(tenants.client().clone()).volume(name).await?;
+        let volume = claims.volume(name).await?;
         if volume.and_then(|volume| volume.spec?.claim_ref).is_some_and(|awaited| {
             (awaited.namespace.as_ref(), awaited.name.as_ref()) == (Some(&claim.namespace), Some(&claim.name))
                 && awaited.uid.is_none_or(|uid| uid == claim.uid)

@@ -31,9 +31,14 @@ impl Requirement {
     }
 }
 
-/// The first preferred node that seems to have room, or else the one with the most.
-/// Reports lag, so lack of room is left for the agent to say.
-pub fn local_node(nodes: &[NodeView], pool: Option<&str>, size: Bytes, requirement: &Requirement) -> Result<String> {
+/// Returns the first preferred node that seems to have room, or else the node with the most. Reports lag, so only the
+/// agent refuses a volume for lack of room.
+pub(super) fn local_node(
+    nodes: &[NodeView],
+    pool: Option<&str>,
+    size: Bytes,
+    requirement: &Requirement,
+) -> Result<String> {
     let room = |node: &NodeView| node.report.pool(pool).map(|pool| pool.space.available);
     let candidates = || nodes.iter().filter(|node| room(node).is_some() && requirement.allows(&node.report.topology));
     let preferred = requirement.preferred.iter().find_map(|segment| {
@@ -62,14 +67,15 @@ fn explain(nodes: &[NodeView], pool: Option<&str>, requirement: &Requirement) ->
         .into()
 }
 
-/// NFS work goes to one agent at a time, so that only that one keeps exports mounted.
-pub fn nfs_agent(nodes: &[NodeView], turn: usize) -> Result<String> {
+/// Returns the node whose turn it is. NFS work goes to one agent at a time, so that only that agent keeps exports
+/// mounted.
+pub(super) fn nfs_agent(nodes: &[NodeView], turn: usize) -> Result<String, ModelError> {
     let any_up = nodes.iter().any(|node| node.up);
     let able: Vec<&NodeView> = nodes.iter().filter(|node| node.up || !any_up).collect();
     let chosen = turn.checked_rem(able.len()).and_then(|index| able.get(index));
-    Ok(chosen
+    chosen
         .map(|node| node.name.clone())
-        .ok_or_else(|| ModelError::Waiting("a node's agent to start; check the cistern node pods".into()))?)
+        .ok_or_else(|| ModelError::Waiting("a node's agent to start; check the cistern node pods".into()))
 }
 
 #[cfg(test)]

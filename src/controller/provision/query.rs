@@ -1,7 +1,8 @@
 //! The controller's read-only calls.
 
 use crate::{
-    controller::error::{ControllerError, Result},
+    controller::error::Result,
+    kube::error::ApiError,
     model::{
         capability::Capability,
         error::ModelError,
@@ -15,7 +16,8 @@ use crate::{
     store::{Selection, Store},
 };
 
-/// An export's free space is the server's business, and the scheduler must not turn a node down over it.
+/// The capacity reported for NFS. An export's free space is the server's business, and the scheduler must not reject a
+/// node over it.
 const NFS_CAPACITY: Bytes = Bytes(1 << 60);
 
 #[derive(Default)]
@@ -24,14 +26,13 @@ pub struct Capacity {
     pub largest_volume: Bytes,
 }
 
+/// Returns the record of a volume that is ready and not being deleted, or fails with `NoSuchVolume`.
 pub async fn get_volume(store: &dyn Store, volume: &str) -> Result<Record> {
-    Ok(find_record(store, volume, false)
-        .await?
-        .filter(Record::is_usable)
-        .ok_or_else(|| ModelError::NoSuchVolume(volume.into()))?)
+    let record = find_record(store, volume, |id| !id.is_snapshot()).await?;
+    record.filter(Record::is_usable).ok_or_else(|| ModelError::NoSuchVolume(volume.into()).into())
 }
 
-/// In order of id.
+/// Returns the usable volumes in order of id.
 pub async fn list_volumes(store: &dyn Store) -> Result<Vec<Record>> {
     let mut records = store.list(Selection::Volumes).await?;
     records.retain(Record::is_usable);
@@ -39,13 +40,14 @@ pub async fn list_volumes(store: &dyn Store) -> Result<Vec<Record>> {
     Ok(records)
 }
 
-/// Judges volumes by what the nodes have last reported.
+/// Returns a function that judges volumes by what the nodes have last reported.
 pub fn volume_conditions(store: &dyn Store) -> impl Fn(&Record) -> Condition + use<> {
     let (nodes, broken) = (store.nodes().all(), store.cache().select(health::is_broken_snapshot));
     move |record| health::of_volume(record, &nodes, &broken)
 }
 
-/// Zero, not an error, where a volume cannot be made: after an error the scheduler would keep an old figure.
+/// Returns the room for volumes of this class in `place`. Where no volume can be made, that is zero and not an error:
+/// after an error the scheduler would keep an old figure.
 pub fn capacity(
     store: &dyn Store,
     parameters: &Parameters,
@@ -75,27 +77,35 @@ pub fn capacity(
     Ok(Capacity { available: rooms.iter().copied().sum(), largest_volume: rooms.into_iter().max().unwrap_or_default() })
 }
 
-/// A volume's id never finds a snapshot, nor the other way round, and any other text finds nothing.
-pub(super) async fn find_record(store: &dyn Store, id: &str, snapshot: bool) -> Result<Option<Record>> {
-    match VolumeId::parse(id).filter(|id| id.is_snapshot() == snapshot) {
-        Some(id) => store.find(&id).await.map_err(ControllerError::from),
+/// Returns a snapshot's record, whatever its state.
+pub(super) async fn find_snapshot(store: &dyn Store, id: &str) -> Result<Option<Record>, ApiError> {
+    find_record(store, id, VolumeId::is_snapshot).await
+}
+
+/// Finds nothing for text that is not an id of the wanted kind.
+async fn find_record(
+    store: &dyn Store,
+    id: &str,
+    is_wanted: fn(&VolumeId) -> bool,
+) -> Result<Option<Record>, ApiError> {
+    match VolumeId::parse(id).filter(is_wanted) {
+        Some(id) => store.find(&id).await,
         None => Ok(None),
     }
 }
 
+/// Returns the record of a user's snapshot that has been taken, or fails with `NoSuchSnapshot`.
 pub async fn get_snapshot(store: &dyn Store, snapshot: &str) -> Result<Record> {
-    Ok(find_record(store, snapshot, true)
-        .await?
-        .filter(is_taken)
-        .ok_or_else(|| ModelError::NoSuchSnapshot(snapshot.into()))?)
+    let record = find_snapshot(store, snapshot).await?;
+    record.filter(is_taken).ok_or_else(|| ModelError::NoSuchSnapshot(snapshot.into()).into())
 }
 
-/// In order of id. An empty filter lets all through.
+/// Returns users' snapshots in order of id. An empty `snapshot` or `source` matches all.
 pub async fn list_snapshots(store: &dyn Store, snapshot: &str, source: &str) -> Result<Vec<Record>> {
     let mut records = if snapshot.is_empty() {
         store.list(Selection::Snapshots).await?
     } else {
-        find_record(store, snapshot, true).await?.into_iter().collect()
+        find_snapshot(store, snapshot).await?.into_iter().collect()
     };
     let of_source = |record: &Record| source.is_empty() || record.identity.source == VolumeId::parse(source);
     records.retain(|record| is_taken(record) && of_source(record));
@@ -109,9 +119,9 @@ pub(super) fn is_taken(record: &Record) -> bool {
     is_a_users && record.status.cut_at.is_some() && !record.is_doomed() && record.status.phase != Phase::Failed
 }
 
-/// The volume, unless data is still being copied into it.
+/// `get_volume`, which also fails while data is still being copied into the volume.
 pub(super) async fn get_whole(store: &dyn Store, volume: &str) -> Result<Record> {
-    get_volume(store, volume)
-        .await
-        .and_then(|record| record.check_whole().map(|()| record).map_err(ControllerError::from))
+    let record = get_volume(store, volume).await?;
+    record.check_whole()?;
+    Ok(record)
 }

@@ -2,7 +2,7 @@
 
 use super::scheduling::NfsRota;
 use crate::{
-    controller::error::{ControllerError, Result},
+    controller::error::Result,
     kube::error::ApiError,
     model::{
         error::ModelError,
@@ -16,30 +16,31 @@ use crate::{
         settings::Settings,
         size_range::SizeRange,
     },
-    store::Store,
+    store::{Store, nodes::Nodes},
 };
 
-pub(super) async fn create_or_join(store: &dyn Store, record: Record) -> Result<Record> {
+/// Inserts the record, or returns the one that has its name already.
+pub(super) async fn create_or_join(store: &dyn Store, record: Record) -> Result<Record, ApiError> {
     let key = record.key().clone();
     match store.insert(record).await {
-        Err(conflict @ ApiError::Conflict(_)) => store.get(&key).await?.ok_or(conflict.into()),
-        outcome => outcome.map_err(ControllerError::from),
+        Err(conflict @ ApiError::Conflict(_)) => store.get(&key).await?.ok_or(conflict),
+        outcome => outcome,
     }
 }
 
 /// Whether the same CSI name is in use on the other kind of back end.
-pub(super) fn has_namesake(store: &dyn Store, key: &RecordKey) -> bool {
+pub(super) fn exists_on_other_back_end(store: &dyn Store, key: &RecordKey) -> bool {
     store.cache().get(&RecordKey { kind: key.kind.on_other_back_end(), ..key.clone() }).is_some()
 }
 
-/// A new record with a new id.
-pub(super) fn draft(key: RecordKey, name: &str, node: String, size: SizeRange, storage: Storage) -> Record {
+/// Returns an unsaved record with a new id.
+pub(super) fn new_record(key: RecordKey, name: &str, node: String, size: SizeRange, storage: Storage) -> Record {
     Record::new(Identity::new(VolumeId::generate(key), name), Placement { node, storage }, size)
 }
 
-/// A new record for a snapshot of `source`. `nfs` is asked only if that is an NFS volume.
+/// Returns an unsaved record for a snapshot of `source`. `nfs` is asked only if the source is an NFS volume.
 pub(super) fn snapshot_record(
-    store: &dyn Store,
+    nodes: &Nodes,
     nfs: &NfsRota,
     key: RecordKey,
     name: &str,
@@ -61,7 +62,7 @@ pub(super) fn snapshot_record(
         Storage::Nfs(directory) => {
             let sub_dir = SubDir::parse(&format!("snapshot-{}", key.name))?;
             (
-                nfs.agent(store)?,
+                nfs.agent(nodes)?,
                 Storage::Nfs(NfsDirectory {
                     sub_dir,
                     on_delete: OnDelete::Delete,
@@ -73,7 +74,7 @@ pub(super) fn snapshot_record(
     };
     let size = SizeRange { required: source.size(), limit: None };
     let settings = Settings { individual: source.identity.settings.individual, ..Settings::default() };
-    let mut record = draft(key, name, node, size, storage);
+    let mut record = new_record(key, name, node, size, storage);
     record.identity = Identity { source: Some(source.id().clone()), group, settings, ..record.identity };
     Ok(record)
 }

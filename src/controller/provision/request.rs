@@ -22,6 +22,6 @@ pub enum Source {
 
 pub struct Created {
     pub record: Record,
-    /// In place of the volume's id, for a claim that shares another's volume.
+    /// The handle to return in place of the volume's id, for a claim that shares another's volume.
     pub granted_handle: Option<String>,
 }

@@ -11,10 +11,9 @@ use kube::{
 use serde_json::json;
 
 use crate::{
-    controller::error::Result,
     kube::{
         api::{call, delete_exactly, handle_of, list_all, unless_gone, write},
-        error::ApiError,
+        error::{ApiError, Result},
         pods::claims_of,
     },
     model::{
@@ -35,7 +34,8 @@ pub struct Retirement {
 }
 
 impl Retirement {
-    /// The node's local records that are `lost`, the claims that are bound to them, and the pods that have those.
+    /// Finds the node's local records that are `lost`, the claims that are bound to them, and the pods that use those
+    /// claims.
     pub async fn plan(client: &Client, store: &dyn Store, node: &str, lost: impl Fn(&Record) -> bool) -> Result<Self> {
         let mut records = store.list(Selection::Node(node)).await?;
         records.retain(lost);
@@ -61,14 +61,17 @@ impl Retirement {
         Ok(Self { node: node.into(), records, claims, pods })
     }
 
-    /// Retired comes first, so that deleting the claims destroys nothing, and the records go last, so that a run
-    /// which is cut short can be repeated. `node_is_dead` says that no kubelet will ever confirm the pods' end.
+    /// Retires the records, deletes the claims and pods, and removes the records. `node_is_dead` says that no kubelet
+    /// will ever confirm the pods' end.
+    ///
+    /// Retired comes first, so that deleting the claims destroys nothing. The records go last, so that an interrupted
+    /// run can be repeated.
     pub async fn carry_out(&self, client: &Client, store: &dyn Store, node_is_dead: bool) -> Result<()> {
         for record in &self.records {
             let retire = |record: Record| async move {
                 store.update(&record.with(|record| record.desired.state = State::Retired)).await.map(drop)
             };
-            change(store, record, retire).await?;
+            write_if_unmoved(store, record, retire).await?;
         }
         for claim in &self.claims {
             let api = Api::namespaced(client.clone(), &claim.namespace().unwrap_or_default());
@@ -85,26 +88,27 @@ impl Retirement {
             delete_exactly("pod", &api, pod, is_dead.then_some(0)).await?;
         }
         for record in &self.records {
-            change(store, record, |record| async move { store.remove(&record).await }).await?;
+            write_if_unmoved(store, record, |record| async move { store.remove(&record).await }).await?;
         }
         Ok(())
     }
 }
 
-/// A shared volume finds its retained data by this label, and would otherwise wait for it for ever.
+/// Removes the label by which a shared volume finds its retained data, for which it would otherwise wait for ever.
 async fn forget_shared_data(client: &Client, claim: &PersistentVolumeClaim) -> Result<()> {
     let Some(name) = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_ref()) else { return Ok(()) };
     let (api, params) = (Api::<PersistentVolume>::all(client.clone()), PatchParams::default());
     let patch = Patch::Merge(json!({"metadata": {"labels": {share::LABEL: null}}}));
-    Ok(write("update PersistentVolume", name, unless_gone(api.patch(name, &params, &patch))).await.map(drop)?)
+    write("update PersistentVolume", name, unless_gone(api.patch(name, &params, &patch))).await.map(drop)
 }
 
-/// Fails if the volume has moved to another node since the plan was made.
-async fn change<F: Future<Output = Result<(), ApiError>>>(
+/// Calls `write` with the record as it is now. Fails with a conflict if the volume has moved to another node since the
+/// plan was made.
+async fn write_if_unmoved<F: Future<Output = Result<()>>>(
     store: &dyn Store,
     planned: &Record,
     write: impl Fn(Record) -> F,
-) -> Result<(), ApiError> {
+) -> Result<()> {
     let id = planned.id();
     for _ in 0..CONFLICT_ATTEMPTS {
         let Some(record) = store.find(id).await? else { return Ok(()) };

@@ -6,7 +6,7 @@ use super::{
     watch::{Watch, waiting_for_agent},
 };
 use crate::{
-    controller::error::Result,
+    controller::error::{ControllerError, Result},
     kube::error::ApiError,
     model::{error::ModelError, handle::Handle, id::VolumeId, limits::IoLimits, record::Record, size_range::SizeRange},
     store::Store,
@@ -33,6 +33,7 @@ pub async fn modify_volume(store: &dyn Store, volume: &str, limits: IoLimits) ->
     revise(store, &record, |record| record.edit_volume(|volume| volume.limits = limits), applied).await.map(drop)
 }
 
+/// Writes the change that `ask` makes, and waits until the record is `done`.
 async fn revise(
     store: &dyn Store,
     first: &Record,
@@ -53,12 +54,13 @@ async fn revise(
             }
         } else if asked {
             // The agent has taken the change back, or another call has replaced it.
-            return Err(record.status.failure.map_or_else(
-                || ApiError::Conflict(format!("volume {volume}")).into(),
-                |fault| ModelError::Reported(fault).into(),
-            ));
+            return Err(record
+                .status
+                .failure
+                .map_or_else(|| ControllerError::Superseded(volume), |fault| ModelError::Reported(fault).into()));
         } else {
-            (wanted.status.failure, wanted.status.obstacle) = (None, None);
+            wanted.status.failure = None;
+            wanted.status.obstacle = None;
             match store.update(&wanted).await {
                 Err(ApiError::Conflict(_)) => continue,
                 outcome => drop(outcome?),
@@ -69,8 +71,9 @@ async fn revise(
     }
 }
 
-/// Only its owner can make it larger.
+/// Succeeds only if the volume is large enough already, since only its owner can grow it.
 async fn expand_granted(store: &dyn Store, id: &VolumeId, size: SizeRange) -> Result<Record> {
     let record = get_volume(store, &id.to_string()).await?;
-    check_size(&record, size).map(|()| record)
+    check_size(&record, size)?;
+    Ok(record)
 }

@@ -1,6 +1,9 @@
 //! Chooses a node from the agents' latest reports. The choice itself is the pure code in `placement`.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
 
 use super::placement::{
     Requirement, {self},
@@ -13,49 +16,51 @@ use crate::{
         record::{Record, placement::Storage},
         size_range::SizeRange,
     },
-    store::Store,
+    store::{Store, nodes::Nodes},
 };
 
-/// Whose turn it is to do NFS work.
-#[derive(Default)]
-pub struct NfsRota(AtomicUsize);
+/// Whose turn it is to do NFS work. Clones share the turn.
+#[derive(Clone, Default)]
+pub struct NfsRota(Arc<AtomicUsize>);
 
 impl NfsRota {
-    pub fn agent(&self, store: &dyn Store) -> Result<String> {
-        placement::nfs_agent(&store.nodes().all(), self.0.load(Ordering::Relaxed))
+    pub fn agent(&self, nodes: &Nodes) -> Result<String, ModelError> {
+        placement::nfs_agent(&nodes.all(), self.0.load(Ordering::Relaxed))
     }
 
-    /// Called when NFS work fails, so that a node which cannot reach a server does not get that work every time.
+    /// Passes the turn on. Call this when NFS work fails, so that a node which cannot reach a server does not get that
+    /// work every time.
     pub fn advance(&self) {
         self.0.fetch_add(1, Ordering::Relaxed);
     }
 }
 
-pub(super) fn topology_of(store: &dyn Store, node: &str) -> Topology {
-    store.nodes().report(node).map_or_else(|| node_topology(node), |report| report.topology.clone())
+pub(super) fn topology_of(nodes: &Nodes, node: &str) -> Topology {
+    nodes.report(node).map_or_else(|| node_topology(node), |report| report.topology.clone())
 }
 
-/// `name` may be the pool's alias, which only its node's report resolves.
-pub(super) fn is_in_pool(store: &dyn Store, record: &Record, name: &str) -> bool {
-    let report = store.nodes().report(&record.placement.node);
+/// Whether the record is in the pool `name`. The name may be an alias, which only the node's report resolves.
+pub(super) fn is_in_pool(nodes: &Nodes, record: &Record, name: &str) -> bool {
+    let report = nodes.report(&record.placement.node);
     let pool = report.as_ref().and_then(|report| report.pool(Some(name)));
     record.pool() == Some(pool.map_or(name, |pool| &pool.name))
 }
 
-/// A node that has the pool, and can fetch from the source's.
+/// Returns an eligible node that has the pool, and can fetch from the source's node.
 pub fn node_for_copy(
-    store: &dyn Store,
+    nodes: &Nodes,
     source: &Record,
     pool: Option<&str>,
     size: SizeRange,
     requirement: &Requirement,
-    may_have_it: impl Fn(&str) -> bool,
+    is_eligible: impl Fn(&str) -> bool,
 ) -> Result<String> {
-    let (mut nodes, home) = (store.nodes().all(), &source.placement.node);
-    // This says it best if the pool is unknown.
+    let mut nodes = nodes.all();
+    let home = &source.placement.node;
+    // Placing among all nodes first gives the best error if the pool is unknown.
     placement::local_node(&nodes, pool, size.required, requirement)?;
     let serves = nodes.iter().any(|node| node.name == *home && node.report.peer.is_some());
-    nodes.retain(|node| may_have_it(&node.name));
+    nodes.retain(|node| is_eligible(&node.name));
     placement::local_node(&nodes, pool, size.required, requirement).map_err(|_| {
         ControllerError::NoNode(format!(
             "it must be on another node than {home}, or on the one that its relationship names"
@@ -69,7 +74,7 @@ pub fn node_for_copy(
     })
 }
 
-/// `None` for a directory, which any agent can reach.
+/// Returns the node that has the LV to import, or `None` for a directory, which any agent can reach.
 pub fn node_for_import(
     store: &dyn Store,
     storage: &Storage,
@@ -83,7 +88,7 @@ pub fn node_for_import(
     let wanted = wanted.ok_or(ModelError::Missing("the node that has the LV, in importBackendUUID or --node,"))?;
     let node = store.nodes().all().into_iter().map(|node| node.name).find(|node| short_name(node) == wanted);
     let node = node.ok_or_else(|| ControllerError::NoNode(format!("no agent has reported from node {wanted}")))?;
-    if !requirement.allows(&topology_of(store, &node)) {
+    if !requirement.allows(&topology_of(store.nodes(), &node)) {
         return Err(ControllerError::NoNode(format!("its LV is on node {node}; give the pod affinity to that node")));
     }
     Ok(Some(node))

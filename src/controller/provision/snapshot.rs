@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Provisioner,
     query::get_whole,
-    records::{create_or_join, has_namesake, snapshot_record},
+    records::{create_or_join, exists_on_other_back_end, snapshot_record},
     watch::Watch,
 };
 use crate::{
@@ -19,7 +19,8 @@ use crate::{
     },
 };
 
-/// A small copy is reported as ready by the first call, which saves its caller a round of polling.
+/// How long the first call waits for a taken snapshot to be ready. For a small copy, that saves the caller a round of
+/// polling.
 const READY_GRACE: Duration = Duration::from_secs(5);
 
 pub async fn create_snapshot(
@@ -39,21 +40,16 @@ pub async fn create_snapshot(
     let missing = || ModelError::NoSuchVolume(source.into());
     let kind = VolumeId::parse(source).ok_or_else(missing)?.key().kind.for_snapshots();
     let key = RecordKey::for_request(kind, name, None);
-    let watch = Watch::start(&*provisioner.store, &key);
-    let record = match provisioner.store.get(&key).await? {
+    let store = &*provisioner.store;
+    let watch = Watch::start(store, &key);
+    let record = match store.get(&key).await? {
         Some(record) => record,
-        None if has_namesake(&*provisioner.store, &key) => return Err(name_in_use(name, "another source")),
+        None if exists_on_other_back_end(store, &key) => return Err(name_in_use(name, "another source")),
         None => {
-            let mut spec = snapshot_record(
-                &*provisioner.store,
-                &provisioner.nfs,
-                key,
-                name,
-                &get_whole(&*provisioner.store, source).await?,
-                None,
-            )?;
-            spec.identity.settings.allow_inconsistent = allow_inconsistent && !kind.is_local();
-            create_or_join(&*provisioner.store, spec).await?
+            let mut record =
+                snapshot_record(store.nodes(), &provisioner.nfs, key, name, &get_whole(store, source).await?, None)?;
+            record.identity.settings.allow_inconsistent = allow_inconsistent && !kind.is_local();
+            create_or_join(store, record).await?
         }
     };
     if record.identity.source.as_ref().is_none_or(|id| id.to_string() != source) {
@@ -63,11 +59,11 @@ pub async fn create_snapshot(
 }
 
 async fn until_taken(mut watch: Watch, record: Record) -> Result<Record> {
-    let cut = watch.until(record, |record| record.status.cut_at.is_some()).await?;
-    match tokio::time::timeout(READY_GRACE, watch.until(cut.clone(), Record::is_usable)).await {
+    let taken = watch.until(record, |record| record.status.cut_at.is_some()).await?;
+    match tokio::time::timeout(READY_GRACE, watch.until(taken.clone(), Record::is_usable)).await {
         Ok(Ok(ready)) => Ok(ready),
-        // Its id must reach the caller, or nobody would delete it. A retry hears of any failure.
-        _ => Ok(cut),
+        // The snapshot's id must reach the caller, or nobody would delete it. A retry hears of any failure.
+        _ => Ok(taken),
     }
 }
 

@@ -14,10 +14,10 @@ use crate::{
     store::{Store, cache::Change},
 };
 
-/// After this a call answers "still working", and the caller's retry joins the work again.
-const PATIENCE: Duration = Duration::from_secs(50);
+/// How long a call waits before it answers "still working". The caller's retry joins the work again.
+const CALL_TIMEOUT: Duration = Duration::from_secs(50);
 
-/// Start it before reading the record, and no change can be missed.
+/// Follows one record until a deadline. Start the watch before reading the record, and no change can be missed.
 pub struct Watch {
     changes: mpsc::UnboundedReceiver<Change>,
     deadline: Instant,
@@ -25,18 +25,18 @@ pub struct Watch {
 
 impl Watch {
     pub fn start(store: &dyn Store, key: &RecordKey) -> Self {
-        Self { changes: store.cache().follow(key), deadline: Instant::now() + PATIENCE }
+        Self { changes: store.cache().follow(key), deadline: Instant::now() + CALL_TIMEOUT }
     }
 
-    pub fn for_at_most(self, patience: Duration) -> Self {
-        Self { deadline: self.deadline.min(Instant::now() + patience), ..self }
+    pub fn for_at_most(self, timeout: Duration) -> Self {
+        Self { deadline: self.deadline.min(Instant::now() + timeout), ..self }
     }
 
     pub fn time_left(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
     }
 
-    /// The next change to this very volume. It may be older than `record`.
+    /// Waits for the next change to this very volume. The change may be older than `record`.
     pub async fn next(&mut self, record: &Record) -> Result<Change> {
         while let Ok(Some(change)) = tokio::time::timeout_at(self.deadline, self.changes.recv()).await {
             if [&change.before, &change.after].into_iter().flatten().any(|seen| seen.id() == record.id()) {
@@ -56,7 +56,8 @@ impl Watch {
         loop {
             match (record.is_doomed(), record.status.phase) {
                 (true, _) if record.status.failure.is_none() => return Err(failure(&record).into()),
-                // A snapshot that broke after its id was given out. Its caller will delete it.
+                // Only a snapshot that broke after its id was given out is Failed and not Doomed. Its caller will
+                // delete it.
                 (false, Phase::Failed) => return Err(failure(&record).into()),
                 (false, _) if made(&record) => return Ok(record),
                 _ if record.status.obstacle.is_some() => return Err(waiting_for_agent(&record)),
@@ -71,9 +72,10 @@ impl Watch {
 }
 
 pub fn waiting_for_agent(record: &Record) -> ControllerError {
-    let detail = record.obstacle().map(String::from).unwrap_or_else(|| match record.passes().progress() {
-        Some(progress) => format!("{}% of it is copied", progress.read.percent_of(progress.total)),
-        None => format!("the volume is {:?}", record.status.phase),
-    });
+    let detail = match (record.obstacle(), record.passes().progress()) {
+        (Some(obstacle), _) => String::from(obstacle),
+        (None, Some(progress)) => format!("{}% of it is copied", progress.read.percent_of(progress.total)),
+        (None, None) => format!("the volume is {:?}", record.status.phase),
+    };
     ModelError::Waiting(format!("the agent on node {}: {detail}", record.placement.node)).into()
 }

@@ -1,4 +1,4 @@
-//! The journals of commands that replace a PersistentVolume, from which a later run goes on.
+//! The journals of the commands that replace a PersistentVolume. A later run resumes from the journal.
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -16,12 +16,12 @@ pub struct AdoptionSpec {
     pub format_version: u32,
     /// The PersistentVolume as it was, in JSON.
     pub original: String,
-    /// Where its LV is.
+    /// The node that has the volume's LV.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
-    /// Cistern only mounts it, and never deletes it.
+    /// Cistern only mounts the storage, and never deletes it.
     pub mount_only: bool,
     pub step: AdoptionStep,
 }
@@ -47,7 +47,7 @@ pub enum AdoptionStep {
 pub struct MoveSpec {
     #[schemars(with = "i32")]
     pub format_version: u32,
-    /// Its namespace and name.
+    /// The claim's namespace and name.
     pub claim: String,
     /// The PersistentVolume as it was, in JSON.
     pub original: String,
@@ -58,7 +58,6 @@ pub struct MoveSpec {
     pub pool: String,
     pub step: MoveStep,
     /// When the source was fenced, in milliseconds since 1970.
-    #[serde(default)]
     pub fenced_at: Option<i64>,
 }
 

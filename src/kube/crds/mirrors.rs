@@ -19,15 +19,16 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct MirrorRelationshipSpec {
     pub state: MirrorState,
-    /// Exactly one.
+    /// The mirror's claim and its source. The list has exactly one entry.
     #[schemars(length(min = 1, max = 1))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("the claims cannot change"))]
     pub volume_mappings: Vec<VolumeMapping>,
-    /// As for cron, in UTC, with seconds as an optional first field. Every five minutes if absent.
+    /// When transfers start, as for cron, in UTC, with seconds as an optional first field. Every five minutes if
+    /// absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128))]
     pub replication_schedule: Option<String>,
-    /// The most bytes a second, such as 100Mi.
+    /// The most bytes a second that a transfer sends, such as 100Mi.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     pub bandwidth_limit: Option<String>,
@@ -38,13 +39,13 @@ pub struct MirrorRelationshipSpec {
     /// A promotion does not wait for the last changes of a source that is alive, and so goes without them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub force: Option<bool>,
-    /// The source is cut alone, even if a pod has it together with other mirrored claims.
+    /// The source's snapshot is taken alone, even if a pod mounts it together with other mirrored claims.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub independent: Option<bool>,
 }
 
-/// established: a new claim follows its source. promoted: pods can have the claim, and no longer its source.
-/// reestablished: a claim that pods have had is overwritten, and follows its source.
+/// established: a new claim follows its source. promoted: pods can mount the claim, and no longer its source.
+/// reestablished: a claim that pods have used is overwritten, and follows its source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum MirrorState {
@@ -59,7 +60,7 @@ pub struct VolumeMapping {
     #[serde(rename = "localPVCName")]
     #[schemars(length(min = 1, max = 253))]
     pub local: String,
-    /// The claim, in the same namespace, that it follows.
+    /// The claim, in the same namespace, that the mirror follows.
     #[serde(rename = "remotePVCName")]
     #[schemars(length(min = 1, max = 253))]
     pub remote: String,
@@ -73,9 +74,9 @@ pub struct MirrorStatus {
     /// The mirror has all that was written before this time.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub synced_at: Option<Time>,
-    /// The time since then. It is brought up to date at least once a minute.
+    /// The time since syncedAt. Updated at least once a minute.
     pub lag_seconds: Option<i64>,
-    /// What the latest transfer that has ended sent.
+    /// The bytes that the latest finished transfer sent.
     pub transferred_bytes: Option<i64>,
     /// The claim has been a mirror since it was last promoted, so `reestablished` has been acted on.
     pub followed: bool,

@@ -1,4 +1,7 @@
-//! The custom resources that hold records and node reports.
+//! Cistern's CRDs, which `cistern crds` prints. This file has those of records and node reports.
+//!
+//! Each schema is derived from the type that every process reads and writes, so the two cannot differ. Doc comments on
+//! those types become the schemas' descriptions.
 
 pub mod journals;
 pub mod mirrors;
@@ -37,7 +40,7 @@ pub struct NodePoolsSpec {
     pub report: NodeReport,
 }
 
-/// Here only for its schema, which all kinds of record share.
+/// Exists only for its schema, which all kinds of record share.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "cistern.dev", version = "v1alpha1", kind = "AnyRecord", status = "Status", category = "cistern")]
 struct AnyRecordSpec {

@@ -1,10 +1,14 @@
 //! The custom resources that claims' annotations refer to.
 
-use kube::CustomResource;
+use croner::Cron;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::export_policy::ExportRule;
+use crate::{
+    kube::error::Result,
+    model::{error::ModelError, export_policy::ExportRule},
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
@@ -16,7 +20,7 @@ use crate::model::export_policy::ExportRule;
 )]
 #[kube(doc = "Who may mount the shares whose claims name it, and as which user.")]
 pub struct ExportPolicySpec {
-    /// The first that covers a client applies to it. A client that none covers is refused.
+    /// The first rule that covers a client applies. A client that no rule covers is refused.
     #[schemars(length(max = 64))]
     pub rules: Vec<ExportRule>,
 }
@@ -34,15 +38,22 @@ pub struct ExportPolicySpec {
 #[kube(printcolumn(name = "Keep", type_ = "integer", json_path = ".spec.keep"))]
 #[serde(rename_all = "camelCase")]
 pub struct SnapshotPolicySpec {
-    /// As for cron, in UTC, with seconds as an optional first field.
+    /// When snapshots are taken, as for cron, in UTC, with seconds as an optional first field.
     #[schemars(length(max = 128))]
     pub schedule: String,
     /// How many ready snapshots stay.
     #[schemars(with = "i32", range(min = 1, max = 1000))]
     pub keep: usize,
-    /// The cluster's default for Cistern if absent.
+    /// The class of the snapshots. If absent, the cluster's default for Cistern.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub volume_snapshot_class_name: Option<String>,
+}
+
+impl SnapshotPolicy {
+    pub fn parse_schedule(&self) -> Result<Cron, ModelError> {
+        let invalid = |error| ModelError::invalid(format!("the schedule of SnapshotPolicy {}", self.name_any()), error);
+        self.spec.schedule.parse().map_err(invalid)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]

@@ -1,0 +1,165 @@
+//! Records as custom resources: one cluster-scoped object for each, with a finalizer and labels to select by.
+
+use std::{sync::Arc, time::Duration};
+
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    runtime::watcher,
+};
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::patch::whole_patch;
+use crate::{
+    kube::{
+        api::{call, list_each, set_finalizer, unless_gone, write},
+        crds,
+        error::{ApiError, Result},
+        finalizers::RECORD_FINALIZER,
+        informer::inform,
+    },
+    model::{
+        id::{Kind, RecordKey},
+        node::short_name,
+        record::{Record, Revision, stored::FORMAT_VERSION},
+    },
+    store::{Selection, cache::Cache},
+    work::tasks::Tasks,
+};
+
+const NODE_LABEL: &str = "cistern.dev/node";
+const CLAIM_LABEL: &str = "cistern.dev/claim-uid";
+const GROUP_LABEL: &str = "cistern.dev/group";
+const SOURCE_LABEL: &str = "cistern.dev/source";
+const VOLUME_LABEL: &str = "cistern.dev/volume-id";
+const INSTALLATION_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Records {
+    client: Client,
+}
+
+impl Records {
+    pub fn new(client: Client) -> Self {
+        Self { client }
+    }
+
+    /// Fails if the API server says that the CRDs or the rights to them are missing. An unreachable API server is no
+    /// failure: it may come back, and a node must unmount volumes meanwhile.
+    pub async fn check_installation(&self) -> Result<()> {
+        for kind in Kind::ALL {
+            let (api, first) = (self.api(kind), ListParams::default().limit(1));
+            let listed = tokio::time::timeout(INSTALLATION_CHECK_TIMEOUT, api.list_metadata(&first)).await;
+            let cause: String = match listed {
+                Ok(Err(kube::Error::Api(status))) if status.code == 404 => {
+                    "its CRD is missing; run `cistern crds | kubectl apply -f -`, or `cistern recover` if there were volumes".into()
+                }
+                Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+                    format!("{}; install the chart's RBAC rules", status.message)
+                }
+                Ok(Ok(_)) => continue,
+                _ => break,
+            };
+            return Err(ApiError::Failed {
+                action: format!("list {}", crds::resource(kind).plural),
+                cause: cause.into(),
+            });
+        }
+        Ok(())
+    }
+
+    /// Keeps `cache` filled with one node's records, or with all. Each receiver resolves once one kind has been listed.
+    pub fn follow(&self, tasks: &Tasks, node: Option<&str>, cache: &Arc<Cache>) -> Vec<oneshot::Receiver<()>> {
+        let selector = node.map(|node| format!("{NODE_LABEL}={}", short_name(node)));
+        let config = watcher::Config { label_selector: selector, ..watcher::Config::default() };
+        let follow = |kind| {
+            let cache = cache.clone();
+            inform(tasks, self.api(kind), config.clone(), move |name, object| {
+                let key = RecordKey { kind, name: name.name.clone() };
+                match object.map(|object| decode(kind, object)).transpose() {
+                    Ok(record) => cache.set(&key, record),
+                    Err(error) => tracing::error!("{error}"),
+                }
+            })
+        };
+        Kind::ALL.map(follow).into()
+    }
+
+    pub async fn get(&self, key: &RecordKey) -> Result<Option<Record>> {
+        let object = call("read record", key, unless_gone(self.api(key.kind).get(&key.name))).await?;
+        object.map(|object| decode(key.kind, object)).transpose()
+    }
+
+    pub async fn list(&self, selection: Selection<'_>) -> Result<Vec<Record>> {
+        let label_selector = match selection {
+            Selection::Volumes | Selection::Snapshots | Selection::Nfs | Selection::All => None,
+            Selection::Node(name) => Some(format!("{NODE_LABEL}={}", short_name(name))),
+            Selection::Claim(uid) => Some(format!("{CLAIM_LABEL}={uid}")),
+            Selection::Group(id) => Some(format!("{GROUP_LABEL}={id}")),
+            Selection::CopiesOf(id) => Some(format!("{SOURCE_LABEL}={id}")),
+        };
+        let mut records = Vec::new();
+        for kind in Kind::ALL.into_iter().filter(|kind| selection.covers(*kind)) {
+            list_each("records", &self.api(kind), label_selector.clone(), |object| records.push(decode(kind, object)))
+                .await?;
+        }
+        records.into_iter().collect()
+    }
+
+    pub async fn insert(&self, record: Record) -> Result<Record> {
+        let (key, identity) = (record.key(), &record.identity);
+        let mut object = DynamicObject::new(&key.name, &crds::resource(key.kind)).data(json!(record));
+        object.finalizers_mut().push(RECORD_FINALIZER.into());
+        let labels = object.labels_mut();
+        labels.insert(NODE_LABEL.into(), short_name(&record.placement.node));
+        labels.insert(VOLUME_LABEL.into(), identity.volume_id.to_string());
+        labels.extend(identity.group.as_ref().map(|group| (GROUP_LABEL.into(), group.id.clone())));
+        labels.extend(identity.source.as_ref().map(|source| (SOURCE_LABEL.into(), source.to_string())));
+        labels.extend(identity.claim.as_ref().map(|claim| (CLAIM_LABEL.into(), claim.uid.clone())));
+        let (api, params) = (self.api(key.kind), PostParams::default());
+        decode(key.kind, write("create", format!("record {key}"), api.create(&params, &object)).await?)
+    }
+
+    pub async fn update(&self, record: &Record) -> Result<Record> {
+        let Revision { uid, version } = &record.revision;
+        let mut patch = whole_patch(record);
+        let labels = json!({NODE_LABEL: short_name(&record.placement.node)});
+        patch["metadata"] = json!({"uid": uid, "resourceVersion": version, "labels": labels});
+        let (key, params, patch) = (record.key(), PatchParams::default(), Patch::Merge(patch));
+        let (api, what) = (self.api(key.kind), format!("record {key}"));
+        let written = write("update", &what, unless_gone(api.patch(&key.name, &params, &patch))).await?;
+        decode(key.kind, written.ok_or(ApiError::Conflict(what))?)
+    }
+
+    pub async fn remove(&self, record: &Record) -> Result<()> {
+        let (key, Revision { uid, version }) = (record.key(), record.revision.clone());
+        let params =
+            DeleteParams::default().preconditions(Preconditions { uid: Some(uid), resource_version: Some(version) });
+        let deleted =
+            write("delete", format!("record {key}"), unless_gone(self.api(key.kind).delete(&key.name, &params)))
+                .await?;
+        let Some(held) = deleted.and_then(|outcome| outcome.either(Some, |_status| None)) else { return Ok(()) };
+        set_finalizer("record", &self.api(key.kind), &held, RECORD_FINALIZER, false).await
+    }
+
+    fn api(&self, kind: Kind) -> Api<DynamicObject> {
+        Api::all_with(self.client.clone(), &crds::resource(kind))
+    }
+}
+
+/// Decodes one object. Objects are watched untyped, so that one bad record cannot stop the watch for the rest.
+fn decode(kind: Kind, object: DynamicObject) -> Result<Record> {
+    let key = RecordKey { kind, name: object.name_any() };
+    let unreadable = |cause: String| ApiError::Failed { action: format!("read record {key}"), cause: cause.into() };
+    let version = &object.data["spec"]["formatVersion"];
+    if *version != FORMAT_VERSION {
+        return Err(unreadable(format!("its format is version {version}; upgrade Cistern to read it")));
+    }
+    let revision =
+        Revision { uid: object.uid().unwrap_or_default(), version: object.resource_version().unwrap_or_default() };
+    let record: Record = serde_json::from_value(object.data).map_err(|error| unreadable(error.to_string()))?;
+    if *record.key() != key || record.placement.storage.kind().is_local() != kind.is_local() {
+        return Err(unreadable("its name, id and storage do not belong together".into()));
+    }
+    Ok(Record { revision, ..record })
+}
