@@ -1,5 +1,5 @@
-//! Checkpoints: a snapshot of a mirror's last whole state, to which a promotion returns if a later transfer is cut
-//! short.
+//! Checkpoints: snapshots of a mirror's last whole state, to which a promotion returns if a later transfer is
+//! interrupted.
 
 use super::{
     next::{Next, next},

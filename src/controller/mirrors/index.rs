@@ -1,4 +1,5 @@
-//! Which volumes are mirrors now, and of which relationship. Built from the records, so it outlasts a deleted relationship.
+//! Which volumes are mirrors now, and of which relationship. The index is built from the records, so it still knows a
+//! relationship that has been deleted.
 
 use std::{
     collections::HashMap,
@@ -21,7 +22,7 @@ impl MirrorIndex {
         locked(&self.0).iter().filter(|(_, name)| *name == relationship).map(|(id, _)| id.clone()).collect()
     }
 
-    /// Takes in a change to a record: updates the lag metric, and wakes the relationships that have something to decide.
+    /// Takes in a change to a record: updates the lag metric, and wakes the relationships that the change concerns.
     pub fn apply(&self, Change { before, after }: &Change, agenda: &Agenda, metrics: &Metrics) {
         let mut mirrors = locked(&self.0);
         let was = before.as_ref().and_then(|record| mirrors.remove(record.id()));

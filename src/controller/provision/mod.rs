@@ -1,7 +1,7 @@
 //! The use cases behind CSI's controller calls. The controller and `standalone` run them, and so do the commands that
 //! import, adopt, move or retire volumes.
 //!
-//! They write records and wait for agents, and never touch storage. A repeated call joins the work of the first.
+//! A call writes records and waits for agents, and never touches storage. A repeated call joins the first.
 
 mod admission;
 pub mod consent;
