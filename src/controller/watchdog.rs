@@ -1,7 +1,7 @@
 //! The watchdog, which deals with records whose agent does not answer. Every replica runs it.
 //!
-//! Local storage always waits for its node. Only work that has touched no storage is given up, and NFS work is handed to
-//! another agent. Each write is conditional on the revision that was found stalled.
+//! Local storage always waits for its node. Only work that has touched no storage is given up, and NFS work is handed
+//! to another agent. Each write is conditional on the revision that was found stalled.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

@@ -40,7 +40,8 @@ impl Owners {
     /// `read`, which also passes each of Cistern's PersistentVolumes to `keep`, with its handle.
     pub async fn read_with(client: &Client, mut keep: impl FnMut(String, PersistentVolume)) -> Result<Self> {
         let mut owners = Self::default();
-        // Claims come first, as for the leak guard: a PersistentVolume is made before its claim is bound, and goes after.
+        // Claims come first, as for the leak guard: a PersistentVolume is made before its claim is bound, and goes
+        // after.
         list_each("claims", &Api::<PersistentVolumeClaim>::all(client.clone()), None, |claim| {
             let claim = Claim::from(claim);
             owners.claims.insert((claim.reference.namespace.clone(), claim.reference.name.clone()), claim);

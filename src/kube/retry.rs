@@ -7,7 +7,8 @@ use backon::{ConstantBuilder, Retryable};
 use super::error::Result;
 use crate::model::failure::Failure;
 
-/// Runs `attempt` up to `attempts` times, without a pause, while it fails with a conflict. Each attempt must read afresh.
+/// Runs `attempt` up to `attempts` times, without a pause, while it fails with a conflict. Each attempt must read
+/// afresh.
 pub async fn retry_on_conflict<T, E, F>(attempts: usize, attempt: impl FnMut() -> F) -> Result<T, E>
 where
     E: Failure,

@@ -128,8 +128,8 @@ impl LeakGuard {
         Ok(())
     }
 
-    /// Removes the guard's finalizer from a claim that is bound or terminating, once none of its records is Provisional.
-    /// Never waits for a node: from then on, the records alone finish the job.
+    /// Removes the guard's finalizer from a claim that is bound or terminating, once none of its records is
+    /// Provisional. Never waits for a node: from then on, the records alone finish the job.
     async fn release(self, reference: ClaimRef) -> Result<Requeue> {
         let Some(claim) = self.claims.get(&reference).await?.filter(|claim| claim.is_guarded() && claim.is_settled())
         else {

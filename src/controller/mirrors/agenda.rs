@@ -1,5 +1,5 @@
-//! When each relationship is next to be reconciled. Entries stay until they are taken, so a replica that gains the lease
-//! finds all that has come due meanwhile.
+//! When each relationship is next to be reconciled. Entries stay until they are taken, so a replica that gains the
+//! lease finds all that has come due meanwhile.
 
 use std::{collections::HashMap, sync::Mutex};
 

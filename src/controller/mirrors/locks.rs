@@ -14,7 +14,8 @@ use crate::{
 pub struct NamespaceLocks(Locks);
 
 impl NamespaceLocks {
-    /// Waits a few seconds for the lock, and then fails with `NamespaceLocked`. Never wait for an agent while holding it.
+    /// Waits a few seconds for the lock, and then fails with `NamespaceLocked`. Never wait for an agent while holding
+    /// it.
     pub async fn acquire(&self, namespace: &str) -> Result<OwnedMutexGuard<()>> {
         self.0.acquire(namespace).await.map_err(|LockBusy(namespace)| ControllerError::NamespaceLocked(namespace))
     }

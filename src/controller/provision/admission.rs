@@ -13,8 +13,8 @@ use crate::{
 
 const CONFLICT_ATTEMPTS: usize = 5;
 
-/// Puts the guard's finalizer on the claim, and returns what the record must say of that claim. Call this before anything
-/// is allocated.
+/// Puts the guard's finalizer on the claim, and returns what the record must say of that claim. Call this before
+/// anything is allocated.
 pub(super) async fn guard_claim(
     claims: &Claims,
     namespace: &str,

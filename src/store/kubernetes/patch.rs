@@ -1,7 +1,8 @@
 //! The merge patch that writes a record whole.
 //!
-//! A merge patch keeps the fields that a newer Cistern has added, which a replacement would drop. But it also keeps a field
-//! that this Cistern leaves out because it is empty. So every field of the schema that the record lacks is sent as null.
+//! A merge patch keeps the fields that a newer Cistern has added, which a replacement would drop. But it also keeps a
+//! field that this Cistern leaves out because it is empty. So every field of the schema that the record lacks is sent
+//! as null.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 

@@ -25,7 +25,8 @@ use crate::{
 pub struct Reports {
     client: Client,
     requests: watch::Sender<Option<AgentRequest>>,
-    /// Set once the Node has been seen. An agent outside a pod may never have a Node, which differs from having lost it.
+    /// Set once the Node has been seen. An agent outside a pod may never have a Node, which differs from having lost
+    /// it.
     had_node: AtomicBool,
     may_have_lost_report: AtomicBool,
 }

@@ -7,8 +7,8 @@ use crate::model::{
     node::{Topology, node_topology},
 };
 
-/// Returns the node's own segment, its zone and region, and the labels named in `extra`. CSI allows a driver one prefix,
-/// so each label is repeated under Cistern's.
+/// Returns the node's own segment, its zone and region, and the labels named in `extra`. CSI allows a driver one
+/// prefix, so each label is repeated under Cistern's.
 pub fn from_labels(node: &str, labels: &BTreeMap<String, String>, extra: &[String]) -> Topology {
     let mut topology = node_topology(node);
     let usual = ["topology.kubernetes.io/zone", "topology.kubernetes.io/region"];
