@@ -1,4 +1,5 @@
-//! How an administrator's command asks the agents for a fresh look at their storage.
+//! Sends requests to the nodes' agents, through an annotation on each node's `NodePools`, and waits for the reports
+//! that answer them.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -14,7 +15,10 @@ use kube::{
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::error::Result;
+use super::{
+    error::{AdminError, Result},
+    wait::POLL_INTERVAL,
+};
 use crate::{
     kube::{
         api::{call, handle_of, list_all, unless_gone},
@@ -36,21 +40,22 @@ use crate::{
     work::clock,
 };
 
-const POLL: Duration = Duration::from_millis(200);
-/// Allows for a node's clock being ahead.
-const REQUEST_LIFE: Duration = Duration::from_mins(10);
+/// A request expires this long after its timeout, since a node's clock may be ahead.
+const CLOCK_SKEW_ALLOWANCE: Duration = Duration::from_mins(10);
 
 pub struct Agents {
     pub client: Client,
     /// How long to wait for each answer.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
+/// What the agents found in their storage.
 #[derive(Default)]
 pub struct Search {
     pub reports: BTreeMap<String, NodeReport>,
     /// Nodes that are up and did not answer.
     pub silent: Vec<String>,
+    /// Nodes that are not ready, and so were not asked.
     pub down: Vec<String>,
     pub exports: Vec<Export>,
 }
@@ -60,11 +65,12 @@ impl Search {
         orphans::is_published(&self.reports, id)
     }
 
+    /// A line for each node that is down.
     pub fn absences(&self) -> Vec<String> {
         self.down.iter().map(|node| format!("node {node} is not ready, and was not searched")).collect()
     }
 
-    /// Whatever has kept the nodes that are up from being searched completely.
+    /// A line for each thing that has kept the nodes that are up from being searched completely.
     pub fn gaps(&self) -> Vec<String> {
         let silent = self.silent.iter().map(|node| format!("the agent on node {node} did not answer; check its pod"));
         let mut gaps: Vec<String> = silent.collect();
@@ -80,13 +86,13 @@ impl Search {
 impl Agents {
     /// Has every agent search its pools, and one of them every export that a class or a PersistentVolume names.
     pub async fn search(&self) -> Result<Search> {
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.timeout;
         let mut nodes = self.nodes().await?;
         while nodes.is_empty() {
             if Instant::now() >= deadline {
                 return Err(ModelError::Waiting("an agent to report; check the cistern node pods".into()).into());
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
             nodes = self.nodes().await?;
         }
         let mut search = Search { exports: self.exports().await?, ..Search::default() };
@@ -105,20 +111,21 @@ impl Agents {
         Ok(search)
     }
 
-    /// Has the agents that listed any of `ids` look again. New claims wait on their reports, and a label is given to
-    /// this cluster by the first look after its record is back.
+    /// Has the agents that listed any of `ids` sweep again. New claims wait on those agents' reports, and a label is
+    /// given to this cluster by the first sweep after its record is back.
     pub async fn look_again(&self, search: &Search, ids: &[&VolumeId]) -> Result<()> {
         let listed = |report: &NodeReport| report.sweep.orphans.iter().any(|orphan| ids.contains(&orphan.id()));
         let nodes = search.reports.iter().filter(|(_, report)| listed(report));
         try_join_all(nodes.map(|(node, _)| self.ask(node, AgentRequest::default()))).await.map(drop)
     }
 
-    /// `None` if the agent has not answered in time.
+    /// Posts a request to the node's agent, and returns the report that answers it, or `None` after the timeout. Fails
+    /// if another command replaces the request.
     pub async fn ask(&self, node: &str, request: AgentRequest) -> Result<Option<NodeReport>> {
-        let expires_at = clock::now() + (self.patience + REQUEST_LIFE).as_secs().cast_signed();
+        let expires_at = clock::now() + (self.timeout + CLOCK_SKEW_ALLOWANCE).as_secs().cast_signed();
         let request = AgentRequest { token: random_token(), expires_at, ..request };
         let text = serde_json::to_string(&request).map_err(|error| ApiError::unreadable("the errand", error))?;
-        let (api, deadline) = (Api::<NodePools>::all(self.client.clone()), Instant::now() + self.patience);
+        let (api, deadline) = (Api::<NodePools>::all(self.client.clone()), Instant::now() + self.timeout);
         let what = format!("the pools of node {node}");
         let post = async |text: Option<&str>| {
             let patch = Patch::Merge(json!({"metadata": {"annotations": {AgentRequest::ANNOTATION: text}}}));
@@ -129,17 +136,18 @@ impl Agents {
             match call("read", &what, unless_gone(api.get(node))).await? {
                 Some(pools) if pools.spec.report.sweep.request == request.token => answer = Some(pools.spec.report),
                 Some(pools) => match pools.annotations().get(AgentRequest::ANNOTATION) {
-                    Some(found) if *found == text => sleep(POLL).await,
-                    Some(_) if posted => return Err(ApiError::Conflict(format!("the errand of node {node}")).into()),
+                    Some(found) if *found == text => sleep(POLL_INTERVAL).await,
+                    Some(_) if posted => return Err(AdminError::Superseded(format!("the errand of node {node}"))),
                     _ => posted = post(Some(&text)).await?.is_some(),
                 },
-                None => sleep(POLL).await,
+                None => sleep(POLL_INTERVAL).await,
             }
         }
-        Ok(post(None).await.map(|_| answer)?)
+        post(None).await?;
+        Ok(answer)
     }
 
-    /// Each node that has or had an agent, and whether it is up.
+    /// Returns each node that has or had an agent, and whether it is up.
     pub async fn nodes(&self) -> Result<BTreeMap<String, bool>> {
         let reports = list_all("nodepools", &Api::<NodePools>::all(self.client.clone()), None).await?;
         let mut registered = list_all("CSINodes", &Api::<CSINode>::all(self.client.clone()), None).await?;
@@ -153,6 +161,7 @@ impl Agents {
         Ok(nodes)
     }
 
+    /// Returns each NFS export that one of Cistern's classes or PersistentVolumes names.
     async fn exports(&self) -> Result<Vec<Export>> {
         let mut classes = list_all("StorageClasses", &Api::<StorageClass>::all(self.client.clone()), None).await?;
         classes.retain(|class| class.provisioner == DRIVER_NAME);

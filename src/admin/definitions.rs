@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use futures::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Client, ResourceExt,
@@ -22,6 +23,7 @@ use crate::{
     store::kubernetes::RECORD_FINALIZER,
 };
 
+/// Returns those of Cistern's CRDs that are missing or being deleted, as they should be.
 pub async fn damaged_definitions(client: &Client) -> Result<Vec<CustomResourceDefinition>> {
     let mut damaged = Vec::new();
     for wanted in crds::all().map_err(|error| ApiError::unreadable("Cistern's own CRDs", error))? {
@@ -32,16 +34,21 @@ pub async fn damaged_definitions(client: &Client) -> Result<Vec<CustomResourceDe
     Ok(damaged)
 }
 
-/// A deleted definition cannot be kept, and waits for the records' finalizers. So the records are let go and written
-/// anew. If this is cut short in between, they are rebuilt from the storage like any that are lost.
-pub async fn restore_definition(client: &Client, wanted: &CustomResourceDefinition) -> Result<()> {
+pub async fn restore_definitions(client: &Client, damaged: &[CustomResourceDefinition]) -> Result<()> {
+    try_join_all(damaged.iter().map(|definition| restore_definition(client, definition))).await.map(drop)
+}
+
+/// Creates the CRD again. The deletion of a CRD cannot be undone, and waits for the records' finalizers, so the records
+/// are released and written anew. If this is cut short in between, they are rebuilt from the storage like any that are
+/// lost.
+async fn restore_definition(client: &Client, wanted: &CustomResourceDefinition) -> Result<()> {
     let (name, spec, params) = (wanted.name_any(), &wanted.spec, PostParams::default());
     let kind = GroupVersionKind::gvk(&spec.group, crds::VERSION, &spec.names.kind);
     let api =
         Api::<DynamicObject>::all_with(client.clone(), &ApiResource::from_gvk_with_plural(&kind, &spec.names.plural));
     let mut records = HashMap::new();
     until(&format!("{name} to go; has anything else a finalizer on its objects?"), async || {
-        // Something else may have made it anew meanwhile, and then its objects are live.
+        // Something else may have made the CRD anew meanwhile, and then its objects are live.
         if read(client, wanted).await?.is_none_or(|found| found.metadata.deletion_timestamp.is_none()) {
             return Ok(true);
         }
@@ -68,7 +75,10 @@ pub async fn restore_definition(client: &Client, wanted: &CustomResourceDefiniti
     Ok(())
 }
 
-async fn read(client: &Client, wanted: &CustomResourceDefinition) -> Result<Option<CustomResourceDefinition>> {
+async fn read(
+    client: &Client,
+    wanted: &CustomResourceDefinition,
+) -> Result<Option<CustomResourceDefinition>, ApiError> {
     let name = wanted.name_any();
-    Ok(call("read", &name, unless_gone(Api::all(client.clone()).get(&name))).await?)
+    call("read", &name, unless_gone(Api::all(client.clone()).get(&name))).await
 }

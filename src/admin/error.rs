@@ -17,6 +17,12 @@ pub type Result<T, E = AdminError> = std::result::Result<T, E>;
 pub enum AdminError {
     #[error("{what} did not finish within {}s", .limit.as_secs())]
     Timeout { what: String, limit: Duration },
+    /// Another run of a command has taken over, or finished with, the object that this run was working on.
+    #[error("{0} changed while it was being updated; try again")]
+    Superseded(String),
+    /// The command does not apply to the cluster as it is. The message says why, and what to do instead.
+    #[error("{0}")]
+    Refused(String),
     #[error(transparent)]
     Model(#[from] ModelError),
     #[error(transparent)]
@@ -29,6 +35,8 @@ impl Failure for AdminError {
     fn reason(&self) -> Reason {
         match self {
             Self::Timeout { .. } => Reason::Unavailable,
+            Self::Superseded(_) => Reason::Busy,
+            Self::Refused(_) => Reason::Refused,
             Self::Model(error) => error.reason(),
             Self::Api(error) => error.reason(),
             Self::Controller(error) => error.reason(),
@@ -37,13 +45,15 @@ impl Failure for AdminError {
 
     fn is_transient(&self) -> bool {
         match self {
-            Self::Timeout { .. } | Self::Controller(_) => false,
+            Self::Superseded(_) => true,
+            Self::Timeout { .. } | Self::Refused(_) | Self::Controller(_) => false,
             Self::Model(error) => error.is_transient(),
             Self::Api(error) => error.is_transient(),
         }
     }
 }
 
+/// Unwraps the variants that both types have, so that each failure has one form to match on.
 impl From<ControllerError> for AdminError {
     fn from(error: ControllerError) -> Self {
         match error {

@@ -1,4 +1,5 @@
-//! Makes a claim for an LV or a directory that is there already. A run that is cut short can be repeated.
+//! `cistern import`: makes a claim for an LV or a directory that exists already. A run that is cut short can be
+//! repeated.
 
 use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
 use kube::{Api, Client, api::PostParams};
@@ -36,6 +37,7 @@ use crate::{
 };
 
 pub struct ImportAsClaim {
+    /// The name of the LV, or the path of the directory on its export.
     pub original: String,
     pub claim: ClaimName,
     pub class: String,
@@ -45,7 +47,8 @@ pub struct ImportAsClaim {
 }
 
 impl ImportAsClaim {
-    /// The claim comes last, when the size is known and nothing can be refused any more.
+    /// Creates the record, the PersistentVolume and the claim. The claim comes last, when the size is known and nothing
+    /// can be refused any more.
     pub async fn run(self, client: &Client, provisioner: &Provisioner) -> Result<Record> {
         let (name, claim) = (format!("import-{}", digest(&[&self.claim.to_string(), &self.original])), &self.claim);
         let existing = Claims(client.clone()).named(&claim.namespace, &claim.name).await?;
@@ -61,10 +64,8 @@ impl ImportAsClaim {
         let class = class
             .ok_or_else(|| ModelError::invalid("--class", format!("Cistern has no StorageClass {:?}", self.class)))?;
         let import = self.import(name.clone(), &class, provisioner)?;
-        let (modes, api) = (
-            import.terms.access_modes.clone(),
-            Api::<PersistentVolumeClaim>::namespaced(client.clone(), &claim.namespace),
-        );
+        let modes = import.terms.access_modes.clone();
+        let api = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &claim.namespace);
         let make_claim = async |bytes: u64, dry_run| {
             let spec = json!({
                 "accessModes": modes,
@@ -74,13 +75,11 @@ impl ImportAsClaim {
                 "volumeName": name,
             });
             let object = serde_json::from_value(json!({"metadata": {"name": claim.name}, "spec": spec}));
-            let (object, params) = (
-                object.map_err(|error| ApiError::unreadable("the claim", error))?,
-                PostParams { dry_run, field_manager: None },
-            );
+            let object = object.map_err(|error| ApiError::unreadable("the claim", error))?;
+            let params = PostParams { dry_run, field_manager: None };
             unless_there(write("create claim", claim, api.create(&params, &object)).await)
         };
-        // A namespace that does not exist shows now, before the storage is touched.
+        // A dry run finds a missing namespace now, before the storage is touched.
         make_claim(1 << 30, true).await?;
 
         let mut awaited = about_claim(import.claim.clone());
@@ -88,12 +87,13 @@ impl ImportAsClaim {
         let record = import_volume(provisioner, import).await?;
         let policy = class.reclaim_policy.as_deref().unwrap_or("Delete");
         unless_there(persistent_volume::create(client, &name, &record, awaited, policy).await)?;
-        make_claim(record.size().0, false).await.map(|()| record)
+        make_claim(record.size().0, false).await?;
+        Ok(record)
     }
 
     fn import(&self, name: String, class: &StorageClass, provisioner: &Provisioner) -> Result<Import> {
         let mut parameters = class.parameters.clone().unwrap_or_default();
-        // It says where new volumes go.
+        // subDir says where new volumes go, which has no bearing on an import.
         parameters.retain(|key, _| !key.eq_ignore_ascii_case("subDir"));
         let parameters = Parameters::parse(&parameters)?;
         let options = MountOptions::parse(&class.mount_options.clone().unwrap_or_default())?;
@@ -110,7 +110,7 @@ impl ImportAsClaim {
             storage: config.storage,
             origin,
             size: SizeRange::default(),
-            // It has no UID yet.
+            // The claim does not exist yet, so it has no UID.
             claim: ClaimRef { namespace, name: claim, uid: "imported".into() },
             terms: Terms {
                 storage_class: Some(self.class.clone()),

@@ -26,18 +26,19 @@ use crate::{
 pub struct Inventory {
     pub records: Vec<Arc<Record>>,
     pub nodes: Vec<NodeView>,
-    /// The claim that has each volume now, by its id. It need not be the one that the volume was made for.
+    /// The claim that is bound to each volume now, by volume id. A volume may have been made for another claim.
     #[serde(skip)]
     pub claims: HashMap<String, ClaimName>,
 }
 
 impl Inventory {
-    /// For a store that follows its nodes.
+    /// Lists the records, and takes the nodes from the store, which must be following them. `claims` stays empty.
     pub async fn of(store: &dyn Store) -> Result<Self> {
         let records = store.list(Selection::All).await?.into_iter().map(Arc::new).collect();
         Ok(Self { records, nodes: store.nodes().all(), claims: HashMap::new() })
     }
 
+    /// Reads the records, the nodes and the claims live.
     pub async fn of_cluster(client: &Client, store: &dyn Store) -> Result<Self> {
         let mut claims = HashMap::new();
         let note = |volume: PersistentVolume| {
@@ -49,7 +50,7 @@ impl Inventory {
         Ok(Self { claims, ..Self::without_claims(client, store).await? })
     }
 
-    /// It spares the list of every PersistentVolume.
+    /// Like `of_cluster`, but leaves `claims` empty, which saves listing every PersistentVolume.
     pub async fn without_claims(client: &Client, store: &dyn Store) -> Result<Self> {
         let mut down = Vec::new();
         let note = |node: Node| down.extend(is_unready(&node).then(|| node.name_any()));
@@ -63,6 +64,7 @@ impl Inventory {
         Ok(Self { nodes, ..Self::of(store).await? })
     }
 
+    /// Returns a function that gives a volume's condition.
     pub fn health(&self) -> impl Fn(&Record) -> Condition {
         let broken: Vec<Arc<Record>> =
             self.records.iter().filter(|record| health::is_broken_snapshot(record)).cloned().collect();

@@ -1,17 +1,20 @@
-//! Brings volumes into the cluster (after a loss, from bare storage, or from another driver) and moves them within it.
+//! What an administrator's commands do: list, explain, find orphans, recover, retire, import, adopt and move.
+//!
+//! Runs in the command's process, often on a laptop, and so reaches no Linux-only code and touches no storage itself:
+//! it writes to the API server, and the nodes' agents act. Nothing here prints or asks; `cli` does.
 
 pub mod adopt;
 pub mod agents;
-mod binding;
 pub mod definitions;
 mod error;
 pub mod explain;
 pub mod import;
 pub mod inventory;
 pub mod moves;
-mod peer;
+pub mod orphans;
 mod persistent_volume;
 pub mod recover;
+pub mod retire;
 pub mod rows;
 mod wait;
-pub mod workload;
+mod workload;

@@ -1,4 +1,5 @@
-//! Writes the PersistentVolume of a volume that exists already.
+//! Creates, withdraws and replaces the PersistentVolume of a volume that exists already. Nothing here lets a
+//! provisioner delete storage.
 
 use k8s_openapi::{
     api::{
@@ -29,7 +30,8 @@ use crate::{
 };
 
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
-/// So that a move which is cut short and repeated still ends with the policy that it began with.
+/// Saves the reclaim policy that `withdraw` replaces, so that a move which is cut short and repeated still ends with
+/// the policy that it began with.
 const POLICY_BEFORE_MOVE: &str = "cistern.dev/policy-before-move";
 
 pub async fn create(client: &Client, name: &str, record: &Record, claim: ObjectReference, policy: &str) -> Result<()> {
@@ -59,12 +61,12 @@ pub async fn create(client: &Client, name: &str, record: &Record, claim: ObjectR
         volume_mode: Some(if is_block { "Block" } else { "Filesystem" }.into()),
         ..PersistentVolumeSpec::default()
     };
-    // Without it, the provisioner would ignore a later change of the policy to Delete.
+    // Without this annotation, the provisioner would ignore a later change of the policy to Delete.
     let annotations = Some([(PROVISIONED_BY.into(), DRIVER_NAME.into())].into());
     save(client, ObjectMeta { name: Some(name.into()), annotations, ..ObjectMeta::default() }, spec).await
 }
 
-/// The node that it is pinned to, in its short form, if that is not the record's.
+/// Returns the short name of the node that the PersistentVolume is pinned to, if that is not the record's node.
 pub fn other_node<'a>(volume: &'a PersistentVolume, record: &Record) -> Option<&'a String> {
     let terms = &volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
     let mut expressions = terms.iter().flat_map(|term| term.match_expressions.iter().flatten());
@@ -81,7 +83,7 @@ pub fn source(record: &Record) -> CSIPersistentVolumeSource {
     }
 }
 
-/// Takes away the object and not the storage: it is retained first. Its claim waits as Lost.
+/// Deletes the PersistentVolume and keeps its storage, by setting the policy to Retain first. The claim waits as Lost.
 pub async fn withdraw(client: &Client, volume: &PersistentVolume) -> Result<()> {
     let (api, name) = (Api::<PersistentVolume>::all(client.clone()), volume.name_any());
     until(&format!("PersistentVolume {name} to go"), async || {
@@ -101,13 +103,13 @@ pub async fn withdraw(client: &Client, volume: &PersistentVolume) -> Result<()> 
     .await
 }
 
-/// Node affinity cannot change, so the object is replaced.
+/// Replaces the PersistentVolume with one for the record's node, since node affinity cannot be edited.
 pub async fn move_to_node_of(client: &Client, volume: &PersistentVolume, record: &Record) -> Result<()> {
     withdraw(client, volume).await?;
     save_again(client, volume, record).await
 }
 
-/// Saves a volume that has been withdrawn, for the storage of `record`.
+/// Creates a withdrawn PersistentVolume again, for the storage of `record`.
 pub async fn save_again(client: &Client, volume: &PersistentVolume, record: &Record) -> Result<()> {
     let (ObjectMeta { name, labels, mut annotations, .. }, mut spec) =
         (volume.metadata.clone(), volume.spec.clone().unwrap_or_default());
@@ -124,7 +126,8 @@ pub async fn save_again(client: &Client, volume: &PersistentVolume, record: &Rec
 pub async fn save(client: &Client, metadata: ObjectMeta, spec: PersistentVolumeSpec) -> Result<()> {
     let volume = PersistentVolume { metadata, spec: Some(spec), status: None };
     let what = format!("PersistentVolume {}", volume.name_any());
-    Ok(write("create", what, Api::all(client.clone()).create(&PostParams::default(), &volume)).await.map(drop)?)
+    write("create", what, Api::all(client.clone()).create(&PostParams::default(), &volume)).await?;
+    Ok(())
 }
 
 pub fn affinity(record: &Record) -> Option<VolumeNodeAffinity> {

@@ -30,7 +30,7 @@ pub struct PoolRow {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sort {
+pub enum Listing {
     Volumes,
     Snapshots,
     Shares,
@@ -40,12 +40,12 @@ pub enum Sort {
 #[serde(rename_all = "camelCase")]
 pub struct VolumeRow {
     pub namespace: Option<String>,
-    /// For a snapshot, its source's. For a shared volume, that volume's own name.
+    /// For a snapshot, the claim of its source. For a shared volume, that volume's own name.
     pub claim: Option<String>,
     pub name: String,
     pub id: Option<VolumeId>,
     pub node: Option<String>,
-    /// Its pool, or its directory on an export.
+    /// The volume's pool, or its directory on an export.
     pub place: Option<String>,
     pub size: Option<Bytes>,
     pub used_percent: Option<u8>,
@@ -53,91 +53,91 @@ pub struct VolumeRow {
     pub problem: Option<String>,
 }
 
-impl Inventory {
-    pub fn pool_rows(&self) -> Vec<PoolRow> {
-        let mut counts = HashMap::new();
-        for record in self.records.iter().filter(|record| !record.id().is_snapshot()) {
-            *counts.entry((record.placement.node.as_str(), record.pool())).or_insert(0) += 1;
-        }
-        let pools = self.nodes.iter().flat_map(|node| node.report.pools.iter().map(move |pool| (node, pool)));
-        let rows = pools.map(|(node, pool)| PoolRow {
-            node: node.name.clone(),
-            pool: pool.name.clone(),
-            default: pool.default,
-            size: pool.fullness.map(|fullness| fullness.size),
-            available: pool.space.available,
-            used_percent: pool.fullness.map(|fullness| fullness.data_percent),
-            metadata_percent: pool.fullness.and_then(|fullness| fullness.metadata_percent),
-            volumes: counts.get(&(node.name.as_str(), Some(pool.name.as_str()))).copied().unwrap_or(0),
-            problem: (!node.up).then(|| "its node is not ready".into()).or_else(|| pool.problem.clone()),
+pub fn pool_rows(inventory: &Inventory) -> Vec<PoolRow> {
+    let mut counts = HashMap::new();
+    for record in inventory.records.iter().filter(|record| !record.id().is_snapshot()) {
+        *counts.entry((record.placement.node.as_str(), record.pool())).or_insert(0) += 1;
+    }
+    let pools = inventory.nodes.iter().flat_map(|node| node.report.pools.iter().map(move |pool| (node, pool)));
+    let rows = pools.map(|(node, pool)| PoolRow {
+        node: node.name.clone(),
+        pool: pool.name.clone(),
+        default: pool.default,
+        size: pool.fullness.map(|fullness| fullness.size),
+        available: pool.space.available,
+        used_percent: pool.fullness.map(|fullness| fullness.data_percent),
+        metadata_percent: pool.fullness.and_then(|fullness| fullness.metadata_percent),
+        volumes: counts.get(&(node.name.as_str(), Some(pool.name.as_str()))).copied().unwrap_or(0),
+        problem: (!node.up).then(|| "its node is not ready".into()).or_else(|| pool.problem.clone()),
+    });
+    rows.collect()
+}
+
+/// Returns the rows in order of namespace, claim and name.
+pub fn volume_rows(inventory: &Inventory, listing: Listing, shared: &[SharedVolumeSummary]) -> Vec<VolumeRow> {
+    let is_listed = |record: &Record| match listing {
+        Listing::Volumes => !record.id().is_snapshot(),
+        Listing::Snapshots => record.id().is_snapshot(),
+        Listing::Shares => record.id().is_share(),
+    };
+    let health = inventory.health();
+    let row =
+        |record: &Record| volume_row(inventory, record, record.obstacle().map(String::from).or_else(|| health(record)));
+    let mut rows: Vec<VolumeRow> =
+        inventory.records.iter().filter(|record| is_listed(record)).map(|record| row(record)).collect();
+    for volume in shared {
+        let data =
+            inventory.records.iter().find(|record| Some(&record.identity.volume_name) == volume.volume_name.as_ref());
+        let data = data.map(|record| row(record)).unwrap_or_default();
+        let failed_sync = volume.sync_error.as_ref().map(|error| format!("its sync fails: {error}"));
+        rows.push(VolumeRow {
+            namespace: volume.namespace.clone(),
+            claim: Some(volume.name.clone()),
+            state: if volume.problem.is_some() { "Pending" } else { "Ready" },
+            problem: volume.problem.clone().or(failed_sync).or(data.problem),
+            ..data
         });
-        rows.collect()
     }
+    rows.sort_by(|a, b| (&a.namespace, &a.claim, &a.name).cmp(&(&b.namespace, &b.claim, &b.name)));
+    rows
+}
 
-    /// In order of namespace, claim and name.
-    pub fn volume_rows(&self, sort: Sort, shared: &[SharedVolumeSummary]) -> Vec<VolumeRow> {
-        let is_listed = |record: &Record| match sort {
-            Sort::Volumes => !record.id().is_snapshot(),
-            Sort::Snapshots => record.id().is_snapshot(),
-            Sort::Shares => record.id().is_share(),
-        };
-        let health = self.health();
-        let row = |record: &Record| self.row(record, record.obstacle().map(String::from).or_else(|| health(record)));
-        let mut rows: Vec<VolumeRow> =
-            self.records.iter().filter(|record| is_listed(record)).map(|record| row(record)).collect();
-        for volume in shared {
-            let data =
-                self.records.iter().find(|record| Some(&record.identity.volume_name) == volume.volume_name.as_ref());
-            let data = data.map(|record| row(record)).unwrap_or_default();
-            let failed_sync = volume.sync_error.as_ref().map(|error| format!("its sync fails: {error}"));
-            rows.push(VolumeRow {
-                namespace: volume.namespace.clone(),
-                claim: Some(volume.name.clone()),
-                state: if volume.problem.is_some() { "Pending" } else { "Ready" },
-                problem: volume.problem.clone().or(failed_sync).or(data.problem),
-                ..data
-            });
-        }
-        rows.sort_by(|a, b| (&a.namespace, &a.claim, &a.name).cmp(&(&b.namespace, &b.claim, &b.name)));
-        rows
-    }
-
-    fn row(&self, record: &Record, problem: Option<String>) -> VolumeRow {
-        let id = record.id().to_string();
-        let volume = record
-            .identity
-            .source
+fn volume_row(inventory: &Inventory, record: &Record, problem: Option<String>) -> VolumeRow {
+    let id = record.id().to_string();
+    let volume = record
+        .identity
+        .source
+        .as_ref()
+        .filter(|_| record.id().is_snapshot())
+        .map_or_else(|| id.clone(), ToString::to_string);
+    let is_on_its_way = record.desired.state != State::Kept || record.intake().is_some() || record.is_fenced();
+    let made_for = || record.identity.claim.clone().filter(|_| is_on_its_way).map(ClaimName::from);
+    let (namespace, claim) =
+        inventory.claims.get(&volume).cloned().or_else(made_for).map(|claim| (claim.namespace, claim.name)).unzip();
+    VolumeRow {
+        namespace,
+        claim,
+        name: record.identity.volume_name.clone(),
+        id: Some(record.id().clone()),
+        node: record.id().is_local().then(|| record.placement.node.clone()),
+        place: match &record.placement.storage {
+            Storage::Local { .. } => record.pool().map(String::from),
+            Storage::Nfs(directory) => Some(directory.source()),
+        },
+        size: record.status.allocation.as_ref().map(|allocation| allocation.size),
+        used_percent: inventory.node(&record.placement.node).and_then(|node| node.report.used.get(&id).copied()),
+        state: state_of(record),
+        problem: record
+            .status
+            .failure
             .as_ref()
-            .filter(|_| record.id().is_snapshot())
-            .map_or_else(|| id.clone(), ToString::to_string);
-        let is_on_its_way = record.desired.state != State::Kept || record.intake().is_some() || record.is_fenced();
-        let made_for = || record.identity.claim.clone().filter(|_| is_on_its_way).map(ClaimName::from);
-        let (namespace, claim) =
-            self.claims.get(&volume).cloned().or_else(made_for).map(|claim| (claim.namespace, claim.name)).unzip();
-        VolumeRow {
-            namespace,
-            claim,
-            name: record.identity.volume_name.clone(),
-            id: Some(record.id().clone()),
-            node: record.id().is_local().then(|| record.placement.node.clone()),
-            place: match &record.placement.storage {
-                Storage::Local { .. } => record.pool().map(String::from),
-                Storage::Nfs(directory) => Some(directory.source()),
-            },
-            size: record.status.allocation.as_ref().map(|allocation| allocation.size),
-            used_percent: self.node(&record.placement.node).and_then(|node| node.report.used.get(&id).copied()),
-            state: state_of(record),
-            problem: record
-                .status
-                .failure
-                .as_ref()
-                .filter(|_| record.status.phase == Phase::Failed)
-                .map(|fault| fault.message.clone())
-                .or(problem),
-        }
+            .filter(|_| record.status.phase == Phase::Failed)
+            .map(|fault| fault.message.clone())
+            .or(problem),
     }
 }
 
+/// The one word that listings show for a record's state and phase.
 pub fn state_of(record: &Record) -> &'static str {
     match (record.desired.state, record.status.phase) {
         (_, Phase::Failed) => "Failed",

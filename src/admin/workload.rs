@@ -29,6 +29,7 @@ use crate::{
     },
 };
 
+/// Reads the PersistentVolume that the claim is bound to. Fails unless each names the other.
 pub async fn volume_of(client: &Client, name: &ClaimName) -> Result<PersistentVolume> {
     let claims = Claims(client.clone());
     let claim = claims.named(&name.namespace, &name.name).await?.ok_or_else(|| refuse(name, "it does not exist"))?;
@@ -43,7 +44,8 @@ pub async fn volume_of(client: &Client, name: &ClaimName) -> Result<PersistentVo
     Ok(volume)
 }
 
-/// No pod can start while the claim has no volume, so a budget must let all of them go at once.
+/// Fails if a pod has no owner to start it again, or a disruption budget protects the pods. No pod can start while the
+/// claim has no volume, so a budget must let all of them go at once.
 pub async fn check_stoppable(client: &Client, name: &ClaimName, pods: &[Pod]) -> Result<()> {
     if let Some(pod) = pods.iter().find(|pod| pod.owner_references().is_empty()) {
         return Err(refuse(name, format!("nothing would start pod {} again; delete it first", pod.name_any())));
@@ -63,6 +65,7 @@ pub async fn check_stoppable(client: &Client, name: &ClaimName, pods: &[Pod]) ->
     Ok(())
 }
 
+/// Evicts the claim's pods, and waits for them to end. `advice` is appended to the error for a timeout.
 pub async fn stop_pods(client: &Client, claim: &ClaimRef, advice: &str) -> Result<()> {
     let awaited = format!("the pods of claim {claim} to end{advice}");
     let all = pods::with_claim(client, &claim.namespace, &claim.name).await?;
@@ -73,7 +76,7 @@ pub async fn stop_pods(client: &Client, claim: &ClaimRef, advice: &str) -> Resul
         pods.retain(pods::may_have_mounts);
         for pod in &pods {
             match pods::evict(client, pod).await {
-                // A disruption budget may forbid it for a while.
+                // A disruption budget may forbid the eviction for a while.
                 Err(error) if error.is_transient() => {}
                 evicted => evicted?,
             }

@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, bail, ensure};
 
+/// Prints a line. Unlike `println!`, returns an error when the pipe is closed.
 pub fn say(line: impl std::fmt::Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{line}")?)
 }
@@ -15,7 +16,7 @@ pub enum Colour {
     Yellow = 33,
 }
 
-/// Only on a terminal, and not with NO_COLOR.
+/// Colours the text, but only on a terminal, and not with NO_COLOR.
 pub fn paint(text: &str, colour: Option<Colour>) -> String {
     let is_wanted = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     match colour.filter(|_| is_wanted) {
@@ -24,7 +25,8 @@ pub fn paint(text: &str, colour: Option<Colour>) -> String {
     }
 }
 
-/// Labels and messages come from storage and from tenants, so control characters are not passed on to the terminal.
+/// Replaces control characters. Labels and messages come from storage and from tenants, and must not drive the
+/// terminal.
 pub fn harmless(text: &str) -> String {
     text.replace(char::is_control, "?")
 }
@@ -33,12 +35,12 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = 
     painted_table(&heading, rows.into_iter().map(|row| row.into_iter().map(|cell| (cell, None)).collect()))
 }
 
-/// Cells past the last heading are left out.
+/// Prints aligned columns. Cells past the last heading are left out.
 pub fn painted_table(heading: &[&str], rows: impl Iterator<Item = Vec<(String, Option<Colour>)>>) -> Result<()> {
     let rows: Vec<Vec<_>> =
         std::iter::once(heading.iter().map(|&name| (name.into(), None)).collect()).chain(rows).collect();
     let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.0.chars().count())).max();
-    // The last needs no padding.
+    // The last column needs no padding.
     let widths: Vec<usize> = (1..heading.len()).filter_map(|next| width(next - 1)).chain([0]).collect();
     for row in &rows {
         let cells = row
@@ -50,6 +52,7 @@ pub fn painted_table(heading: &[&str], rows: impl Iterator<Item = Vec<(String, O
     Ok(())
 }
 
+/// Asks on standard error, and fails unless the answer is yes.
 pub async fn confirm(question: &str, already_agreed: bool) -> Result<()> {
     if already_agreed {
         return Ok(());
@@ -67,7 +70,8 @@ pub fn warn(problems: &[String]) {
     }
 }
 
-/// Makes the exit status say that the work is not complete.
+/// Prints the problems as warnings, and fails if there is any, so that the exit status says that the work is not
+/// complete.
 pub fn fail_on(problems: &[String]) -> Result<()> {
     warn(problems);
     if problems.is_empty() { Ok(()) } else { bail!("not everything could be done; see the warnings") }

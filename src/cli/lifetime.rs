@@ -18,15 +18,16 @@ use crate::{
     work::tasks::Tasks,
 };
 
-/// Within the chart's grace period. What is cut short then is taken up again at the next start.
+/// Shorter than the chart's termination grace period. Work that is cut short is taken up again at the next start.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(110);
 
-/// `start` runs on the main thread, which is not one of the runtime's, so it may block.
+/// Starts a role, and serves it until a signal. `start` runs on the main thread, which is not one of the runtime's, so
+/// it may block.
 pub fn run<F: Future<Output = Result<Role>>>(format: LogFormat, start: impl FnOnce(Tasks) -> F) -> Result<()> {
     supervise(format, async |tasks, stop| serve(start(tasks.clone()), tasks, stop).await)
 }
 
-/// For work that has no end, and that is dropped at once on a signal.
+/// Runs work that has no end, and drops it at once on a signal.
 pub fn run_until_signal(work: impl AsyncFnOnce(&Tasks) -> Result<()>) -> Result<()> {
     supervise(LogFormat::Text, async |tasks, stop| stop.run_until_cancelled(work(tasks)).await.unwrap_or(Ok(())))
 }

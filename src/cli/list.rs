@@ -6,19 +6,17 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{
-    args::{
-        ClusterArgs,
-        commands::{ListArgs, Output},
-    },
+    args::commands::{ListArgs, Output},
+    cluster::ClusterArgs,
     console::{self, Colour},
 };
 use crate::{
     admin::{
         inventory::Inventory,
-        rows::{PoolRow, Sort, VolumeRow},
+        rows::{Listing, PoolRow, VolumeRow, pool_rows, volume_rows},
     },
     controller::shares::declared::summary::shared_volumes,
-    csi::inventory::inventory_at,
+    csi::inventory_client::inventory_at,
     model::size::Bytes,
 };
 
@@ -27,12 +25,13 @@ type Cell = (String, Option<Colour>);
 const BAR_WIDTH: usize = 10;
 
 pub async fn pools(cluster: &ClusterArgs, args: ListArgs) -> Result<()> {
-    let rows = if let Some(socket) = &args.endpoint {
-        inventory_at(socket).await?.pool_rows()
+    let inventory = if let Some(socket) = &args.endpoint {
+        inventory_at(socket).await?
     } else {
         let (client, store) = cluster.connect_to_installation().await?;
-        Inventory::without_claims(&client, &*store).await?.pool_rows()
+        Inventory::without_claims(&client, &*store).await?
     };
+    let rows = pool_rows(&inventory);
     let cells = |row: &PoolRow| {
         vec![
             plain(Some(&row.node)),
@@ -49,19 +48,20 @@ pub async fn pools(cluster: &ClusterArgs, args: ListArgs) -> Result<()> {
     show(&rows, args.output, (&heading, 2), cells, "No pools found.")
 }
 
-pub async fn volumes(cluster: &ClusterArgs, args: ListArgs, sort: Sort) -> Result<()> {
+pub async fn volumes(cluster: &ClusterArgs, args: ListArgs, listing: Listing) -> Result<()> {
     let (inventory, client) = read(cluster, &args).await?;
-    let shared = match client.as_ref().filter(|_| sort == Sort::Shares) {
+    let shared = match client.as_ref().filter(|_| listing == Listing::Shares) {
         Some(client) => shared_volumes(client).await?,
         None => Vec::new(),
     };
     let namespace = client.as_ref().map(kube::Client::default_namespace).filter(|_| !args.all_namespaces);
-    let mut rows = inventory.volume_rows(sort, &shared);
+    let mut rows = volume_rows(&inventory, listing, &shared);
     rows.retain(|row| namespace.is_none() || row.namespace.as_deref() == namespace);
 
     // A standalone driver has no claims, and a claim can have many snapshots.
-    let (has_claims, is_named) = (client.is_some(), client.is_none() || sort == Sort::Snapshots);
-    let is_shown = [has_claims && namespace.is_none(), has_claims, is_named, true, true, sort != Sort::Snapshots, true];
+    let (has_claims, is_named) = (client.is_some(), client.is_none() || listing == Listing::Snapshots);
+    let is_shown =
+        [has_claims && namespace.is_none(), has_claims, is_named, true, true, listing != Listing::Snapshots, true];
     let shown = || is_shown.into_iter().chain([!is_named, true, true]);
     let names = ["NAMESPACE", "CLAIM", "NAME", "NODE", "SIZE", "USED", "HEALTH", "NAME", "PLACE", "ID"];
     let heading: Vec<&str> = names.into_iter().zip(shown()).filter_map(|(name, shown)| shown.then_some(name)).collect();
@@ -93,7 +93,7 @@ async fn read(cluster: &ClusterArgs, args: &ListArgs) -> Result<(Inventory, Opti
     Ok((Inventory::of_cluster(&client, &*store).await?, Some(client)))
 }
 
-/// The last `wide` of the heading's columns are only for `-o wide`.
+/// Prints the rows in the chosen format. The last `wide` of the heading's columns are only for `-o wide`.
 fn show<R: Serialize>(
     rows: &[R],
     output: Option<Output>,

@@ -1,19 +1,29 @@
-//! The command line, and the wiring of each role.
+//! The command line of every Cistern process: flags, wiring, signals, and what commands print and ask.
+//!
+//! A command's file is named after it, and leaves the work to `admin`, `node` or `pods`.
 
+mod adopt;
 mod args;
-pub mod console;
-mod diagnose;
+mod cluster;
+mod config_file;
+mod console;
+mod doctor;
+mod drain;
+mod explain;
+mod findings;
+mod host_name;
+mod import;
 mod lifetime;
 mod list;
-mod migrate;
+mod move_claim;
+mod move_progress;
 mod orphans;
 mod plugin;
 mod recover;
 mod reload;
-mod relocate;
-mod retire;
+mod retire_node;
 mod roles;
-mod setup;
+mod state_dir;
 mod sync;
 
 use std::io::Write;
@@ -21,18 +31,18 @@ use std::io::Write;
 use anyhow::Result;
 
 use self::args::{Cli, Command, roles::ServeShareArgs};
-use crate::{admin::rows::Sort, pods::share_server::Ganesha};
+use crate::{admin::rows::Listing, pods::share_server::Ganesha};
 
 pub fn run() -> Result<()> {
     let Some(Cli { command, cluster }) = plugin::parse()? else { return Ok(()) };
     let cluster = &cluster;
     match command {
         Command::Pools(args) => run_once(list::pools(cluster, args)),
-        Command::Volumes(args) => run_once(list::volumes(cluster, args, Sort::Volumes)),
-        Command::Snapshots(args) => run_once(list::volumes(cluster, args, Sort::Snapshots)),
-        Command::Shares(args) => run_once(list::volumes(cluster, args, Sort::Shares)),
-        Command::Explain { claim } => run_once(Box::pin(diagnose::explain(cluster, &claim))),
-        Command::Doctor(args) => run_once(Box::pin(diagnose::doctor(cluster, args))),
+        Command::Volumes(args) => run_once(list::volumes(cluster, args, Listing::Volumes)),
+        Command::Snapshots(args) => run_once(list::volumes(cluster, args, Listing::Snapshots)),
+        Command::Shares(args) => run_once(list::volumes(cluster, args, Listing::Shares)),
+        Command::Explain { claim } => run_once(Box::pin(explain::run(cluster, &claim))),
+        Command::Doctor(args) => run_once(Box::pin(doctor::run(cluster, args))),
         Command::Completion { shell } => plugin::print_completion(shell),
         Command::Standalone(args) => {
             lifetime::run(args.common.log_format, |tasks| roles::standalone::start(args, tasks))
@@ -41,20 +51,22 @@ pub fn run() -> Result<()> {
             lifetime::run(args.common.log_format, |tasks| roles::controller::start(cluster, args, tasks))
         }
         Command::Node(args) => lifetime::run(args.common.log_format, |tasks| roles::node::start(cluster, args, tasks)),
-        Command::Webhook(args) => lifetime::run_until_signal(async |tasks| roles::webhook(cluster, args, tasks).await),
+        Command::Webhook(args) => {
+            lifetime::run_until_signal(async |tasks| roles::webhook::run(cluster, args, tasks).await)
+        }
         Command::ServeShare(ServeShareArgs { name, volume, clients, adopt, mode, policy, snapshots }) => {
             lifetime::run_until_signal(async |_| {
                 Ok(Ganesha { name, volume, clients, adopt, mode, policy, snapshots }.run().await?)
             })
         }
         Command::Follow { sync, interval } => lifetime::run_until_signal(async |_| sync::follow(sync, interval).await),
-        Command::Import(args) => run_once(migrate::import(cluster, args)),
-        Command::Adopt(args) => run_once(migrate::adopt(cluster, args)),
-        Command::Move(args) => run_once(Box::pin(relocate::move_claim(cluster, args))),
-        Command::Drain(args) => run_once(Box::pin(relocate::drain(cluster, args))),
+        Command::Import(args) => run_once(import::run(cluster, args)),
+        Command::Adopt(args) => run_once(adopt::run(cluster, args)),
+        Command::Move(args) => run_once(Box::pin(move_claim::run(cluster, args))),
+        Command::Drain(args) => run_once(Box::pin(drain::run(cluster, args))),
         Command::Orphans(args) => run_once(orphans::run(cluster, args)),
         Command::Recover(args) => run_once(recover::run(cluster, args)),
-        Command::RetireNode(args) => run_once(retire::run(cluster, args)),
+        Command::RetireNode(args) => run_once(retire_node::run(cluster, args)),
         Command::Sync(args) => run_once(sync::run(args)),
         Command::Hold { note } => run_once(async { Ok(crate::host::freeze::run_freezer(&note).await?) }),
         Command::Flush => Ok(crate::node::mounter::flush::flush_standard_input()?),
@@ -69,6 +81,7 @@ pub fn run() -> Result<()> {
     }
 }
 
+/// Runs a command that ends by itself, on the main thread.
 fn run_once(work: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(work);

@@ -11,7 +11,7 @@ use clap_complete::Shell;
 
 use super::{args::Cli, console::say};
 
-/// `None` if kubectl has only asked for completions.
+/// Parses the command line. Returns `None` if kubectl has only asked for completions, which are then printed.
 pub fn parse() -> Result<Option<Cli>> {
     let program = std::env::args_os().next().map(PathBuf::from);
     let command = match program.as_deref().and_then(Path::file_name).and_then(|name| name.to_str()) {
@@ -32,7 +32,7 @@ pub fn print_completion(shell: Shell) -> Result<()> {
     Ok(std::io::stdout().write_all(&script)?)
 }
 
-/// For the last of `words`, which may be empty.
+/// Returns the completions of the last of `words`, which may be empty.
 fn candidates(words: &[String]) -> Vec<String> {
     let mut root = Cli::command();
     root.build();

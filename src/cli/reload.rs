@@ -4,23 +4,24 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::sync::mpsc;
 
-use super::setup::read_config;
+use super::config_file::read_config;
 use crate::{model::config::PoolConfig, node::pools::keeper::PoolKeeper, work::tasks::Tasks};
 
-/// The file is read again, and not watched, since kubelet replaces a link above it.
+/// The file is polled, and not watched, since kubelet updates a ConfigMap by replacing a link above the file.
 const INTERVAL: Duration = Duration::from_secs(2);
 
-/// A file that has a mistake is logged, and the pools stay as they were.
+/// Starts applying changes of the file to the pools. A file that has a mistake is logged, and the pools stay as they
+/// were.
 pub fn follow(tasks: &Tasks, file: Option<PathBuf>, first: Vec<PoolConfig>, keeper: Arc<PoolKeeper>) {
     let Some(file) = file else { return };
     let ((sender, mut changes), name) = (mpsc::channel(1), keeper.cx.name.clone());
-    // On the runtime's pool, each read would wake another thread, and keep them all from ever ending.
+    // A thread of its own: on tokio's blocking pool, each read would wake another thread, and none would ever end.
     std::thread::spawn(move || {
         let (mut settled, mut last) = (Ok(first.clone()), Ok(first));
         while !sender.is_closed() {
             std::thread::sleep(INTERVAL);
             let now = read_config(&file, &name).map_err(|error| format!("{error:#}"));
-            // Read once, it may be only half written.
+            // A change counts once two reads agree, since one read may see the file half written.
             if std::mem::replace(&mut last, now) == last && last != settled {
                 settled.clone_from(&last);
                 drop(sender.blocking_send(last.clone()));

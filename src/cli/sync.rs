@@ -1,10 +1,10 @@
-//! `cistern sync`, and the same again and again in a shared volume's pod.
+//! `cistern sync`, and `cistern follow`, which repeats a sync in a shared volume's pod.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{args::commands::SyncArgs, console, setup};
+use super::{args::commands::SyncArgs, config_file::read_file, console};
 use crate::{
     model::source::Source,
     pods::sync::{Outcome, Sync, builder::Limits},
@@ -20,6 +20,6 @@ pub async fn follow(args: SyncArgs, interval: Duration) -> Result<()> {
 }
 
 fn prepare(SyncArgs { source, target, timeout, max_size, max_entries }: SyncArgs) -> Result<Sync> {
-    let source = setup::read_file(&source, Source::parse)?;
+    let source = read_file(&source, Source::parse)?;
     Ok(Sync { source, target, timeout, limits: Limits { size: max_size, entries: max_entries } })
 }

@@ -70,7 +70,8 @@ impl Controller for ControllerService {
             let Created { record, granted_handle } = Box::pin(create_volume(&self.0, create)).await?;
             let mut volume = reply::volume(&record);
             if let Some(handle) = granted_handle {
-                (volume.volume_id, volume.content_source) = (handle, None);
+                volume.volume_id = handle;
+                volume.content_source = None;
             }
             Ok(wire::CreateVolumeResponse { volume: Some(volume) })
         })
@@ -113,7 +114,7 @@ impl Controller for ControllerService {
         let call = call.get_ref();
         reply("ListVolumes", "", async {
             let page = Page::parse(call.max_entries, &call.starting_token)?;
-            let (records, next_token) = page.cut(list_volumes(&*self.0.store).await?);
+            let (records, next_token) = page.select(list_volumes(&*self.0.store).await?);
             let health = volume_conditions(&*self.0.store);
             let status = |record| wire::list_volumes_response::VolumeStatus {
                 volume_condition: Some(reply::condition(health(record))),
@@ -151,7 +152,7 @@ impl Controller for ControllerService {
             let volume = request::volume_id(&call.volume_id)?;
             let size = request::size(Some(call.capacity_range.as_ref().ok_or(ModelError::Missing("capacity_range"))?))?;
             let record = expand_volume(&*self.0.store, &volume, size).await?;
-            // Always, even on a replay: only the node knows whether the filesystem has followed.
+            // Asked for even on a replay: only the node knows whether the filesystem has followed.
             let node_expansion_required = record.is_pinned();
             Ok(wire::ControllerExpandVolumeResponse { capacity_bytes: record.size().signed(), node_expansion_required })
         })
@@ -176,9 +177,8 @@ impl Controller for ControllerService {
         reply("CreateSnapshot", &call.name, async {
             let (name, source) = (request::name(&call.name)?, request::id("source_volume_id", &call.source_volume_id)?);
             let class = Parameters::parse_for_snapshot(&call.parameters)?;
-            Ok(wire::CreateSnapshotResponse {
-                snapshot: Some(reply::snapshot(&Box::pin(create_snapshot(&self.0, &name, &source, &class)).await?)),
-            })
+            let record = Box::pin(create_snapshot(&self.0, &name, &source, &class)).await?;
+            Ok(wire::CreateSnapshotResponse { snapshot: Some(reply::snapshot(&record)) })
         })
         .await
     }
@@ -206,7 +206,7 @@ impl Controller for ControllerService {
         reply("ListSnapshots", &call.snapshot_id, async {
             let page = Page::parse(call.max_entries, &call.starting_token)?;
             let (records, next_token) =
-                page.cut(list_snapshots(&*self.0.store, &call.snapshot_id, &call.source_volume_id).await?);
+                page.select(list_snapshots(&*self.0.store, &call.snapshot_id, &call.source_volume_id).await?);
             let entry = |record| wire::list_snapshots_response::Entry { snapshot: Some(reply::snapshot(record)) };
             Ok(wire::ListSnapshotsResponse { entries: records.iter().map(entry).collect(), next_token })
         })

@@ -20,7 +20,7 @@ impl Identity for IdentityService {
         }))
     }
 
-    /// These describe the driver as a whole, so every role gives the same answer.
+    /// The capabilities describe the driver as a whole, so every role gives the same answer.
     async fn get_plugin_capabilities(
         &self,
         _: Request<wire::GetPluginCapabilitiesRequest>,
@@ -39,7 +39,7 @@ impl Identity for IdentityService {
         Ok(Response::new(wire::GetPluginCapabilitiesResponse { capabilities }))
     }
 
-    /// The socket opens only once the role is ready.
+    /// Always answers "ready", since the socket opens only once the role is ready.
     async fn probe(&self, _: Request<wire::ProbeRequest>) -> Reply<wire::ProbeResponse> {
         Ok(Response::new(wire::ProbeResponse { ready: Some(true) }))
     }

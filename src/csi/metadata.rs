@@ -28,12 +28,11 @@ impl SnapshotMetadata for MetadataService {
     ) -> Reply<BoxStream<wire::GetMetadataAllocatedResponse>> {
         let call = call.get_ref();
         reply("GetMetadataAllocated", &call.snapshot_id, async {
-            let (snapshot, most) = (request::id("snapshot_id", &call.snapshot_id)?, most(call.max_results)?);
+            let (snapshot, batch_size) =
+                (request::id("snapshot_id", &call.snapshot_id)?, parse_max_results(call.max_results)?);
             let changes = self.0.changes(None, &snapshot, call.starting_offset).await?;
-            Ok(messages(changes, most, |volume_capacity_bytes, block_metadata| wire::GetMetadataAllocatedResponse {
-                block_metadata_type: KIND,
-                volume_capacity_bytes,
-                block_metadata,
+            Ok(messages(changes, batch_size, |volume_capacity_bytes, block_metadata| {
+                wire::GetMetadataAllocatedResponse { block_metadata_type: KIND, volume_capacity_bytes, block_metadata }
             }))
         })
         .await
@@ -46,10 +45,10 @@ impl SnapshotMetadata for MetadataService {
         let call = call.get_ref();
         reply("GetMetadataDelta", &call.target_snapshot_id, async {
             let base = request::id("base_snapshot_id", &call.base_snapshot_id)?;
-            let (target, most) =
-                (request::id("target_snapshot_id", &call.target_snapshot_id)?, most(call.max_results)?);
+            let (target, batch_size) =
+                (request::id("target_snapshot_id", &call.target_snapshot_id)?, parse_max_results(call.max_results)?);
             let changes = self.0.changes(Some(&base), &target, call.starting_offset).await?;
-            Ok(messages(changes, most, |volume_capacity_bytes, block_metadata| wire::GetMetadataDeltaResponse {
+            Ok(messages(changes, batch_size, |volume_capacity_bytes, block_metadata| wire::GetMetadataDeltaResponse {
                 block_metadata_type: KIND,
                 volume_capacity_bytes,
                 block_metadata,
@@ -59,17 +58,18 @@ impl SnapshotMetadata for MetadataService {
     }
 }
 
-fn most(max_results: i32) -> Result<usize> {
+fn parse_max_results(max_results: i32) -> Result<usize> {
     match usize::try_from(max_results) {
         Ok(0) => Ok(usize::MAX),
-        most => most.map_err(|_| ModelError::invalid("max_results", "it is negative")),
+        limit => limit.map_err(|_| ModelError::invalid("max_results", "it is negative")),
     }
 }
 
-/// With no ranges there is still one message, since that is where a caller learns the size.
+/// Streams the ranges in messages of at most `batch_size`. With no ranges there is still one message, since that is
+/// where a caller learns the size.
 fn messages<T: Send + 'static>(
     changes: Changes,
-    most: usize,
+    batch_size: usize,
     wrap: fn(i64, Vec<wire::BlockMetadata>) -> T,
 ) -> BoxStream<T> {
     let size = changes.size.signed();
@@ -81,7 +81,7 @@ fn messages<T: Send + 'static>(
             byte_offset: Bytes(range.offset).signed(),
             size_bytes: Bytes(range.length).signed(),
         });
-        let mut parts: Vec<Vec<_>> = blocks.collect::<Vec<_>>().chunks(most).map(Vec::from).collect();
+        let mut parts: Vec<Vec<_>> = blocks.collect::<Vec<_>>().chunks(batch_size).map(Vec::from).collect();
         parts.resize_with(parts.len().max(1), Vec::new);
         stream::iter(parts).map(move |part| Ok(wrap(size, part)))
     });

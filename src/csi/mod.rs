@@ -1,9 +1,13 @@
-//! The gRPC edge: the only code that sees CSI's types, and the only place where errors become codes.
+//! The gRPC services of the controller, the node and standalone.
+//!
+//! Only this folder sees CSI's types, and only `reply` turns errors into gRPC codes. Requests are checked before they
+//! go further in, and are never logged.
 
 mod controller;
 mod group;
 mod identity;
-pub mod inventory;
+mod inventory;
+pub mod inventory_client;
 mod metadata;
 mod node;
 mod page;

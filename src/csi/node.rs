@@ -172,7 +172,7 @@ impl node_server::Node for NodeService {
     }
 }
 
-/// The kernel gives 0 for a process outside this one's PID namespace.
+/// Returns the caller's process id, if it is visible. The kernel gives 0 for a process outside Cistern's PID namespace.
 fn process_behind<T>(call: &Request<T>) -> Option<i32> {
     call.extensions().get::<UdsConnectInfo>()?.peer_cred?.pid().filter(|process| *process > 0)
 }

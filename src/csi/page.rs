@@ -1,4 +1,5 @@
-//! Paging. The token is the last id given out, so it stays good while others are made and deleted.
+//! Paging of the list calls. The token is the last id given out, so it stays valid while volumes are created and
+//! deleted.
 
 use crate::model::{
     error::{ModelError, Result},
@@ -20,8 +21,8 @@ impl Page {
         Ok(Self { after, length: if length == 0 { usize::MAX } else { length } })
     }
 
-    /// This page of `records`, which are in order of id, and the token for the next.
-    pub fn cut(&self, mut records: Vec<Record>) -> (Vec<Record>, String) {
+    /// Returns this page of `records`, which must be in order of id, and the token for the next page.
+    pub fn select(&self, mut records: Vec<Record>) -> (Vec<Record>, String) {
         records.retain(|record| Some(record.id()) > self.after.as_ref());
         let more = records.len() > self.length;
         records.truncate(self.length);
@@ -30,7 +31,7 @@ impl Page {
     }
 }
 
-/// CSI wants `ABORTED` for it.
+/// CSI requires `ABORTED` for an invalid starting token.
 fn bad_token() -> Fault {
     let message = "the starting token is not one that Cistern gave out; start the listing again".into();
     Fault { reason: Reason::Busy, message }

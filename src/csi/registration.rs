@@ -17,7 +17,8 @@ use crate::{host::error::Result, model::DRIVER_NAME, work::tasks::Tasks};
 
 const RETRY_DELAY: Duration = Duration::from_secs(3);
 
-/// `endpoint` must be the CSI socket's path as the host sees it. Removing the socket at shutdown deregisters.
+/// Serves a registration socket in `directory`. `endpoint` must be the CSI socket's path as the host sees it. Removing
+/// the registration socket at shutdown deregisters the driver.
 pub async fn register_with_kubelet(tasks: &Tasks, directory: &Path, endpoint: &Path) -> Result<()> {
     // kubelet sends the socket's escaped path as `:authority`. h2 rejects `%` in a host, but not before an `@`.
     let path = directory.join(format!("{DRIVER_NAME}@reg.sock"));

@@ -22,7 +22,8 @@ pub type Reply<T> = std::result::Result<Response<T>, Status>;
 /// gRPC sends the message in a header, and clients drop a reply whose headers are too large.
 const MAX_MESSAGE_CHARS: usize = 1500;
 
-/// Requests are never logged, since they can hold secrets: only the call, its subject and its error.
+/// Awaits a call's outcome, turns it into a reply, and records it in the log and the metrics. Only the call, its
+/// subject and its error are logged, since a request can hold secrets.
 pub async fn reply<T>(call: &'static str, subject: &str, outcome: impl Future<Output = Result<T, Fault>>) -> Reply<T> {
     let start = Instant::now();
     let outcome = outcome.await.map(Response::new).map_err(|fault| status(&fault));

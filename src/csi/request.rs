@@ -17,7 +17,7 @@ use crate::{
 };
 
 const MAX_NAME_BYTES: usize = 128;
-/// Above CSI's 128, because the handles of hand-written NFS volumes often hold a whole path.
+/// More than CSI's 128, because the handles of hand-written NFS volumes often hold a whole path.
 const MAX_ID_BYTES: usize = 1024;
 const MAX_PATH_BYTES: usize = 4095;
 
@@ -44,7 +44,7 @@ pub fn source(source: Option<&wire::VolumeContentSource>) -> Result<Option<Sourc
     ))
 }
 
-/// Where an unknown path means "not found" rather than "invalid".
+/// Accepts any path, for calls in which an unknown path means "not found" rather than "invalid".
 pub fn any_path(field: &'static str, text: &str) -> Result<PathBuf> {
     text_field(field, text, MAX_PATH_BYTES).map(PathBuf::from)
 }

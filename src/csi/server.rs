@@ -36,7 +36,7 @@ use crate::{
     work::tasks::blocking,
 };
 
-/// A listening socket that only its owner may use, and whose file goes when it does.
+/// A listening socket that only its owner may use. Dropping it removes its file.
 pub struct Socket {
     listener: UnixListener,
     path: PathBuf,

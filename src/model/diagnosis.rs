@@ -1,6 +1,6 @@
-//! Looks at a cluster or a node for its operator. Nothing here changes anything.
+//! The findings that `cistern explain` and `cistern doctor` report: what was checked, the verdict, and the fix.
 
-/// One thing that was looked at.
+/// The result of one check.
 pub struct Finding {
     pub verdict: Verdict,
     pub subject: String,
@@ -10,8 +10,8 @@ pub struct Finding {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
-    Sound,
-    /// It may matter, or will pass by itself.
+    Ok,
+    /// Something that may matter, or that will pass by itself. A notice does not fail the command.
     Notice,
     Fault,
 }
@@ -20,8 +20,8 @@ pub enum Verdict {
 pub struct Findings(pub Vec<Finding>);
 
 impl Findings {
-    pub fn sound(&mut self, subject: impl Into<String>, text: impl Into<String>) {
-        self.0.push(Finding { verdict: Verdict::Sound, subject: subject.into(), text: text.into(), fix: None });
+    pub fn ok(&mut self, subject: impl Into<String>, text: impl Into<String>) {
+        self.0.push(Finding { verdict: Verdict::Ok, subject: subject.into(), text: text.into(), fix: None });
     }
 
     pub fn notice(&mut self, subject: impl Into<String>, text: impl Into<String>, fix: impl Into<String>) {
@@ -42,7 +42,8 @@ impl Findings {
         });
     }
 
-    /// Cistern's own errors give the fix after a semicolon. `otherwise` is for one that has none.
+    /// Adds a fault from an error message. Cistern's own errors give the fix after a semicolon; `otherwise` is the fix
+    /// for a message that has none.
     pub fn error(&mut self, subject: impl Into<String>, message: &str, otherwise: &str) {
         let (text, fix) = message.split_once("; ").unwrap_or((message, otherwise));
         self.fault(subject, text, fix);

@@ -1,13 +1,16 @@
-//! What an adoption would do. Nothing here changes anything.
+//! Works out what an adoption would do, and whether it can. Changes no volume, claim or pod.
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{Api, ResourceExt, api::DynamicObject};
 
-use super::{Adopter, FORMAT_VERSION};
+use super::{
+    journal::{FORMAT_VERSION, find_journal},
+    layout::{Layout, layout_of},
+};
 use crate::{
     admin::{
+        agents::Agents,
         error::Result,
-        peer::{Layout, layout_of},
         workload::{check_stoppable, refuse, volume_of},
     },
     controller::{error::ControllerError, provision::tenants::volumes_on, schedules::snapshot_resource},
@@ -15,7 +18,6 @@ use crate::{
         api::{handle_of, list_all},
         claims::bound_claim,
         crds::journals::{Adoption, AdoptionSpec, AdoptionStep},
-        error::ApiError,
         pods,
     },
     model::{
@@ -31,9 +33,11 @@ pub struct Plan {
     pub(super) original: PersistentVolume,
     pub(super) claim: ClaimRef,
     pub(super) layout: Layout,
-    /// An earlier run began it.
+    /// Whether an earlier run has saved the journal.
     pub is_begun: bool,
+    /// The pods that must restart.
     pub pods: Vec<String>,
+    /// The claim's VolumeSnapshots, which stay with the old driver.
     pub snapshots: Vec<String>,
 }
 
@@ -61,99 +65,77 @@ impl Plan {
     }
 }
 
-impl Adopter {
-    /// `None` if the claim's volume is Cistern's already.
-    pub async fn plan(&self, name: &ClaimName) -> Result<Option<Plan>> {
-        let client = &self.agents.client;
-        let (begun, original) = match self.begun(name).await? {
-            Some((journal, original)) => (Some(journal), original),
-            None => (None, volume_of(client, name).await?),
-        };
-        let claim = bound_claim(&original).ok_or_else(|| refuse(name, "its PersistentVolume names no claim"))?;
-        if handle_of(&original).is_some() {
-            return Ok(None);
-        }
-        let (layout, is_begun) = (layout_of(&original)?, begun.is_some());
-
-        let mut pods = pods::with_claim(client, &name.namespace, &name.name).await?;
-        pods.retain(pods::may_have_mounts);
-        if !is_begun {
-            check_stoppable(client, name, &pods).await?;
-        }
-        let snapshots = Api::<DynamicObject>::namespaced_with(client.clone(), &name.namespace, &snapshot_resource());
-        // A cluster need not have them.
-        let mut snapshots = list_all("VolumeSnapshots", &snapshots, None).await.unwrap_or_default();
-        snapshots.retain(|snapshot| snapshot.data["spec"]["source"]["persistentVolumeClaimName"] == name.name);
-        Ok(Some(Plan {
-            journal: if let Some(journal) = begun { journal } else { self.new_journal(&original, &layout).await? },
-            original,
-            claim,
-            layout,
-            is_begun,
-            pods: pods.iter().map(ResourceExt::name_any).collect(),
-            snapshots: snapshots.iter().map(ResourceExt::name_any).collect(),
-        }))
+/// Plans the adoption of a claim's volume, or resumes one. Returns `None` if the volume is Cistern's already.
+pub async fn plan_adoption(agents: &Agents, name: &ClaimName) -> Result<Option<Plan>> {
+    let client = &agents.client;
+    let (begun, original) = match find_journal(client, name).await? {
+        Some((journal, original)) => (Some(journal), original),
+        None => (None, volume_of(client, name).await?),
+    };
+    let claim = bound_claim(&original).ok_or_else(|| refuse(name, "its PersistentVolume names no claim"))?;
+    if handle_of(&original).is_some() {
+        return Ok(None);
     }
+    let (layout, is_begun) = (layout_of(&original)?, begun.is_some());
 
-    /// It is found by what it holds, since its claim may have been deleted meanwhile.
-    async fn begun(&self, name: &ClaimName) -> Result<Option<(Adoption, PersistentVolume)>> {
-        for journal in list_all("Adoptions", &self.journals(), None).await? {
-            if journal.spec.format_version != FORMAT_VERSION {
-                return Err(refuse(name, "a newer Cistern has begun an adoption; use that one"));
-            }
-            let original = serde_json::from_str(&journal.spec.original)
-                .map_err(|error| ApiError::unreadable("the journal", error))?;
-            if bound_claim(&original).is_some_and(|claim| claim.namespace == name.namespace && claim.name == name.name)
-            {
-                return Ok(Some((journal, original)));
-            }
+    let mut pods = pods::with_claim(client, &name.namespace, &name.name).await?;
+    pods.retain(pods::may_have_mounts);
+    if !is_begun {
+        check_stoppable(client, name, &pods).await?;
+    }
+    let snapshots = Api::<DynamicObject>::namespaced_with(client.clone(), &name.namespace, &snapshot_resource());
+    // A cluster need not have the snapshot CRDs.
+    let mut snapshots = list_all("VolumeSnapshots", &snapshots, None).await.unwrap_or_default();
+    snapshots.retain(|snapshot| snapshot.data["spec"]["source"]["persistentVolumeClaimName"] == name.name);
+    Ok(Some(Plan {
+        journal: if let Some(journal) = begun { journal } else { new_journal(agents, &original, &layout).await? },
+        original,
+        claim,
+        layout,
+        is_begun,
+        pods: pods.iter().map(ResourceExt::name_any).collect(),
+        snapshots: snapshots.iter().map(ResourceExt::name_any).collect(),
+    }))
+}
+
+async fn new_journal(agents: &Agents, original: &PersistentVolume, layout: &Layout) -> Result<Adoption> {
+    let (place, mount_only) = match layout {
+        Layout::LogicalVolume { name, places, .. } => (Some(locate(agents, name, places).await?), false),
+        // csi-driver-nfs lets two volumes have one directory, and neither of them may delete it then.
+        Layout::Directory(directory) => {
+            (None, volumes_on(&agents.client, &Storage::Nfs(directory.clone()), "").await?.len() > 1)
         }
-        Ok(None)
-    }
+        Layout::Path(_) => (None, true),
+    };
+    let (node, pool) = place.unzip();
+    let original_json = serde_json::json!(original).to_string();
+    let spec = AdoptionSpec {
+        format_version: FORMAT_VERSION,
+        original: original_json,
+        node,
+        pool,
+        mount_only,
+        step: AdoptionStep::RemoveOldVolume,
+    };
+    Ok(Adoption::new(&original.name_any(), spec))
+}
 
-    async fn new_journal(&self, original: &PersistentVolume, layout: &Layout) -> Result<Adoption> {
-        let (mut place, mut mount_only) = (None, true);
-        match layout {
-            Layout::LogicalVolume { name, places, .. } => {
-                (place, mount_only) = (Some(self.locate(name, places).await?), false);
-            }
-            // csi-driver-nfs lets two volumes have one directory, and neither of them may delete it then.
-            Layout::Directory(directory) => {
-                mount_only = volumes_on(&self.agents.client, &Storage::Nfs(directory.clone()), "").await?.len() > 1;
-            }
-            Layout::Path(_) => {}
-        }
-        let (node, pool) = place.unzip();
-        let original_json = serde_json::json!(original).to_string();
-        let spec = AdoptionSpec {
-            format_version: FORMAT_VERSION,
-            original: original_json,
-            node,
-            pool,
-            mount_only,
-            step: AdoptionStep::RemoveOldVolume,
-        };
-        Ok(Adoption::new(&original.name_any(), spec))
-    }
-
-    /// The node and the pool.
-    async fn locate(&self, name: &str, places: &[String]) -> Result<(String, String)> {
-        let nodes = self.agents.nodes().await?;
-        let node = places.iter().find(|place| nodes.get(*place) == Some(&true));
-        let node =
-            node.ok_or_else(|| ControllerError::NoNode(format!("no agent is running on {}", places.join(" or "))))?;
-        let report =
-            self.agents.ask(node, AgentRequest { locate: Some(name.into()), ..AgentRequest::default() }).await?;
-        let sweep = report.ok_or_else(|| ModelError::Waiting(format!("the agent on node {node} to answer")))?.sweep;
-        let [pool] = sweep.located.as_slice() else {
-            let fix = "give its volume group, or its thin pool, one pool in Cistern's config";
-            let problem = format!("{} pools on node {node} have it; {fix}", sweep.located.len());
-            return Err(ModelError::wrong_use(
-                name,
-                [problem].into_iter().chain(sweep.problems).collect::<Vec<_>>().join("; "),
-            )
-            .into());
-        };
-        Ok((node.clone(), pool.clone()))
-    }
+/// Asks the agent on one of `places` for the LV. Returns its node and its pool.
+async fn locate(agents: &Agents, name: &str, places: &[String]) -> Result<(String, String)> {
+    let nodes = agents.nodes().await?;
+    let node = places.iter().find(|place| nodes.get(*place) == Some(&true));
+    let node =
+        node.ok_or_else(|| ControllerError::NoNode(format!("no agent is running on {}", places.join(" or "))))?;
+    let report = agents.ask(node, AgentRequest { locate: Some(name.into()), ..AgentRequest::default() }).await?;
+    let sweep = report.ok_or_else(|| ModelError::Waiting(format!("the agent on node {node} to answer")))?.sweep;
+    let [pool] = sweep.located.as_slice() else {
+        let fix = "give its volume group, or its thin pool, one pool in Cistern's config";
+        let problem = format!("{} pools on node {node} have it; {fix}", sweep.located.len());
+        return Err(ModelError::wrong_use(
+            name,
+            [problem].into_iter().chain(sweep.problems).collect::<Vec<_>>().join("; "),
+        )
+        .into());
+    };
+    Ok((node.clone(), pool.clone()))
 }

@@ -18,16 +18,18 @@ use crate::{
     },
     model::{
         claim::ClaimName,
+        error::ModelError,
         handle::Handle,
         names::is_plain_name,
-        record::{Record, placement::Storage, status::Phase},
+        parameters::Parameters,
+        record::{Record, status::Phase},
         size::Bytes,
     },
     store::Store,
 };
 
-/// An agent that lives takes up a new record well within this.
-const AGENT_PATIENCE: Duration = Duration::from_secs(3);
+/// A running agent takes up a new record well within this time.
+const AGENT_PICKUP_DELAY: Duration = Duration::from_secs(3);
 const AGENT_PODS: &str = "app.kubernetes.io/name=cistern,app.kubernetes.io/component=node";
 
 pub struct Facts {
@@ -35,14 +37,14 @@ pub struct Facts {
     pub size: Bytes,
     pub selected_node: Option<String>,
     pub class: Option<StorageClass>,
-    /// Empty for another driver's volume.
+    /// The handle of the claim's PersistentVolume. Empty for another driver's volume.
     pub handle: Option<String>,
     pub record: Option<Arc<Record>>,
     /// The record has waited for its agent, and nothing has happened.
     pub is_ignored: bool,
     pub journal: Option<Move>,
     pub relationship: Option<MirrorRelationship>,
-    /// Those that have the claim and have not ended.
+    /// The pods that use the claim and have not ended.
     pub pods: Vec<Pod>,
     pub inventory: Inventory,
     agents: Vec<Pod>,
@@ -50,6 +52,7 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// Returns `None` if the claim does not exist.
     pub async fn read(client: &Client, store: &dyn Store, name: &ClaimName) -> Result<Option<Self>> {
         let api = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &name.namespace);
         let Some(object) = call("read claim", name, unless_gone(api.get(&name.name))).await? else { return Ok(None) };
@@ -63,11 +66,11 @@ impl Facts {
         let (handle, inventory) =
             (Claims(client.clone()).bound_handle(&claim).await?, Inventory::of_cluster(client, store).await?);
         let id = handle.as_deref().and_then(|handle| Handle::parse(handle).claimed_volume());
-        let is_its = |record: &&Arc<Record>| match &handle {
+        let is_of_claim = |record: &&Arc<Record>| match &handle {
             Some(_) => Some(record.id()) == id.as_ref(),
             None => record.identity.claim.as_ref() == Some(&claim.reference),
         };
-        let record = inventory.records.iter().filter(is_its).min_by_key(|record| record.is_doomed()).cloned();
+        let record = inventory.records.iter().filter(is_of_claim).min_by_key(|record| record.is_doomed()).cloned();
         let is_ignored = match &record {
             Some(record) => is_ignored(store, record).await?,
             None => false,
@@ -97,21 +100,22 @@ impl Facts {
         }))
     }
 
+    /// The message of the newest Warning event about that object, with one of `reasons`.
     pub fn latest_warning(&self, about_uid: Option<&str>, reasons: &[&str]) -> Option<&str> {
-        let is_it = |event: &&Event| {
+        let is_wanted = |event: &&Event| {
             event.involved_object.uid.as_deref() == about_uid
                 && reasons.contains(&event.reason.as_deref().unwrap_or_default())
         };
         let latest = self
             .warnings
             .iter()
-            .filter(is_it)
+            .filter(is_wanted)
             .max_by_key(|event| event.last_timestamp.clone().or(event.creation_timestamp()));
-        // The callers put gRPC's framing in front of Cistern's words.
+        // The sidecars and kubelet put gRPC's framing in front of Cistern's words.
         latest?.message.as_deref()?.rsplit(" desc = ").next()
     }
 
-    /// Why that node's agent cannot be answering, as far as Kubernetes can tell.
+    /// Says why the node's agent cannot be answering, as far as Kubernetes can tell.
     pub fn absence_of_agent(&self, node: &str) -> Option<String> {
         let is_ready = |pod: &Pod| {
             let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
@@ -128,44 +132,23 @@ impl Facts {
         }
     }
 
-    pub fn how_to_revive(&self, node: &str) -> String {
-        match (self.inventory.node(node), self.agent_on(node)) {
-            (Some(view), _) if !view.up => {
-                format!("bring it back; if it is lost for good, run `cistern retire-node {node}`")
-            }
-            (_, Some(pod)) => {
-                format!("see `kubectl -n {} logs {}`", pod.namespace().unwrap_or_default(), pod.name_any())
-            }
-            (_, None) => format!("check that the DaemonSet cistern-node has a running pod on node {node}"),
-        }
+    /// The class's parameters, or `None` if the claim has no class.
+    pub fn parameters(&self) -> Option<Result<Parameters, ModelError>> {
+        self.class.as_ref().map(|class| Parameters::parse(&class.parameters.clone().unwrap_or_default()))
     }
 
-    /// For a message that does not say what to do.
-    pub fn advice_on(&self, message: &str) -> String {
-        let of_record = self.record.as_ref().and_then(|record| match &record.placement.storage {
-            Storage::Nfs(directory) => Some(directory.server.to_string()),
-            Storage::Local { .. } => None,
-        });
-        let of_class = || self.parameters()?.ok()?.export().ok().map(|(server, _)| server.to_string());
-        match of_record.or_else(of_class).filter(|_| message.contains("mount")) {
-            Some(server) => {
-                format!("check that NFS server {server} is up, that the nodes reach it, and that it exports to them")
-            }
-            None => "it is tried again by itself; the agent's log has more".into(),
-        }
-    }
-
-    fn agent_on(&self, node: &str) -> Option<&Pod> {
+    pub fn agent_on(&self, node: &str) -> Option<&Pod> {
         self.agents.iter().find(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.as_deref() == Some(node)))
     }
 }
 
+/// Whether the record needs its agent, and is still unchanged after a short wait.
 async fn is_ignored(store: &dyn Store, record: &Record) -> Result<bool> {
     // Work that has begun can be long, and shows nothing meanwhile.
     let has_begun = matches!(record.status.phase, Phase::Creating | Phase::Removing) || record.is_usable();
     if !record.needs_agent() || has_begun || record.status.obstacle.is_some() {
         return Ok(false);
     }
-    tokio::time::sleep(AGENT_PATIENCE).await;
+    tokio::time::sleep(AGENT_PICKUP_DELAY).await;
     Ok(store.find(record.id()).await?.is_some_and(|later| later.revision == record.revision))
 }

@@ -2,152 +2,145 @@
 
 use kube::ResourceExt;
 
-use super::facts::Facts;
-use crate::{
-    admin::error::Result,
-    model::{
-        DRIVER_NAME, annotations::Annotations, diagnosis::Findings, error::ModelError, names::nearest, node::NodeView,
-        parameters::Parameters,
-    },
+use super::{
+    advice::{advice_on, how_to_revive},
+    facts::Facts,
+};
+use crate::model::{
+    DRIVER_NAME, annotations::Annotations, diagnosis::Findings, names::nearest, node::NodeView, parameters::Parameters,
 };
 
-const MOST_NODES_NAMED: usize = 5;
+const MAX_NODES_NAMED: usize = 5;
 const NEW_CLASS: &str = "a class cannot be edited, so delete it and make it again";
 
-impl Facts {
-    pub fn parameters(&self) -> Option<Result<Parameters, ModelError>> {
-        self.class.as_ref().map(|class| Parameters::parse(&class.parameters.clone().unwrap_or_default()))
+pub fn judge_pending(facts: &Facts, findings: &mut Findings) {
+    let Some(parameters) = judge_class(facts, findings) else { return };
+    if let Err(error) = Annotations::parse(&facts.claim.annotations) {
+        return findings.error("annotations", &error.to_string(), "correct it");
     }
-
-    pub(super) fn judge_pending(&self, findings: &mut Findings) {
-        let Some(parameters) = self.judge_class(findings) else { return };
-        if let Err(error) = Annotations::parse(&self.claim.annotations) {
-            return findings.error("annotations", &error.to_string(), "correct it");
-        }
-        // Once it has a record, the room is its own.
-        if self.record.is_some() {
-            return;
-        }
-        let has_storage = ["shareFromPVC", "importOriginalName"]
-            .iter()
-            .any(|key| Annotations::lone(&self.claim.annotations, key).is_some());
-        if !parameters.is_nfs() && !has_storage {
-            self.judge_room(parameters.pool().unwrap_or_default(), findings);
-        }
-        let waits_for_a_pod =
-            self.class.as_ref().and_then(|class| class.volume_binding_mode.as_deref()) == Some("WaitForFirstConsumer");
-        match self.latest_warning(Some(&self.claim.reference.uid), &["ProvisioningFailed"]) {
-            _ if findings.faults() > 0 => {}
-            Some(why) => findings.error("provisioning", why, &self.advice_on(why)),
-            None if waits_for_a_pod && self.selected_node.is_none() => {
-                if self.pods.is_empty() && self.relationship.is_none() {
-                    findings.notice(
-                        "provisioning",
-                        "its class makes a volume only once a pod has the claim",
-                        "start that pod",
-                    );
-                }
-            }
-            None => findings.fault(
-                "provisioning",
-                "nothing has begun on it",
-                "if it is more than a moment old, check the cistern-controller pods and their provisioner containers",
-            ),
-        }
+    // A claim that has a record has been given its room.
+    if facts.record.is_some() {
+        return;
     }
-
-    fn judge_class(&self, findings: &mut Findings) -> Option<Parameters> {
-        let Some(class) = &self.class else {
-            match self.claim.terms.storage_class.as_deref().filter(|name| !name.is_empty()) {
-                Some(name) => findings.fault(
-                    format!("class {name}"),
-                    "it does not exist",
-                    "make it, or name one of `kubectl get storageclasses`",
-                ),
-                None => findings.fault(
-                    "class",
-                    "the claim names none",
-                    "make the claim again with a storageClassName, or mark a class as the default",
-                ),
-            }
-            return None;
-        };
-        let subject = format!("class {}", class.name_any());
-        if class.provisioner != DRIVER_NAME {
-            findings.fault(
-                subject,
-                format!("it is for the driver {}", class.provisioner),
-                format!("for Cistern, its provisioner is {DRIVER_NAME}"),
-            );
-            return None;
-        }
-        let check = |parameters: Parameters| {
-            if parameters.is_nfs() {
-                parameters.export().map(drop)
-            } else {
-                parameters.pool().and(parameters.content(&[])).map(drop)
-            }?;
-            Ok(parameters)
-        };
-        match self.parameters()?.and_then(check) {
-            Ok(parameters) => {
-                findings.sound(subject, "it is Cistern's, and its parameters are known");
-                Some(parameters)
-            }
-            Err(error) => {
-                findings.fault(subject, error.to_string(), NEW_CLASS);
-                None
-            }
-        }
+    let has_storage = ["shareFromPVC", "importOriginalName"]
+        .iter()
+        .any(|key| Annotations::lone(&facts.claim.annotations, key).is_some());
+    if !parameters.is_nfs() && !has_storage {
+        judge_room(facts, parameters.pool().unwrap_or_default(), findings);
     }
-
-    fn judge_room(&self, pool: Option<&str>, findings: &mut Findings) {
-        let (nodes, wanted) =
-            (&self.inventory.nodes, pool.map_or_else(|| "a default pool".into(), |name| format!("a pool {name}")));
-        if nodes.is_empty() {
-            return findings.fault("nodes", "no agent has reported", "check the pods of the DaemonSet cistern-node");
-        }
-        let mut having: Vec<(&NodeView, _)> =
-            nodes.iter().filter_map(|node| Some((node, node.report.pool(pool)?))).collect();
-        if having.is_empty() {
-            let known: Vec<&str> =
-                nodes.iter().flat_map(|node| &node.report.pools).map(|pool| pool.name.as_str()).collect();
-            let near = nearest(pool.unwrap_or_default(), &known)
-                .map(|name| format!(", or name {name} in the class ({NEW_CLASS})"));
-            return findings.fault(
-                "pool",
-                format!("no node has {wanted}"),
-                format!("add it to the chart's pools{}", near.unwrap_or_default()),
-            );
-        }
-        if let Some(node) = &self.selected_node
-            && let Some(why) = self.absence_of_agent(node)
-        {
-            return findings.fault("node", why, self.how_to_revive(node));
-        }
-        having.sort_by_key(|(_, pool)| std::cmp::Reverse(pool.space.available));
-        let roomy = having
-            .iter()
-            .filter(|(node, pool)| pool.space.available >= self.size && self.absence_of_agent(&node.name).is_none());
-        match roomy.count() {
-            0 => {
-                let each = having.iter().take(MOST_NODES_NAMED).map(|(node, pool)| {
-                    let problem = self
-                        .absence_of_agent(&node.name)
-                        .or_else(|| Some(format!("on {}, {}", node.name, pool.problem.as_ref()?)));
-                    problem.unwrap_or_else(|| format!("{} has {}", node.name, pool.space.available.roughly()))
-                });
-                let text = format!("no node has room for {}: {}", self.size, each.collect::<Vec<_>>().join(", "));
-                findings.fault(
-                    "capacity",
-                    text,
-                    "ask for less, delete volumes or snapshots, or add a disk; see `cistern pools`",
+    let waits_for_a_pod =
+        facts.class.as_ref().and_then(|class| class.volume_binding_mode.as_deref()) == Some("WaitForFirstConsumer");
+    match facts.latest_warning(Some(&facts.claim.reference.uid), &["ProvisioningFailed"]) {
+        _ if findings.faults() > 0 => {}
+        Some(why) => findings.error("provisioning", why, &advice_on(facts, why)),
+        None if waits_for_a_pod && facts.selected_node.is_none() => {
+            if facts.pods.is_empty() && facts.relationship.is_none() {
+                findings.notice(
+                    "provisioning",
+                    "its class makes a volume only once a pod has the claim",
+                    "start that pod",
                 );
             }
-            count => findings.sound(
-                "capacity",
-                format!("{count} of the {} nodes that have {wanted} have room for {}", having.len(), self.size),
+        }
+        None => findings.fault(
+            "provisioning",
+            "nothing has begun on it",
+            "if it is more than a moment old, check the cistern-controller pods and their provisioner containers",
+        ),
+    }
+}
+
+fn judge_class(facts: &Facts, findings: &mut Findings) -> Option<Parameters> {
+    let Some(class) = &facts.class else {
+        match facts.claim.terms.storage_class.as_deref().filter(|name| !name.is_empty()) {
+            Some(name) => findings.fault(
+                format!("class {name}"),
+                "it does not exist",
+                "make it, or name one of `kubectl get storageclasses`",
+            ),
+            None => findings.fault(
+                "class",
+                "the claim names none",
+                "make the claim again with a storageClassName, or mark a class as the default",
             ),
         }
+        return None;
+    };
+    let subject = format!("class {}", class.name_any());
+    if class.provisioner != DRIVER_NAME {
+        findings.fault(
+            subject,
+            format!("it is for the driver {}", class.provisioner),
+            format!("for Cistern, its provisioner is {DRIVER_NAME}"),
+        );
+        return None;
+    }
+    let check = |parameters: Parameters| {
+        if parameters.is_nfs() {
+            parameters.export().map(drop)
+        } else {
+            parameters.pool().and(parameters.content(&[])).map(drop)
+        }?;
+        Ok(parameters)
+    };
+    match facts.parameters()?.and_then(check) {
+        Ok(parameters) => {
+            findings.ok(subject, "it is Cistern's, and its parameters are known");
+            Some(parameters)
+        }
+        Err(error) => {
+            findings.fault(subject, error.to_string(), NEW_CLASS);
+            None
+        }
+    }
+}
+
+fn judge_room(facts: &Facts, pool: Option<&str>, findings: &mut Findings) {
+    let (nodes, wanted) =
+        (&facts.inventory.nodes, pool.map_or_else(|| "a default pool".into(), |name| format!("a pool {name}")));
+    if nodes.is_empty() {
+        return findings.fault("nodes", "no agent has reported", "check the pods of the DaemonSet cistern-node");
+    }
+    let mut having: Vec<(&NodeView, _)> =
+        nodes.iter().filter_map(|node| Some((node, node.report.pool(pool)?))).collect();
+    if having.is_empty() {
+        let known: Vec<&str> =
+            nodes.iter().flat_map(|node| &node.report.pools).map(|pool| pool.name.as_str()).collect();
+        let near = nearest(pool.unwrap_or_default(), &known)
+            .map(|name| format!(", or name {name} in the class ({NEW_CLASS})"));
+        return findings.fault(
+            "pool",
+            format!("no node has {wanted}"),
+            format!("add it to the chart's pools{}", near.unwrap_or_default()),
+        );
+    }
+    if let Some(node) = &facts.selected_node
+        && let Some(why) = facts.absence_of_agent(node)
+    {
+        return findings.fault("node", why, how_to_revive(facts, node));
+    }
+    having.sort_by_key(|(_, pool)| std::cmp::Reverse(pool.space.available));
+    let roomy = having
+        .iter()
+        .filter(|(node, pool)| pool.space.available >= facts.size && facts.absence_of_agent(&node.name).is_none());
+    match roomy.count() {
+        0 => {
+            let each = having.iter().take(MAX_NODES_NAMED).map(|(node, pool)| {
+                let problem = facts
+                    .absence_of_agent(&node.name)
+                    .or_else(|| Some(format!("on {}, {}", node.name, pool.problem.as_ref()?)));
+                problem.unwrap_or_else(|| format!("{} has {}", node.name, pool.space.available.roughly()))
+            });
+            let text = format!("no node has room for {}: {}", facts.size, each.collect::<Vec<_>>().join(", "));
+            findings.fault(
+                "capacity",
+                text,
+                "ask for less, delete volumes or snapshots, or add a disk; see `cistern pools`",
+            );
+        }
+        count => findings.ok(
+            "capacity",
+            format!("{count} of the {} nodes that have {wanted} have room for {}", having.len(), facts.size),
+        ),
     }
 }

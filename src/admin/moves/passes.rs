@@ -1,17 +1,17 @@
 //! The passes that fill a move's copy.
 //!
-//! A pool that tracks changes is read through snapshots, and little is left for when the pods have stopped. Any other,
-//! or one with no room for a snapshot, is read as it is being written, and compared in full once they have.
+//! A source whose pool tracks changes is read through snapshots, which leaves little to copy once the pods have
+//! stopped. Any other source, or one with no room for a snapshot, is read while pods write to it, and compared in full
+//! once they have stopped.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout};
 
-use super::{Leg, Mover};
+use super::{journal::VolumeMove, progress::ProgressObserver};
 use crate::{
     admin::error::{AdminError, Result},
     controller::provision::{helpers::open_pass, query::get_volume},
-    kube::error::ApiError,
     model::{
         claim::Tenure,
         error::ModelError,
@@ -27,53 +27,65 @@ use crate::{
         size::Bytes,
         size_range::SizeRange,
     },
-    store::cache::Change,
+    store::{Store, cache::Change},
 };
 
 /// After a pass that has taken longer, another catches up with what was written meanwhile.
-const SHORT_ENOUGH: Duration = Duration::from_secs(10);
+const SHORT_PASS: Duration = Duration::from_secs(10);
 /// A pass that has read less has spent its time on its snapshot, and the next would be no quicker.
-const LITTLE: Bytes = Bytes::mib(16);
-const MOST_CATCH_UPS: usize = 3;
+const SMALL_PASS: Bytes = Bytes::mib(16);
+const MAX_CATCH_UPS: usize = 3;
 const TOOK_OVER: &str = "it took over from its source once, and may be the only copy; if etcd was restored, run \
                          --abort, which keeps it, and then `cistern recover`";
-const POLL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-impl Mover {
-    pub(super) async fn copy_bulk(&self, leg: &Leg) -> Result<()> {
-        let source = get_volume(&*self.store, &leg.journal.spec.source.to_string()).await?;
+/// Orders the passes of a copy, and waits for the agents to run them.
+pub struct Copier {
+    pub store: Arc<dyn Store>,
+    /// The most bytes a second, while the source's pods run.
+    pub rate: Option<Bytes>,
+    /// How long a pass may go without progress.
+    pub stall_timeout: Duration,
+    pub observer: Box<dyn ProgressObserver>,
+}
+
+impl Copier {
+    /// Creates the copy and fills it while the source's pods run, until little is left to copy.
+    pub(super) async fn copy_bulk(&self, moving: &VolumeMove) -> Result<()> {
+        let source = get_volume(&*self.store, &moving.journal.spec.source.to_string()).await?;
         source.check_whole()?;
-        self.watcher.step(&leg.name(), "copying it while its pods run");
-        let copy = self.make_copy(leg, &source).await?;
+        self.observer.step(&moving.name(), "copying it while its pods run");
+        let copy = self.make_copy(moving, &source).await?;
         let mut has_snapshots = self.tracks_changes(&source);
         if copy.passes().due().is_some_and(|pass| pass.from.is_some()) {
             self.await_pass(copy.id()).await?;
         } else if copy.passes().finished().is_none_or(|pass| pass.from.is_none()) {
-            has_snapshots = self.pass_over(leg, has_snapshots, false).await?;
+            has_snapshots = self.pass_over(moving, has_snapshots, false).await?;
         }
-        for round in 0..=MOST_CATCH_UPS {
+        for round in 0..=MAX_CATCH_UPS {
             if !has_snapshots {
                 break;
             }
-            self.watcher.step(&leg.name(), if round == 0 { "verifying the copy" } else { "catching up" });
+            self.observer.step(&moving.name(), if round == 0 { "verifying the copy" } else { "catching up" });
             let start = Instant::now();
-            has_snapshots = self.pass_over(leg, true, round == 0).await?;
-            let read = self.copy(copy.id()).await?.passes().progress().map(|progress| progress.read);
-            if start.elapsed() < SHORT_ENOUGH || read.is_some_and(|read| read < LITTLE) {
+            has_snapshots = self.pass_over(moving, true, round == 0).await?;
+            let read = self.record(copy.id()).await?.passes().progress().map(|progress| progress.read);
+            if start.elapsed() < SHORT_PASS || read.is_some_and(|read| read < SMALL_PASS) {
                 break;
             }
         }
         Ok(())
     }
 
-    /// Says whether it has read a snapshot.
-    async fn pass_over(&self, leg: &Leg, through_snapshot: bool, compare: bool) -> Result<bool> {
-        let (source, copy) = (&leg.journal.spec.source, &leg.journal.spec.copy);
+    /// Runs one interim pass, and returns whether it read a snapshot. `compare` reads everything, and not only the
+    /// changes.
+    async fn pass_over(&self, moving: &VolumeMove, through_snapshot: bool, compare: bool) -> Result<bool> {
+        let (source, copy) = (&moving.journal.spec.source, &moving.journal.spec.copy);
         if through_snapshot {
             self.order(copy, &Pass::through_snapshot(source, Role::Interim), compare).await?;
             match self.await_pass(copy).await {
                 Err(error) if error.reason() == Reason::Exhausted => {
-                    self.watcher.step(&leg.name(), &format!("going on without a snapshot, since {error}"));
+                    self.observer.step(&moving.name(), &format!("going on without a snapshot, since {error}"));
                 }
                 passed => return passed.map(|_| true),
             }
@@ -82,26 +94,27 @@ impl Mover {
         self.await_pass(copy).await.map(|_| false)
     }
 
-    pub(super) async fn copy_last_changes(&self, leg: &Leg) -> Result<()> {
-        let (source, copy) = (&leg.journal.spec.source, &leg.journal.spec.copy);
-        self.watcher.step(&leg.name(), "copying the last changes");
-        if self.copy(copy).await?.pass().is_none_or(|pass| pass.role != Role::Fenced) {
+    /// Runs the pass that reads the fenced source, after its pods have stopped.
+    pub(super) async fn copy_last_changes(&self, moving: &VolumeMove) -> Result<()> {
+        let (source, copy) = (&moving.journal.spec.source, &moving.journal.spec.copy);
+        self.observer.step(&moving.name(), "copying the last changes");
+        if self.record(copy).await?.pass().is_none_or(|pass| pass.role != Role::Fenced) {
             self.order(copy, &Pass::new(Some(source.clone()), Role::Fenced), false).await?;
         }
         match self.await_pass(copy).await?.passes().finished() {
             Some(pass) if pass.role == Role::Fenced => Ok(()),
-            _ => Err(ApiError::Conflict("the copy".into()).into()),
+            _ => Err(AdminError::Superseded("the copy".into())),
         }
     }
 
-    /// After this pods can have it.
-    pub(super) async fn close_copy(&self, leg: &Leg) -> Result<Record> {
-        let (id, last) = (&leg.journal.spec.copy, Pass::new(None, Role::Last));
-        let copy = self.copy(id).await?;
+    /// Ends the copy's intake, so that pods can mount it.
+    pub(super) async fn close_copy(&self, moving: &VolumeMove) -> Result<Record> {
+        let (id, last) = (&moving.journal.spec.copy, Pass::new(None, Role::Last));
+        let copy = self.record(id).await?;
         match copy.pass().map(|pass| pass.role) {
             Some(Role::Fenced) if copy.passes().finished().is_some() => {
                 // The source's limits may have been changed, or its mirror promoted, while it was being copied.
-                let source = self.store.find(&leg.journal.spec.source).await?.unwrap_or(copy);
+                let source = self.store.find(&moving.journal.spec.source).await?.unwrap_or(copy);
                 let close = |copy: &mut Record| {
                     copy.order(last.clone());
                     copy.edit_volume(|volume| {
@@ -116,21 +129,21 @@ impl Mover {
             _ => return Err(ModelError::wrong_use(id, "its last changes have not been copied").into()),
         }
         let copy = self.await_pass(id).await?;
-        Ok(copy.check_whole().map(|()| copy)?)
+        copy.check_whole()?;
+        Ok(copy)
     }
 
-    async fn make_copy(&self, leg: &Leg, source: &Record) -> Result<Record> {
-        let (journal, id) = (&leg.journal.spec, &leg.journal.spec.copy);
+    /// Creates the copy's record, unless an earlier run has, and waits for its storage.
+    async fn make_copy(&self, moving: &VolumeMove, source: &Record) -> Result<Record> {
+        let (journal, id) = (&moving.journal.spec, &moving.journal.spec.copy);
         let Storage::Local { content, .. } = source.placement.storage else {
             return Err(ModelError::wrong_use(id, "it is not local").into());
         };
         let mut changes = self.store.cache().follow(id.key());
         if self.store.find(id).await?.is_none() {
             let pass = Some(Pass { fresh: true, ..Pass::new(None, Role::Interim) });
-            let (size, storage) = (
-                SizeRange { required: source.size(), limit: None },
-                Storage::Local { pool: Some(journal.pool.clone()), content },
-            );
+            let size = SizeRange { required: source.size(), limit: None };
+            let storage = Storage::Local { pool: Some(journal.pool.clone()), content };
             let identity = Identity { volume_id: id.clone(), source: None, ..source.identity.clone() };
             let mut copy = Record::new(identity, Placement { node: journal.to.clone(), storage }, size);
             copy.desired.tenure = Tenure { retain: false, ..source.desired.tenure };
@@ -153,15 +166,18 @@ impl Mover {
             }
             Ok::<_, AdminError>(())
         };
-        timeout(self.patience, made)
+        timeout(self.stall_timeout, made)
             .await
             .map_err(|_| ModelError::Waiting(format!("the agent on node {}", journal.to)))??;
-        Ok(self
-            .store
-            .amend(id, &|copy| copy.intake_mut().into_iter().for_each(|intake| intake.rate = self.rate))
-            .await?)
+        let limit_rate = |copy: &mut Record| {
+            if let Some(intake) = copy.intake_mut() {
+                intake.rate = self.rate;
+            }
+        };
+        Ok(self.store.amend(id, &limit_rate).await?)
     }
 
+    /// Writes `pass` into the copy's record. Fails if another run has taken the copy past its interim passes.
     async fn order(&self, copy: &VolumeId, pass: &Pass, compare: bool) -> Result<()> {
         let order = |copy: &mut Record| {
             if copy.pass().is_some_and(|ordered| ordered.role != Role::Interim) {
@@ -176,41 +192,46 @@ impl Mover {
         };
         match self.store.amend(copy, &order).await?.pass() {
             Some(ordered) if ordered.token == pass.token => Ok(()),
-            Some(_) => Err(ApiError::Conflict("the copy, which another run has,".into()).into()),
+            Some(_) => Err(AdminError::Superseded("the copy, which another run has,".into())),
             None => Err(ModelError::wrong_use(copy, TOOK_OVER).into()),
         }
     }
 
-    /// It fails once the pass has made no progress for as long as `patience`.
+    /// Waits for the ordered pass to finish. Fails once the pass has made no progress for `stall_timeout`.
     async fn await_pass(&self, id: &VolumeId) -> Result<Record> {
         let (mut changes, mut since, mut reached) = (self.store.cache().follow(id.key()), Instant::now(), None);
         loop {
-            let attempt = async { Ok::<_, AdminError>(open_pass(&*self.store, self.copy(id).await?).await?) };
-            let hindrance = match attempt.await {
+            let attempt = async { Ok::<_, AdminError>(open_pass(&*self.store, self.record(id).await?).await?) };
+            let obstacle = match attempt.await {
                 Ok(copy) if copy.passes().finished().is_some() || copy.intake().is_none() => {
-                    copy.status.progress.iter().for_each(|progress| self.watcher.progress(progress, None));
+                    if let Some(progress) = &copy.status.progress {
+                        self.observer.progress(progress, None);
+                    }
                     return Ok(copy);
                 }
                 Ok(copy) => {
                     let progress = copy.passes().progress().cloned().unwrap_or_default();
-                    self.watcher.progress(&progress, copy.obstacle());
+                    self.observer.progress(&progress, copy.obstacle());
                     if reached.replace(progress.offset) != Some(progress.offset) {
                         since = Instant::now();
                     }
                     let silence = || format!("the agent on node {} does not answer", copy.placement.node);
-                    copy.obstacle().map(String::from).unwrap_or_else(silence)
+                    copy.obstacle().map_or_else(silence, String::from)
                 }
                 Err(error) if error.is_transient() => error.to_string(),
-                Err(error) => return Err(error.into()),
+                Err(error) => return Err(error),
             };
-            if since.elapsed() >= self.patience {
-                return Err(AdminError::Timeout { what: format!("{hindrance}; the transfer"), limit: self.patience });
+            if since.elapsed() >= self.stall_timeout {
+                return Err(AdminError::Timeout {
+                    what: format!("{obstacle}; the transfer"),
+                    limit: self.stall_timeout,
+                });
             }
-            drop(timeout(POLL, changes.recv()).await);
+            drop(timeout(POLL_INTERVAL, changes.recv()).await);
         }
     }
 
-    async fn copy(&self, id: &VolumeId) -> Result<Record> {
+    async fn record(&self, id: &VolumeId) -> Result<Record> {
         Ok(get_volume(&*self.store, &id.to_string()).await?)
     }
 

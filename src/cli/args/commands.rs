@@ -4,10 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
 
-use super::{
-    DEFAULT_INSTALLATION,
-    values::{duration, endpoint, plain_name, volume_id},
-};
+use super::values::{DEFAULT_INSTALLATION, duration, endpoint, plain_name, volume_id};
 use crate::model::{id::VolumeId, intake::parse_rate, size::Bytes};
 
 #[derive(Args)]

@@ -1,4 +1,5 @@
-//! The commands and their flags. Their doc comments are the `--help` text.
+//! The commands and their flags, for every process. The doc comments in this folder are the `--help` text. Each value
+//! is checked as it is parsed, before any command starts.
 
 pub mod commands;
 pub mod roles;
@@ -6,7 +7,7 @@ pub mod values;
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
 use self::{
     commands::{
@@ -14,10 +15,9 @@ use self::{
         SyncArgs,
     },
     roles::{ControllerArgs, NodeArgs, ServeShareArgs, StandaloneArgs, WebhookArgs},
-    values::{duration, plain_name},
+    values::duration,
 };
-
-const DEFAULT_INSTALLATION: &str = "default";
+use super::cluster::ClusterArgs;
 
 /// A CSI driver for node-local LVM volumes and NFS.
 #[derive(Parser)]
@@ -27,20 +27,6 @@ pub struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub cluster: ClusterArgs,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Cluster options")]
-pub struct ClusterArgs {
-    /// The kubeconfig file; by default KUBECONFIG, ~/.kube/config or the pod's service account
-    #[arg(long, global = true, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
-    /// The context in it
-    #[arg(long, global = true, value_name = "NAME")]
-    pub context: Option<String>,
-    /// The namespace of the claims; by default the context's
-    #[arg(long, short, global = true, value_name = "NS", value_parser = plain_name::<63>)]
-    pub namespace: Option<String>,
 }
 
 #[derive(Subcommand)]

@@ -8,10 +8,7 @@ use std::{
 
 use clap::{Args, ValueEnum};
 
-use super::{
-    DEFAULT_INSTALLATION,
-    values::{duration, endpoint, peer_ip, plain_name, topology_label},
-};
+use super::values::{DEFAULT_INSTALLATION, duration, endpoint, peer_ip, plain_name, topology_label};
 use crate::model::{intake::parse_rate, parameters::parse_mode, size::Bytes};
 
 #[derive(Args)]

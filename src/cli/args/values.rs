@@ -4,6 +4,8 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use crate::model::{config::parse_duration, id::VolumeId, names::is_plain_name};
 
+pub const DEFAULT_INSTALLATION: &str = "default";
+
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text).ok_or("write a time such as 90s, 30m or 24h")
 }

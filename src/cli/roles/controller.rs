@@ -4,10 +4,7 @@ use anyhow::Result;
 
 use super::{Role, metrics::start_metrics};
 use crate::{
-    cli::{
-        args::{ClusterArgs, roles::ControllerArgs},
-        setup::{self, StateDir},
-    },
+    cli::{args::roles::ControllerArgs, cluster::ClusterArgs, config_file::read_file, state_dir::StateDir},
     controller::{
         changed_blocks::{ChangeTracker, Reach},
         guard::LeakGuard,
@@ -29,7 +26,7 @@ use crate::{
 };
 
 pub async fn start(cluster: &ClusterArgs, args: ControllerArgs, tasks: Tasks) -> Result<Role> {
-    let share_config = args.share_config.map(|file| setup::read_file(&file, ShareConfig::parse)).transpose()?;
+    let share_config = args.share_config.map(|file| read_file(&file, ShareConfig::parse)).transpose()?;
     let state = StateDir::lock(&args.common.state_dir)?;
     let (client, store) = cluster.connect_to_installation().await?;
     let metrics = start_metrics(&tasks, args.common.metrics_address, store.clone()).await?;

@@ -12,7 +12,7 @@ use crate::{
     work::tasks::Tasks,
 };
 
-/// Without an address, metrics are collected and not served.
+/// Starts collecting metrics, and serves them if there is an address.
 pub(super) async fn start_metrics(
     tasks: &Tasks,
     address: Option<SocketAddr>,

@@ -1,22 +1,16 @@
-//! Puts the parts together for each role.
+//! Puts the parts together for each process that keeps running: the controller, the node, standalone and the webhook.
+//! A role's CSI socket opens only after its `start` has returned.
 
 pub mod controller;
 mod metrics;
 pub mod node;
 pub mod standalone;
+pub mod webhook;
 
 use std::{path::PathBuf, sync::Arc};
 
-use anyhow::Result;
-
-use super::{
-    args::{ClusterArgs, roles::WebhookArgs},
-    setup::StateDir,
-};
-use crate::{
-    controller::uninstall::Uninstall, csi::server::Services, metrics::Metrics, pods::webhook::Webhook,
-    work::tasks::Tasks,
-};
+use super::state_dir::StateDir;
+use crate::{controller::uninstall::Uninstall, csi::server::Services, metrics::Metrics};
 
 /// A role that is ready to serve.
 pub struct Role {
@@ -25,13 +19,6 @@ pub struct Role {
     pub metrics: Arc<Metrics>,
     pub registration_dir: Option<PathBuf>,
     pub uninstall: Option<Uninstall>,
+    /// Holds the state directory's lock for as long as the role is served.
     pub state: StateDir,
-}
-
-pub async fn webhook(
-    cluster: &ClusterArgs,
-    WebhookArgs { namespace, address }: WebhookArgs,
-    tasks: &Tasks,
-) -> Result<()> {
-    Ok(Webhook { client: cluster.connect().await?, namespace }.serve(tasks, address).await?)
 }

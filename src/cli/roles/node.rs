@@ -6,20 +6,15 @@ use anyhow::Result;
 
 use super::{Role, metrics::start_metrics};
 use crate::{
-    cli::{
-        args::{ClusterArgs, roles::NodeArgs},
-        reload,
-        setup::{self, StateDir},
-    },
+    cli::{args::roles::NodeArgs, cluster::ClusterArgs, config_file::read_config, reload, state_dir::StateDir},
     csi::server::Services,
     node::{Node, NodeSettings, mounter::revocation::Revoker, pools::Pools, share_firewall},
     work::tasks::Tasks,
 };
 
-/// It starts with a broken pool or with the API server down: the node's other volumes must still be served.
+/// Starts the node, even with a broken pool or with the API server down: the node's other volumes must still be served.
 pub async fn start(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Result<Role> {
-    let configs =
-        args.config.as_deref().map(|file| setup::read_config(file, &args.node_id)).transpose()?.unwrap_or_default();
+    let configs = args.config.as_deref().map(|file| read_config(file, &args.node_id)).transpose()?.unwrap_or_default();
     let (state, installation) = (StateDir::lock(&args.common.state_dir)?, &args.common.installation);
     let (client, store) = cluster.connect_as_node(args.topology_label).await?;
     let metrics = start_metrics(&tasks, args.common.metrics_address, store.clone()).await?;
@@ -37,7 +32,7 @@ pub async fn start(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Resul
         transfer_rate: args.throttle.transfer_rate,
     };
     let node = Node::open(settings, pools, store, tasks.clone()).await?;
-    // Before the first report, which has servers admit this node's addresses.
+    // The firewall must be up before the first report, which makes share servers admit this node's addresses.
     if args.share_firewall {
         share_firewall::start(&tasks).await;
     }

@@ -6,11 +6,7 @@ use anyhow::Result;
 
 use super::{Role, metrics::start_metrics};
 use crate::{
-    cli::{
-        args::roles::StandaloneArgs,
-        reload,
-        setup::{self, StateDir},
-    },
+    cli::{args::roles::StandaloneArgs, config_file::read_config, host_name::host_name, reload, state_dir::StateDir},
     controller::{
         changed_blocks::{ChangeTracker, Reach},
         helper_cleanup::start_dropping_helpers,
@@ -23,8 +19,8 @@ use crate::{
 };
 
 pub async fn start(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
-    let name = args.node_id.map_or_else(setup::host_name, Ok)?;
-    let configs = args.config.as_deref().map(|file| setup::read_config(file, &name)).transpose()?;
+    let name = args.node_id.map_or_else(host_name, Ok)?;
+    let configs = args.config.as_deref().map(|file| read_config(file, &name)).transpose()?;
     let (state, installation) = (StateDir::lock(&args.common.state_dir)?, &args.common.installation);
     let configs = configs.unwrap_or_else(|| vec![PoolConfig::embedded(state.path.join("pool"))]);
     let pools = Pools::open(&configs, installation, false);

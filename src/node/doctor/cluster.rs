@@ -6,15 +6,16 @@ use kube::Client;
 
 use crate::model::diagnosis::Findings;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The provisioner and the resizer read only `v1` of VolumeAttributesClass, so a cluster with the beta has no limits.
+/// Checks that the cluster serves VolumeAttributesClass, which I/O limits need. The provisioner and the resizer read
+/// only its `v1`, so the beta does not count.
 pub async fn check_limits(client: &Client, findings: &mut Findings) {
     let subject = "I/O limits";
-    let served = tokio::time::timeout(PATIENCE, client.list_api_group_resources("storage.k8s.io/v1")).await;
+    let served = tokio::time::timeout(DISCOVERY_TIMEOUT, client.list_api_group_resources("storage.k8s.io/v1")).await;
     match served.map_err(|_| "it does not answer".into()).and_then(|list| list.map_err(|error| error.to_string())) {
         Ok(list) if list.resources.iter().any(|resource| resource.name == "volumeattributesclasses") => {
-            findings.sound(subject, "the cluster has VolumeAttributesClass");
+            findings.ok(subject, "the cluster has VolumeAttributesClass");
         }
         Ok(_) => findings.notice(
             subject,

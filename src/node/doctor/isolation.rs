@@ -1,24 +1,26 @@
 //! Checks that the host does not act on what tenants write to their block volumes.
 
-use super::Setting;
+use super::environment::Environment;
 use crate::{
     host::udev::{FILES, LASTING_DIRECTORY, Rules, Udev},
     model::diagnosis::Findings,
     storage::lvm::{executor::Lvm, host_config::unsafe_scans},
 };
 
-pub fn check_udev(setting: Setting, findings: &mut Findings) {
+pub fn check_udev(environment: Environment, findings: &mut Findings) {
     let subject = "the host's udev";
-    let Some(udev) = Udev::of_host(setting == Setting::InPod) else {
-        return findings.sound(subject, "none is running");
+    let Some(udev) = Udev::of_host(environment == Environment::InPod) else {
+        return findings.ok(subject, "none is running");
     };
-    // In the pod, the agent has had its turn.
+    // In the pod, the agent has already tried to install the rules. Elsewhere, the question is whether it could.
     let (rules, text) = match udev.rules() {
-        Rules::Missing if setting != Setting::InPod => (udev.installable(), "Cistern will install rules for it"),
+        Rules::Missing if environment != Environment::InPod => {
+            (udev.installable(), "Cistern will install rules for it")
+        }
         rules => (rules, "it leaves volumes alone"),
     };
     match rules {
-        Rules::Lasting => findings.sound(subject, text),
+        Rules::Lasting => findings.ok(subject, text),
         Rules::UntilReboot => findings.notice(
             subject,
             format!("{LASTING_DIRECTORY} is read-only, so LVs that are activated at boot are probed"),
@@ -32,17 +34,17 @@ pub fn check_udev(setting: Setting, findings: &mut Findings) {
     }
 }
 
-pub async fn check_lvm(setting: Setting, findings: &mut Findings) {
+pub async fn check_lvm(environment: Environment, findings: &mut Findings) {
     let subject = "the host's LVM";
-    match unsafe_scans(&Lvm::detect(setting == Setting::InPod)).await {
-        Ok(None) => findings.sound(subject, "it has none"),
-        Ok(Some(scans)) if scans.is_empty() => findings.sound(subject, "it leaves volumes alone"),
+    match unsafe_scans(&Lvm::detect(environment == Environment::InPod)).await {
+        Ok(None) => findings.ok(subject, "it has none"),
+        Ok(Some(scans)) if scans.is_empty() => findings.ok(subject, "it leaves volumes alone"),
         Ok(Some(scans)) => {
-            for (devices, setting) in scans {
+            for (devices, line) in scans {
                 findings.fault(
                     subject,
                     format!("it scans {devices}, and so can activate a volume group that a tenant made"),
-                    format!("put {setting} in the devices section of /etc/lvm/lvm.conf, or use LVM's devices file"),
+                    format!("put {line} in the devices section of /etc/lvm/lvm.conf, or use LVM's devices file"),
                 );
             }
         }

@@ -7,17 +7,17 @@ use kube::ResourceExt;
 
 use crate::{kube::owners::Owners, model::record::Record};
 
-/// This driver's, by their handles.
+/// Cistern's PersistentVolumes, by handle.
 pub type Volumes = HashMap<String, PersistentVolume>;
 
 pub struct Binding {
     pub name: String,
     pub claim: ObjectReference,
-    /// Otherwise it is Released.
+    /// If false, the PersistentVolume will be Released.
     pub binds: bool,
 }
 
-/// What earlier steps, and the PersistentVolumes that exist, have taken.
+/// The PersistentVolume names and the claims that existing PersistentVolumes, or earlier steps, have taken.
 pub struct Taken {
     names: HashSet<String>,
     /// Claims that do not exist yet, or are not bound yet, by namespace and name.
@@ -31,8 +31,9 @@ impl Taken {
         Self { names: volumes.values().map(ResourceExt::name_any).collect(), claims: claims.collect() }
     }
 
-    /// A volume goes to the claim that names it. If its record was lost too, it waits for a claim of its old name.
-    /// Any other keeps the UID of a claim that is gone, so that it is Released and nothing can bind to it.
+    /// Chooses the name and claimRef of a new PersistentVolume. A volume goes to the claim that names it. With
+    /// `may_wait`, which is for a volume whose record was lost too, it waits for a claim of its old name. Any other
+    /// keeps the UID of a claim that is gone, so that it is Released and nothing can bind to it.
     pub fn bind(&mut self, record: &Record, owners: &Owners, may_wait: bool) -> Binding {
         let is_valid = record
             .identity

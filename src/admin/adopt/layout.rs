@@ -8,23 +8,25 @@ use kube::{
     api::{ApiResource, GroupVersionKind},
 };
 
-use super::error::Result;
-use crate::model::{
-    error::ModelError,
-    mount_options::MountOptions,
-    nfs::{NfsDirectory, OnDelete, Server, Share, SubDir},
+use crate::{
+    admin::error::Result,
+    model::{
+        error::ModelError,
+        mount_options::MountOptions,
+        nfs::{NfsDirectory, OnDelete, Server, Share, SubDir},
+    },
 };
 
 #[derive(Debug, PartialEq)]
 pub enum Layout {
     LogicalVolume {
         name: String,
-        /// What its node affinity names. One of them is its node.
+        /// The values in the PersistentVolume's node affinity. One of them is the LV's node.
         places: Vec<String>,
         /// The driver's own resource, named after the PersistentVolume. Deleting it removes the LV of that name.
         resource: ApiResource,
     },
-    /// One that the driver made, and would delete.
+    /// A directory that the driver made, and would delete.
     Directory(NfsDirectory),
     /// Anything else on an NFS server, as the attributes that mount it.
     Path(BTreeMap<String, String>),
@@ -49,7 +51,8 @@ pub fn layout_of(volume: &PersistentVolume) -> Result<Layout> {
                     .map(|(_, value)| value.as_str())
             };
             let (server, share) = (get("server").unwrap_or_default(), get("share").unwrap_or_default());
-            let was_made = volume.annotations().get(super::persistent_volume::PROVISIONED_BY) == Some(&csi.driver);
+            let was_made =
+                volume.annotations().get(crate::admin::persistent_volume::PROVISIONED_BY) == Some(&csi.driver);
             let Some(sub_dir) = get("subDir").filter(|_| was_made) else { return path(server, share, get("subDir")) };
             let on_delete = match csi.volume_handle.split('#').nth(4).map(str::to_ascii_lowercase).as_deref() {
                 Some("retain") => OnDelete::Retain,

@@ -1,0 +1,137 @@
+//! Moves every local volume off a node, one move group at a time. A claim that cannot be moved is reported, and holds
+//! up no other.
+
+use std::{collections::HashSet, fmt::Display};
+
+use kube::Client;
+
+use super::{
+    destination::Destination,
+    journal::{VolumeMove, read_journals},
+    plan::{MoveGroup, plan_move},
+};
+use crate::{
+    admin::error::{AdminError, Result},
+    kube::{
+        api::handle_of,
+        claims::{Claims, bound_claim},
+    },
+    model::{claim::ClaimName, record::Record},
+    store::{Selection, Store},
+};
+
+pub struct Drain {
+    destination: Destination,
+    /// One claim of each move group.
+    leaders: Vec<ClaimName>,
+    /// A line for each thing that stays on the node, with the reason.
+    pub left: Vec<String>,
+}
+
+impl Drain {
+    /// Plans the moves, and passes each group to `show` as soon as it is planned. Changes nothing.
+    pub async fn plan<E: From<AdminError>>(
+        client: &Client,
+        store: &dyn Store,
+        node: &str,
+        destination: Destination,
+        mut show: impl FnMut(&MoveGroup) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        if destination.node.as_deref() == Some(node) {
+            return Err(AdminError::Refused("--to names the node that is being drained".into()).into());
+        }
+        let (claims, mut left) = claims_on(client, store, node).await?;
+        let is_known = store.nodes().all().iter().any(|known| known.name == node);
+        if !is_known && claims.is_empty() && left.is_empty() {
+            return Err(AdminError::Refused(format!("no agent has reported from node {node}")).into());
+        }
+        let (mut leaders, mut seen) = (Vec::new(), HashSet::new());
+        for claim in claims {
+            if seen.contains(&claim) {
+                continue;
+            }
+            match plan_move(client, store, &claim, &destination).await {
+                Ok(None) => {}
+                Ok(Some(group)) => {
+                    show(&group)?;
+                    seen.extend(group.claims());
+                    leaders.push(claim);
+                }
+                Err(error) => left.push(format!("claim {claim} stays: {error}")),
+            }
+        }
+        Ok(Self { destination, leaders, left })
+    }
+
+    pub fn has_moves(&self) -> bool {
+        !self.leaders.is_empty()
+    }
+
+    /// Passes each group in turn to `move_group`. Returns a line for each thing that stays on the node.
+    pub async fn carry_out<E: From<AdminError> + Display>(
+        self,
+        client: &Client,
+        store: &dyn Store,
+        move_group: impl AsyncFn(MoveGroup) -> Result<(), E>,
+    ) -> Vec<String> {
+        let Self { destination, leaders, mut left } = self;
+        for claim in leaders {
+            // Each group is planned again, since the groups before it have taken room.
+            let outcome = async {
+                match plan_move(client, store, &claim, &destination).await? {
+                    Some(group) => move_group(group).await,
+                    None => Ok(()),
+                }
+            };
+            left.extend(Box::pin(outcome).await.err().map(|error| format!("claim {claim} stays: {error:#}")));
+        }
+        left
+    }
+}
+
+/// Returns the claims whose volumes are on the node, and a line for each other thing there, which stays.
+async fn claims_on(client: &Client, store: &dyn Store, node: &str) -> Result<(Vec<ClaimName>, Vec<String>)> {
+    let begun: Vec<VolumeMove> = read_journals(client).await?.into_values().collect();
+    let mut claims: Vec<ClaimName> =
+        begun.iter().filter(|moving| moving.journal.spec.from == node).map(VolumeMove::name).collect();
+    let (reader, mut left) = (Claims(client.clone()), Vec::new());
+    for record in store.list(Selection::Node(node)).await? {
+        let (id, name) = (record.id(), &record.identity.volume_name);
+        if record.is_doomed() || begun.iter().any(|moving| moving.journal.spec.source == *id) {
+            continue;
+        }
+        if let Some(served) = record.serves() {
+            left.extend(why_helper_stays(&record, store.find(served).await?.as_ref()));
+            continue;
+        }
+        if id.is_snapshot() {
+            left.push(format!("snapshot {name} stays, since snapshots are not moved; it can be restored on any node"));
+            continue;
+        }
+        let volume = reader.volume(name).await?.filter(|volume| handle_of(volume) == Some(&id.to_string()));
+        match volume.as_ref().and_then(bound_claim) {
+            Some(claim) => claims.push(claim.into()),
+            None => left.push(format!("volume {id} stays, since no claim is bound to it")),
+        }
+    }
+    Ok((claims, left))
+}
+
+/// Says why a helper snapshot keeps the node from being empty, if it does. A move's helpers go with the move, and a
+/// mirror can do without those on its source's node.
+fn why_helper_stays(helper: &Record, served: Option<&Record>) -> Option<String> {
+    let id = helper.id();
+    let Some(served) = served else {
+        return helper
+            .is_checkpoint()
+            .then(|| format!("snapshot {id} stays, since it is all that is left of a mirror"));
+    };
+    let is_clone = served.identity.source.is_some() && served.mirror().is_none();
+    let is_read = !served.is_doomed() && served.pass().is_some_and(|pass| pass.from.as_ref() == Some(id));
+    (is_clone && is_read).then(|| {
+        format!(
+            "snapshot {id} stays until the clone {} on node {} is whole",
+            served.identity.volume_name, served.placement.node
+        )
+    })
+}

@@ -1,0 +1,26 @@
+//! Reads the files that flags name, up to a size limit. Errors name the file.
+
+use std::{fs::File, io::Read, path::Path};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::model::config::{MAX_CONFIG_BYTES, PoolConfig, parse::pools_of};
+
+/// Reads the pools that the config gives to `node`.
+pub fn read_config(path: &Path, node: &str) -> Result<Vec<PoolConfig>> {
+    read_file(path, |text| pools_of(node, text))
+}
+
+pub fn read_file<T, E>(path: &Path, parse: impl Fn(&str) -> Result<T, E>) -> Result<T>
+where
+    E: std::error::Error + Send + Sync + 'static,
+{
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_CONFIG_BYTES, "it is larger than 1 MiB");
+        let text = String::from_utf8(bytes).map_err(|_| anyhow!("it is not UTF-8; save it in that encoding"))?;
+        Ok(parse(&text)?)
+    };
+    read().with_context(|| format!("cannot use {}", path.display()))
+}

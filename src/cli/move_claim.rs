@@ -1,0 +1,65 @@
+//! `cistern move`, and the parts of it that `cistern drain` repeats for each move group.
+
+use anyhow::{Context, Result};
+
+use super::{
+    args::commands::{MoveArgs, MovingArgs},
+    cluster::{ClusterArgs, claim_name},
+    console,
+    move_progress::MoveProgress,
+};
+use crate::admin::moves::{
+    abort::abort,
+    destination::Destination,
+    mover::Mover,
+    passes::Copier,
+    plan::{MoveGroup, plan_move, under_way},
+};
+
+pub async fn run(cluster: &ClusterArgs, args: MoveArgs) -> Result<()> {
+    let MoveArgs { claim, to, moving, .. } = args;
+    let mover = connect_mover(cluster, &moving).await?;
+    let (client, store) = (&mover.client, mover.store());
+    let claim = claim_name(client, &claim)?;
+    if args.abort {
+        let group = under_way(client, &claim).await?;
+        return abort(client, store, mover.observer(), group).await?.into_iter().try_for_each(console::say);
+    }
+    let Some(group) = plan_move(client, store, &claim, &Destination { node: to, pool: moving.pool }).await? else {
+        return console::say(format_args!("Claim {claim} is there already."));
+    };
+    print_group(&group)?;
+    if moving.dry_run {
+        return console::say("Nothing was changed.");
+    }
+    console::confirm("Go ahead?", moving.yes).await?;
+    move_group(&mover, group).await
+}
+
+pub async fn connect_mover(cluster: &ClusterArgs, args: &MovingArgs) -> Result<Mover> {
+    let (client, store) = cluster.connect_and_follow().await?;
+    let observer = Box::new(MoveProgress::new()?);
+    Ok(Mover { client, copier: Copier { store, rate: args.bandwidth, stall_timeout: args.timeout, observer } })
+}
+
+pub fn print_group(group: &MoveGroup) -> Result<()> {
+    group.summary().try_for_each(console::say)?;
+    if group.joins_mirror {
+        console::say("That node also has its mirror, so one failure would take both.")?;
+    }
+    if !group.pods.is_empty() {
+        console::say(format_args!("These pods must restart: {}", group.pods.join(", ")))?;
+    }
+    Ok(())
+}
+
+pub async fn move_group(mover: &Mover, group: MoveGroup) -> Result<()> {
+    let claims: Vec<String> = group.claims().map(|claim| claim.to_string()).collect();
+    let downtime = Box::pin(mover.carry_out(group)).await;
+    let downtime = downtime.context("the move has stopped, and can be run again, or given up with `move --abort`")?;
+    console::say(format_args!(
+        "Moved {}. Downtime: {:.1}s, until pods could start again.",
+        claims.join(", "),
+        downtime.as_secs_f64()
+    ))
+}
