@@ -8,8 +8,7 @@ use kube::ResourceExt;
 use super::binding::{Binding, Taken, Volumes};
 use crate::{
     admin::persistent_volume,
-    controller::tenure::tenure_of,
-    kube::{claims::bound_claim, owners::Owners},
+    kube::{claims::bound_claim, owners::Owners, tenure::tenure_of},
     model::{
         claim::ClaimName,
         grant::{Grant, Right},

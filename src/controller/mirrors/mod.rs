@@ -20,7 +20,7 @@ mod replaced;
 mod replacement;
 mod round;
 mod status;
-pub mod terms;
+mod terms;
 mod together;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
