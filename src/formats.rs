@@ -1,4 +1,5 @@
-//! Opens the samples in `tests/formats/v1` whose types the whole crate can see.
+//! Tests that the stored samples in `tests/formats/v1` still read back whole. Samples of private types
+//! are tested beside those types.
 
 use std::{fs, path::PathBuf};
 
@@ -25,7 +26,7 @@ fn samples(directory: &str) -> Vec<(PathBuf, Value)> {
     paths.into_iter().map(|path| (path.clone(), serde_json::from_slice(&fs::read(path).unwrap()).unwrap())).collect()
 }
 
-/// Fails if `new` lacks or changes anything in `old`. It may add fields, and leave out those that say nothing.
+/// Fails if `new` lacks or changes anything in `old`. `new` may add fields, and may omit those that are null or false.
 #[track_caller]
 pub fn assert_keeps(old: &Value, new: &Value, place: &str) {
     match old {
@@ -81,7 +82,7 @@ fn api_objects_read_back_whole() {
     }
 }
 
-/// An agent of 0.1.0 ignores a request with a field that it does not know.
+/// A 0.1.0 agent ignores a request that has an unknown field.
 #[test]
 fn an_ordinary_errand_has_exactly_its_old_form() {
     let old: Value = serde_json::from_slice(&fs::read(sample("errand.json")).unwrap()).unwrap();

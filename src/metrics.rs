@@ -1,4 +1,6 @@
-//! Prometheus metrics and the health endpoints, and the HTTP server that gives them out. `docs/monitoring.md` lists them.
+//! Prometheus metrics, the health probes, and the HTTP server for both. `docs/monitoring.md` lists the metrics.
+//!
+//! Runs in the controller and in the node agent. A scrape reads only memory, so a dead disk cannot block it.
 
 use std::{
     collections::HashMap,
@@ -38,7 +40,7 @@ type ByProblem = Family<[(&'static str, &'static str); 1], Gauge>;
 type ByPair = Family<Pair, Gauge<f64, AtomicU64>>;
 type Calls = Family<Pair, Histogram, fn() -> Histogram>;
 
-/// From 4 ms to about a minute, which is the sidecars' timeout.
+/// The duration of CSI calls. Buckets run from 4 ms to about a minute, which is the sidecars' timeout.
 static CALLS: LazyLock<Calls> =
     LazyLock::new(|| Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.004, 4.0, 8))));
 
@@ -66,7 +68,7 @@ pub struct Metrics {
     pub sync_lag: Lag,
 }
 
-/// The time of what each object holds, in seconds since 1970.
+/// For each mirror or sync, the Unix time of the data that it holds.
 #[derive(Default)]
 pub struct Lag(Mutex<HashMap<Pair, i64>>);
 
@@ -120,7 +122,7 @@ impl Metrics {
         self.orphan_bytes.get_or_create(&[("problem", problem)]).set(bytes);
     }
 
-    /// It is made for each scrape, so that a pool or a mirror that has gone leaves no series behind.
+    /// Builds a registry for one scrape, so that a pool or a mirror that has gone leaves no series behind.
     fn registry(&self) -> Registry {
         let (mut registry, pools) = (Registry::with_prefix("cistern"), (self.pools)());
         registry.register("rpc_duration_seconds", "How long CSI calls took", CALLS.clone());
@@ -159,7 +161,7 @@ fn ratio(percent: u8) -> f64 {
     f64::from(percent) / 100.0
 }
 
-/// The encoder escapes nothing.
+/// Makes `text` safe as a label's value, since the encoder escapes nothing.
 fn label(text: &str) -> String {
     text.replace(['"', '\\', '\n'], "?")
 }

@@ -13,12 +13,12 @@ use uuid::Uuid;
 
 use super::error::{IoContext, Result, if_exists};
 
-/// Below the root: a controller of cgroup v1, kubelet's own root, the pods' parent, a QoS class and the pod.
+/// The deepest path to a pod's cgroup: a v1 controller, kubelet's own root, the pods' parent, a QoS class, the pod.
 const MAX_POD_DEPTH: usize = 6;
 
-/// Kills every process of a pod, and says whether it had any. It blocks.
+/// Kills every process of a pod, and returns whether there was any. Blocks.
 pub fn kill_pod(cgroup_root: &Path, pod: Uuid) -> Result<bool> {
-    // As the cgroupfs driver and the systemd driver name it.
+    // The pod's cgroup under the cgroupfs driver, and under the systemd driver.
     let (plain, slice) = (format!("pod{pod}"), format!("-pod{}.slice", pod.to_string().replace('-', "_")));
     let search = || {
         let (mut unvisited, mut had_any) = (vec![(cgroup_root.to_owned(), 0)], false);
@@ -38,12 +38,12 @@ pub fn kill_pod(cgroup_root: &Path, pod: Uuid) -> Result<bool> {
 fn kill_all(top: &Path) -> io::Result<bool> {
     let (mut unvisited, mut processes) = (vec![top.to_owned()], Vec::new());
     while let Some(cgroup) = unvisited.pop() {
-        // A threaded cgroup refuses this read, and its parent lists its processes.
+        // A threaded cgroup refuses this read, but its parent lists the same processes.
         let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
         processes.extend(listed.lines().filter_map(|line| line.parse::<i32>().ok()));
         unvisited.extend(children(&cgroup)?);
     }
-    // Only cgroup v2 has this file, which also catches a process that forks meanwhile.
+    // Only cgroup v2 has `cgroup.kill`, which also catches a process that forks meanwhile.
     let all_at_once = top.join("cgroup.kill");
     if all_at_once.exists() {
         if_exists(fs::write(all_at_once, "1"))?;
@@ -56,7 +56,7 @@ fn kill_all(top: &Path) -> io::Result<bool> {
     Ok(!processes.is_empty())
 }
 
-/// Cgroups come and go meanwhile.
+/// The child cgroups. Any that vanishes during the listing is skipped.
 fn children(cgroup: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = if_exists(fs::read_dir(cgroup))?.into_iter().flatten().flatten();
     Ok(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()).collect())

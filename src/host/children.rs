@@ -1,6 +1,8 @@
-//! Programs can outlive a killed agent. The next agent waits for them, so that none acts behind its back.
+//! Makes a restarted agent wait for the programs that its predecessor left running, so that none of
+//! them changes storage unseen.
 //!
-//! Each gets a locked file as its standard input or output: descriptors that lvm keeps, and that daemons give up.
+//! Every program inherits a locked file as its standard input or output, because lvm keeps those
+//! descriptors and daemons close them.
 
 use std::{
     fs::{File, TryLockError},
@@ -12,12 +14,12 @@ use std::{
 
 use super::error::{IoContext, Result};
 
-/// Past this a program is taken to be stuck on a dead disk, which must not keep the node's other volumes waiting.
+/// After this, a program is assumed to be stuck on a dead disk, which must not keep the node's other volumes waiting.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 static LOCK: OnceLock<File> = OnceLock::new();
 
-/// Call it once, before running anything. It blocks.
+/// Waits for an earlier agent's programs to exit, and takes the lock. Call once, before running any program. Blocks.
 pub fn outwait_earlier(lock_file: &Path) -> Result<()> {
     let action = format!("lock {}", lock_file.display());
     let file = File::create(lock_file).and_then(|_| File::open(lock_file)).doing(&action)?;
@@ -39,7 +41,7 @@ pub fn outwait_earlier(lock_file: &Path) -> Result<()> {
     }
 }
 
-/// It reads as empty, and takes no writes.
+/// The locked file, as a child's standard input or output. Reads find it empty, and writes fail.
 pub(super) fn shared_lock() -> Result<Stdio> {
     LOCK.get()
         .map_or_else(|| Ok(Stdio::null()), |file| file.try_clone().map(Stdio::from))

@@ -38,7 +38,7 @@ pub struct Tool {
 }
 
 impl Tool {
-    /// Looks on PATH, and then in the system directories that a user's PATH often lacks.
+    /// Finds the program on PATH, or else in the system directories that a user's PATH often lacks.
     pub fn locate(self) -> Result<PathBuf> {
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
             .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
@@ -90,7 +90,8 @@ impl Command {
         self
     }
 
-    /// It gets only `PATH` and what `env` sets, so no credential or proxy of this process can reach it.
+    /// Passes on only `PATH` and what `env` sets, so that this process's credentials and proxies cannot
+    /// reach the program.
     pub fn isolated(mut self) -> Self {
         self.inherits_env = false;
         self.env("PATH", std::env::var_os("PATH").unwrap_or_default())
@@ -101,31 +102,31 @@ impl Command {
         self
     }
 
-    /// Starts `launcher` with these arguments, while errors still name the tool that it runs.
+    /// Runs `launcher` with these arguments instead of the tool. Errors still name the tool.
     pub fn through(mut self, launcher: Tool) -> Self {
         self.launcher = Some(launcher);
         self
     }
 
-    /// For a program that may hang and is safe to kill: the kernel ends it if this process dies.
+    /// Has the kernel kill the program if this process dies. For programs that may hang and are safe to kill.
     pub fn dying_with_us(mut self) -> Self {
         self.dies_with_us = true;
         self
     }
 
-    /// Returns standard output. Past the deadline it kills the program and its children, and returns only
-    /// once they are gone, so that a caller's lock covers everything they do.
+    /// Runs the program and returns its standard output. At the deadline, kills the program and its children and waits
+    /// for them to exit, so that a caller's lock covers everything they do.
     pub async fn run(self) -> Result<String> {
         let program = self.tool.program;
         self.query().await.inspect(|_| crash::point(program))
     }
 
-    /// The same, for a program that changes nothing.
+    /// Like `run`, for a program that changes nothing and so needs no crash point.
     pub async fn query(self) -> Result<String> {
         self.wait(Stdio::piped()).await
     }
 
-    /// The same, for output of any length.
+    /// Like `query`, but writes output of any length to `file`.
     pub async fn query_into(self, file: File) -> Result<()> {
         self.wait(file.into()).await.map(drop)
     }
@@ -159,7 +160,8 @@ impl Command {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
-    /// Starts a program that reads commands and answers on standard error. The deadlines are the caller's to keep.
+    /// Starts a program that reads commands on standard input and answers on standard error. The caller
+    /// enforces any deadline.
     pub async fn converse(self) -> Result<(Child, ChildStdin, ChildStderr)> {
         let mut child = self.spawn(Stdio::piped(), children::shared_lock()?).await?;
         let pipes = child.stdin.take().zip(child.stderr.take()).ok_or(io::Error::from(io::ErrorKind::BrokenPipe));
@@ -179,7 +181,7 @@ impl Command {
         if !self.inherits_env {
             command.env_clear();
         }
-        // In a group of its own it also misses a terminal's Ctrl-C, and can finish during shutdown.
+        // In its own process group, the program also misses a terminal's Ctrl-C, and so can finish during shutdown.
         command.args(self.args).env("LC_ALL", "C").envs(self.env).process_group(0);
         match command.stdin(input).stdout(output).stderr(Stdio::piped()).spawn() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(executable.missing()),
@@ -188,7 +190,7 @@ impl Command {
     }
 }
 
-/// A tenant's server can make a program print without end.
+/// Reads up to `MAX_OUTPUT_BYTES` and discards the rest, since a tenant's server can make a program print without end.
 async fn read_start(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
     if let Some(mut pipe) = pipe {

@@ -11,10 +11,10 @@ use super::zero;
 use crate::work::stop::Stop;
 
 const CHUNK: usize = 1 << 20;
-/// Written out and dropped from the page cache this often, so that a large copy does not push pods' data out of it.
+/// Copied data is flushed and dropped from the page cache this often, so that a large copy does not evict pods' data.
 const FLUSH_EVERY: u64 = 64 << 20;
 
-/// Makes `target` share `source`'s blocks, in one step. False if the filesystem cannot.
+/// Makes `target` share `source`'s blocks, atomically. Returns false if the filesystem has no reflinks.
 pub fn reflink(source: &File, target: &File) -> io::Result<bool> {
     match ioctl_ficlone(target, source) {
         Err(Errno::OPNOTSUPP | Errno::XDEV | Errno::INVAL | Errno::NOTTY) => Ok(false),
@@ -22,7 +22,8 @@ pub fn reflink(source: &File, target: &File) -> io::Result<bool> {
     }
 }
 
-/// `target` must be empty. Zeros become holes even where the filesystem cannot say where its holes are.
+/// Copies a file into the empty `target`. Zeros become holes, even where the filesystem cannot report
+/// the source's holes.
 pub fn file(source: &File, target: &File, stop: &Stop) -> io::Result<()> {
     let (length, mut offset) = (source.metadata()?.len(), 0);
     while offset < length {
@@ -37,13 +38,13 @@ pub fn file(source: &File, target: &File, stop: &Stop) -> io::Result<()> {
     target.set_len(length)
 }
 
-/// `target` may hold anything, so runs of zeros are cleared on it too.
+/// Copies a device onto a `target` that may hold old data, so runs of zeros are written too.
 pub fn device(source: &File, target: &File, size: u64, stop: &Stop) -> io::Result<()> {
     range(source, target, 0..size, stop, |zeros| zero::range(target, zeros))?;
     target.sync_all()
 }
 
-/// `target` reads as zeros, and takes space only where it is written.
+/// Copies a device onto a thin `target` that reads as zeros. Runs of zeros are skipped, and so take no space.
 pub fn device_to_blank(source: &File, target: &File, size: u64, stop: &Stop) -> io::Result<()> {
     range(source, target, 0..size, stop, |_zeros| Ok(()))?;
     target.sync_all()
@@ -63,7 +64,7 @@ fn range(
         stop.check()?;
         let count = source.read_at(&mut buffer[..left(offset)], offset)?;
         if count == 0 {
-            // A live file has been cut short.
+            // The source is in use, and has been truncated.
             break;
         }
         let end = offset + count as u64;

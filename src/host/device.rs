@@ -24,14 +24,14 @@ const SYSFS: &str = "/sys/block";
 pub struct Device(String);
 
 impl Device {
-    /// Only the kinds of device that can hold a volume.
+    /// The device that `path` names, if it is a device-mapper or loop device. No other kind can hold a volume.
     pub fn at(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_str()?;
         let number = name.strip_prefix("dm-").or_else(|| name.strip_prefix("loop"))?;
         number.parse::<u32>().is_ok().then(|| Self(name.into()))
     }
 
-    /// The device that `mount` is a filesystem on, or is the node of.
+    /// The device under a mounted filesystem, or the device whose node is bind-mounted.
     pub fn of(mount: &Mount) -> Option<Self> {
         match mount.fs_type.as_str() {
             _ if mount.is_device_node() => Self::at(&mount.root),
@@ -58,7 +58,7 @@ impl Device {
         Self::search(&mapped, |device| device.mapper_name().as_ref() == Some(&mapped))
     }
 
-    /// The node in /dev/mapper usually saves a look at every device, but is never believed.
+    /// Finds the `wanted` device. The node in /dev/mapper usually saves a scan of all devices, but is only a hint.
     fn search(mapped: &str, wanted: impl Fn(&Self) -> bool) -> Result<Option<Self>> {
         let number = Path::new("/dev/mapper").join(mapped).metadata().ok().map(|node| node.rdev());
         match number.map(|number| Self(format!("dm-{}", nix::sys::stat::minor(number)))).filter(&wanted) {
@@ -67,7 +67,7 @@ impl Device {
         }
     }
 
-    /// It differs for an LV that has been made anew under the same name.
+    /// The dm UUID, which changes when an LV is recreated under the same name.
     pub fn mapper_uuid(&self) -> Option<String> {
         self.attribute("dm/uuid")
     }
@@ -113,7 +113,7 @@ impl Device {
         self.attribute("dm/suspended").as_deref() == Some("1")
     }
 
-    /// A loop device that will vanish when its last user closes it.
+    /// Whether this is a loop device that will vanish when its last user closes it.
     pub fn is_detaching(&self) -> bool {
         self.attribute("loop/autoclear").as_deref() == Some("1")
     }
@@ -122,17 +122,17 @@ impl Device {
         self.attribute("loop/dio").as_deref() == Some("1")
     }
 
-    /// The device that is built on this one.
+    /// The device that is stacked on this one.
     pub fn holder(&self) -> Option<Self> {
         fs::read_dir(format!("{SYSFS}/{}/holders", self.0)).ok()?.flatten().find_map(|entry| Self::at(&entry.path()))
     }
 
-    /// Text that changes with each I/O. `None` if the kernel has been told not to count.
+    /// The I/O statistics, as text that changes with each I/O. `None` if the kernel has been told not to count.
     pub fn io_counters(&self) -> Option<String> {
         self.attribute("stat").filter(|_| self.attribute("queue/iostats").as_deref() == Some("1"))
     }
 
-    /// In bytes.
+    /// The size in bytes.
     pub fn size(&self) -> Result<u64> {
         self.number("size").map(|sectors| sectors * 512)
     }
@@ -142,7 +142,7 @@ impl Device {
             .ok_or_else(|| HostError::unreadable(format!("the number of {self}"), "the device is gone"))
     }
 
-    /// Fails if a filesystem has it.
+    /// Opens the device exclusively, which fails while it is mounted.
     pub fn open_for_writing(&self) -> Result<File> {
         File::options().write(true).custom_flags(libc::O_EXCL).open(self.path()).doing(format_args!("open {self}"))
     }
@@ -151,7 +151,7 @@ impl Device {
         self.number("queue/logical_block_size")
     }
 
-    /// Whether a filesystem has it, in any mount namespace.
+    /// Whether the device is mounted in any mount namespace, or otherwise open exclusively.
     pub fn is_claimed(&self) -> Result<bool> {
         match File::options().read(true).custom_flags(libc::O_EXCL).open(self.path()) {
             Err(error) if error.raw_os_error() == Some(libc::EBUSY) => Ok(true),
@@ -179,7 +179,8 @@ fn mapped_name(group: &str, name: &str) -> String {
     [group, name].map(|part| part.replace('-', "--")).join("-")
 }
 
-/// Device-mapper joins group, volume and any inner layer with `-`, and doubles each `-` within them.
+/// The LV's part of a mapped name; `None` for an LV's inner layers. Device-mapper joins group, volume and layer with
+/// `-`, and doubles each `-` within them.
 fn logical_volume_name(mapped: &str) -> Option<String> {
     match mapped.replace("--", "/").split('-').collect::<Vec<_>>()[..] {
         [_group, volume] => Some(volume.replace('/', "-")),

@@ -1,4 +1,4 @@
-//! An open directory. Whatever is reached through it lies beneath it: no symlink is followed and no mount crossed.
+//! Directory handles. Whatever is reached through one lies beneath it: no symlink is followed and no mount is crossed.
 
 use std::{
     ffi::OsStr,
@@ -24,7 +24,7 @@ impl Dir {
         self.open_entry(name.as_ref(), OFlag::O_DIRECTORY).map(Self)
     }
 
-    /// The caller must check that this is the directory it came from: either may have been moved.
+    /// Opens `..`. The caller must check that this is the directory it came from, since either may have been moved.
     pub fn parent(&self) -> io::Result<Self> {
         Self::open(&self.entry(".."))
     }
@@ -47,7 +47,7 @@ impl Dir {
         Ok(super::error::if_exists(self.entry(name).symlink_metadata())?.is_some())
     }
 
-    /// A handle on an entry of any kind, even a symlink or a device, that opens nothing behind it.
+    /// An `O_PATH` handle on an entry of any kind. A symlink is not followed, and a device is not opened.
     pub fn pin(&self, name: &OsStr) -> io::Result<File> {
         self.open_entry(name, OFlag::O_PATH | OFlag::O_NOFOLLOW)
     }
@@ -79,7 +79,7 @@ pub fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// The same, for a program that this process runs.
+/// Like `path_of`, but valid in a child process.
 pub fn shared_path_of(file: &File) -> String {
     format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())
 }

@@ -1,5 +1,5 @@
-//! Reads and writes a volume's bytes past the page cache. The cache of a mounted device is stale, what is read back
-//! must come from the disk, and a large transfer must not push pods' data out of memory.
+//! Direct I/O on a device or an image. The page cache is bypassed because a mounted device's cache is stale, a
+//! read-back must come from the disk, and a large transfer must not evict pods' data.
 
 use std::{
     fs::File,
@@ -16,7 +16,7 @@ use nix::{
 
 use super::{device::Device, zero};
 
-/// Offsets and buffers are multiples of this.
+/// Offsets, lengths and buffer addresses must be multiples of this.
 pub const ALIGNMENT: usize = 4096;
 
 pub struct Disk {
@@ -31,7 +31,7 @@ impl Disk {
         Self::open_with(path, false)
     }
 
-    /// It fails for a device that a filesystem has.
+    /// Opens a device exclusively, which fails while it is mounted.
     pub fn open_for_writing(path: &Path) -> io::Result<Self> {
         Self::open_with(path, true)
     }
@@ -41,7 +41,8 @@ impl Disk {
         let exclusive = if write && device.is_some() { libc::O_EXCL } else { 0 };
         let open = |flags| File::options().read(true).write(write).custom_flags(flags | exclusive).open(path);
         let mut file = match open(libc::O_DIRECT) {
-            // Some filesystems have no direct I/O. A file has one cache, so that is never stale.
+            // Some filesystems have no direct I/O. A regular file has only one cache, so buffered reads
+            // are never stale.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput && device.is_none() => open(0)?,
             opened => opened?,
         };
@@ -50,12 +51,12 @@ impl Disk {
         Ok(Self { file, is_device: device.is_some(), size, sector_size })
     }
 
-    /// The image, if it is not a device.
+    /// The image file; `None` for a device.
     pub fn image(&self) -> io::Result<Option<File>> {
         (!self.is_device).then(|| self.file.try_clone()).transpose()
     }
 
-    /// Past the end it reads zeros.
+    /// Fills `buffer` from `offset`, with zeros past the end of the disk.
     pub fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let held =
             usize::try_from(self.size.saturating_sub(offset)).map_or(buffer.len(), |left| left.min(buffer.len()));
@@ -80,7 +81,7 @@ impl Disk {
     }
 }
 
-/// Memory that direct I/O accepts.
+/// Memory that is aligned for direct I/O.
 pub struct Buffer {
     bytes: Vec<u8>,
     aligned: Range<usize>,

@@ -1,4 +1,4 @@
-//! Small JSON files that carry their format's version and are never seen half-written.
+//! Small versioned JSON files. Writes are atomic, and a damaged or newer file is an error, never an absent one.
 
 use std::{
     collections::BTreeSet,
@@ -30,8 +30,8 @@ struct Versioned<T> {
     body: T,
 }
 
-/// The name under which a document is written before it gets its own. It is always the same, so that what a crash
-/// leaves is found again; threads therefore take turns at it.
+/// The temporary name under which a document is written. The name is fixed, so that a crash's leftover is found again,
+/// and a `Draft` therefore locks it against other threads.
 struct Draft(PathBuf);
 
 static DRAFTS_IN_USE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
@@ -80,8 +80,8 @@ pub fn write<T: Document>(path: &Path, body: &T) -> Result<()> {
         .doing(format_args!("write {}", path.display()))
 }
 
-/// Writes `path` only if it does not exist, even against a rival on another machine; `writer` tells the two apart.
-/// True if it wrote. After `false` the file may still be its own, since NFS can repeat a request.
+/// Writes `path` only if it does not exist, even in a race with another machine; `writer` is unique to each. Returns
+/// whether this call wrote the file. After `false` the file may still be the caller's, since NFS can repeat a request.
 pub fn write_if_absent<T: Document>(path: &Path, writer: &str, body: &T) -> io::Result<bool> {
     let Draft(draft) = &Draft::of(path, writer);
     let linked = write_draft(draft, body).and_then(|()| fs::hard_link(draft, path));
@@ -100,7 +100,7 @@ pub fn remove<T: Document>(path: &Path) -> Result<()> {
         .doing(format_args!("remove {}", path.display()))
 }
 
-/// The documents in `directory`, which is made if it is missing.
+/// Lists the documents in `directory`, and creates the directory if it is missing.
 pub fn open_directory(directory: &Path) -> Result<Vec<PathBuf>> {
     fs::create_dir_all(directory).doing(format_args!("create {}", directory.display()))?;
     list(directory)
@@ -115,7 +115,7 @@ pub fn list(directory: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn write_draft<T: Document>(draft: &Path, body: &T) -> io::Result<()> {
-    // Never written in place: a leftover draft may be a second name of the finished file.
+    // A leftover draft may be a hard link to the finished file, so it is replaced and never overwritten.
     let create = || File::options().write(true).create_new(true).mode(0o600).open(draft);
     let mut file = match create() {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {

@@ -36,7 +36,7 @@ impl From<JoinError> for HostError {
 
 /// Says what a failed system call was for.
 pub trait IoContext<T> {
-    /// `action` completes the sentence "cannot ...".
+    /// Adds `action` to the error, to complete the sentence "cannot ...".
     fn doing(self, action: impl Display) -> Result<T>;
 }
 

@@ -1,4 +1,4 @@
-//! The parts of a volume that hold data, or that have changed. They are walked, and never all in memory.
+//! The ranges of a volume that hold data, or that have changed. Ranges are streamed, and never all held in memory.
 
 use std::{
     fs::File,
@@ -16,18 +16,18 @@ use super::direct::ALIGNMENT;
 
 pub enum Extents {
     All,
-    /// A file, less its holes.
+    /// A sparse file's data, without its holes.
     Sparse(File),
-    /// The output of `thin_delta` for a device and itself.
+    /// A thin device's mapped blocks: the output of `thin_delta` for the device and itself.
     Mapped(File),
-    /// The output of `thin_delta` for two devices.
+    /// The blocks in which two thin devices differ: the output of `thin_delta` for the pair.
     Changed(File),
 }
 
 type Visit<'a> = &'a mut dyn FnMut(Range<u64>) -> io::Result<()>;
 
 impl Extents {
-    /// Visits, in order, those that lie in `within`. They are cut to fit it, and neighbours are joined.
+    /// Visits the extents in order, clipped to `within` and with neighbours joined.
     pub fn walk(&self, within: Range<u64>, mut visit: impl FnMut(Range<u64>) -> io::Result<()>) -> io::Result<()> {
         let mut held = within.start..within.start;
         let mut join = |found: Range<u64>| {
@@ -65,7 +65,8 @@ fn walk_data(file: &File, Range { mut start, end }: Range<u64>, visit: Visit) ->
     Ok(())
 }
 
-/// Whatever it does not know is an error: a range that is passed over would be data that is not copied.
+/// Parses the output of `thin_delta`. Anything unknown is an error, since a skipped range would be data
+/// that is not copied.
 fn walk_delta(mut file: &File, with_same: bool, visit: Visit) -> io::Result<()> {
     file.rewind()?;
     let (mut reader, mut buffer) = (quick_xml::Reader::from_reader(BufReader::new(file)), Vec::new());

@@ -1,7 +1,7 @@
-//! Holds back writes to volumes while they are cut.
+//! Freezes filesystems and suspends devices while a snapshot is taken.
 //!
-//! A process of its own does the holding. It lets go when the agent says so, when the agent dies, or when the time is
-//! up. If it is killed too, the note that it works from is found at the next start.
+//! A separate freezer process does the freezing, and thaws when the agent says so, when the agent dies, or at the time
+//! limit. If the freezer is killed too, the next agent thaws whatever the freezer's note lists.
 
 use std::{
     io::Read,
@@ -21,12 +21,12 @@ use super::{
 };
 use crate::work::tasks::blocking;
 
-/// The longest that a pod's writes are held.
+/// The longest that a pod's writes stay frozen.
 pub const LIMIT: Duration = Duration::from_secs(30);
 
 pub const FSFREEZE: Tool = Tool { program: "fsfreeze", package: "util-linux" };
 
-/// In the order in which they must be taken: a freeze writes, which a suspended device would not allow.
+/// Sorted in the order of freezing: `fsfreeze` writes to the device, so it must come before the device is suspended.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum FreezeTarget {
     /// A mounted filesystem, for `fsfreeze`.
@@ -59,7 +59,7 @@ impl Document for Note {
     const DURABLE: bool = false;
 }
 
-/// Dropping it lets go.
+/// A freeze in progress. Dropping it thaws the targets.
 pub struct Freeze {
     freezer: tokio::process::Child,
     note: PathBuf,
@@ -90,7 +90,7 @@ impl Freeze {
         Err(hold.release().await.err().unwrap_or_else(|| HostError::unreadable("the holder's reply", "it is empty")))
     }
 
-    /// Fails unless the writes were held the whole time.
+    /// Thaws the targets. Fails unless they stayed frozen the whole time.
     pub async fn release(self) -> Result<()> {
         let output = self.freezer.wait_with_output().await.doing("stop holding writes")?;
         if output.status.success() {
@@ -102,7 +102,7 @@ impl Freeze {
     }
 }
 
-/// The freezer process: takes the targets, says so, and waits for its standard input to close.
+/// The freezer process: freezes the targets, tells the agent, and thaws them once standard input closes.
 pub async fn run_freezer(note: &Path) -> Result<()> {
     let targets = document::read::<Note>(note)?.map(|note| note.targets).unwrap_or_default();
     let mut taken = Vec::new();
@@ -110,7 +110,7 @@ pub async fn run_freezer(note: &Path) -> Result<()> {
         let deadline = tokio::time::Instant::now() + LIMIT;
         for target in targets {
             match target.command(true).deadline(LIMIT).run().await {
-                // Frozen already, as by a backup tool's hook. Whoever did that will undo it.
+                // The filesystem is frozen already, as by a backup tool's hook. Whoever froze it will thaw it.
                 Err(HostError::Command { output, .. })
                     if matches!(target, FreezeTarget::Filesystem(_)) && output.contains("busy") => {}
                 outcome => {
@@ -132,7 +132,7 @@ pub async fn run_freezer(note: &Path) -> Result<()> {
     held.and(released)
 }
 
-/// Undoes the holds of processes that were killed.
+/// Thaws whatever a killed freezer has left frozen.
 pub async fn thaw_leftovers(notes: &Path) -> Result<()> {
     for note in document::open_directory(notes)? {
         thaw_noted(&note).await?;
@@ -143,7 +143,7 @@ pub async fn thaw_leftovers(notes: &Path) -> Result<()> {
 async fn thaw_noted(note: &Path) -> Result<()> {
     let (read, removed) = (note.to_owned(), note.to_owned());
     if let Ok(Some(Note { targets })) = blocking(move || document::read(&read)).await {
-        // Failures are expected: the freezer may have got to some of them, or to none.
+        // Failures are expected: the freezer may have frozen only some of the targets, or none.
         let _ = thaw(&targets).await;
     }
     blocking(move || document::remove::<Note>(&removed)).await

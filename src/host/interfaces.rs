@@ -1,4 +1,4 @@
-//! The machine's network interfaces.
+//! The machine's network addresses, and listening on them.
 
 use std::{
     collections::BTreeSet,
@@ -14,8 +14,8 @@ use tokio::net::{TcpListener, TcpSocket};
 
 use super::error::{IoContext, Result};
 
-/// Every address that a connection from here to a pod can have. Which one it gets is up to the network plugin: a
-/// bridge's, a tunnel's or the node's own. kube-proxy keeps Services' addresses on an interface that is down.
+/// Every source address that a connection from this node to a pod can have: the network plugin may choose a bridge's, a
+/// tunnel's or the node's own. Interfaces that are down are skipped, since kube-proxy keeps Service addresses on one.
 pub fn addresses() -> Result<BTreeSet<IpAddr>> {
     let up =
         getifaddrs().doing("list the network interfaces")?.filter(|found| found.flags.contains(InterfaceFlags::IFF_UP));
@@ -27,7 +27,7 @@ pub fn addresses() -> Result<BTreeSet<IpAddr>> {
     Ok(addresses.filter(|address| !address.is_loopback()).collect())
 }
 
-/// `[::]` stands for every address: those of IPv4 and, unless the kernel has none, those of IPv6.
+/// Listens on `address`. `[::]` means all IPv4 addresses and, if the kernel has IPv6, all IPv6 addresses.
 pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
     let listener = match TcpSocket::new_v6() {
         _ if address.ip() != Ipv6Addr::UNSPECIFIED => TcpListener::bind(address).await,
@@ -42,7 +42,7 @@ pub async fn listen_on_all(port: u16) -> Result<TcpListener> {
 }
 
 fn listen_on_both(socket: TcpSocket, address: SocketAddr) -> std::io::Result<TcpListener> {
-    // A host can have made the opposite its default.
+    // The host may have made `IPV6_V6ONLY` the default.
     setsockopt(&socket, Ipv6V6Only, &false)?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;

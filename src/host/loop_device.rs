@@ -24,7 +24,8 @@ pub async fn attach(file: &Path) -> Result<Device> {
     set_up(file, &["--sector-size", "512"]).await
 }
 
-/// A device that refuses writes. A read-only bind mount of a device node would not.
+/// Finds or attaches a read-only loop device over `device`. A read-only bind mount of a device node
+/// would not stop writes.
 pub async fn read_only_view(device: &Device) -> Result<Device> {
     let viewed = device.clone();
     let existing = blocking::<_, HostError>(move || {
@@ -43,7 +44,7 @@ async fn set_up(file: &Path, flags: &[&str]) -> Result<Device> {
     let (probed, is_read_only) = (file.to_owned(), flags.contains(&"--read-only"));
     let is_safe = move |file: &Path| is_read_only || stable_pages::are_needed(file).is_ok_and(|needed| !needed);
     if blocking::<_, HostError>(move || Ok(takes_direct_io(&probed) && is_safe(&probed))).await? {
-        // Otherwise every block is cached twice.
+        // Without direct I/O, every block is cached twice.
         command = command.arg("--direct-io=on");
     }
     let output = command.arg(file).run().await?;
@@ -69,7 +70,7 @@ pub async fn attach_as(alias: PathBuf, device: Device) -> Result<Device> {
     blocking(move || fs::remove_file(&alias).doing(format_args!("remove {}", alias.display()))).await.and(attached)
 }
 
-/// A device that is still open goes when its last user closes it.
+/// Detaches a loop device. One that is still open goes when its last user closes it.
 pub async fn detach(device: &Device) -> Result<()> {
     change(device, "--detach").await
 }

@@ -1,5 +1,7 @@
-//! The machine: programs, devices, directories, filesystems and mounts.
-//! Functions that are not `async` block, so call them through `work::blocking`.
+//! Linux itself: programs, devices, directories and mounts. Nothing here knows about volumes.
+//!
+//! Runs in the node agent, and in the share server's and sync's pods. Programs run without a shell, and walks of a
+//! tenant's tree follow no symlink. Functions that are not `async` block, so call them through `work::tasks::blocking`.
 
 pub mod cgroup;
 pub mod children;

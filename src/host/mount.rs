@@ -1,4 +1,4 @@
-//! Mounts and unmounts.
+//! Mounts, bind mounts and unmounts.
 
 use std::{fs, io, path::Path, time::Duration};
 
@@ -31,7 +31,7 @@ const POINT_FLAGS: [(MountFlags, &str, &str); 9] = [
     (NOSYMFOLLOW, "nosymfollow", "symfollow"),
 ];
 
-/// Words for fstab, which mean nothing to the kernel.
+/// Options for fstab, which mean nothing to the kernel.
 const FSTAB_WORDS: [&str; 5] = ["defaults", "auto", "noauto", "nofail", "_netdev"];
 
 /// Splits options into the mount point's flags and the text that the filesystem reads.
@@ -85,20 +85,20 @@ pub fn bind_with(source: &Mount, point: &Path, options: &[&str], scratch: &Path)
     clear_scratch(scratch).and(bound)
 }
 
-/// Takes away a temporary mount point. Open handles keep working.
+/// Detaches and removes a temporary mount point. Open handles keep working.
 pub fn clear_scratch(scratch: &Path) -> Result<()> {
     while detach(scratch).is_ok() {}
     if_exists(fs::remove_dir(scratch)).map(drop).doing(format_args!("remove {}", scratch.display()))
 }
 
-/// Never lazy or forced: a filesystem that is busy stays mounted, and the caller hears of it.
+/// Unmounts, never lazily or by force: a busy filesystem stays mounted, and the call fails.
 pub fn unmount(point: &Path) -> io::Result<()> {
     sys_mount::unmount(point, UnmountFlags::from_bits_retain(libc::UMOUNT_NOFOLLOW))
         .inspect(|()| crash::point("unmount"))
 }
 
-/// Takes away what may be the last mount of a flushed NFS filesystem. The kernel then takes leave of the server, which
-/// lasts as long as the server is away; so a process does that, and is left to it after a while.
+/// Unmounts what may be the last mount of a flushed NFS filesystem. The kernel then closes its session, which hangs
+/// while the server is down. So a child process unmounts, and is left running once the mount has left the table.
 pub async fn unmount_nfs(point: &Path) -> Result<()> {
     let umount =
         UMOUNT.command().args(["--lazy", "--no-canonicalize", "--internal-only", "--no-mtab", "--"]).arg(point);
@@ -107,7 +107,7 @@ pub async fn unmount_nfs(point: &Path) -> Result<()> {
         if let Ok(outcome) = tokio::time::timeout(NFS_UNMOUNT_PATIENCE, &mut unmounting).await {
             return outcome.doing("wait for umount")?.map(drop);
         }
-        // On a busy node the process may not have got that far, and whoever unmounted in its place would hang.
+        // On a busy node `umount` may not have detached the mount yet, and the next caller to unmount it would hang.
         if blocking(MountTable::read).await?.at(point).is_none() {
             tracing::warn!(point = %point.display(), "not waiting for the NFS server to acknowledge the unmount");
             return Ok(());
@@ -115,7 +115,7 @@ pub async fn unmount_nfs(point: &Path) -> Result<()> {
     }
 }
 
-/// Takes the mount away at once; whatever still has it open keeps it until it lets go.
+/// Unmounts lazily: the mount point is free at once, and open files keep the filesystem alive.
 pub fn detach(point: &Path) -> io::Result<()> {
     sys_mount::unmount(point, UnmountFlags::DETACH | UnmountFlags::from_bits_retain(libc::UMOUNT_NOFOLLOW))
 }

@@ -13,14 +13,14 @@ use super::error::{HostError, IoContext, Result, if_exists};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
     pub id: u32,
-    /// `major:minor`.
+    /// The device number, as `major:minor`.
     pub device: String,
-    /// What part of the filesystem is mounted.
+    /// The directory of the filesystem that is mounted.
     pub root: PathBuf,
     pub point: PathBuf,
     /// The options of this mount point alone.
     pub options: String,
-    /// What is mounted under it propagates to the mounts of this group, and to those whose master that is.
+    /// Mounts made under this one propagate to its peer group, and to the mounts whose `master` is that group.
     pub peer_group: Option<u32>,
     pub master: Option<u32>,
     pub fs_type: String,
@@ -38,23 +38,23 @@ impl Mount {
         self.options.split(',').any(|option| option == "ro")
     }
 
-    /// Whether it is a bind of something in /dev, as a published block volume is.
+    /// Whether this is a bind mount of a node in /dev, as a published block volume is.
     pub fn is_device_node(&self) -> bool {
         matches!(self.fs_type.as_str(), "devtmpfs" | "tmpfs")
     }
 
-    /// The filesystem has stopped taking writes under a mount that was made for them.
+    /// Whether the mount is read-write but its filesystem has stopped taking writes, as after an I/O error.
     pub fn has_turned_read_only(&self) -> bool {
         !self.is_read_only()
             && self.fs_options.split(',').any(|option| matches!(option, "ro" | "emergency_ro" | "shutdown"))
     }
 
-    /// Which NFS server it talks to.
+    /// The address and port of the NFS server.
     pub fn server(&self) -> String {
         self.fs_options.split(',').filter(|option| option.starts_with("addr=") || option.starts_with("port=")).collect()
     }
 
-    /// Whether the two are one mount, which propagation shows under two paths. It blocks.
+    /// Whether the two are one mount, which propagation shows under two paths. Blocks.
     pub fn is_twin_of(&self, other: &Self) -> bool {
         let parent = |mount: &Self| mount.point.parent()?.metadata().ok().map(|parent| (parent.dev(), parent.ino()));
         self.point.file_name() == other.point.file_name() && parent(self) == parent(other)
@@ -73,7 +73,7 @@ impl MountTable {
     }
 
     pub fn of_process(process: impl std::fmt::Display) -> Result<Self> {
-        // The file has no size to go by, and a buffer that starts small takes a system call for each doubling.
+        // procfs reports no size, and a buffer that starts small takes a system call for each doubling.
         let mut text = Vec::with_capacity(1 << 16);
         fs::File::open(format!("/proc/{process}/mountinfo"))
             .and_then(|mut file| file.read_to_end(&mut text))
@@ -89,12 +89,12 @@ impl MountTable {
         mounts.collect::<Result<_>>().map(Self)
     }
 
-    /// The topmost mount on a path that `resolve` gave.
+    /// The topmost mount at `point`, which must come from `resolve`.
     pub fn at(&self, point: &Path) -> Option<&Mount> {
         self.0.iter().rfind(|mount| mount.point == point)
     }
 
-    /// The topmost mount that a path without links lies on.
+    /// The topmost mount that contains `path`, which must be free of symlinks.
     pub fn above(&self, path: &Path) -> Option<&Mount> {
         path.ancestors().find_map(|point| self.at(point))
     }
@@ -104,7 +104,7 @@ impl MountTable {
     }
 }
 
-/// A path as the mount table would spell it. The last part is never looked at, since it may be a dead mount.
+/// A path as the mount table would spell it. The last component is never examined, since it may be a dead mount.
 pub fn resolve(path: &Path) -> Result<PathBuf> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(path.into()) };
     match if_exists(fs::canonicalize(parent)).doing(format_args!("resolve {}", parent.display()))? {
@@ -137,7 +137,7 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
     })
 }
 
-/// The kernel writes white space and backslashes as three octal digits.
+/// Decodes a path, in which the kernel writes white space and backslashes as three octal digits.
 fn unescape(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::with_capacity(field.len());
     while let [first, rest @ ..] = field {

@@ -1,4 +1,4 @@
-//! Single calls to an NFS 4 server, for questions that the kernel's client cannot be asked.
+//! Single RPCs to an NFSv4 server, for facts that the kernel's client does not expose.
 
 use std::{io, net::SocketAddr, time::Duration};
 
@@ -49,7 +49,7 @@ async fn compound(server: SocketAddr, minor_version: u32, operations: &[&[u32]])
         &[1, 0, 2, 100_003, 4, 1][..],
         // AUTH_SYS as root, and no verifier.
         &[1, 20, 0, 0, 0, 0, 0, 0, 0],
-        // No tag.
+        // An empty tag, the minor version, and the number of operations.
         &[0, minor_version, count],
         &operations.concat(),
     ]

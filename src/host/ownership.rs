@@ -17,16 +17,17 @@ use super::{
     tree::{self, Visitor},
 };
 
-/// Read and write for owner and group; directories also get search and set-group-ID, so that new files follow.
+/// Read and write for owner and group. Directories also get search and set-group-ID, so that new files
+/// inherit the group.
 const FILE_BITS: u32 = 0o660;
 const DIRECTORY_BITS: u32 = 0o2770;
 
 /// What a walk does at an entry that it may not change.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OnRefusal {
-    /// An immutable file or a read-only subvolume must not keep the pod from starting.
+    /// Skips the entry: an immutable file or a read-only subvolume must not keep the pod from starting.
     PassOver,
-    /// An NFS server that refuses one change would refuse the rest, at a round trip each.
+    /// Fails the walk: an NFS server that refuses one change would refuse the rest, at a round trip each.
     Stop,
 }
 
@@ -48,7 +49,8 @@ impl Visitor for Grant {
     }
 }
 
-/// The root changes last, so a root that is right proves that an earlier walk finished.
+/// Gives `group` access to the whole tree. The root changes last, so a correct root proves that an
+/// earlier walk finished.
 pub fn grant_tree(root: &Dir, group: u32, on_refusal: OnRefusal) -> io::Result<()> {
     let metadata = root.file().metadata()?;
     if metadata.gid() == group && metadata.mode() & DIRECTORY_BITS == DIRECTORY_BITS {

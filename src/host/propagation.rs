@@ -7,7 +7,8 @@ use super::{
     mount_table::{self, Mount, MountTable},
 };
 
-/// `caller` is a process id, if the caller is in this process's PID namespace. It blocks.
+/// Fails if a mount at `point` would be invisible to `caller`, whose process id is known only if it
+/// shares this PID namespace. Blocks.
 pub fn check(point: &Path, caller: Option<i32>) -> Result<()> {
     let (own, point) = (MountTable::read()?, mount_table::resolve(point)?);
     // In a chroot, the mount that holds the root is not listed.
@@ -24,7 +25,8 @@ pub fn check(point: &Path, caller: Option<i32>) -> Result<()> {
     })
 }
 
-/// A container's root can be shared with nobody, so the caller must have a mount in the same peer group.
+/// Whether mounts under `parent` reach the caller. A container's root can be marked shared and yet have no peers, so
+/// the caller must have a mount in the same peer group.
 fn reaches(parent: &Mount, callers: Option<&MountTable>) -> bool {
     let Some(callers) = callers else { return parent.is_shared() };
     let receives = |mount: &Mount| parent.is_shared() && [mount.peer_group, mount.master].contains(&parent.peer_group);

@@ -1,7 +1,7 @@
-//! Which storage needs a page to stay as it is while it is being written.
+//! Which storage needs stable pages: pages that do not change while they are being written.
 //!
-//! Storage that checksums or mirrors data reads each page twice. A loop device with direct I/O hands it the pages of
-//! the filesystem above, which may change between the two reads. Without direct I/O, it gets a copy.
+//! Storage that checksums or mirrors data reads each page twice. A loop device with direct I/O passes down the pages of
+//! the filesystem above, which may change between the two reads. Without direct I/O, the storage gets a copy.
 
 use std::{
     fs, io,
@@ -14,7 +14,7 @@ use nix::sys::stat::{major, minor};
 /// The `statfs` types of btrfs, ZFS and bcachefs.
 const CHECKSUMMING: [u32; 3] = [0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e];
 
-/// `path` is a block device, or lies on the filesystem in question.
+/// Whether the block device at `path`, or else the filesystem that holds `path`, needs stable pages.
 pub fn are_needed(path: &Path) -> io::Result<bool> {
     let file = path.metadata()?;
     if file.file_type().is_block_device() {
@@ -24,7 +24,7 @@ pub fn are_needed(path: &Path) -> io::Result<bool> {
     Ok(u32::try_from(kind).is_ok_and(|kind| CHECKSUMMING.contains(&kind)) || disk_needs_them(file.dev()))
 }
 
-/// A partition has its disk's queue.
+/// Reads the device's `stable_writes` flag. A partition uses its disk's queue.
 fn disk_needs_them(number: u64) -> bool {
     let device = format!("/sys/dev/block/{}:{}", major(number), minor(number));
     ["queue", "../queue"]

@@ -9,20 +9,20 @@ use std::{
 use super::{dir::Dir, error::if_exists};
 
 pub trait Visitor {
-    /// Any entry that is not a directory.
+    /// Called for each entry that is not a directory.
     fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()>;
 
-    /// On the way into a directory.
+    /// Called on the way into a directory.
     fn enter(&mut self, _name: &OsStr) -> io::Result<()> {
         Ok(())
     }
 
-    /// On the way out of it, after everything in it.
+    /// Called on the way out of a directory, after everything in it.
     fn leave(&mut self, _directory: &Dir) -> io::Result<()> {
         Ok(())
     }
 
-    /// The same directory, once the walk is back in its parent.
+    /// Called after `leave`, once the walk is back in the directory's parent.
     fn directory(&mut self, _parent: &Dir, _name: &OsStr) -> io::Result<()> {
         Ok(())
     }
@@ -34,8 +34,8 @@ struct Level {
     unvisited: Vec<OsString>,
 }
 
-/// Visits everything beneath `root`. It neither recurses nor keeps the upper levels open, so any depth is safe.
-/// Entries that vanish meanwhile are passed over; a mount point is an error.
+/// Visits everything beneath `root`. The walk neither recurses nor keeps upper levels open, so any depth is safe.
+/// Entries that vanish meanwhile are skipped; a mount point is an error.
 pub fn walk(root: Dir, visitor: &mut impl Visitor) -> io::Result<()> {
     let mut current = root;
     let mut level = scan(&current, OsString::new(), visitor)?;
@@ -80,7 +80,8 @@ fn identity(dir: &Dir) -> io::Result<(u64, u64)> {
     dir.file().metadata().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
-/// The only recursive removal in Cistern. The caller must have proved that `name` is one volume's own.
+/// Removes a directory tree. This is Cistern's only recursive removal, and the caller must have proved that `name`
+/// belongs to one volume alone.
 pub fn remove(parent: &Dir, name: impl AsRef<OsStr>) -> io::Result<()> {
     struct Remover;
 

@@ -15,7 +15,7 @@ const RULES: &str = include_str!("udev.rules");
 /// The rules must follow device-mapper's first rules, which reset their flags, and precede its probe. Those are
 /// numbered 10 and 13 upstream, and 55 and 60 on Debian.
 pub const FILES: [&str; 2] = ["12-cistern.rules", "59-cistern.rules"];
-/// Rules here also cover the LVs that the host activates at boot, before the agent runs.
+/// Rules in this directory also cover the LVs that the host activates at boot, before the agent runs.
 pub const LASTING_DIRECTORY: &str = "/etc/udev/rules.d";
 const VOLATILE_DIRECTORY: &str = "/run/udev/rules.d";
 /// udev looks for new rules when an event comes, and at most every three seconds.
@@ -33,7 +33,7 @@ pub struct Udev {
 }
 
 impl Udev {
-    /// `None` if the host runs none.
+    /// The host's udev; `None` if the host does not run one.
     pub fn of_host(in_pod: bool) -> Option<Self> {
         let udev = Self { root: if in_pod { "/proc/1/root" } else { "" } };
         udev.path("/run/udev/control").exists().then_some(udev)
@@ -53,7 +53,7 @@ impl Udev {
         })
     }
 
-    /// Returns once the rules apply to every new device.
+    /// Installs the rules, and returns once they apply to every new device.
     pub fn install(&self) -> Result<()> {
         let before = self.rules();
         if before == Rules::Lasting {
@@ -84,7 +84,7 @@ impl Udev {
 fn write_rules(directory: &Path) -> io::Result<()> {
     fs::create_dir_all(directory)?;
     for name in FILES {
-        // udev passes over a file with another extension, and so never reads half of the rules.
+        // udev ignores files that do not end in `.rules`, so it never reads a half-written one.
         let draft = directory.join(format!("{name}.{}", uuid::Uuid::new_v4().simple()));
         fs::write(&draft, RULES)?;
         fs::set_permissions(&draft, fs::Permissions::from_mode(0o644))?;

@@ -1,4 +1,4 @@
-//! Writes and checks zeros on a volume.
+//! Zeroes ranges of a device, and checks that its ends are zero.
 
 use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
@@ -6,7 +6,7 @@ use nix::fcntl::{FallocateFlags, fallocate};
 
 use crate::work::stop::Stop;
 
-/// Filesystems, RAID, LVM, LUKS and partition tables all sign a device within this distance of an end.
+/// Filesystems, RAID, LVM, LUKS and partition tables all put their signatures within this distance of an end.
 const EDGE: u64 = 4 << 20;
 
 pub fn edges(size: u64) -> [Range<u64>; 2] {
@@ -25,13 +25,13 @@ pub fn fill(device: &File, ranges: &[Range<u64>], stop: &Stop) -> io::Result<()>
     device.sync_all()
 }
 
-/// Uses the disk's own write-zeroes command where it has one.
+/// Zeroes one range, with the disk's own write-zeroes command where it has one.
 pub fn range(device: &File, Range { start, end }: Range<u64>) -> io::Result<()> {
     let flags = FallocateFlags::FALLOC_FL_ZERO_RANGE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
     Ok(fallocate(device, flags, start.cast_signed(), (end - start).cast_signed())?)
 }
 
-/// Stricter than a search for known signatures: any byte at all near either end counts as data.
+/// Whether both ends of the device are all zeros. This is stricter than a search for known signatures.
 pub fn edges_are_blank(device: &File, size: u64) -> io::Result<bool> {
     let zeros = vec![0; 1 << 18];
     let mut buffer = zeros.clone();

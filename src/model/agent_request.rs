@@ -9,16 +9,16 @@ use super::{id::VolumeId, nfs::Export};
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct AgentRequest {
     pub token: String,
-    /// In seconds since 1970. An agent that returns later must not act on an old wish.
+    /// In Unix seconds. An agent that comes back after this time ignores the request.
     pub expires_at: i64,
-    /// To be searched, besides those that the agent has used.
+    /// Exports to search, besides those that the agent has used.
     pub exports: Vec<Export>,
     /// Orphans to remove, whatever they hold, unless their labels name another cluster.
     pub remove: Vec<VolumeId>,
-    /// Orphans to remove, whichever cluster they belong to. An agent that reports no owners cannot read this field.
+    /// Orphans to remove, whichever cluster they belong to. A 0.1.0 agent rejects a request with this field.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub remove_foreign: Vec<VolumeId>,
-    /// Volumes that may have been used elsewhere, so that no mark on this node may permit overwriting them.
+    /// Volumes whose format marks to close. They may have been used elsewhere, so no mark may permit overwriting them.
     pub close: Vec<VolumeId>,
     /// The pool whose lost volumes to list.
     pub examine_pool: Option<String>,
@@ -27,6 +27,6 @@ pub struct AgentRequest {
 }
 
 impl AgentRequest {
-    /// On the node's `NodePools`. The digit is the version of the format.
+    /// The annotation on the node's `NodePools` that carries a request. The digit is the format's version.
     pub const ANNOTATION: &str = "cistern.dev/errand1";
 }

@@ -1,4 +1,4 @@
-//! The class parameters of TopoLVM and lvm-localpv, in Cistern's terms. Those of csi-driver-nfs are Cistern's already.
+//! Translates the class parameters of TopoLVM and lvm-localpv. Those of csi-driver-nfs are the same as Cistern's.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use super::{
     names::is_plain_name,
 };
 
-/// How a pool is found by its volume group. No pool's own name has a colon.
+/// The name that finds a pool by its volume group. No pool's own name has a colon.
 pub fn pool_alias(volume_group: &str, thin: bool) -> String {
     format!("{}:{volume_group}", if thin { "lvm-thin" } else { "lvm" })
 }

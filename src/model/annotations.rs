@@ -1,4 +1,5 @@
-//! What a claim asks for in its annotations. A tenant wrote them.
+//! The annotations with which a claim configures its volume. They are a tenant's input, so every key
+//! and size is checked.
 
 use std::collections::BTreeMap;
 
@@ -40,7 +41,7 @@ impl Annotations {
         key_in(name).is_some()
     }
 
-    /// One that Cistern does not know is an error: it could have been asking for encryption.
+    /// Picks out Cistern's annotations. An unknown one is an error, since it could be asking for encryption.
     pub fn parse(all: &BTreeMap<String, String>) -> Result<Self> {
         let mut found = BTreeMap::new();
         for (name, key, value) in all.iter().filter_map(|(name, value)| Some((name, key_in(name)?, value.trim()))) {
@@ -61,7 +62,7 @@ impl Annotations {
         Ok(Self(found))
     }
 
-    /// One annotation, whatever is wrong with the others.
+    /// Reads one annotation without validating the others.
     pub fn lone<'a>(all: &'a BTreeMap<String, String>, key: &str) -> Option<&'a str> {
         let named = |name: &str| key_in(name).is_some_and(|found| found.eq_ignore_ascii_case(key));
         all.iter().find(|(name, _)| named(name)).map(|(_, value)| value.as_str())
@@ -75,7 +76,7 @@ impl Annotations {
         self.0.keys().copied()
     }
 
-    /// The keys in a class's `allowedAnnotations`.
+    /// Parses the keys in a class's `allowedAnnotations`.
     pub fn parse_allowed(list: &str) -> Result<Vec<&'static str>> {
         let known = |name: &str| {
             let key = key_in(name).unwrap_or(name);

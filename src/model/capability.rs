@@ -11,7 +11,7 @@ use super::{
     size::Bytes,
 };
 
-/// What is on a local volume. It is fixed when the volume is made.
+/// What a local volume holds: a raw block device, or a filesystem. Never changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Content {
@@ -40,7 +40,7 @@ impl Content {
         }
     }
 
-    /// The smallest volume that the filesystem can be made on and still be of use.
+    /// The smallest useful volume with this content.
     pub fn minimum_size(self) -> Bytes {
         Bytes::mib(match self {
             Self::Block => 1,
@@ -79,7 +79,7 @@ pub struct Capability {
 }
 
 impl Capability {
-    /// The content that this use needs of a local volume; `None` if any filesystem will do.
+    /// The content that this capability needs of a local volume; `None` if any filesystem will do.
     pub fn local_content(&self) -> Result<Option<Content>> {
         if self.sharing == Sharing::ManyNodes {
             return Err(ModelError::invalid(
@@ -108,7 +108,7 @@ impl Capability {
         }
     }
 
-    /// What this use of a share asks of the local volume behind it.
+    /// The capability that a share's NFS server needs of the local volume behind it.
     pub fn through_server(&self) -> Result<Self> {
         if self.access == Access::Block {
             return Err(ModelError::invalid(

@@ -15,7 +15,7 @@ pub struct ClaimRef {
 }
 
 impl ClaimRef {
-    /// Whether the two have one namespace and name, whatever their UIDs.
+    /// Whether the two have the same namespace and name, whatever their UIDs.
     pub fn is_namesake_of(&self, other: &Self) -> bool {
         (&self.namespace, &self.name) == (&other.namespace, &other.name)
     }
@@ -69,13 +69,13 @@ impl Terms {
     }
 }
 
-/// The facts about a volume's PersistentVolume that must outlast that PersistentVolume.
+/// Facts about the PersistentVolume that are kept in the storage's label, so that they outlast it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Tenure {
-    /// The reclaim policy is Retain.
+    /// True if the reclaim policy is Retain.
     pub retain: bool,
-    /// The volume has been bound to a claim of another name than the one that it was made for.
+    /// True if the volume has been bound to a claim other than the one that it was made for, going by name.
     pub rebound: bool,
 }
 

@@ -15,7 +15,7 @@ use super::label::Label;
 pub struct ClusterId {
     /// The UID of the namespace `kube-system`, or a random name for `standalone`.
     pub uid: String,
-    /// In seconds since 1970.
+    /// When the cluster was created, in Unix seconds.
     pub created_at: i64,
 }
 
@@ -23,13 +23,13 @@ pub struct ClusterId {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
     pub current: ClusterId,
-    /// By UID, the time at which the node found that it had left each.
+    /// For each earlier cluster's UID, when the node noticed that it had left, in Unix seconds.
     pub earlier: BTreeMap<String, i64>,
 }
 
-/// ThisCluster: the label names this cluster. Unmarked: it names none, as in Cistern 0.1.0.
-/// EarlierCluster: it names a cluster that this node or its disks have left. UnknownCluster: it names one that may or
-/// may not still run. LiveCluster: it names one that has made storage while this cluster existed.
+/// The cluster that the storage belongs to, by its label. ThisCluster: this one. Unmarked: none is named, as in Cistern
+/// 0.1.0. EarlierCluster: one that this node or its disks have left. UnknownCluster: one that may or may not still run.
+/// LiveCluster: one that has made storage while this cluster existed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Owner {
     ThisCluster,
@@ -58,7 +58,8 @@ impl Membership {
         Self { current, earlier }
     }
 
-    /// The owner of each label. They are judged together, since one new volume shows that its whole cluster is alive.
+    /// The owner of each label. Labels are judged together, since one recent volume shows that its
+    /// whole cluster is alive.
     pub fn owners(&self, labels: &[&Label]) -> Vec<Owner> {
         let is_recent = |label: &&&Label| {
             let left_at = label.cluster.as_ref().and_then(|uid| self.earlier.get(uid));

@@ -1,4 +1,4 @@
-//! Why a request is refused, in terms of volumes alone. Every layer that handles volumes can give these answers.
+//! Why a request is rejected, in terms of volumes alone. Every layer that handles volumes can return these errors.
 
 use std::fmt::Display;
 

@@ -5,8 +5,8 @@ use std::fmt::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What an error means to the caller. `Busy` and `Unavailable` say that work may still be under way;
-/// every other reason promises that nothing was left behind.
+/// What the error means to the caller. Busy and Unavailable mean that work may still be under way. Every other reason
+/// means that nothing was left behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Reason {
     Invalid,
@@ -20,7 +20,7 @@ pub enum Reason {
     Internal,
 }
 
-/// A failure in the form that a record stores, and that crosses the network.
+/// A failure's reason and message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Fault {
     pub reason: Reason,
@@ -32,12 +32,12 @@ pub struct Fault {
 pub trait Failure: Display {
     fn reason(&self) -> Reason;
 
-    /// Whether the failure says only "not now", and nothing about whether the work can ever succeed.
+    /// Whether the failure means only "not now", and says nothing about whether the work can ever succeed.
     fn is_transient(&self) -> bool {
         false
     }
 
-    /// Whether a conditional write lost a race. That is routine: the work reads again, and nothing is reported.
+    /// Whether a conditional write lost a race. Conflicts are routine: the work reads again, and nothing is reported.
     fn is_conflict(&self) -> bool {
         false
     }

@@ -1,5 +1,5 @@
-//! A claim's right to a volume of another namespace. It is part of that volume's record, so one conditional write
-//! decides between a new grant and the volume's deletion.
+//! Grants: a claim's right to use a volume of another namespace. A grant is part of the volume's record, so one
+//! conditional write decides between a new grant and the volume's deletion.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,11 +16,11 @@ use super::{
 pub const MAX_GRANTS: usize = 256;
 /// The longest grace period of a pod whose access has been withdrawn.
 pub const WITHDRAWAL_GRACE_SECONDS: u32 = 30;
-/// On the PersistentVolume through which a namespace has a shared volume: when it lost its access, in seconds since
-/// 1970.
+/// The annotation, on a consumer's PersistentVolume of a shared volume, that says when access was
+/// withdrawn, in Unix seconds.
 pub const WITHDRAWN_AT: &str = "cistern.dev/withdrawn-at";
 
-/// The namespace that has a shared volume through the PersistentVolume of this name, which is also its handle.
+/// The consumer's namespace, from the name of its PersistentVolume of a shared volume. That name is also the handle.
 pub fn consumer_namespace(volume: &str) -> Option<&str> {
     Some(volume.strip_prefix("sv-")?.split_once(".in.")?.1)
 }
@@ -29,12 +29,12 @@ pub fn consumer_namespace(volume: &str) -> Option<&str> {
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
     pub claim: ClaimRef,
-    /// The name of its PersistentVolume.
+    /// The name of the granted claim's PersistentVolume.
     pub volume_name: String,
     /// The claim that offers the volume.
     pub from: ClaimName,
     pub right: Right,
-    /// Pods made up to this time, in seconds since 1970, may have more than that right, and are being evicted.
+    /// Pods created up to this time, in Unix seconds, may have more access than `right` allows, and are being evicted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evict_until: Option<i64>,
 }
@@ -47,15 +47,15 @@ pub enum Right {
 }
 
 impl Grant {
-    /// The handle of the PersistentVolume through which the claim has `volume`.
+    /// The handle of the PersistentVolume through which the granted claim uses `volume`.
     pub fn handle(&self, volume: &VolumeId) -> Handle {
         Handle::Granted { volume: volume.clone(), claim_uid: self.claim.uid.clone() }
     }
 }
 
 impl Right {
-    /// What a `shareToNamespace` such as `a, b:ro, *:ro` gives a namespace. Its own entry wins over `*`, and an entry
-    /// with a mistake gives nothing, so that a misspelt `:ro` never gives more.
+    /// The right that a `shareToNamespace` such as `a, b:ro, *:ro` gives `namespace`. The namespace's own entry wins
+    /// over `*`. An entry with a mistake gives nothing, so that a misspelt `:ro` never gives more.
     pub fn offered(list: &str, namespace: &str) -> Self {
         let to = |name: &str| {
             entries(list).filter(|(found, _)| *found == name).map(|(_, right)| right.unwrap_or(Self::Withdrawn)).min()

@@ -1,4 +1,4 @@
-//! The volume handles that Cistern's PersistentVolumes carry. They are stored, so each form keeps its spelling for good.
+//! The volume handles in Cistern's PersistentVolumes. Handles are stored, so no form may ever change its spelling.
 
 use std::fmt;
 

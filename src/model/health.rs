@@ -1,4 +1,4 @@
-//! Whether a volume is well, from what its record and its node say.
+//! A volume's health, from its record and its nodes' reports.
 
 use std::sync::Arc;
 
@@ -8,10 +8,10 @@ use super::{
     record::{Record, desired::State, status::Phase},
 };
 
-/// What is wrong, if anything.
+/// What is wrong with a volume; `None` if it is healthy.
 pub type Condition = Option<String>;
 
-/// A snapshot that was cut but could not be completed. It stays, to say so, until it is deleted.
+/// Whether a snapshot was taken but could not be completed. Its record stays, to report that, until it is deleted.
 pub fn is_broken_snapshot(record: &Record) -> bool {
     record.status.phase == Phase::Failed && record.desired.state != State::Doomed
 }

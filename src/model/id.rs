@@ -10,7 +10,7 @@ use super::error::Result;
 
 const DIGEST_DIGITS: usize = 32;
 const RANDOM_DIGITS: usize = 16;
-/// In place of a local volume's own prefix. Its record is a local volume's like any other.
+/// Replaces `local1` in a share's id. A share's record is an ordinary local volume's.
 const SHARE_PREFIX: &str = "share1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -49,7 +49,7 @@ impl Kind {
         Self::new(!self.is_local(), self.is_snapshot())
     }
 
-    /// The digit is the version of the id's format.
+    /// The start of an id. The digit is the version of the id's format.
     fn prefix(self) -> &'static str {
         match self {
             Self::Local => "local1",
@@ -68,7 +68,8 @@ pub struct RecordKey {
 }
 
 impl RecordKey {
-    /// `part` gives one name several records: one on each node that a claim tries, or for each volume of a group.
+    /// The key for a CSI name. `part` lets one name have several records: one for each node that a
+    /// claim tries, or for each volume of a group.
     pub fn for_request(kind: Kind, csi_name: &str, part: Option<&str>) -> Self {
         Self { kind, name: digest(&[csi_name, part.unwrap_or_default()]) }
     }
@@ -80,8 +81,8 @@ impl fmt::Display for RecordKey {
     }
 }
 
-/// `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-/// The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+/// The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+/// from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String")]
@@ -113,12 +114,12 @@ impl VolumeId {
         self.is_share
     }
 
-    /// Whether it is a volume that pods can have only on its own node.
+    /// Whether this is a volume that only pods on its own node can mount.
     pub fn is_pinned(&self) -> bool {
         self.key.kind == Kind::Local && !self.is_share
     }
 
-    /// `None` for any text that Cistern did not make.
+    /// Parses an id; `None` for any text that Cistern did not generate.
     pub fn parse(text: &str) -> Option<Self> {
         let (prefix, rest) = text.split_once('-')?;
         let (name, random) = rest.split_once('-')?;
@@ -161,7 +162,7 @@ impl TryFrom<String> for VolumeId {
     }
 }
 
-/// A fixed-length name for any list of texts. Stored names depend on it, so it never changes.
+/// A fixed-length hash of a list of texts. Stored names depend on this function, so it must never change.
 pub fn digest(parts: &[&str]) -> String {
     let mut hash = Sha256::new();
     for part in parts {

@@ -1,5 +1,5 @@
-//! How a volume is filled from other storage: for a copy in another pool, a move or a mirror.
-//! Whoever wants it orders one pass at a time, and the volume's own agent fetches. `docs/transfers.md` has the steps.
+//! Intake: how a volume is filled from other storage, for a copy in another pool, a move or a mirror. The controller or
+//! `cistern move` orders one pass at a time, and the volume's own agent fetches the data. See `docs/transfers.md`.
 //!
 //! Absent fields are written as null, so that a merge patch clears them.
 
@@ -17,9 +17,10 @@ use super::{
 #[serde(default, rename_all = "camelCase")]
 pub struct Intake {
     pub pass: Option<Pass>,
-    /// The most bytes a second.
+    /// The limit on the transfer's speed, in bytes a second.
     pub rate: Option<Bytes>,
-    /// When leave was given to overwrite a volume that pods have had, in milliseconds since 1970. It serves once.
+    /// When permission was given to overwrite a volume that pods have used, in Unix milliseconds. Each
+    /// permission works once.
     pub reopened_at: Option<i64>,
     pub mirror: Option<Mirror>,
 }
@@ -28,35 +29,35 @@ pub struct Intake {
 #[serde(default, rename_all = "camelCase")]
 pub struct Pass {
     pub token: String,
-    /// The snapshot or volume that it reads. Without one it copies nothing.
+    /// The snapshot or volume to read. A pass without one copies nothing.
     pub from: Option<VolumeId>,
-    /// While `from` has yet to be cut, the volume that it is to be a snapshot of.
+    /// The volume that `from` is to be a snapshot of. Cleared once the snapshot has been taken.
     pub uncut: Option<VolumeId>,
-    /// What the volume holds now, so that only the changes since are needed.
+    /// The snapshot that the volume now equals, so that only the changes since then are needed.
     pub base: Option<VolumeId>,
-    /// Nothing has been written to the volume. With neither this nor a base, the two sides compare digests.
+    /// True if nothing has been written to the volume. If false and there is no `base`, the two sides compare digests.
     pub fresh: bool,
     pub role: Role,
-    /// It brings all that was written before this time, in seconds since 1970.
+    /// The pass copies everything that was written before this time, in Unix seconds.
     pub as_of: i64,
-    /// The id for a mirror's snapshot of the result.
+    /// For a mirror, the id to give the snapshot of this pass's result.
     pub checkpoint: Option<VolumeId>,
     /// Set if other mirrors take a pass from the same point in time.
     pub round: Option<Round>,
 }
 
-/// One pass for each of several mirrors whose sources are cut together. No pass counts until all have ended.
+/// One pass for each of several mirrors whose sources are snapshotted together. No pass counts until all have ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Round {
     pub id: String,
     pub mirrors: Vec<VolumeId>,
-    /// Every mirror's pass has ended. This is written to all their records before any of them moves on.
+    /// True once every mirror's pass has ended. Written to all their records before any mirror moves on.
     pub is_complete: bool,
 }
 
-/// Interim: another pass follows. Fenced: so does one, but the source must be fenced and out of use.
-/// Last: the volume is then closed, and pods can have it.
+/// What follows the pass. Interim: another pass. Fenced: another pass, and this one needs the source to be fenced and
+/// unused. Last: the intake ends, and pods can mount the volume.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Role {
     #[default]
@@ -69,29 +70,31 @@ pub enum Role {
 #[serde(default, rename_all = "camelCase")]
 pub struct Mirror {
     pub relationship: ClaimName,
-    /// A later claim of the source's name may be empty, and must not overwrite the only good copy.
+    /// The UID of the source's claim. A later claim of the same name may be empty, and must not
+    /// overwrite the only good copy.
     pub remote_uid: String,
-    /// Its latest whole state, to which a promotion returns it.
+    /// The snapshot of the mirror's latest complete state, to which a promotion returns it.
     pub whole: Option<VolumeId>,
-    /// That state is still the volume's own, from before it was reestablished.
+    /// True while `whole` still holds the volume's own data, from before the mirror was reestablished.
     pub is_own_data: bool,
-    /// The `as_of` of that state. Until there is one, when the mirror was begun.
+    /// The point in time that `whole` holds or, until there is one, when mirroring began. In Unix seconds.
     pub as_of: i64,
-    /// A claim that was cut together with this one, and promoted without its source. The mirror stays at that point.
+    /// A claim that was snapshotted together with this one, and then promoted without its source. This
+    /// mirror stays at the same point in time.
     pub held_by: Option<ClaimName>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Progress {
-    /// The token of the pass.
+    /// The token of the pass that this progress is about.
     pub pass: String,
-    /// All before this is on the disk, and a pass that was cut short goes on from here.
+    /// Everything before this byte offset is on the disk. An interrupted pass resumes here.
     pub offset: Bytes,
-    /// How much of the source has been read, and how much there is to read in all.
+    /// The bytes of the source that have been read, out of `total`.
     pub read: Bytes,
     pub total: Bytes,
-    /// The size of the messages that have been received.
+    /// The bytes that have been received, message overhead included.
     pub sent: Bytes,
     pub done: bool,
 }
@@ -101,7 +104,7 @@ impl Intake {
         self.snapshots().any(|needed| needed == snapshot)
     }
 
-    /// Some of these may be volumes, or snapshots that are a user's.
+    /// Everything that the intake refers to, which may include volumes and users' own snapshots.
     pub fn snapshots(&self) -> impl Iterator<Item = &VolumeId> {
         let of_pass = self.pass.iter().flat_map(|pass| [&pass.from, &pass.base, &pass.checkpoint]);
         of_pass.chain(self.mirror.as_ref().map(|mirror| &mirror.whole)).flatten()
@@ -113,16 +116,16 @@ impl Pass {
         Self { token: random_token(), from, role, ..Self::default() }
     }
 
-    /// Reads a snapshot of `volume` that is made for the purpose.
+    /// A pass that reads a new temporary snapshot of `volume`.
     pub fn through_snapshot(volume: &VolumeId, role: Role) -> Self {
         Self { uncut: Some(volume.clone()), ..Self::new(Some(new_snapshot_id()), role) }
     }
 }
 
-/// The annotation, on a source's claim, that names a promoted claim beside which the source stays in use.
+/// The annotation, on a source's claim, that keeps the source in use beside the promoted claim that it names.
 pub const DIVERGE_FROM: &str = "divergeFrom";
 
-/// Below a piece a second, a transfer would look as if it had stopped.
+/// Parses a transfer rate. Below one piece a second, a transfer would look as if it had stalled.
 pub fn parse_rate(text: &str) -> Result<Bytes, String> {
     let rate: Bytes = text.parse()?;
     if rate < Bytes::mib(1) { Err(format!("{text:?} is less than 1Mi a second")) } else { Ok(rate) }

@@ -1,4 +1,4 @@
-//! What storage says about itself, so that it can be recognised, and its record rebuilt, without that record.
+//! Labels: what is stored with a volume so that it can be recognised, and its record rebuilt, when the record is lost.
 
 use std::ops::Not;
 
@@ -18,34 +18,36 @@ use super::{
 #[serde(rename_all = "camelCase")]
 pub struct Label {
     pub installation: String,
-    /// The UID of the cluster that has, or last had, its record.
+    /// The UID of the cluster that has, or last had, the storage's record.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
     #[serde(flatten)]
     pub identity: Identity,
     pub storage: Storage,
-    /// In seconds since 1970.
+    /// When the storage was created, in Unix seconds.
     pub made_at: i64,
-    /// Only for a directory, which has no size of its own.
+    /// The size in bytes of an NFS volume, whose directory has no size of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<Bytes>,
     #[serde(default, skip_serializing_if = "Tenure::is_plain")]
     pub tenure: Tenure,
-    /// It has yet to be zeroed or copied into. Unlike the format mark this travels with the disks, and permits nothing.
+    /// True until the storage has been zeroed or copied into. Unlike the format mark, this flag travels
+    /// with the disks, and permits no write.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub unfinished: bool,
-    /// It has been staged. That vetoes mkfs, overwriting and removal as unused, whatever a mark or a record says.
+    /// True once the volume has been staged. Forbids mkfs, overwriting and removal as unused, whatever
+    /// a mark or a record says.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub used: bool,
-    /// The latest leave to overwrite it that had been spent when it was staged.
+    /// The latest permission to overwrite the volume that had been spent when it was staged, in Unix milliseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reopened_at: Option<i64>,
-    /// Ties a local volume to its format mark.
+    /// A random value that ties a local volume to its format mark.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub nonce: String,
 }
 
-/// What to add to a label. Whatever it leaves out stays as it is.
+/// Values to add to a label. A field that is `None` or false leaves the label as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
     pub cluster: Option<String>,

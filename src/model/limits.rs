@@ -13,7 +13,7 @@ use super::{
 
 const KEYS: [&str; 4] = ["readIops", "writeIops", "readBandwidth", "writeBandwidth"];
 
-/// Operations and bytes a second. Absent means no limit, and is written as null so that a merge patch clears it.
+/// I/O limits, in operations or bytes a second. An absent or null field means no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct IoLimits {
@@ -24,7 +24,7 @@ pub struct IoLimits {
 }
 
 impl IoLimits {
-    /// The map is the whole wish: a key that is left out has no limit.
+    /// Parses a class's parameters. A key that is left out has no limit.
     pub fn parse(raw: &BTreeMap<String, String>) -> Result<Self> {
         let values = known_values(raw, &KEYS)?;
         let limit = |key: &str, allowed: std::ops::RangeInclusive<i64>, example: &str| {

@@ -1,4 +1,6 @@
-//! Cistern's vocabulary, and the decisions that need nothing else. No I/O happens here.
+//! Ids, sizes, parameters, records and reports, and the decisions that need nothing else.
+//!
+//! Used by every process. Nothing here does I/O or is specific to Linux, so all of it is tested without root.
 
 pub mod address;
 pub mod agent_request;

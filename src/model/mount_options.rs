@@ -1,4 +1,4 @@
-//! Mount options, split once and kept as text.
+//! Mount options, split and validated once, and kept as text.
 
 use std::fmt;
 
@@ -10,10 +10,10 @@ use super::{
     id::digest,
 };
 
-/// CSI's limit, and what `mount(2)` can carry.
+/// CSI's limit on mount flags, and the most that `mount(2)` can carry.
 const MAX_BYTES: usize = 4096;
 
-/// Words that would make the call something other than one mount of the volume.
+/// Options that would make the call something other than one mount of the volume.
 const FORBIDDEN: [&str; 15] = [
     "bg",
     "bind",
@@ -32,13 +32,14 @@ const FORBIDDEN: [&str; 15] = [
     "unbindable",
 ];
 
-/// One option an entry. Values may be sensitive, so `Debug` and `Display` show names only.
+/// Mount options, one to an entry. Values may be sensitive, so logs and messages show only the names.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct MountOptions(Vec<String>);
 
 impl MountOptions {
-    /// Each flag may be a comma-separated list. Commas inside double quotes belong to the value.
+    /// Parses CSI's mount flags, each of which may be a comma-separated list. Commas inside double
+    /// quotes belong to the value.
     pub fn parse(flags: &[impl AsRef<str>]) -> Result<Self> {
         let invalid = |problem: &str| ModelError::invalid("mount options", problem);
         if flags.iter().map(|flag| flag.as_ref().len() + 1).sum::<usize>() > MAX_BYTES {
@@ -111,7 +112,7 @@ impl MountOptions {
         self.0.join(",")
     }
 
-    /// Tells two sets of options apart without holding their values.
+    /// A hash that tells two sets of options apart without revealing their values.
     pub fn fingerprint(&self) -> String {
         digest(&[&self.joined()])
     }

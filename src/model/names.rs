@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::error::{ModelError, Result};
 
-/// Letters, digits, `.`, `_` and `-`, with a letter or digit at each end: safe in a label, a tag, a path and an argument.
+/// Whether `text` is letters, digits, `.`, `_` and `-`, with a letter or digit at each end. Such a name is safe in a
+/// label, a tag, a path and an argument.
 pub fn is_plain_name(text: &str, max_bytes: usize) -> bool {
     let alphanumeric = |c: char| c.is_ascii_alphanumeric();
     text.len() <= max_bytes
@@ -23,7 +24,7 @@ pub fn nearest<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
     known.iter().copied().min_by_key(|known| strsim::damerau_levenshtein(&known.to_ascii_lowercase(), &lower))
 }
 
-/// The map with its keys in lower case, if each is one of `known` or Kubernetes' own.
+/// Returns the map with its keys in lower case. Fails on a key that is neither in `known` nor Kubernetes' own.
 pub fn known_values(raw: &BTreeMap<String, String>, known: &[&str]) -> Result<BTreeMap<String, String>> {
     let invalid = |problem: String| Err(ModelError::invalid("parameters", problem));
     if raw.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_BYTES {

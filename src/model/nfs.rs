@@ -148,7 +148,7 @@ pub fn check_fs_type(name: &str) -> Result<()> {
     }
 }
 
-/// What happens to the directory when its volume is deleted.
+/// What happens to the directory when the volume is deleted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum OnDelete {
@@ -158,7 +158,7 @@ pub enum OnDelete {
     Archive,
 }
 
-/// A directory that Cistern makes on an export.
+/// The volume's directory on an NFS export.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NfsDirectory {
@@ -166,16 +166,16 @@ pub struct NfsDirectory {
     pub share: Share,
     pub sub_dir: SubDir,
     pub on_delete: OnDelete,
-    /// The directory's mode.
+    /// The directory's permission bits, shown in decimal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub mount_permissions: Option<u32>,
-    /// Kept because deleting the volume needs them and DeleteVolume carries none.
+    /// The class's mount options. Deleting the volume needs them, and DeleteVolume carries none.
     #[serde(default, skip_serializing_if = "MountOptions::is_empty")]
     pub mount_options: MountOptions,
 }
 
-/// A share, and how to mount it.
+/// An NFS export, and how to mount it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Export {
@@ -191,7 +191,7 @@ impl Export {
 }
 
 impl NfsDirectory {
-    /// On the server.
+    /// The directory's path on the server.
     pub fn path(&self) -> std::path::PathBuf {
         std::path::Path::new(&self.share.0).join(&self.sub_dir.0)
     }

@@ -17,7 +17,8 @@ pub const NODE_KEY: &str = "csi.cistern.dev/node";
 /// Topology segments, such as the node and its zone.
 pub type Topology = BTreeMap<String, String>;
 
-/// A node's name as a label or topology value, which holds only 63 characters. PVs store it, so it never changes.
+/// A node's name as a label or topology value, which holds only 63 characters. PVs store the result, so
+/// it must never change.
 pub fn short_name(node: &str) -> String {
     if node.len() <= 63 {
         return node.into();
@@ -37,12 +38,12 @@ pub fn within(topology: &Topology, segment: &Topology) -> bool {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeView {
     pub name: String,
-    /// Kubernetes has not marked the node as unready.
+    /// False if Kubernetes has marked the node as not ready.
     pub up: bool,
     pub report: Arc<NodeReport>,
 }
 
-/// What one node's agent offers.
+/// What a node's agent reports about its pools and volumes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeReport {
@@ -50,24 +51,25 @@ pub struct NodeReport {
     pub format_version: u32,
     pub topology: Topology,
     pub pools: Vec<PoolReport>,
-    /// The addresses that its NFS mounts can come from, which shares admit.
+    /// The addresses that this node's NFS mounts can come from. Shares admit these addresses.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub addresses: BTreeSet<IpAddr>,
-    /// What is wrong with volumes that are mounted here, by volume id.
+    /// What is wrong with the volumes that are mounted on this node, by volume id.
     #[serde(rename = "ailments", default, skip_serializing_if = "BTreeMap::is_empty")]
     pub conditions: BTreeMap<String, String>,
-    /// How full the local filesystems that are mounted here were when kubelet last asked, in percent.
+    /// How full each mounted local filesystem was when kubelet last asked, in percent.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, i32>")]
     pub used: BTreeMap<String, u8>,
-    /// The NFS volumes and shares that pods here have, which their agent on another node cannot see.
+    /// The NFS volumes and shares that are mounted by pods on this node. Their own agents, on other
+    /// nodes, cannot see those mounts.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub published: BTreeSet<String>,
-    /// Where its agent serves other nodes, if it does.
+    /// Where this agent serves transfers to other nodes. Absent if it serves none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<Peer>,
-    /// What the latest sweep found.
+    /// What the latest sweep for orphans found.
     #[serde(default, skip_serializing_if = "SweepReport::is_empty")]
     pub sweep: SweepReport,
 }
@@ -85,7 +87,7 @@ impl NodeReport {
 pub struct Peer {
     #[schemars(with = "String")]
     pub address: SocketAddr,
-    /// The SHA-256 of its certificate, which is new at each start.
+    /// The SHA-256 of the agent's certificate, which is new at each start.
     pub fingerprint: String,
 }
 
@@ -94,29 +96,29 @@ pub struct Peer {
 pub struct PoolReport {
     pub name: String,
     pub default: bool,
-    /// What a class that names a volume group finds it by.
+    /// The name that finds the pool for a class that names a volume group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alias: Option<String>,
-    /// Its own metadata says where two snapshots differ.
+    /// True for a thin pool, whose metadata says where two snapshots differ.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub tracks_changes: bool,
     #[serde(flatten)]
     pub space: Space,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fullness: Option<Fullness>,
-    /// Why the pool takes no new volumes.
+    /// Why the pool takes no new volumes. Absent if the pool is usable.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
 }
 
-/// In whole percent, so that a node whose pods are writing reports seldom.
+/// How full the pool is. Whole percentages keep a busy node from reporting often.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Fullness {
     pub size: Bytes,
     #[schemars(with = "i32")]
     pub data_percent: u8,
-    /// Only a thin pool has metadata.
+    /// How full a thin pool's metadata is, in percent. Absent for other pools.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub metadata_percent: Option<u8>,
@@ -131,9 +133,9 @@ impl PoolReport {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Space {
-    /// The largest volume that can be made now.
+    /// The size in bytes of the largest volume that can be created now.
     pub available: Bytes,
-    /// Every volume's size is a multiple of this.
+    /// Every volume's size is a multiple of this many bytes.
     pub unit: Bytes,
 }
 

@@ -1,4 +1,4 @@
-//! Storage that has a label and no record, and what may be concluded from that label.
+//! Orphans: storage that has a label and no record, and what may be concluded from that label.
 
 use std::ops::Not;
 
@@ -27,13 +27,13 @@ pub struct OrphanStorage {
     pub contents: Contents,
     #[serde(default)]
     pub owner: Owner,
-    /// A part of it was on a disk that is missing.
+    /// True if a part of the storage is on a missing disk.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub damaged: bool,
 }
 
-/// Unknown: it may hold data. Blank: it has never been formatted. Unfinished: it was never completely made.
-/// Suspect: its label says that it is unfinished, but no format mark bears that out.
+/// What the storage holds. Unknown: possibly data. Blank: nothing, since it was never formatted. Unfinished: nothing,
+/// since its creation never ended. Suspect: its label says unfinished, but no format mark confirms that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum Contents {
     Unknown,
@@ -47,8 +47,8 @@ impl OrphanStorage {
         self.label.id()
     }
 
-    /// Whether the sweep may remove it unasked. A blank snapshot may have been handed out, and no PV would show that.
-    /// A directory has no format mark.
+    /// Whether the sweep may remove the orphan unasked. A blank snapshot does not qualify, since its id may have been
+    /// handed out and no PV would show that. Nor does a directory, which has no format mark.
     pub fn never_reached_a_user(&self) -> bool {
         let kind = self.id().key().kind;
         let is_unused =
@@ -56,14 +56,15 @@ impl OrphanStorage {
         is_unused && kind.is_local() && !self.label.tenure.retain && self.owner == Owner::ThisCluster
     }
 
-    /// The claim whose data it may hold. `cistern recover` would offer it to a new claim of the same name.
+    /// The claim whose data the orphan may hold. `cistern recover` would offer the orphan to a new
+    /// claim of the same name.
     pub fn heir(&self) -> Option<&ClaimRef> {
         let is_whole_volume = self.contents == Contents::Unknown && !self.damaged && !self.id().is_snapshot();
         let is_on_offer = is_whole_volume && !self.label.tenure.rebound && self.owner != Owner::LiveCluster;
         self.label.identity.claim.as_ref().filter(|_| is_on_offer)
     }
 
-    /// Why `claim` must wait, if a new volume for it would hide this data.
+    /// The error that makes `claim` wait, if a new volume for it would hide this orphan's data.
     pub fn objection_to(&self, claim: &ClaimRef) -> Option<ModelError> {
         self.heir().filter(|heir| heir.is_namesake_of(claim))?;
         Some(ModelError::Waiting(format!(
@@ -92,7 +93,7 @@ impl OrphanStorage {
 
 #[cfg(test)]
 impl OrphanStorage {
-    /// What `Record::example` leaves behind.
+    /// The storage of `Record::example`, without its record.
     pub fn example() -> Self {
         let record = Record::example();
         let label = Label::new("default", &record, "00ff", 1);

@@ -14,7 +14,7 @@ use super::{
 
 const LOCAL_KEYS: [&str; 2] = ["pool", "readWriteMany"];
 const NFS_KEYS: [&str; 5] = ["server", "share", "subDir", "onDelete", "mountPermissions"];
-/// Defaults for the claim annotations of these names, and what limits those.
+/// Class defaults for the claim annotations of the same names, and the parameters that restrict annotations.
 const CLAIM_KEYS: [&str; 9] = [
     "blockSize",
     "unixPermissions",
@@ -27,13 +27,13 @@ const CLAIM_KEYS: [&str; 9] = [
     "allowImport",
 ];
 const FS_TYPE: &str = "fsType";
-/// Of a StorageClass for its clones, and of a VolumeSnapshotClass.
+/// A parameter of a VolumeSnapshotClass, and of a StorageClass for its clones.
 pub const ALLOW_INCONSISTENT: &str = "allowInconsistentCopy";
 const CLAIM_NAME: &str = "csi.storage.k8s.io/pvc/name";
 const CLAIM_NAMESPACE: &str = "csi.storage.k8s.io/pvc/namespace";
 const PV_NAME: &str = "csi.storage.k8s.io/pv/name";
 
-/// A map whose keys are all known. Keys are case-insensitive, values are not.
+/// Parameters whose keys are all known. Keys are case-insensitive, values are not.
 #[derive(Clone, Debug, Default)]
 pub struct Parameters(BTreeMap<String, String>);
 
@@ -56,7 +56,7 @@ impl Parameters {
         NFS_KEYS.iter().any(|key| self.0.contains_key(&key.to_ascii_lowercase()))
     }
 
-    /// The parameters of a VolumeSnapshotClass.
+    /// Parses the parameters of a VolumeSnapshotClass.
     pub fn parse_for_snapshot(raw: &BTreeMap<String, String>) -> Result<Self> {
         known_values(raw, &[ALLOW_INCONSISTENT]).map(Self)
     }
@@ -70,7 +70,7 @@ impl Parameters {
         }
     }
 
-    /// If the volume is to be a share, what `capabilities` ask of the local volume behind it.
+    /// If the volume is to be a share, the capabilities that its server needs of the local volume behind it.
     pub fn behind_share(&self, capabilities: &[Capability]) -> Result<Option<Vec<Capability>>> {
         let is_share = match self.get("readWriteMany").map(|text| (text, parse_flag(text))) {
             None | Some((_, Ok(false))) => false,
@@ -119,7 +119,7 @@ impl Parameters {
         }))
     }
 
-    /// What a hand-written PersistentVolume with these attributes mounts.
+    /// The `server:/path` that a hand-written PersistentVolume with these attributes mounts.
     pub fn nfs_source(&self) -> Result<String> {
         let (server, share) = self.export()?;
         Ok(nfs::mount_source(&server, &share, self.sub_dir(None)?.as_ref()))
@@ -132,7 +132,7 @@ impl Parameters {
         ))
     }
 
-    /// Zero means "leave the mode alone".
+    /// The mode for a volume's directory. A parameter of zero means "leave the mode alone".
     pub fn mount_permissions(&self) -> Result<Option<u32>> {
         let Some(text) = self.get("mountPermissions") else { return Ok(None) };
         parse_mode(text)
@@ -140,7 +140,7 @@ impl Parameters {
             .map_err(|problem| ModelError::invalid("mountPermissions", problem))
     }
 
-    /// False if it is absent.
+    /// A boolean parameter, which is false if absent.
     pub fn flag(&self, key: &str) -> Result<bool> {
         self.get(key).map_or(Ok(false), parse_flag).map_err(|problem| ModelError::invalid(key, problem))
     }
@@ -154,7 +154,7 @@ impl Parameters {
         }
     }
 
-    /// Fills in the template in one pass, so a value is never read as a template itself.
+    /// Expands the `subDir` template, in one pass so that a value is never read as a template itself.
     fn sub_dir(&self, csi_name: Option<&str>) -> Result<Option<SubDir>> {
         let Some(mut rest) = self.get("subDir") else { return Ok(None) };
         let invalid = |problem: String| ModelError::invalid("subDir", problem);
@@ -179,7 +179,7 @@ impl Parameters {
         SubDir::parse(&(path + rest)).map(Some)
     }
 
-    /// An empty value counts as absent, since that is what an unset chart value renders as.
+    /// A parameter's value. An empty one counts as absent, since that is how an unset chart value renders.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(&key.to_ascii_lowercase()).map(String::as_str).filter(|value| !value.is_empty())
     }

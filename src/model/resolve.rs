@@ -1,5 +1,5 @@
-//! What a new volume is to be, from the request, its class and its claim's annotations, as a pure function.
-//! An annotation wins over the request, and the request over the class.
+//! Decides what a new volume is to be, from the request, its class and its claim's annotations. An annotation wins over
+//! the request, and the request over the class.
 
 use super::{
     annotations::{Annotations, PREFIX},
@@ -16,25 +16,25 @@ use super::{
 
 pub struct VolumeConfig {
     pub storage: Storage,
-    /// For a share, what its server asks of the local volume.
+    /// The request's capabilities or, for a share, those that its server needs of the local volume.
     pub capabilities: Vec<Capability>,
     pub is_share: bool,
-    /// The claim named a filesystem, and not only its class.
+    /// Whether the claim's own annotation named a filesystem.
     pub names_filesystem: bool,
     pub settings: Settings,
     pub seed: Seed,
 }
 
-/// Where its contents come from.
+/// Where a new volume's contents come from.
 #[derive(Debug, PartialEq)]
 pub enum Seed {
     Nothing,
-    /// The source in the request.
+    /// The content source in the CSI request.
     Requested,
     /// A claim of the same namespace.
     CloneOf(String),
     SharedFrom(ClaimName),
-    /// The MirrorRelationship of that name.
+    /// The MirrorRelationship of this name.
     Mirror(String),
     Import {
         origin: Origin,
@@ -75,7 +75,7 @@ pub fn resolve(
     let mut settings = wishes.settings(&storage, is_share, &seed)?;
     wishes.check_reach(matches!(storage, Storage::Nfs(_)) || is_share || matches!(seed, Seed::SharedFrom(_)))?;
     if let Storage::Nfs(directory) = &mut storage {
-        // On NFS the two are one setting.
+        // On NFS, `unixPermissions` and `mountPermissions` are one setting.
         let own = claim.get("unixPermissions").is_some() || directory.mount_permissions.is_none();
         directory.mount_permissions = settings.root_mode.take().filter(|_| own).or(directory.mount_permissions);
     }
@@ -88,7 +88,8 @@ fn refuse(key: &str, problem: impl std::fmt::Display) -> ModelError {
 }
 
 impl Wishes<'_> {
-    /// A class serves many kinds of claim, so its setting is passed over where it does not apply. A claim's is refused.
+    /// The claim's value for `key`, or else the class's. `obstacle` says why the setting does not apply to this volume.
+    /// A class serves many kinds of claim, so its value is then ignored, while a claim's is rejected.
     fn setting<T>(
         &self,
         key: &str,
@@ -209,7 +210,7 @@ impl Wishes<'_> {
                 _ => Err(format!("{text:?} is not the name of a policy")),
             }
         };
-        // Manifests spell out these defaults for any kind of volume.
+        // Manifests spell out these defaults for any kind of volume, so a default is never rejected.
         let unless_default =
             |key, default, obstacle: Option<&'static str>| obstacle.filter(|_| self.claim.get(key) != Some(default));
         let on_share = unless_default(
@@ -269,7 +270,7 @@ impl Wishes<'_> {
     }
 }
 
-/// Makes `storage` that of the existing LV or directory `name`, and returns that name in its plain form.
+/// Points `storage` at the existing LV or directory `name`, and returns that name in its normal form.
 pub fn point_at(storage: &mut Storage, name: &str) -> Result<String> {
     match storage {
         Storage::Nfs(directory) => {

@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{capability::Content, size::Bytes};
 
-/// They never change.
+/// What the claim and its class chose for the volume. Settings never change.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[expect(clippy::struct_excessive_bools, reason = "each is a choice of its own, and a field of the stored format")]
 pub struct Settings {
-    /// Its claim had a say, or it was imported, so it can differ from what its class and its PersistentVolume say.
+    /// True if the claim had annotations or the volume was imported, so that the volume can differ from what its class
+    /// and its PersistentVolume say.
     #[serde(skip_serializing_if = "Not::not")]
     pub individual: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -25,20 +26,20 @@ pub struct Settings {
     pub export_policy: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot_policy: Option<String>,
-    /// The share of the volume and its reserve together that is the reserve, in percent.
+    /// The space reserved for snapshots, as a percentage of the volume and the reserve together.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub snapshot_reserve: Option<u8>,
-    /// Its server shows its snapshots in `.snapshot`.
+    /// True if the share's server shows its snapshots in `.snapshot`.
     #[serde(skip_serializing_if = "Not::not")]
     pub snapshot_directory: bool,
-    /// As a copy, it shares no blocks with its source.
+    /// True if this copy shares no blocks with its source.
     #[serde(skip_serializing_if = "Not::not")]
     pub split: bool,
-    /// As an NFS copy, it may hold files from different times if its source never holds still.
+    /// True if this NFS copy may hold files from different times, should its source never stop changing.
     #[serde(skip_serializing_if = "Not::not")]
     pub allow_inconsistent: bool,
-    /// Its class does not allow `shareToNamespace`.
+    /// True if the class does not allow `shareToNamespace`.
     #[serde(skip_serializing_if = "Not::not")]
     pub private: bool,
 }
@@ -48,22 +49,22 @@ impl Settings {
         *self == Self::default()
     }
 
-    /// The room that is kept for the snapshots of a volume of that size.
+    /// The space that is reserved for the snapshots of a volume of `size`.
     pub fn reserve_for(&self, size: Bytes) -> Bytes {
         let percent = f64::from(self.snapshot_reserve.unwrap_or_default());
         size.times(percent / (100.0 - percent))
     }
 }
 
-/// Storage that was there before Cistern.
+/// The existing LV or directory that the volume was imported from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Origin {
-    /// Of the LV, or of the directory.
+    /// The original name of the LV, or the path of the directory.
     pub name: String,
-    /// If not, Cistern only mounts it.
+    /// If false, Cistern only mounts the storage, and never changes or removes it.
     pub managed: bool,
-    /// The filesystem that it must have. Otherwise it may have any.
+    /// The filesystem that the storage must have. If absent, any will do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expected: Option<Content>,
 }

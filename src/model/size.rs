@@ -43,13 +43,13 @@ impl Bytes {
         Self(self.0.checked_next_multiple_of(unit.0.max(1)).unwrap_or(u64::MAX))
     }
 
-    /// Rounded up, as `df` does.
+    /// This size as a percentage of `whole`, rounded up as `df` does.
     pub fn percent_of(self, whole: Self) -> u8 {
         let percent = (u128::from(self.0) * 100).div_ceil(whole.0.max(1).into());
         percent.min(100).try_into().unwrap_or(100)
     }
 
-    /// For people: rounded down to a tenth of its largest unit.
+    /// The size for people to read, rounded down to a tenth of its largest unit.
     pub fn roughly(self) -> String {
         let units = BINARY_SUFFIXES.into_iter().zip(1..).map(|(suffix, power)| (suffix, 1_u128 << (10 * power)));
         let Some((suffix, unit)) = units.take_while(|(_, unit)| *unit <= self.0.into()).last() else {
@@ -76,7 +76,7 @@ const BINARY_SUFFIXES: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL_SUFFIXES: [&str; 6] = ["k", "M", "G", "T", "P", "E"];
 
 impl fmt::Display for Bytes {
-    /// Exact, in the largest unit that divides it: two different sizes never read the same.
+    /// Writes the exact size, in the largest unit that divides it, so that two different sizes never read the same.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (mut count, mut suffix) = (self.0, " bytes");
         for larger in BINARY_SUFFIXES {

@@ -8,10 +8,10 @@ use super::{
     size::Bytes,
 };
 
-/// The sizes that a caller will accept.
+/// The range of sizes that the caller accepts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SizeRange {
-    /// Zero leaves the choice to Cistern.
+    /// The least size, in bytes. Zero leaves the choice to Cistern.
     pub required: Bytes,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Bytes>,

@@ -17,21 +17,21 @@ pub fn sweep_interval(grace: Duration) -> Duration {
 pub struct SweepReport {
     #[serde(rename = "strays")]
     pub orphans: Vec<OrphanStorage>,
-    /// How many more orphans there are than a report can hold.
+    /// How many further orphans did not fit in this report.
     #[schemars(with = "i64")]
     pub unlisted: usize,
-    /// Pools and exports that could not be read, and removals that were refused.
+    /// Pools and exports that could not be read, and removals that were rejected.
     pub problems: Vec<String>,
-    /// The token of the last request that was carried out.
+    /// The token of the last administrator's request that the agent carried out.
     #[serde(rename = "errand")]
     pub request: String,
-    /// The orphans that it had removed.
+    /// The orphans that the last request removed.
     pub removed: Vec<VolumeId>,
-    /// The volumes whose marks it had closed.
+    /// The volumes whose format marks the last request closed.
     pub closed: Vec<VolumeId>,
-    /// For that request's pool: the volumes whose data is out of reach, and why.
+    /// The volumes whose data is out of reach, and why, in the pool that the last request examined.
     pub lost: BTreeMap<String, String>,
-    /// The pools that have the LV which that request looked for.
+    /// The pools that have the LV which the last request looked for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub located: Vec<String>,
 }

@@ -1,4 +1,4 @@
-//! How much a pool can still give. The same figure answers GetCapacity and admits a volume.
+//! How much space a pool can still give. The same figure answers GetCapacity and admits a volume.
 
 use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
 
@@ -15,12 +15,12 @@ use crate::{
     },
 };
 
-/// A filesystem's free space moves all the time. Coarse steps keep an idle node from reporting it.
+/// Free space is rounded down to this step. It changes all the time, and an idle node should not keep reporting it.
 pub const FREE_SPACE_STEP: Bytes = Bytes::mib(16);
 /// Kept free beside a file pool's images, for their labels and for a state directory on the same filesystem.
 const ROOM_FOR_STATE: Bytes = Bytes::mib(16);
 
-/// The images of a file pool.
+/// The total size of a file pool's images, and how much of that is written.
 #[derive(Clone, Copy, Default)]
 pub struct Images {
     pub promised: Bytes,
@@ -28,7 +28,7 @@ pub struct Images {
 }
 
 impl Images {
-    /// It blocks.
+    /// Adds up the images in `directory`. Blocks.
     pub fn measure(directory: &Path) -> io::Result<Self> {
         let kind = nix::sys::statfs::statfs(directory)?.filesystem_type();
         let shares_blocks = ![EXT4_SUPER_MAGIC, TMPFS_MAGIC].contains(&kind);
@@ -53,25 +53,25 @@ impl Images {
     }
 }
 
-/// How much images can come to hold, out of the space that they have taken and that is free for them.
+/// How much images can come to hold, given `space`: what they occupy plus what is free.
 pub fn usable(space: Bytes) -> Bytes {
     space.minus(ROOM_FOR_STATE).round_down(FREE_SPACE_STEP)
 }
 
-/// It blocks.
+/// The free space of the filesystem that holds `directory`. Blocks.
 pub fn free_space(directory: &Path) -> io::Result<Bytes> {
     let filesystem = nix::sys::statvfs::statvfs(directory)?;
     Ok(Bytes(filesystem.blocks_available().saturating_mul(filesystem.fragment_size())))
 }
 
-/// The most that a file pool can give, once the other pools on its filesystem have what they promised. Each of
-/// `others` comes with the room that it has promised beyond its images. It blocks.
+/// The most that a file pool can give while the other pools on its filesystem keep their promises. Each of `others`
+/// comes with the space that it has promised beyond its images. Blocks.
 pub fn beside_other_files(own: &PoolConfig, others: &[(PoolConfig, Bytes)]) -> io::Result<Bytes> {
     let Backing::File { path, .. } = &own.backing else { return Ok(Bytes::MAX) };
     let (mut owed, mut spare) = (Bytes(0), own.spare);
     for (other, pending) in others {
         let Backing::File { path, .. } = &other.backing else { continue };
-        // A pool that cannot be read reports that itself, and must not take its neighbours with it.
+        // An unreadable pool reports its own problem, and must not make its neighbours unusable.
         let images = Images::measure(path).unwrap_or_default();
         // Promises are discounted only as far as both pools overprovision.
         let ratio = own.overprovision_ratio.min(other.overprovision_ratio);
@@ -84,14 +84,14 @@ pub fn beside_other_files(own: &PoolConfig, others: &[(PoolConfig, Bytes)]) -> i
     Ok(unpromised(&PoolConfig { spare, ..own.clone() }, left, images.promised))
 }
 
-/// For pools whose volumes take space only as they are written: each volume counts at its full size,
-/// so with a ratio of 1 no write can find the pool full.
+/// The space left in a pool whose volumes take space only as they are written. Each volume counts at its full size, so
+/// with a ratio of 1 no write can find the pool full.
 pub fn unpromised(config: &PoolConfig, physical: Bytes, promised: Bytes) -> Bytes {
     physical.minus(config.spare).times(config.overprovision_ratio).minus(promised)
 }
 
-/// Striped and mirrored volumes need the same room on several disks, so the smallest of the disks that they
-/// would use decides. Each RAID leg also takes an extent for its metadata.
+/// The space left in a thick pool. Striped and mirrored volumes need the same room on several disks, so the smallest of
+/// the disks that they would use decides. Each RAID leg also takes an extent for its metadata.
 pub fn thick(layout: Layout, free_on_disks: &[Bytes], extent: Bytes, spare: Bytes) -> Space {
     let stripes = f64::from(layout.stripes);
     let room = if layout.disks() == 1 {

@@ -5,14 +5,14 @@ use crate::{
     work::stop::Stop,
 };
 
-/// How a pool copies, which decides what the agent must do around the cut.
+/// How a pool copies, which decides what the agent must do before and after `Pool::snapshot`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CopyMethod {
-    /// Device-mapper makes the copy in one step.
+    /// A thin snapshot is the copy, and is made in one step.
     Shared,
     /// The copy is allocated first, and filled from a temporary snapshot that needs room of its own.
     ThroughSnapshot,
-    /// The cut is the whole copy, and writes must be held back until it is done.
+    /// `Pool::snapshot` copies the whole image, and the source must stay frozen until it is done.
     WholeFile,
 }
 
@@ -23,11 +23,11 @@ pub struct CopyRequest {
     pub content: Content,
     pub copying: CopyMethod,
     pub size: Bytes,
-    /// Room for the temporary snapshot.
+    /// The space for the temporary snapshot.
     pub scratch: Bytes,
-    /// The source is a raw device that a pod may be writing to, and nothing holds it back.
+    /// Whether the source is a raw device that a pod may be writing to, and that cannot be frozen.
     pub live: bool,
-    /// The copy is to share no blocks with its source.
+    /// Whether the copy must share no blocks with its source.
     pub split: bool,
     pub stop: Stop,
 }

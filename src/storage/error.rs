@@ -20,10 +20,10 @@ pub enum StorageError {
     NoRoom { pool: String, needed: Bytes, available: Bytes },
     #[error("pool {pool} cannot be used: {problem}")]
     PoolUnusable { pool: String, problem: String },
-    /// No retry can finish the copy with the data of its point in time.
+    /// The copy's point in time is lost, so no retry can finish it.
     #[error("the copy of {source_volume} cannot be finished: {why}")]
     CopyLost { source_volume: String, why: &'static str },
-    /// Another agent has given the path of a directory to a new volume.
+    /// Another agent has given a directory's path to a new volume.
     #[error("{0} changed while it was being updated; try again")]
     PathReused(String),
     #[error(transparent)]

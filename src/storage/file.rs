@@ -82,7 +82,8 @@ impl FilePool {
         Self(Arc::new(Files { config: config.into(), directory, installation: installation.into(), in_pod }))
     }
 
-    /// Done once, at start: later, a missing directory means that something is wrong.
+    /// Creates the pool's directory. Called only at start, since later a missing directory means that
+    /// something is wrong.
     pub fn create_directory(&self) -> Result<()> {
         let directory = &self.0.directory;
         Ok(fs::DirBuilder::new()
@@ -92,7 +93,7 @@ impl FilePool {
             .doing(format_args!("create {}", directory.display()))?)
     }
 
-    /// What the agent would find or make. Unlike a status check, it changes nothing. It blocks.
+    /// Describes, for `cistern doctor`, what the agent would find or create. Changes nothing. Blocks.
     pub fn examine(&self) -> Result<String> {
         let (files, directory) = (&self.0, self.0.directory.as_path());
         let existing = directory.ancestors().find(|dir| dir.exists()).unwrap_or(directory);
@@ -298,7 +299,7 @@ impl Files {
         Ok(self.find(id)?.ok_or_else(|| ModelError::NoSuchVolume(self.image(id).display().to_string()))?)
     }
 
-    /// The image gets its name only once it has its contents and its size.
+    /// Writes the label, and then the image. The image gets its name only once it has its contents and its size.
     fn create(&self, label: &Label, size: Bytes, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
         let image = self.image(label.id());
         let (draft, action) = (draft_of(&image), format!("create {}", image.display()));
@@ -320,8 +321,8 @@ impl Files {
             .doing(action)?)
     }
 
-    /// A new config reaches a pod before the pod is replaced by one that has the directory.
-    /// `existing` is the directory, or what it would be made in.
+    /// Fails if the directory would be in the container's own filesystem, as when a new config reaches a pod that lacks
+    /// the hostPath. `existing` is the directory, or its nearest ancestor that exists.
     fn check_outlives_pod(&self, existing: &Path) -> Result<()> {
         if !self.in_pod || !mount_table::is_on_root_mount(existing)? {
             return Ok(());
@@ -371,7 +372,7 @@ impl Files {
         }))
     }
 
-    /// It goes by the configured capacity, or by what the filesystem can really give if that is less.
+    /// Measures the pool against its configured capacity, or what the filesystem can really give if that is less.
     fn room(&self) -> io::Result<Room> {
         let Images { promised, written } = Images::measure(&self.directory)?;
         let free = capacity::free_space(&self.directory)?;

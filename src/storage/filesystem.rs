@@ -1,4 +1,5 @@
-//! Makes, grows and trims filesystems. Their features are pinned to what Linux 5.10 mounts, whatever the tools' own defaults are.
+//! Creates, grows and trims filesystems. Features are pinned to what Linux 5.10 mounts, whatever the
+//! tools' defaults are.
 
 use std::{os::unix::fs::FileExt, path::Path, time::Duration};
 
@@ -38,7 +39,7 @@ pub fn mkfs_tool(content: Content) -> Option<Tool> {
     }
 }
 
-/// Overwrites whatever is there. Only the volume's format mark may lead to this call.
+/// Runs mkfs, overwriting whatever is there. Only the volume's format mark may permit this call.
 pub async fn format(device: &Device, content: Content, block_size: Option<u16>) -> Result<()> {
     let Some(tool) = mkfs_tool(content) else { return Ok(()) };
     let version = if content == Content::Ext4 { (0, 0) } else { version_of(tool).await? };
@@ -59,17 +60,17 @@ pub async fn format(device: &Device, content: Content, block_size: Option<u16>) 
         .map(drop)?)
 }
 
-/// Which filesystem a device holds, if it is one that Cistern mounts. It never permits anything but that.
+/// The filesystem on a device, if it is one that Cistern mounts. `None` never permits a format.
 pub async fn identify(device: &Device) -> Result<Option<Content>> {
     let blkid = Tool { program: "blkid", package: "util-linux" }.command();
     match blkid.args(["--probe", "--output", "value", "--match-tag", "TYPE"]).arg(device.path()).query().await {
-        // It fails without a word when it finds nothing.
+        // blkid fails silently when it finds nothing.
         Err(HostError::Command { output, .. }) if output.is_empty() => Ok(None),
         found => Ok(Content::filesystem(found?.trim()).ok()),
     }
 }
 
-/// Grows the filesystem mounted at `point` to fill its device. One that does already is left as it is.
+/// Grows the filesystem mounted at `point` to fill its device, if it does not already.
 pub async fn grow(device: &Device, content: Content, point: &Path) -> Result<()> {
     let command = match content {
         Content::Block => return Ok(()),
@@ -124,7 +125,8 @@ pub async fn renew_btrfs_id(pool: &dyn Pool, id: &VolumeId) -> Result<()> {
     stack::close(id).await
 }
 
-/// A tool refuses to switch off a feature it has never heard of, so each switch starts at a version.
+/// The arguments of mkfs. A tool refuses to switch off a feature that it does not know, so each switch
+/// has a first version.
 fn arguments(content: Content, version: Version) -> Vec<&'static str> {
     let groups: &[(Version, &[&str])] = match content {
         Content::Block => &[],

@@ -15,7 +15,7 @@ impl Document for Label {
     const VERSION: u32 = 1;
 }
 
-/// The labels in a directory that are this installation's. A file that is no label is someone else's. It blocks.
+/// This installation's labels in `directory`. Files that are not labels are skipped. Blocks.
 pub fn labels_in(directory: &Path, installation: &str) -> Result<Vec<(PathBuf, Label)>> {
     let mut labels = Vec::new();
     for path in document::list(directory)? {

@@ -1,4 +1,7 @@
-//! The storage itself: pools of local volumes, and directories on NFS exports.
+//! The storage itself: pools of local volumes, directories on NFS exports, device stacks and filesystems.
+//!
+//! Runs in the node agent, and never calls the API server. Every operation can be repeated after a crash. Only storage
+//! with this installation's label is changed, unless it is being imported.
 
 pub mod capacity;
 pub mod copy;

@@ -41,9 +41,9 @@ pub fn mount_device(device: &Device, content: Content, point: &Path, options: &M
 }
 
 pub async fn mount_nfs(source: &str, point: &Path, options: &MountOptions) -> Result<()> {
-    // The caller retries, and can say why; mount.nfs would try for two minutes in silence.
-    // With a shared superblock, two volumes of one export look like one in the mount table, and kubelet then
-    // unstages neither. They could not have different SELinux contexts either.
+    // `retry=0`: the caller retries and can say why, while mount.nfs would try for two minutes in silence.
+    // `nosharecache`: with a shared superblock, two volumes of one export look like one in the mount table, and kubelet
+    // then unstages neither. Nor could they have different SELinux contexts.
     let all = options.clone().with_default("retry=0").with_default("nosharecache");
     let command = MOUNT_NFS.command().arg(source).arg(point).args(["-n", "-o", &all.joined()]).deadline(NFS_DEADLINE);
     match command.dying_with_us().run().await {

@@ -23,37 +23,36 @@ use crate::{
     work::stop::Stop,
 };
 
-/// A place for local volumes and snapshots. The caller holds the volume's lock, and has made sure of the room.
-/// Every method can be repeated after a crash at any point, and none touches storage without this
-/// installation's label.
+/// A place for local volumes and snapshots. The caller holds the volume's lock, and has reserved the space. Every
+/// method can be repeated after a crash at any point, and none touches storage without this installation's label.
 #[async_trait]
 pub trait Pool: Send + Sync {
-    /// A fresh look at the pool, and at one volume in it. A pool that cannot be read is an error, never empty.
+    /// Reads the state of the pool, and of one volume in it. A pool that cannot be read is an error, never empty.
     async fn status(&self, volume: Option<&VolumeId>) -> Result<PoolStatus>;
 
-    /// Whether it is still the storage that an earlier status check saw, as far as that is quick to tell.
+    /// Whether the pool is still the storage that an earlier status check saw, as far as that is quick to tell.
     async fn is_unchanged_since(&self, _earlier: &PoolStatus) -> bool {
         true
     }
 
-    /// One volume, without a look at the rest.
+    /// Looks up one volume, without measuring the pool.
     async fn find(&self, id: &VolumeId) -> Result<Option<StoredVolume>>;
 
-    /// Everything in it that has this installation's label.
+    /// Everything in the pool that has this installation's label.
     async fn inventory(&self) -> Result<Vec<LabelledVolume>>;
 
     /// The volumes that can still be read whole.
     async fn intact(&self) -> Result<Vec<VolumeId>>;
 
-    /// Takes up a new config for the same storage.
+    /// Applies a new config for the same storage.
     fn reconfigure(&self, config: &PoolConfig);
 
-    /// Puts disks that have been added to its config to use. It costs nothing when there are none.
+    /// Puts to use the disks that have been added to the pool's config. Costs nothing when there are none.
     async fn add_new_disks(&self) -> Result<()> {
         Ok(())
     }
 
-    /// What others have made in it, for a pool that can have such things.
+    /// The LVs that others have created in the pool; `None` for a file pool.
     fn unmanaged_lvs(&self) -> Option<UnmanagedLvs<'_>> {
         None
     }
@@ -65,10 +64,10 @@ pub trait Pool: Send + Sync {
     /// Sets or clears `unfinished` on the volume's label. Setting it clears `used`, in the same write.
     async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()>;
 
-    /// Storage and label appear together or not at all. It fails if the volume exists.
+    /// Creates a volume. Storage and label appear together or not at all. Fails if the volume exists.
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()>;
 
-    /// Makes the volume's device exist.
+    /// Activates or attaches the volume, and returns its device.
     async fn attach(&self, id: &VolumeId) -> Result<Device>;
 
     /// The device or the file that has the volume's bytes.
@@ -76,29 +75,30 @@ pub trait Pool: Send + Sync {
         Ok(self.attach(id).await?.path())
     }
 
-    /// Whether its volumes are devices of a thin pool, whose metadata says where they differ.
+    /// Whether the volumes are thin devices, whose pool's metadata says where they differ.
     fn tracks_changes(&self) -> bool {
         false
     }
 
-    /// A block volume gains only zeros.
+    /// Grows the volume to `size`. A block volume gains only zeros.
     async fn grow(&self, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()>;
 
-    /// Removes a volume that nothing is using. False if it was not there.
+    /// Removes a volume that nothing is using. Returns false if it was not there.
     async fn remove(&self, id: &VolumeId, stop: &Stop) -> Result<bool>;
 
-    /// A copy is made `apart` if it is to share no blocks, or is cut while its source is held along with others.
+    /// How the pool makes a copy. `apart` is true if the copy must share no blocks, or if its source is
+    /// suspended with a group.
     fn copying(&self, apart: bool) -> CopyMethod;
 
     /// Fixes the point in time of a copy: what is written to the source afterwards does not reach it.
     async fn snapshot(&self, request: &CopyRequest) -> Result<()>;
 
-    /// Completes a copy that goes through a snapshot. `Error::CopyLost` means that it never can be.
+    /// Completes a copy that goes through a snapshot. `StorageError::CopyLost` means that it can never be completed.
     async fn fill(&self, _source: &VolumeId, _id: &VolumeId, _: Bytes, _: Content, _: &Stop) -> Result<()> {
         Ok(())
     }
 
-    /// Drops whatever was set up on the side for a copy or a growth.
+    /// Removes the temporary LVs of a copy or a growth.
     async fn tidy(&self, _id: &VolumeId) -> Result<()> {
         Ok(())
     }

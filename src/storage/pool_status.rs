@@ -8,7 +8,7 @@ use crate::model::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolStatus {
-    /// Differs for other storage at the same path or under the same name.
+    /// Identifies the storage, and differs for other storage at the same path or under the same name.
     pub identity: String,
     pub space: Space,
     pub fullness: Fullness,
@@ -16,20 +16,20 @@ pub struct PoolStatus {
     pub problem: Option<String>,
     pub lacks_a_disk: bool,
     pub pressure: Pressure,
-    /// Whether a new volume may show something of an earlier one.
+    /// Whether a new volume may show an earlier volume's data unless it is zeroed.
     pub has_residue: bool,
-    /// The room for temporary snapshots, where that is not part of `space`.
+    /// The space for temporary snapshots, where that is not part of `space`.
     pub room_beside: Option<Bytes>,
     pub volume: Option<StoredVolume>,
 }
 
-/// What pods' writes can do to a pool before the next look at it.
+/// How soon pods' writes could fill a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pressure {
     Low,
-    /// Fast writers could fill it, so this status check never stands in for a later one.
+    /// Fast writers could fill the pool before the next check, so this status must not be reused.
     Rising,
-    /// It is nearly full already, so it should also be looked at often.
+    /// The pool is filling up already, and should also be checked often.
     High,
 }
 
@@ -44,7 +44,7 @@ pub struct StoredVolume {
 }
 
 impl StoredVolume {
-    /// Whether it holds what pods wrote. An agent of 0.1.0 that reopens a volume leaves `used` set.
+    /// Whether the volume holds what pods wrote. A 0.1.0 agent that reopens a volume leaves `used` set.
     pub fn holds_users_data(&self) -> bool {
         self.used && !self.unfinished
     }
@@ -52,6 +52,6 @@ impl StoredVolume {
 
 pub struct LabelledVolume {
     pub label: Label,
-    /// `None` if there is only the label.
+    /// `None` if the label has no storage.
     pub size: Option<Bytes>,
 }

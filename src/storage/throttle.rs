@@ -22,7 +22,7 @@ impl Throttle {
         if limits.is_empty() { Ok(()) } else { self.file().map(drop) }
     }
 
-    /// Empty limits lift any that the device has, and need no cgroup.
+    /// Sets the device's limits. Empty limits lift any that it has, and need no cgroup.
     pub fn set(&self, device: &Device, limits: &IoLimits) -> Result<()> {
         let file = match self.file() {
             Err(_) if limits.is_empty() => return Ok(()),

@@ -16,7 +16,7 @@ use crate::host::{
     extents::Extents,
 };
 
-/// What has one digest, and is left out if it is all zeros. It is the smallest chunk that a thin pool has.
+/// The unit that has one digest, and is not sent if it is all zeros. Equal to a thin pool's smallest chunk.
 pub const CHUNK: usize = 64 << 10;
 /// The most that is read at once, or sent in one piece.
 pub const PIECE: usize = 1 << 20;
@@ -75,8 +75,9 @@ pub fn each_chunk(
     advance(end..end)
 }
 
-/// They are read a little ahead of their use, and so always before the transfer writes there. Where writing beside a
-/// hole may fill it with old data, `holes_stay` is false, and it gets a digest that nothing has.
+/// Streams the digest of each chunk in `range`. Chunks are read a little ahead, and so always before
+/// the transfer writes there. `holes_stay` is false where writing beside a hole may fill it with old
+/// data; a hole then gets a digest that matches nothing.
 pub fn digests_of(disk: Arc<Disk>, allocated: Extents, holes_stay: bool, range: Range<u64>) -> Digests {
     let (sender, receiver) = mpsc::channel(16);
     tokio::task::spawn_blocking(move || {

@@ -1,4 +1,4 @@
-//! Another node's storage, through its agent.
+//! The client for another node's peer server.
 
 use std::{sync::Arc, time::Duration};
 
@@ -27,7 +27,7 @@ use crate::model::{
     node::NodeReport,
 };
 
-/// For a connection to be made, and for a ping to be answered.
+/// The time allowed for a connection to be made, and for a ping to be answered.
 const PATIENCE: Duration = Duration::from_secs(20);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 /// The most that is in flight, which fills 25 Gbit/s at a round trip of a millisecond.
@@ -53,7 +53,7 @@ impl RemotePeer {
                 let name = ServerName::try_from(NAME).map_err(std::io::Error::other)?;
                 tls.connect(name, stream).await.map(TokioIo::new)
             };
-            // The channel dials again by itself, as after a long wait for a turn.
+            // The channel redials by itself, as after a long wait for a permit, so each dial has its own timeout.
             async move { timeout(PATIENCE, handshake).await? }
         });
         let endpoint = Endpoint::from_static("http://cistern")
@@ -98,7 +98,7 @@ impl PeerApi for RemotePeer {
         let first = stream::iter([Ask { order: Some(order), digests: Vec::new() }]);
         let asks: stream::BoxStream<'static, Ask> = first.chain(digests.map(with_digests)).boxed();
         let mut client = self.client();
-        // Boxed here, where the compiler can still see that it may be sent between threads.
+        // Boxed here, where the compiler can still prove that the future is `Send`.
         let reply = client.read(asks).boxed().await;
         self.answers(reply)
     }

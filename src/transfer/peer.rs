@@ -14,11 +14,11 @@ use crate::model::id::VolumeId;
 #[derive(Clone, PartialEq, Eq)]
 pub enum Caller {
     ThisProcess,
-    /// By the fingerprint of the certificate whose key it has shown that it holds.
+    /// Another process, by the fingerprint of the certificate whose key it has proved to hold.
     Peer(String),
 }
 
-/// A node's storage, as those who copy from it see it. It refuses a caller that no record names.
+/// A node's storage, as those who copy from it see it. A caller that no record names is rejected.
 #[async_trait]
 pub trait PeerApi: Send + Sync {
     async fn read(self: Arc<Self>, caller: Caller, order: Order, digests: Digests) -> Result<Answers>;
@@ -26,7 +26,8 @@ pub trait PeerApi: Send + Sync {
     async fn map(self: Arc<Self>, caller: Caller, request: MapRequest) -> Result<Answers>;
 }
 
-/// What the pass of a record may read from a node. The node looks that up in the record itself.
+/// The block source for one pass of the volume `copy`. The node looks up in that volume's record what
+/// the pass may read.
 pub struct PeerSource {
     pub node: Arc<dyn PeerApi>,
     pub copy: VolumeId,

@@ -1,4 +1,4 @@
-//! The copy's side: checks each piece, and writes it.
+//! The receiving side of a transfer: checks each piece, and writes it to a block sink.
 
 use std::{ops::Range, sync::Arc};
 
@@ -18,9 +18,9 @@ use crate::{
 pub struct Receiver {
     pub sink: Arc<dyn BlockSink>,
     pub method: Method,
-    /// Where nothing has been written, it reads as zeros.
+    /// Whether the sink reads as zeros wherever nothing has been written.
     pub is_clean: bool,
-    /// Whatever is written is read back.
+    /// Whether every write is read back and compared.
     pub verifies: bool,
     pub progress: Progress,
     buffer: Buffer,
@@ -35,7 +35,7 @@ impl Receiver {
         self.progress.offset.0 == self.sink.size()
     }
 
-    /// It blocks.
+    /// Checks and applies the next piece, and advances `progress`. Blocks.
     pub fn take(&mut self, piece: &Piece) -> Result<()> {
         let (start, length) = (self.progress.offset.0, piece.length);
         if piece.offset != start || length > self.sink.size().saturating_sub(start) {

@@ -1,4 +1,4 @@
-//! The source's side: reads on a thread of its own, a few pieces ahead of whoever takes them.
+//! The sending side of a transfer: reads a disk on its own thread, a few pieces ahead of the receiver.
 
 use std::{collections::VecDeque, io, ops::Range};
 
@@ -27,9 +27,9 @@ const RANGES_PER_ANSWER: usize = 1024;
 
 pub struct DiskSource {
     pub disk: Disk,
-    /// `None` if the pool cannot tell what was asked.
+    /// The ranges to send; `None` if the pool cannot tell which blocks are mapped or changed.
     pub extents: Option<Extents>,
-    /// It has never been formatted, and counts as zeros whatever a mkfs that was cut short has left.
+    /// Whether the volume has never been formatted. It then counts as zeros, whatever an interrupted mkfs has left.
     pub blank: bool,
     pub stop: Stop,
 }
@@ -68,12 +68,13 @@ pub fn send_pieces(source: DiskSource, order: &Order, digests: Digests) -> Answe
     })
 }
 
-/// The last answer has no ranges, so that a list which is cut short cannot pass for a whole one.
+/// Sends the extents from `start` on. The last answer has no ranges, so that a truncated list cannot
+/// pass for a whole one.
 pub fn send_map(source: DiskSource, start: u64) -> Answers {
     let size = source.disk.size;
     answer(source, start..size, None, move |_, extents, emit| {
         let mut ranges = Vec::new();
-        // A range that lies across the start is given whole.
+        // A range that straddles `start` is sent whole.
         extents.walk(0..size, |range| {
             ranges.extend(
                 (range.end > start).then(|| ranges::Range { offset: range.start, length: range.end - range.start }),
@@ -90,7 +91,7 @@ pub fn send_map(source: DiskSource, start: u64) -> Answers {
     })
 }
 
-/// Sends the header, and then whatever `rest` emits. Unless `to_read` is given, it is the size of the extents.
+/// Sends the header, and then whatever `rest` emits. `to_read` defaults to the total size of the extents.
 fn answer(
     source: DiskSource,
     within: Range<u64>,
@@ -119,7 +120,7 @@ fn answer(
             emit(Body::Header(Header { to_read: to_read.unwrap_or(sum), ..header }))?;
             rest(&source, extents, &emit)
         });
-        // By the time that the answers end, the source can be removed.
+        // Close the source before the answers end, so that the receiver can then have it removed.
         drop(source);
         if let Err(error) = outcome.doing("read the source") {
             drop(sender.blocking_send(Err(error.into())));
@@ -177,7 +178,7 @@ impl<'a> Runs<'a> {
     }
 }
 
-/// The digests of the other side, one at a time.
+/// The receiver's digests, one at a time.
 struct Theirs {
     digests: Digests,
     held: VecDeque<u8>,

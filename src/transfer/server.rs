@@ -1,5 +1,5 @@
-//! The port on which an agent serves other nodes. Anyone on the network can reach it, so all that comes before a
-//! record has named the caller is limited.
+//! The port on which an agent serves other nodes. Anyone on the network can reach the port, so all work is limited
+//! until a record has named the caller.
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -29,13 +29,13 @@ use crate::{
     work::tasks::Tasks,
 };
 
-/// For a handshake, for a call's first message, and for a ping to be answered.
+/// The time allowed for a handshake, for a call's first message, and for a ping to be answered.
 const PATIENCE: Duration = Duration::from_secs(20);
 const MAX_HANDSHAKES: usize = 64;
-/// Each costs reads from the API server.
+/// The most calls that are being authorised at once, since each costs reads from the API server.
 const MAX_OPENING: usize = 16;
 const MAX_ASK_BYTES: usize = 16 << 10;
-/// After this a connection takes no new call, and so one that is idle is closed. A call that is running goes on.
+/// After this long a connection takes no new call, so that idle ones are closed. A running call goes on.
 const CONNECTION_AGE: Duration = Duration::from_mins(1);
 
 pub struct Listener {
@@ -89,7 +89,8 @@ struct Service {
 type Reply = std::result::Result<Response<BoxStream<Answer>>, Status>;
 
 impl Service {
-    /// Errors travel as answers, so that a status only ever means that the link has failed.
+    /// Opens a call and streams its answers. Errors travel as answers, so that a gRPC status only ever
+    /// means that the link failed.
     async fn reply(&self, open: impl Future<Output = Result<Answers>>) -> Response<BoxStream<Answer>> {
         let opened = match self.opening.try_acquire() {
             Ok(_turn) => open.await,

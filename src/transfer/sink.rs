@@ -4,7 +4,7 @@ use std::{io, ops::Range};
 
 use crate::host::direct::Disk;
 
-/// All methods block. Offsets, lengths and buffers are aligned for direct I/O.
+/// A transfer's destination. All methods block. Offsets, lengths and buffers are aligned for direct I/O.
 pub trait BlockSink: Send + Sync {
     fn size(&self) -> u64;
 

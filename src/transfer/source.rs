@@ -10,10 +10,10 @@ use super::{
     wire::{Header, Method, answer::Body},
 };
 
-/// Each item holds the digests of the next few chunks.
+/// A stream in which each item holds the digests of the next few chunks.
 pub type Digests = Pin<Box<dyn Stream<Item = Vec<u8>> + Send>>;
 
-/// The first error ends it.
+/// A source's answers. The first error ends the stream.
 pub type Answers = Pin<Box<dyn Stream<Item = Result<Body>> + Send>>;
 
 /// The bytes of one volume or snapshot, at one point in time.

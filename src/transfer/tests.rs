@@ -1,4 +1,4 @@
-//! Both sides together, on files and over loopback.
+//! Tests of the sender and the receiver together, on files and over loopback.
 
 use std::{fs, io::Write, os::unix::fs::FileExt, path::Path, sync::Arc};
 
@@ -25,7 +25,7 @@ use crate::{
     work::{stop::Stop, tasks::Tasks},
 };
 
-/// For each chunk: a hole, written zeros, or a byte to fill it with.
+/// Writes an image and returns its bytes. Each of `chunks` is 0 for a hole, or one more than the byte to fill it with.
 fn image(path: &Path, chunks: &[u8], tail: usize) -> Vec<u8> {
     let file = fs::File::create(path).unwrap();
     for (index, fill) in chunks.iter().enumerate().filter(|(_, fill)| **fill > 0) {
@@ -123,7 +123,7 @@ async fn a_damaged_piece_is_refused_and_nothing_of_it_is_written() {
     }
 }
 
-/// It tells each caller who that is.
+/// A server that reports each caller's fingerprint back to it.
 struct Echo;
 
 #[async_trait]

@@ -1,5 +1,5 @@
-//! Mutual TLS with no authority. Each process makes a key that never leaves its memory, and the API server, which
-//! already says who may write what, vouches for the fingerprint.
+//! Mutual TLS with no certificate authority. Each process makes a key that never leaves its memory, and publishes the
+//! fingerprint through the API server, whose access control vouches for it.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 use super::error::{Result, TransferError};
 use crate::host::error::HostError;
 
-/// In every certificate. Nothing looks at it.
+/// The name in every certificate. Nothing checks it.
 pub const NAME: &str = "cistern";
 
 pub struct PeerIdentity {
@@ -45,7 +45,7 @@ impl PeerIdentity {
         fingerprint(&self.certificate)
     }
 
-    /// It talks only to the holder of the certificate with that fingerprint.
+    /// A client config that accepts only the certificate with the `expected` fingerprint.
     pub(super) fn client(&self, expected: &str) -> Result<ClientConfig> {
         let verifier = Arc::new(Verifier { expected: expected.into(), provider: self.provider.clone() });
         let builder = ClientConfig::builder_with_provider(self.provider.clone()).with_protocol_versions(&[&TLS13]);
@@ -56,7 +56,8 @@ impl PeerIdentity {
         Ok(config)
     }
 
-    /// A client must hold the key of some certificate. Each call then decides whether that is the right one.
+    /// A server config that accepts any client which holds its certificate's key. Each call then checks
+    /// the fingerprint.
     pub(super) fn server(&self) -> Result<ServerConfig> {
         let verifier = Arc::new(Verifier { expected: String::new(), provider: self.provider.clone() });
         let builder = ServerConfig::builder_with_provider(self.provider.clone()).with_protocol_versions(&[&TLS13]);
@@ -69,7 +70,7 @@ impl PeerIdentity {
     }
 }
 
-/// Without them on either side, ChaCha20 is several times as fast.
+/// Whether the CPU accelerates AES. If either side's does not, ChaCha20 is several times as fast.
 fn has_aes_instructions() -> bool {
     cfg_select! {
         target_arch = "x86_64" => std::arch::is_x86_feature_detected!("aes"),

@@ -2,12 +2,12 @@
 //!
 //! The file that `CISTERN_CRASH_COUNTDOWN` names holds a process's id, and a number or the name of a milestone.
 
-/// Counts the number down, and at zero dies on the spot.
+/// Counts the file's number down, and kills this process at zero.
 pub fn point(step: &str) {
     obey(step, |order| order.parse::<u32>().ok().map(|left| left.saturating_sub(1)));
 }
 
-/// Dies if this is the milestone that the file names.
+/// Kills this process if `reached` is the milestone that the file names.
 pub fn milestone(reached: impl std::fmt::Debug) {
     obey("a milestone", |order| (order == format!("{reached:?}")).then_some(0));
 }

@@ -10,7 +10,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::tasks::locked;
 
-/// Long enough for pods that start together to queue up, and short of any caller's timeout.
+/// How long `acquire` waits: enough for pods that start together to queue up, and short of any caller's timeout.
 const PATIENCE: Duration = Duration::from_secs(8);
 
 /// The lock of this name is still held by someone else.

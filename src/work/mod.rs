@@ -1,4 +1,6 @@
-//! Concurrency that the other layers share: tasks, locks by name, and a work queue.
+//! The concurrency that the other folders share: tasks, locks by name, a work queue, the clock and crash points.
+//!
+//! Used by every process. Work that has begun runs to its end when its caller is cancelled, and shutdown waits for it.
 
 pub mod clock;
 pub mod crash;

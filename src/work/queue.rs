@@ -1,4 +1,5 @@
-//! A work queue: each key is worked on once at a time, again if it was pushed meanwhile, and retried with backoff.
+//! A work queue. A key is never worked on twice at once, runs again if it was pushed meanwhile, and is
+//! retried with backoff.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -33,7 +34,8 @@ impl From<()> for Requeue {
 pub struct Queue<K>(mpsc::UnboundedSender<K>);
 
 impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
-    /// Runs `work` for up to `width` keys at once. At shutdown, running work finishes and waiting work is dropped.
+    /// Runs `work` for up to `concurrency` keys at once. At shutdown, running work finishes and waiting
+    /// work is dropped.
     pub fn start<F>(tasks: &Tasks, width: usize, work: impl Fn(K) -> F + Send + 'static) -> Self
     where
         F: Future<Output = Requeue> + Send + 'static,
@@ -63,7 +65,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
     }
 
     pub fn push(&self, key: K) {
-        // It fails only after shutdown, and the next start lists everything anew.
+        // Sending fails only after shutdown, and the next start lists everything anew.
         let _ = self.0.send(key);
     }
 }
@@ -133,7 +135,7 @@ mod tests {
 
     type Starts = Arc<Mutex<Vec<(&'static str, u128)>>>;
 
-    /// Each job takes a second; the key "bad" always fails.
+    /// A queue in which each job takes a second, and the key "bad" always fails.
     fn queue(tasks: &Tasks) -> (Queue<&'static str>, Starts) {
         let (starts, origin) = (Starts::default(), Instant::now());
         let log = starts.clone();

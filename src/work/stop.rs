@@ -1,4 +1,4 @@
-//! Lets long blocking work be called off between its steps.
+//! Lets long blocking work be cancelled between its steps.
 
 use std::{io, sync::Arc};
 

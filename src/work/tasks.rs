@@ -44,7 +44,7 @@ impl Tasks {
         self.stopping.cancelled().await;
     }
 
-    /// `None` if shutdown comes first.
+    /// Runs `work`, or returns `None` if shutdown comes first.
     pub async fn until_stopping<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.stopping.run_until_cancelled(work).await
     }
@@ -53,7 +53,7 @@ impl Tasks {
         self.stopping.is_cancelled()
     }
 
-    /// Resolves if a loop panics. The process must then exit: it would otherwise look healthy and do nothing.
+    /// Resolves if a loop panics. The process must then exit, or it would look healthy and do nothing.
     pub async fn crashed(&self) {
         self.crashed.cancelled().await;
     }
@@ -74,12 +74,12 @@ where
     tokio::task::spawn_blocking(work).await?
 }
 
-/// Cistern's mutexes guard maps that are whole after every statement, so a poisoned one is still good.
+/// Locks a mutex, ignoring poison: Cistern's mutexes guard maps that are consistent after every statement.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// `blocking`, for work that borrows from shared state.
+/// Like `blocking`, for work that borrows from shared state.
 pub async fn blocking_with<S, T, E>(
     shared: &Arc<S>,
     work: impl FnOnce(&S) -> Result<T, E> + Send + 'static,

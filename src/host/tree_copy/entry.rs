@@ -30,13 +30,13 @@ pub fn copy(pinned: &File, metadata: &Metadata, path: &Path, stop: &Stop) -> io:
     if !copy::reflink(&source, &target)? {
         copy::file(&source, &target, stop)?;
     }
-    // NFS sets the time of the last write when it flushes, so the flush comes first.
+    // NFS sets the modification time when it flushes, so flush before setting the times.
     target.sync_all()?;
     finish(&source, &target)
 }
 
 /// Undoes `finish` on a directory that is to change again: new entries must not inherit its default ACL, and an
-/// attribute that the source has lost must go. An NFSv4 ACL cannot be removed, and `finish` replaces it.
+/// attribute that the source has lost must go. An NFSv4 ACL cannot be removed, but `finish` replaces it.
 pub fn reopen(directory: &File) -> io::Result<()> {
     directory.set_permissions(Permissions::from_mode(0o700))?;
     for name in attribute_names(directory)?.iter().filter(|name| !name.starts_with(b"system.nfs4_")) {
@@ -48,7 +48,8 @@ pub fn reopen(directory: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// The owner comes first, since changing it clears set-ID bits and file capabilities.
+/// Copies the owner, mode, attributes and times. The owner comes first, since changing it clears set-ID
+/// bits and file capabilities.
 pub fn finish(source: &File, target: &File) -> io::Result<()> {
     let metadata = source.metadata()?;
     std::os::unix::fs::fchown(target, Some(metadata.uid()), Some(metadata.gid()))?;
@@ -70,7 +71,7 @@ fn copy_special(pinned: &File, metadata: &Metadata, path: &Path) -> io::Result<(
     Ok(rustix::fs::utimensat(CWD, path, &times(metadata), AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
-/// Access control lists travel as attributes.
+/// Copies the extended attributes, which include access control lists.
 fn copy_attributes(source: &File, target: &File) -> io::Result<()> {
     let names = attribute_names(source)?;
     let mut value = vec![0; if names.is_empty() { 0 } else { MAX_ATTRIBUTE_BYTES }];
@@ -83,7 +84,7 @@ fn copy_attributes(source: &File, target: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// An SELinux label is the mount's, and is left out.
+/// The names of a file's extended attributes, except the SELinux label, which belongs to the mount.
 fn attribute_names(file: &File) -> io::Result<Vec<Vec<u8>>> {
     let mut names = vec![0; MAX_ATTRIBUTE_BYTES];
     let length = match rustix::fs::flistxattr(file, &mut names[..]) {

@@ -15,13 +15,13 @@ use self::pass::{History, Outcome, Pass, is_race};
 use super::dir::Dir;
 use crate::work::stop::Stop;
 
-/// Each is longer than a tick of the clock that such a server stamps files with.
+/// The pauses between passes. Each outlasts one tick of the clock with which the server stamps files.
 const PAUSE: Duration = Duration::from_millis(200);
 const PAUSE_FOR_COARSE_TIMES: Duration = Duration::from_millis(2100);
-/// A source is given up after this many passes, and no sooner than this long after the bulk of it was copied.
+/// The copy gives up after at least this many passes, and at least this long after the bulk of the source was copied.
 const LEAST_PASSES: u32 = 8;
 const PATIENCE: Duration = Duration::from_secs(15);
-/// How many passes look for a still moment where an inconsistent copy will do.
+/// With `Consistency::Preferred`, the passes that wait for the source to stop changing.
 const PASSES_BEFORE_FORCING: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,10 +33,10 @@ pub enum Consistency {
     Preferred,
 }
 
-/// Returns false if the source never held still, and the target is then of no use.
+/// Copies the source into `target`. Returns false if the source never stopped changing; the target is then useless.
 ///
 /// `open_source` is called for each pass, and must give a view with nothing cached. `links` is an empty directory
-/// beside `target`, which gets a name for each file that has several.
+/// beside `target`, which gets one name for each file with several hard links.
 pub fn copy_in_passes(
     mut open_source: impl FnMut() -> io::Result<Dir>,
     target: &Dir,
@@ -59,7 +59,7 @@ pub fn copy_in_passes(
             outcome => outcome?,
         };
         passes += 1;
-        // The first pass only looks, and the second copies.
+        // The first pass only takes stamps, and the second copies.
         if passes <= 2 {
             bulk_copied_at = Instant::now();
         }

@@ -1,7 +1,7 @@
-//! One pass over a tree that is being copied: it notes what has changed, and copies what has stopped changing.
+//! One pass of a tree copy, which notes what has changed and copies what has stopped changing.
 //!
 //! Each entry has a stamp, a hash of its inode number, size and times. An entry is copied only by a pass that sees the
-//! stamp which an earlier pass saw. The pause between the two outlasts a tick of the server's clock, so any write that
+//! same stamp as an earlier pass. The pause between the two outlasts a tick of the server's clock, so any write that
 //! the copy could miss changes the stamp.
 
 use std::{
@@ -32,16 +32,16 @@ pub enum Outcome {
     Changed,
 }
 
-/// What the passes so far know. Entries go by a hash of their place, so that each costs a few words.
+/// What the passes so far have seen. Entries are keyed by a hash of their path, so that each costs a few words.
 #[derive(Default)]
 pub struct History {
     hasher: RandomState,
     passes: u32,
     entries: HashMap<u64, Seen>,
-    /// A number for each directory of the target. One that is made anew gets another, and so starts with no entries.
+    /// A number for each directory of the target. A recreated directory gets a new one, and so starts with no entries.
     generations: HashMap<u64, u64>,
     directories_made: u64,
-    /// The source's times count whole seconds.
+    /// Whether the source's timestamps are in whole seconds.
     pub has_coarse_times: bool,
 }
 
@@ -55,7 +55,7 @@ pub struct Pass<'a> {
     history: &'a mut History,
     links: &'a Dir,
     stop: &'a Stop,
-    /// Entries are copied even while they change.
+    /// Whether entries are copied even while they change.
     is_forced: bool,
     target: Dir,
     level: Level,
@@ -68,7 +68,8 @@ pub struct Pass<'a> {
 struct Level {
     key: u64,
     generation: u64,
-    /// The sum of its entries' keys. Not every server changes a directory's times when its entries change.
+    /// The sum of the keys of the directory's entries. Not every server updates a directory's times
+    /// when its entries change.
     listing: u64,
 }
 
@@ -95,7 +96,7 @@ impl<'a> Pass<'a> {
         self.history.hasher.hash_one((file.ino(), file.len(), file.mode(), file.uid(), file.gid(), times, listing))
     }
 
-    /// Notes an entry's stamp, and says whether to copy the entry now.
+    /// Notes an entry's stamp, and returns whether to copy the entry now.
     fn is_due(&mut self, key: u64, stamp: u64) -> bool {
         let pass = self.history.passes;
         if let Some(seen) = self.history.entries.get_mut(&key).filter(|seen| seen.stamp == stamp) {
@@ -114,7 +115,7 @@ impl<'a> Pass<'a> {
         self.history.entries.insert(key, Seen { stamp, pass: self.history.passes, is_copied: true });
     }
 
-    /// Comes before any change to the current directory of the target.
+    /// Makes the target's current directory writable and unfinished again. Call before any change to it.
     fn reopen_directory(&mut self) -> io::Result<()> {
         match self.history.entries.get_mut(&self.level.key) {
             Some(seen) if seen.is_copied => {
@@ -125,7 +126,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Frees a name in the target, and forgets what had it.
+    /// Removes `name` from the target and from the history.
     fn discard(&mut self, name: &OsStr) -> io::Result<()> {
         self.reopen_directory()?;
         for is_directory in [false, true] {

@@ -17,7 +17,7 @@ pub struct PoolConfig {
     /// Space that is never given to volumes.
     pub spare: Bytes,
     pub overprovision_ratio: f64,
-    /// The disks to make the volume group from, or to add to it.
+    /// The disks to create the volume group from, or to add to it.
     pub devices: Vec<PathBuf>,
     pub trim_interval: Option<Duration>,
 }
@@ -29,7 +29,7 @@ pub enum Backing {
     File { path: PathBuf, capacity: Option<Bytes> },
 }
 
-/// How a thick volume lies on its disks.
+/// How a thick volume is striped and mirrored across disks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     pub stripes: u8,
@@ -72,7 +72,7 @@ impl PoolConfig {
         }
     }
 
-    /// Whether the two differ at most in how the storage is used.
+    /// Whether the two describe the same storage, whatever their other settings.
     pub fn has_storage_of(&self, other: &Self) -> bool {
         match (&self.backing, &other.backing) {
             (Backing::File { path, .. }, Backing::File { path: other, .. }) => path == other,
@@ -82,7 +82,7 @@ impl PoolConfig {
     }
 }
 
-/// A time such as `90s`, `30m` or `24h`, above zero.
+/// Parses a duration above zero, such as `90s`, `30m` or `24h`.
 pub fn parse_duration(text: &str) -> Option<Duration> {
     let seconds = [("s", 1), ("m", 60), ("h", 3600)]
         .into_iter()

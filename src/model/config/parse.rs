@@ -1,4 +1,4 @@
-//! Reads the config file, and names its mistakes.
+//! Parses and validates the config file. Each error names its line and its pool.
 
 use std::{
     collections::BTreeMap,
@@ -24,7 +24,7 @@ const MAX_STRIPES: u8 = 64;
 struct File {
     #[serde(default)]
     pools: Vec<Spanned<Entry>>,
-    /// Each of these has its own pools, in place of the others.
+    /// Nodes that have their own pools, in place of `pools`.
     #[serde(default)]
     nodes: BTreeMap<String, NodeEntry>,
 }
@@ -70,7 +70,7 @@ fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bytes>,
     String::deserialize(deserializer)?.parse().map(Some).map_err(serde::de::Error::custom)
 }
 
-/// The pools of that node. A mistake is refused even if it is in another's.
+/// The pools of `node`. A mistake in another node's pools is an error too.
 pub fn pools_of(node: &str, text: &str) -> Result<Vec<PoolConfig>> {
     let file: File = serde_saphyr::from_str(text).map_err(|problem| ModelError::invalid("config", problem))?;
     let mut own = check_all(file.pools)?;

@@ -22,13 +22,14 @@ pub struct Desired {
     pub size: SizeRange,
     #[serde(default, skip_serializing_if = "Tenure::is_plain")]
     pub tenure: Tenure,
-    /// The record was Doomed because no pod can have used the volume. Any sign of use overrules that.
+    /// True if the record was Doomed because no pod can have used the volume. Any sign of use makes it Kept again.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub doomed_as_unused: bool,
 }
 
-/// Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it.
-/// Retired: its node or disk is lost, and the record is about to go while the storage is left alone.
+/// Provisional: no PersistentVolume has taken the volume over yet. Kept: the storage may hold data.
+/// Doomed: the agent is to remove the storage. Retired: the node or disk is lost, so the record is
+/// about to go and the storage is left alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum State {
     Provisional,
@@ -37,7 +38,7 @@ pub enum State {
     Retired,
 }
 
-/// What only a volume has, or only a snapshot. The record's id decides which.
+/// The fields that only a volume has, or only a snapshot. The record's id decides which.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Details {
     Volume(VolumeDetails),
@@ -51,10 +52,10 @@ pub struct VolumeDetails {
     pub limits: IoLimits,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
-    /// The claims of other namespaces that share the volume.
+    /// The claims of other namespaces that may use the volume.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<Grant>,
-    /// The volume's own PersistentVolume has been deleted, so the volume goes with its last grant.
+    /// True once the volume's own PersistentVolume has been deleted. The volume is then deleted with its last grant.
     #[serde(skip_serializing_if = "Not::not")]
     pub released: bool,
     /// Set while data is copied in. NodeStageVolume refuses the volume until it is cleared.
@@ -66,7 +67,7 @@ pub struct VolumeDetails {
     /// The claims that were promoted from mirrors of this volume. While there is one, no pod is given the volume.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaced_by: Vec<ClaimName>,
-    /// The volume is made even if the storage of an earlier claim of the same name has lost its record.
+    /// True to create the volume even if an earlier claim of the same name has storage without a record.
     #[serde(skip_serializing_if = "Not::not")]
     pub ignores_orphans: bool,
 }
@@ -74,10 +75,10 @@ pub struct VolumeDetails {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SnapshotDetails {
-    /// For a snapshot that Cistern has made for itself, the volume whose intake needs it.
+    /// For a snapshot that Cistern has taken for a transfer, the id of the volume whose intake needs it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub serves: Option<VolumeId>,
-    /// The fingerprints of the controllers that may ask which of this snapshot's blocks are in use.
+    /// The certificate fingerprints of the controllers that may ask which of this snapshot's blocks are in use.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub examiners: Vec<String>,
 }

@@ -14,7 +14,7 @@ use crate::model::{
 #[serde(rename_all = "camelCase")]
 pub struct Identity {
     pub volume_id: VolumeId,
-    /// The name in CreateVolume, which is also the PersistentVolume's.
+    /// The name in CreateVolume or CreateSnapshot. For a volume, also the name of its PersistentVolume.
     pub volume_name: String,
     /// The claim that the volume was made for, if the leak guard covers it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -22,7 +22,7 @@ pub struct Identity {
     /// What the claim asked for, for rebuilding a lost PersistentVolume.
     #[serde(default, skip_serializing_if = "Terms::is_empty")]
     pub terms: Terms,
-    /// The volume or snapshot that this is a copy of.
+    /// The id of the volume or snapshot that this one is a copy of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<VolumeId>,
     /// The group snapshot that this snapshot is a member of.
@@ -33,7 +33,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// With no claim, no source and default settings.
+    /// An identity with no claim, no source and default settings.
     pub fn new(volume_id: VolumeId, volume_name: &str) -> Self {
         Self {
             volume_id,

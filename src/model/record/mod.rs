@@ -44,7 +44,7 @@ pub struct Record {
     pub status: Status,
 }
 
-/// The stored state that a record was read in. A write lands only if it is still that state.
+/// The stored version that a record was read at. A write succeeds only if the store still has that version.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Revision {
     pub uid: String,
@@ -77,14 +77,14 @@ impl Record {
         }
     }
 
-    /// Leaves a snapshot as it is.
+    /// Applies `edit` if this is a volume. A snapshot is left as it is.
     pub fn edit_volume(&mut self, edit: impl FnOnce(&mut VolumeDetails)) {
         if let Details::Volume(volume) = &mut self.details {
             edit(volume);
         }
     }
 
-    /// Leaves a volume as it is.
+    /// Applies `edit` if this is a snapshot. A volume is left as it is.
     pub fn edit_snapshot(&mut self, edit: impl FnOnce(&mut SnapshotDetails)) {
         if let Details::Snapshot(snapshot) = &mut self.details {
             edit(snapshot);
@@ -169,7 +169,7 @@ impl Record {
         Err(ModelError::wrong_use(self.id(), problem))
     }
 
-    /// Replaces its pass with one that starts from what the earlier one has left.
+    /// Orders the next pass of the intake, which starts from whatever the earlier pass has left.
     pub fn order(&mut self, pass: Pass) {
         let has_written = |earlier: &Pass| earlier.from.is_some() && earlier.uncut.is_none();
         let fresh = self.pass().is_some_and(|earlier| earlier.fresh && !has_written(earlier));
@@ -204,7 +204,7 @@ impl Record {
         self.id().is_pinned()
     }
 
-    /// Whether pods can use it that way.
+    /// Fails unless pods can use the volume with `capability`.
     pub fn check(&self, capability: &Capability) -> Result<()> {
         let mut capability = capability.clone();
         if let (true, Access::Mount { fs_type, .. }) = (self.identity.settings.individual, &mut capability.access) {
@@ -233,7 +233,7 @@ impl Record {
         }
     }
 
-    /// Fails while its contents are not its own to give out.
+    /// Fails while the volume is being filled or is a mirror, since its contents may be incomplete.
     pub fn check_whole(&self) -> Result<()> {
         let Some(intake) = self.intake() else { return Ok(()) };
         Err(match &intake.mirror {
@@ -245,7 +245,8 @@ impl Record {
         })
     }
 
-    /// A snapshot of a mirror, which is all that is left of it if the mirror's own record is lost.
+    /// Whether this is a snapshot of a mirror's last complete state: all that is left if the mirror's
+    /// own record is lost.
     pub fn is_checkpoint(&self) -> bool {
         self.serves().is_some() && self.serves() == self.identity.source.as_ref()
     }
@@ -254,7 +255,8 @@ impl Record {
         self.grants().iter().find(|grant| grant.claim.uid == claim_uid)
     }
 
-    /// Takes away one claim's use of the volume, the owner's if no UID is given. With the last, the record is Doomed.
+    /// Ends one claim's use of the volume: a grantee's, or the owner's if no UID is given. The last one
+    /// Dooms the record.
     pub fn let_go(&mut self, claim_uid: Option<&str>) {
         let mut is_unclaimed = claim_uid.is_none();
         self.edit_volume(|volume| {
@@ -276,7 +278,7 @@ impl Record {
         self.desired.state == State::Doomed
     }
 
-    /// Whether its agent has something to do.
+    /// Whether the record's agent has something to do.
     pub fn needs_agent(&self) -> bool {
         let Self { desired, status, .. } = self;
         match (desired.state, status.phase) {
@@ -295,15 +297,15 @@ impl Record {
         desired.size.required > self.size() || self.limits() != status.limits || desired.tenure != status.tenure
     }
 
-    /// Notes that the storage is made, with these `limits` accepted.
+    /// Notes that the storage exists, with these `limits` accepted.
     pub fn mark_ready(&mut self, limits: IoLimits) {
         self.status.phase = Phase::Ready;
         self.status.limits = limits;
         self.status.obstacle = None;
     }
 
-    /// Gives up on making it. A snapshot that has been cut stays: its id may have been given out, and a retry
-    /// would otherwise make a later snapshot under the same name.
+    /// Gives up on creating the storage, and Dooms the record. A snapshot that has been taken is not Doomed: its id may
+    /// have been given out, and a retry would take a later snapshot under the same name.
     pub fn fail(&mut self, error: &impl Failure) {
         if !(self.key().kind.is_snapshot() && self.status.cut_at.is_some()) {
             self.desired.state = State::Doomed;
@@ -313,7 +315,7 @@ impl Record {
         self.status.obstacle = None;
     }
 
-    /// Asks its agent to remove it, whatever it holds.
+    /// Asks the agent to remove the storage, whatever it holds.
     pub fn doom(&mut self) {
         (self.desired.state, self.desired.doomed_as_unused) = (State::Doomed, false);
         (self.status.failure, self.status.obstacle) = (None, None);

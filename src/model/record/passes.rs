@@ -15,7 +15,7 @@ pub struct Passes<'a> {
 }
 
 impl<'a> Passes<'a> {
-    /// The progress of the pass that is ordered now, and not of an earlier one.
+    /// The progress of the current pass; `None` if only an earlier pass has any.
     pub fn progress(self) -> Option<&'a Progress> {
         self.status.progress.as_deref().filter(|progress| self.pass.is_some_and(|pass| pass.token == progress.pass))
     }
@@ -37,7 +37,8 @@ impl<'a> Passes<'a> {
         self.pass?.round.as_ref()
     }
 
-    /// Whether the volume is a mirror that a promotion would leave with its source's data, and not empty or with its own.
+    /// Whether the volume is a mirror that a promotion would leave with its source's data, rather than
+    /// empty or with its own.
     pub fn is_synced(self) -> bool {
         self.mirror.is_some_and(|mirror| {
             mirror.whole.is_some() && !mirror.is_own_data || self.committed().is_some_and(|pass| pass.from.is_some())
@@ -54,7 +55,7 @@ impl<'a> Passes<'a> {
         self.due().is_some() && self.status.failure.as_ref().is_some_and(|fault| fault.reason == Reason::NotFound)
     }
 
-    /// The snapshot whose very bytes the volume holds.
+    /// The snapshot that the volume now equals byte for byte.
     pub fn base(self) -> Option<VolumeId> {
         match self.pass? {
             Pass { uncut: Some(_), base, .. } => base.clone(),

@@ -9,7 +9,7 @@ use crate::model::{capability::Content, id::Kind, nfs::NfsDirectory, size::Bytes
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Placement {
-    /// The node whose agent looks after the storage.
+    /// The node whose agent manages the storage.
     pub node: String,
     pub storage: Storage,
 }
@@ -18,7 +18,7 @@ pub struct Placement {
 #[serde(rename_all = "camelCase")]
 pub enum Storage {
     Local {
-        /// Absent for the node's default pool.
+        /// The pool that the class names. Absent for the node's default pool.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pool: Option<String>,
         content: Content,
@@ -34,7 +34,7 @@ impl Storage {
         }
     }
 
-    /// The facts about mounting it that never change, for the PersistentVolume's attributes.
+    /// The PersistentVolume's attributes: the facts about mounting the volume that never change.
     pub fn context(&self) -> BTreeMap<String, String> {
         let pairs = match self {
             Self::Local { content: Content::Block, .. } => vec![],
@@ -56,7 +56,7 @@ impl Storage {
 pub struct Allocation {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
-    /// Tells the pool from another that has since been given its name or its path.
+    /// Identifies the pool, so that another pool with the same name or path is not mistaken for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool_identity: Option<String>,
     pub size: Bytes,

@@ -18,7 +18,7 @@ pub enum Provenance<'a> {
     Copy(&'a VolumeId),
     /// A restore or clone whose source is in another pool, and is transferred.
     RemoteCopy(&'a VolumeId),
-    /// The new home of a volume that `cistern move` is moving.
+    /// The destination of a volume that `cistern move` is moving.
     Move,
     Mirror(&'a Mirror),
 }

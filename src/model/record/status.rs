@@ -13,27 +13,28 @@ use crate::model::{claim::Tenure, failure::Fault, intake::Progress, limits::IoLi
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub phase: Phase,
-    /// Written before any storage is touched. While it is absent, there is nothing to remove.
+    /// Where the storage is, and its size. Written before any storage is touched, so while it is absent
+    /// there is nothing to remove.
     pub allocation: Option<Allocation>,
-    /// For a copy, the point in time that it holds, in seconds since 1970.
+    /// For a snapshot, restore or clone, the point in time that it holds, in Unix seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cut_at: Option<i64>,
-    /// The limits that the agent has accepted.
+    /// The I/O limits that the agent has accepted.
     #[serde(skip_serializing_if = "IoLimits::is_empty")]
     pub limits: IoLimits,
-    /// What the storage's own label says.
+    /// The tenure that the agent has written into the storage's label.
     #[serde(skip_serializing_if = "Tenure::is_plain")]
     pub tenure: Tenure,
-    /// For a share, where its server listens. It stays the same until the share is deleted.
+    /// For a share, the address of its NFS server. Stays the same until the share is deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub address: Option<IpAddr>,
     /// How far the latest pass of the volume's intake has come.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Box<Progress>>,
-    /// Why the volume could not be made, or why its last change was rejected.
+    /// Why the storage could not be created, or why the last change to the spec was rejected.
     pub failure: Option<Fault>,
-    /// What is holding up the work in hand, or why a deletion was rejected.
+    /// What is holding up the agent's current work, or why a deletion was rejected.
     pub obstacle: Option<Obstacle>,
 }
 
@@ -47,7 +48,7 @@ pub enum Phase {
     Removing,
 }
 
-/// Stored as text for people to read.
+/// What is holding up an agent. Stored as text for people to read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "String", into = "String")]
 #[schemars(with = "String", description = "")]

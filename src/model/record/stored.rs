@@ -15,7 +15,7 @@ use crate::model::error::Result;
 
 pub const FORMAT_VERSION: u32 = 1;
 
-/// One flat object, which all kinds of record share.
+/// The spec of a volume or snapshot. All kinds of record share these fields.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StoredSpec {

@@ -1,4 +1,5 @@
-//! The disks of an existing volume group: adding new ones, repairing RAID after a loss, and telling what a loss has cost.
+//! The disks of an existing volume group: adding new ones, repairing RAID after a loss, and finding the
+//! volumes that survived.
 
 use std::{
     collections::HashSet,
@@ -38,7 +39,8 @@ pub(super) async fn add_new_disks(group: &VolumeGroup, growth: impl Fn(&Report) 
     outcome.inspect(|()| group.absorbed.store(is_whole, Ordering::Relaxed))
 }
 
-/// Also says whether all the listed disks exist. One that does not may have died, or may be about to be plugged in.
+/// The configured disks that the group lacks, and whether all configured disks exist. One that does not may have died,
+/// or may be about to be plugged in.
 async fn new_disks(group: &VolumeGroup, report: &Report) -> Result<(Vec<PathBuf>, bool)> {
     let (mut listed, members) = (group.devices(), report.disks.clone());
     blocking(move || {
@@ -51,14 +53,14 @@ async fn new_disks(group: &VolumeGroup, report: &Report) -> Result<(Vec<PathBuf>
 }
 
 async fn add(group: &VolumeGroup, report: &Report, disk: &Path) -> Result<()> {
-    // A kill can leave it a physical volume of no group, which LVM itself tells from one that has a group.
+    // A crash can leave the disk as a PV of no group. That signature is harmless, and LVM tells it from a PV in use.
     let pvs = group.lvm.command("pvs").args(["--noheadings", "--options", "pv_in_use"]).arg(disk);
     if !pvs.query().await.is_ok_and(|in_use| in_use.trim().is_empty()) {
         check_unused(&group.name, disk).await?;
     }
     note_new_disk(group, true).await?;
     if let Err(error) = group.lvm.command("vgextend").arg(&group.name).arg(disk).run().await {
-        // Without a new disk, one that is only away for a while must not be given up.
+        // Restore the tag: without a new disk, one that is only away for a while must not be given up.
         return note_new_disk(group, tags::has(&report.tags, tags::NEW_DISK)).await.and(Err(error.into()));
     }
     tracing::info!(volume_group = group.name, disk = %disk.display(), "added");
@@ -70,7 +72,8 @@ async fn note_new_disk(group: &VolumeGroup, pending: bool) -> Result<()> {
     Ok(group.lvm.command("vgchange").args([change, tags::NEW_DISK, &group.name]).run().await.map(drop)?)
 }
 
-/// Fails for as long as any LV still lies on a missing disk: nothing here gives up data.
+/// Rebuilds degraded RAID volumes, and drops the missing disks from the group. Fails for as long as any LV still lies
+/// on a missing disk, so no data is given up.
 async fn mend(group: &VolumeGroup, report: &Report) -> Result<()> {
     let intact = intact_in(group, report).await?;
     for volume in report.volumes.iter().filter(|lv| lv.is_raid() && lv.is_partial()) {
@@ -96,7 +99,7 @@ async fn intact_in(group: &VolumeGroup, report: &Report) -> Result<Vec<VolumeId>
     Ok(whole.filter_map(|lv| VolumeId::parse(&lv.name)).collect())
 }
 
-/// In RAID 1 and 10, legs 0 and 1 mirror each other, as do 2 and 3, and so on.
+/// Whether both legs of a mirror are lost. In RAID 1 and 10, legs 0 and 1 mirror each other, as do 2 and 3, and so on.
 fn has_lost_a_pair(name: &str, partial: &HashSet<&str>) -> bool {
     let is_lost = |leg: usize| partial.contains(format!("[{name}_rimage_{leg}]").as_str());
     (0..64).any(|pair| is_lost(2 * pair) && is_lost(2 * pair + 1))

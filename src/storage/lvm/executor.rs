@@ -24,27 +24,27 @@ const LVM: Tool = Tool { program: "lvm", package: "lvm2" };
 const NSENTER: Tool = Tool { program: "nsenter", package: "util-linux" };
 const HOST_PATHS: [&str; 3] = ["/usr/sbin/lvm", "/sbin/lvm", "/usr/bin/lvm"];
 
-/// Killing LVM can leave a device suspended, so only one that is surely stuck is killed.
+/// Killing LVM can leave a device suspended, so the deadline is long enough that the command is surely stuck.
 pub(super) const DEADLINE: Duration = Duration::from_mins(5);
 
-/// Settings that a host's lvm.conf must not change: they shape the output, or what tenants' data can do.
+/// Settings that a host's lvm.conf must not change, because they shape the output or limit what tenants' data can do.
 const PINNED_CONFIG: &str =
     "devices/scan_lvs=0 log/silent=0 report/compact_output=0 report/list_item_separator=\",\" global/test=0";
-/// LVM's shell refuses this one.
+/// Not part of `PINNED_CONFIG`, because LVM's shell refuses this setting.
 const NO_LOG_REPORT: &str = "log/report_command_log=0";
 
 #[derive(Clone)]
 pub struct Lvm {
     command: Command,
-    /// It is the host's own `lvm`, and not the image's.
+    /// Whether this is the host's own `lvm`, rather than the image's.
     pub(super) is_hosts: bool,
     /// Loop devices on which a tenant has made a physical volume.
     hidden: Arc<Mutex<Vec<Device>>>,
 }
 
 impl Lvm {
-    /// From a pod, prefers the host's own `lvm` in the host's namespaces, so that locks, udev and the devices file
-    /// are the host's. It blocks.
+    /// Chooses the `lvm` to run. From a pod, prefers the host's own, in the host's namespaces, so that locks, udev and
+    /// the devices file are the host's. Blocks.
     pub fn detect(in_pod: bool) -> Self {
         let on_host = |path: &&str| Path::new(&format!("/proc/1/root{path}")).symlink_metadata().is_ok();
         let has_udev = !in_pod && Path::new("/run/udev/control").exists();
@@ -77,14 +77,14 @@ impl Lvm {
 
     pub(super) fn settings(&self) -> String {
         let rejections: Vec<String> = locked(&self.hidden).iter().map(|device| format!("\"r|^{device}$|\"")).collect();
-        // A filter replaces the host's own, so there is one only while there is something to hide.
+        // A filter replaces the host's own, so one is set only while there is something to hide.
         let filter =
             if rejections.is_empty() { String::new() } else { format!(" devices/filter=[{}]", rejections.join(",")) };
         format!("{PINNED_CONFIG}{filter}")
     }
 
-    /// LVM does not look inside LVs, but it does look at loop devices. A tenant's volume group on one could
-    /// pass for the node's own, or make its name ambiguous.
+    /// Hides from LVM the loop devices on which a tenant has made a PV. LVM does not look inside LVs, but does scan
+    /// loop devices, where a tenant's volume group could pass for the node's own or make its name ambiguous.
     pub(super) async fn hide_tenants_disks(&self) -> Result<()> {
         let hidden = blocking::<_, StorageError>(|| {
             Ok(Device::all()?.into_iter().filter(|device| is_tenants_loop(device) && has_label(device)).collect())
@@ -95,12 +95,12 @@ impl Lvm {
     }
 }
 
-/// The kernel gives its first IPC namespace a fixed number.
+/// Whether `process` is in the host's IPC namespace, to which the kernel gives a fixed number.
 fn has_hosts_ipc(process: &str) -> bool {
     std::fs::read_link(format!("/proc/{process}/ns/ipc")).is_ok_and(|name| name == Path::new("ipc:[4026531839]"))
 }
 
-/// LVM's label starts one of the first four sectors.
+/// Whether the device has LVM's PV label, which starts one of the first four sectors.
 fn has_label(device: &Device) -> bool {
     let mut start = [0; 2048];
     File::open(device.path()).and_then(|file| file.read_exact_at(&mut start, 0)).is_ok()

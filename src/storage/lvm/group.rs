@@ -1,4 +1,5 @@
-//! What thick and thin pools do alike in their volume group.
+//! A volume group, and the operations on its LVs that thick and thin pools share. An LV without this installation's tag
+//! is never taken for a volume.
 
 use std::{
     collections::HashMap,
@@ -37,15 +38,16 @@ pub struct VolumeGroup {
     pub(super) lvm: Lvm,
     pub(super) name: String,
     pub(super) installation: String,
-    /// The disks to make the group from, or to add to it.
+    /// The configured disks, to create the group from or to add to it.
     devices: std::sync::Mutex<Vec<PathBuf>>,
-    /// The disks are all in the group and in use.
+    /// Whether all the configured disks are in the group and in use.
     pub(super) absorbed: AtomicBool,
-    /// Set after the first look at the group. From then on, its absence is a fault and never a reason to make it.
+    /// Set after the first read of the group. From then on, a missing group is a fault and is never created.
     seen: OnceCell<()>,
     extents: RwLock<()>,
     shell: Shell,
-    /// The filesystem volumes that this process has made and not yet formatted: their device's UUID, and their nonce.
+    /// The filesystem volumes that this process has created and not yet formatted: by LV name, the dm
+    /// UUID and the nonce.
     newborn: std::sync::Mutex<HashMap<String, (String, String)>>,
 }
 
@@ -77,7 +79,7 @@ impl VolumeGroup {
         self.seen.get_or_try_init(|| self.first_look()).await?;
         let report = Report::read(&self.lvm, &self.name).await?;
         if report.as_ref().is_some_and(|report| report.missing_disks > 0) && !self.devices().is_empty() {
-            // Its replacement may turn up under the same path.
+            // The missing disk's replacement may turn up under the same path.
             self.absorbed.store(false, Ordering::Relaxed);
         }
         report.ok_or_else(|| StorageError::PoolUnusable { pool: self.name.clone(), problem: self.how_to_make() })
@@ -116,12 +118,12 @@ impl VolumeGroup {
         Ok(())
     }
 
-    /// Whether Cistern made the group, and so may make a thin pool in it.
+    /// Whether Cistern created the group, and so may create a thin pool in it.
     pub(super) fn is_ours(&self, report: &Report) -> bool {
         !self.devices().is_empty() && tags::value(&report.tags, tags::INSTALLATION) == Some(&self.installation)
     }
 
-    /// Held by whatever takes free extents, for the steps that count on finding certain ones free.
+    /// Keeps everything else from taking free extents, for steps that count on certain extents being free.
     pub(super) async fn lock_extents(&self) -> RwLockWriteGuard<'_, ()> {
         self.extents.write().await
     }
@@ -130,7 +132,7 @@ impl VolumeGroup {
         format!("{}/{name}", self.name)
     }
 
-    /// The LV of that name, if there is one. One that is not this installation's is an error.
+    /// The LV called `name`, if there is one. Fails if it is not this installation's.
     pub(super) fn ours<'a>(&self, report: &'a Report, name: impl Display) -> Result<Option<&'a Volume>> {
         let Some(volume) = report.volume(&name.to_string()) else { return Ok(None) };
         let what = format!("logical volume {}", self.path(name));
@@ -209,7 +211,7 @@ impl VolumeGroup {
         self.lvm.command("lvcreate").args(name_and_tags(label))
     }
 
-    /// `place` says where the new LV goes, and how large it is.
+    /// Creates a labelled LV. `place` has the arguments that say where it goes, and how large it is.
     pub(super) async fn allocate(&self, label: &Label, place: Vec<String>) -> Result<()> {
         let (name, args) = (label.id().to_string(), name_and_tags(label).chain(place).collect::<Vec<_>>());
         {
@@ -228,7 +230,8 @@ impl VolumeGroup {
         Ok(())
     }
 
-    /// For an LV that is still the very one that this process made, it needs no command.
+    /// Looks up one volume. An LV that this process has just created, and that still has its UUID,
+    /// needs no LVM command.
     pub(super) async fn find(&self, id: &VolumeId) -> Result<Option<StoredVolume>> {
         let newborn = locked(&self.newborn).remove(&id.to_string());
         if let Some((made, nonce)) = newborn

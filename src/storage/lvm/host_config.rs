@@ -6,7 +6,7 @@ use crate::{
     storage::error::Result,
 };
 
-/// The kinds of device that the host scans and must not, each with the setting that stops it.
+/// The kinds of device that the host scans and must not, each with the setting that stops the scan.
 /// `None` if the host has no LVM.
 pub async fn unsafe_scans(lvm: &Lvm) -> Result<Option<Vec<(&'static str, &'static str)>>> {
     let lvmconfig = lvm.program().args(["lvmconfig", "--typeconfig", "full", "devices/scan_lvs"]);

@@ -1,4 +1,7 @@
-//! Thick and thin pools in an LVM volume group. A volume is an LV named by its id and labelled by its tags.
+//! Thick and thin pools in an LVM volume group. A volume is an LV, named by its id and labelled by its tags.
+//!
+//! Runs in the node agent. An LV is changed only if it has this installation's tag or is being imported, and a disk
+//! that carries a signature is never added to a group.
 
 mod disks;
 pub mod executor;

@@ -1,9 +1,9 @@
-//! `cistern doctor`'s look at a volume group. Unlike the agent's, it creates and changes nothing.
+//! `cistern doctor`'s check of a volume group, which creates and changes nothing.
 
 use super::{group::VolumeGroup, report::Report, vg_create::check_unused};
 use crate::storage::error::{Result, StorageError};
 
-/// What the agent would find or make. Unlike a status check, it changes nothing.
+/// Describes what the agent would find or create, or fails with what is wrong.
 pub async fn examine_group(group: &VolumeGroup, thin_pool: Option<&str>, disks_needed: usize) -> Result<String> {
     let (name, devices) = (&group.name, group.devices());
     let unusable = |problem: String| Err(StorageError::PoolUnusable { pool: name.clone(), problem });

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use super::executor::Lvm;
 use crate::{host::error::HostError, model::size::Bytes, storage::error::Result};
 
-/// `fullreport` always prints five tables. The one that is of no use gets one column.
+/// The columns of each table. `fullreport` always prints five tables, so the unused one gets a single column.
 const COLUMNS: [(&str, &str); 5] = [
     ("vg", "vg_uuid,vg_tags,vg_extent_size,vg_size,vg_free,vg_missing_pv_count"),
     (
@@ -35,7 +35,7 @@ pub struct Report {
     pub missing_disks: u32,
     #[serde(skip)]
     pub volumes: Vec<Volume>,
-    /// For the disks that LVM may allocate from.
+    /// The free space of each disk that LVM may allocate from.
     #[serde(skip)]
     pub free_on_disks: Vec<Bytes>,
     #[serde(skip)]
@@ -76,7 +76,7 @@ pub struct Volume {
 }
 
 impl Report {
-    /// `None` only if LVM says that there is no such group.
+    /// Reads the group. Returns `None` only if LVM says that there is no such group.
     pub async fn read(lvm: &Lvm, name: &str) -> Result<Option<Self>> {
         lvm.hide_tenants_disks().await?;
         let tables = COLUMNS.into_iter().flat_map(|(table, columns)| ["--configreport", table, "--options", columns]);
@@ -146,7 +146,7 @@ impl Volume {
         self.attribute(0) == Some('t')
     }
 
-    /// It is not a pool, a cache or a copy-on-write snapshot.
+    /// Whether this is an ordinary volume, rather than a pool, a cache or a copy-on-write snapshot.
     pub fn holds_data(&self) -> bool {
         matches!(self.attribute(0), Some('-' | 'o' | 'r' | 'R' | 'm' | 'V'))
     }
@@ -155,7 +155,7 @@ impl Volume {
         self.layout.starts_with("raid")
     }
 
-    /// Some of it lies on a missing disk.
+    /// Whether a part of the LV lies on a missing disk.
     pub fn is_partial(&self) -> bool {
         self.attribute(8) == Some('p')
     }
@@ -180,12 +180,12 @@ impl Volume {
         self.attribute(7) == Some('z')
     }
 
-    /// For a thin pool: a write that finds it full fails at once, and does not wait for it to grow.
+    /// Whether writes to this thin pool fail at once when it is full, instead of waiting for it to grow.
     pub fn fails_when_full(&self) -> bool {
         self.when_full == "error"
     }
 
-    /// For a thin pool: failed, out of data space, or with read-only metadata.
+    /// Whether this thin pool has failed, is out of data space, or has read-only metadata.
     pub fn has_failed(&self) -> bool {
         matches!(self.attribute(8), Some('F' | 'D' | 'M'))
     }
@@ -199,7 +199,7 @@ fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(deserializer: D) 
     String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
 }
 
-/// Empty for an LV that is inactive, or of a kind that has no such figure.
+/// Parses a figure that is empty for an inactive LV, or for a kind of LV that has no such figure.
 fn optional<'de, D: Deserializer<'de>, T: FromStr<Err: Display> + Default>(deserializer: D) -> Result<T, D::Error> {
     let text = String::deserialize(deserializer)?;
     if text.is_empty() { Ok(T::default()) } else { text.parse().map_err(serde::de::Error::custom) }

@@ -1,6 +1,7 @@
-//! An `lvm` that stays between commands, which saves a quarter of each `lvcreate`.
+//! A long-lived `lvm` shell, which saves a quarter of each `lvcreate`.
 //!
-//! It gives no exit status, so it only makes and tags LVs: both announce their success, and a fresh look settles any doubt.
+//! The shell gives no exit status, so it is used only to create and tag LVs: both commands announce their success, and
+//! a fresh report settles any doubt.
 
 use std::{
     io,
@@ -29,28 +30,28 @@ use crate::{
     work::{crash, tasks::locked},
 };
 
-/// No command has this name, and the complaint about it marks the end of an answer.
+/// No command has this name, so the shell's complaint about it marks the end of an answer.
 const END: &str = "end-of-answer";
 const GREETING_LIMIT: Duration = Duration::from_secs(30);
-/// It takes more memory than the agent, so it does not stay for the sake of a rare create.
+/// An idle shell exits after this long, since it takes more memory than the agent.
 const IDLE_LIMIT: Duration = Duration::from_mins(10);
-/// It keeps a history of them.
+/// A shell is replaced after this many commands, since it keeps a history of them.
 const MAX_COMMANDS: usize = 500;
-/// It usually holds 21 MiB, but now and then keeps five times that.
+/// A shell is replaced above this size. It usually takes 21 MiB, but now and then keeps five times that.
 const MAX_RESIDENT_KIB: u64 = 48 << 10;
-/// LVM's own limit is 64.
+/// The most words in one command. LVM's own limit is 64.
 const MAX_WORDS: usize = 60;
-/// One can start on a command while the other holds the group's lock. A third would only wait.
+/// One shell can start on a command while the other holds the group's lock. A third would only wait.
 const MAX_PROCESSES: usize = 2;
 
 pub struct Shell {
     turns: Semaphore,
     idle: Arc<Mutex<Vec<(Process, AbortHandle)>>>,
-    /// Some builds of LVM have none.
+    /// Set if the shell failed to start, since some builds of LVM have none.
     is_lacking: AtomicBool,
 }
 
-/// Dropping it ends its input, and so the process, once that has finished its command.
+/// One shell. Dropping it closes its input, so that it exits after its current command.
 struct Process {
     child: Child,
     input: ChildStdin,
@@ -63,12 +64,12 @@ impl Shell {
         Self { turns: Semaphore::new(MAX_PROCESSES), idle: Arc::default(), is_lacking: AtomicBool::new(false) }
     }
 
-    /// Runs `lvcreate` with `args`, which must leave it nothing to ask. After an error, the LV may exist all the same.
+    /// Runs `lvcreate` with `args`, which must not cause a prompt. After an error, the LV may exist all the same.
     pub async fn lvcreate(&self, lvm: &Lvm, name: &str, args: &[String]) -> Result<()> {
         self.run(lvm, "lvcreate", args, &format!("Logical volume \"{name}\" created.")).await
     }
 
-    /// Runs a command that says `success` when it has worked.
+    /// Runs a command that prints `success` when it has worked.
     pub async fn run(&self, lvm: &Lvm, command: &str, args: &[String], success: &str) -> Result<()> {
         let _turn = self.turns.acquire().await;
         // With --config, LVM drops all that it knows of its settings and its devices before each command.
@@ -83,7 +84,7 @@ impl Shell {
         let answer = answer.unwrap_or_else(|error| error.to_string());
         // With log/report_command_log and JSON reports, the quotes come escaped.
         if !answer.replace('\\', "").contains(success) {
-            // What the caller then finds must be the last that it does.
+            // Wait for the shell to exit, so that nothing changes after the caller has checked what the command did.
             let Process { mut child, input, .. } = process;
             drop(input);
             if timeout(DEADLINE, child.wait()).await.is_err() {
@@ -133,7 +134,7 @@ impl Shell {
 
 impl Process {
     async fn start(lvm: &Lvm) -> Result<Self> {
-        // It would write its history into the home directory.
+        // Without this HOME, the shell would write a history file.
         let command = lvm.program().env("HOME", "/dev/null").env("LVM_OUT_FD", "2").env("LVM_REPORT_FD", "2");
         let (child, input, output) = command.converse().await?;
         let mut process = Self { child, input, output: BufReader::new(output), commands: 0 };
@@ -165,7 +166,7 @@ async fn is_bloated(child: &Child) -> bool {
     resident.is_some_and(|kib: u64| kib > MAX_RESIDENT_KIB)
 }
 
-/// `None` for words that the shell would not read back as they are.
+/// Quotes a command line. `None` if the shell would not read the words back as they are.
 fn quote(words: Vec<String>) -> Option<String> {
     let is_plain =
         |word: &String| !word.is_empty() && word.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'\'');

@@ -1,4 +1,5 @@
-//! Copies an LV through a temporary snapshot: a copy-on-write one in free extents, or with no scratch room a thin one.
+//! Copies an LV through a temporary snapshot: a copy-on-write one in free extents or, with no scratch
+//! space, a thin one.
 
 use std::fs::File;
 
@@ -32,8 +33,8 @@ pub(super) async fn snapshot(group: &VolumeGroup, request: &CopyRequest) -> Resu
     Ok(command.arg(group.path(&request.source)).run().await.map(drop)?)
 }
 
-/// Gives `copy` the source as it was cut, the LV to fill, and the source's size.
-/// A source that is a snapshot never changes, and is read directly.
+/// Calls `copy` with the snapshot of the source, the LV to fill, and the source's size. A source that is itself a
+/// snapshot never changes, and is read directly.
 pub(super) async fn fill(
     group: &VolumeGroup,
     source: &VolumeId,

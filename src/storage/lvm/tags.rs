@@ -24,7 +24,7 @@ pub const USED: &str = "cistern1/used=true";
 const RETAIN: &str = "cistern1/retain=true";
 const REBOUND: &str = "cistern1/rebound=true";
 pub const UNFINISHED: &str = "cistern1/unfinished=true";
-/// On a volume group, from just before it gains a disk until that disk has been put to use.
+/// Tags a volume group from just before it gains a disk until that disk has been put to use.
 pub const NEW_DISK: &str = "cistern1/new-disk=true";
 
 pub fn encode(label: &Label) -> Vec<String> {
@@ -61,7 +61,7 @@ pub fn of_stamp(stamp: &Stamp) -> Vec<String> {
     [cluster, reopened, stamp.used.then(|| USED.into())].into_iter().flatten().collect()
 }
 
-/// Those of `tags` that give another value to a key of one of the `new` ones.
+/// The existing `tags` that have the key of one of the `new` tags, and another value.
 pub fn replaced_by<'a>(tags: &'a str, new: &[String]) -> Vec<&'a str> {
     let key = |tag: &str| tag.split_once('=').map(|(key, _)| key.to_owned());
     tags.split(',').filter(|old| new.iter().any(|new| new != old && key(new) == key(old))).collect()
@@ -81,12 +81,12 @@ fn reopened_at(tags: &str) -> Option<i64> {
     value(tags, REOPENED)?.parse().ok()
 }
 
-/// Each tag, and whether the LV is to have it.
+/// Each tenure tag, and whether the LV is to have it.
 pub fn of_tenure(tenure: Tenure) -> [(&'static str, bool); 2] {
     [(RETAIN, tenure.retain), (REBOUND, tenure.rebound)]
 }
 
-/// `None` unless the LV is a volume or snapshot of Cistern's.
+/// Reads an LV's label. `None` unless the LV is a volume or snapshot of Cistern's.
 pub fn decode(name: &str, tags: &str) -> Option<Label> {
     let text = |key| value(tags, key).and_then(unescape);
     let content = match text("content")?.as_str() {
@@ -133,12 +133,12 @@ pub fn has(tags: &str, wanted: &str) -> bool {
     tags.split(',').any(|tag| tag == wanted)
 }
 
-/// The one tag of a volume group or a temporary LV.
+/// The installation's tag, which is the only one on a temporary LV or a new volume group.
 pub fn installation(name: &str) -> String {
     format!("{PREFIX}{INSTALLATION}={name}")
 }
 
-/// The value of a key whose values never need escaping, in LVM's comma-separated list of tags.
+/// The raw value of `key` in LVM's comma-separated list of tags.
 pub fn value<'a>(tags: &'a str, key: &str) -> Option<&'a str> {
     tags.split(',').find_map(|tag| tag.strip_prefix(PREFIX)?.strip_prefix(key)?.strip_prefix('='))
 }

@@ -1,4 +1,4 @@
-//! A thick pool: each volume has extents of its own, which are zeroed on their way in and out.
+//! A thick pool: each volume has extents of its own, which are zeroed before use and again on removal.
 
 use std::sync::Mutex;
 
@@ -45,7 +45,7 @@ pub struct ThickPool {
     pub config: Mutex<PoolConfig>,
 }
 
-/// The temporary LV that zeroes the extents which a block volume is about to gain.
+/// The name of the temporary LV that zeroes the extents which a block volume is about to gain.
 fn addition_to(id: &VolumeId) -> String {
     format!("{id}-more")
 }
@@ -207,7 +207,7 @@ impl ThickPool {
         self.group.remove_if_there(report, &addition_to(id)).await.map(drop)
     }
 
-    /// udev opens a device for a moment after each change to it.
+    /// Waits up to two seconds for the LV to be closed, since udev opens a device briefly after each change to it.
     async fn await_closed(&self, id: &VolumeId) -> Result<()> {
         for _ in 0..4 {
             tokio::time::sleep(std::time::Duration::from_millis(500)).await;
@@ -238,7 +238,7 @@ impl ThickPool {
     }
 }
 
-/// LVM cannot grow an LV in use that has a snapshot, and would remove the snapshot along with it.
+/// Fails while the LV has a snapshot. LVM cannot grow such an LV in use, and would remove the snapshot along with it.
 fn check_no_snapshot(volume: &Volume) -> Result<()> {
     if volume.is_origin() {
         Err(ModelError::Waiting(format!("the snapshots that are reading {} to go", volume.name)).into())

@@ -38,10 +38,10 @@ use crate::{
     },
 };
 
-/// Shares of its data or metadata at which the pool is checked often, and takes no new volumes.
+/// The use of data or metadata at which the pool is checked often, and at which it takes no new volumes.
 const STRAINED_PERCENT: f64 = 50.0;
 const FULL_PERCENT: f64 = 90.0;
-/// What a fast disk can take between two status checks.
+/// The most that a fast disk can write between two status checks.
 const BURST_OF_WRITES: Bytes = Bytes(256 << 30);
 
 pub struct ThinPool {
@@ -168,14 +168,16 @@ impl Pool for ThinPool {
         self.group.remove_if_there(&report, &id.to_string()).await
     }
 
-    /// A group's sources are suspended. Asked for a thin snapshot of a suspended LV, LVM records it without
-    /// telling the pool, and the two disagree from then on. A copy-on-write snapshot has no such trouble.
+    /// Copies through a snapshot when `apart`, because a group's sources are suspended. Asked for a thin snapshot of a
+    /// suspended LV, LVM records it without telling the pool, and the two disagree from then on. A copy-on-write
+    /// snapshot has no such trouble.
     fn copying(&self, apart: bool) -> CopyMethod {
         if apart { CopyMethod::ThroughSnapshot } else { CopyMethod::Shared }
     }
 
     async fn fill(&self, source: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
-        // Zeros can be left out only if the pool clears each chunk that it hands out. Upkeep sees to that, but may fail.
+        // Zeros can be skipped only if the pool clears each chunk that it hands out. Upkeep turns that
+        // on, but may have failed.
         if !self.pool_in(&self.group.read().await?)?.zeroes_new_chunks() {
             return snapshot_copy::fill_over_residue(&self.group, source, id, size, content, stop).await;
         }
@@ -210,7 +212,7 @@ impl Pool for ThinPool {
             return snapshot_copy::snapshot(&self.group, request).await;
         }
         self.group.lvcreate(&request.label).args(["--snapshot", &self.group.path(&request.source)]).run().await?;
-        // Here and not later, while the room for it is still reserved.
+        // Grow a clone or restore now, while the space for it is still reserved.
         let id = request.label.id();
         if id.is_snapshot() { Ok(()) } else { self.grow(id, request.size, request.content, &request.stop).await }
     }
@@ -240,7 +242,8 @@ impl ThinPool {
         full.or_else(|| pool.has_failed().then(|| format!("thin pool {path} has failed; see `lvs {path}`")))
     }
 
-    /// In a group of Cistern's own, the pool keeps the share that it was made with.
+    /// The `lvextend` arguments that grow the pool into new disks. In a group that Cistern created, the
+    /// pool keeps its original 90%.
     fn growth_into_new_disks(&self, report: &Report) -> Option<[String; 3]> {
         let more = self.upkeep().room_in(report).minus(report.size.times(0.1)).round_down(report.extent);
         (self.group.is_ours(report) && self.pool_in(report).is_ok() && more > Bytes(0))

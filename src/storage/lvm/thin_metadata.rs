@@ -1,5 +1,5 @@
-//! Asks a thin pool's own metadata which blocks a device has, or in which two devices differ.
-//! The kernel's tables say which pool and which devices those are, so LVM takes no part.
+//! Asks a thin pool's metadata which blocks a device has, or in which blocks two devices differ. The pool and the
+//! device numbers come from the kernel's tables, so LVM takes no part.
 
 use std::{
     fs::{self, File},
@@ -28,10 +28,11 @@ use crate::{
 pub const THIN_DELTA: Tool = Tool { program: "thin_delta", package: "thin-provisioning-tools" };
 const DEADLINE: Duration = Duration::from_mins(10);
 
-/// A pool has room for one snapshot of its metadata, which outlasts a reboot. This says that it is Cistern's.
+/// A note that a pool's metadata snapshot is Cistern's. A pool can have only one such snapshot, which
+/// outlasts a reboot.
 #[derive(Clone, Serialize, Deserialize)]
 struct Reservation {
-    /// Its name in device-mapper.
+    /// The pool's name in device-mapper.
     pool: String,
 }
 
@@ -50,13 +51,14 @@ struct Thin {
 }
 
 impl ThinMetadata {
-    /// It blocks.
+    /// Opens the directory of reservations, and creates it if it is missing. Blocks.
     pub fn open(directory: PathBuf) -> Result<Self> {
         document::open_directory(&directory)?;
         Ok(Self { directory, locks: Locks::default() })
     }
 
-    /// Gives back what a killed agent had reserved. A pool that is not active has that done at its next use.
+    /// Releases the metadata snapshots that a killed agent had reserved. An inactive pool's is released
+    /// at its next use.
     pub async fn release_all(&self) -> Result<()> {
         let directory = self.directory.clone();
         let notes = blocking(move || document::list(&directory)?.iter().map(|note| document::read(note)).collect());
@@ -68,8 +70,8 @@ impl ThinMetadata {
         Ok(())
     }
 
-    /// `None` if the metadata does not tell: the two are in different pools, or one has an external origin.
-    /// The caller must let it finish.
+    /// The blocks of `device`, or those that differ from `base`. `None` if the metadata cannot tell: the two are in
+    /// different pools, or one has an external origin. The caller must not cancel this future.
     pub async fn extents(&self, device: &Device, base: Option<&Device>) -> Result<Option<Extents>> {
         let Some(target) = Thin::of(device).await? else { return Ok(None) };
         let left = match base {
@@ -133,7 +135,8 @@ impl ThinMetadata {
 }
 
 impl Thin {
-    /// Its table is `START LENGTH thin POOL NUMBER`, and then an external origin if it has one.
+    /// Reads a thin device's table: `START LENGTH thin POOL NUMBER`. `None` for other devices, or if an
+    /// external origin follows.
     async fn of(device: &Device) -> Result<Option<Self>> {
         Ok(match table(device).await?.as_slice() {
             [_, _, kind, pool, number] if kind == "thin" => {
@@ -149,12 +152,12 @@ async fn table(device: &Device) -> Result<Vec<String>> {
     Ok(table.split_whitespace().map(String::from).collect())
 }
 
-/// The device of device-mapper's that has the number `MAJOR:MINOR`.
+/// The device-mapper device that has the number `MAJOR:MINOR`.
 fn mapped(number: &str) -> Option<Device> {
     Device::at(Path::new(&format!("dm-{}", number.split_once(':')?.1)))
 }
 
-/// The seventh word of a pool's status is where its metadata snapshot is.
+/// Whether the pool has a metadata snapshot, which the seventh word of its status says.
 async fn is_reserved(pool: &str) -> Result<bool> {
     let status = DMSETUP.command().args(["status", "--noflush", pool]).query().await?;
     let held =
@@ -166,7 +169,7 @@ async fn message(pool: &str, text: &str) -> Result<()> {
     Ok(DMSETUP.command().args(["message", pool, "0", text]).run().await.map(drop)?)
 }
 
-/// A file that goes when it is closed.
+/// Creates a file and unlinks it, so that it goes when it is closed.
 fn nameless(path: &Path) -> Result<File> {
     let file = File::options().read(true).write(true).create_new(true).open(path);
     Ok(file.and_then(|file| fs::remove_file(path).map(|()| file)).doing("make a scratch file")?)

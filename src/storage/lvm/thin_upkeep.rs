@@ -1,4 +1,4 @@
-//! Keeps a thin pool fit for use: it exists, zeroes what it hands out, and grows before writes need the room.
+//! Keeps a thin pool fit for use: creates it, turns on zeroing, and grows it before writes need the space.
 
 use super::{
     group::{VolumeGroup, exactly},
@@ -14,10 +14,10 @@ const GROW_DATA_PERCENT: f64 = 80.0;
 const GROW_METADATA_PERCENT: f64 = 70.0;
 /// LVM's own estimate of the metadata that one mapped chunk takes.
 const METADATA_PER_CHUNK: u64 = 64;
-/// A little under the kernel's limit.
+/// The largest metadata size, a little under the kernel's limit.
 const MAX_METADATA: Bytes = Bytes::mib(16_128);
 
-/// In the order that they are done. Metadata grows before data, which may take all that the group has left.
+/// The steps of upkeep, in order. Metadata grows before data, which may take all that the group has left.
 #[derive(Clone, Copy)]
 enum Step {
     Create,
@@ -52,7 +52,7 @@ impl Usage {
         self.size.times(self.data_percent / 100.0)
     }
 
-    /// `burst` is what writers are expected to take in the next few seconds.
+    /// Whether the data should grow. `burst` is what writers are expected to take in the next few seconds.
     pub fn is_short_of_data(self, burst: Bytes) -> bool {
         self.data_percent >= GROW_DATA_PERCENT || self.used().plus(burst) > self.size
     }
@@ -61,7 +61,8 @@ impl Usage {
         self.metadata_percent >= GROW_METADATA_PERCENT
     }
 
-    /// A pool cannot shrink, so a burst counts only as far as the pool's volumes can hold it.
+    /// How much data space to add. A pool cannot shrink, so a burst counts only as far as the pool's
+    /// volumes can hold it.
     fn data_wanted(self, promised: Bytes, burst: Bytes) -> Bytes {
         let burst = burst.min(promised.minus(self.used()));
         if self.is_short_of_data(burst) { self.size.times(0.3).max(burst) } else { Bytes(0) }
@@ -87,8 +88,8 @@ impl Upkeep<'_> {
         STEPS.into_iter().any(|step| self.action(step, report, Bytes(0)).is_some())
     }
 
-    /// Returns the group as it is afterwards. A step that fails is only logged: the other steps may still help, the
-    /// pool's volumes must stay reachable, and its fullness is reported anyway.
+    /// Runs the steps that are due, and returns a fresh report. A step that fails is only logged: the other steps may
+    /// still help, the pool's volumes must stay reachable, and its fullness is reported anyway.
     pub(super) async fn carry_out(&self, burst: Bytes) -> Result<Report> {
         let _extents = self.group.lock_extents().await;
         let mut report = self.group.read().await?;
@@ -110,7 +111,7 @@ impl Upkeep<'_> {
         let (group, path) = (self.group, self.group.path(self.name));
         let run = |command, args: &[&str]| Action::Run(command, args.iter().map(ToString::to_string).collect());
         let Some(pool) = report.volume(self.name) else {
-            // The rest is left for the metadata to grow into.
+            // The last tenth of the group is left for the metadata to grow into.
             let args = ["--type", "thin-pool", "--extents", "90%FREE", "--zero", "y", "--name", self.name, &group.name];
             return (matches!(step, Step::Create) && group.is_ours(report)).then(|| run("lvcreate", &args));
         };
@@ -143,7 +144,8 @@ impl Upkeep<'_> {
         }
     }
 
-    /// A pool on stripes or mirrors cannot use all of the group's free space, so smaller sizes are tried too.
+    /// Runs `lvextend`. A pool on stripes or mirrors cannot use all of the group's free space, so
+    /// smaller sizes are tried too.
     async fn extend(&self, option: &str, size: Bytes, extent: Bytes) -> Result<()> {
         let mut sizes = [1, 2, 8, 64].map(|part| Bytes(size.0 / part).round_down(extent).max(extent)).to_vec();
         sizes.dedup();
@@ -166,7 +168,7 @@ impl Upkeep<'_> {
     }
 }
 
-/// The metadata that is enough whatever is written. Writes do not wait for metadata as they do for data: they fail
+/// The metadata size that is enough whatever is written. Writes do not wait for metadata as they do for data: they fail
 /// the moment it runs out. Snapshots share chunks, and yet each can come to have mappings of its own.
 fn metadata_for(data: Bytes, volumes: impl Iterator<Item = Bytes>, chunk: Bytes) -> Bytes {
     let mapped = volumes.map(|size| size.min(data)).sum::<Bytes>().max(data);

@@ -1,7 +1,7 @@
 //! Follows a thin pool's fullness between status checks, without running LVM.
 //!
-//! A full pool makes writes wait for a minute and then fails them, so it must be seen to within seconds. The kernel's
-//! I/O counters cost no process, and `dmsetup status` runs only after they have moved.
+//! A full pool makes writes wait for a minute and then fails them, so it must grow within seconds. Reading the kernel's
+//! I/O counters costs no process, and `dmsetup status` runs only after they have moved.
 
 use std::time::{Duration, Instant};
 
@@ -22,12 +22,12 @@ const LOOKAHEAD: Duration = Duration::from_secs(10);
 #[derive(Default)]
 struct Watch {
     counters: Option<[String; 2]>,
-    /// The data in use at the last look, and its time.
+    /// The data in use at the last check, and the time of that check.
     used: Option<(Bytes, Instant)>,
 }
 
-/// Grows the pool as it is written to, and calls `on_pressure` after each attempt. It never returns. It waits for
-/// no admission, whose holder may itself be waiting for room in the pool.
+/// Grows the pool as it is written to, and calls `on_pressure` after each attempt. Never returns. Does not take the
+/// pool's admission lock, whose holder may itself be waiting for space in the pool.
 pub async fn grow_as_it_fills(thin: &ThinPool, on_pressure: impl Fn()) {
     let (mut watch, mut pause) = (Watch::default(), INTERVAL);
     loop {
@@ -40,7 +40,7 @@ pub async fn grow_as_it_fills(thin: &ThinPool, on_pressure: impl Fn()) {
     }
 }
 
-/// Returns the pause before the next look.
+/// Checks the pool once, and returns the pause before the next check.
 async fn look(thin: &ThinPool, watch: &mut Watch, on_pressure: &impl Fn()) -> Result<Duration> {
     let (group, metadata) = (thin.group.name.clone(), format!("{}_tmeta", thin.name));
     let found = blocking::<_, StorageError>(move || {
@@ -69,8 +69,8 @@ async fn look(thin: &ThinPool, watch: &mut Watch, on_pressure: &impl Fn()) -> Re
     Ok(if has_grown { INTERVAL } else { RETRY_INTERVAL })
 }
 
-/// The line is `START SECTORS thin-pool TRANSACTION USED/TOTAL USED/TOTAL ...`, with metadata first.
-/// A pool that has failed gives no figures.
+/// Parses `START SECTORS thin-pool TRANSACTION USED/TOTAL USED/TOTAL ...`, which has metadata first. A
+/// pool that has failed gives no figures.
 fn parse_status(line: &str) -> Option<Usage> {
     let [_, sectors, "thin-pool", _, metadata, data, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
         return None;

@@ -1,4 +1,4 @@
-//! LVs in a pool that Cistern did not make.
+//! The LVs in a pool that Cistern did not create, and how one is imported.
 
 use super::{
     group::VolumeGroup,
@@ -14,7 +14,7 @@ use crate::{
 
 pub struct UnmanagedLvs<'a> {
     pub(super) group: &'a VolumeGroup,
-    /// Empty for a thick pool.
+    /// The thin pool's name; empty for a thick pool.
     pub(super) thin_pool: &'a str,
 }
 
@@ -28,7 +28,7 @@ impl UnmanagedLvs<'_> {
         Ok(self.within(&self.group.read().await?, name)?.map(|lv| UnmanagedLv { size: lv.size, is_open: lv.is_open() }))
     }
 
-    /// Activating it changes nothing on its disks.
+    /// Activates the LV, which changes nothing on its disks.
     pub async fn attach(&self, name: &str) -> Result<Device> {
         let path = self.group.path(name);
         self.find(name).await?.ok_or_else(|| ModelError::NoSuchVolume(path.clone()))?;
@@ -39,7 +39,8 @@ impl UnmanagedLvs<'_> {
             .ok_or_else(|| ModelError::wrong_use(path, "it did not activate"))?)
     }
 
-    /// It is Cistern's from the rename on. Until then its new tags count for nothing.
+    /// Tags the LV and renames it to the volume's id. The LV is Cistern's from the rename on; until
+    /// then the tags count for nothing.
     pub async fn take_over(&self, name: &str, label: &Label) -> Result<()> {
         let (report, path, new) = (self.group.read().await?, self.group.path(name), tags::encode(label));
         let volume = self.within(&report, name)?.ok_or_else(|| ModelError::NoSuchVolume(path.clone()))?;

@@ -1,4 +1,4 @@
-//! Makes a volume group from the disks in a pool's config. A disk that carries any signature is refused.
+//! Creates a volume group from the disks in a pool's config. A disk that carries any signature is refused.
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,4 @@
-//! The source of an NFS snapshot, restore or clone. These functions block.
+//! Copies a directory for an NFS snapshot, restore or clone. The copy appears whole or not at all. All functions block.
 
 use std::{fs, io};
 
@@ -21,8 +21,8 @@ const NEVER_STILL: &str = "its files never held still, so no copy would show one
                            or give the copy's class the parameter allowInconsistentCopy: \"true\"";
 
 pub struct CopySource {
-    /// Opens the source's directory, or finds it gone. Each call must mount the export afresh: a mount that has read a
-    /// file may hold a delegation for it, and would never hear of writes by this node's pods.
+    /// Opens the source's directory; `None` if it is gone. Each call must mount the export afresh: a mount that has
+    /// read a file may hold a delegation for it, and would never hear of writes by this node's pods.
     pub open: Box<dyn Fn() -> Result<Option<Dir>> + Send>,
     pub consistency: Consistency,
     pub directory: NfsDirectory,
@@ -31,11 +31,11 @@ pub struct CopySource {
 }
 
 impl CopySource {
-    /// Builds the copy in private, from the start each time, and gives it its name by one rename.
-    /// The inner result is that of taking the name.
+    /// Builds the copy in a private directory, from the start each time, and then renames it to `name`. The inner
+    /// result is that of the rename.
     pub(super) fn copy_to(&self, parent: &Dir, name: &str, copy: &VolumeId) -> Result<io::Result<()>> {
         let outcome = self.build_and_name(parent, name, copy);
-        // Also after a failure: a half-made copy may be what has filled the export.
+        // Clear up after a failure too: a half-made copy may be what has filled the export.
         let cleared = clear_build_dir(parent, copy).doing(format_args!("clear up after copying {}", self.id));
         outcome.and_then(|named| cleared.map(|()| named).map_err(StorageError::from))
     }
@@ -65,7 +65,7 @@ impl CopySource {
             built => built.doing(&action)?.ok_or_else(|| self.lost(NEVER_STILL))?,
         };
         crash::point("copying the tree");
-        // A removal takes the directory from its path before it deletes anything in it.
+        // A removal renames the source before it deletes any file, so a source that is still at its path was whole.
         self.still_there()?;
         if parent.contains(name).doing(action)? {
             return Ok(Err(io::ErrorKind::AlreadyExists.into()));
@@ -82,8 +82,8 @@ impl CopySource {
     }
 }
 
-/// Each tree loses its name before it loses a file, so an agent that has been replaced but is still copying
-/// can never publish a part of one.
+/// Removes a copy's build directory. Each tree is renamed before it loses a file, so an agent that has been replaced
+/// but is still copying can never publish a part of one.
 pub(super) fn clear_build_dir(parent: &Dir, copy: &VolumeId) -> io::Result<()> {
     let Some(build_dir) = if_exists(parent.child(build_dir_of(copy)))? else { return Ok(()) };
     for entry in build_dir.entries()?.collect::<io::Result<Vec<_>>>()? {
@@ -92,7 +92,7 @@ pub(super) fn clear_build_dir(parent: &Dir, copy: &VolumeId) -> io::Result<()> {
     tree::remove(parent, build_dir_of(copy))
 }
 
-/// Where a copy is built, beside the place that it will take.
+/// The name of the directory in which a copy is built, beside its final place.
 fn build_dir_of(copy: &VolumeId) -> String {
     format!("{RESERVED_PREFIX}-copy-{copy}")
 }

@@ -1,10 +1,10 @@
-//! Makes, lists and removes volumes' directories. These functions block.
+//! Creates, lists and removes volumes' directories. All functions block.
 //!
-//! The label is a file in `.cistern` at the export's root, outside the tenant's reach. Its name comes from the
+//! The label is a file in `.cistern` at the export's root, outside the tenant's reach. The file is named after the
 //! directory's path, so creating it is also how agents, even of different clusters, agree on who owns that path.
 //!
-//! A clone or restore has contents from the start, so they cannot show that a pod has had it. It gets the file
-//! `.cistern/ID.unused`, which any node removes before it gives the volume to a pod.
+//! A clone or restore has contents from the start, so contents cannot show that a pod has mounted it. Such a copy gets
+//! the file `.cistern/ID.unused`, which any node removes before it gives the volume to a pod.
 
 use std::{
     fs::{self, Permissions},
@@ -58,7 +58,8 @@ pub fn prepare(root: &Dir, directory: &NfsDirectory) -> Result<()> {
     }
 }
 
-/// After `NotOurs`, nothing of the volume is on the export.
+/// Labels and creates the directory, empty or as a copy of `source`. After `NotOurs`, nothing of the
+/// volume is on the export.
 pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label, source: Option<&CopySource>) -> Result<()> {
     let place = Place::open(root, directory)?;
     let outcome = label_and_make(&place, label, source);
@@ -99,7 +100,7 @@ fn label_and_make(place: &Place, label: &Label, source: Option<&CopySource>) -> 
 
     let descend = |dir: Dir, name: &str| dir.child_or_create(name, DIRECTORY_MODE);
     let parent = root.child(".").and_then(|root| parents.into_iter().try_fold(root, descend)).or_refuse(place)?;
-    // A volume labels its path before it makes it, so one that has just taken an ancestor shows by now.
+    // A volume labels its path before it creates it, so one that has just taken an ancestor is visible by now.
     place.check_ancestors()?;
     let made = match source {
         Some(source) if !parent.contains(name).doing(&action)? => {
@@ -138,7 +139,7 @@ pub fn check_foreign(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Res
     }
     let Some(labels) = if_exists(root.child(RESERVED_PREFIX)).doing(&action)? else { return Ok(()) };
     for path in document::list(&labels.entry("."))? {
-        // Of any installation.
+        // Labels of every installation count.
         let Some(Label { identity, storage: Storage::Nfs(other), .. }) = document::read(&path)? else { continue };
         if identity.volume_id != *id && other.sub_dir.overlaps(&directory.sub_dir) {
             return refuse(&format!("the volume at {} owns it, or a part of it", other.sub_dir))
@@ -148,12 +149,12 @@ pub fn check_foreign(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Res
     Ok(())
 }
 
-/// Labels a directory that is there already. After `NotOurs` it is as it was.
+/// Labels an existing directory. After `NotOurs`, nothing has changed.
 pub fn take_over(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<()> {
     let (place, id) = (Place::open(root, directory)?, label.id());
     let path = place.label_path(&directory.sub_dir);
     document::write_if_absent(&path, id.random_part(), label).doing(format_args!("label {}", directory.source()))?;
-    // Once more, since another volume may have been labelled meanwhile.
+    // Check again, since an overlapping volume may have been labelled meanwhile.
     let checked = check_foreign(root, directory, id);
     if matches!(checked, Err(StorageError::Model(ModelError::NotOurs { .. })))
         && place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.identity.volume_id == *id)
@@ -163,8 +164,11 @@ pub fn take_over(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<
     checked
 }
 
-/// The directory first moves to a name that holds the volume's id. With a record to go on from, the label goes next,
-/// so that the path is free at once. Without one it goes last, since nothing else would tell of what is left.
+/// Deletes, archives or retains the directory, and removes its label.
+///
+/// The directory first moves to a name that holds the volume's id. If there is a record to resume from,
+/// the label goes next, so that the path is free at once. Otherwise the label goes last, since nothing
+/// else would tell of what is left.
 pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation: &str, has_record: bool) -> Result<()> {
     let place = Place::open(root, directory)?;
     let action = format!("remove {}", directory.source());
@@ -214,7 +218,7 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
     Ok(empty_trash()?)
 }
 
-/// Brings the parts of a label that can change up to date.
+/// Applies `change` to the volume's label.
 pub fn relabel(root: &Dir, directory: &NfsDirectory, id: &VolumeId, change: impl FnOnce(Label) -> Label) -> Result<()> {
     let place = Place::open(root, directory)?;
     let label = place.owner(&directory.sub_dir)?.filter(|owner| owner.identity.volume_id == *id);
@@ -222,17 +226,17 @@ pub fn relabel(root: &Dir, directory: &NfsDirectory, id: &VolumeId, change: impl
     Ok(document::write(&place.label_path(&directory.sub_dir), &change(label))?)
 }
 
-/// From now on a copy counts as used.
+/// Removes a copy's `.unused` file, so that the copy counts as used from now on.
 pub fn note_use(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<()> {
     let place = Place::open(root, directory)?;
-    // Only looking needs no right to write.
+    // Look first, which needs no permission to write.
     if place.is_unused_copy(id)? {
         if_exists(fs::remove_file(place.unused_path(id))).doing(format_args!("mark {} as used", directory.source()))?;
     }
     Ok(())
 }
 
-/// This installation's volumes on the export, each addressed the way that the export has just been reached.
+/// This installation's volumes on the export. Their labels get the server, share and options of `export`.
 pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<LabelledVolume>> {
     let action = format!("open {RESERVED_PREFIX} on {}", export.source());
     let Some(labels) = if_exists(root.child(RESERVED_PREFIX)).doing(action)? else { return Ok(Vec::new()) };
@@ -256,7 +260,7 @@ pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<
     Ok(found)
 }
 
-/// Whether a pod may have had the volume. A copy that 0.1.0 made has no proof of the contrary, and so counts as used.
+/// Whether a pod may have mounted the volume. A copy that 0.1.0 made has no `.unused` file, and so counts as used.
 pub fn shows_use(root: &Dir, directory: &NfsDirectory, id: &VolumeId, is_copy: bool) -> Result<bool> {
     let Some(own) = open(root, directory, id)? else { return Ok(false) };
     if is_copy {
@@ -282,8 +286,8 @@ struct Place<'a> {
 }
 
 impl<'a> Place<'a> {
-    /// Without `.cistern` this is not the export that was prepared: perhaps the server has lost its disk.
-    /// That must not read as "the volume is gone".
+    /// Opens the export's labels. Without `.cistern` this is not the export that was prepared: perhaps the server has
+    /// lost its disk. That is an error, and must not read as "the volume is gone".
     fn open(root: &'a Dir, directory: &'a NfsDirectory) -> Result<Self> {
         let action = format_args!("open {RESERVED_PREFIX} on {}:{}", directory.server, directory.share);
         Ok(Self { root, labels: root.child(RESERVED_PREFIX).doing(action)?, directory })
@@ -297,7 +301,8 @@ impl<'a> Place<'a> {
         self.labels.entry(format!("{id}.unused"))
     }
 
-    /// Opening asks the server. A look-up could be answered from a cache, after another node has removed the file.
+    /// Whether the `.unused` file exists. Opening it asks the server, while a stat could be answered
+    /// from a stale cache.
     fn is_unused_copy(&self, id: &VolumeId) -> Result<bool> {
         match fs::File::open(self.unused_path(id)) {
             Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => Ok(false),
@@ -331,13 +336,13 @@ impl<'a> Place<'a> {
     }
 }
 
-/// The path runs through a file, a symlink or another filesystem.
+/// Whether the error means that the path runs through a file, a symlink or another filesystem.
 fn is_not_plain(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(nix::libc::ENOTDIR | nix::libc::ELOOP | nix::libc::EXDEV))
 }
 
 trait OrRefuse<T> {
-    /// Tells the failures that no retry will cure from those of the network.
+    /// Turns the failures that no retry will cure into `NotOurs`.
     fn or_refuse(self, place: &Place) -> Result<T>;
 }
 

@@ -1,4 +1,4 @@
-//! The agent's own mounts of exports, kept so that making a volume costs no mount.
+//! The agent's own mounts of exports, which are kept so that creating a volume costs no mount.
 
 use std::{
     collections::HashMap,
@@ -27,11 +27,11 @@ use crate::{
     work::tasks::{blocking, locked},
 };
 
-/// The most threads that one dead server can hold.
+/// The most threads that one dead server can block.
 const CALLS_PER_EXPORT: usize = 8;
 
-/// Pods' mounts keep the class's options. The agent's work can all be repeated, so its own mount gives up
-/// on a dead server instead of hanging, and never trusts a cached "no such file".
+/// The options of the agent's own mounts; pods' mounts keep the class's. The agent's work can all be repeated, so its
+/// mounts give up on a dead server instead of hanging, and never trust a cached "no such file".
 const OWN_OPTIONS: [&str; 5] = ["soft", "timeo=100", "retrans=2", "nolock", "lookupcache=positive"];
 const REPLACED_OPTIONS: [&str; 8] = ["ro", "hard", "softerr", "timeo", "retrans", "lock", "lookupcache", "context"];
 
@@ -79,14 +79,14 @@ impl Exports {
         outcome
     }
 
-    /// A mount of its own, with nothing cached. Pods on this node write through other superblocks, and since they
-    /// are the same client, the server never tells a long-lived mount that what it has cached is old.
+    /// Opens the export through a new mount, with nothing cached. Pods on this node write through other superblocks,
+    /// and since they are the same client, the server never tells a long-lived mount that its cache is stale.
     pub async fn fresh_root(&self, export: &Export) -> Result<Dir> {
         let (source, options) = how_to_mount(export);
         self.open(&random_token(), &source, &options).await
     }
 
-    /// The mount is detached as soon as it is open. It then lasts exactly as long as the handle,
+    /// Mounts the export, opens its root, and detaches the mount. The mount then lasts exactly as long as the handle,
     /// and an `rm -rf` of the state directory cannot reach the export.
     async fn open(&self, key: &str, source: &str, options: &MountOptions) -> Result<Dir> {
         let point = self.scratch.join(key);

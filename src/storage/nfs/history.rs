@@ -16,7 +16,7 @@ impl Document for Export {
 pub struct History(PathBuf);
 
 impl History {
-    /// It blocks.
+    /// Opens the history in `directory`, and creates the directory if it is missing. Blocks.
     pub fn open(directory: PathBuf) -> Result<Self> {
         Ok(document::open_directory(&directory).map(|_| Self(directory))?)
     }

@@ -31,7 +31,7 @@ pub struct Layer {
 }
 
 impl Layer {
-    /// `None` if the device is no part of a volume. Blocks.
+    /// The layer that `device` is; `None` if it is no part of a volume. Blocks.
     pub fn identify(device: &Device) -> Option<Self> {
         let (volume, kind) =
             identify_base(device).or_else(|| Some((identify_base(&device.view_of()?)?.0, LayerKind::ReadOnlyView)))?;
@@ -70,7 +70,7 @@ impl Layer {
         }
     }
 
-    /// Takes up the size of what lies beneath. `lvextend` has done so for an LV.
+    /// Grows the layer to the size of what lies beneath. `lvextend` has already done so for an LV.
     pub async fn grow(&self) -> Result<()> {
         match self.kind {
             LayerKind::LogicalVolume => Ok(()),
@@ -80,7 +80,7 @@ impl Layer {
         }
     }
 
-    /// What to freeze so that no write passes this layer. Only device-mapper can hold writes back.
+    /// What to freeze so that no write passes this layer. Only device-mapper devices can be suspended.
     pub fn suspend(&self) -> Option<FreezeTarget> {
         (self.kind == LayerKind::LogicalVolume).then(|| FreezeTarget::Device(self.device.path()))
     }

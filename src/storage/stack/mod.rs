@@ -16,7 +16,7 @@ use crate::{
     work::tasks::blocking,
 };
 
-/// How long udev, or another volume's `losetup`, may keep a detached device open.
+/// Together, how long udev or another volume's `losetup` may keep a detached device open.
 const SETTLE_CHECKS: usize = 40;
 const SETTLE_PAUSE: Duration = Duration::from_millis(50);
 
@@ -71,12 +71,12 @@ impl DeviceStack {
         &self.top_layer().device
     }
 
-    /// While the returned file is open, no device of the stack can pass to another volume.
+    /// Opens the top device. While the file is open, no device of the stack can pass to another volume.
     pub async fn pin(&self) -> Result<File> {
         self.top_layer().pin().await
     }
 
-    /// What to freeze so that nothing is written to the pool; `None` if no layer can hold writes back.
+    /// What to freeze so that nothing is written to the pool; `None` if no layer can be suspended.
     pub fn suspend(&self) -> Option<FreezeTarget> {
         self.upper.iter().rev().chain([&self.base]).find_map(Layer::suspend)
     }
@@ -86,7 +86,7 @@ impl DeviceStack {
     }
 }
 
-/// Has every open layer of the volume take up the size that the pool has given it.
+/// Grows every open layer of the volume to the size that the pool has given it.
 pub async fn grow(volume: &VolumeId) -> Result<()> {
     for layer in layers_of(volume).await? {
         layer.grow().await?;
@@ -112,7 +112,7 @@ pub async fn confirm_closed(volume: &VolumeId) -> Result<()> {
     open.map_or(Ok(()), |layer| Err(ModelError::in_use(volume, format!("a process has {} open", layer.device)).into()))
 }
 
-/// Gives layers that were closed while in use the time to go.
+/// Waits briefly for layers that were closed while in use to go.
 pub async fn settle(volume: &VolumeId) -> Result<()> {
     wait_while(volume, |layer| layer.device.is_detaching()).await
 }
