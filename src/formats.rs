@@ -84,7 +84,7 @@ fn api_objects_read_back_whole() {
 
 /// A 0.1.0 agent ignores a request that has an unknown field.
 #[test]
-fn an_ordinary_errand_has_exactly_its_old_form() {
+fn an_ordinary_agent_request_has_exactly_its_old_form() {
     let old: Value = serde_json::from_slice(&fs::read(sample("errand.json")).unwrap()).unwrap();
     assert_eq!(reread::<AgentRequest>(&old), old);
 }

@@ -15,7 +15,7 @@ use std::{
 use super::error::{IoContext, Result};
 
 /// After this, a program is assumed to be stuck on a dead disk, which must not keep the node's other volumes waiting.
-const PATIENCE: Duration = Duration::from_secs(30);
+const EARLIER_PROGRAMS_TIMEOUT: Duration = Duration::from_secs(30);
 
 static LOCK: OnceLock<File> = OnceLock::new();
 
@@ -23,7 +23,7 @@ static LOCK: OnceLock<File> = OnceLock::new();
 pub fn outwait_earlier(lock_file: &Path) -> Result<()> {
     let action = format!("lock {}", lock_file.display());
     let file = File::create(lock_file).and_then(|_| File::open(lock_file)).doing(&action)?;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + EARLIER_PROGRAMS_TIMEOUT;
     loop {
         match file.try_lock() {
             Err(TryLockError::WouldBlock) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(20)),

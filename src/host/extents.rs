@@ -127,7 +127,7 @@ mod tests {
     }
 
     #[test]
-    fn ranges_are_joined_and_cut_to_fit() {
+    fn ranges_are_joined_and_clipped() {
         assert_eq!(chunks(Extents::Changed, DELTA, 0..99).unwrap(), [2..4, 9..12]);
         assert_eq!(chunks(Extents::Changed, DELTA, 3..10).unwrap(), [3..4, 9..10]);
         assert_eq!(chunks(Extents::Mapped, DELTA, 0..99).unwrap(), [0..5, 9..12]);

@@ -38,11 +38,13 @@ pub enum FreezeTarget {
 }
 
 impl FreezeTarget {
-    fn command(&self, take: bool) -> Command {
+    fn command(&self, freeze: bool) -> Command {
         match self {
-            Self::Filesystem(point) => FSFREEZE.command().arg(if take { "--freeze" } else { "--unfreeze" }).arg(point),
+            Self::Filesystem(point) => {
+                FSFREEZE.command().arg(if freeze { "--freeze" } else { "--unfreeze" }).arg(point)
+            }
             Self::Device(device) => {
-                DMSETUP.command().args([if take { "suspend" } else { "resume" }, "--noudevsync"]).arg(device)
+                DMSETUP.command().args([if freeze { "suspend" } else { "resume" }, "--noudevsync"]).arg(device)
             }
         }
     }
@@ -80,14 +82,14 @@ impl Freeze {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let mut hold =
+        let mut freeze =
             Self { freezer: command.spawn().doing("start holding writes")?, note, deadline: Instant::now() + LIMIT };
-        if let Some(output) = &mut hold.freezer.stdout
+        if let Some(output) = &mut freeze.freezer.stdout
             && output.read_u8().await.is_ok()
         {
-            return Ok(hold);
+            return Ok(freeze);
         }
-        Err(hold.release().await.err().unwrap_or_else(|| HostError::unreadable("the holder's reply", "it is empty")))
+        Err(freeze.release().await.err().unwrap_or_else(|| HostError::unreadable("the holder's reply", "it is empty")))
     }
 
     /// Thaws the targets. Fails unless they stayed frozen the whole time.
@@ -106,7 +108,7 @@ impl Freeze {
 pub async fn run_freezer(note: &Path) -> Result<()> {
     let targets = document::read::<Note>(note)?.map(|note| note.targets).unwrap_or_default();
     let mut taken = Vec::new();
-    let held = async {
+    let frozen = async {
         let deadline = tokio::time::Instant::now() + LIMIT;
         for target in targets {
             match target.command(true).deadline(LIMIT).run().await {
@@ -125,11 +127,11 @@ pub async fn run_freezer(note: &Path) -> Result<()> {
         tokio::time::timeout_at(deadline, closed).await.map_err(late)?.map(drop)
     }
     .await;
-    let released = thaw(&taken).await;
-    if released.is_ok() {
+    let thawed = thaw(&taken).await;
+    if thawed.is_ok() {
         document::remove::<Note>(note)?;
     }
-    held.and(released)
+    frozen.and(thawed)
 }
 
 /// Thaws whatever a killed freezer has left frozen.

@@ -28,9 +28,8 @@ pub async fn attach(file: &Path) -> Result<Device> {
 /// would not stop writes.
 pub async fn read_only_view(device: &Device) -> Result<Device> {
     let viewed = device.clone();
-    let existing = blocking::<_, HostError>(move || {
-        Ok(Device::all()?.into_iter().find(|view| view.view_of().as_ref() == Some(&viewed) && !view.is_detaching()))
-    });
+    let is_view = move |view: &Device| view.view_of().as_ref() == Some(&viewed) && !view.is_detaching();
+    let existing = blocking(move || Device::all().map(|all| all.into_iter().find(is_view)));
     if let Some(view) = existing.await? {
         return Ok(view);
     }

@@ -13,7 +13,7 @@ use super::{
 use crate::work::{crash, tasks::blocking};
 
 const UMOUNT: Tool = Tool { program: "umount", package: "mount" };
-const NFS_UNMOUNT_PATIENCE: Duration = Duration::from_secs(5);
+const NFS_UNMOUNT_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 const NOSYMFOLLOW: MountFlags = MountFlags::from_bits_retain(256);
 const ATIME: MountFlags = MountFlags::NOATIME.union(MountFlags::RELATIME).union(MountFlags::STRICTATIME);
@@ -104,7 +104,7 @@ pub async fn unmount_nfs(point: &Path) -> Result<()> {
         UMOUNT.command().args(["--lazy", "--no-canonicalize", "--internal-only", "--no-mtab", "--"]).arg(point);
     let mut unmounting = tokio::spawn(umount.deadline(Duration::from_hours(24)).dying_with_us().run());
     loop {
-        if let Ok(outcome) = tokio::time::timeout(NFS_UNMOUNT_PATIENCE, &mut unmounting).await {
+        if let Ok(outcome) = tokio::time::timeout(NFS_UNMOUNT_CHECK_INTERVAL, &mut unmounting).await {
             return outcome.doing("wait for umount")?.map(drop);
         }
         // On a busy node `umount` may not have detached the mount yet, and the next caller to unmount it would hang.

@@ -201,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cut_line_is_an_error_not_an_empty_table() {
+    fn a_truncated_line_is_an_error_not_an_empty_table() {
         assert!(MountTable::parse(b"30 1 253:3 / /mnt rw").is_err());
     }
 

@@ -15,7 +15,7 @@ pub struct AgentRequest {
     pub exports: Vec<Export>,
     /// Orphans to remove, whatever they hold, unless their labels name another cluster.
     pub remove: Vec<VolumeId>,
-    /// Orphans to remove, whichever cluster they belong to. A 0.1.0 agent rejects a request with this field.
+    /// Orphans to remove, whichever cluster they belong to. A 0.1.0 agent ignores a request with this field.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub remove_foreign: Vec<VolumeId>,
     /// Volumes whose format marks to close. They may have been used elsewhere, so no mark may permit overwriting them.

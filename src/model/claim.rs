@@ -56,10 +56,13 @@ impl fmt::Display for ClaimName {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Terms {
+    /// The name of the claim's StorageClass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_class: Option<String>,
+    /// The name of the claim's VolumeAttributesClass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attributes_class: Option<String>,
+    /// The claim's access modes.
     pub access_modes: Vec<String>,
 }
 

@@ -28,6 +28,7 @@ pub fn consumer_namespace(volume: &str) -> Option<&str> {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
+    /// The claim that may use the volume.
     pub claim: ClaimRef,
     /// The name of the granted claim's PersistentVolume.
     pub volume_name: String,
@@ -39,6 +40,7 @@ pub struct Grant {
     pub evict_until: Option<i64>,
 }
 
+/// The access that the claim has. Withdrawn means none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum Right {
     Withdrawn,

@@ -6,8 +6,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::error::Result;
-
 const DIGEST_DIGITS: usize = 32;
 const RANDOM_DIGITS: usize = 16;
 /// Replaces `local1` in a share's id. A share's record is an ordinary local volume's.

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     claim::ClaimName,
-    error::Result,
     id::{Kind, RecordKey, VolumeId, random_token},
     size::Bytes,
 };
@@ -16,18 +15,21 @@ use super::{
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Intake {
+    /// The pass that the agent is to work on, or has just finished.
     pub pass: Option<Pass>,
     /// The limit on the transfer's speed, in bytes a second.
     pub rate: Option<Bytes>,
     /// When permission was given to overwrite a volume that pods have used, in Unix milliseconds. Each
     /// permission works once.
     pub reopened_at: Option<i64>,
+    /// Set if the volume is a mirror.
     pub mirror: Option<Mirror>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Pass {
+    /// A random value that tells this pass's progress from an earlier pass's.
     pub token: String,
     /// The snapshot or volume to read. A pass without one copies nothing.
     pub from: Option<VolumeId>,
@@ -51,6 +53,7 @@ pub struct Pass {
 #[serde(default, rename_all = "camelCase")]
 pub struct Round {
     pub id: String,
+    /// The ids of all the mirrors in the round.
     pub mirrors: Vec<VolumeId>,
     /// True once every mirror's pass has ended. Written to all their records before any mirror moves on.
     pub is_complete: bool,
@@ -69,6 +72,7 @@ pub enum Role {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Mirror {
+    /// The MirrorRelationship that the mirror follows.
     pub relationship: ClaimName,
     /// The UID of the source's claim. A later claim of the same name may be empty, and must not
     /// overwrite the only good copy.
@@ -93,9 +97,11 @@ pub struct Progress {
     pub offset: Bytes,
     /// The bytes of the source that have been read, out of `total`.
     pub read: Bytes,
+    /// The bytes of the source that the pass has to read.
     pub total: Bytes,
     /// The bytes that have been received, message overhead included.
     pub sent: Bytes,
+    /// True once the pass has ended.
     pub done: bool,
 }
 

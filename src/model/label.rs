@@ -14,9 +14,11 @@ use super::{
     size::Bytes,
 };
 
+/// What is stored with a volume, so that its record can be rebuilt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Label {
+    /// The installation of Cistern that owns the storage.
     pub installation: String,
     /// The UID of the cluster that has, or last had, the storage's record.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -7,6 +7,7 @@ pub mod agent_request;
 mod aliases;
 pub mod annotations;
 pub mod capability;
+mod choices;
 pub mod claim;
 pub mod cluster;
 pub mod config;

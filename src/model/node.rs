@@ -47,9 +47,12 @@ pub struct NodeView {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeReport {
+    /// The version of the report's format.
     #[schemars(with = "i32")]
     pub format_version: u32,
+    /// The node's topology segments, such as its name and its zone.
     pub topology: Topology,
+    /// The node's pools of local storage.
     pub pools: Vec<PoolReport>,
     /// The addresses that this node's NFS mounts can come from. Shares admit these addresses.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -85,6 +88,7 @@ impl NodeReport {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Peer {
+    /// The IP address and port that the agent listens on.
     #[schemars(with = "String")]
     pub address: SocketAddr,
     /// The SHA-256 of the agent's certificate, which is new at each start.
@@ -94,7 +98,9 @@ pub struct Peer {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PoolReport {
+    /// The pool's name in the node's config.
     pub name: String,
+    /// True for the pool that serves classes which name none.
     pub default: bool,
     /// The name that finds the pool for a class that names a volume group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -115,7 +121,9 @@ pub struct PoolReport {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Fullness {
+    /// The pool's size, in bytes.
     pub size: Bytes,
+    /// How much of the pool's space is in use, in percent.
     #[schemars(with = "i32")]
     pub data_percent: u8,
     /// How full a thin pool's metadata is, in percent. Absent for other pools.

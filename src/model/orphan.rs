@@ -23,6 +23,7 @@ use super::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct OrphanStorage {
     pub label: Label,
+    /// Where the storage is, and its size.
     pub allocation: Allocation,
     pub contents: Contents,
     #[serde(default)]

@@ -72,11 +72,12 @@ impl Parameters {
 
     /// If the volume is to be a share, the capabilities that its server needs of the local volume behind it.
     pub fn behind_share(&self, capabilities: &[Capability]) -> Result<Option<Vec<Capability>>> {
-        let is_share = match self.get("readWriteMany").map(|text| (text, parse_flag(text))) {
-            None | Some((_, Ok(false))) => false,
-            Some((_, Ok(true))) => capabilities.iter().any(|capability| capability.sharing == Sharing::ManyNodes),
-            Some((text, _)) if text.eq_ignore_ascii_case("always") => true,
-            Some((text, _)) => {
+        let text = self.get("readWriteMany").unwrap_or("false");
+        let is_share = match text.to_ascii_lowercase().as_str() {
+            "false" => false,
+            "true" => capabilities.iter().any(|capability| capability.sharing == Sharing::ManyNodes),
+            "always" => true,
+            _ => {
                 return Err(ModelError::invalid("readWriteMany", format!("{text:?} is not true, false or always")));
             }
         };

@@ -4,9 +4,9 @@
 use super::{
     annotations::{Annotations, PREFIX},
     capability::{Access, Capability, Content},
+    choices::{Choices, reject},
     claim::ClaimName,
     error::{ModelError, Result},
-    grant::Right,
     names::is_plain_name,
     nfs::SubDir,
     parameters::{ALLOW_INCONSISTENT, Parameters, parse_flag, parse_mode},
@@ -42,11 +42,6 @@ pub enum Seed {
     },
 }
 
-struct Wishes<'a> {
-    class: &'a Parameters,
-    claim: &'a Annotations,
-}
-
 pub fn resolve(
     csi_name: &str,
     capabilities: &[Capability],
@@ -54,26 +49,26 @@ pub fn resolve(
     class: &Parameters,
     claim: &Annotations,
 ) -> Result<VolumeConfig> {
-    let wishes = Wishes { class, claim };
+    let choices = Choices { class, claim };
     let allowed = class.get("allowedAnnotations").map(Annotations::parse_allowed).transpose()?;
     let is_allowed = |key: &str| allowed.as_ref().is_none_or(|allowed| allowed.contains(&key));
     if let Some(key) = claim.keys().find(|key| !is_allowed(key)) {
-        return Err(refuse(key, "the class's allowedAnnotations do not include it"));
+        return Err(reject(key, "the class's allowedAnnotations do not include it"));
     }
 
     let behind = class.behind_share(capabilities)?;
     let (is_share, mut capabilities) = (behind.is_some(), behind.unwrap_or_else(|| capabilities.to_vec()));
-    let filesystem = wishes.filesystem(&mut capabilities)?;
+    let filesystem = choices.filesystem(&mut capabilities)?;
     let mut storage = class.storage(csi_name, &capabilities)?;
-    let seed = wishes.seed(has_source, filesystem, &mut storage)?;
+    let seed = seed_of(&choices, has_source, filesystem, &mut storage)?;
     if is_share && matches!(seed, Seed::Import { .. }) {
-        return Err(refuse("importOriginalName", "an LV cannot become a share; import it, and then clone it into one"));
+        return Err(reject("importOriginalName", "an LV cannot become a share; import it, and then clone it into one"));
     }
     if is_share && matches!(seed, Seed::Mirror(_)) {
-        return Err(refuse("mirrorRelationship", "a share cannot be a mirror; ask for ReadWriteOnce"));
+        return Err(reject("mirrorRelationship", "a share cannot be a mirror; ask for ReadWriteOnce"));
     }
-    let mut settings = wishes.settings(&storage, is_share, &seed)?;
-    wishes.check_reach(matches!(storage, Storage::Nfs(_)) || is_share || matches!(seed, Seed::SharedFrom(_)))?;
+    let mut settings = settings_of(&choices, &storage, is_share, &seed)?;
+    choices.check_reach(matches!(storage, Storage::Nfs(_)) || is_share || matches!(seed, Seed::SharedFrom(_)))?;
     if let Storage::Nfs(directory) = &mut storage {
         // On NFS, `unixPermissions` and `mountPermissions` are one setting.
         let own = claim.get("unixPermissions").is_some() || directory.mount_permissions.is_none();
@@ -83,198 +78,133 @@ pub fn resolve(
     Ok(VolumeConfig { storage, capabilities, is_share, names_filesystem: filesystem.is_some(), settings, seed })
 }
 
-fn refuse(key: &str, problem: impl std::fmt::Display) -> ModelError {
-    ModelError::invalid(format!("annotation {PREFIX}{key}"), problem)
+fn seed_of(choices: &Choices, has_source: bool, filesystem: Option<Content>, storage: &mut Storage) -> Result<Seed> {
+    let mut given = ["cloneFromPVC", "shareFromPVC", "importOriginalName", "mirrorRelationship"]
+        .into_iter()
+        .filter_map(|key| Some((key, choices.claim.get(key)?)));
+    let (first, second) = (given.next(), given.next());
+    if let (Some((first, _)), Some((second, _))) = (first, second) {
+        return Err(reject(second, format!("it cannot be combined with {first}")));
+    }
+    let is_import = first.is_some_and(|(key, _)| key == "importOriginalName");
+    if let Some(key) =
+        ["importBackendUUID", "notManaged"].into_iter().find(|key| !is_import && choices.claim.get(key).is_some())
+    {
+        return Err(reject(key, "it needs importOriginalName"));
+    }
+    match first {
+        None | Some(("cloneFromPVC", _)) if has_source => Ok(Seed::Requested),
+        None => Ok(Seed::Nothing),
+        Some((key, _)) if has_source => Err(reject(key, "it cannot be combined with a dataSource")),
+        Some(("cloneFromPVC", name)) if is_plain_name(name, 253) => Ok(Seed::CloneOf(name.into())),
+        Some((key @ "cloneFromPVC", _)) => Err(reject(key, "write the name of a claim of the same namespace")),
+        Some((key @ "shareFromPVC", text)) => {
+            ClaimName::parse(text).map(Seed::SharedFrom).ok_or_else(|| reject(key, "write NAMESPACE/CLAIM"))
+        }
+        Some((key @ "mirrorRelationship", _)) if choices.class.is_nfs() => Err(reject(key, "it is for a local volume")),
+        Some(("mirrorRelationship", name)) if is_plain_name(name, 253) => Ok(Seed::Mirror(name.into())),
+        Some((key @ "mirrorRelationship", _)) => Err(reject(key, "write the name of one of the same namespace")),
+        Some((_, name)) => import_of(choices, name, filesystem, storage),
+    }
 }
 
-impl Wishes<'_> {
-    /// The claim's value for `key`, or else the class's. `obstacle` says why the setting does not apply to this volume.
-    /// A class serves many kinds of claim, so its value is then ignored, while a claim's is rejected.
-    fn setting<T>(
-        &self,
-        key: &str,
-        obstacle: Option<&str>,
-        parse: impl Fn(&str) -> Result<T, String>,
-    ) -> Result<Option<T>> {
-        let default =
-            self.class.get(key).map(&parse).transpose().map_err(|problem| ModelError::invalid(key, problem))?;
-        match (self.claim.get(key), obstacle) {
-            (Some(_), Some(obstacle)) => Err(refuse(key, obstacle)),
-            (Some(text), None) => parse(text).map(Some).map_err(|problem| refuse(key, problem)),
-            (None, _) => Ok(default.filter(|_| obstacle.is_none())),
-        }
+fn import_of(choices: &Choices, name: &str, expected: Option<Content>, storage: &mut Storage) -> Result<Seed> {
+    if !choices.class.flag("allowImport")? {
+        let problem = "the class does not have allowImport: \"true\"; an administrator can run `cistern import`";
+        return Err(reject("importOriginalName", problem));
     }
-
-    fn filesystem(&self, capabilities: &mut [Capability]) -> Result<Option<Content>> {
-        let has_none = self.class.is_nfs() || capabilities.iter().any(|capability| capability.access == Access::Block);
-        let obstacle = has_none.then_some("an NFS directory and a block volume have no filesystem of their own");
-        let chosen =
-            self.setting("fileSystem", obstacle, |text| Content::filesystem(text).map_err(|error| error.to_string()))?;
-        for capability in capabilities {
-            if let (Access::Mount { fs_type, .. }, Some(chosen)) = (&mut capability.access, chosen) {
-                *fs_type = Some(chosen.to_string());
-            }
+    let managed = choices.setting("notManaged", None, parse_flag)? != Some(true);
+    let (name, back_end) = (point_at(storage, name)?, choices.claim.get("importBackendUUID"));
+    let node = match (&*storage, back_end) {
+        (_, None) => None,
+        (Storage::Nfs(directory), Some(export)) if export == directory.export().source() => None,
+        (Storage::Nfs(directory), Some(_)) => {
+            return Err(reject("importBackendUUID", format!("the class's export is {}", directory.export().source())));
         }
-        Ok(chosen)
-    }
-
-    fn seed(&self, has_source: bool, filesystem: Option<Content>, storage: &mut Storage) -> Result<Seed> {
-        let mut given = ["cloneFromPVC", "shareFromPVC", "importOriginalName", "mirrorRelationship"]
-            .into_iter()
-            .filter_map(|key| Some((key, self.claim.get(key)?)));
-        let (first, second) = (given.next(), given.next());
-        if let (Some((first, _)), Some((second, _))) = (first, second) {
-            return Err(refuse(second, format!("it cannot be combined with {first}")));
-        }
-        let is_import = first.is_some_and(|(key, _)| key == "importOriginalName");
-        if let Some(key) =
-            ["importBackendUUID", "notManaged"].into_iter().find(|key| !is_import && self.claim.get(key).is_some())
-        {
-            return Err(refuse(key, "it needs importOriginalName"));
-        }
-        match first {
-            None | Some(("cloneFromPVC", _)) if has_source => Ok(Seed::Requested),
-            None => Ok(Seed::Nothing),
-            Some((key, _)) if has_source => Err(refuse(key, "it cannot be combined with a dataSource")),
-            Some(("cloneFromPVC", name)) if is_plain_name(name, 253) => Ok(Seed::CloneOf(name.into())),
-            Some((key @ "cloneFromPVC", _)) => Err(refuse(key, "write the name of a claim of the same namespace")),
-            Some((key @ "shareFromPVC", text)) => {
-                ClaimName::parse(text).map(Seed::SharedFrom).ok_or_else(|| refuse(key, "write NAMESPACE/CLAIM"))
-            }
-            Some((key @ "mirrorRelationship", _)) if self.class.is_nfs() => {
-                Err(refuse(key, "it is for a local volume"))
-            }
-            Some(("mirrorRelationship", name)) if is_plain_name(name, 253) => Ok(Seed::Mirror(name.into())),
-            Some((key @ "mirrorRelationship", _)) => Err(refuse(key, "write the name of one of the same namespace")),
-            Some((_, name)) => self.import(name, filesystem, storage),
-        }
-    }
-
-    fn import(&self, name: &str, expected: Option<Content>, storage: &mut Storage) -> Result<Seed> {
-        if !self.class.flag("allowImport")? {
-            let problem = "the class does not have allowImport: \"true\"; an administrator can run `cistern import`";
-            return Err(refuse("importOriginalName", problem));
-        }
-        let managed = self.setting("notManaged", None, parse_flag)? != Some(true);
-        let (name, back_end) = (point_at(storage, name)?, self.claim.get("importBackendUUID"));
-        let node = match (&*storage, back_end) {
-            (_, None) => None,
-            (Storage::Nfs(directory), Some(export)) if export == directory.export().source() => None,
-            (Storage::Nfs(directory), Some(_)) => {
-                return Err(refuse(
-                    "importBackendUUID",
-                    format!("the class's export is {}", directory.export().source()),
-                ));
-            }
-            (Storage::Local { pool, .. }, Some(text)) => {
-                match text.split_once('/').map_or((text, None), |(node, pool)| (node, Some(pool))) {
-                    (node, named) if is_plain_name(node, 253) && (named.is_none() || named == pool.as_deref()) => {
-                        Some(node.into())
-                    }
-                    _ => {
-                        return Err(refuse(
-                            "importBackendUUID",
-                            "write NODE, or NODE/POOL with the pool that the class names",
-                        ));
-                    }
+        (Storage::Local { pool, .. }, Some(text)) => {
+            match text.split_once('/').map_or((text, None), |(node, pool)| (node, Some(pool))) {
+                (node, named) if is_plain_name(node, 253) && (named.is_none() || named == pool.as_deref()) => {
+                    Some(node.into())
+                }
+                _ => {
+                    return Err(reject(
+                        "importBackendUUID",
+                        "write NODE, or NODE/POOL with the pool that the class names",
+                    ));
                 }
             }
-        };
-        Ok(Seed::Import { origin: Origin { name, managed, expected }, node })
-    }
-
-    fn settings(&self, storage: &Storage, is_share: bool, seed: &Seed) -> Result<Settings> {
-        let content = if let Storage::Local { content, .. } = storage { Some(*content) } else { None };
-        let is_copy = matches!(seed, Seed::Requested | Seed::CloneOf(_));
-        let not_its_own = match seed {
-            Seed::SharedFrom(_) => Some("the volume is another claim's"),
-            Seed::Import { origin, .. } if !origin.managed => Some("the volume is not managed"),
-            _ => None,
-        };
-        let unless = |applies: bool, why: &'static str| not_its_own.or((!applies).then_some(why));
-        let has_contents = (*seed != Seed::Nothing).then_some("the volume keeps that of its source");
-        let is_raw = content == Some(Content::Block);
-
-        let has_filesystem = unless(content.is_some() && !is_raw, "it is for a local filesystem");
-        let block_size = self.setting("blockSize", has_filesystem.or(has_contents), |text| match text.parse() {
-            Ok(size @ (1024 | 2048 | 4096)) => Ok(size),
-            _ => Err(format!("{text:?} is not 1024, 2048 or 4096")),
-        })?;
-        if content == Some(Content::Btrfs) && block_size.is_some_and(|size| size != 4096) {
-            return Err(ModelError::invalid("blockSize", "btrfs takes only 4096"));
         }
-        let policy = |none: &'static str| {
-            move |text: &str| match text {
-                _ if text == none => Ok(None),
-                _ if is_plain_name(text, 63) => Ok(Some(text.to_owned())),
-                _ => Err(format!("{text:?} is not the name of a policy")),
-            }
-        };
-        // Manifests spell out these defaults for any kind of volume, so a default is never rejected.
-        let unless_default =
-            |key, default, obstacle: Option<&'static str>| obstacle.filter(|_| self.claim.get(key) != Some(default));
-        let on_share = unless_default(
-            "exportPolicy",
-            "default",
-            unless(is_share, "it is for a ReadWriteMany claim of a local class"),
-        );
-        let in_pool = unless_default(
-            "snapshotReserve",
-            "0",
-            unless(content.is_some(), "an NFS server's room cannot be set aside"),
-        );
-        let can_show = unless(is_share, "it is for a ReadWriteMany claim of a local class")
-            .or((content == Some(Content::Btrfs)).then_some("a btrfs snapshot cannot be mounted beside its source"));
-        let can_show = unless_default("snapshotDirectory", "false", can_show);
-        Ok(Settings {
-            individual: self.claim.keys().next().is_some(),
-            block_size,
-            root_mode: self.setting(
-                "unixPermissions",
-                unless(!is_raw, "a block volume has no root").or(has_contents),
-                parse_mode,
-            )?,
-            export_policy: self.setting("exportPolicy", on_share, policy("default"))?.flatten(),
-            snapshot_policy: self
-                .setting("snapshotPolicy", unless_default("snapshotPolicy", "none", not_its_own), policy("none"))?
-                .flatten(),
-            snapshot_reserve: self
-                .setting("snapshotReserve", in_pool, |text| {
-                    text.parse().ok().filter(|percent| *percent <= 90).ok_or(format!("{text:?} is not 0 to 90"))
-                })?
-                .filter(|percent| *percent > 0),
-            snapshot_directory: self.setting("snapshotDirectory", can_show, parse_flag)? == Some(true),
-            split: self.setting("splitOnClone", None, parse_flag)? == Some(true) && is_copy,
-            allow_inconsistent: self.class.flag(ALLOW_INCONSISTENT)? && is_copy && content.is_none(),
-            private: false,
-        })
-    }
+    };
+    Ok(Seed::Import { origin: Origin { name, managed, expected }, node })
+}
 
-    fn check_reach(&self, is_over_nfs: bool) -> Result<()> {
-        if let Some(list) = self.claim.get("shareToNamespace") {
-            Right::check_list(list)?;
-            if !is_over_nfs || self.claim.get("shareFromPVC").is_some() {
-                return Err(refuse("shareToNamespace", "only a claim's own NFS volume or share can be shared"));
-            }
-        }
-        match (self.claim.get("protocol"), is_over_nfs) {
-            (None, _) | (Some("block"), false) | (Some("file"), true) => Ok(()),
-            (Some("block"), true) => {
-                Err(refuse("protocol", "this claim would get an NFS volume; use a local class and ReadWriteOnce"))
-            }
-            (Some("file"), false) => {
-                Err(refuse("protocol", "this claim would get a local volume; use an NFS class, or a share"))
-            }
-            (Some(other), _) => Err(refuse("protocol", format!("{other:?} is not block or file"))),
-        }
+fn settings_of(choices: &Choices, storage: &Storage, is_share: bool, seed: &Seed) -> Result<Settings> {
+    let content = if let Storage::Local { content, .. } = storage { Some(*content) } else { None };
+    let is_copy = matches!(seed, Seed::Requested | Seed::CloneOf(_));
+    let not_its_own = match seed {
+        Seed::SharedFrom(_) => Some("the volume is another claim's"),
+        Seed::Import { origin, .. } if !origin.managed => Some("the volume is not managed"),
+        _ => None,
+    };
+    let unless = |applies: bool, why: &'static str| not_its_own.or((!applies).then_some(why));
+    let has_contents = (*seed != Seed::Nothing).then_some("the volume keeps that of its source");
+    let is_raw = content == Some(Content::Block);
+
+    let has_filesystem = unless(content.is_some() && !is_raw, "it is for a local filesystem");
+    let block_size = choices.setting("blockSize", has_filesystem.or(has_contents), |text| match text.parse() {
+        Ok(size @ (1024 | 2048 | 4096)) => Ok(size),
+        _ => Err(format!("{text:?} is not 1024, 2048 or 4096")),
+    })?;
+    if content == Some(Content::Btrfs) && block_size.is_some_and(|size| size != 4096) {
+        return Err(ModelError::invalid("blockSize", "btrfs takes only 4096"));
     }
+    let policy = |none: &'static str| {
+        move |text: &str| match text {
+            _ if text == none => Ok(None),
+            _ if is_plain_name(text, 63) => Ok(Some(text.to_owned())),
+            _ => Err(format!("{text:?} is not the name of a policy")),
+        }
+    };
+    // Manifests spell out these defaults for any kind of volume, so a default is never rejected.
+    let unless_default =
+        |key, default, obstacle: Option<&'static str>| obstacle.filter(|_| choices.claim.get(key) != Some(default));
+    let on_share =
+        unless_default("exportPolicy", "default", unless(is_share, "it is for a ReadWriteMany claim of a local class"));
+    let in_pool =
+        unless_default("snapshotReserve", "0", unless(content.is_some(), "an NFS server's room cannot be set aside"));
+    let can_show = unless(is_share, "it is for a ReadWriteMany claim of a local class")
+        .or((content == Some(Content::Btrfs)).then_some("a btrfs snapshot cannot be mounted beside its source"));
+    let can_show = unless_default("snapshotDirectory", "false", can_show);
+    Ok(Settings {
+        individual: choices.claim.keys().next().is_some(),
+        block_size,
+        root_mode: choices.setting(
+            "unixPermissions",
+            unless(!is_raw, "a block volume has no root").or(has_contents),
+            parse_mode,
+        )?,
+        export_policy: choices.setting("exportPolicy", on_share, policy("default"))?.flatten(),
+        snapshot_policy: choices
+            .setting("snapshotPolicy", unless_default("snapshotPolicy", "none", not_its_own), policy("none"))?
+            .flatten(),
+        snapshot_reserve: choices
+            .setting("snapshotReserve", in_pool, |text| {
+                text.parse().ok().filter(|percent| *percent <= 90).ok_or(format!("{text:?} is not 0 to 90"))
+            })?
+            .filter(|percent| *percent > 0),
+        snapshot_directory: choices.setting("snapshotDirectory", can_show, parse_flag)? == Some(true),
+        split: choices.setting("splitOnClone", None, parse_flag)? == Some(true) && is_copy,
+        allow_inconsistent: choices.class.flag(ALLOW_INCONSISTENT)? && is_copy && content.is_none(),
+        private: false,
+    })
 }
 
 /// Points `storage` at the existing LV or directory `name`, and returns that name in its normal form.
 pub fn point_at(storage: &mut Storage, name: &str) -> Result<String> {
     match storage {
         Storage::Nfs(directory) => {
-            (directory.sub_dir, directory.mount_permissions) = (SubDir::parse(name)?, None);
+            directory.sub_dir = SubDir::parse(name)?;
+            directory.mount_permissions = None;
             Ok(directory.sub_dir.to_string())
         }
         Storage::Local { .. } if is_plain_name(name, 127) => Ok(name.into()),

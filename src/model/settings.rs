@@ -16,14 +16,18 @@ pub struct Settings {
     /// and its PersistentVolume say.
     #[serde(skip_serializing_if = "Not::not")]
     pub individual: bool,
+    /// The filesystem's block size, in bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub block_size: Option<u16>,
+    /// The permission bits of the filesystem's root, shown in decimal.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub root_mode: Option<u32>,
+    /// The name of the export policy that limits the clients of a share.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub export_policy: Option<String>,
+    /// The name of the policy that schedules snapshots of the volume.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot_policy: Option<String>,
     /// The space reserved for snapshots, as a percentage of the volume and the reserve together.

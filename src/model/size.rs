@@ -5,8 +5,6 @@ use std::{fmt, iter::Sum, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::error::Result;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Bytes(#[schemars(with = "i64")] pub u64);
@@ -83,7 +81,8 @@ impl fmt::Display for Bytes {
             if count == 0 || count % 1024 != 0 {
                 break;
             }
-            (count, suffix) = (count / 1024, larger);
+            count /= 1024;
+            suffix = larger;
         }
         write!(f, "{count}{suffix}")
     }

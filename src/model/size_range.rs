@@ -13,6 +13,7 @@ use super::{
 pub struct SizeRange {
     /// The least size, in bytes. Zero leaves the choice to Cistern.
     pub required: Bytes,
+    /// The greatest size, in bytes. Absent means no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Bytes>,
 }

@@ -15,6 +15,7 @@ pub fn sweep_interval(grace: Duration) -> Duration {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SweepReport {
+    /// The orphans: storage that has this installation's label and no record.
     #[serde(rename = "strays")]
     pub orphans: Vec<OrphanStorage>,
     /// How many further orphans did not fit in this report.

@@ -4,11 +4,9 @@
 use std::{os::unix::fs::FileExt, path::Path, time::Duration};
 
 use super::{
-    error::{Result, StorageError},
+    error::Result,
     pool::Pool,
-    stack::{
-        DeviceStack, {self},
-    },
+    stack::{self, DeviceStack},
 };
 use crate::{
     host::{
@@ -49,15 +47,8 @@ pub async fn format(device: &Device, content: Content, block_size: Option<u16>) 
         Content::Xfs => vec!["-b".into(), format!("size={block_size}")],
         Content::Btrfs | Content::Block => Vec::new(),
     };
-    Ok(tool
-        .command()
-        .args(arguments(content, version))
-        .args(sized)
-        .arg(device.path())
-        .deadline(DEADLINE)
-        .run()
-        .await
-        .map(drop)?)
+    tool.command().args(arguments(content, version)).args(sized).arg(device.path()).deadline(DEADLINE).run().await?;
+    Ok(())
 }
 
 /// The filesystem on a device, if it is one that Cistern mounts. `None` never permits a format.
@@ -87,18 +78,14 @@ pub async fn grow(device: &Device, content: Content, point: &Path) -> Result<()>
                 "the kernel will not grow its ext4: Cistern needs CAP_SYS_RESOURCE, and the filesystem must have no errors",
             ).into())
         }
-        outcome => outcome.map(drop).map_err(StorageError::from),
+        Err(error) => Err(error.into()),
+Ok(_) => Ok(()),
     }
 }
 
 pub async fn trim(point: &Path) -> Result<()> {
-    Ok(Tool { program: "fstrim", package: "util-linux" }
-        .command()
-        .arg(point)
-        .deadline(DEADLINE)
-        .run()
-        .await
-        .map(drop)?)
+    Tool { program: "fstrim", package: "util-linux" }.command().arg(point).deadline(DEADLINE).run().await?;
+    Ok(())
 }
 
 /// Gives a copied btrfs a filesystem id of its own, and closes its stack. The kernel takes two devices with one id
@@ -150,10 +137,9 @@ fn arguments(content: Content, version: Version) -> Vec<&'static str> {
     groups.iter().filter(|(since, _)| version >= *since).flat_map(|(_, arguments)| arguments.iter().copied()).collect()
 }
 
-async fn version_of(tool: Tool) -> Result<Version> {
+async fn version_of(tool: Tool) -> Result<Version, HostError> {
     let output = tool.command().arg("-V").query().await?;
-    Ok(parse_version(&output)
-        .ok_or_else(|| HostError::unreadable(format!("the version of {}", tool.program), output))?)
+    parse_version(&output).ok_or_else(|| HostError::unreadable(format!("the version of {}", tool.program), output))
 }
 
 fn parse_version(output: &str) -> Option<Version> {

@@ -4,7 +4,7 @@ use std::{io, path::Path, time::Duration};
 
 use nix::libc;
 
-use super::error::{Result, StorageError};
+use super::error::Result;
 use crate::{
     host::{
         command::Tool,
@@ -29,15 +29,10 @@ pub fn mount_device(device: &Device, content: Content, point: &Path, options: &M
         Some(libc::EINVAL) => format!("{content} rejects one of the options {options}, or the filesystem is not sound"),
         Some(libc::EROFS) => "its journal must be replayed, and the device is read-only".into(),
         Some(libc::ENODEV) => format!("this node's kernel has no {content}"),
-        _ => {
-            return mounted.doing(format_args!("mount {device} on {}", point.display())).map_err(StorageError::from);
-        }
+        _ => return Ok(mounted.doing(format_args!("mount {device} on {}", point.display()))?),
     };
-    Err(HostError::MountRefused {
-        what: device.to_string(),
-        problem: format!("{problem}; the node's kernel log has more"),
-    }
-    .into())
+    let problem = format!("{problem}; the node's kernel log has more");
+    Err(HostError::MountRefused { what: device.to_string(), problem }.into())
 }
 
 pub async fn mount_nfs(source: &str, point: &Path, options: &MountOptions) -> Result<()> {
@@ -55,6 +50,7 @@ pub async fn mount_nfs(source: &str, point: &Path, options: &MountOptions) -> Re
         Err(HostError::Timeout { limit, .. }) => {
             Err(HostError::Timeout { what: format!("mounting {source}"), limit }.into())
         }
-        outcome => outcome.map(drop).map_err(StorageError::from),
+        Err(error) => Err(error.into()),
+        Ok(_) => Ok(()),
     }
 }

@@ -41,12 +41,10 @@ impl Throttle {
 
     fn file(&self) -> Result<PathBuf> {
         let mut files = POD_PARENTS.iter().map(|parent| self.cgroup_root.join(parent).join("io.max"));
-        Ok(files.find(|file| file.exists()).ok_or_else(|| {
+        files.find(|file| file.exists()).ok_or_else(|| {
             let root = self.cgroup_root.display();
-            ModelError::invalid(
-                "I/O limits",
-                format!("the node has no pods' cgroup with io.max under {root}; they need cgroup v2"),
-            )
-        })?)
+            let problem = format!("the node has no pods' cgroup with io.max under {root}; they need cgroup v2");
+            ModelError::invalid("I/O limits", problem).into()
+        })
     }
 }

@@ -28,7 +28,7 @@ use crate::model::{
 };
 
 /// The time allowed for a connection to be made, and for a ping to be answered.
-const PATIENCE: Duration = Duration::from_secs(20);
+const LINK_TIMEOUT: Duration = Duration::from_secs(20);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 /// The most that is in flight, which fills 25 Gbit/s at a round trip of a millisecond.
 const WINDOW: u32 = 4 << 20;
@@ -54,18 +54,18 @@ impl RemotePeer {
                 tls.connect(name, stream).await.map(TokioIo::new)
             };
             // The channel redials by itself, as after a long wait for a permit, so each dial has its own timeout.
-            async move { timeout(PATIENCE, handshake).await? }
+            async move { timeout(LINK_TIMEOUT, handshake).await? }
         });
         let endpoint = Endpoint::from_static("http://cistern")
             .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PATIENCE)
+            .keep_alive_timeout(LINK_TIMEOUT)
             .initial_stream_window_size(WINDOW)
             .initial_connection_window_size(WINDOW)
             .max_frame_size(FRAME);
-        match timeout(PATIENCE, endpoint.connect_with_connector(dial)).await {
+        match timeout(LINK_TIMEOUT, endpoint.connect_with_connector(dial)).await {
             Ok(Ok(channel)) => Ok(Arc::new(Self { node: node.into(), channel })),
             Ok(Err(error)) => Err(link(format!("cannot connect to {address}: {}", root_cause(&error)))),
-            Err(_) => Err(link(format!("{address} did not answer within {}s", PATIENCE.as_secs()))),
+            Err(_) => Err(link(format!("{address} did not answer within {}s", LINK_TIMEOUT.as_secs()))),
         }
     }
 

@@ -16,5 +16,3 @@ pub mod source;
 mod tests;
 pub mod tls;
 pub mod wire;
-
-use futures::StreamExt;

@@ -38,7 +38,8 @@ type Emit<'a> = &'a dyn Fn(Body) -> io::Result<()>;
 
 pub fn send_pieces(source: DiskSource, order: &Order, digests: Digests) -> Answers {
     let (within, runtime) = (order.start..order.end, Handle::current());
-    let theirs = (order.method() == Method::Compare).then(|| Theirs { digests, held: VecDeque::new(), runtime });
+    let theirs =
+        (order.method() == Method::Compare).then(|| ReceiverDigests { digests, held: VecDeque::new(), runtime });
     let whole = theirs.as_ref().map(|_| within.end - within.start);
     answer(source, within.clone(), whole, move |source, extents, emit| {
         let (mut runs, mut buffer) = (Runs::new(within.start, emit), Buffer::new(PIECE));
@@ -179,13 +180,13 @@ impl<'a> Runs<'a> {
 }
 
 /// The receiver's digests, one at a time.
-struct Theirs {
+struct ReceiverDigests {
     digests: Digests,
     held: VecDeque<u8>,
     runtime: Handle,
 }
 
-impl Theirs {
+impl ReceiverDigests {
     fn next(&mut self) -> io::Result<Vec<u8>> {
         while self.held.len() < DIGEST {
             let more = self.runtime.block_on(self.digests.next());

@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// The time allowed for a handshake, for a call's first message, and for a ping to be answered.
-const PATIENCE: Duration = Duration::from_secs(20);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_HANDSHAKES: usize = 64;
 /// The most calls that are being authorised at once, since each costs reads from the API server.
 const MAX_OPENING: usize = 16;
@@ -53,12 +53,13 @@ impl Listener {
     }
 
     pub fn serve(self, tasks: &Tasks, peer_api: Arc<dyn PeerApi>) {
-        let (Self { socket, tls, .. }, service) = (self, Service { peer_api, opening: Semaphore::new(MAX_OPENING) });
+        let Self { socket, tls, .. } = self;
+        let service = Service { peer_api, opening: Semaphore::new(MAX_OPENING) };
         let accepted = stream::unfold(socket, async |socket| Some((socket.accept().await, socket)));
         let secured = accepted.map(move |accepted| secure(tls.clone(), accepted)).buffer_unordered(MAX_HANDSHAKES);
         let server = Server::builder()
-            .http2_keepalive_interval(Some(PATIENCE))
-            .http2_keepalive_timeout(Some(PATIENCE))
+            .http2_keepalive_interval(Some(CLIENT_TIMEOUT))
+            .http2_keepalive_timeout(Some(CLIENT_TIMEOUT))
             .max_concurrent_streams(4)
             .max_connection_age(CONNECTION_AGE)
             .add_service(PeerServer::new(service).max_decoding_message_size(MAX_ASK_BYTES));
@@ -77,7 +78,7 @@ async fn secure(tls: TlsAcceptor, accepted: io::Result<(TcpStream, SocketAddr)>)
         return None;
     };
     stream.set_nodelay(true).ok()?;
-    let secured = timeout(PATIENCE, tls.accept(stream)).await.ok()?;
+    let secured = timeout(CLIENT_TIMEOUT, tls.accept(stream)).await.ok()?;
     secured.inspect_err(|error| tracing::debug!(%from, "no handshake: {error}")).ok()
 }
 
@@ -93,8 +94,8 @@ impl Service {
     /// means that the link failed.
     async fn reply(&self, open: impl Future<Output = Result<Answers>>) -> Response<BoxStream<Answer>> {
         let opened = match self.opening.try_acquire() {
-            Ok(_turn) => open.await,
-            Err(_) => Err(ModelError::Waiting("other transfers to begin".into())).map_err(TransferError::from),
+            Ok(_permit) => open.await,
+            Err(_) => Err(ModelError::Waiting("other transfers to begin".into()).into()),
         };
         let answers = opened.unwrap_or_else(|error| stream::iter([Err(error)]).boxed());
         let refusal = |error: TransferError| {
@@ -108,7 +109,7 @@ impl Service {
 impl PeerService for Service {
     async fn read(&self, call: Request<Streaming<Ask>>) -> Reply {
         let (caller, mut asks) = (caller_of(&call), call.into_inner());
-        let first = timeout(PATIENCE, asks.message()).await.ok().and_then(Result::ok).flatten();
+        let first = timeout(CLIENT_TIMEOUT, asks.message()).await.ok().and_then(Result::ok).flatten();
         let digests = asks.take_while(|ask| ready(ask.is_ok())).map(|ask| ask.unwrap_or_default().digests).boxed();
         let open = async {
             let order = first.and_then(|ask| ask.order).ok_or(ModelError::Missing("an order"))?;

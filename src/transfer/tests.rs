@@ -3,7 +3,7 @@
 use std::{fs, io::Write, os::unix::fs::FileExt, path::Path, sync::Arc};
 
 use async_trait::async_trait;
-use futures::{TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use proptest::prelude::*;
 
 use super::{
@@ -17,7 +17,6 @@ use super::{
     source::{Answers, Digests, header_of},
     tls::PeerIdentity,
     wire::{MapRequest, Method, Order, Piece, answer::Body, piece::Kind},
-    *,
 };
 use crate::{
     host::{direct::Disk, extents::Extents},
@@ -68,12 +67,12 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 24, ..crate::model::seeded() })]
 
     #[test]
-    fn a_transfer_that_is_cut_anywhere_ends_equal_and_sends_only_what_it_must(
+    fn a_transfer_that_is_interrupted_anywhere_ends_equal_and_sends_only_what_it_must(
         pairs in prop::collection::vec((0..4_u8, 0..4_u8), 1..24),
         tail in 0..3_usize,
         is_level: bool,
         compare: bool,
-        cut_after in 0..8_usize,
+        stop_after in 0..8_usize,
     ) {
         let (directory, runtime) = (tempfile::tempdir().unwrap(), tokio::runtime::Runtime::new().unwrap());
         let (from, to) = (directory.path().join("from"), directory.path().join("to"));
@@ -86,7 +85,7 @@ proptest! {
         expected.resize(image(&to, &[ours, more].concat(), tail * 4096).len(), 0);
 
         let (mut receiver, mut data) = (receiver(&to, if compare { Method::Compare } else { Method::Whole }), 0);
-        for most in [cut_after, usize::MAX] {
+        for most in [stop_after, usize::MAX] {
             for piece in runtime.block_on(pieces(&from, &to, &receiver)).iter().take(most) {
                 receiver.take(piece).unwrap();
                 data += piece.data.len();

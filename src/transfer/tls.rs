@@ -64,7 +64,8 @@ impl PeerIdentity {
         let builder = builder.map_err(unusable)?.with_client_cert_verifier(verifier);
         let mut config =
             builder.with_single_cert(vec![self.certificate.clone()], self.key.clone_key()).map_err(unusable)?;
-        (config.alpn_protocols, config.send_tls13_tickets) = (vec![b"h2".into()], 0);
+        config.alpn_protocols = vec![b"h2".into()];
+        config.send_tls13_tickets = 0;
         config.ignore_client_order = !has_aes_instructions();
         Ok(config)
     }

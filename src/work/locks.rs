@@ -11,7 +11,7 @@ use tokio::sync::OwnedMutexGuard;
 use super::tasks::locked;
 
 /// How long `acquire` waits: enough for pods that start together to queue up, and short of any caller's timeout.
-const PATIENCE: Duration = Duration::from_secs(8);
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// The lock of this name is still held by someone else.
 #[derive(Debug)]
@@ -22,7 +22,9 @@ pub struct Locks(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
 
 impl Locks {
     pub async fn acquire(&self, volume: &str) -> Result<OwnedMutexGuard<()>, LockBusy> {
-        tokio::time::timeout(PATIENCE, self.lock_of(volume).lock_owned()).await.map_err(|_| LockBusy(volume.into()))
+        tokio::time::timeout(ACQUIRE_TIMEOUT, self.lock_of(volume).lock_owned())
+            .await
+            .map_err(|_| LockBusy(volume.into()))
     }
 
     fn lock_of(&self, volume: &str) -> Arc<tokio::sync::Mutex<()>> {

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::mpsc;
 use tokio_util::time::{DelayQueue, delay_queue};
@@ -15,6 +16,8 @@ use super::tasks::Tasks;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_mins(1);
+const BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(SLOWEST_RETRY).without_max_times();
 
 /// Whether a key is worked on again without being pushed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +39,7 @@ pub struct Queue<K>(mpsc::UnboundedSender<K>);
 impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
     /// Runs `work` for up to `concurrency` keys at once. At shutdown, running work finishes and waiting
     /// work is dropped.
-    pub fn start<F>(tasks: &Tasks, width: usize, work: impl Fn(K) -> F + Send + 'static) -> Self
+    pub fn start<F>(tasks: &Tasks, concurrency: usize, work: impl Fn(K) -> F + Send + 'static) -> Self
     where
         F: Future<Output = Requeue> + Send + 'static,
     {
@@ -46,7 +49,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
             let mut schedule = Schedule::<K>::new();
             let mut running = FuturesUnordered::new();
             loop {
-                while running.len() < width
+                while running.len() < concurrency
                     && let Some(key) = schedule.next()
                 {
                     let job = work(key.clone());
@@ -74,7 +77,7 @@ struct Schedule<K> {
     order: VecDeque<K>,
     wanted: HashSet<K>,
     running: HashSet<K>,
-    delays: HashMap<K, Duration>,
+    backoffs: HashMap<K, ExponentialBackoff>,
     timers: DelayQueue<K>,
     timer_of: HashMap<K, delay_queue::Key>,
 }
@@ -85,7 +88,7 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
             order: VecDeque::new(),
             wanted: HashSet::new(),
             running: HashSet::new(),
-            delays: HashMap::new(),
+            backoffs: HashMap::new(),
             timers: DelayQueue::new(),
             timer_of: HashMap::new(),
         }
@@ -114,15 +117,22 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
 
     fn done(&mut self, key: K, outcome: Requeue) {
         self.running.remove(&key);
-        let last_delay = self.delays.remove(&key);
+        let backoff = self.backoffs.remove(&key);
         if self.wanted.contains(&key) {
             self.order.push_back(key);
         } else if outcome == Requeue::WithBackoff {
-            let delay = last_delay.map_or(FIRST_RETRY, |delay| SLOWEST_RETRY.min(delay * 2));
-            self.delays.insert(key.clone(), delay);
+            let mut backoff = backoff.unwrap_or_else(|| BACKOFF.build());
+            let delay = next_delay(&mut backoff);
+            self.backoffs.insert(key.clone(), backoff);
             self.timer_of.insert(key.clone(), self.timers.insert(key, delay));
         }
     }
+}
+
+/// The next delay, to the nearest millisecond. `backon` multiplies in `f32`, and the timer would round its error up.
+fn next_delay(backoff: &mut ExponentialBackoff) -> Duration {
+    let delay = backoff.next().unwrap_or(SLOWEST_RETRY) + Duration::from_micros(500);
+    Duration::new(delay.as_secs(), delay.subsec_millis() * 1_000_000)
 }
 
 #[cfg(test)]
@@ -165,6 +175,14 @@ mod tests {
         queue.push("bad");
         sleep(Duration::from_secs(4)).await;
         assert_eq!(*starts.lock().unwrap(), [("bad", 0), ("bad", 1100), ("bad", 2300), ("bad", 3700)]);
+    }
+
+    #[test]
+    fn the_delay_doubles_exactly_and_then_stays_at_a_minute() {
+        let mut backoff = BACKOFF.build();
+        for millis in (0..20).map(|doublings| (100 << doublings).min(60_000)) {
+            assert_eq!(next_delay(&mut backoff), Duration::from_millis(millis));
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -19,8 +19,8 @@ use crate::work::stop::Stop;
 const PAUSE: Duration = Duration::from_millis(200);
 const PAUSE_FOR_COARSE_TIMES: Duration = Duration::from_millis(2100);
 /// The copy gives up after at least this many passes, and at least this long after the bulk of the source was copied.
-const LEAST_PASSES: u32 = 8;
-const PATIENCE: Duration = Duration::from_secs(15);
+const MIN_PASSES: u32 = 8;
+const MIN_RETRY_TIME: Duration = Duration::from_secs(15);
 /// With `Consistency::Preferred`, the passes that wait for the source to stop changing.
 const PASSES_BEFORE_FORCING: u32 = 4;
 
@@ -64,7 +64,7 @@ pub fn copy_in_passes(
             bulk_copied_at = Instant::now();
         }
         if outcome == Outcome::Changed {
-            if passes >= LEAST_PASSES && bulk_copied_at.elapsed() >= PATIENCE {
+            if passes >= MIN_PASSES && bulk_copied_at.elapsed() >= MIN_RETRY_TIME {
                 return Ok(false);
             }
             std::thread::sleep(if history.has_coarse_times { PAUSE_FOR_COARSE_TIMES } else { PAUSE });

@@ -54,7 +54,9 @@ impl Identity {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Group {
+    /// The group snapshot's id.
     pub id: String,
+    /// How many snapshots the group has.
     #[schemars(with = "i32")]
     pub members: u8,
 }

@@ -176,7 +176,8 @@ impl Record {
         let pass = Pass { base: pass.base.or_else(|| self.passes().base()), fresh: pass.fresh || fresh, ..pass };
         if let Some(intake) = self.intake_mut() {
             intake.pass = Some(pass);
-            (self.status.failure, self.status.obstacle) = (None, None);
+            self.status.failure = None;
+            self.status.obstacle = None;
         }
     }
 
@@ -307,7 +308,7 @@ impl Record {
     /// Gives up on creating the storage, and Dooms the record. A snapshot that has been taken is not Doomed: its id may
     /// have been given out, and a retry would take a later snapshot under the same name.
     pub fn fail(&mut self, error: &impl Failure) {
-        if !(self.key().kind.is_snapshot() && self.status.cut_at.is_some()) {
+        if !(self.id().is_snapshot() && self.status.cut_at.is_some()) {
             self.desired.state = State::Doomed;
         }
         self.status.phase = Phase::Failed;
@@ -317,8 +318,10 @@ impl Record {
 
     /// Asks the agent to remove the storage, whatever it holds.
     pub fn doom(&mut self) {
-        (self.desired.state, self.desired.doomed_as_unused) = (State::Doomed, false);
-        (self.status.failure, self.status.obstacle) = (None, None);
+        self.desired.state = State::Doomed;
+        self.desired.doomed_as_unused = false;
+        self.status.failure = None;
+        self.status.obstacle = None;
     }
 
     /// A copy to write back, with `change` applied.

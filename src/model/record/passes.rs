@@ -59,7 +59,7 @@ impl<'a> Passes<'a> {
     pub fn base(self) -> Option<VolumeId> {
         match self.pass? {
             Pass { uncut: Some(_), base, .. } => base.clone(),
-            _ => self.finished()?.from.clone().filter(|from| from.is_snapshot()),
+            _ => self.finished()?.from.clone().filter(VolumeId::is_snapshot),
         }
     }
 }

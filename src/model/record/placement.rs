@@ -14,6 +14,7 @@ pub struct Placement {
     pub storage: Storage,
 }
 
+/// The kind of storage: a volume in a local pool, or a directory on an NFS export.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Storage {
@@ -54,10 +55,12 @@ impl Storage {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Allocation {
+    /// The pool that holds the storage. Absent for NFS.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
     /// Identifies the pool, so that another pool with the same name or path is not mistaken for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool_identity: Option<String>,
+    /// The size of the storage, in bytes.
     pub size: Bytes,
 }

@@ -38,6 +38,8 @@ pub struct Status {
     pub obstacle: Option<Obstacle>,
 }
 
+/// Pending: no storage has been touched. Creating: storage may exist where `allocation` says. Ready: the storage
+/// exists. Failed: the storage could not be created. Removing: its removal has begun.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
     #[default]

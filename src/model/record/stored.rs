@@ -11,7 +11,6 @@ use super::{
     placement::Placement,
     status::Status,
 };
-use crate::model::error::Result;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -19,6 +18,7 @@ pub const FORMAT_VERSION: u32 = 1;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StoredSpec {
+    /// The version of the record's format. A newer version is refused.
     #[schemars(with = "i32")]
     format_version: u32,
     #[serde(flatten)]

@@ -14,7 +14,7 @@ use crate::{model::id::VolumeId, storage::error::Result, work::tasks::blocking};
 /// Adds the listed disks that the group lacks, and moves mirrors off missing disks. `growth` gives the arguments of
 /// an `lvextend` that the pool wants after that. A tag on the group carries the work across a restart.
 pub(super) async fn add_new_disks(group: &VolumeGroup, growth: impl Fn(&Report) -> Option<[String; 3]>) -> Result<()> {
-    if group.absorbed.load(Ordering::Relaxed) {
+    if group.all_disks_added.load(Ordering::Relaxed) {
         return Ok(());
     }
     let _extents = group.lock_extents().await;
@@ -27,7 +27,7 @@ pub(super) async fn add_new_disks(group: &VolumeGroup, growth: impl Fn(&Report) 
     }
     if tags::has(&report.tags, tags::NEW_DISK) {
         if report.missing_disks > 0 {
-            mend(group, &report).await?;
+            repair(group, &report).await?;
             report = group.read().await?;
         }
         if let Some(args) = growth(&report) {
@@ -36,7 +36,7 @@ pub(super) async fn add_new_disks(group: &VolumeGroup, growth: impl Fn(&Report) 
         note_new_disk(group, false).await?;
     }
     let is_whole = all_exist && report.missing_disks == 0 && listed == group.devices();
-    outcome.inspect(|()| group.absorbed.store(is_whole, Ordering::Relaxed))
+    outcome.inspect(|()| group.all_disks_added.store(is_whole, Ordering::Relaxed))
 }
 
 /// The configured disks that the group lacks, and whether all configured disks exist. One that does not may have died,
@@ -69,12 +69,13 @@ async fn add(group: &VolumeGroup, report: &Report, disk: &Path) -> Result<()> {
 
 async fn note_new_disk(group: &VolumeGroup, pending: bool) -> Result<()> {
     let change = if pending { "--addtag" } else { "--deltag" };
-    Ok(group.lvm.command("vgchange").args([change, tags::NEW_DISK, &group.name]).run().await.map(drop)?)
+    group.lvm.command("vgchange").args([change, tags::NEW_DISK, &group.name]).run().await?;
+    Ok(())
 }
 
 /// Rebuilds degraded RAID volumes, and drops the missing disks from the group. Fails for as long as any LV still lies
 /// on a missing disk, so no data is given up.
-async fn mend(group: &VolumeGroup, report: &Report) -> Result<()> {
+async fn repair(group: &VolumeGroup, report: &Report) -> Result<()> {
     let intact = intact_in(group, report).await?;
     for volume in report.volumes.iter().filter(|lv| lv.is_raid() && lv.is_partial()) {
         if intact.iter().any(|id| id.to_string() == volume.name) {
@@ -83,7 +84,8 @@ async fn mend(group: &VolumeGroup, report: &Report) -> Result<()> {
             tracing::info!(volume = volume.name, "its mirror is being rebuilt");
         }
     }
-    Ok(group.lvm.command("vgreduce").args(["--removemissing", &group.name]).run().await.map(drop)?)
+    group.lvm.command("vgreduce").args(["--removemissing", &group.name]).run().await?;
+    Ok(())
 }
 
 pub(super) async fn intact(group: &VolumeGroup) -> Result<Vec<VolumeId>> {

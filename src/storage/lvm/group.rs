@@ -41,14 +41,14 @@ pub struct VolumeGroup {
     /// The configured disks, to create the group from or to add to it.
     devices: std::sync::Mutex<Vec<PathBuf>>,
     /// Whether all the configured disks are in the group and in use.
-    pub(super) absorbed: AtomicBool,
+    pub(super) all_disks_added: AtomicBool,
     /// Set after the first read of the group. From then on, a missing group is a fault and is never created.
     seen: OnceCell<()>,
     extents: RwLock<()>,
     shell: Shell,
     /// The filesystem volumes that this process has created and not yet formatted: by LV name, the dm
     /// UUID and the nonce.
-    newborn: std::sync::Mutex<HashMap<String, (String, String)>>,
+    unformatted: std::sync::Mutex<HashMap<String, (String, String)>>,
 }
 
 impl VolumeGroup {
@@ -57,12 +57,12 @@ impl VolumeGroup {
             lvm,
             name,
             installation: installation.into(),
-            absorbed: AtomicBool::new(devices.is_empty()),
+            all_disks_added: AtomicBool::new(devices.is_empty()),
             devices: devices.into(),
             seen: OnceCell::new(),
             extents: RwLock::default(),
             shell: Shell::new(),
-            newborn: std::sync::Mutex::default(),
+            unformatted: std::sync::Mutex::default(),
         }
     }
 
@@ -72,15 +72,15 @@ impl VolumeGroup {
 
     pub(super) fn list_devices(&self, devices: &[PathBuf]) {
         *locked(&self.devices) = devices.into();
-        self.absorbed.store(devices.is_empty(), Ordering::Relaxed);
+        self.all_disks_added.store(devices.is_empty(), Ordering::Relaxed);
     }
 
     pub(super) async fn read(&self) -> Result<Report> {
-        self.seen.get_or_try_init(|| self.first_look()).await?;
+        self.seen.get_or_try_init(|| self.first_read()).await?;
         let report = Report::read(&self.lvm, &self.name).await?;
         if report.as_ref().is_some_and(|report| report.missing_disks > 0) && !self.devices().is_empty() {
             // The missing disk's replacement may turn up under the same path.
-            self.absorbed.store(false, Ordering::Relaxed);
+            self.all_disks_added.store(false, Ordering::Relaxed);
         }
         report.ok_or_else(|| StorageError::PoolUnusable { pool: self.name.clone(), problem: self.how_to_make() })
     }
@@ -100,7 +100,7 @@ impl VolumeGroup {
         )
     }
 
-    async fn first_look(&self) -> Result<()> {
+    async fn first_read(&self) -> Result<()> {
         let Some(report) = Report::read(&self.lvm, &self.name).await? else {
             return if self.devices().is_empty() {
                 Ok(())
@@ -141,7 +141,7 @@ impl VolumeGroup {
     }
 
     pub(super) fn existing<'a>(&self, report: &'a Report, id: &VolumeId) -> Result<&'a Volume> {
-        self.ours(report, id)?.ok_or_else(|| ModelError::NoSuchVolume(self.path(id))).map_err(StorageError::from)
+        self.ours(report, id)?.ok_or_else(|| ModelError::NoSuchVolume(self.path(id)).into())
     }
 
     pub(super) fn stored(&self, report: &Report, id: Option<&VolumeId>) -> Result<Option<StoredVolume>> {
@@ -160,18 +160,12 @@ impl VolumeGroup {
     pub(super) async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
         self.existing(&self.read().await?, id)?;
         let changes = tags::of_tenure(tenure).map(|(tag, set)| [if set { "--addtag" } else { "--deltag" }, tag]);
-        self.lvm
-            .command("lvchange")
-            .args(changes.concat())
-            .arg(self.path(id))
-            .run()
-            .await
-            .map(drop)
-            .map_err(StorageError::from)
+        self.lvm.command("lvchange").args(changes.concat()).arg(self.path(id)).run().await?;
+        Ok(())
     }
 
     pub(super) async fn stamp(&self, id: &VolumeId, stamp: &Stamp) -> Result<()> {
-        locked(&self.newborn).remove(&id.to_string());
+        locked(&self.unformatted).remove(&id.to_string());
         let (path, new) = (self.path(id), tags::of_stamp(stamp));
         let mut args: Vec<String> = new.iter().flat_map(|tag| ["--addtag".into(), tag.clone()]).collect();
         // A first mount only adds a flag, and should not wait for a report.
@@ -187,14 +181,8 @@ impl VolumeGroup {
 
     pub(super) async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {
         let changes: &[&str] = if unfinished { &["--deltag", tags::USED, "--addtag"] } else { &["--deltag"] };
-        self.lvm
-            .command("lvchange")
-            .args(changes)
-            .args([tags::UNFINISHED, &self.path(id)])
-            .run()
-            .await
-            .map(drop)
-            .map_err(StorageError::from)
+        self.lvm.command("lvchange").args(changes).args([tags::UNFINISHED, &self.path(id)]).run().await?;
+        Ok(())
     }
 
     pub(super) fn missing_disk(&self, report: &Report) -> Option<String> {
@@ -225,7 +213,7 @@ impl VolumeGroup {
             && label.identity.source.is_none()
             && let Ok(Some((uuid, _))) = self.uuid_and_size(&name).await
         {
-            locked(&self.newborn).insert(name, (uuid, label.nonce.clone()));
+            locked(&self.unformatted).insert(name, (uuid, label.nonce.clone()));
         }
         Ok(())
     }
@@ -233,8 +221,8 @@ impl VolumeGroup {
     /// Looks up one volume. An LV that this process has just created, and that still has its UUID,
     /// needs no LVM command.
     pub(super) async fn find(&self, id: &VolumeId) -> Result<Option<StoredVolume>> {
-        let newborn = locked(&self.newborn).remove(&id.to_string());
-        if let Some((made, nonce)) = newborn
+        let unformatted = locked(&self.unformatted).remove(&id.to_string());
+        if let Some((made, nonce)) = unformatted
             && let Some((uuid, size)) = self.uuid_and_size(&id.to_string()).await?
             && uuid == made
         {
@@ -250,7 +238,7 @@ impl VolumeGroup {
 
     async fn device(&self, name: &str) -> Result<Option<Device>> {
         let (group, name) = (self.name.clone(), name.to_owned());
-        blocking(move || Device::of_logical_volume(&group, &name)).await.map_err(StorageError::from)
+        Ok(blocking(move || Device::of_logical_volume(&group, &name)).await?)
     }
 
     pub(super) fn lvcreate_temporary(&self, name: &str) -> Command {
@@ -262,8 +250,9 @@ impl VolumeGroup {
     }
 
     pub(super) async fn lvremove(&self, name: impl Display) -> Result<()> {
-        locked(&self.newborn).remove(&name.to_string());
-        self.lvm.command("lvremove").args(["--yes", &self.path(name)]).run().await.map(drop).map_err(StorageError::from)
+        locked(&self.unformatted).remove(&name.to_string());
+        self.lvm.command("lvremove").args(["--yes", &self.path(name)]).run().await?;
+        Ok(())
     }
 
     pub(super) async fn remove_if_there(&self, report: &Report, name: &str) -> Result<bool> {
@@ -276,7 +265,8 @@ impl VolumeGroup {
 
     pub(super) async fn activate(&self, name: &str) -> Result<()> {
         let activate = ["--yes", "--activate", "y", "--ignoreactivationskip", &self.path(name)];
-        self.lvm.command("lvchange").args(activate).run().await.map(drop).map_err(StorageError::from)
+        self.lvm.command("lvchange").args(activate).run().await?;
+        Ok(())
     }
 
     pub(super) async fn attach(&self, name: impl Display) -> Result<Device> {
@@ -288,7 +278,7 @@ impl VolumeGroup {
         self.ours(&self.read().await?, &name)?.ok_or_else(|| ModelError::NoSuchVolume(path.clone()))?;
         self.activate(&name).await?;
         let problem = || format!("{path} did not activate; check volume_list in the host's lvm.conf");
-        Ok(self.device(&name).await?.ok_or_else(|| ModelError::wrong_use(&name, problem()))?)
+        self.device(&name).await?.ok_or_else(|| ModelError::wrong_use(&name, problem()).into())
     }
 }
 

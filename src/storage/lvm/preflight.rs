@@ -12,7 +12,7 @@ pub async fn examine_group(group: &VolumeGroup, thin_pool: Option<&str>, disks_n
             return unusable(group.how_to_make());
         }
         for device in &devices {
-            check_unused(&group.name, device).await?;
+            check_unused(name, device).await?;
         }
         return Ok(format!("volume group {name} will be made from its devices"));
     };

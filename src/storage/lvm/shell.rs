@@ -26,15 +26,15 @@ use crate::{
         command::one_line,
         error::{HostError, IoContext},
     },
-    storage::error::{Result, StorageError},
+    storage::error::Result,
     work::{crash, tasks::locked},
 };
 
 /// No command has this name, so the shell's complaint about it marks the end of an answer.
 const END: &str = "end-of-answer";
-const GREETING_LIMIT: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// An idle shell exits after this long, since it takes more memory than the agent.
-const IDLE_LIMIT: Duration = Duration::from_mins(10);
+const IDLE_TIMEOUT: Duration = Duration::from_mins(10);
 /// A shell is replaced after this many commands, since it keeps a history of them.
 const MAX_COMMANDS: usize = 500;
 /// A shell is replaced above this size. It usually takes 21 MiB, but now and then keeps five times that.
@@ -45,10 +45,10 @@ const MAX_WORDS: usize = 60;
 const MAX_PROCESSES: usize = 2;
 
 pub struct Shell {
-    turns: Semaphore,
+    permits: Semaphore,
     idle: Arc<Mutex<Vec<(Process, AbortHandle)>>>,
     /// Set if the shell failed to start, since some builds of LVM have none.
-    is_lacking: AtomicBool,
+    is_unavailable: AtomicBool,
 }
 
 /// One shell. Dropping it closes its input, so that it exits after its current command.
@@ -61,7 +61,7 @@ struct Process {
 
 impl Shell {
     pub fn new() -> Self {
-        Self { turns: Semaphore::new(MAX_PROCESSES), idle: Arc::default(), is_lacking: AtomicBool::new(false) }
+        Self { permits: Semaphore::new(MAX_PROCESSES), idle: Arc::default(), is_unavailable: AtomicBool::new(false) }
     }
 
     /// Runs `lvcreate` with `args`, which must not cause a prompt. After an error, the LV may exist all the same.
@@ -71,11 +71,12 @@ impl Shell {
 
     /// Runs a command that prints `success` when it has worked.
     pub async fn run(&self, lvm: &Lvm, command: &str, args: &[String], success: &str) -> Result<()> {
-        let _turn = self.turns.acquire().await;
+        let _permit = self.permits.acquire().await;
         // With --config, LVM drops all that it knows of its settings and its devices before each command.
         let words = [command.into(), "--config".into(), lvm.settings()].into_iter().chain(args.iter().cloned());
         let (Some(line), Some(mut process)) = (quote(words.collect()), self.take(lvm).await) else {
-            return lvm.command(command).args(args).run().await.map(drop).map_err(StorageError::from);
+            lvm.command(command).args(args).run().await?;
+            return Ok(());
         };
         let Ok(answer) = timeout(DEADLINE, process.ask(&line)).await else {
             process.child.kill().await.doing("end lvm")?;
@@ -112,12 +113,12 @@ impl Shell {
                 return Some(process);
             }
         }
-        if self.is_lacking.load(Ordering::Relaxed) {
+        if self.is_unavailable.load(Ordering::Relaxed) {
             return None;
         }
         let started = Process::start(lvm).await.inspect_err(|error| {
             tracing::info!("each lvcreate will be a process of its own: {error}");
-            self.is_lacking.store(true, Ordering::Relaxed);
+            self.is_unavailable.store(true, Ordering::Relaxed);
         });
         started.ok()
     }
@@ -125,7 +126,7 @@ impl Shell {
     fn keep(&self, process: Process) {
         let (idle, id) = (self.idle.clone(), process.child.id());
         let timer = tokio::spawn(async move {
-            tokio::time::sleep(IDLE_LIMIT).await;
+            tokio::time::sleep(IDLE_TIMEOUT).await;
             locked(&idle).retain(|(process, _)| process.child.id() != id);
         });
         locked(&self.idle).push((process, timer.abort_handle()));
@@ -138,8 +139,9 @@ impl Process {
         let command = lvm.program().env("HOME", "/dev/null").env("LVM_OUT_FD", "2").env("LVM_REPORT_FD", "2");
         let (child, input, output) = command.converse().await?;
         let mut process = Self { child, input, output: BufReader::new(output), commands: 0 };
-        let greeting = timeout(GREETING_LIMIT, process.ask("")).await.unwrap_or_else(|late| Err(late.into()));
-        Ok(greeting.map(|_| process).doing("start lvm's shell")?)
+        let greeting = timeout(START_TIMEOUT, process.ask("")).await.unwrap_or_else(|late| Err(late.into()));
+        greeting.doing("start lvm's shell")?;
+        Ok(process)
     }
 
     async fn ask(&mut self, line: &str) -> io::Result<String> {

@@ -21,8 +21,9 @@ fn name_for(copy: &VolumeId) -> String {
     format!("{copy}-cut")
 }
 
+/// Takes the temporary snapshot of the source, unless the source is itself a snapshot.
 pub(super) async fn snapshot(group: &VolumeGroup, request: &CopyRequest) -> Result<()> {
-    if request.source.key().kind.is_snapshot() {
+    if request.source.is_snapshot() {
         return Ok(());
     }
     let _extents = group.lock_extents().await;
@@ -30,7 +31,8 @@ pub(super) async fn snapshot(group: &VolumeGroup, request: &CopyRequest) -> Resu
     if request.scratch > Bytes(0) {
         command = command.args(["--chunksize", "64k", "--size", &exactly(request.scratch)]);
     }
-    Ok(command.arg(group.path(&request.source)).run().await.map(drop)?)
+    command.arg(group.path(&request.source)).run().await?;
+    Ok(())
 }
 
 /// Calls `copy` with the snapshot of the source, the LV to fill, and the source's size. A source that is itself a
@@ -41,18 +43,15 @@ pub(super) async fn fill(
     id: &VolumeId,
     copy: impl FnOnce(&File, &File, Bytes) -> std::io::Result<()> + Send + 'static,
 ) -> Result<()> {
-    let name = if source.key().kind.is_snapshot() { source.to_string() } else { name_for(id) };
+    let name = if source.is_snapshot() { source.to_string() } else { name_for(id) };
     let copied = async {
         let (from, to) = (group.attach(&name).await?, group.attach(id).await?);
-        Ok::<_, StorageError>(
-            blocking(move || {
-                let (length, target) = (Bytes(from.size()?), to.open_for_writing()?);
-                File::open(from.path())
-                    .and_then(|source| copy(&source, &target, length))
-                    .doing(format_args!("copy {from} to {to}"))
-            })
-            .await?,
-        )
+        blocking(move || {
+            let (length, target) = (Bytes(from.size()?), to.open_for_writing()?);
+            let copied = File::open(from.path()).and_then(|source| copy(&source, &target, length));
+            Ok(copied.doing(format_args!("copy {from} to {to}"))?)
+        })
+        .await
     }
     .await;
     // Every read of a snapshot that has overflowed fails, so a copy that succeeded is whole.
@@ -60,7 +59,7 @@ pub(super) async fn fill(
         let why = "its temporary snapshot overflowed or was removed; leave more of the volume group free";
         return Err(StorageError::CopyLost { source_volume: source.to_string(), why });
     }
-    Ok(copied?)
+    copied
 }
 
 /// Fills an LV that may hold an earlier volume's bytes, so that none of them shows.

@@ -28,26 +28,19 @@ pub const UNFINISHED: &str = "cistern1/unfinished=true";
 pub const NEW_DISK: &str = "cistern1/new-disk=true";
 
 pub fn encode(label: &Label) -> Vec<String> {
-    let mut pairs = vec![
-        (INSTALLATION, label.installation.clone()),
-        (NONCE, label.nonce.clone()),
-        ("name", label.identity.volume_name.clone()),
-    ];
+    let Identity { volume_id: _, volume_name, claim, terms, source, group, settings } = &label.identity;
+    let mut pairs =
+        vec![(INSTALLATION, label.installation.clone()), (NONCE, label.nonce.clone()), ("name", volume_name.clone())];
     if let Storage::Local { content, .. } = &label.storage {
         pairs.push(("content", content.to_string()));
     }
-    pairs.extend(label.identity.claim.as_ref().map(|claim| ("claim", format!("{claim}/{}", claim.uid))));
-    pairs.extend(label.identity.source.as_ref().map(|source| ("source", source.to_string())));
-    pairs.extend(label.identity.group.as_ref().map(|group| ("group", format!("{}/{}", group.id, group.members))));
-    pairs.extend(label.identity.terms.storage_class.clone().map(|class| ("class", class)));
-    pairs.extend(label.identity.terms.attributes_class.clone().map(|class| ("attributes", class)));
-    pairs.extend(
-        (!label.identity.terms.access_modes.is_empty()).then(|| ("modes", label.identity.terms.access_modes.join("/"))),
-    );
-    pairs.extend(
-        (!label.identity.settings.is_plain())
-            .then(|| ("settings", serde_json::json!(label.identity.settings).to_string())),
-    );
+    pairs.extend(claim.as_ref().map(|claim| ("claim", format!("{claim}/{}", claim.uid))));
+    pairs.extend(source.as_ref().map(|source| ("source", source.to_string())));
+    pairs.extend(group.as_ref().map(|group| ("group", format!("{}/{}", group.id, group.members))));
+    pairs.extend(terms.storage_class.clone().map(|class| ("class", class)));
+    pairs.extend(terms.attributes_class.clone().map(|class| ("attributes", class)));
+    pairs.extend((!terms.access_modes.is_empty()).then(|| ("modes", terms.access_modes.join("/"))));
+    pairs.extend((!settings.is_plain()).then(|| ("settings", serde_json::json!(settings).to_string())));
     pairs.push(("made", label.made_at.to_string()));
     let tags = pairs.into_iter().map(|(key, value)| format!("{PREFIX}{key}={}", escape(&value)));
     let flags = of_tenure(label.tenure).into_iter().chain([(UNFINISHED, label.unfinished)]);

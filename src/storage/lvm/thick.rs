@@ -30,7 +30,7 @@ use crate::{
     storage::{
         capacity,
         copy::{CopyMethod, CopyRequest},
-        error::{Result, StorageError},
+        error::Result,
         pool::Pool,
         pool_status::{LabelledVolume, PoolStatus, Pressure, StoredVolume},
     },
@@ -129,7 +129,8 @@ impl Pool for ThickPool {
         check_no_snapshot(volume)?;
         if content != Content::Block {
             let _extents = self.group.lock_extents().await;
-            return self.group.lvextend(id, size).run().await.map(drop).map_err(StorageError::from);
+            self.group.lvextend(id, size).run().await?;
+            return Ok(());
         }
         // A pod sees new extents the moment they are added, so they are zeroed under another name first.
         let addition = addition_to(id);
@@ -140,7 +141,8 @@ impl Pool for ThickPool {
         let _extents = self.group.lock_extents().await;
         let zeroed = self.extents_of(&addition).await?;
         self.group.lvremove(&addition).await?;
-        Ok(self.group.lvextend(id, size).args(zeroed).run().await.map(drop)?)
+        self.group.lvextend(id, size).args(zeroed).run().await?;
+        Ok(())
     }
 
     async fn remove(&self, id: &VolumeId, stop: &Stop) -> Result<bool> {
@@ -249,9 +251,9 @@ fn check_no_snapshot(volume: &Volume) -> Result<()> {
 
 async fn zero_all(device: Device, stop: &Stop) -> Result<()> {
     let stop = stop.clone();
-    Ok(blocking(move || {
+    let zero = move || {
         let whole = 0..device.size()?;
         zero::fill(&device.open_for_writing()?, &[whole], &stop).doing(format_args!("zero {device}"))
-    })
-    .await?)
+    };
+    Ok(blocking(zero).await?)
 }

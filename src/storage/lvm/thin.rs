@@ -81,7 +81,7 @@ impl Pool for ThinPool {
                 data_percent: percent(pool.data_percent),
                 metadata_percent: Some(percent(pool.metadata_percent)),
             },
-            problem: self.group.missing_disk(&report).or_else(|| self.trouble(pool)),
+            problem: self.group.missing_disk(&report).or_else(|| self.problem_of(pool)),
             lacks_a_disk: report.missing_disks > 0,
             pressure,
             has_residue: !pool.zeroes_new_chunks(),
@@ -159,7 +159,8 @@ impl Pool for ThinPool {
                 format!("a block volume would gain old data; run `lvchange --zero y {}`", self.group.path(&self.name));
             return Err(ModelError::CannotGrow { volume: id.to_string(), problem }.into());
         }
-        Ok(self.group.lvextend(id, size).run().await.map(drop)?)
+        self.group.lvextend(id, size).run().await?;
+        Ok(())
     }
 
     async fn remove(&self, id: &VolumeId, _: &Stop) -> Result<bool> {
@@ -197,16 +198,11 @@ impl Pool for ThinPool {
             return snapshot_copy::snapshot(&self.group, request).await;
         }
         let source = request.source.clone();
-        if blocking::<_, StorageError>(move || {
-            Ok(DeviceStack::find(&source)?.is_some_and(|stack| stack.raw().is_suspended()))
-        })
-        .await?
-        {
-            return Err(ModelError::Busy {
-                volume: request.source.to_string(),
-                with: "something has suspended its device",
-            }
-            .into());
+        let is_suspended =
+            move || DeviceStack::find(&source).map(|found| found.is_some_and(|stack| stack.raw().is_suspended()));
+        if blocking(is_suspended).await? {
+            let volume = request.source.to_string();
+            return Err(ModelError::Busy { volume, with: "something has suspended its device" }.into());
         }
         if request.split {
             return snapshot_copy::snapshot(&self.group, request).await;
@@ -231,7 +227,7 @@ impl ThinPool {
         })
     }
 
-    fn trouble(&self, pool: &Volume) -> Option<String> {
+    fn problem_of(&self, pool: &Volume) -> Option<String> {
         let path = self.group.path(&self.name);
         let full = [("data", pool.data_percent), ("metadata", pool.metadata_percent)]
             .into_iter()

@@ -82,7 +82,7 @@ impl ThinMetadata {
         let table = table(&target.pool).await?;
         let (named, scratch) = (target.pool.clone(), self.directory.join(format!("{}.draft", random_token())));
         let (name, output) =
-            blocking::<_, StorageError>(move || Ok((named.mapper_name(), nameless(&scratch)?))).await?;
+            blocking::<_, StorageError>(move || Ok((named.mapper_name(), unlinked_file(&scratch)?))).await?;
         let metadata = table.get(3).filter(|_| table[2] == "thin-pool").and_then(|number| mapped(number));
         let (Some(pool), Some(metadata)) = (name, metadata) else { return Ok(None) };
 
@@ -91,7 +91,8 @@ impl ThinMetadata {
         let delta = THIN_DELTA.command().deadline(DEADLINE).dying_with_us();
         let delta = delta.args(["--metadata-snap", "--snap1", &left, "--snap2", &target.number]).arg(metadata.path());
         let outcome = async { delta.query_into(output.try_clone().doing("make a scratch file")?).await }.await;
-        self.release(&pool).await.and(outcome.map_err(StorageError::from))?;
+        self.release(&pool).await?;
+        outcome?;
         Ok(Some(if base.is_some() { Extents::Changed(output) } else { Extents::Mapped(output) }))
     }
 
@@ -107,10 +108,10 @@ impl ThinMetadata {
         let (path, note) = (self.note(pool), Reservation { pool: pool.into() });
         blocking(move || document::write(&path, &note)).await?;
         let reserved = message(pool, "reserve_metadata_snap").await;
-        if let Err(StorageError::Host(HostError::Command { .. })) = reserved {
+        if let Err(HostError::Command { .. }) = reserved {
             self.forget(pool).await?;
         }
-        reserved
+        Ok(reserved?)
     }
 
     async fn release(&self, pool: &str) -> Result<()> {
@@ -165,12 +166,12 @@ async fn is_reserved(pool: &str) -> Result<bool> {
     Ok(held != "-")
 }
 
-async fn message(pool: &str, text: &str) -> Result<()> {
-    Ok(DMSETUP.command().args(["message", pool, "0", text]).run().await.map(drop)?)
+async fn message(pool: &str, text: &str) -> Result<(), HostError> {
+    DMSETUP.command().args(["message", pool, "0", text]).run().await.map(drop)
 }
 
 /// Creates a file and unlinks it, so that it goes when it is closed.
-fn nameless(path: &Path) -> Result<File> {
+fn unlinked_file(path: &Path) -> Result<File, HostError> {
     let file = File::options().read(true).write(true).create_new(true).open(path);
-    Ok(file.and_then(|file| fs::remove_file(path).map(|()| file)).doing("make a scratch file")?)
+    file.and_then(|file| fs::remove_file(path).map(|()| file)).doing("make a scratch file")
 }

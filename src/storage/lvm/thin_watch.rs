@@ -32,7 +32,7 @@ pub async fn grow_as_it_fills(thin: &ThinPool, on_pressure: impl Fn()) {
     let (mut watch, mut pause) = (Watch::default(), INTERVAL);
     loop {
         tokio::time::sleep(pause).await;
-        pause = look(thin, &mut watch, &on_pressure).await.unwrap_or_else(|error| {
+        pause = check(thin, &mut watch, &on_pressure).await.unwrap_or_else(|error| {
             tracing::warn!(pool = locked(&thin.config).name, "cannot follow its fullness: {error}");
             watch.counters = None;
             RETRY_INTERVAL
@@ -41,7 +41,7 @@ pub async fn grow_as_it_fills(thin: &ThinPool, on_pressure: impl Fn()) {
 }
 
 /// Checks the pool once, and returns the pause before the next check.
-async fn look(thin: &ThinPool, watch: &mut Watch, on_pressure: &impl Fn()) -> Result<Duration> {
+async fn check(thin: &ThinPool, watch: &mut Watch, on_pressure: &impl Fn()) -> Result<Duration> {
     let (group, metadata) = (thin.group.name.clone(), format!("{}_tmeta", thin.name));
     let found = blocking::<_, StorageError>(move || {
         let Some(metadata) = Device::in_group(&group, &metadata)? else { return Ok(None) };

@@ -34,9 +34,8 @@ impl UnmanagedLvs<'_> {
         self.find(name).await?.ok_or_else(|| ModelError::NoSuchVolume(path.clone()))?;
         self.group.activate(name).await?;
         let (group, volume) = (self.group.name.clone(), name.to_owned());
-        Ok(blocking(move || Device::in_group(&group, &volume))
-            .await?
-            .ok_or_else(|| ModelError::wrong_use(path, "it did not activate"))?)
+        let device = blocking(move || Device::in_group(&group, &volume)).await?;
+        device.ok_or_else(|| ModelError::wrong_use(path, "it did not activate").into())
     }
 
     /// Tags the LV and renames it to the volume's id. The LV is Cistern's from the rename on; until
@@ -46,16 +45,9 @@ impl UnmanagedLvs<'_> {
         let volume = self.within(&report, name)?.ok_or_else(|| ModelError::NoSuchVolume(path.clone()))?;
         let stale = volume.tags.split(',').filter(|tag| tags::is_cisterns(tag) && !new.iter().any(|kept| kept == tag));
         let changes = stale.flat_map(|tag| ["--deltag", tag]).chain(new.iter().flat_map(|tag| ["--addtag", tag]));
-        let lvchange = self.group.lvm.command("lvchange").args(changes).arg(&path);
-        lvchange.run().await?;
-        Ok(self
-            .group
-            .lvm
-            .command("lvrename")
-            .args([&self.group.name, name, &label.id().to_string()])
-            .run()
-            .await
-            .map(drop)?)
+        self.group.lvm.command("lvchange").args(changes).arg(&path).run().await?;
+        self.group.lvm.command("lvrename").args([&self.group.name, name, &label.id().to_string()]).run().await?;
+        Ok(())
     }
 
     fn within<'a>(&self, report: &'a Report, name: &str) -> Result<Option<&'a Volume>> {

@@ -10,7 +10,7 @@ use crate::{
 
 const WIPEFS: Tool = Tool { program: "wipefs", package: "util-linux" };
 
-pub async fn create(lvm: &Lvm, name: &str, installation: &str, devices: &[PathBuf]) -> Result<()> {
+pub(super) async fn create(lvm: &Lvm, name: &str, installation: &str, devices: &[PathBuf]) -> Result<()> {
     for device in devices {
         check_unused(name, device).await?;
     }
@@ -21,7 +21,7 @@ pub async fn create(lvm: &Lvm, name: &str, installation: &str, devices: &[PathBu
 }
 
 /// Fails if `device`, which is meant for the volume group `group`, carries a signature.
-pub async fn check_unused(group: &str, device: &Path) -> Result<()> {
+pub(super) async fn check_unused(group: &str, device: &Path) -> Result<()> {
     // Unlike blkid, wipefs tells "no signature" from "could not look".
     let found = WIPEFS.command().args(["--no-act", "--noheadings", "--output", "TYPE"]).arg(device).query().await?;
     let Some(signature) = found.split_whitespace().next() else { return Ok(()) };

@@ -37,7 +37,9 @@ impl CopySource {
         let outcome = self.build_and_name(parent, name, copy);
         // Clear up after a failure too: a half-made copy may be what has filled the export.
         let cleared = clear_build_dir(parent, copy).doing(format_args!("clear up after copying {}", self.id));
-        outcome.and_then(|named| cleared.map(|()| named).map_err(StorageError::from))
+        let named = outcome?;
+        cleared?;
+        Ok(named)
     }
 
     fn build_and_name(&self, parent: &Dir, name: &str, copy: &VolumeId) -> Result<io::Result<()>> {

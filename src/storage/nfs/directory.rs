@@ -10,10 +10,12 @@ use std::{
     fs::{self, Permissions},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt},
-    path::PathBuf,
 };
 
-use super::copy_source::{CopySource, clear_build_dir};
+use super::{
+    copy_source::{CopySource, clear_build_dir},
+    place::{OrRefuse, Place, is_not_plain},
+};
 use crate::{
     host::{
         dir::Dir,
@@ -23,9 +25,9 @@ use crate::{
     },
     model::{
         error::ModelError,
-        id::{VolumeId, digest},
+        id::VolumeId,
         label::{Label, check_owner},
-        nfs::{Export, NfsDirectory, OnDelete, RESERVED_PREFIX, SubDir},
+        nfs::{Export, NfsDirectory, OnDelete, RESERVED_PREFIX},
         record::placement::Storage,
         size::Bytes,
     },
@@ -52,9 +54,7 @@ pub fn prepare(root: &Dir, directory: &NfsDirectory) -> Result<()> {
             ),
         }
         .into()),
-        outcome => {
-            outcome.doing(format_args!("prepare {}:{}", directory.server, directory.share)).map_err(StorageError::from)
-        }
+        outcome => Ok(outcome.doing(format_args!("prepare {}:{}", directory.server, directory.share))?),
     }
 }
 
@@ -63,12 +63,9 @@ pub fn prepare(root: &Dir, directory: &NfsDirectory) -> Result<()> {
 pub fn create(root: &Dir, directory: &NfsDirectory, label: &Label, source: Option<&CopySource>) -> Result<()> {
     let place = Place::open(root, directory)?;
     let outcome = label_and_make(&place, label, source);
-    let labelled = || {
-        Ok::<_, StorageError>(
-            place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.identity.volume_id == label.identity.volume_id),
-        )
-    };
-    if matches!(outcome, Err(StorageError::Model(ModelError::NotOurs { .. }))) && labelled()? {
+
+    if matches!(outcome, Err(StorageError::Model(ModelError::NotOurs { .. }))) && place.label_of(label.id())?.is_some()
+    {
         note_use(root, directory, label.id())?;
         document::remove::<Label>(&place.label_path(&directory.sub_dir))?;
     }
@@ -80,20 +77,16 @@ fn label_and_make(place: &Place, label: &Label, source: Option<&CopySource>) -> 
     let (id, action) = (label.id(), format!("create {}", directory.source()));
     let (parents, name) = directory.sub_dir.split();
 
-    let resumed = place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.identity.volume_id == *id);
+    let resumed = place.label_of(id)?.is_some();
     if !resumed {
         place.check_ancestors()?;
-        if place
-            .parent()
-            .and_then(|parent| parent.map_or(Ok(false), |parent| parent.contains(name)))
-            .or_refuse(place)?
-        {
+        let exists = place.parent().and_then(|parent| parent.map_or(Ok(false), |parent| parent.contains(name)));
+        if exists.or_refuse(place)? {
             return Err(place
                 .taken("it already exists; choose another subDir, or mount it with a hand-written PersistentVolume"));
         }
         let won = document::write_if_absent(&place.label_path(&directory.sub_dir), id.random_part(), label);
-        if !won.doing(&action)? && place.owner(&directory.sub_dir)?.is_none_or(|owner| owner.identity.volume_id != *id)
-        {
+        if !won.doing(&action)? && place.label_of(id)?.is_none() {
             return Err(place.taken("another volume has that path"));
         }
     }
@@ -127,13 +120,13 @@ fn label_and_make(place: &Place, label: &Label, source: Option<&CopySource>) -> 
 
 /// Fails with `NotOurs` unless the directory exists, and neither is, holds nor lies in another volume.
 pub fn check_foreign(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<()> {
-    let (action, refuse) =
-        (format!("look at {}", directory.source()), |why: &str| Err(ModelError::not_ours(directory.source(), why)));
+    let action = format!("look at {}", directory.source());
+    let refuse = |why: &str| Err(ModelError::not_ours(directory.source(), why).into());
     let (parents, name) = directory.sub_dir.split();
     match root.child(".").and_then(|root| parents.into_iter().chain([name]).try_fold(root, |dir, name| dir.child(name)))
     {
         Err(error) if is_not_plain(&error) || error.kind() == io::ErrorKind::NotFound => {
-            return refuse("there is no such directory").map_err(StorageError::from);
+            return refuse("there is no such directory");
         }
         opened => drop(opened.doing(&action)?),
     }
@@ -142,8 +135,7 @@ pub fn check_foreign(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Res
         // Labels of every installation count.
         let Some(Label { identity, storage: Storage::Nfs(other), .. }) = document::read(&path)? else { continue };
         if identity.volume_id != *id && other.sub_dir.overlaps(&directory.sub_dir) {
-            return refuse(&format!("the volume at {} owns it, or a part of it", other.sub_dir))
-                .map_err(StorageError::from);
+            return refuse(&format!("the volume at {} owns it, or a part of it", other.sub_dir));
         }
     }
     Ok(())
@@ -156,9 +148,7 @@ pub fn take_over(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<
     document::write_if_absent(&path, id.random_part(), label).doing(format_args!("label {}", directory.source()))?;
     // Check again, since an overlapping volume may have been labelled meanwhile.
     let checked = check_foreign(root, directory, id);
-    if matches!(checked, Err(StorageError::Model(ModelError::NotOurs { .. })))
-        && place.owner(&directory.sub_dir)?.is_some_and(|owner| owner.identity.volume_id == *id)
-    {
+    if matches!(checked, Err(StorageError::Model(ModelError::NotOurs { .. }))) && place.label_of(id)?.is_some() {
         document::remove::<Label>(&path)?;
     }
     checked
@@ -190,7 +180,7 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
     };
     let labelled = inode(name)?;
     note_use(root, directory, id)?;
-    if let Some(owner) = place.owner(&directory.sub_dir)?.filter(|owner| owner.identity.volume_id == *id) {
+    if let Some(owner) = place.label_of(id)? {
         check_owner(&directory.source(), Some(&owner.installation), installation)?;
         let new_name = match directory.on_delete {
             OnDelete::Delete => Some(trash.clone()),
@@ -221,8 +211,7 @@ pub fn remove(root: &Dir, directory: &NfsDirectory, id: &VolumeId, installation:
 /// Applies `change` to the volume's label.
 pub fn relabel(root: &Dir, directory: &NfsDirectory, id: &VolumeId, change: impl FnOnce(Label) -> Label) -> Result<()> {
     let place = Place::open(root, directory)?;
-    let label = place.owner(&directory.sub_dir)?.filter(|owner| owner.identity.volume_id == *id);
-    let label = label.ok_or_else(|| ModelError::NoSuchVolume(directory.source()))?;
+    let label = place.label_of(id)?.ok_or_else(|| ModelError::NoSuchVolume(directory.source()))?;
     Ok(document::write(&place.label_path(&directory.sub_dir), &change(label))?)
 }
 
@@ -243,8 +232,9 @@ pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<
     let mut found = Vec::new();
     for (_, mut label) in labels_in(&labels.entry("."), installation)? {
         let Storage::Nfs(directory) = &mut label.storage else { continue };
-        Export { server: directory.server, share: directory.share, mount_options: directory.mount_options } =
-            export.clone();
+        directory.server = export.server.clone();
+        directory.share = export.share.clone();
+        directory.mount_options = export.mount_options.clone();
         let exists = match open(root, directory, &label.identity.volume_id) {
             Err(StorageError::Host(HostError::Io { cause, .. }))
                 if is_not_plain(&cause) || ownership::is_refusal(&cause) =>
@@ -276,86 +266,5 @@ pub fn open(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<Optio
         .parent()
         .and_then(|parent| parent.map_or(Ok(None), |parent| if_exists(parent.child(directory.sub_dir.split().1))));
     let opened = opened.doing(format_args!("open {}", directory.source()))?;
-    Ok(place.owner(&directory.sub_dir)?.filter(|owner| owner.identity.volume_id == *id).and(opened))
-}
-
-struct Place<'a> {
-    root: &'a Dir,
-    labels: Dir,
-    directory: &'a NfsDirectory,
-}
-
-impl<'a> Place<'a> {
-    /// Opens the export's labels. Without `.cistern` this is not the export that was prepared: perhaps the server has
-    /// lost its disk. That is an error, and must not read as "the volume is gone".
-    fn open(root: &'a Dir, directory: &'a NfsDirectory) -> Result<Self> {
-        let action = format_args!("open {RESERVED_PREFIX} on {}:{}", directory.server, directory.share);
-        Ok(Self { root, labels: root.child(RESERVED_PREFIX).doing(action)?, directory })
-    }
-
-    fn label_path(&self, path: &SubDir) -> PathBuf {
-        self.labels.entry(format!("{}.json", digest(&[&path.to_string()])))
-    }
-
-    fn unused_path(&self, id: &VolumeId) -> PathBuf {
-        self.labels.entry(format!("{id}.unused"))
-    }
-
-    /// Whether the `.unused` file exists. Opening it asks the server, while a stat could be answered
-    /// from a stale cache.
-    fn is_unused_copy(&self, id: &VolumeId) -> Result<bool> {
-        match fs::File::open(self.unused_path(id)) {
-            Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => Ok(false),
-            opened => if_exists(opened)
-                .map(|file| file.is_some())
-                .doing(format_args!("see whether {id} has been used"))
-                .map_err(StorageError::from),
-        }
-    }
-
-    fn owner(&self, path: &SubDir) -> Result<Option<Label>> {
-        Ok(document::read(&self.label_path(path))?)
-    }
-
-    fn parent(&self) -> io::Result<Option<Dir>> {
-        let parents = self.directory.sub_dir.split().0;
-        if_exists(parents.into_iter().try_fold(self.root.child(".")?, |dir, name| dir.child(name)))
-    }
-
-    fn check_ancestors(&self) -> Result<()> {
-        for ancestor in self.directory.sub_dir.ancestors() {
-            if self.owner(&ancestor)?.is_some() {
-                return Err(self.taken(&format!("it would lie inside the volume at {ancestor}; choose another subDir")));
-            }
-        }
-        Ok(())
-    }
-
-    fn taken(&self, why: &str) -> StorageError {
-        ModelError::not_ours(self.directory.source(), why).into()
-    }
-}
-
-/// Whether the error means that the path runs through a file, a symlink or another filesystem.
-fn is_not_plain(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(nix::libc::ENOTDIR | nix::libc::ELOOP | nix::libc::EXDEV))
-}
-
-trait OrRefuse<T> {
-    /// Turns the failures that no retry will cure into `NotOurs`.
-    fn or_refuse(self, place: &Place) -> Result<T>;
-}
-
-impl<T> OrRefuse<T> for io::Result<T> {
-    fn or_refuse(self, place: &Place) -> Result<T> {
-        match self {
-            Err(error) if is_not_plain(&error) => {
-                Err(place.taken("its path runs through a file, a symlink or another filesystem"))
-            }
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                Err(place.taken("the server denies access to its parent"))
-            }
-            outcome => outcome.doing(format_args!("create {}", place.directory.source())).map_err(StorageError::from),
-        }
-    }
+    Ok(place.label_of(id)?.and(opened))
 }

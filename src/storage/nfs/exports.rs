@@ -98,7 +98,7 @@ impl Exports {
         let mounted = mount_nfs(source, &point, options).await;
         let action = format!("open {source}");
         blocking(move || {
-            let root = mounted.and_then(|()| Dir::open(&point).doing(action).map_err(StorageError::from));
+            let root = mounted.and_then(|()| Ok(Dir::open(&point).doing(action)?));
             mount::clear_scratch(&point)?;
             root
         })

@@ -18,16 +18,17 @@ pub struct History(PathBuf);
 impl History {
     /// Opens the history in `directory`, and creates the directory if it is missing. Blocks.
     pub fn open(directory: PathBuf) -> Result<Self> {
-        Ok(document::open_directory(&directory).map(|_| Self(directory))?)
+        document::open_directory(&directory)?;
+        Ok(Self(directory))
     }
 
     pub async fn remember(&self, export: Export) -> Result<()> {
         let path = self.path(&export);
-        Ok(blocking(move || match document::read::<Export>(&path) {
+        blocking(move || match document::read::<Export>(&path) {
             Ok(Some(known)) if known == export => Ok(()),
-            _ => document::write(&path, &export),
+            _ => Ok(document::write(&path, &export)?),
         })
-        .await?)
+        .await
     }
 
     pub async fn forget(&self, export: &Export) -> Result<()> {
@@ -37,10 +38,9 @@ impl History {
 
     pub async fn all(&self) -> Result<Vec<Export>> {
         let directory = self.0.clone();
-        Ok(blocking(move || {
-            document::list(&directory)?.iter().filter_map(|path| document::read(path).transpose()).collect()
-        })
-        .await?)
+        let read_all =
+            move || document::list(&directory)?.iter().filter_map(|path| document::read(path).transpose()).collect();
+        Ok(blocking(read_all).await?)
     }
 
     fn path(&self, export: &Export) -> PathBuf {

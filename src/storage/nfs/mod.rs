@@ -7,3 +7,4 @@ pub mod copy_source;
 pub mod directory;
 pub mod exports;
 pub mod history;
+mod place;

@@ -6,7 +6,7 @@ use std::{fs::File, path::PathBuf};
 use crate::{
     host::{device::Device, error::IoContext, freeze::FreezeTarget, loop_device},
     model::{error::ModelError, id::VolumeId},
-    storage::error::{Result, StorageError},
+    storage::error::Result,
     work::tasks::blocking,
 };
 
@@ -65,7 +65,7 @@ impl Layer {
             LayerKind::LogicalVolume => Ok(()),
             LayerKind::Loop | LayerKind::ReadOnlyView => {
                 let Ok(_pin) = self.pin().await else { return Ok(()) };
-                loop_device::detach(&self.device).await.map_err(StorageError::from)
+                Ok(loop_device::detach(&self.device).await?)
             }
         }
     }
@@ -74,9 +74,7 @@ impl Layer {
     pub async fn grow(&self) -> Result<()> {
         match self.kind {
             LayerKind::LogicalVolume => Ok(()),
-            LayerKind::Loop | LayerKind::ReadOnlyView => {
-                loop_device::resize(&self.device).await.map_err(StorageError::from)
-            }
+            LayerKind::Loop | LayerKind::ReadOnlyView => Ok(loop_device::resize(&self.device).await?),
         }
     }
 
