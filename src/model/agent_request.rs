@@ -1,4 +1,5 @@
-//! What an administrator's command asks of an agent. The request travels in an annotation, and the answer in the agent's report.
+//! What an administrator's command asks of an agent. The request travels in an annotation, and the answer in the
+//! agent's report.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,7 @@
 //! The key under which a node keeps a volume's mounts, in its ledger, its locks and its report.
 //!
-//! One node can mount a share twice: as a local volume for the share's server, and over NFS for other pods. The two need
-//! different keys, and the local one must have the volume's own id, which is all that its device shows.
+//! One node can mount a share twice: as a local volume for the share's server, and over NFS for other pods. The
+//! two need different keys, and the local one must have the volume's own id, which is all that its device shows.
 
 use std::fmt;
 

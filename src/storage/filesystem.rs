@@ -73,13 +73,12 @@ pub async fn grow(device: &Device, content: Content, point: &Path) -> Result<()>
     };
     match command.deadline(DEADLINE).run().await {
         Err(HostError::Command { output, .. }) if output.contains("Permission denied to resize") => {
-            Err(ModelError::wrong_use(
-                device,
-                "the kernel will not grow its ext4: Cistern needs CAP_SYS_RESOURCE, and the filesystem must have no errors",
-            ).into())
+            let problem = "the kernel will not grow its ext4: Cistern needs CAP_SYS_RESOURCE, \
+                           and the filesystem must have no errors";
+            Err(ModelError::wrong_use(device, problem).into())
         }
         Err(error) => Err(error.into()),
-Ok(_) => Ok(()),
+        Ok(_) => Ok(()),
     }
 }
 

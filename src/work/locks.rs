@@ -13,7 +13,7 @@ use super::tasks::locked;
 /// How long `acquire` waits: enough for pods that start together to queue up, and short of any caller's timeout.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// The lock of this name is still held by someone else.
+/// The named lock was still held by someone else at the timeout.
 #[derive(Debug)]
 pub struct LockBusy(pub String);
 

@@ -1,4 +1,6 @@
-//! A node's pools, as its config file gives them.
+//! A node's pools, as its config file gives them. Read by the node agent and by `cistern doctor`.
+//!
+//! A `PoolConfig` from `parse` is valid in itself, and shares no name or storage with the node's other pools.
 
 pub mod parse;
 

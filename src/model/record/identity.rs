@@ -1,5 +1,5 @@
-//! What a volume or snapshot is. The identity is fixed when the record is made, and the storage's label has a copy, so a
-//! lost record can be rebuilt from its storage.
+//! What a volume or snapshot is. The identity is fixed when the record is made, and the storage's label has a
+//! copy, so a lost record can be rebuilt from its storage.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     host::error::HostError,
     model::{config::PoolConfig, size::Bytes},
-    storage::error::{Result, StorageError},
+    storage::error::Result,
 };
 
 const GROW_DATA_PERCENT: f64 = 80.0;
@@ -146,22 +146,21 @@ impl Upkeep<'_> {
 
     /// Runs `lvextend`. A pool on stripes or mirrors cannot use all of the group's free space, so
     /// smaller sizes are tried too.
-    async fn extend(&self, option: &str, size: Bytes, extent: Bytes) -> Result<()> {
+    async fn extend(&self, option: &str, size: Bytes, extent: Bytes) -> Result<(), HostError> {
         let mut sizes = [1, 2, 8, 64].map(|part| Bytes(size.0 / part).round_down(extent).max(extent)).to_vec();
         sizes.dedup();
         let mut outcome = Ok(());
         for size in sizes {
             let args = [option.into(), format!("+{}", exactly(size)), self.group.path(self.name)];
             outcome = self.run("lvextend", &args).await;
-            if !matches!(&outcome, Err(StorageError::Host(HostError::Command { output, .. })) if output.contains("Insufficient"))
-            {
+            if !matches!(&outcome, Err(HostError::Command { output, .. }) if output.contains("Insufficient")) {
                 break;
             }
         }
         outcome
     }
 
-    async fn run(&self, command: &str, args: &[String]) -> Result<()> {
+    async fn run(&self, command: &str, args: &[String]) -> Result<(), HostError> {
         self.group.lvm.command(command).args(args).run().await?;
         tracing::info!(pool = self.config.name, "ran {command} {}", args.join(" "));
         Ok(())

@@ -1,5 +1,5 @@
-//! One block device of a volume's stack. A layer is recognised from sysfs alone, with no LVM command, record or API call,
-//! so a node can find and close its volumes whatever else is down.
+//! One block device of a volume's stack. A layer is recognised from sysfs alone, with no LVM command, record or
+//! API call, so a node can find and close its volumes whatever else is down.
 
 use std::{fs::File, path::PathBuf};
 

@@ -1,8 +1,9 @@
-//! The device stack: the block devices between a volume's bytes in its pool and the pod that uses them.
+//! The device stack: the block devices between a volume's bytes in its pool and the pod that uses them. Runs in
+//! the node agent.
 //!
 //! Code that copies or wipes a volume uses [`DeviceStack::raw`]. Code that formats, mounts or limits one uses
-//! [`DeviceStack::top`]. Stacks are opened bottom first and closed top first. The kernel is the only record of a stack, so
-//! a restarted agent finds what an earlier one opened.
+//! [`DeviceStack::top`]. Stacks are opened bottom first and closed top first. The kernel is the only record of a
+//! stack, so a restarted agent finds what an earlier one opened.
 
 pub mod layer;
 
