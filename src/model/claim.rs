@@ -15,7 +15,7 @@ pub struct ClaimRef {
 }
 
 impl ClaimRef {
-    /// Whether the two have one namespace and name, whatever their UIDs.
+    /// Whether the two have the same namespace and name, whatever their UIDs.
     pub fn is_namesake_of(&self, other: &Self) -> bool {
         (&self.namespace, &self.name) == (&other.namespace, &other.name)
     }
@@ -56,10 +56,13 @@ impl fmt::Display for ClaimName {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Terms {
+    /// The name of the claim's StorageClass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_class: Option<String>,
+    /// The name of the claim's VolumeAttributesClass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attributes_class: Option<String>,
+    /// The claim's access modes.
     pub access_modes: Vec<String>,
 }
 
@@ -69,13 +72,13 @@ impl Terms {
     }
 }
 
-/// The facts about a volume's PersistentVolume that must outlast that PersistentVolume.
+/// Facts about the PersistentVolume that are kept in the storage's label, so that they outlast it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Tenure {
-    /// The reclaim policy is Retain.
+    /// True if the reclaim policy is Retain.
     pub retain: bool,
-    /// The volume has been bound to a claim of another name than the one that it was made for.
+    /// True if the volume has been bound to a claim other than the one that it was made for, going by name.
     pub rebound: bool,
 }
 

@@ -1,13 +1,12 @@
-//! Makes, grows and trims filesystems. Their features are pinned to what Linux 5.10 mounts, whatever the tools' own defaults are.
+//! Creates, grows and trims filesystems. Features are pinned to what Linux 5.10 mounts, whatever the
+//! tools' defaults are.
 
 use std::{os::unix::fs::FileExt, path::Path, time::Duration};
 
 use super::{
-    error::{Result, StorageError},
+    error::Result,
     pool::Pool,
-    stack::{
-        DeviceStack, {self},
-    },
+    stack::{self, DeviceStack},
 };
 use crate::{
     host::{
@@ -38,7 +37,7 @@ pub fn mkfs_tool(content: Content) -> Option<Tool> {
     }
 }
 
-/// Overwrites whatever is there. Only the volume's format mark may lead to this call.
+/// Runs mkfs, overwriting whatever is there. Only the volume's format mark may permit this call.
 pub async fn format(device: &Device, content: Content, block_size: Option<u16>) -> Result<()> {
     let Some(tool) = mkfs_tool(content) else { return Ok(()) };
     let version = if content == Content::Ext4 { (0, 0) } else { version_of(tool).await? };
@@ -48,28 +47,21 @@ pub async fn format(device: &Device, content: Content, block_size: Option<u16>) 
         Content::Xfs => vec!["-b".into(), format!("size={block_size}")],
         Content::Btrfs | Content::Block => Vec::new(),
     };
-    Ok(tool
-        .command()
-        .args(arguments(content, version))
-        .args(sized)
-        .arg(device.path())
-        .deadline(DEADLINE)
-        .run()
-        .await
-        .map(drop)?)
+    tool.command().args(arguments(content, version)).args(sized).arg(device.path()).deadline(DEADLINE).run().await?;
+    Ok(())
 }
 
-/// Which filesystem a device holds, if it is one that Cistern mounts. It never permits anything but that.
+/// The filesystem on a device, if it is one that Cistern mounts. `None` never permits a format.
 pub async fn identify(device: &Device) -> Result<Option<Content>> {
     let blkid = Tool { program: "blkid", package: "util-linux" }.command();
     match blkid.args(["--probe", "--output", "value", "--match-tag", "TYPE"]).arg(device.path()).query().await {
-        // It fails without a word when it finds nothing.
+        // blkid fails silently when it finds nothing.
         Err(HostError::Command { output, .. }) if output.is_empty() => Ok(None),
         found => Ok(Content::filesystem(found?.trim()).ok()),
     }
 }
 
-/// Grows the filesystem mounted at `point` to fill its device. One that does already is left as it is.
+/// Grows the filesystem mounted at `point` to fill its device, if it does not already.
 pub async fn grow(device: &Device, content: Content, point: &Path) -> Result<()> {
     let command = match content {
         Content::Block => return Ok(()),
@@ -81,23 +73,18 @@ pub async fn grow(device: &Device, content: Content, point: &Path) -> Result<()>
     };
     match command.deadline(DEADLINE).run().await {
         Err(HostError::Command { output, .. }) if output.contains("Permission denied to resize") => {
-            Err(ModelError::wrong_use(
-                device,
-                "the kernel will not grow its ext4: Cistern needs CAP_SYS_RESOURCE, and the filesystem must have no errors",
-            ).into())
+            let problem = "the kernel will not grow its ext4: Cistern needs CAP_SYS_RESOURCE, \
+                           and the filesystem must have no errors";
+            Err(ModelError::wrong_use(device, problem).into())
         }
-        outcome => outcome.map(drop).map_err(StorageError::from),
+        Err(error) => Err(error.into()),
+        Ok(_) => Ok(()),
     }
 }
 
 pub async fn trim(point: &Path) -> Result<()> {
-    Ok(Tool { program: "fstrim", package: "util-linux" }
-        .command()
-        .arg(point)
-        .deadline(DEADLINE)
-        .run()
-        .await
-        .map(drop)?)
+    Tool { program: "fstrim", package: "util-linux" }.command().arg(point).deadline(DEADLINE).run().await?;
+    Ok(())
 }
 
 /// Gives a copied btrfs a filesystem id of its own, and closes its stack. The kernel takes two devices with one id
@@ -124,7 +111,8 @@ pub async fn renew_btrfs_id(pool: &dyn Pool, id: &VolumeId) -> Result<()> {
     stack::close(id).await
 }
 
-/// A tool refuses to switch off a feature it has never heard of, so each switch starts at a version.
+/// The arguments of mkfs. A tool refuses to switch off a feature that it does not know, so each switch
+/// has a first version.
 fn arguments(content: Content, version: Version) -> Vec<&'static str> {
     let groups: &[(Version, &[&str])] = match content {
         Content::Block => &[],
@@ -148,10 +136,9 @@ fn arguments(content: Content, version: Version) -> Vec<&'static str> {
     groups.iter().filter(|(since, _)| version >= *since).flat_map(|(_, arguments)| arguments.iter().copied()).collect()
 }
 
-async fn version_of(tool: Tool) -> Result<Version> {
+async fn version_of(tool: Tool) -> Result<Version, HostError> {
     let output = tool.command().arg("-V").query().await?;
-    Ok(parse_version(&output)
-        .ok_or_else(|| HostError::unreadable(format!("the version of {}", tool.program), output))?)
+    parse_version(&output).ok_or_else(|| HostError::unreadable(format!("the version of {}", tool.program), output))
 }
 
 fn parse_version(output: &str) -> Option<Version> {

@@ -22,7 +22,7 @@ impl Throttle {
         if limits.is_empty() { Ok(()) } else { self.file().map(drop) }
     }
 
-    /// Empty limits lift any that the device has, and need no cgroup.
+    /// Sets the device's limits. Empty limits lift any that it has, and need no cgroup.
     pub fn set(&self, device: &Device, limits: &IoLimits) -> Result<()> {
         let file = match self.file() {
             Err(_) if limits.is_empty() => return Ok(()),
@@ -41,12 +41,10 @@ impl Throttle {
 
     fn file(&self) -> Result<PathBuf> {
         let mut files = POD_PARENTS.iter().map(|parent| self.cgroup_root.join(parent).join("io.max"));
-        Ok(files.find(|file| file.exists()).ok_or_else(|| {
+        files.find(|file| file.exists()).ok_or_else(|| {
             let root = self.cgroup_root.display();
-            ModelError::invalid(
-                "I/O limits",
-                format!("the node has no pods' cgroup with io.max under {root}; they need cgroup v2"),
-            )
-        })?)
+            let problem = format!("the node has no pods' cgroup with io.max under {root}; they need cgroup v2");
+            ModelError::invalid("I/O limits", problem).into()
+        })
     }
 }

@@ -15,13 +15,13 @@ use self::pass::{History, Outcome, Pass, is_race};
 use super::dir::Dir;
 use crate::work::stop::Stop;
 
-/// Each is longer than a tick of the clock that such a server stamps files with.
+/// The pauses between passes. Each outlasts one tick of the clock with which the server stamps files.
 const PAUSE: Duration = Duration::from_millis(200);
 const PAUSE_FOR_COARSE_TIMES: Duration = Duration::from_millis(2100);
-/// A source is given up after this many passes, and no sooner than this long after the bulk of it was copied.
-const LEAST_PASSES: u32 = 8;
-const PATIENCE: Duration = Duration::from_secs(15);
-/// How many passes look for a still moment where an inconsistent copy will do.
+/// The copy gives up after at least this many passes, and at least this long after the bulk of the source was copied.
+const MIN_PASSES: u32 = 8;
+const MIN_RETRY_TIME: Duration = Duration::from_secs(15);
+/// With `Consistency::Preferred`, the passes that wait for the source to stop changing.
 const PASSES_BEFORE_FORCING: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,10 +33,10 @@ pub enum Consistency {
     Preferred,
 }
 
-/// Returns false if the source never held still, and the target is then of no use.
+/// Copies the source into `target`. Returns false if the source never stopped changing; the target is then useless.
 ///
 /// `open_source` is called for each pass, and must give a view with nothing cached. `links` is an empty directory
-/// beside `target`, which gets a name for each file that has several.
+/// beside `target`, which gets one name for each file with several hard links.
 pub fn copy_in_passes(
     mut open_source: impl FnMut() -> io::Result<Dir>,
     target: &Dir,
@@ -59,12 +59,12 @@ pub fn copy_in_passes(
             outcome => outcome?,
         };
         passes += 1;
-        // The first pass only looks, and the second copies.
+        // The first pass only takes stamps, and the second copies.
         if passes <= 2 {
             bulk_copied_at = Instant::now();
         }
         if outcome == Outcome::Changed {
-            if passes >= LEAST_PASSES && bulk_copied_at.elapsed() >= PATIENCE {
+            if passes >= MIN_PASSES && bulk_copied_at.elapsed() >= MIN_RETRY_TIME {
                 return Ok(false);
             }
             std::thread::sleep(if history.has_coarse_times { PAUSE_FOR_COARSE_TIMES } else { PAUSE });

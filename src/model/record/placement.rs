@@ -9,16 +9,17 @@ use crate::model::{capability::Content, id::Kind, nfs::NfsDirectory, size::Bytes
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Placement {
-    /// The node whose agent looks after the storage.
+    /// The node whose agent manages the storage.
     pub node: String,
     pub storage: Storage,
 }
 
+/// The kind of storage: a volume in a local pool, or a directory on an NFS export.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Storage {
     Local {
-        /// Absent for the node's default pool.
+        /// The pool that the class names. Absent for the node's default pool.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pool: Option<String>,
         content: Content,
@@ -34,7 +35,7 @@ impl Storage {
         }
     }
 
-    /// The facts about mounting it that never change, for the PersistentVolume's attributes.
+    /// The PersistentVolume's attributes: the facts about mounting the volume that never change.
     pub fn context(&self) -> BTreeMap<String, String> {
         let pairs = match self {
             Self::Local { content: Content::Block, .. } => vec![],
@@ -54,10 +55,12 @@ impl Storage {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Allocation {
+    /// The pool that holds the storage. Absent for NFS.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
-    /// Tells the pool from another that has since been given its name or its path.
+    /// Identifies the pool, so that another pool with the same name or path is not mistaken for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool_identity: Option<String>,
+    /// The size of the storage, in bytes.
     pub size: Bytes,
 }

@@ -1,4 +1,4 @@
-//! A thick pool: each volume has extents of its own, which are zeroed on their way in and out.
+//! A thick pool: each volume has extents of its own, which are zeroed before use and again on removal.
 
 use std::sync::Mutex;
 
@@ -30,7 +30,7 @@ use crate::{
     storage::{
         capacity,
         copy::{CopyMethod, CopyRequest},
-        error::{Result, StorageError},
+        error::Result,
         pool::Pool,
         pool_status::{LabelledVolume, PoolStatus, Pressure, StoredVolume},
     },
@@ -45,7 +45,7 @@ pub struct ThickPool {
     pub config: Mutex<PoolConfig>,
 }
 
-/// The temporary LV that zeroes the extents which a block volume is about to gain.
+/// The name of the temporary LV that zeroes the extents which a block volume is about to gain.
 fn addition_to(id: &VolumeId) -> String {
     format!("{id}-more")
 }
@@ -129,7 +129,8 @@ impl Pool for ThickPool {
         check_no_snapshot(volume)?;
         if content != Content::Block {
             let _extents = self.group.lock_extents().await;
-            return self.group.lvextend(id, size).run().await.map(drop).map_err(StorageError::from);
+            self.group.lvextend(id, size).run().await?;
+            return Ok(());
         }
         // A pod sees new extents the moment they are added, so they are zeroed under another name first.
         let addition = addition_to(id);
@@ -140,7 +141,8 @@ impl Pool for ThickPool {
         let _extents = self.group.lock_extents().await;
         let zeroed = self.extents_of(&addition).await?;
         self.group.lvremove(&addition).await?;
-        Ok(self.group.lvextend(id, size).args(zeroed).run().await.map(drop)?)
+        self.group.lvextend(id, size).args(zeroed).run().await?;
+        Ok(())
     }
 
     async fn remove(&self, id: &VolumeId, stop: &Stop) -> Result<bool> {
@@ -207,7 +209,7 @@ impl ThickPool {
         self.group.remove_if_there(report, &addition_to(id)).await.map(drop)
     }
 
-    /// udev opens a device for a moment after each change to it.
+    /// Waits up to two seconds for the LV to be closed, since udev opens a device briefly after each change to it.
     async fn await_closed(&self, id: &VolumeId) -> Result<()> {
         for _ in 0..4 {
             tokio::time::sleep(std::time::Duration::from_millis(500)).await;
@@ -238,7 +240,7 @@ impl ThickPool {
     }
 }
 
-/// LVM cannot grow an LV in use that has a snapshot, and would remove the snapshot along with it.
+/// Fails while the LV has a snapshot. LVM cannot grow such an LV in use, and would remove the snapshot along with it.
 fn check_no_snapshot(volume: &Volume) -> Result<()> {
     if volume.is_origin() {
         Err(ModelError::Waiting(format!("the snapshots that are reading {} to go", volume.name)).into())
@@ -249,9 +251,9 @@ fn check_no_snapshot(volume: &Volume) -> Result<()> {
 
 async fn zero_all(device: Device, stop: &Stop) -> Result<()> {
     let stop = stop.clone();
-    Ok(blocking(move || {
+    let zero = move || {
         let whole = 0..device.size()?;
         zero::fill(&device.open_for_writing()?, &[whole], &stop).doing(format_args!("zero {device}"))
-    })
-    .await?)
+    };
+    Ok(blocking(zero).await?)
 }

@@ -38,10 +38,10 @@ use crate::{
     },
 };
 
-/// Shares of its data or metadata at which the pool is checked often, and takes no new volumes.
+/// The use of data or metadata at which the pool is checked often, and at which it takes no new volumes.
 const STRAINED_PERCENT: f64 = 50.0;
 const FULL_PERCENT: f64 = 90.0;
-/// What a fast disk can take between two status checks.
+/// The most that a fast disk can write between two status checks.
 const BURST_OF_WRITES: Bytes = Bytes(256 << 30);
 
 pub struct ThinPool {
@@ -81,7 +81,7 @@ impl Pool for ThinPool {
                 data_percent: percent(pool.data_percent),
                 metadata_percent: Some(percent(pool.metadata_percent)),
             },
-            problem: self.group.missing_disk(&report).or_else(|| self.trouble(pool)),
+            problem: self.group.missing_disk(&report).or_else(|| self.problem_of(pool)),
             lacks_a_disk: report.missing_disks > 0,
             pressure,
             has_residue: !pool.zeroes_new_chunks(),
@@ -159,7 +159,8 @@ impl Pool for ThinPool {
                 format!("a block volume would gain old data; run `lvchange --zero y {}`", self.group.path(&self.name));
             return Err(ModelError::CannotGrow { volume: id.to_string(), problem }.into());
         }
-        Ok(self.group.lvextend(id, size).run().await.map(drop)?)
+        self.group.lvextend(id, size).run().await?;
+        Ok(())
     }
 
     async fn remove(&self, id: &VolumeId, _: &Stop) -> Result<bool> {
@@ -168,14 +169,16 @@ impl Pool for ThinPool {
         self.group.remove_if_there(&report, &id.to_string()).await
     }
 
-    /// A group's sources are suspended. Asked for a thin snapshot of a suspended LV, LVM records it without
-    /// telling the pool, and the two disagree from then on. A copy-on-write snapshot has no such trouble.
+    /// Copies through a snapshot when `apart`, because a group's sources are suspended. Asked for a thin snapshot of a
+    /// suspended LV, LVM records it without telling the pool, and the two disagree from then on. A copy-on-write
+    /// snapshot has no such trouble.
     fn copying(&self, apart: bool) -> CopyMethod {
         if apart { CopyMethod::ThroughSnapshot } else { CopyMethod::Shared }
     }
 
     async fn fill(&self, source: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
-        // Zeros can be left out only if the pool clears each chunk that it hands out. Upkeep sees to that, but may fail.
+        // Zeros can be skipped only if the pool clears each chunk that it hands out. Upkeep turns that
+        // on, but may have failed.
         if !self.pool_in(&self.group.read().await?)?.zeroes_new_chunks() {
             return snapshot_copy::fill_over_residue(&self.group, source, id, size, content, stop).await;
         }
@@ -195,22 +198,17 @@ impl Pool for ThinPool {
             return snapshot_copy::snapshot(&self.group, request).await;
         }
         let source = request.source.clone();
-        if blocking::<_, StorageError>(move || {
-            Ok(DeviceStack::find(&source)?.is_some_and(|stack| stack.raw().is_suspended()))
-        })
-        .await?
-        {
-            return Err(ModelError::Busy {
-                volume: request.source.to_string(),
-                with: "something has suspended its device",
-            }
-            .into());
+        let is_suspended =
+            move || DeviceStack::find(&source).map(|found| found.is_some_and(|stack| stack.raw().is_suspended()));
+        if blocking(is_suspended).await? {
+            let volume = request.source.to_string();
+            return Err(ModelError::Busy { volume, with: "something has suspended its device" }.into());
         }
         if request.split {
             return snapshot_copy::snapshot(&self.group, request).await;
         }
         self.group.lvcreate(&request.label).args(["--snapshot", &self.group.path(&request.source)]).run().await?;
-        // Here and not later, while the room for it is still reserved.
+        // Grow a clone or restore now, while the space for it is still reserved.
         let id = request.label.id();
         if id.is_snapshot() { Ok(()) } else { self.grow(id, request.size, request.content, &request.stop).await }
     }
@@ -229,7 +227,7 @@ impl ThinPool {
         })
     }
 
-    fn trouble(&self, pool: &Volume) -> Option<String> {
+    fn problem_of(&self, pool: &Volume) -> Option<String> {
         let path = self.group.path(&self.name);
         let full = [("data", pool.data_percent), ("metadata", pool.metadata_percent)]
             .into_iter()
@@ -240,7 +238,8 @@ impl ThinPool {
         full.or_else(|| pool.has_failed().then(|| format!("thin pool {path} has failed; see `lvs {path}`")))
     }
 
-    /// In a group of Cistern's own, the pool keeps the share that it was made with.
+    /// The `lvextend` arguments that grow the pool into new disks. In a group that Cistern created, the
+    /// pool keeps its original 90%.
     fn growth_into_new_disks(&self, report: &Report) -> Option<[String; 3]> {
         let more = self.upkeep().room_in(report).minus(report.size.times(0.1)).round_down(report.extent);
         (self.group.is_ours(report) && self.pool_in(report).is_ok() && more > Bytes(0))

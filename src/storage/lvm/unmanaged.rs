@@ -1,4 +1,4 @@
-//! LVs in a pool that Cistern did not make.
+//! The LVs in a pool that Cistern did not create, and how one is imported.
 
 use super::{
     group::VolumeGroup,
@@ -14,7 +14,7 @@ use crate::{
 
 pub struct UnmanagedLvs<'a> {
     pub(super) group: &'a VolumeGroup,
-    /// Empty for a thick pool.
+    /// The thin pool's name; empty for a thick pool.
     pub(super) thin_pool: &'a str,
 }
 
@@ -28,33 +28,26 @@ impl UnmanagedLvs<'_> {
         Ok(self.within(&self.group.read().await?, name)?.map(|lv| UnmanagedLv { size: lv.size, is_open: lv.is_open() }))
     }
 
-    /// Activating it changes nothing on its disks.
+    /// Activates the LV, which changes nothing on its disks.
     pub async fn attach(&self, name: &str) -> Result<Device> {
         let path = self.group.path(name);
         self.find(name).await?.ok_or_else(|| ModelError::NoSuchVolume(path.clone()))?;
         self.group.activate(name).await?;
         let (group, volume) = (self.group.name.clone(), name.to_owned());
-        Ok(blocking(move || Device::in_group(&group, &volume))
-            .await?
-            .ok_or_else(|| ModelError::wrong_use(path, "it did not activate"))?)
+        let device = blocking(move || Device::in_group(&group, &volume)).await?;
+        device.ok_or_else(|| ModelError::wrong_use(path, "it did not activate").into())
     }
 
-    /// It is Cistern's from the rename on. Until then its new tags count for nothing.
+    /// Tags the LV and renames it to the volume's id. The LV is Cistern's from the rename on; until
+    /// then the tags count for nothing.
     pub async fn take_over(&self, name: &str, label: &Label) -> Result<()> {
         let (report, path, new) = (self.group.read().await?, self.group.path(name), tags::encode(label));
         let volume = self.within(&report, name)?.ok_or_else(|| ModelError::NoSuchVolume(path.clone()))?;
         let stale = volume.tags.split(',').filter(|tag| tags::is_cisterns(tag) && !new.iter().any(|kept| kept == tag));
         let changes = stale.flat_map(|tag| ["--deltag", tag]).chain(new.iter().flat_map(|tag| ["--addtag", tag]));
-        let lvchange = self.group.lvm.command("lvchange").args(changes).arg(&path);
-        lvchange.run().await?;
-        Ok(self
-            .group
-            .lvm
-            .command("lvrename")
-            .args([&self.group.name, name, &label.id().to_string()])
-            .run()
-            .await
-            .map(drop)?)
+        self.group.lvm.command("lvchange").args(changes).arg(&path).run().await?;
+        self.group.lvm.command("lvrename").args([&self.group.name, name, &label.id().to_string()]).run().await?;
+        Ok(())
     }
 
     fn within<'a>(&self, report: &'a Report, name: &str) -> Result<Option<&'a Volume>> {

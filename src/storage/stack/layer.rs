@@ -1,12 +1,12 @@
-//! One block device of a volume's stack. A layer is recognised from sysfs alone, with no LVM command, record or API call,
-//! so a node can find and close its volumes whatever else is down.
+//! One block device of a volume's stack. A layer is recognised from sysfs alone, with no LVM command, record or
+//! API call, so a node can find and close its volumes whatever else is down.
 
 use std::{fs::File, path::PathBuf};
 
 use crate::{
     host::{device::Device, error::IoContext, freeze::FreezeTarget, loop_device},
     model::{error::ModelError, id::VolumeId},
-    storage::error::{Result, StorageError},
+    storage::error::Result,
     work::tasks::blocking,
 };
 
@@ -31,7 +31,7 @@ pub struct Layer {
 }
 
 impl Layer {
-    /// `None` if the device is no part of a volume. Blocks.
+    /// The layer that `device` is; `None` if it is no part of a volume. Blocks.
     pub fn identify(device: &Device) -> Option<Self> {
         let (volume, kind) =
             identify_base(device).or_else(|| Some((identify_base(&device.view_of()?)?.0, LayerKind::ReadOnlyView)))?;
@@ -65,22 +65,20 @@ impl Layer {
             LayerKind::LogicalVolume => Ok(()),
             LayerKind::Loop | LayerKind::ReadOnlyView => {
                 let Ok(_pin) = self.pin().await else { return Ok(()) };
-                loop_device::detach(&self.device).await.map_err(StorageError::from)
+                Ok(loop_device::detach(&self.device).await?)
             }
         }
     }
 
-    /// Takes up the size of what lies beneath. `lvextend` has done so for an LV.
+    /// Grows the layer to the size of what lies beneath. `lvextend` has already done so for an LV.
     pub async fn grow(&self) -> Result<()> {
         match self.kind {
             LayerKind::LogicalVolume => Ok(()),
-            LayerKind::Loop | LayerKind::ReadOnlyView => {
-                loop_device::resize(&self.device).await.map_err(StorageError::from)
-            }
+            LayerKind::Loop | LayerKind::ReadOnlyView => Ok(loop_device::resize(&self.device).await?),
         }
     }
 
-    /// What to freeze so that no write passes this layer. Only device-mapper can hold writes back.
+    /// What to freeze so that no write passes this layer. Only device-mapper devices can be suspended.
     pub fn suspend(&self) -> Option<FreezeTarget> {
         (self.kind == LayerKind::LogicalVolume).then(|| FreezeTarget::Device(self.device.path()))
     }
