@@ -13,5 +13,6 @@ mod peer;
 mod persistent_volume;
 pub mod recover;
 pub mod rows;
+pub mod shared_volumes;
 mod wait;
 pub mod workload;

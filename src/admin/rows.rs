@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::inventory::Inventory;
 use crate::{
-    controller::shares::declared::summary::SharedVolumeSummary,
+    admin::shared_volumes::SharedVolumeSummary,
     model::{
         claim::ClaimName,
         id::VolumeId,

@@ -16,8 +16,8 @@ use crate::{
     admin::{
         inventory::Inventory,
         rows::{PoolRow, Sort, VolumeRow},
+        shared_volumes::shared_volumes,
     },
-    controller::shares::declared::summary::shared_volumes,
     csi::inventory::inventory_at,
     model::size::Bytes,
 };

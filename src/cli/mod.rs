@@ -21,7 +21,10 @@ use std::io::Write;
 use anyhow::Result;
 
 use self::args::{Cli, Command, roles::ServeShareArgs};
-use crate::{admin::rows::Sort, pods::share_server::Ganesha};
+use crate::{
+    admin::rows::Sort,
+    pods::share_server::{self, options::ServerOptions},
+};
 
 pub fn run() -> Result<()> {
     let Some(Cli { command, cluster }) = plugin::parse()? else { return Ok(()) };
@@ -44,7 +47,7 @@ pub fn run() -> Result<()> {
         Command::Webhook(args) => lifetime::run_until_signal(async |tasks| roles::webhook(cluster, args, tasks).await),
         Command::ServeShare(ServeShareArgs { name, volume, clients, adopt, mode, policy, snapshots }) => {
             lifetime::run_until_signal(async |_| {
-                Ok(Ganesha { name, volume, clients, adopt, mode, policy, snapshots }.run().await?)
+                Ok(share_server::serve(ServerOptions { name, volume, clients, adopt, mode, policy, snapshots }).await?)
             })
         }
         Command::Follow { sync, interval } => lifetime::run_until_signal(async |_| sync::follow(sync, interval).await),
@@ -62,7 +65,7 @@ pub fn run() -> Result<()> {
             let records = serde_saphyr::to_string_multiple(&crate::kube::crds::all()?)?;
             let yaml = format!(
                 "{records}---\n{}",
-                serde_saphyr::to_string_multiple(&crate::controller::shares::declared::definition::definitions()?)?
+                serde_saphyr::to_string_multiple(&crate::kube::crds::shared_volumes::definitions())?
             );
             Ok(std::io::stdout().write_all(yaml.as_bytes())?)
         }

@@ -1,4 +1,5 @@
-//! Who may mount a share, and as which user.
+//! The rules of an ExportPolicy: who may mount a share, and as which user. Doc comments here become the CRD's
+//! descriptions.
 
 use std::{fmt, net::IpAddr};
 
@@ -44,7 +45,9 @@ impl TryFrom<String> for Network {
     fn try_from(text: String) -> Result<Self, String> {
         let parts = text.split_once('/').and_then(|(address, bits)| address.parse().ok().zip(bits.parse::<u8>().ok()));
         match parts {
-            Some((address, bits)) if (1..=width(address)).contains(&bits) => Ok(Self(format!("{address}/{bits}"))),
+            Some((address, bits)) if (1..=address_bits(address)).contains(&bits) => {
+                Ok(Self(format!("{address}/{bits}")))
+            }
             _ => Err(format!("{text:?} is not a network, such as 10.0.0.0/24")),
         }
     }
@@ -52,7 +55,7 @@ impl TryFrom<String> for Network {
 
 impl From<IpAddr> for Network {
     fn from(address: IpAddr) -> Self {
-        Self(format!("{address}/{}", width(address)))
+        Self(format!("{address}/{}", address_bits(address)))
     }
 }
 
@@ -62,6 +65,6 @@ impl fmt::Display for Network {
     }
 }
 
-fn width(address: IpAddr) -> u8 {
+fn address_bits(address: IpAddr) -> u8 {
     if address.is_ipv4() { 32 } else { 128 }
 }

@@ -30,10 +30,13 @@ pub mod record;
 pub mod resolve;
 pub mod settings;
 pub mod share;
+pub mod share_clients;
+pub mod share_key;
 pub mod size;
 pub mod size_range;
 pub mod source;
 pub mod sweep;
+pub mod sync_report;
 
 pub const DRIVER_NAME: &str = "csi.cistern.dev";
 

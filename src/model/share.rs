@@ -1,3 +1,5 @@
+//! The names, ports, paths and mount options that the controller, the nodes and a share's pods must agree on.
+//!
 //! A share is mounted in two ways: as a local volume by its server, and over NFS by every other pod.
 //! One node can do both, so the two have different volume handles, and different names on that node.
 
@@ -7,21 +9,36 @@ use uuid::Uuid;
 
 use super::{id::VolumeId, mount_options::MountOptions, record::Record};
 
-/// On every object that serves a share. Its value says which.
+/// The label on every object that serves a share. The value is the share's `ShareKey`.
 pub const LABEL: &str = "cistern.dev/share";
+/// The label that the webhook puts on the pods that it changes, so that the controller need watch no others.
+pub const CONSUMER_LABEL: &str = "cistern.dev/shared-volumes";
+/// The annotation on a shared volume that names the claim, in Cistern's namespace, which holds its data.
+pub const DATA_CLAIM: &str = "cistern.dev/data-claim";
+/// The annotation on a shared volume that lets its deletion end the pods which still mount it.
+pub const FORCE_DELETE: &str = "cistern.dev/force-delete";
 
-/// Not 2049. Any pod can have kubelet mount a server for it, from the node's address, but only on that port.
+/// The servers' port. Not 2049, where any pod could have kubelet mount a share for it from the node's address.
 pub const NFS_PORT: u16 = 12049;
+/// The port that a server opens once its export has answered. A Ganesha whose export failed serves an empty root
+/// instead, and a client that reached it would find all its files stale.
+pub const READY_PORT: u16 = 12050;
 
-/// Where a node mounts snapshots for the servers of its shares, unless it is told otherwise.
+/// Where a server keeps Ganesha's configuration and state. The pod mounts a tmpfs there.
+pub const RUN_DIRECTORY: &str = "/run/ganesha";
+/// libblkid's default cache directory, which a server must be able to write. libblkid ignores a variable that names
+/// another once Ganesha has acted as a client's user.
+pub const BLKID_DIRECTORY: &str = "/run/blkid";
+
+/// Where a node mounts snapshots for the servers of its shares, unless `--snapshot-dir` says otherwise.
 pub const SNAPSHOT_DIR: &str = "/var/lib/kubelet/plugins/csi.cistern.dev/snapshots";
-/// Of one share, the newest. Each takes a loop device and a filesystem's memory.
+/// How many of a share's newest snapshots appear in `.snapshot`. Each takes a loop device and a filesystem's memory.
 pub const MAX_SHOWN_SNAPSHOTS: usize = 64;
 
-/// What only the pods' NFS mounts take.
+/// The mount options that only the pods' NFS mounts take.
 const CLIENT_OPTIONS: &str = "ro context sync vers nfsvers nconnect rsize wsize hard soft softerr timeo retrans ac noac \
                               actimeo acregmin acregmax acdirmin acdirmax cto nocto lookupcache";
-/// What the server's mount takes as well.
+/// The mount options that the server's local mount takes as well.
 const COMMON_OPTIONS: &str = "nosuid nodev noexec noatime nodiratime relatime nosymfollow";
 
 /// The name of the server of a ReadWriteMany claim, and of all that belongs to it.
@@ -42,25 +59,27 @@ pub fn declared_server<'a>(
     Some((name, attributes.get("server")?.parse().ok()?))
 }
 
+/// Selects the options for the pods' NFS mounts.
 /// A class has one list of mount options, for volumes that are shared and for those that are not.
 pub fn client_options(all: MountOptions) -> MountOptions {
     all.only(|name| is_in(CLIENT_OPTIONS, name) || is_in(COMMON_OPTIONS, name))
 }
 
-/// Adds what any mount of a share's server needs.
+/// Adds the options that any NFS mount of a share's server needs.
 pub fn for_server(options: MountOptions) -> MountOptions {
     let options = options.with_default(&format!("port={NFS_PORT}"));
     if options.has("nfsvers") { options } else { options.with_default("vers=4.2") }
 }
 
+/// Selects the options for the server's local mount.
 pub fn backing_options(all: MountOptions) -> MountOptions {
     all.only(|name| !is_in(CLIENT_OPTIONS, name))
 }
 
-/// Its directory in `.snapshot`. The names sort by age.
+/// The name of the snapshot's directory in `.snapshot`. The names sort by age.
 pub fn snapshot_name(snapshot: &Record) -> String {
-    let cut = chrono::DateTime::from_timestamp(snapshot.status.cut_at.unwrap_or_default(), 0).unwrap_or_default();
-    format!("{}_{:.6}", cut.format("%Y-%m-%d_%H%M%SZ"), snapshot.id().random_part())
+    let taken = chrono::DateTime::from_timestamp(snapshot.status.cut_at.unwrap_or_default(), 0).unwrap_or_default();
+    format!("{}_{:.6}", taken.format("%Y-%m-%d_%H%M%SZ"), snapshot.id().random_part())
 }
 
 fn is_in(names: &str, name: &str) -> bool {
@@ -83,7 +102,7 @@ mod tests {
     }
 
     #[test]
-    fn a_snapshot_is_named_by_the_time_of_its_cut() {
+    fn a_snapshot_is_named_by_the_time_it_was_taken() {
         let snapshot = Record::example().with(|record| record.status.cut_at = Some(1_800_000_000));
         assert_eq!(snapshot_name(&snapshot), format!("2027-01-15_080000Z_{}", &snapshot.id().random_part()[..6]));
     }

@@ -18,8 +18,6 @@ pub enum PodError {
     Host(#[from] HostError),
     #[error(transparent)]
     Api(#[from] ApiError),
-    #[error(transparent)]
-    Controller(#[from] crate::controller::error::ControllerError),
 }
 
 impl PodError {

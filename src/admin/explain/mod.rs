@@ -10,7 +10,7 @@ use kube::{Client, ResourceExt};
 use self::facts::Facts;
 use super::error::Result;
 use crate::{
-    controller::shares::declared::summary::{SharedVolumeSummary, shared_volumes},
+    admin::shared_volumes::{SharedVolumeSummary, shared_volumes},
     kube::pods,
     model::{claim::ClaimName, diagnosis::Findings},
     store::Store,

@@ -1,99 +1,131 @@
-//! Keeps the list of addresses that servers admit, and the NetworkPolicy that says the same.
+//! Reconciles who may reach the servers: the ConfigMap that they read, and network policies that say the same.
+//!
+//! A client that is dropped loses its mounts at once, so none is dropped merely because something is missing or malformed.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::api::{
-    core::v1::{ConfigMap, Node},
-    networking::v1::NetworkPolicy,
+use k8s_openapi::{
+    api::{
+        core::v1::{ConfigMap, Node},
+        networking::v1::{
+            IPBlock, NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec,
+        },
+    },
+    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
 };
 use kube::{
     Resource, ResourceExt,
     api::{ApiResource, GroupVersionKind},
 };
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::json;
 
-use super::{
-    Shares,
-    clients::Clients,
-    object::{Object, api, resource_of, text},
-    workload::{COMPONENT_LABEL, SERVER},
-};
+use super::cluster::{COMPONENT_LABEL, Cluster, Component};
 use crate::{
-    controller::error::Result,
-    kube::{api::list_all, crds::policies::ExportPolicy, events::Notice},
-    model::{export_policy::ExportRule, share::NFS_PORT},
-    pods::share_server::READY_PORT,
+    kube::{
+        api::list_all,
+        crds::policies::{ExportPolicy, ExportPolicySpec},
+        error::Result,
+        events::Notice,
+        object::{Object, dynamic_api, resource_of},
+    },
+    model::{
+        export_policy::{ExportRule, Network},
+        share::{NFS_PORT, READY_PORT},
+        share_clients::Clients,
+    },
+    store::Store,
 };
 
-/// Of the ConfigMap and of the network policies.
+/// The name of the ConfigMap and of the network policies.
 pub const NAME: &str = "cistern-share-clients";
 const PORTS: [u16; 2] = [NFS_PORT, READY_PORT];
 
-impl Shares {
-    /// A node that is dropped loses its mounts at once. So a missing report drops none: only a missing Node does.
-    pub(super) async fn admit_nodes(&self) -> Result<()> {
-        let list = self.own::<ConfigMap>(NAME);
-        let stored = list.get().await?.unwrap_or_default();
-        let earlier = Clients::parse(text(&stored["data"][Clients::KEY])).unwrap_or_default();
+pub struct Access {
+    pub cluster: Cluster,
+    /// The networks that are admitted besides the nodes' own addresses.
+    pub networks: Vec<Network>,
+    pub store: Arc<dyn Store>,
+}
+
+impl Access {
+    pub async fn reconcile(&self) -> Result<()> {
+        let list = self.cluster.own::<ConfigMap>(NAME);
+        let stored = list.get().await?.and_then(|found| found.data?.remove(Clients::KEY));
+        let earlier = stored.and_then(|text| Clients::parse(&text).ok()).unwrap_or_default();
         let reports = self.store.nodes().all().into_iter().filter(|node| !node.report.addresses.is_empty());
         let mut clients = Clients {
             nodes: reports.map(|node| (node.name, node.report.addresses.clone())).collect(),
-            networks: self.config.client_networks.iter().cloned().collect(),
+            networks: self.networks.iter().cloned().collect(),
             policies: earlier.policies,
         };
-        self.read_policies(&mut clients.policies).await?;
+        self.update_policies(&mut clients.policies).await?;
+        // A node whose report is missing keeps its addresses for as long as its Node exists.
         for (node, addresses) in earlier.nodes {
-            if !clients.nodes.contains_key(&node) && self.global::<Node>(&node).get().await?.is_some() {
+            if !clients.nodes.contains_key(&node) && self.cluster.global::<Node>(&node).get().await?.is_some() {
                 clients.nodes.insert(node, addresses);
             }
         }
-        self.own::<NetworkPolicy>(NAME).apply(policy(&clients)).await?;
-        list.apply(json!({"data": {Clients::KEY: json!(clients).to_string()}})).await?;
+        self.cluster.own(NAME).apply(network_policy(&clients)).await?;
+        let data = [(Clients::KEY.into(), json!(clients).to_string())].into();
+        list.apply(ConfigMap { data: Some(data), ..ConfigMap::default() }).await?;
         self.admit_nodes_through_cilium().await
     }
 
-    /// Cilium knows nodes by identity, and matches none against an `ipBlock`. Policies add up.
+    /// Adds a second policy if Cilium is installed, which knows nodes by identity and matches none against an `ipBlock`.
     async fn admit_nodes_through_cilium(&self) -> Result<()> {
         let kind = GroupVersionKind::gvk("cilium.io", "v2", "CiliumNetworkPolicy");
         let resource = ApiResource::from_gvk_with_plural(&kind, "ciliumnetworkpolicies");
-        let policy = Object::new(&self.client, resource, Some(&self.namespace), NAME);
+        let policy = Object::dynamic(&self.cluster.client, resource, Some(&self.cluster.namespace), NAME);
         if policy.is_of_known_kind().await? {
             let ports = PORTS.map(|port| json!({"port": port.to_string(), "protocol": "TCP"}));
             let ingress = json!([{"fromEntities": ["host", "remote-node"], "toPorts": [{"ports": ports}]}]);
-            policy.apply(json!({"spec": {"endpointSelector": servers(), "ingress": ingress}})).await?;
+            policy.apply_json(json!({"spec": {"endpointSelector": servers(), "ingress": ingress}})).await?;
         }
         Ok(())
     }
 
-    /// Likewise, one that is deleted or has a mistake keeps its old rules for as long as a share has it.
-    async fn read_policies(&self, policies: &mut BTreeMap<String, Vec<ExportRule>>) -> Result<()> {
+    /// Reads the ExportPolicies into `policies`. A deleted or malformed one keeps its old rules while a share uses it.
+    async fn update_policies(&self, policies: &mut BTreeMap<String, Vec<ExportRule>>) -> Result<()> {
         let in_use = self.store.cache().select(|record| record.identity.settings.export_policy.is_some());
         policies.retain(|name, _| {
             in_use.iter().any(|record| record.identity.settings.export_policy.as_ref() == Some(name))
         });
-        for policy in list_all("ExportPolicies", &api(&self.client, &resource_of::<ExportPolicy>(), None), None).await?
-        {
-            match serde_json::from_value(policy.data["spec"]["rules"].clone()) {
-                Ok(rules) => drop(policies.insert(policy.name_any(), rules)),
-                Err(error) => {
-                    Notice::warning(policy.object_ref(&resource_of::<ExportPolicy>()), "NotApplied", error)
-                        .post(&self.client)
-                        .await;
-                }
+        let (client, resource) = (&self.cluster.client, resource_of::<ExportPolicy>());
+        for policy in list_all("ExportPolicies", &dynamic_api(client, &resource, None), None).await? {
+            match ExportPolicySpec::deserialize(&policy.data["spec"]) {
+                Ok(spec) => drop(policies.insert(policy.name_any(), spec.rules)),
+                Err(error) => Notice::warning(policy.object_ref(&resource), "NotApplied", error).post(client).await,
             }
         }
         Ok(())
     }
 }
 
-fn servers() -> Value {
-    json!({"matchLabels": {COMPONENT_LABEL: SERVER}})
+fn servers() -> LabelSelector {
+    let labels = [(COMPONENT_LABEL.into(), Component::Server.name().into())].into();
+    LabelSelector { match_labels: Some(labels), match_expressions: None }
 }
 
-fn policy(clients: &Clients) -> Value {
-    let from: Vec<Value> = clients.all().iter().map(|cidr| json!({"ipBlock": {"cidr": cidr}})).collect();
-    let ports = PORTS.map(|port| json!({"port": port, "protocol": "TCP"}));
+fn network_policy(clients: &Clients) -> NetworkPolicy {
+    let peer = |network: &Network| NetworkPolicyPeer {
+        ip_block: Some(IPBlock { cidr: network.to_string(), except: None }),
+        ..NetworkPolicyPeer::default()
+    };
+    let from: Vec<_> = clients.all().iter().map(peer).collect();
+    let ports = PORTS.map(|port| NetworkPolicyPort {
+        port: Some(IntOrString::Int(port.into())),
+        protocol: Some("TCP".into()),
+        end_port: None,
+    });
     // A rule with no sources would admit everything.
-    let ingress = (!from.is_empty()).then(|| json!([{"from": from, "ports": ports}]));
-    json!({"spec": {"podSelector": servers(), "policyTypes": ["Ingress"], "ingress": ingress}})
+    let ingress =
+        (!from.is_empty()).then(|| vec![NetworkPolicyIngressRule { from: Some(from), ports: Some(ports.into()) }]);
+    let spec = NetworkPolicySpec {
+        pod_selector: Some(servers()),
+        policy_types: Some(vec!["Ingress".into()]),
+        ingress,
+        egress: None,
+    };
+    NetworkPolicy { spec: Some(spec), ..NetworkPolicy::default() }
 }

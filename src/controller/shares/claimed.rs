@@ -1,5 +1,7 @@
-//! Serves the volume of a ReadWriteMany claim. It is a local volume with a record like any other, and all that is
-//! made here can be made again from that record.
+//! Reconciles the server of a ReadWriteMany claim. The claim's volume is a local one with a record like any other,
+//! and every object made here can be made again from that record.
+
+use std::sync::Arc;
 
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
@@ -7,45 +9,51 @@ use k8s_openapi::api::{
 };
 
 use super::{
-    Shares,
-    key::Key,
-    object::is_terminating,
-    portal::{Destination, Portal},
-    server::Server,
-    workload::SERVER,
+    binding::{Destination, StaticBinding},
+    cluster::{Cluster, Component},
+    config::ShareConfig,
+    server::{self, Server},
 };
 use crate::{
-    controller::error::{ControllerError, Result},
+    controller::error::Result,
     kube::{
-        error::ApiError,
         events::{Notice, about_claim},
+        object::{is_terminating, label},
     },
     model::{
         error::ModelError,
+        failure::Failure,
         handle::Handle,
         id::VolumeId,
         mount_options::MountOptions,
         record::{Record, desired::State, status::Phase},
         share,
+        share_key::ShareKey,
     },
+    store::Store,
 };
 
-impl Shares {
-    pub(super) async fn keep_claimed(&self, key: &Key, id: &VolumeId) -> Result<()> {
-        let Some(record) = self.store.find(id).await? else { return self.clear_up_after(key, id).await };
+pub struct ClaimedShares {
+    pub cluster: Cluster,
+    pub config: Arc<ShareConfig>,
+    pub store: Arc<dyn Store>,
+}
+
+impl ClaimedShares {
+    pub async fn reconcile(&self, key: &ShareKey, id: &VolumeId) -> Result<()> {
+        let Some(record) = self.store.find(id).await? else { return self.remove_leftovers(key, id).await };
         match (record.desired.state, record.status.phase) {
-            (State::Kept, Phase::Ready) => match self.serve(key, &record).await {
-                Err(error @ ControllerError::Api(ApiError::Conflict(_))) => Err(error),
-                Err(error) => {
-                    if let Some(claim) = record.identity.claim {
-                        let message = format!("its NFS server cannot be set up: {error}");
-                        Notice::warning(about_claim(claim), "ShareNotServed", message).post(&self.client).await;
-                    }
-                    Err(error)
+            (State::Kept, Phase::Ready) => {
+                let served = self.serve(key, &record).await;
+                if let (Err(error), Some(claim)) = (&served, record.identity.claim)
+                    && !error.is_conflict()
+                {
+                    let message = format!("its NFS server cannot be set up: {error}");
+                    Notice::warning(about_claim(claim), "ShareNotServed", message).post(&self.cluster.client).await;
                 }
-                Ok(()) => Ok(()),
-            },
-            // If it has a server, it has been used after all, and its agent will say so.
+                served
+            }
+            // A volume that has a server has been used after all, and its node's agent will say so.
             (State::Doomed, _) if record.desired.doomed_as_unused => Ok(()),
             (State::Doomed | State::Retired, _) => {
                 self.stop_serving(key).await?;
@@ -58,9 +66,9 @@ impl Shares {
         }
     }
 
-    async fn serve(&self, key: &Key, record: &Record) -> Result<()> {
-        let volume = self.global::<PersistentVolume>(&record.identity.volume_name).get().await?.unwrap_or_default();
-        let options: Vec<String> = serde_json::from_value(volume["spec"]["mountOptions"].clone()).unwrap_or_default();
+    async fn serve(&self, key: &ShareKey, record: &Record) -> Result<()> {
+        let volume = self.cluster.global::<PersistentVolume>(&record.identity.volume_name).get().await?;
+        let options = volume.and_then(|volume| volume.spec?.mount_options).unwrap_or_default();
         let local = Destination {
             handle: Some(Handle::Backing(record.id().clone()).to_string()),
             attributes: record.placement.storage.context(),
@@ -68,41 +76,48 @@ impl Shares {
             access_mode: "ReadWriteOnce",
             size: record.size(),
         };
-        self.backing(key).open(key, SERVER, &local).await?;
-        let address = Some(self.address(key, record.status.address).await?);
-        let (node, adopt) = (Some(record.placement.node.as_str()), record.identity.source.is_some());
-        self.run_server(&Server { key, image: &self.config.image, node, adopt, settings: &record.identity.settings })
-            .await?;
+        self.backing(key).ensure(Component::Server.metadata(key), &local).await?;
+        let address = Some(server::ensure_service(&self.cluster, key, record.status.address).await?);
+        let server = Server {
+            key,
+            image: &self.config.image,
+            node: Some(record.placement.node.as_str()),
+            adopt: record.identity.source.is_some(),
+            settings: &record.identity.settings,
+        };
+        server.ensure(&self.cluster, &self.config).await?;
         if record.status.address != address {
             self.store.update(&record.with(|record| record.status.address = address)).await?;
         }
         Ok(())
     }
 
-    async fn stop_serving(&self, key: &Key) -> Result<()> {
-        self.remove_server(key).await?;
-        self.backing(key).close().await
+    async fn stop_serving(&self, key: &ShareKey) -> Result<()> {
+        server::remove(&self.cluster, key).await?;
+        self.backing(key).remove().await
     }
 
-    /// A record that was lost is no reason to cut pods off from their volume.
-    async fn clear_up_after(&self, key: &Key, id: &VolumeId) -> Result<()> {
-        let server = self.own::<StatefulSet>(key.name()).get().await?;
+    /// Removes the objects of a share that has no record, unless its PersistentVolume remains: a lost record is no
+    /// reason to cut pods off from their volume.
+    async fn remove_leftovers(&self, key: &ShareKey, id: &VolumeId) -> Result<()> {
+        let server = self.cluster.own::<StatefulSet>(key.name()).get().await?.map(|found| found.metadata);
+        let service = self.cluster.own::<Service>(key.name()).get().await?.map(|found| found.metadata);
+        let volume = self.backing(key).volume.get().await?.map(|found| found.metadata);
         let is_serving = server.as_ref().is_some_and(|server| !is_terminating(server));
-        let objects = [server, self.own::<Service>(key.name()).get().await?, self.backing(key).volume.get().await?];
-        // Their names hold only a part of the id.
-        if !objects.iter().flatten().any(|object| object["metadata"]["labels"][share::LABEL] == id.to_string()) {
+        // The objects' names hold only a part of the id, and their labels all of it.
+        let full_id = id.to_string();
+        if ![server, service, volume].iter().flatten().any(|found| label(found, share::LABEL) == Some(&full_id)) {
             return Ok(());
         }
         if is_serving && self.store.volumes_in_use().await?.contains(id) {
-            return Err(ModelError::Waiting(
-                "its PersistentVolume to go, or `cistern recover` to restore its record".into(),
-            )
-            .into());
+            let awaited = "its PersistentVolume to go, or `cistern recover` to restore its record";
+            return Err(ModelError::Waiting(awaited.into()).into());
         }
         self.stop_serving(key).await
     }
 
-    fn backing(&self, key: &Key) -> Portal {
-        self.portal(&key.name(), &self.namespace, &key.name())
+    /// Returns the binding through which the server mounts the local volume.
+    fn backing(&self, key: &ShareKey) -> StaticBinding {
+        StaticBinding::own(&self.cluster, &key.name())
     }
 }

@@ -3,38 +3,35 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
-    controller::error::Result,
-    model::{
-        error::ModelError,
-        export_policy::Network,
-        mount_options::MountOptions,
-        nfs::{Export, Server, Share},
-        share,
-    },
+use crate::model::{
+    error::{ModelError, Result},
+    export_policy::Network,
+    mount_options::MountOptions,
+    nfs::{Export, Server, Share},
+    share,
 };
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ShareConfig {
-    /// Cistern's own, for servers and syncs.
+    /// Cistern's own image, for servers and syncs.
     pub image: String,
-    /// Others that a shared volume may name for its server.
+    /// Other images that a shared volume may name for its server.
     #[serde(default)]
     server_images: Vec<String>,
     #[serde(default)]
     external_servers: Vec<ExternalServer>,
-    /// Admitted besides the nodes' own addresses.
+    /// The networks that are admitted besides the nodes' own addresses.
     #[serde(default)]
     pub client_networks: Vec<Network>,
     /// Whether the controller may watch pods and make claims for them.
     #[serde(default)]
     pub consumers: bool,
-    /// Whether it may read Secrets and run syncs.
+    /// Whether the controller may read Secrets and run syncs.
     #[serde(default)]
     pub sync: bool,
     /// The nodes' `--snapshot-dir`.
-    #[serde(default = "usual_snapshot_dir")]
+    #[serde(default = "default_snapshot_dir")]
     pub snapshot_dir: String,
     #[serde(default)]
     pub pods: PodSettings,
@@ -49,7 +46,7 @@ struct ExternalServer {
     mount_options: Vec<String>,
 }
 
-/// These go into the pods as they are, and the API server checks them.
+/// Parts of the servers' and syncs' pods. The values are passed on as they are, and the API server checks them.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PodSettings {
@@ -61,7 +58,7 @@ pub struct PodSettings {
     pub sync_resources: Value,
 }
 
-fn usual_snapshot_dir() -> String {
+fn default_snapshot_dir() -> String {
     share::SNAPSHOT_DIR.into()
 }
 
@@ -73,17 +70,19 @@ impl ShareConfig {
         Ok(config)
     }
 
+    /// Returns the image for a shared volume's server. Fails if the `wanted` one is not listed.
     pub fn server_image<'a>(&'a self, wanted: Option<&'a str>) -> Result<&'a str> {
         match wanted {
             Some(image) if image != self.image && !self.server_images.iter().any(|allowed| allowed == image) => {
                 let problem = format!("{image:?} is not in the chart's sharedVolumes.serverImages; leave it out");
-                Err(ModelError::invalid("nfsServer.image", problem).into())
+                Err(ModelError::invalid("nfsServer.image", problem))
             }
             wanted => Ok(wanted.unwrap_or(&self.image)),
         }
     }
 
-    /// The path must be listed itself: one below it could lie inside another tenant's volume.
+    /// Returns the listed export. The path must be listed itself, since one below a listed path
+    /// could lie inside another tenant's volume.
     pub fn external(&self, server: &str, path: &str) -> Result<Export> {
         let (server, share) = (Server::parse(server)?, Share::parse(path)?);
         let allowed =

@@ -3,6 +3,9 @@
 pub mod journals;
 pub mod mirrors;
 pub mod policies;
+pub mod shared_volume_source;
+pub mod shared_volume_status;
+pub mod shared_volumes;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps};
 use kube::{

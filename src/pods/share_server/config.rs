@@ -1,18 +1,28 @@
 //! Ganesha's configuration. Nothing that a tenant wrote goes into it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::{RECOVERY_DIRECTORY, layout::SNAPSHOT_DIRECTORY, snapshots::Snapshot};
-use crate::{
-    controller::shares::clients::Admission,
-    model::{export_policy::Squash, share::NFS_PORT},
+use super::{layout::SNAPSHOT_DIRECTORY, snapshots::Snapshot};
+use crate::model::{
+    export_policy::Squash,
+    share::{NFS_PORT, RUN_DIRECTORY},
+    share_clients::Admission,
 };
 
-/// What clients are told, whichever device the volume is on.
+/// The filesystem id that clients see, whichever device the volume is on.
 pub const FILESYSTEM_ID: (u64, u64) = (3157, 1);
 
+/// Where Ganesha lists the clients that may reclaim locks.
+pub const RECOVERY_DIRECTORY: &str = "/run/ganesha/recovery";
+
+pub fn file() -> PathBuf {
+    Path::new(RUN_DIRECTORY).join("ganesha.conf")
+}
+
+/// Renders the server's settings and the share's own export.
+///
 /// With NLM off, the grace period ends as soon as every client has reclaimed its locks.
-/// Loopback is admitted for the probe.
+/// Loopback is admitted for the readiness check.
 pub fn render(name: &str, data: &Path, rules: &[Admission]) -> String {
     let (data, (major, minor)) = (data.display(), FILESYSTEM_ID);
     let clients =
@@ -37,7 +47,7 @@ EXPORT {{
     )
 }
 
-/// Those who may mount the share may read its snapshots, as the same users.
+/// Renders the exports under `.snapshot`. Clients that may mount the share may read its snapshots, as the same users.
 pub fn render_snapshots(snapshots: &[Snapshot], rules: &[Admission]) -> String {
     let readers = rules.iter().map(|admission| client(admission, true));
     let readers = readers.collect::<Vec<_>>().join("\n    ");
@@ -60,6 +70,7 @@ pub fn render_snapshots(snapshots: &[Snapshot], rules: &[Admission]) -> String {
     std::iter::once(export(2, &directory, &directory, "PSEUDO")).chain(each).collect()
 }
 
+/// Renders one rule, and requires a privileged port of nodes.
 /// On a node, only the kernel and root can connect from a privileged port, and NAT keeps the two kinds of port apart.
 fn client(Admission { rule, is_for_nodes }: &Admission, read_only: bool) -> String {
     let networks = rule.networks.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");

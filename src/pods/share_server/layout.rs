@@ -1,5 +1,5 @@
 //! What a share keeps on its volume: `cistern-share1/data` is exported, and the lock and the list of clients
-//! lie beside it, out of their reach. The digit is the version of the layout. These functions block.
+//! lie beside it, out of clients' reach. The digit is the version of the layout. These functions block.
 
 use std::{
     fs::{self, Permissions, TryLockError},
@@ -23,18 +23,19 @@ pub const SNAPSHOT_DIRECTORY: &str = ".snapshot";
 
 const HOME: &str = "cistern-share1";
 const DATA: &str = "data";
-/// The data directory until it is complete.
+/// The data directory's name until it is complete.
 const DRAFT: &str = "data.draft";
 
 pub struct Layout {
     pub data: PathBuf,
-    /// Ganesha 4's list of clients, if that has served this very share. Its file handles must then stay as they were.
+    /// Ganesha 4's list of clients, if Ganesha 4 has served this very share. File handles must then keep their form.
     pub format1_recovery: Option<PathBuf>,
-    /// It is locked for as long as the share is served.
+    /// The directory `cistern-share1`, locked for as long as the share is served.
     pub home: Dir,
 }
 
 impl Layout {
+    /// Locks the layout, and creates it on first use.
     /// With `adopt`, what a volume holds before it is first served becomes the share's contents.
     pub fn open(volume: &Path, name: &str, adopt: bool, mode: u32) -> Result<Self> {
         let action = format!("set up {}", volume.join(HOME).display());
@@ -64,7 +65,8 @@ impl Layout {
         Ok(Self { data: path.join(DATA), format1_recovery, home })
     }
 
-    /// Ganesha needs a real directory to put an export on, and dies without one. It must hide no tenant's files.
+    /// Creates `.snapshot`, since Ganesha dies without a real directory to put an export on. Fails if the directory
+    /// holds a tenant's files, which the export would hide.
     pub fn make_snapshot_directory(&self) -> io::Result<()> {
         match Dir::open(&self.data)?.child_or_create(SNAPSHOT_DIRECTORY, 0o555)?.entries()?.next() {
             Some(_) => Err(io::ErrorKind::DirectoryNotEmpty.into()),
@@ -73,7 +75,7 @@ impl Layout {
     }
 }
 
-/// The exported directory on a copy of a share's volume.
+/// Returns the exported directory on a copy of a share's volume.
 pub fn data_on(volume: &Path) -> io::Result<PathBuf> {
     Dir::open(volume)?.child(HOME)?.child(DATA).map(|_| volume.join(HOME).join(DATA))
 }

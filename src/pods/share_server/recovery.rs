@@ -1,7 +1,7 @@
 //! The clients that may reclaim their locks after a restart.
 //!
-//! Ganesha keeps a directory for each, which a full volume has no room for. So it keeps them in memory, and they are
-//! copied into a file on the volume that has its room from the start. The file has two slots, written in turn, so a
+//! Ganesha keeps a directory for each, which a full volume has no room for. So those are on a tmpfs, and are
+//! copied into a preallocated file on the volume. The file has two slots, written in turn, so a
 //! power cut spoils at most the newer list. A slot is a CRC-32, a length and JSON. These functions block.
 
 use std::{
@@ -24,7 +24,7 @@ use crate::host::{
 const FILE: &str = "clients1";
 /// Enough for some 2,000 clients.
 const SLOT_BYTES: usize = 256 << 10;
-/// In the order in which Ganesha moves clients, so that a listing misses none.
+/// Ganesha's lists, in the order in which it moves clients between them, so that a listing misses none.
 const LISTS: [&str; 2] = ["v4recov", "v4old"];
 /// Ganesha lets a client of NFS 4.1 or later reclaim only if its directory has this file.
 const RECLAIMED: &str = "reclaim_complete";
@@ -35,7 +35,7 @@ type Clients = BTreeMap<PathBuf, bool>;
 #[derive(Default, Serialize, Deserialize)]
 struct Slot {
     sequence: u64,
-    /// A copy of the volume must not wait for its source's clients.
+    /// The share that saved the slot. A copy of the volume must not wait for its source's clients.
     share: String,
     clients: Clients,
 }
@@ -49,7 +49,8 @@ pub struct Recovery {
 }
 
 impl Recovery {
-    /// Fills `directory`, unless it has outlasted the last server. `format1` is where the volume has Ganesha 4's list.
+    /// Restores the saved clients into `directory`, unless that has outlasted the last server.
+    /// `format1` is where the volume has Ganesha 4's list.
     pub fn open(home: Dir, share: &str, directory: PathBuf, format1: Option<&Path>) -> io::Result<Self> {
         let saved = read(&home)?;
         if !directory.exists() {
@@ -64,6 +65,7 @@ impl Recovery {
         Ok(Self { home, share: share.into(), directory, saved })
     }
 
+    /// Copies Ganesha's lists to the volume, if they have changed.
     pub fn save(&mut self) -> io::Result<()> {
         let mut clients = Clients::new();
         for name in LISTS {
@@ -85,7 +87,7 @@ impl Drop for Recovery {
     }
 }
 
-/// A long name is cut into nested directories, so the clients are the directories that have none inside.
+/// Collects the clients under `directory`. Ganesha splits a long name into nested directories, so each leaf is a client.
 fn list(directory: &Path, name: &Path, clients: &mut Clients) -> io::Result<()> {
     for entry in if_exists(fs::read_dir(directory))?.into_iter().flatten() {
         let entry = entry?;
@@ -100,7 +102,7 @@ fn list(directory: &Path, name: &Path, clients: &mut Clients) -> io::Result<()> 
     Ok(())
 }
 
-/// Ganesha 4 had a level more, and let every listed client reclaim.
+/// Reads Ganesha 4's list, which has one more level of directories and lets every listed client reclaim.
 fn list_format1(root: &Path) -> io::Result<Clients> {
     let mut clients = Clients::new();
     for name in LISTS {
@@ -111,7 +113,7 @@ fn list_format1(root: &Path) -> io::Result<Clients> {
 
 fn restore(root: &Path, clients: &Clients) -> io::Result<()> {
     fs::create_dir_all(root)?;
-    // A tenant can have written the volume that this one is a copy of.
+    // A tenant can have written the list, on the volume that the share was copied from.
     let is_inside = |name: &Path| name.components().all(|part| matches!(part, Component::Normal(_)));
     for (name, has_reclaimed) in clients.iter().filter(|(name, _)| is_inside(name)) {
         fs::create_dir_all(root.join(name))?;

@@ -11,18 +11,18 @@ use crate::model::{id::digest, names::is_plain_name};
 
 /// Lower ids are those of the share and of `.snapshot` itself.
 const FIRST_EXPORT_ID: u16 = 16;
-/// Ids are derived by this bound and are in file handles, so it never changes.
+/// This bound must never change: export ids are hashed modulo it, and are in file handles.
 const END_OF_EXPORT_IDS: u16 = 0x7000;
 
 pub struct Snapshot {
     pub name: String,
     pub data: PathBuf,
     pub device: u64,
-    /// It is in every file handle, so it comes from the name, and outlasts a restart.
+    /// Part of every file handle, and therefore derived from the name, to outlast a restart.
     pub export_id: u16,
 }
 
-/// Those that were listed `before` keep their ids, and leave them to nobody else. It blocks.
+/// Lists the snapshots in `directory`. Those listed `before` keep their export ids, which no other is given. Blocks.
 pub fn list(directory: &Path, before: &[Snapshot]) -> io::Result<Vec<Snapshot>> {
     let mut names: Vec<String> = Vec::new();
     for entry in fs::read_dir(directory)? {
@@ -31,7 +31,7 @@ pub fn list(directory: &Path, before: &[Snapshot]) -> io::Result<Vec<Snapshot>> 
     names.sort();
     let mut snapshots: Vec<Snapshot> = Vec::new();
     for name in names {
-        // It is not mounted just now, or was cut before the share was first served.
+        // Skips a snapshot that is not mounted just now, or was taken before the share was first served.
         let Ok((data, device)) = layout::data_on(&directory.join(&name)).and_then(with_device) else { continue };
         let is_taken = |id| before.iter().chain(&snapshots).any(|other| other.export_id == id);
         let known = before.iter().find(|known| known.name == name);

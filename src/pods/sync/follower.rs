@@ -1,51 +1,18 @@
 //! Syncs again and again, and tells whoever asks how the last sync went. It runs in a shared volume's sync pod.
 
-use std::{net::SocketAddr, time::Duration};
+use std::time::Duration;
 
 use axum::{Router, routing::get};
-use serde::{Deserialize, Serialize};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
-use ureq::Agent;
 
 use super::{Outcome, Sync};
-use crate::{
-    host::{error::HostError, interfaces},
-    pods::error::{PodError, Result},
-    work::{clock, tasks::blocking},
-};
+use crate::{host::interfaces, model::sync_report::Report, pods::error::Result, work::clock};
 
 const FIRST_RETRY: Duration = Duration::from_secs(10);
-const FETCH_LIMIT: Duration = Duration::from_secs(3);
-const MAX_REPORT_BYTES: u64 = 64 << 10;
 const MAX_ERROR_CHARS: usize = 1000;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Report {
-    /// In seconds since 1970.
-    pub ended_at: i64,
-    /// The revision that is published, or why the sync failed.
-    pub outcome: Result<String, String>,
-}
-
-impl Report {
-    pub const PORT: u16 = 9809;
-    /// It gives `null` until the first sync has ended. The digit is the version of the format.
-    const PATH: &str = "/report1";
-
-    pub async fn fetch(pod: SocketAddr) -> Result<Option<Self>> {
-        blocking(move || {
-            let config = Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(FETCH_LIMIT)).build();
-            let reply = Agent::new_with_config(config).get(format!("http://{pod}{}", Self::PATH)).call();
-            let text = reply.and_then(|reply| reply.into_body().with_config().limit(MAX_REPORT_BYTES).read_to_string());
-            serde_json::from_str(&text.map_err(|error| PodError::fetch("the report", error))?)
-                .map_err(|error| HostError::unreadable("the report", error).into())
-        })
-        .await
-    }
-}
 
 pub async fn follow(sync: Sync, interval: Duration) -> Result<()> {
     let (reports, latest) = watch::channel(None::<Report>);

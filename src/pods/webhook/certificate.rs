@@ -6,18 +6,18 @@ use std::time::Duration;
 use rcgen::{CertificateParams, KeyPair};
 use serde::{Deserialize, Serialize};
 
-use crate::{model::error::ModelError, pods::error::Result};
+use crate::model::error::{ModelError, Result};
 
 const DAY: i64 = 86_400;
-const TURN: i64 = 90 * DAY;
-/// A certificate waits for one turn and serves for one. The rest allows for a webhook that was down.
-const LIFE: i64 = 4 * TURN;
+const ROTATION_PERIOD: i64 = 90 * DAY;
+/// A certificate is trusted for one period before it serves for another. The rest allows for a webhook that was down.
+const VALIDITY: i64 = 4 * ROTATION_PERIOD;
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Certificates {
     host: String,
-    /// In PEM, like the rest.
+    /// The certificate that was served before `current`. All certificates and keys are in PEM.
     last: String,
     pub current: Pair,
     next: Pair,
@@ -36,17 +36,19 @@ impl Certificates {
     /// The key in the Secret. The digit is the version of the format.
     pub const KEY: &str = "certificates1.json";
 
+    /// Returns `stored`, rotated if that is due, or new certificates if `stored` is absent, too old or for another host.
     pub fn renew(stored: Option<Self>, host: &str, now: i64) -> Result<Self> {
         let (host, new) = (host.to_owned(), || Pair::new(host, now));
         match stored.filter(|stored| stored.host == host) {
-            Some(stored) if now - stored.next.made_at < TURN => Ok(stored),
-            Some(Self { current, next, .. }) if now - next.made_at < LIFE - TURN => {
+            Some(stored) if now - stored.next.made_at < ROTATION_PERIOD => Ok(stored),
+            Some(Self { current, next, .. }) if now - next.made_at < VALIDITY - ROTATION_PERIOD => {
                 Ok(Self { host, last: current.certificate, current: next, next: new()? })
             }
             _ => Ok(Self { host, last: String::new(), current: new()?, next: new()? }),
         }
     }
 
+    /// Returns the CA bundle for the API server.
     pub fn bundle(&self) -> String {
         [&self.last, &self.current.certificate, &self.next.certificate].map(String::as_str).concat()
     }
@@ -57,10 +59,11 @@ impl Pair {
         let make = || {
             let (key, mut params) = (KeyPair::generate()?, CertificateParams::new([host.into()])?);
             let at = |seconds: i64| rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(seconds.unsigned_abs());
-            (params.not_before, params.not_after) = (at(now - DAY), at(now + LIFE));
+            params.not_before = at(now - DAY);
+            params.not_after = at(now + VALIDITY);
             Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem(), made_at: now })
         };
-        Ok(make().map_err(|error: rcgen::Error| ModelError::invalid("the webhook's certificate", error))?)
+        make().map_err(|error: rcgen::Error| ModelError::invalid("the webhook's certificate", error))
     }
 }
 
@@ -76,7 +79,7 @@ mod tests {
             let after = Certificates::renew(Some(before.clone()), "a.svc", now).unwrap();
             assert!(before.bundle().contains(&after.current.certificate));
             assert!(after.bundle().contains(&before.current.certificate));
-            assert!(now < after.current.made_at + LIFE);
+            assert!(now < after.current.made_at + VALIDITY);
             rotations += usize::from(after.current != before.current);
             before = after;
         }

@@ -1,16 +1,20 @@
 //! The storage of a shared volume on an external server: an NFS volume like any other, with a record of its own.
 
-use super::{status::Status, volume::SharedVolume};
+use std::sync::Arc;
+
 use crate::{
     controller::{
         error::Result,
-        provision::{create::create_volume, delete::delete_volume, placement::Requirement, request::CreateVolume},
+        provision::{
+            Provisioner, create::create_volume, delete::delete_volume, placement::Requirement, request::CreateVolume,
+        },
         shares::{
-            Shares,
-            key::Key,
-            portal::{Destination, Portal},
+            binding::{Destination, StaticBinding},
+            cluster::{Cluster, Component},
+            config::ShareConfig,
         },
     },
+    kube::{crds::shared_volume_status::Status, shared_volume::SharedVolume},
     model::{
         capability::{Access, Capability, Sharing},
         id::{Kind, RecordKey},
@@ -18,14 +22,22 @@ use crate::{
         nfs::Export,
         parameters::Parameters,
         record::Record,
+        share_key::ShareKey,
         size_range::SizeRange,
     },
+    store::Store,
 };
 
-pub const DIRECTORY: &str = "share-directory";
+pub struct ExternalStorage {
+    pub cluster: Cluster,
+    pub config: Arc<ShareConfig>,
+    pub store: Arc<dyn Store>,
+    pub provisioner: Arc<Provisioner>,
+}
 
-impl Shares {
-    pub(super) async fn provide_external(
+impl ExternalStorage {
+    /// Makes the volume's directory under `path` on `server`, and returns how pods reach it.
+    pub async fn provide(
         &self,
         volume: &SharedVolume,
         server: &str,
@@ -37,7 +49,7 @@ impl Shares {
         let record = if let Some(record) = self.store.get(&record_key(key)).await?.filter(Record::is_usable) {
             record
         } else {
-            let directory = format!("{}-{}", volume.name, volume.namespace.as_ref().unwrap_or(&self.namespace));
+            let directory = format!("{}-{}", volume.name, volume.namespace().unwrap_or(&self.cluster.namespace));
             let parameters = [
                 ("server", server.to_string()),
                 ("share", share.to_string()),
@@ -65,26 +77,27 @@ impl Shares {
             size,
         };
         let owner = Destination { handle: Some(record.id().to_string()), ..destination.clone() };
-        self.owner_of_directory(key).open(key, DIRECTORY, &owner).await?;
-        (status.nfs_server_address, status.persistent_volume_claim_name) = (Some(server.to_string()), Some(key.name()));
+        self.owner_of_directory(key).ensure(Component::Directory.metadata(key), &owner).await?;
+        status.nfs_server_address = Some(server.to_string());
+        status.persistent_volume_claim_name = Some(key.name());
         status.note_volume(Some(&key.name()));
         Ok(destination)
     }
 
-    /// Without `destroy` the directory stays, and `cistern orphans` lists it.
-    pub(super) async fn remove_external(&self, key: &Key, destroy: bool) -> Result<()> {
+    /// Removes the binding and the directory. Without `destroy` the directory stays, and `cistern orphans` lists it.
+    pub async fn remove(&self, key: &ShareKey, destroy: bool) -> Result<()> {
         if destroy && let Some(record) = self.store.get(&record_key(key)).await? {
             delete_volume(&*self.store, &record.id().to_string()).await?;
         }
-        self.owner_of_directory(key).close().await
+        self.owner_of_directory(key).remove().await
     }
 
-    /// No pod mounts it. It shows the sweep that the directory is no orphan.
-    fn owner_of_directory(&self, key: &Key) -> Portal {
-        self.portal(&key.name(), &self.namespace, &key.name())
+    /// Returns the binding that shows the sweep that the directory is no orphan. No pod mounts it.
+    fn owner_of_directory(&self, key: &ShareKey) -> StaticBinding {
+        StaticBinding::own(&self.cluster, &key.name())
     }
 }
 
-fn record_key(key: &Key) -> RecordKey {
+fn record_key(key: &ShareKey) -> RecordKey {
     RecordKey::for_request(Kind::Nfs, &key.name(), None)
 }

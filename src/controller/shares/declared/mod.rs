@@ -1,167 +1,207 @@
-//! SharedVolume and ClusterSharedVolume: storage, a server, a sync, and a claim in each namespace that has a pod.
+//! Reconciles SharedVolumes and ClusterSharedVolumes: storage, a server, a sync, and a claim in each namespace that
+//! has a pod.
+//!
+//! Runs in the controller that holds the lease. A volume is given only storage that is proven to be its own, and data
+//! is destroyed only when its volume is deleted while the definition stays.
 
-pub mod consumers;
-pub mod definition;
+mod consumer_pods;
+mod consumers;
+mod credentials;
 mod external;
+mod finalizer;
 mod identity;
+pub mod index;
 mod managed;
 mod removal;
-pub mod seen;
-mod status;
-pub mod summary;
+mod sync_reports;
 mod syncing;
-pub mod volume;
 
-use k8s_openapi::api::core::v1::PersistentVolume;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use std::sync::Arc;
+
+use kube::api::DynamicObject;
 
 use self::{
-    identity::DATA_CLAIM,
-    status::{Phase, Status},
-    volume::SharedVolume,
+    consumers::Consumers, external::ExternalStorage, identity::Owners, index::VolumeIndex, managed::ManagedStorage,
+    removal::Removal, syncing::Syncs,
 };
-use super::{
-    Shares,
-    key::Key,
-    object::{Object, is_terminating, list_of, resource_of},
-};
+use super::{cluster::Cluster, config::ShareConfig, job::Job};
 use crate::{
-    controller::error::{ControllerError, Result},
-    kube::error::ApiError,
+    controller::{
+        error::{ControllerError, Result},
+        provision::Provisioner,
+    },
+    kube::{
+        crds::shared_volume_status::{Phase, Status},
+        error::ApiError,
+        lease::Leadership,
+        object::Object,
+        shared_volume::SharedVolume,
+    },
+    metrics::Metrics,
     model::{
         error::ModelError,
         failure::{Failure, Reason},
+        share_key::ShareKey,
+    },
+    store::Store,
+    work::{
+        queue::{Queue, Requeue},
+        tasks::Tasks,
     },
 };
 
-const FINALIZER: &str = "cistern.dev/shared-volume";
+pub struct SharedVolumes {
+    cluster: Cluster,
+    pub index: Arc<VolumeIndex>,
+    owners: Owners,
+    managed: ManagedStorage,
+    external: ExternalStorage,
+    syncs: Syncs,
+    consumers: Consumers,
+}
 
-impl Shares {
-    /// Several volumes can ask for one key, and at most one of them is given its storage.
-    pub(super) async fn keep_declared(&self, key: &Key) -> Result<()> {
-        let (volumes, mut outcome) = (self.read_declared(key).await?, Ok(()));
-        for (object, found) in &volumes {
-            outcome = outcome.and(Box::pin(self.keep_volume(object, found)).await);
+impl SharedVolumes {
+    pub fn new(
+        cluster: &Cluster,
+        config: &Arc<ShareConfig>,
+        store: Arc<dyn Store>,
+        provisioner: Arc<Provisioner>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            index: Arc::new(VolumeIndex::new(cluster.client.clone(), metrics)),
+            owners: Owners::new(cluster.clone()),
+            managed: ManagedStorage { cluster: cluster.clone(), config: config.clone() },
+            external: ExternalStorage { cluster: cluster.clone(), config: config.clone(), store, provisioner },
+            syncs: Syncs::new(cluster.clone(), config.clone()),
+            consumers: Consumers::new(cluster.clone(), config.consumers),
         }
-        outcome.and(self.keep_leftovers(key, &volumes).await)
     }
 
-    async fn keep_volume(&self, object: &Object, found: &Value) -> Result<()> {
+    /// Starts to watch shared volumes, the pods that mount them, and their syncs.
+    pub fn follow(&self, tasks: &Tasks, queue: &Queue<Job>, lease: Leadership) {
+        self.index.follow(tasks, queue);
+        self.consumers.follow(tasks, &self.index, queue);
+        self.syncs.follow(tasks, queue, lease);
+    }
+
+    /// Reconciles every volume that asks for `key`. At most one of them is given its storage.
+    pub async fn reconcile(&self, key: &ShareKey) -> Result<Requeue> {
+        let owner = self.owners.owner_of(key).map(|owner| owner.name);
+        let volumes = self.index.read(key, owner.as_ref()).await?;
+        let mut outcome = Ok(Requeue::No);
+        for (object, found) in &volumes {
+            outcome = first_unfinished(outcome, Box::pin(self.reconcile_volume(object, found)).await);
+        }
+        let asking: Vec<_> = volumes.iter().map(|(_, found)| &found.metadata).collect();
+        first_unfinished(outcome, self.removal().handle_leftovers(&self.owners, key, &asking).await)
+    }
+
+    async fn reconcile_volume(&self, object: &Object<DynamicObject>, found: &DynamicObject) -> Result<Requeue> {
         let volume = SharedVolume::parse(found)?;
-        let before = Status::deserialize(&found["status"]).unwrap_or_default();
-        let mut status = before.clone();
-        status.observed_generation = found["metadata"]["generation"].as_i64();
-        let outcome = match self.identify(&volume, found).await {
-            Err(ControllerError::Model(ModelError::Waiting(_))) if is_terminating(found) => {
-                return release(object, found).await;
+        let mut status = volume.status.clone();
+        status.observed_generation = volume.metadata.generation;
+        let outcome = match self.owners.identify(&volume).await {
+            Err(ControllerError::Model(ModelError::Waiting(_))) if volume.is_terminating() => {
+                finalizer::remove(object, &volume.metadata).await?;
+                return Ok(Requeue::No);
             }
             Err(waiting @ ControllerError::Model(ModelError::Waiting(_))) => {
                 status.phase = Phase::Pending;
                 Err(waiting)
             }
             Err(error) => Err(error),
-            // The annotation wakes the work for that key.
-            Ok(key) if key != volume.key => return hold(object, found, &key).await,
+            Ok(key) if key != volume.key => {
+                // The new annotation queues the work for that key.
+                finalizer::add(object, &volume.metadata, &key).await?;
+                return Ok(Requeue::No);
+            }
             Ok(key) => {
-                self.seen.note_served(&volume);
-                // First, so that no other trouble can hold it up.
-                let withdrawn = self.withdraw_access(&volume).await;
-                if is_terminating(found) {
-                    match self.remove_declared(&volume, found).await {
-                        Ok(()) => return release(object, found).await,
-                        waiting => waiting,
+                self.owners.remember(&volume);
+                // Access is withdrawn first, so that no other failure can delay it.
+                let withdrawn = self.consumers.withdraw_access(&volume).await;
+                if volume.is_terminating() {
+                    let removed = self.removal().remove(&volume).await;
+                    if matches!(removed, Ok(Requeue::No)) {
+                        finalizer::remove(object, &volume.metadata).await?;
+                        return removed;
                     }
+                    removed
                 } else {
-                    hold(object, found, &key).await?;
-                    Box::pin(self.provide(&volume, &mut status)).await.and(withdrawn)
+                    finalizer::add(object, &volume.metadata, &key).await?;
+                    first_unfinished(Box::pin(self.provide(&volume, &mut status)).await, withdrawn)
                 }
             }
         };
-        match &outcome {
-            Ok(()) | Err(ControllerError::Api(ApiError::Conflict(_))) => {}
-            Err(error) if is_terminating(found) => status.enter(Phase::Terminating, Some(error.to_string())),
-            Err(error) if matches!(error.reason(), Reason::Busy | Reason::Unavailable) => {
-                status.enter(status.phase, Some(error.to_string()));
-            }
-            Err(error) => status.enter(Phase::Error, Some(error.to_string())),
+        if let Some(error) = reportable(&outcome) {
+            let phase = match error.reason() {
+                _ if volume.is_terminating() => Phase::Terminating,
+                Reason::Busy | Reason::Unavailable => status.phase,
+                _ => Phase::Error,
+            };
+            status.enter(phase, Some(error.to_string()));
         }
-        if status != before {
-            object.patch_status(found, json!(status)).await?;
+        if status != volume.status {
+            object.patch_status(&volume.metadata, &status).await?;
         }
         outcome
     }
 
-    async fn provide(&self, volume: &SharedVolume, status: &mut Status) -> Result<()> {
-        let volumes = self.volumes_of(&volume.key).await?;
+    /// Gives the volume its storage, server, sync and claims, and notes in `status` how far they are.
+    async fn provide(&self, volume: &SharedVolume, status: &mut Status) -> Result<Requeue> {
+        let volumes = self.cluster.volumes_of(&volume.key).await?;
         let (destination, is_served) = match volume.spec.external() {
-            Some((server, path)) => (Box::pin(self.provide_external(volume, server, path, status)).await?, true),
-            None => self.provide_managed(volume, &volumes, status).await?,
+            Some((server, path)) => (Box::pin(self.external.provide(volume, server, path, status)).await?, true),
+            None => match self.managed.provide(volume, &volumes, status).await? {
+                Some(provided) => provided,
+                None => return Ok(Requeue::WithBackoff),
+            },
         };
         status.note_server(is_served);
-        let marked = self.mark_storage(volume, &volumes).await;
-        // Until it is served, the data may not be safe from the deletion of its claim.
-        let synced = if is_served { self.keep_syncing(volume, &volumes, &destination, status).await } else { Ok(()) };
-        match &synced {
-            Ok(()) | Err(ControllerError::Api(ApiError::Conflict(_))) => {}
-            Err(error) => status.note_sync_failure(&error.to_string()),
+        let marked = self.owners.mark_storage(volume, &volumes).await;
+        // Until the volume is served, its data may not be safe from the deletion of its claim.
+        let synced =
+            if is_served { self.syncs.reconcile(volume, &volumes, &destination, status).await } else { Ok(()) };
+        if let Some(error) = reportable(&synced) {
+            status.note_sync_failure(&error.to_string());
         }
         if !is_served {
-            let (namespace, name) = (&self.namespace, volume.key.name());
-            status.enter(
-                Phase::Pending,
-                Some(format!("waiting for claim {namespace}/{name} and pod {namespace}/{name}-0")),
-            );
+            let (namespace, name) = (&self.cluster.namespace, volume.key.name());
+            let message = format!("waiting for claim {namespace}/{name} and pod {namespace}/{name}-0");
+            status.enter(Phase::Pending, Some(message));
         } else if volume.spec.source.is_some() && status.last_sync_revision.is_none() {
             status.enter(Phase::Preparing, Some("waiting for the first sync to succeed".into()));
         } else {
             status.enter(Phase::Ready, None);
         }
         let may_grow = is_served && volume.spec.external().is_none();
-        let grown = if may_grow { self.grow_managed(&volume.key, destination.size).await } else { Ok(()) };
+        let grown = if may_grow { self.managed.grow(&volume.key, destination.size).await } else { Ok(()) };
         let destination = (status.phase == Phase::Ready).then_some(destination);
-        let consumed = self.keep_consumers(volume, &volumes, destination).await;
-        // None of these says anything about the data, so none changes the phase or holds up the others.
-        consumed.and(synced).and(grown).and(marked).map_err(|error| match error {
-            ControllerError::Api(ApiError::Conflict(_))
-            | ControllerError::Model(ModelError::Waiting(_))
-            | ControllerError::Api(ApiError::Failed { .. }) => error,
+        let consumed = self.consumers.reconcile(volume, &volumes, destination).await;
+        // None of these failures says anything about the data, so none changes the phase or delays the other steps.
+        first_unfinished(consumed, synced.and(grown).and(marked)).map_err(|error| match error {
+            ControllerError::Api(ApiError::Conflict(_) | ApiError::Failed { .. })
+            | ControllerError::Model(ModelError::Waiting(_)) => error,
             other => ModelError::Waiting(format!("this to be put right: {other}")).into(),
         })
     }
 
-    /// Only an administrator can label a PersistentVolume, so the share's storage and claims are found by these.
-    async fn volumes_of(&self, key: &Key) -> Result<Vec<Value>> {
-        list_of(&self.client, &resource_of::<PersistentVolume>(), key).await
+    fn removal(&self) -> Removal<'_> {
+        let Self { cluster, managed, external, syncs, consumers, .. } = self;
+        Removal { cluster, managed, external, syncs, consumers }
     }
 }
 
-fn finalizers_of(found: &Value) -> Vec<String> {
-    Vec::deserialize(&found["metadata"]["finalizers"]).unwrap_or_default()
-}
-
-fn has_finalizer(found: &Value) -> bool {
-    finalizers_of(found).iter().any(|finalizer| finalizer == FINALIZER)
-}
-
-/// Gives the volume its finalizer and the name of its storage in one write, so that no backup has only the first.
-async fn hold(object: &Object, found: &Value, key: &Key) -> Result<()> {
-    let is_held = has_finalizer(found) || is_terminating(found);
-    if !is_held || found["metadata"]["annotations"][DATA_CLAIM] != key.name() {
-        let mut finalizers = finalizers_of(found);
-        finalizers.extend((!is_held).then(|| FINALIZER.into()));
-        object
-            .patch(found, json!({"metadata": {"finalizers": finalizers, "annotations": {DATA_CLAIM: key.name()}}}))
-            .await?;
+/// Combines the outcomes of two steps that have both run: the first that failed or asked for a requeue counts.
+fn first_unfinished(first: Result<Requeue>, second: Result<impl Into<Requeue>>) -> Result<Requeue> {
+    match first {
+        Ok(Requeue::No) => second.map(Into::into),
+        unfinished => unfinished,
     }
-    Ok(())
 }
 
-async fn release(object: &Object, found: &Value) -> Result<()> {
-    if has_finalizer(found) {
-        let mut finalizers = finalizers_of(found);
-        finalizers.retain(|finalizer| finalizer != FINALIZER);
-        object.patch(found, json!({"metadata": {"finalizers": finalizers}})).await?;
-    }
-    Ok(())
+/// Returns the failure that the status should show. A lost conditional write is routine, and is only retried.
+fn reportable<T>(outcome: &Result<T>) -> Option<&ControllerError> {
+    outcome.as_ref().err().filter(|error| !error.is_conflict())
 }

@@ -1,139 +1,162 @@
-//! The pod that fills a shared volume. It keeps its own time, and has only the credentials of its source.
+//! The pod that fills a shared volume. The pod keeps its own schedule, and has only the credentials of its source.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Secret};
-use serde_json::{Value, json};
+use std::sync::Arc;
 
-use super::{definition::FROM_SECRET, status::Status, volume::SharedVolume};
+use k8s_openapi::{
+    ByteString,
+    api::{
+        apps::v1::StatefulSet,
+        core::v1::{Container, PersistentVolume, PodSecurityContext, PodSpec, Secret, SecretVolumeSource, Volume},
+    },
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
+use kube::{ResourceExt, api::ObjectMeta};
+use serde_json::Value;
+
+use super::{
+    credentials,
+    sync_reports::{SOURCE_VERSION, SyncReports},
+};
 use crate::{
     controller::{
         error::Result,
         shares::{
-            Shares,
-            key::Key,
-            object::{Object, resource_of, text},
-            portal::{Destination, Portal},
-            workload::{SYNC, labels, stateful_set},
+            binding::{Destination, StaticBinding},
+            cluster::{self, Cluster, Component},
+            config::ShareConfig,
+            job::Job,
+            workload::{self, Workload, claim_volume, mount},
         },
     },
-    model::{error::ModelError, names::is_plain_name, source::Source},
+    kube::{crds::shared_volume_status::Status, lease::Leadership, shared_volume::SharedVolume},
+    model::{error::ModelError, share_key::ShareKey, size::Bytes, source::Source},
+    work::{queue::Queue, tasks::Tasks},
 };
 
-/// On the pod: the version of the Secret that holds its source. A new source is then synced at once.
-pub const SOURCE_VERSION: &str = "cistern.dev/source-version";
 /// `nobody`, since ssh needs a user that the image knows.
-const USER: u32 = 65534;
+const USER: i64 = 65534;
 
-fn sync_name(key: &Key) -> String {
-    format!("{key}-sync")
+pub struct Syncs {
+    cluster: Cluster,
+    config: Arc<ShareConfig>,
+    reports: Arc<SyncReports>,
 }
 
-impl Shares {
-    pub(super) async fn keep_syncing(
+impl Syncs {
+    pub fn new(cluster: Cluster, config: Arc<ShareConfig>) -> Self {
+        Self { cluster, config, reports: Arc::default() }
+    }
+
+    /// Starts to collect the pods' reports, if syncing is on.
+    pub fn follow(&self, tasks: &Tasks, queue: &Queue<Job>, lease: Leadership) {
+        if self.config.sync {
+            self.reports.clone().follow(tasks, &self.cluster, queue.clone(), lease);
+        }
+    }
+
+    /// Runs or removes the volume's sync, and copies its last report into `status`.
+    /// `volumes` are the share's PersistentVolumes.
+    pub async fn reconcile(
         &self,
         volume: &SharedVolume,
-        volumes: &[Value],
+        volumes: &[PersistentVolume],
         to: &Destination,
         status: &mut Status,
     ) -> Result<()> {
-        let key = &volume.key;
+        let (key, name) = (&volume.key, sync_name(&volume.key));
         let Some(source) = &volume.spec.source else {
             status.note_no_source();
-            return self.remove_sync(key).await;
+            return self.remove(key).await;
         };
         if !self.config.sync {
-            self.remove_sync(key).await?;
+            self.remove(key).await?;
             return Err(ModelError::invalid("source", "syncing is off; set sync.enabled in the chart").into());
         }
-        let source = self.with_credentials(source.clone(), volume.namespace.as_deref()).await?.to_string();
+        let source = credentials::resolve(&self.cluster.client, source.clone(), volume.namespace()).await?.to_json();
         Source::parse(&source)?;
         // A restore can give the server another address, and a PersistentVolume's attributes cannot change.
-        let existing = volumes.iter().find(|found| found["metadata"]["name"] == sync_name(key));
-        if existing.is_some_and(|found| {
-            found["spec"]["csi"]["volumeAttributes"]["server"] != json!(to.attributes.get("server"))
-        }) {
-            self.remove_sync(key).await?;
+        let existing = volumes.iter().find(|found| found.name_any() == name);
+        if existing.is_some_and(|found| server_of(found) != to.attributes.get("server")) {
+            self.remove(key).await?;
         }
-        let portal = self.sync_portal(key).open(key, SYNC, to).await?;
-        // So that it goes with the rest, even once the controller has no right to Secrets.
-        let owner = json!({"apiVersion": "v1", "kind": "PersistentVolume", "name": sync_name(key), "uid": portal["metadata"]["uid"]});
-        let metadata = json!({"labels": labels(key, SYNC), "ownerReferences": [owner]});
-        let secret = json!({"metadata": metadata, "data": {"source": BASE64_STANDARD.encode(source)}});
-        let secret = self.own::<Secret>(sync_name(key)).apply(secret).await?;
-        let version = text(&secret["metadata"]["resourceVersion"]);
-        let manifest = stateful_set(&self.config, key, SYNC, self.sync_pod(volume, to, version));
-        self.own::<StatefulSet>(sync_name(key)).apply(manifest).await?;
-        if let Some(report) = self.seen.report(key, version) {
+        let bound = StaticBinding::own(&self.cluster, &name).ensure(Component::Sync.metadata(key), to).await?;
+        let secret = self.cluster.own(&name).apply(source_secret(key, &bound, source)).await?;
+        let version = secret.metadata.resource_version.unwrap_or_default();
+        self.cluster.own::<StatefulSet>(name).apply_json(manifest(&self.config, volume, to.size, &version)).await?;
+        if let Some(report) = self.reports.latest(key, &version) {
             status.note_report(&report);
         }
         Ok(())
     }
 
-    pub(super) async fn remove_sync(&self, key: &Key) -> Result<()> {
-        self.own::<StatefulSet>(sync_name(key)).remove().await?;
-        self.sync_portal(key).close().await
+    pub async fn remove(&self, key: &ShareKey) -> Result<()> {
+        let name = sync_name(key);
+        cluster::remove(&self.cluster.own::<StatefulSet>(&name)).await?;
+        StaticBinding::own(&self.cluster, &name).remove().await
     }
+}
 
-    fn sync_portal(&self, key: &Key) -> Portal {
-        self.portal(&sync_name(key), &self.namespace, &sync_name(key))
-    }
+/// The name of the sync's StatefulSet, Secret, claim and PersistentVolume.
+fn sync_name(key: &ShareKey) -> String {
+    format!("{key}-sync")
+}
 
-    /// Puts its value in the place of each field that names a Secret. A namespaced volume has only its own namespace's.
-    async fn with_credentials(&self, mut source: Value, own_namespace: Option<&str>) -> Result<Value> {
-        for fields in source.as_object_mut().into_iter().flatten().filter_map(|(_, block)| block.as_object_mut()) {
-            for (field, selector) in std::mem::take(fields) {
-                match field.strip_suffix(FROM_SECRET) {
-                    Some(inline) => {
-                        fields.insert(inline.into(), self.credential(&field, &selector, own_namespace).await?.into())
-                    }
-                    None => fields.insert(field, selector),
-                };
-            }
-        }
-        Ok(source)
-    }
+fn server_of(volume: &PersistentVolume) -> Option<&String> {
+    volume.spec.as_ref()?.csi.as_ref()?.volume_attributes.as_ref()?.get("server")
+}
 
-    async fn credential(&self, field: &str, selector: &Value, own_namespace: Option<&str>) -> Result<String> {
-        let (name, key) = (text(&selector["name"]), text(&selector["key"]));
-        let namespace = own_namespace.unwrap_or(text(&selector["namespace"]));
-        if !is_plain_name(namespace, 63) || !is_plain_name(name, 253) {
-            return Err(ModelError::invalid(field, "it does not name a Secret").into());
-        }
-        let object = Object::new(&self.client, resource_of::<Secret>(), Some(namespace), name);
-        let secret =
-            object.get().await?.ok_or_else(|| ModelError::invalid(field, format!("{object} does not exist")))?;
-        let value =
-            secret["data"][key].as_str().and_then(|value| String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok());
-        let value =
-            value.ok_or_else(|| ModelError::invalid(field, format!("{object} has no text under the key {key:?}")))?;
-        // A Secret that was made from a file usually ends in a newline, which only a private key needs.
-        Ok(if field.starts_with("privateKey") { value } else { value.trim_end_matches(['\r', '\n']).into() })
+/// Returns the Secret that holds the source. The sync's PersistentVolume owns the Secret, which is therefore
+/// collected even once the controller has no right to Secrets.
+fn source_secret(key: &ShareKey, owner: &PersistentVolume, source: String) -> Secret {
+    let owner = OwnerReference {
+        api_version: "v1".into(),
+        kind: "PersistentVolume".into(),
+        name: owner.name_any(),
+        uid: owner.uid().unwrap_or_default(),
+        ..OwnerReference::default()
+    };
+    Secret {
+        metadata: ObjectMeta { owner_references: Some(vec![owner]), ..Component::Sync.metadata(key) },
+        data: Some([("source".into(), ByteString(source.into()))].into()),
+        ..Secret::default()
     }
+}
 
-    fn sync_pod(&self, volume: &SharedVolume, to: &Destination, source_version: &str) -> Value {
-        let (name, (interval, timeout)) = (sync_name(&volume.key), volume.spec.schedule());
-        let container = json!({
-            "name": "sync",
-            "image": self.config.image,
-            "command": [
-                "cistern", "follow", "--source", "/etc/cistern/source", "--target", "/volume",
-                "--interval", format!("{}s", interval.as_secs()),
-                "--timeout", format!("{}s", timeout.as_secs().max(1)),
-                "--max-size", to.size.0.to_string(),
-            ],
-            "resources": self.config.pods.sync_resources,
-            "volumeMounts": [{"name": "volume", "mountPath": "/volume"}, {"name": "source", "mountPath": "/etc/cistern"}],
-        });
-        json!({
-            "metadata": {"annotations": {SOURCE_VERSION: source_version}},
-            "spec": {
-                "containers": [container],
-                "securityContext": {"runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER},
-                "volumes": [
-                    {"name": "volume", "persistentVolumeClaim": {"claimName": name}},
-                    {"name": "source", "secret": {"secretName": name}},
-                ],
-            },
-        })
-    }
+fn manifest(config: &ShareConfig, volume: &SharedVolume, size: Bytes, source_version: &str) -> Value {
+    let (name, (interval, timeout)) = (sync_name(&volume.key), volume.spec.schedule());
+    let mut command =
+        Vec::from(["cistern", "follow", "--source", "/etc/cistern/source", "--target", "/volume"].map(String::from));
+    command.extend(["--interval".into(), format!("{}s", interval.as_secs())]);
+    command.extend(["--timeout".into(), format!("{}s", timeout.as_secs().max(1))]);
+    command.extend(["--max-size".into(), size.0.to_string()]);
+    let container = Container {
+        name: "sync".into(),
+        image: Some(config.image.clone()),
+        command: Some(command),
+        volume_mounts: Some(vec![mount("volume", "/volume"), mount("source", "/etc/cistern")]),
+        ..Container::default()
+    };
+    let secret = SecretVolumeSource { secret_name: Some(name.clone()), ..SecretVolumeSource::default() };
+    let pod = PodSpec {
+        security_context: Some(PodSecurityContext {
+            run_as_non_root: Some(true),
+            run_as_user: Some(USER),
+            run_as_group: Some(USER),
+            ..PodSecurityContext::default()
+        }),
+        volumes: Some(vec![
+            claim_volume("volume", name),
+            Volume { secret: Some(secret), ..workload::volume("source") },
+        ]),
+        ..PodSpec::default()
+    };
+    let workload = Workload {
+        component: Component::Sync,
+        annotations: Some([(SOURCE_VERSION.into(), source_version.into())].into()),
+        pod,
+        container,
+        resources: &config.pods.sync_resources,
+        priority_class: None,
+    };
+    workload.into_manifest(&volume.key, &config.pods)
 }

@@ -1,27 +1,37 @@
-//! What a shared volume says about itself.
+//! A shared volume's `status`, and the transitions that the controller makes in it.
+//!
+//! Doc comments on the schema's types and fields become its descriptions.
 
 use k8s_openapi::jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::pods::sync::follower::Report;
+use crate::model::sync_report::Report;
 
 const MAX_TEXT_CHARS: usize = 1000;
 
-/// Absent fields are written as null, so that a merge patch clears them.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+// Absent fields are written as null, so that a merge patch clears them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
+    /// Pending, Preparing, Ready, Error or Terminating.
+    #[schemars(with = "String")]
     pub phase: Phase,
     pub message: Option<String>,
     pub observed_generation: Option<i64>,
     pub nfs_server_address: Option<String>,
     pub service_name: Option<String>,
+    /// The claim, in Cistern's namespace, that holds the data.
     pub persistent_volume_claim_name: Option<String>,
     pub persistent_volume_name: Option<String>,
+    #[schemars(extend("format" = "date-time"))]
     pub last_sync_time: Option<String>,
+    #[schemars(extend("format" = "date-time"))]
     pub last_sync_success_time: Option<String>,
+    /// What the volume holds.
     pub last_sync_revision: Option<String>,
     pub last_sync_error: Option<String>,
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     conditions: Vec<Condition>,
 }
 
@@ -35,41 +45,48 @@ pub enum Phase {
     Terminating,
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Condition {
     #[serde(rename = "type")]
     kind: String,
     status: String,
+    #[serde(default)]
     reason: String,
+    #[serde(default)]
     message: String,
+    #[serde(default)]
+    #[schemars(extend("format" = "date-time"))]
     last_transition_time: String,
 }
 
 impl Status {
     pub fn enter(&mut self, phase: Phase, message: Option<String>) {
-        (self.phase, self.message) = (phase, message.map(|message| shortened(&message)));
-        self.set("Ready", phase == Phase::Ready, &format!("{phase:?}"), self.message.clone());
+        self.phase = phase;
+        self.message = message.map(|message| shortened(&message));
+        self.set_condition("Ready", phase == Phase::Ready, &format!("{phase:?}"), self.message.clone());
     }
 
-    /// Another volume has none of the old one's data.
+    /// Notes the PersistentVolume that holds the data. A different one holds no synced revision yet.
     pub fn note_volume(&mut self, name: Option<&str>) {
         if self.persistent_volume_name.as_deref() != name {
-            (self.persistent_volume_name, self.last_sync_revision) = (name.map(String::from), None);
+            self.persistent_volume_name = name.map(String::from);
+            self.last_sync_revision = None;
         }
     }
 
     pub fn note_server(&mut self, is_ready: bool) {
-        self.set("ServerReady", is_ready, if is_ready { "Serving" } else { "Starting" }, None);
+        self.set_condition("ServerReady", is_ready, if is_ready { "Serving" } else { "Starting" }, None);
     }
 
     pub fn note_report(&mut self, Report { ended_at, outcome }: &Report) {
         self.last_sync_time = Timestamp::from_second(*ended_at).ok().map(|time| time.to_string());
         match outcome {
             Ok(revision) => {
-                (self.last_sync_revision, self.last_sync_error) = (Some(shortened(revision)), None);
+                self.last_sync_revision = Some(shortened(revision));
+                self.last_sync_error = None;
                 self.last_sync_success_time.clone_from(&self.last_sync_time);
-                self.set("Synced", true, "Succeeded", None);
+                self.set_condition("Synced", true, "Succeeded", None);
             }
             Err(error) => self.note_sync_failure(error),
         }
@@ -77,7 +94,7 @@ impl Status {
 
     pub fn note_sync_failure(&mut self, error: &str) {
         self.last_sync_error = Some(shortened(error));
-        self.set("Synced", false, "Failed", self.last_sync_error.clone());
+        self.set_condition("Synced", false, "Failed", self.last_sync_error.clone());
     }
 
     pub fn note_no_source(&mut self) {
@@ -85,8 +102,8 @@ impl Status {
         self.conditions.retain(|condition| condition.kind != "Synced");
     }
 
-    fn set(&mut self, kind: &str, holds: bool, reason: &str, message: Option<String>) {
-        let (status, now) = (if holds { "True" } else { "False" }, Timestamp::now().strftime("%FT%TZ").to_string());
+    fn set_condition(&mut self, kind: &str, is_true: bool, reason: &str, message: Option<String>) {
+        let (status, now) = (if is_true { "True" } else { "False" }, Timestamp::now().strftime("%FT%TZ").to_string());
         let old = self.conditions.iter().find(|old| old.kind == kind && old.status == status);
         let last_transition_time = old.map_or(now, |old| old.last_transition_time.clone());
         let (kind, status, reason) = (kind.to_owned(), status.into(), reason.into());

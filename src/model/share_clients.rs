@@ -1,4 +1,4 @@
-//! Who may mount shares. The controller writes this list, and each server reads it.
+//! Who may mount shares. The controller writes this list into a ConfigMap, and each share's server reads it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,22 +7,18 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    controller::error::Result,
-    kube::error::ApiError,
-    model::export_policy::{ExportRule, Network},
-};
+use super::export_policy::{ExportRule, Network};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Clients {
     pub nodes: BTreeMap<String, BTreeSet<IpAddr>>,
+    /// Networks that count as the nodes' own.
     pub networks: BTreeSet<Network>,
     /// The ExportPolicies, by name.
-    #[serde(default)]
     pub policies: BTreeMap<String, Vec<ExportRule>>,
 }
 
-/// A rule with its networks filled in.
+/// An export rule, with the nodes' addresses filled in if it listed no networks.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Admission {
     pub rule: ExportRule,
@@ -33,11 +29,11 @@ impl Clients {
     /// The key in the ConfigMap. The digit is the version of the format.
     pub const KEY: &str = "clients1.json";
 
-    pub fn parse(text: &str) -> Result<Self> {
-        Ok(serde_json::from_str(text).map_err(|error| ApiError::unreadable("the list of clients", error))?)
+    pub fn parse(text: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(text)
     }
 
-    /// The rules of a share with that policy. A policy that is missing admits nobody.
+    /// Returns the rules for a share with the named ExportPolicy, or with none. A policy that is missing admits nobody.
     pub fn rules(&self, policy: Option<&str>) -> Vec<Admission> {
         let rules = policy
             .map_or_else(|| vec![ExportRule::default()], |name| self.policies.get(name).cloned().unwrap_or_default());
@@ -51,7 +47,7 @@ impl Clients {
         rules.into_iter().filter_map(admission).collect()
     }
 
-    /// Whatever any share admits.
+    /// Returns every network that some share admits.
     pub fn all(&self) -> BTreeSet<Network> {
         self.policies.values().flatten().flat_map(|rule| rule.networks.clone()).chain(self.of_nodes()).collect()
     }
@@ -67,7 +63,7 @@ mod tests {
 
     #[test]
     fn only_addresses_and_networks_can_be_listed() {
-        let text = r#"{"nodes": {"a": ["10.0.0.1", "fd00::1"], "b": ["10.0.0.1"]}, "networks": ["10.1.0.0/16"]}"#;
+        let text = r#"{"nodes": {"a": ["10.0.0.1", "fd00::1"], "b": ["10.0.0.1"]}, "networks": ["10.1.0.0/16"], "policies": {}}"#;
         let clients = Clients::parse(text).unwrap();
         assert_eq!(serde_json::json!(clients.all()), serde_json::json!(["10.0.0.1/32", "10.1.0.0/16", "fd00::1/128"]));
         assert_eq!(clients.rules(None)[0].rule.networks.len(), 3);
