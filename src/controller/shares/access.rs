@@ -1,6 +1,6 @@
 //! Reconciles who may reach the servers: the ConfigMap that they read, and network policies that say the same.
 //!
-//! A client that is dropped loses its mounts at once, so none is dropped merely because something is missing or malformed.
+//! A client that is dropped loses its mounts at once, so a missing report or a malformed policy drops none.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -72,7 +72,8 @@ impl Access {
         self.admit_nodes_through_cilium().await
     }
 
-    /// Adds a second policy if Cilium is installed, which knows nodes by identity and matches none against an `ipBlock`.
+    /// Adds a second policy where Cilium is installed. Cilium knows nodes by identity, and matches none against an
+    /// `ipBlock`.
     async fn admit_nodes_through_cilium(&self) -> Result<()> {
         let kind = GroupVersionKind::gvk("cilium.io", "v2", "CiliumNetworkPolicy");
         let resource = ApiResource::from_gvk_with_plural(&kind, "ciliumnetworkpolicies");

@@ -87,7 +87,8 @@ impl Drop for Recovery {
     }
 }
 
-/// Collects the clients under `directory`. Ganesha splits a long name into nested directories, so each leaf is a client.
+/// Collects the clients under `directory`. Ganesha splits a long name into nested directories, so each leaf is
+/// one client.
 fn list(directory: &Path, name: &Path, clients: &mut Clients) -> io::Result<()> {
     for entry in if_exists(fs::read_dir(directory))?.into_iter().flatten() {
         let entry = entry?;

@@ -36,7 +36,8 @@ impl Certificates {
     /// The key in the Secret. The digit is the version of the format.
     pub const KEY: &str = "certificates1.json";
 
-    /// Returns `stored`, rotated if that is due, or new certificates if `stored` is absent, too old or for another host.
+    /// Returns `stored`, rotated if that is due, or new certificates if `stored` is absent, too old or for
+    /// another host.
     pub fn renew(stored: Option<Self>, host: &str, now: i64) -> Result<Self> {
         let (host, new) = (host.to_owned(), || Pair::new(host, now));
         match stored.filter(|stored| stored.host == host) {

@@ -161,8 +161,11 @@ impl SharedVolumes {
         status.note_server(is_served);
         let marked = self.owners.mark_storage(volume, &volumes).await;
         // Until the volume is served, its data may not be safe from the deletion of its claim.
-        let synced =
-            if is_served { self.syncs.reconcile(volume, &volumes, &destination, status).await } else { Ok(()) };
+        let synced = if is_served {
+            Box::pin(self.syncs.reconcile(volume, &volumes, &destination, status)).await
+        } else {
+            Ok(())
+        };
         if let Some(error) = reportable(&synced) {
             status.note_sync_failure(&error.to_string());
         }
