@@ -16,5 +16,6 @@ mod persistent_volume;
 pub mod recover;
 pub mod retire;
 pub mod rows;
+pub mod shared_volumes;
 mod wait;
 mod workload;

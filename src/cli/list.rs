@@ -14,8 +14,8 @@ use crate::{
     admin::{
         inventory::Inventory,
         rows::{Listing, PoolRow, VolumeRow, pool_rows, volume_rows},
+        shared_volumes::shared_volumes,
     },
-    controller::shares::declared::summary::shared_volumes,
     csi::inventory_client::inventory_at,
     model::size::Bytes,
 };

@@ -15,7 +15,7 @@ use kube::Client;
 use self::{claim::judge_claim, facts::Facts};
 use super::error::Result;
 use crate::{
-    controller::shares::declared::summary::{SharedVolumeSummary, shared_volumes},
+    admin::shared_volumes::{SharedVolumeSummary, shared_volumes},
     model::{claim::ClaimName, diagnosis::Findings},
     store::Store,
 };
