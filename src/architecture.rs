@@ -54,7 +54,7 @@ impl Visit<'_> for Source {
             }
             // Types that a macro declares or derives.
             syn::Item::Macro(call) => {
-                self.types.extend(call.mac.tokens.clone().into_iter().map(|token| token.to_string()))
+                self.types.extend(call.mac.tokens.clone().into_iter().map(|token| token.to_string()));
             }
             syn::Item::Impl(block) if block.trait_.is_none() => {
                 if let syn::Type::Path(own) = &*block.self_ty {

@@ -23,7 +23,6 @@ mod work;
 
 use std::{io, process::ExitCode};
 
-
 fn main() -> ExitCode {
     match cli::run() {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,27 +1,22 @@
 //! The annotations with which a claim configures its volume. They are a tenant's input, so every key
 //! and size is checked.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use super::{
     error::{ModelError, Result},
     names::nearest,
+    settings::SETTING_KEYS,
 };
 
 pub const PREFIX: &str = "cistern.dev/";
 const ALIAS_PREFIX: &str = "trident.netapp.io/";
 
-const KEYS: [&str; 18] = [
+/// The keys that no class has.
+const CLAIM_ONLY_KEYS: [&str; 11] = [
     "protocol",
     "fileSystem",
-    "blockSize",
-    "unixPermissions",
-    "exportPolicy",
-    "snapshotPolicy",
-    "snapshotReserve",
-    "snapshotDirectory",
     "cloneFromPVC",
-    "splitOnClone",
     "shareToNamespace",
     "shareFromPVC",
     "importOriginalName",
@@ -31,6 +26,7 @@ const KEYS: [&str; 18] = [
     "ignoreOrphans",
     "divergeFrom",
 ];
+static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| [SETTING_KEYS, &CLAIM_ONLY_KEYS].concat());
 const MAX_VALUE_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, Default)]
@@ -46,7 +42,7 @@ impl Annotations {
         let mut found = BTreeMap::new();
         for (name, key, value) in all.iter().filter_map(|(name, value)| Some((name, key_in(name)?, value.trim()))) {
             let invalid = |problem: &str| Err(ModelError::invalid(format!("annotation {name}"), problem));
-            let Some(key) = KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key)) else {
+            let Some(key) = KEYS.iter().copied().find(|known| known.eq_ignore_ascii_case(key)) else {
                 return invalid(&format!(
                     "it is unknown; the nearest is {PREFIX}{}",
                     nearest(key, &KEYS).unwrap_or_default()
@@ -80,7 +76,7 @@ impl Annotations {
     pub fn parse_allowed(list: &str) -> Result<Vec<&'static str>> {
         let known = |name: &str| {
             let key = key_in(name).unwrap_or(name);
-            KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key)).ok_or_else(|| {
+            KEYS.iter().copied().find(|known| known.eq_ignore_ascii_case(key)).ok_or_else(|| {
                 let nearest = nearest(key, &KEYS).unwrap_or_default();
                 ModelError::invalid("allowedAnnotations", format!("{name:?} is unknown; the nearest is {nearest:?}"))
             })

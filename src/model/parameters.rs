@@ -10,22 +10,13 @@ use super::{
     names::{is_plain_name, known_values},
     nfs::{self, NfsDirectory, OnDelete, Server, Share, SubDir},
     record::placement::Storage,
+    settings::SETTING_KEYS,
 };
 
 const LOCAL_KEYS: [&str; 2] = ["pool", "readWriteMany"];
 const NFS_KEYS: [&str; 5] = ["server", "share", "subDir", "onDelete", "mountPermissions"];
-/// Class defaults for the claim annotations of the same names, and the parameters that restrict annotations.
-const CLAIM_KEYS: [&str; 9] = [
-    "blockSize",
-    "unixPermissions",
-    "exportPolicy",
-    "snapshotPolicy",
-    "snapshotReserve",
-    "snapshotDirectory",
-    "splitOnClone",
-    "allowedAnnotations",
-    "allowImport",
-];
+/// The parameters that restrict what annotations may ask for.
+const PERMISSION_KEYS: [&str; 2] = ["allowedAnnotations", "allowImport"];
 const FS_TYPE: &str = "fsType";
 /// A parameter of a VolumeSnapshotClass, and of a StorageClass for its clones.
 pub const ALLOW_INCONSISTENT: &str = "allowInconsistentCopy";
@@ -41,7 +32,7 @@ impl Parameters {
     pub fn parse(raw: &BTreeMap<String, String>) -> Result<Self> {
         let parameters = Self(known_values(
             &aliases::translate(raw)?,
-            &[&LOCAL_KEYS[..], &NFS_KEYS, &CLAIM_KEYS, &[FS_TYPE, ALLOW_INCONSISTENT]].concat(),
+            &[&LOCAL_KEYS[..], &NFS_KEYS, SETTING_KEYS, &PERMISSION_KEYS, &[FS_TYPE, ALLOW_INCONSISTENT]].concat(),
         )?);
         if let Some(key) = LOCAL_KEYS.iter().find(|key| parameters.is_nfs() && parameters.get(key).is_some()) {
             return Err(ModelError::invalid(

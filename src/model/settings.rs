@@ -7,6 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use super::{capability::Content, size::Bytes};
 
+/// The keys that are both a class parameter and a claim annotation. The class gives the default.
+pub const SETTING_KEYS: &[&str] = &[
+    "blockSize",
+    "unixPermissions",
+    "exportPolicy",
+    "snapshotPolicy",
+    "snapshotReserve",
+    "snapshotDirectory",
+    "splitOnClone",
+];
+
 /// What the claim and its class chose for the volume. Settings never change.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

@@ -6,7 +6,7 @@
 pub mod capacity;
 pub mod copy;
 pub mod error;
-pub mod file;
+mod file;
 pub mod filesystem;
 mod label_file;
 pub mod lvm;
@@ -16,3 +16,50 @@ pub mod pool;
 pub mod pool_status;
 pub mod stack;
 pub mod throttle;
+
+use std::sync::Arc;
+
+use self::{
+    file::FilePool,
+    lvm::{executor::Lvm, group::VolumeGroup, thick::ThickPool, thin::ThinPool},
+    pool::Pool,
+};
+use crate::model::{
+    config::{Backing, PoolConfig},
+    size::Bytes,
+};
+
+/// What a pool needs to know about the node that it is on.
+pub struct PoolSite {
+    installation: String,
+    /// The host's programs are in another mount namespace.
+    pub in_pod: bool,
+    lvm: Lvm,
+}
+
+impl PoolSite {
+    /// Blocks.
+    pub fn detect(installation: &str, in_pod: bool) -> Self {
+        Self { installation: installation.into(), in_pod, lvm: Lvm::detect(in_pod) }
+    }
+
+    /// The pool that `config` describes. No storage is touched yet. `withheld` says how much of the pool's volume group
+    /// other pools have promised.
+    pub fn pool(&self, config: &PoolConfig, withheld: impl Fn() -> Bytes + Send + Sync + 'static) -> Arc<dyn Pool> {
+        let group = |name| VolumeGroup::new(self.lvm.clone(), name, config.devices.clone(), &self.installation);
+        match config.backing.clone() {
+            Backing::Thick { volume_group, .. } => {
+                Arc::new(ThickPool { group: group(volume_group), config: config.clone().into() })
+            }
+            Backing::Thin { volume_group, thin_pool: name } => Arc::new(ThinPool {
+                group: group(volume_group),
+                name,
+                config: config.clone().into(),
+                withheld: Box::new(withheld),
+            }),
+            Backing::File { path, .. } => {
+                Arc::new(FilePool::new(config.clone(), path, &self.installation, self.in_pod))
+            }
+        }
+    }
+}

@@ -27,6 +27,18 @@ use crate::{
 /// method can be repeated after a crash at any point, and none touches storage without this installation's label.
 #[async_trait]
 pub trait Pool: Send + Sync {
+    /// Describes, for `cistern doctor`, what the agent would find or create. Changes nothing.
+    async fn examine(&self) -> Result<String>;
+
+    /// Called once, when the agent takes the pool into use. Blocks.
+    fn prepare(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Does the pool's own background work for as long as it is polled, and calls `on_change` after work that may have
+    /// changed its status. Must not wait for an admission.
+    async fn maintain(&self, _on_change: &(dyn Fn() + Sync)) {}
+
     /// Reads the state of the pool, and of one volume in it. A pool that cannot be read is an error, never empty.
     async fn status(&self, volume: Option<&VolumeId>) -> Result<PoolStatus>;
 

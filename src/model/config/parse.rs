@@ -1,23 +1,18 @@
-//! Parses and validates the config file. Each error names its line and its pool.
+//! Parses the config file into a node's pools, of which no two share a name or storage. Each error names its line and
+//! its pool.
 
-use std::{
-    collections::BTreeMap,
-    path::{Component, Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::{Backing, DEFAULT_TRIM_INTERVAL, Layout, PoolConfig, Raid, parse_duration};
+use super::{Backing, Entry, PoolConfig};
 use crate::model::{
     error::{ModelError, Result},
-    names::is_plain_name,
     size::Bytes,
 };
 
 const MAX_POOLS: usize = 64;
-const MAX_STRIPES: u8 = 64;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,41 +28,6 @@ struct File {
 #[serde(deny_unknown_fields)]
 struct NodeEntry {
     pools: Vec<Spanned<Entry>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Entry {
-    name: String,
-    #[serde(rename = "type")]
-    kind: PoolType,
-    #[serde(default)]
-    default: bool,
-    volume_group: Option<String>,
-    thin_pool: Option<String>,
-    path: Option<PathBuf>,
-    #[serde(default, deserialize_with = "quantity")]
-    capacity: Option<Bytes>,
-    #[serde(default, deserialize_with = "quantity")]
-    spare: Option<Bytes>,
-    overprovision_ratio: Option<f64>,
-    #[serde(default)]
-    devices: Vec<PathBuf>,
-    stripes: Option<u8>,
-    raid: Option<u8>,
-    trim_interval: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum PoolType {
-    Lvm,
-    LvmThin,
-    File,
-}
-
-fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bytes>, D::Error> {
-    String::deserialize(deserializer)?.parse().map(Some).map_err(serde::de::Error::custom)
 }
 
 /// The pools of `node`. A mistake in another node's pools is an error too.
@@ -113,105 +73,6 @@ fn clash(earlier: &PoolConfig, later: &PoolConfig) -> Option<String> {
         same_storage
             .then(|| format!("it has the same storage as {:?}, whose space would be counted twice", earlier.name))
     }
-}
-
-fn layout(stripes: Option<u8>, raid: Option<u8>) -> Result<Layout, String> {
-    let (stripes, raid) = match (stripes, raid) {
-        (Some(count), _) if !(1..=MAX_STRIPES).contains(&count) => {
-            return Err(format!("stripes must be 1 to {MAX_STRIPES}"));
-        }
-        (stripes, None) => (stripes.unwrap_or(1), None),
-        (None | Some(1), Some(1)) => (1, Some(Raid::One)),
-        (None | Some(2..), Some(10)) => (stripes.unwrap_or(2), Some(Raid::Ten)),
-        _ => return Err("raid must be 1, with no stripes, or 10, with two or more".into()),
-    };
-    Ok(Layout { stripes, raid })
-}
-
-impl Entry {
-    fn check(self) -> Result<PoolConfig, String> {
-        if !is_plain_name(&self.name, 63) {
-            return Err("a name is up to 63 letters, digits, '.', '_' or '-'".into());
-        }
-        for (key, given, applies) in [
-            ("volumeGroup", self.volume_group.is_some(), self.kind != PoolType::File),
-            ("thinPool", self.thin_pool.is_some(), self.kind == PoolType::LvmThin),
-            ("devices", !self.devices.is_empty(), self.kind != PoolType::File),
-            ("stripes", self.stripes.is_some(), self.kind == PoolType::Lvm),
-            ("raid", self.raid.is_some(), self.kind == PoolType::Lvm),
-            ("trimInterval", self.trim_interval.is_some(), self.kind != PoolType::Lvm),
-            ("path", self.path.is_some(), self.kind == PoolType::File),
-            ("capacity", self.capacity.is_some(), self.kind == PoolType::File),
-            (
-                "overprovisionRatio",
-                self.overprovision_ratio.is_some_and(|ratio| ratio > 1.0),
-                self.kind != PoolType::Lvm,
-            ),
-        ] {
-            if given && !applies {
-                return Err(format!("{key} does not apply to a pool of this type; remove it or change the type"));
-            }
-        }
-        let overprovision_ratio = self.overprovision_ratio.unwrap_or(1.0);
-        if !(1.0..=1000.0).contains(&overprovision_ratio) {
-            return Err("overprovisionRatio must be between 1 and 1000".into());
-        }
-        if let Some(device) = self.devices.iter().find(|device| !is_absolute(device) || !device.starts_with("/dev")) {
-            return Err(format!("device {} is not a path under /dev", device.display()));
-        }
-        let trim_interval = match &self.trim_interval {
-            Some(text) => interval(text)?,
-            None => (self.kind != PoolType::Lvm).then_some(DEFAULT_TRIM_INTERVAL),
-        };
-        let backing = match self.kind {
-            PoolType::Lvm => Backing::Thick {
-                volume_group: lvm_name("volumeGroup", self.volume_group)?,
-                layout: layout(self.stripes, self.raid)?,
-            },
-            PoolType::LvmThin => Backing::Thin {
-                volume_group: lvm_name("volumeGroup", self.volume_group)?,
-                thin_pool: lvm_name("thinPool", self.thin_pool)?,
-            },
-            PoolType::File => {
-                let path = self.path.ok_or("path is required")?;
-                if !is_absolute(&path) {
-                    return Err("path must be absolute, without '..'".into());
-                }
-                Backing::File { path, capacity: self.capacity }
-            }
-        };
-        Ok(PoolConfig {
-            name: self.name,
-            default: self.default,
-            backing,
-            spare: self.spare.unwrap_or_default(),
-            overprovision_ratio,
-            devices: self.devices,
-            trim_interval,
-        })
-    }
-}
-
-fn is_absolute(path: &Path) -> bool {
-    path.is_absolute() && path.components().all(|part| part != Component::ParentDir)
-}
-
-fn interval(text: &str) -> Result<Option<Duration>, String> {
-    match parse_duration(text) {
-        None if text != "never" => {
-            Err(format!("trimInterval {text:?} is not \"never\" or a time such as 90s, 30m or 24h"))
-        }
-        interval => Ok(interval),
-    }
-}
-
-fn lvm_name(key: &str, value: Option<String>) -> Result<String, String> {
-    let name = value.ok_or_else(|| format!("{key} is required"))?;
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "+_.-".contains(c);
-    if name.is_empty() || name.len() > 127 || name.starts_with(['-', '.']) || !name.chars().all(allowed) {
-        return Err(format!("{key} {name:?} is not a name that LVM allows"));
-    }
-    Ok(name)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use super::environment::Environment;
 use crate::model::{
-    config::{Backing, PoolConfig},
+    config::{Backing, DrawsOn, PoolConfig},
     diagnosis::Findings,
 };
 
@@ -23,7 +23,7 @@ impl Needs {
         let has = |is_kind: fn(&Backing) -> bool| pools.unwrap_or_default().iter().any(|pool| is_kind(&pool.backing));
         let has_default_pool = pools.is_none() && environment == Environment::Standalone;
         Self {
-            lvm: ("LVM pools", has(|backing| !matches!(backing, Backing::File { .. }))),
+            lvm: ("LVM pools", has(|backing| matches!(backing.draws_on(), DrawsOn::VolumeGroup(_)))),
             thin: ("thin pools", has(|backing| matches!(backing, Backing::Thin { .. }))),
             file: ("file pools", has(|backing| matches!(backing, Backing::File { .. })) || has_default_pool),
             raid: (

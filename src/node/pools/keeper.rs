@@ -11,13 +11,12 @@ use super::{
     reserves::{restore_reserves, start_keeping_reserves},
 };
 use crate::{
-    model::config::{Backing, PoolConfig},
+    model::config::PoolConfig,
     node::{
         context::NodeContext,
         error::{NodeError, Result},
         mounter::{ledger::Ledger, trim::keep_trimmed},
     },
-    storage::file::end_unsafe_direct_io,
     work::tasks::blocking,
 };
 
@@ -50,27 +49,10 @@ impl PoolKeeper {
         let (checked, first_check) = oneshot::channel();
         let keeper = self.clone();
         self.cx.tasks.background(async move {
-            let upkeep = async {
-                tokio::join!(
-                    pool.watch_fullness(),
-                    keep_trimmed(&keeper.cx, &keeper.ledger, &pool),
-                    protect_images(&pool)
-                )
-            };
+            let upkeep = async { tokio::join!(pool.maintain(), keep_trimmed(&keeper.cx, &keeper.ledger, &pool)) };
             tokio::join!(keep_checking(&pool, checked), pool.dropped.run_until_cancelled(upkeep));
         });
         first_check
-    }
-}
-
-/// Turns off direct I/O for the images on which it is unsafe. Images stay attached across an upgrade, with the settings
-/// that an earlier release gave them.
-async fn protect_images(pool: &NamedPool) {
-    let backing = pool.config().borrow().backing.clone();
-    if let Backing::File { path, .. } = backing
-        && let Err(error) = end_unsafe_direct_io(path).await
-    {
-        tracing::warn!(pool = pool.name, "some of its images still have direct I/O: {error}");
     }
 }
 

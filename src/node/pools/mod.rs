@@ -26,17 +26,8 @@ use self::{
 use super::error::Result;
 use crate::{
     host::udev::Udev,
-    model::{
-        config::{Backing, PoolConfig},
-        node::PoolReport,
-        record::Record,
-    },
-    storage::{
-        error::StorageError,
-        file::FilePool,
-        lvm::{executor::Lvm, group::VolumeGroup, thick::ThickPool, thin::ThinPool},
-        pool::Pool,
-    },
+    model::{config::PoolConfig, node::PoolReport, record::Record},
+    storage::{PoolSite, error::StorageError},
     work::tasks::locked,
 };
 
@@ -44,22 +35,17 @@ pub struct Pools {
     open: Mutex<Vec<Arc<NamedPool>>>,
     spaces: Mutex<HashMap<SpaceId, Arc<SharedSpace<NamedPool>>>>,
     reports: watch::Sender<Vec<PoolReport>>,
-    installation: String,
-    lvm: Lvm,
-    in_pod: bool,
+    site: PoolSite,
 }
 
 impl Pools {
     /// Opens the configured pools. `in_pod` says that the host's programs are in another mount namespace. Blocks.
     pub fn open(configs: &[PoolConfig], installation: &str, in_pod: bool) -> Self {
-        let (installation, lvm) = (installation.into(), Lvm::detect(in_pod));
         let pools = Self {
             open: Mutex::default(),
             spaces: Mutex::default(),
             reports: watch::Sender::default(),
-            installation,
-            lvm,
-            in_pod,
+            site: PoolSite::detect(installation, in_pod),
         };
         pools.configure(configs);
         pools
@@ -68,7 +54,7 @@ impl Pools {
     /// Applies a config, and returns the pools that are new. Blocks.
     pub(super) fn configure(&self, configs: &[PoolConfig]) -> Vec<Arc<NamedPool>> {
         if !configs.is_empty()
-            && let Some(Err(error)) = Udev::of_host(self.in_pod).map(|udev| udev.install())
+            && let Some(Err(error)) = Udev::of_host(self.site.in_pod).map(|udev| udev.install())
         {
             tracing::error!("the host's udev will act on what tenants write to block volumes: {error}");
         }
@@ -126,27 +112,12 @@ impl Pools {
     fn open_pool(&self, config: &PoolConfig) -> Arc<NamedPool> {
         let id = SpaceId::of(&config.backing);
         let space = locked(&self.spaces).entry(id).or_insert_with_key(SharedSpace::new).clone();
-        let group = |name| VolumeGroup::new(self.lvm.clone(), name, config.devices.clone(), &self.installation);
-        let (storage, thin): (Arc<dyn Pool>, _) = match config.backing.clone() {
-            Backing::Thick { volume_group, .. } => {
-                (Arc::new(ThickPool { group: group(volume_group), config: config.clone().into() }), None)
-            }
-            Backing::Thin { volume_group, thin_pool: name } => {
-                let space = space.clone();
-                let withheld = Box::new(move || promised_extents(&space));
-                let pool =
-                    Arc::new(ThinPool { group: group(volume_group), name, config: config.clone().into(), withheld });
-                (pool.clone(), Some(pool))
-            }
-            Backing::File { path, .. } => {
-                let pool = FilePool::new(config.clone(), path, &self.installation, self.in_pod);
-                if let Err(error) = pool.create_directory() {
-                    tracing::warn!("{error}");
-                }
-                (Arc::new(pool), None)
-            }
-        };
-        NamedPool::new(config.clone(), storage, thin, space, self.reports.clone())
+        let shared = space.clone();
+        let storage = self.site.pool(config, move || promised_extents(&shared));
+        if let Err(error) = storage.prepare() {
+            tracing::warn!("{error}");
+        }
+        NamedPool::new(config.clone(), storage, space, self.reports.clone())
     }
 }
 

@@ -23,21 +23,13 @@ use crate::{
         record::placement::Allocation,
         size::Bytes,
     },
-    storage::{
-        capacity,
-        error::Result,
-        lvm::{thin::ThinPool, thin_watch::grow_as_it_fills, unmanaged::UnmanagedLvs},
-        pool::Pool,
-        pool_status::PoolStatus,
-    },
+    storage::{capacity, error::Result, lvm::unmanaged::UnmanagedLvs, pool::Pool, pool_status::PoolStatus},
     work::tasks::blocking,
 };
 
 pub struct NamedPool {
     pub name: String,
     pub storage: Arc<dyn Pool>,
-    /// The same storage, if it is a thin pool.
-    thin: Option<Arc<ThinPool>>,
     space: Arc<SharedSpace<NamedPool>>,
     config: watch::Sender<PoolConfig>,
     /// Cancelled once the pool is taken out of the config. Work that is using the pool goes on to its end.
@@ -54,14 +46,12 @@ impl NamedPool {
     pub(super) fn new(
         config: PoolConfig,
         storage: Arc<dyn Pool>,
-        thin: Option<Arc<ThinPool>>,
         space: Arc<SharedSpace<NamedPool>>,
         reports: watch::Sender<Vec<PoolReport>>,
     ) -> Arc<Self> {
         let pool = Arc::new(Self {
             name: config.name.clone(),
             storage,
-            thin,
             config: watch::Sender::new(config),
             dropped: CancellationToken::new(),
             has_answered: AtomicBool::new(false),
@@ -109,11 +99,9 @@ impl NamedPool {
         self.accounts.set_aside(volume, size)
     }
 
-    /// Grows a thin pool as it fills, for as long as this is polled.
-    pub(super) async fn watch_fullness(&self) {
-        if let Some(thin) = &self.thin {
-            grow_as_it_fills(thin, || self.outdate()).await;
-        }
+    /// Runs the storage's own background work, such as growing a thin pool, for as long as this is polled.
+    pub(super) async fn maintain(&self) {
+        self.storage.maintain(&|| self.outdate()).await;
     }
 
     /// Drops the latest status, and asks for a new check.
@@ -181,9 +169,9 @@ impl NamedPool {
             }
             let size = |fullness: Option<Fullness>| fullness.map(|fullness| fullness.size);
             // A thin pool takes from its group only by growing.
-            affects_neighbours = match self.thin {
-                Some(_) => size(report.fullness).is_some_and(|before| Some(before) != size(fullness)),
-                None => self.space.is_filesystem() && report.space != space,
+            affects_neighbours = match self.config.borrow().backing {
+                Backing::Thin { .. } => size(report.fullness).is_some_and(|before| Some(before) != size(fullness)),
+                _ => self.space.is_filesystem() && report.space != space,
             };
             let new = PoolReport { space, fullness, problem, ..report.clone() };
             std::mem::replace(report, new.clone()) != new

@@ -8,7 +8,11 @@ use std::{
 
 use tokio::sync::Semaphore;
 
-use crate::{host::mount_table::MountTable, model::config::Backing, work::tasks::locked};
+use crate::{
+    host::mount_table::MountTable,
+    model::config::{Backing, DrawsOn},
+    work::tasks::locked,
+};
 
 /// Equal for pools that draw on the same free space.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -20,11 +24,9 @@ pub enum SpaceId {
 impl SpaceId {
     /// Blocks.
     pub fn of(backing: &Backing) -> Self {
-        match backing {
-            Backing::Thick { volume_group, .. } | Backing::Thin { volume_group, .. } => {
-                Self::VolumeGroup(volume_group.clone())
-            }
-            Backing::File { path, .. } => {
+        match backing.draws_on() {
+            DrawsOn::VolumeGroup(name) => Self::VolumeGroup(name.into()),
+            DrawsOn::Filesystem(path) => {
                 Self::Filesystem(filesystem_of(path).unwrap_or_else(|| path.display().to_string()))
             }
         }

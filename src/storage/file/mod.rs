@@ -61,30 +61,6 @@ impl FilePool {
         Self(Arc::new(ImageDirectory { config: config.into(), directory, installation: installation.into(), in_pod }))
     }
 
-    /// Creates the pool's directory. Called only at start, since later a missing directory means that
-    /// something is wrong.
-    pub fn create_directory(&self) -> Result<()> {
-        let directory = &self.0.directory;
-        let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(directory);
-        Ok(created.doing(format_args!("create {}", directory.display()))?)
-    }
-
-    /// Describes, for `cistern doctor`, what the agent would find or create. Changes nothing. Blocks.
-    pub fn examine(&self) -> Result<String> {
-        let (images, directory) = (&self.0, self.0.directory.as_path());
-        let existing = directory.ancestors().find(|dir| dir.exists()).unwrap_or(directory);
-        images.check_outlives_pod(existing)?;
-        let stats = nix::sys::statvfs::statvfs(existing)
-            .map_err(|error| images.unusable(format!("{}: {error}", existing.display())))?;
-        if !existing.is_dir() || stats.flags().contains(nix::sys::statvfs::FsFlags::ST_RDONLY) {
-            let problem =
-                format!("{} is not a directory that can be written to; choose another path", existing.display());
-            return Err(images.unusable(problem));
-        }
-        let free = Bytes(stats.blocks_available().saturating_mul(stats.fragment_size()));
-        Ok(format!("the filesystem of {} has {} free", directory.display(), free.roughly()))
-    }
-
     async fn relabel(&self, id: VolumeId, change: impl FnOnce(Label) -> Label + Send + 'static) -> Result<()> {
         self.with_images(move |images| {
             images.existing(&id)?;
@@ -107,6 +83,39 @@ impl FilePool {
 
 #[async_trait]
 impl Pool for FilePool {
+    async fn examine(&self) -> Result<String> {
+        self.with_images(|images| {
+            let directory = images.directory.as_path();
+            let existing = directory.ancestors().find(|dir| dir.exists()).unwrap_or(directory);
+            images.check_outlives_pod(existing)?;
+            let stats = nix::sys::statvfs::statvfs(existing)
+                .map_err(|error| images.unusable(format!("{}: {error}", existing.display())))?;
+            if !existing.is_dir() || stats.flags().contains(nix::sys::statvfs::FsFlags::ST_RDONLY) {
+                let problem =
+                    format!("{} is not a directory that can be written to; choose another path", existing.display());
+                return Err(images.unusable(problem));
+            }
+            let free = Bytes(stats.blocks_available().saturating_mul(stats.fragment_size()));
+            Ok(format!("the filesystem of {} has {} free", directory.display(), free.roughly()))
+        })
+        .await
+    }
+
+    /// Creates the pool's directory. Called only at start, since later a missing directory means that
+    /// something is wrong.
+    fn prepare(&self) -> Result<()> {
+        let directory = &self.0.directory;
+        let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(directory);
+        Ok(created.doing(format_args!("create {}", directory.display()))?)
+    }
+
+    /// Images stay attached across an upgrade, with the direct I/O that an earlier release gave them.
+    async fn maintain(&self, _: &(dyn Fn() + Sync)) {
+        if let Err(error) = end_unsafe_direct_io(self.0.directory.clone()).await {
+            tracing::warn!(pool = locked(&self.0.config).name, "some of its images still have direct I/O: {error}");
+        }
+    }
+
     async fn status(&self, volume: Option<&VolumeId>) -> Result<PoolStatus> {
         let volume = volume.cloned();
         self.with_images(move |images| {
@@ -263,7 +272,7 @@ impl Pool for FilePool {
 }
 
 /// Turns direct I/O off for the attached images of `directory`, if its storage needs stable pages.
-pub async fn end_unsafe_direct_io(directory: PathBuf) -> Result<()> {
+async fn end_unsafe_direct_io(directory: PathBuf) -> Result<()> {
     let attached = blocking::<_, StorageError>(move || {
         if !stable_pages::are_needed(&directory).doing(format_args!("look at {}", directory.display()))? {
             return Ok(Vec::new());

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use super::{
     disks,
     group::{VolumeGroup, exactly},
+    preflight::examine_group,
     report::{Report, Volume},
     snapshot_copy,
     unmanaged::UnmanagedLvs,
@@ -52,6 +53,10 @@ fn addition_to(id: &VolumeId) -> String {
 
 #[async_trait]
 impl Pool for ThickPool {
+    async fn examine(&self) -> Result<String> {
+        examine_group(&self.group, None, self.layout().disks()).await
+    }
+
     async fn status(&self, volume: Option<&VolumeId>) -> Result<PoolStatus> {
         let report = self.group.read().await?;
         let layout = self.layout();

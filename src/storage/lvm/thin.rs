@@ -7,9 +7,11 @@ use async_trait::async_trait;
 use super::{
     disks,
     group::{VolumeGroup, exactly},
+    preflight::examine_group,
     report::{Report, Volume},
     snapshot_copy,
     thin_upkeep::Upkeep,
+    thin_watch::grow_as_it_fills,
     unmanaged::UnmanagedLvs,
 };
 use crate::{
@@ -54,6 +56,14 @@ pub struct ThinPool {
 
 #[async_trait]
 impl Pool for ThinPool {
+    async fn examine(&self) -> Result<String> {
+        examine_group(&self.group, Some(&self.name), 1).await
+    }
+
+    async fn maintain(&self, on_change: &(dyn Fn() + Sync)) {
+        grow_as_it_fills(|| self.upkeep(), on_change).await;
+    }
+
     async fn status(&self, volume: Option<&VolumeId>) -> Result<PoolStatus> {
         let mut report = self.group.read().await?;
         if self.upkeep().is_due(&report) {
@@ -215,7 +225,7 @@ impl Pool for ThinPool {
 }
 
 impl ThinPool {
-    pub(super) fn upkeep(&self) -> Upkeep<'_> {
+    fn upkeep(&self) -> Upkeep<'_> {
         Upkeep { group: &self.group, name: &self.name, config: locked(&self.config).clone(), withheld: &*self.withheld }
     }
 

@@ -5,12 +5,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::{thin::ThinPool, thin_upkeep::Usage};
+use super::thin_upkeep::{Upkeep, Usage};
 use crate::{
     host::device::{DMSETUP, Device},
     model::size::Bytes,
     storage::error::{Result, StorageError},
-    work::tasks::{blocking, locked},
+    work::tasks::blocking,
 };
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -28,12 +28,13 @@ struct Watch {
 
 /// Grows the pool as it is written to, and calls `on_pressure` after each attempt. Never returns. Does not take the
 /// pool's admission lock, whose holder may itself be waiting for space in the pool.
-pub async fn grow_as_it_fills(thin: &ThinPool, on_pressure: impl Fn()) {
+pub(super) async fn grow_as_it_fills<'a>(upkeep: impl Fn() -> Upkeep<'a>, on_pressure: impl Fn()) {
     let (mut watch, mut pause) = (Watch::default(), INTERVAL);
     loop {
         tokio::time::sleep(pause).await;
-        pause = check(thin, &mut watch, &on_pressure).await.unwrap_or_else(|error| {
-            tracing::warn!(pool = locked(&thin.config).name, "cannot follow its fullness: {error}");
+        let thin = upkeep();
+        pause = check(&thin, &mut watch, &on_pressure).await.unwrap_or_else(|error| {
+            tracing::warn!(pool = thin.config.name, "cannot follow its fullness: {error}");
             watch.counters = None;
             RETRY_INTERVAL
         });
@@ -41,7 +42,7 @@ pub async fn grow_as_it_fills(thin: &ThinPool, on_pressure: impl Fn()) {
 }
 
 /// Checks the pool once, and returns the pause before the next check.
-async fn check(thin: &ThinPool, watch: &mut Watch, on_pressure: &impl Fn()) -> Result<Duration> {
+async fn check(thin: &Upkeep<'_>, watch: &mut Watch, on_pressure: &impl Fn()) -> Result<Duration> {
     let (group, metadata) = (thin.group.name.clone(), format!("{}_tmeta", thin.name));
     let found = blocking::<_, StorageError>(move || {
         let Some(metadata) = Device::in_group(&group, &metadata)? else { return Ok(None) };
@@ -63,9 +64,9 @@ async fn check(thin: &ThinPool, watch: &mut Watch, on_pressure: &impl Fn()) -> R
     if !usage.is_short_of_data(burst) && !usage.is_short_of_metadata() {
         return Ok(INTERVAL);
     }
-    let report = thin.upkeep().carry_out(burst).await?;
+    let report = thin.carry_out(burst).await?;
     on_pressure();
-    let has_grown = report.volume(&thin.name).is_some_and(|pool| pool.size > usage.size);
+    let has_grown = report.volume(thin.name).is_some_and(|pool| pool.size > usage.size);
     Ok(if has_grown { INTERVAL } else { RETRY_INTERVAL })
 }
 
