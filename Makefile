@@ -29,7 +29,7 @@ demo: debug
 # guests wait their turn: starved of CPU, they would run into the driver's own time limits.
 test:
 	@$(INSTALL) build storage image lint go kubernetes guest servers promtool actionlint
-	$(MAKE) roots go-tools & $(MAKE) release; $(AND_THAT_TOO)
+	$(MAKE) roots go-tools & $(MAKE) release test-programs; $(AND_THAT_TOO)
 	$(ROOT) tests/e2e/run & $(MAKE) check chart-tests sync-tests reliability; $(AND_THAT_TOO)
 	$(MAKE) storage sanity SANITY=--quick
 
@@ -113,21 +113,22 @@ sanity: release go-tools
 	@$(INSTALL) storage guest kubernetes
 	$(ROOT) tests/lab/sanity $(SANITY)
 
-e2e: release go-tools
+# SCENARIOS picks some of the modules in tests/e2e.
+e2e: release go-tools test-programs
 	@$(INSTALL) guest image kubernetes git
-	$(ROOT) tests/e2e/run
+	$(ROOT) tests/e2e/run $(SCENARIOS)
 
 # The main job on other kernels, and in clusters unlike the usual one. SETUPS picks some of those in tests/e2e/matrix.
-matrix: release go-tools
+matrix: release go-tools test-programs
 	@$(INSTALL) guest image kubernetes
 	$(ROOT) tests/e2e/matrix $(SETUPS)
 
-disasters upgrade: release go-tools
+disasters upgrade: release go-tools test-programs
 	@$(INSTALL) guest image kubernetes git
 	$(ROOT) tests/e2e/run $@
 
 # CLASSES and FOCUS pick a part, and a run goes on where the last one stopped; see tests/conformance/run.
-conformance: release go-tools
+conformance: release go-tools test-programs
 	@$(INSTALL) guest image kubernetes
 	cd tests/conformance && go vet $(GO_FLAGS) ./... && go build $(GO_FLAGS) -ldflags='-s -w' -o $(CISTERN_CACHE)/bin/ tool ./populator && \
 	  go test $(GO_FLAGS) -ldflags='-s -w' -c -o $(CISTERN_CACHE)/bin/conformance.test
@@ -165,7 +166,7 @@ release:
 
 # The integration tests run as root and in the guest, where cargo is not, so their programs get fixed names.
 test-programs: debug
-	set -o pipefail; cargo test --locked --no-run --test driver --test sync --message-format json-render-diagnostics | \
+	set -o pipefail; cargo test --locked --no-run --test driver --test sync --test e2e --message-format json-render-diagnostics | \
 	  jq -r 'select(.profile.test and .executable) | .executable, "$(CISTERN_CACHE)/bin/" + .target.name + "-tests"' | \
 	  xargs -d '\n' -n 2 ln -sf
 

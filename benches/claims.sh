@@ -23,7 +23,7 @@ print_memory() {
 time_batch() {
   local name=$1 pods=$2 each=$3 pod names one start bound
   NAMESPACE=$name
-  namespace "$name"
+  kubectl create namespace "$name" >/dev/null
   wait_for 30 "the namespace's account" kubectl -n "$name" get serviceaccount default
   for pod in $(seq "$pods"); do
     mapfile -t names < <(seq -f "data-$pod-%g" "$each")

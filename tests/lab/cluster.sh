@@ -66,10 +66,22 @@ start_kube_proxy() {
 
 # It has neither lvm nor udev for Cistern to use.
 add_second_node() {
-  [[ ! -e $LAB/pids/node-2 ]] || return 0
+  [[ ! -d $LAB/disks/node-2 ]] || return 0
   on_node 2 start_node bare
   on_node 2 start_kube_proxy
   wait_for 600 "the driver to register on node-2" on_node 2 node_has_driver
+}
+
+# Boots a node again after cut_power. A running node is left alone.
+restore_power() {
+  [[ ! -e $LAB/pids/$NODE ]] || return 0
+  if [[ $NODE == node-1 ]]; then
+    boot_guest udev
+  else
+    boot_guest bare
+    start_kube_proxy
+  fi
+  start_kubelet
 }
 
 start_kubelet() {

@@ -67,6 +67,7 @@ prepare_root() {
 # The guest loses everything that it has not written to its disks.
 cut_power() {
   end_daemon "$(<"$LAB/pids/$NODE")"
+  rm "$LAB/pids/$NODE"
 }
 
 # boot_guest udev|no-udev|bare

@@ -1,0 +1,20 @@
+//! The cluster tests: the chart and the image, with the real sidecars, kubelet and containerd.
+//! Each module is one scenario, which `tests/e2e/run NAME` runs in the lab. Scenarios stop Cistern's processes and
+//! count all storage on a node, so only one runs at a time.
+
+mod adoption;
+mod claims_deleted_mid_create;
+mod disasters;
+mod full_share;
+mod leaving_a_node;
+mod main_job;
+mod no_leaks;
+mod read_write_many;
+mod round_trip;
+mod selinux;
+mod share_access;
+mod shared_volumes;
+mod support;
+mod upgrade;
+mod volume_life;
+mod wrong_kubelet_dir;
