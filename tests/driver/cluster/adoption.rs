@@ -107,39 +107,47 @@ mod guest {
         support::{Backend, sh},
     };
 
-    #[tokio::test]
-    #[ignore = "needs the guest: make storage"]
-    async fn an_lv_that_is_refused_goes_back_and_one_that_is_taken_survives_a_kill_after_every_write() {
-        let cluster = Cluster::on(Backend::Thin).await;
-        let node = &cluster.node;
-        let of_topolvm = |name: &str| {
-            let place = json!({"key": "topology.topolvm.io/node", "operator": "In", "values": [node.name]});
-            let affinity = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [place]}]}});
-            claim_of_peer(
-                name,
-                &json!({"csi": {"driver": "topolvm.io", "volumeHandle": name}, "nodeAffinity": affinity}),
-            )
-        };
-        let empty = of_topolvm("empty");
-        let old = spec_of(&empty);
-        assert_says("adopt default/empty --yes", false, &["0 pools on node"]);
-        sh(&format!("lvcreate -qq -V 4M --thinpool pool -n empty {}", node.name));
-        assert_says("adopt default/empty --yes", false, &["putting the old PersistentVolume back", "never formats"]);
-        assert_eq!((spec_of(&empty), node.stored()), (old, vec!["empty".into()]));
+    mod long {
+        use super::*;
 
-        make_lv(node, "db");
-        let claim = of_topolvm("db");
-        // A write that finds its work done may count again, so every other run gets two.
-        let mut kills = 0;
-        while is_killed_after(1 + kills % 2, &adoption_of(&claim)) {
-            kills += 1;
-            assert!(kills < 40, "it makes no progress");
+        #[tokio::test]
+        #[ignore = "needs the guest: make storage-long"]
+        async fn an_lv_that_is_refused_goes_back_and_one_that_is_taken_survives_a_kill_after_every_write() {
+            let cluster = Cluster::on(Backend::Thin).await;
+            let node = &cluster.node;
+            let of_topolvm = |name: &str| {
+                let place = json!({"key": "topology.topolvm.io/node", "operator": "In", "values": [node.name]});
+                let affinity = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [place]}]}});
+                claim_of_peer(
+                    name,
+                    &json!({"csi": {"driver": "topolvm.io", "volumeHandle": name}, "nodeAffinity": affinity}),
+                )
+            };
+            let empty = of_topolvm("empty");
+            let old = spec_of(&empty);
+            assert_says("adopt default/empty --yes", false, &["0 pools on node"]);
+            sh(&format!("lvcreate -qq -V 4M --thinpool pool -n empty {}", node.name));
+            assert_says(
+                "adopt default/empty --yes",
+                false,
+                &["putting the old PersistentVolume back", "never formats"],
+            );
+            assert_eq!((spec_of(&empty), node.stored()), (old, vec!["empty".into()]));
+
+            make_lv(node, "db");
+            let claim = of_topolvm("db");
+            // A write that finds its work done may count again, so every other run gets two.
+            let mut kills = 0;
+            while is_killed_after(1 + kills % 2, &adoption_of(&claim)) {
+                kills += 1;
+                assert!(kills < 40, "it makes no progress");
+            }
+            assert!(kills >= 6, "{kills}");
+            assert_eq!(spec_of(&claim)["persistentVolumeReclaimPolicy"], "Delete");
+            let volume = volume_of(node, "db");
+            assert_holds(&volume, node, "db").await;
+            volume.delete(&cluster.controller).await.unwrap();
+            assert_eq!(node.stored(), ["empty"]);
         }
-        assert!(kills >= 6, "{kills}");
-        assert_eq!(spec_of(&claim)["persistentVolumeReclaimPolicy"], "Delete");
-        let volume = volume_of(node, "db");
-        assert_holds(&volume, node, "db").await;
-        volume.delete(&cluster.controller).await.unwrap();
-        assert_eq!(node.stored(), ["empty"]);
     }
 }

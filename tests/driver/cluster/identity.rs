@@ -207,15 +207,19 @@ mod guest {
         storage_of_the_last_release(Backend::Thin).await;
     }
 
-    #[tokio::test]
-    #[ignore = "needs the guest: make storage"]
-    async fn a_claim_waits_for_its_directory_on_an_export_that_no_node_remembers() {
-        a_claim_is_applied_before_recover(Backend::Nfs4).await;
-    }
+    mod long {
+        use super::*;
 
-    #[tokio::test]
-    #[ignore = "needs the guest: make storage"]
-    async fn a_claim_waits_for_its_thin_volume() {
-        a_claim_is_applied_before_recover(Backend::Thin).await;
+        #[tokio::test]
+        #[ignore = "needs the guest: make storage-long"]
+        async fn a_claim_waits_for_its_directory_on_an_export_that_no_node_remembers() {
+            a_claim_is_applied_before_recover(Backend::Nfs4).await;
+        }
+
+        #[tokio::test]
+        #[ignore = "needs the guest: make storage-long"]
+        async fn a_claim_waits_for_its_thin_volume() {
+            a_claim_is_applied_before_recover(Backend::Thin).await;
+        }
     }
 }

@@ -171,38 +171,6 @@ mod slow {
 
     #[tokio::test]
     #[ignore = "needs the lab: make reliability"]
-    async fn a_mirror_of_a_file_volume_fails_over_mid_transfer_and_back() {
-        assert_eq!(fails_over_mid_transfer_and_back(Backend::File).await, 16 << 20);
-    }
-
-    #[tokio::test]
-    #[ignore = "needs the lab: make reliability"]
-    async fn a_drain_avoids_the_mirrors_node_and_the_mirror_leaves_the_drained_one_mid_transfer() {
-        let mut pair = Pair::start(Backend::File, Backend::File).await;
-        let claim = Claim::create("db");
-        let (source, mirror) = establish(&pair, &claim).await;
-        let first = await_status("copy", "established", "").await;
-        let drain = format!("drain {} --yes", pair.cluster.node.name);
-        assert_says(&drain, false, &["has its mirror"]);
-        assert_says(&format!("{drain} --to {} --dry-run", pair.far.name), true, &["one failure would take both"]);
-
-        let _third = pair.cluster.add_node(prepare_node()).await;
-        let expected = rewrite(&pair, &source, 0..16 << 10, 2).await;
-        change("copy", json!({"bandwidthLimit": "1Mi"}));
-        transfer_now("copy").await;
-        await_midway(&pair.far).await;
-        assert_says(&drain, true, &["No volume is left"]);
-        pair.cluster.node.kill().await;
-        change("copy", json!({"bandwidthLimit": "1Gi"}));
-        eventually("a later sync", async || api::get(KIND, "copy").unwrap()["status"]["syncedAt"] != first["syncedAt"])
-            .await;
-        change("copy", json!({"state": "promoted"}));
-        await_status("copy", "promoted", "").await;
-        assert!(mirror.bytes_on(&pair.far).await == expected);
-    }
-
-    #[tokio::test]
-    #[ignore = "needs the lab: make reliability"]
     async fn a_drain_names_the_last_snapshot_of_a_mirror_whose_record_is_lost() {
         let pair = Pair::start(Backend::File, Backend::File).await;
         let (_, mirror) = establish(&pair, &Claim::create("db")).await;
@@ -283,6 +251,44 @@ mod slow {
         mirror.delete(&pair.cluster.controller).await.unwrap();
         pair.await_records(1, 0).await;
         pair.far.assert_clean();
+    }
+
+    mod long {
+        use super::*;
+
+        #[tokio::test]
+        #[ignore = "needs the lab: make reliability-long"]
+        async fn a_mirror_of_a_file_volume_fails_over_mid_transfer_and_back() {
+            assert_eq!(fails_over_mid_transfer_and_back(Backend::File).await, 16 << 20);
+        }
+
+        #[tokio::test]
+        #[ignore = "needs the lab: make reliability-long"]
+        async fn a_drain_avoids_the_mirrors_node_and_the_mirror_leaves_the_drained_one_mid_transfer() {
+            let mut pair = Pair::start(Backend::File, Backend::File).await;
+            let claim = Claim::create("db");
+            let (source, mirror) = establish(&pair, &claim).await;
+            let first = await_status("copy", "established", "").await;
+            let drain = format!("drain {} --yes", pair.cluster.node.name);
+            assert_says(&drain, false, &["has its mirror"]);
+            assert_says(&format!("{drain} --to {} --dry-run", pair.far.name), true, &["one failure would take both"]);
+
+            let _third = pair.cluster.add_node(prepare_node()).await;
+            let expected = rewrite(&pair, &source, 0..16 << 10, 2).await;
+            change("copy", json!({"bandwidthLimit": "1Mi"}));
+            transfer_now("copy").await;
+            await_midway(&pair.far).await;
+            assert_says(&drain, true, &["No volume is left"]);
+            pair.cluster.node.kill().await;
+            change("copy", json!({"bandwidthLimit": "1Gi"}));
+            eventually("a later sync", async || {
+                api::get(KIND, "copy").unwrap()["status"]["syncedAt"] != first["syncedAt"]
+            })
+            .await;
+            change("copy", json!({"state": "promoted"}));
+            await_status("copy", "promoted", "").await;
+            assert!(mirror.bytes_on(&pair.far).await == expected);
+        }
     }
 }
 

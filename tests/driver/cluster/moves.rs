@@ -80,74 +80,6 @@ mod slow {
 
     #[tokio::test]
     #[ignore = "needs the lab: make reliability"]
-    async fn a_move_that_is_killed_after_any_write_finishes_or_is_given_up_with_the_data_whole() {
-        let pair = Pair::start(Backend::File, Backend::File).await;
-        let (nodes, claim) = ([&pair.cluster.node, &pair.far], Claim::create("db"));
-        let volume = pair.written(&claim, 64).await;
-        let (mut expected, mut at, mut aborted) = (volume.bytes(), 0, 0);
-        volume.unmount(nodes[0]).await;
-        for writes in 1_u64.. {
-            let there = format!("move db --to {} --yes", nodes[1 - at].name);
-            if !is_killed_after(writes, &there) {
-                break;
-            }
-            let step = api::get("Move", &claim.volume_name).unwrap_or_default()["spec"]["step"].take();
-            if ["Copy", "Fence", "LastChanges"].contains(&step.as_str().unwrap_or_default()) {
-                assert_says("move db --abort", true, &["stays where it was"]);
-                aborted += 1;
-                let volume = claim.volume_on(nodes[at]);
-                volume.mount(nodes[at]).await;
-                assert!(volume.bytes() == expected, "given up after {writes} writes");
-                volume.scribble(0..4, writes);
-                expected = volume.bytes();
-                volume.unmount(nodes[at]).await;
-                assert!(is_killed_after(writes, &there));
-            }
-            assert_says(&there, true, &[]);
-            at = 1 - at;
-            assert!(claim.volume_on(nodes[at]).bytes_on(nodes[at]).await == expected, "after {writes} writes");
-            pair.await_records(1 - at, at).await;
-        }
-        assert!(aborted >= 8, "{aborted}");
-    }
-
-    #[tokio::test]
-    #[ignore = "needs the lab: make reliability"]
-    async fn a_broken_link_gives_the_source_back_and_the_next_run_goes_on() {
-        let mut pair = Pair::start(Backend::File, Backend::File).await;
-        let claim = Claim::create("db");
-        let volume = pair.written(&claim, 12 << 10).await;
-        let there = format!("move default/db --to {} --yes", pair.far.name);
-        let moving = in_background(format!("{there} --bandwidth 2Mi --timeout 8s"), false, "the link to node");
-        await_midway(&pair.far).await;
-        pair.cluster.node.kill().await;
-        moving.await.unwrap();
-        pair.cluster.node.run().await;
-        pair.far.restart().await;
-
-        // This time it gets as far as the fence, and the pod never lets go.
-        assert_says(
-            &format!("{there} --timeout 8s"),
-            false,
-            &["An earlier run", "it is mounted at", "back to its pods"],
-        );
-        assert_eq!(claim.volume_on(&pair.cluster.node).id, volume.id);
-        volume.unmount(&pair.cluster.node).await;
-        volume.mount(&pair.cluster.node).await;
-        volume.scribble(0..2048, 2);
-        let expected = volume.bytes();
-        volume.unmount(&pair.cluster.node).await;
-        let copy = intake_on(&pair.far)["spec"]["volumeId"].take();
-        assert_says("orphans", true, &["No orphans"]);
-
-        assert_says(&there, true, &["Moved"]);
-        let moved = claim.volume_on(&pair.far);
-        assert!(copy == moved.id && moved.bytes_on(&pair.far).await == expected);
-        pair.await_records(0, 1).await;
-    }
-
-    #[tokio::test]
-    #[ignore = "needs the lab: make reliability"]
     async fn neither_a_stale_mark_nor_a_restored_etcd_makes_a_move_lose_the_data() {
         let pair = Pair::start(Backend::File, Backend::File).await;
         let (near, claim) = (&pair.cluster.node, Claim::create("db"));
@@ -204,28 +136,6 @@ mod slow {
         assert_says("move db --abort", true, &[&format!("its source {} is kept", volume.id)]);
         assert!(api::list("Move").is_empty());
         volume.assert_intact(&pair.cluster.node).await;
-    }
-
-    #[tokio::test]
-    #[ignore = "needs the lab: make reliability"]
-    async fn a_claim_that_is_switching_finishes_even_if_its_companion_has_lost_its_copy() {
-        let pair = Pair::start(Backend::File, Backend::File).await;
-        let there = |claim: &Claim| format!("move {} --to {} --yes", claim.name, pair.far.name);
-        for step in ["LastChanges", "Switch"] {
-            let claims = ["data", "log"].map(|name| Claim::create(&format!("{name}-{}", step.to_lowercase())));
-            let volumes = [pair.cluster.used_volume(&claims[0]).await, pair.cluster.used_volume(&claims[1]).await];
-            run_as_far_as("Switch", &claims[0], &there(&claims[0]));
-            run_as_far_as(step, &claims[1], &there(&claims[1]));
-            let lost = api::get("Move", &claims[1].volume_name).unwrap()["spec"]["copy"].take();
-            api::erase("LogicalVolume", lost.as_str().unwrap().split('-').nth(1).unwrap());
-            create_pod(&claims[0].name, "", &[&claims[0], &claims[1]], json!({}));
-
-            assert_says(&there(&claims[1]), false, &[]);
-            assert_says(&format!("move {} --abort", claims[1].name), true, &["stays where it was"]);
-            volumes[1].assert_intact(&pair.cluster.node).await;
-            let moved = Volume { capability: volumes[0].capability.clone(), ..claims[0].volume_on(&pair.far) };
-            moved.assert_intact(&pair.far).await;
-        }
     }
 
     #[tokio::test]
@@ -295,6 +205,100 @@ mod slow {
             Volume { capability: volume.capability, ..claim.volume_on(far) }.assert_intact(far).await;
         }
         pair.cluster.await_nothing_left().await;
+    }
+
+    mod long {
+        use super::*;
+
+        #[tokio::test]
+        #[ignore = "needs the lab: make reliability-long"]
+        async fn a_move_that_is_killed_after_any_write_finishes_or_is_given_up_with_the_data_whole() {
+            let pair = Pair::start(Backend::File, Backend::File).await;
+            let (nodes, claim) = ([&pair.cluster.node, &pair.far], Claim::create("db"));
+            let volume = pair.written(&claim, 64).await;
+            let (mut expected, mut at, mut aborted) = (volume.bytes(), 0, 0);
+            volume.unmount(nodes[0]).await;
+            for writes in 1_u64.. {
+                let there = format!("move db --to {} --yes", nodes[1 - at].name);
+                if !is_killed_after(writes, &there) {
+                    break;
+                }
+                let step = api::get("Move", &claim.volume_name).unwrap_or_default()["spec"]["step"].take();
+                if ["Copy", "Fence", "LastChanges"].contains(&step.as_str().unwrap_or_default()) {
+                    assert_says("move db --abort", true, &["stays where it was"]);
+                    aborted += 1;
+                    let volume = claim.volume_on(nodes[at]);
+                    volume.mount(nodes[at]).await;
+                    assert!(volume.bytes() == expected, "given up after {writes} writes");
+                    volume.scribble(0..4, writes);
+                    expected = volume.bytes();
+                    volume.unmount(nodes[at]).await;
+                    assert!(is_killed_after(writes, &there));
+                }
+                assert_says(&there, true, &[]);
+                at = 1 - at;
+                assert!(claim.volume_on(nodes[at]).bytes_on(nodes[at]).await == expected, "after {writes} writes");
+                pair.await_records(1 - at, at).await;
+            }
+            assert!(aborted >= 8, "{aborted}");
+        }
+
+        #[tokio::test]
+        #[ignore = "needs the lab: make reliability-long"]
+        async fn a_broken_link_gives_the_source_back_and_the_next_run_goes_on() {
+            let mut pair = Pair::start(Backend::File, Backend::File).await;
+            let claim = Claim::create("db");
+            let volume = pair.written(&claim, 12 << 10).await;
+            let there = format!("move default/db --to {} --yes", pair.far.name);
+            let moving = in_background(format!("{there} --bandwidth 2Mi --timeout 8s"), false, "the link to node");
+            await_midway(&pair.far).await;
+            pair.cluster.node.kill().await;
+            moving.await.unwrap();
+            pair.cluster.node.run().await;
+            pair.far.restart().await;
+
+            // This time it gets as far as the fence, and the pod never lets go.
+            assert_says(
+                &format!("{there} --timeout 8s"),
+                false,
+                &["An earlier run", "it is mounted at", "back to its pods"],
+            );
+            assert_eq!(claim.volume_on(&pair.cluster.node).id, volume.id);
+            volume.unmount(&pair.cluster.node).await;
+            volume.mount(&pair.cluster.node).await;
+            volume.scribble(0..2048, 2);
+            let expected = volume.bytes();
+            volume.unmount(&pair.cluster.node).await;
+            let copy = intake_on(&pair.far)["spec"]["volumeId"].take();
+            assert_says("orphans", true, &["No orphans"]);
+
+            assert_says(&there, true, &["Moved"]);
+            let moved = claim.volume_on(&pair.far);
+            assert!(copy == moved.id && moved.bytes_on(&pair.far).await == expected);
+            pair.await_records(0, 1).await;
+        }
+
+        #[tokio::test]
+        #[ignore = "needs the lab: make reliability-long"]
+        async fn a_claim_that_is_switching_finishes_even_if_its_companion_has_lost_its_copy() {
+            let pair = Pair::start(Backend::File, Backend::File).await;
+            let there = |claim: &Claim| format!("move {} --to {} --yes", claim.name, pair.far.name);
+            for step in ["LastChanges", "Switch"] {
+                let claims = ["data", "log"].map(|name| Claim::create(&format!("{name}-{}", step.to_lowercase())));
+                let volumes = [pair.cluster.used_volume(&claims[0]).await, pair.cluster.used_volume(&claims[1]).await];
+                run_as_far_as("Switch", &claims[0], &there(&claims[0]));
+                run_as_far_as(step, &claims[1], &there(&claims[1]));
+                let lost = api::get("Move", &claims[1].volume_name).unwrap()["spec"]["copy"].take();
+                api::erase("LogicalVolume", lost.as_str().unwrap().split('-').nth(1).unwrap());
+                create_pod(&claims[0].name, "", &[&claims[0], &claims[1]], json!({}));
+
+                assert_says(&there(&claims[1]), false, &[]);
+                assert_says(&format!("move {} --abort", claims[1].name), true, &["stays where it was"]);
+                volumes[1].assert_intact(&pair.cluster.node).await;
+                let moved = Volume { capability: volumes[0].capability.clone(), ..claims[0].volume_on(&pair.far) };
+                moved.assert_intact(&pair.far).await;
+            }
+        }
     }
 }
 

@@ -31,7 +31,6 @@ macro_rules! local_backend {
     ($backend:ident, $attribute:tt) => {
         any_backend!($backend, $attribute);
         cases!($backend, $attribute, local:
-            each_filesystem_works_at_its_smallest,
             a_block_volume_is_raw_and_can_be_read_only,
             a_new_block_volume_shows_nothing_of_an_earlier_one,
             concurrent_creates_never_overfill_the_pool,
@@ -43,8 +42,8 @@ macro_rules! local_backend {
 
 /// Growing a mounted ext4 takes CAP_SYS_RESOURCE, which root in a container often lacks.
 macro_rules! growing {
-    ($backend:ident) => {
-        cases!($backend, [#[ignore = "needs the guest: make storage"]], copies:
+    ($backend:ident, $attribute:tt) => {
+        cases!($backend, $attribute, copies:
             data_survives_snapshot_restore_clone_and_growth,
             copies_and_growth_are_admitted_like_any_volume
         );
@@ -52,32 +51,42 @@ macro_rules! growing {
 }
 
 macro_rules! nfs_backend {
-    ($backend:ident) => {
-        any_backend!($backend, [#[ignore = "needs NFS: make storage"]]);
-        cases!($backend, [#[ignore = "needs NFS: make storage"]], copies: data_survives_snapshot_restore_clone_and_growth);
+    ($backend:ident, $attribute:tt) => {
+        any_backend!($backend, $attribute);
+        cases!($backend, $attribute, copies: data_survives_snapshot_restore_clone_and_growth);
     };
 }
 
 mod file {
     local_backend!(File, []);
+    cases!(File, [], local: each_filesystem_works_at_its_smallest);
 }
 
 mod guest {
-    mod file {
-        growing!(File);
-    }
     mod thick {
         local_backend!(Thick, [#[ignore = "needs LVM: make storage"]]);
-        growing!(Thick);
+        growing!(Thick, [#[ignore = "needs LVM: make storage"]]);
     }
     mod thin {
         local_backend!(Thin, [#[ignore = "needs LVM: make storage"]]);
-        growing!(Thin);
-    }
-    mod nfs3 {
-        nfs_backend!(Nfs3);
+        growing!(Thin, [#[ignore = "needs LVM: make storage"]]);
     }
     mod nfs4 {
-        nfs_backend!(Nfs4);
+        nfs_backend!(Nfs4, [#[ignore = "needs NFS: make storage"]]);
+    }
+
+    mod long {
+        mod file {
+            growing!(File, [#[ignore = "needs the guest: make storage-long"]]);
+        }
+        mod thick {
+            cases!(Thick, [#[ignore = "needs LVM: make storage-long"]], local: each_filesystem_works_at_its_smallest);
+        }
+        mod thin {
+            cases!(Thin, [#[ignore = "needs LVM: make storage-long"]], local: each_filesystem_works_at_its_smallest);
+        }
+        mod nfs3 {
+            nfs_backend!(Nfs3, [#[ignore = "needs NFS: make storage-long"]]);
+        }
     }
 }

@@ -243,13 +243,9 @@ async fn raw_block(backend: Backend) {
     at_every_step(&mut start(backend).await, "raw block", async |_| (), call, check).await;
 }
 
-macro_rules! on_backend {
-    ($module:ident, $backend:ident, $needs:literal $(, $more:ident)?) => {
-        mod $module {
-            on_backend!(@ $backend, $needs, create, delete, snapshot, restore, expand, stage, publish $(, $more)?);
-        }
-    };
-    (@ $backend:ident, $needs:literal, $($operation:ident),*) => {
+/// Declares one test for each operation, on one back end.
+macro_rules! operations {
+    ($backend:ident, $needs:literal: $($operation:ident),*) => {
         $(
             #[tokio::test]
             #[ignore = $needs]
@@ -260,12 +256,28 @@ macro_rules! on_backend {
     };
 }
 
-on_backend!(file, File, "slow: make reliability", raw_block);
+mod file {
+    operations!(File, "slow: make reliability": create);
+
+    mod long {
+        operations!(File, "slow: make reliability-long": delete, snapshot, restore, expand, stage, publish, raw_block);
+    }
+}
+
+macro_rules! in_guest {
+    ($module:ident, $backend:ident $(, $more:ident)?) => {
+        mod $module {
+            operations!($backend, "needs the guest: make crash-points":
+                create, delete, snapshot, restore, expand, stage, publish $(, $more)?
+            );
+        }
+    };
+}
 
 mod guest {
-    on_backend!(thick, Thick, "needs the guest: make crash-points", raw_block);
-    on_backend!(thin, Thin, "needs the guest: make crash-points", raw_block);
-    on_backend!(nfs, Nfs4, "needs the guest: make crash-points");
+    in_guest!(thick, Thick, raw_block);
+    in_guest!(thin, Thin, raw_block);
+    in_guest!(nfs, Nfs4);
 }
 
 /// A claim's whole life, with the claim deleted, or else the calls repeated, after the kill.

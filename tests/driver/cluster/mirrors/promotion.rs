@@ -86,39 +86,6 @@ mod slow {
 
     #[tokio::test]
     #[ignore = "needs the lab: make reliability"]
-    async fn a_source_that_returns_loses_its_pods_and_keeps_its_data_also_through_a_move() {
-        let (mut pair, claim) = (Pair::start(Backend::File, Backend::File).await, Claim::create("db"));
-        let (source, mirror) = behind_its_source(&pair, &claim).await;
-        let unsent = source.bytes();
-        create_pod(&pair.cluster.node, &["db"]);
-        lose(&mut pair.cluster.node).await;
-        promote("copy").await;
-        assert!(mirror.bytes_on(&pair.far).await != unsent);
-
-        let node = &mut pair.cluster.node;
-        node.run().await;
-        set_ready(node, "True");
-        assert_refused(source.for_pod("next").publish(node, false).await, Code::FailedPrecondition, REPLACED);
-        eventually("the eviction", async || {
-            api::get("Pod", "db").unwrap()["metadata"]["deletionTimestamp"].is_string()
-        })
-        .await;
-        assert!(Claim::from(&api::get(api::CLAIM, "copy").unwrap()).events().contains("UnplannedPromotion"));
-        api::erase("Pod", "db");
-        source.unmount(node).await;
-        assert_refused(source.stage(node).await, Code::FailedPrecondition, REPLACED);
-
-        let third = pair.cluster.add_node(prepare_node()).await;
-        assert_says(&format!("move db --to {} --yes", third.name), true, &[]);
-        let moved = claim.volume_on(&third);
-        assert_refused(moved.stage(&third).await, Code::FailedPrecondition, REPLACED);
-        claim.patch(json!({"metadata": {"annotations": {"cistern.dev/divergeFrom": "copy"}}}));
-        eventually("the source given back", async || moved.stage(&third).await.is_ok()).await;
-        assert!(moved.bytes_on(&third).await == unsent);
-    }
-
-    #[tokio::test]
-    #[ignore = "needs the lab: make reliability"]
     async fn a_promotion_can_be_called_off_and_a_switch_there_and_back_loses_no_write() {
         let (pair, claim) = (Pair::start(Backend::File, Backend::File).await, Claim::create("db"));
         let (node, (source, mirror)) = (&pair.cluster.node, behind_its_source(&pair, &claim).await);
@@ -141,5 +108,42 @@ mod slow {
         promote("db").await;
         assert!(source.bytes_on(node).await == expected);
         assert_refused(mirror.stage(&pair.far).await, Code::FailedPrecondition, "claim default/db");
+    }
+
+    mod long {
+        use super::*;
+
+        #[tokio::test]
+        #[ignore = "needs the lab: make reliability-long"]
+        async fn a_source_that_returns_loses_its_pods_and_keeps_its_data_also_through_a_move() {
+            let (mut pair, claim) = (Pair::start(Backend::File, Backend::File).await, Claim::create("db"));
+            let (source, mirror) = behind_its_source(&pair, &claim).await;
+            let unsent = source.bytes();
+            create_pod(&pair.cluster.node, &["db"]);
+            lose(&mut pair.cluster.node).await;
+            promote("copy").await;
+            assert!(mirror.bytes_on(&pair.far).await != unsent);
+
+            let node = &mut pair.cluster.node;
+            node.run().await;
+            set_ready(node, "True");
+            assert_refused(source.for_pod("next").publish(node, false).await, Code::FailedPrecondition, REPLACED);
+            eventually("the eviction", async || {
+                api::get("Pod", "db").unwrap()["metadata"]["deletionTimestamp"].is_string()
+            })
+            .await;
+            assert!(Claim::from(&api::get(api::CLAIM, "copy").unwrap()).events().contains("UnplannedPromotion"));
+            api::erase("Pod", "db");
+            source.unmount(node).await;
+            assert_refused(source.stage(node).await, Code::FailedPrecondition, REPLACED);
+
+            let third = pair.cluster.add_node(prepare_node()).await;
+            assert_says(&format!("move db --to {} --yes", third.name), true, &[]);
+            let moved = claim.volume_on(&third);
+            assert_refused(moved.stage(&third).await, Code::FailedPrecondition, REPLACED);
+            claim.patch(json!({"metadata": {"annotations": {"cistern.dev/divergeFrom": "copy"}}}));
+            eventually("the source given back", async || moved.stage(&third).await.is_ok()).await;
+            assert!(moved.bytes_on(&third).await == unsent);
+        }
     }
 }

@@ -86,36 +86,6 @@ mod slow {
 
     #[tokio::test]
     #[ignore = "needs the lab: make reliability"]
-    async fn a_round_that_loses_its_source_is_undone_on_every_mirror() {
-        let mut pair = Pair::start(Backend::File, Backend::File).await;
-        let (copies, before, _) = changed_sources(&pair).await;
-        // The pod has gone, as during a restart.
-        api::erase("Pod", "db");
-        let soon = sh("date -u -d '+2 second' '+%-S %-M %-H %-d %-m *'");
-        change(MIRRORS[1], json!({"bandwidthLimit": "1Mi", "replicationSchedule": soon}));
-        change(MIRRORS[0], json!({"replicationSchedule": soon}));
-        eventually("one transfer ended, and the other under way", async || {
-            let [data, log] = copies.each_ref().map(|copy| copy.record().unwrap()["status"]["progress"].take());
-            data["done"] == true && log["done"] == false
-        })
-        .await;
-        lose(&mut pair.cluster.node).await;
-        promote(MIRRORS[0]).await;
-        assert!(copies[0].bytes_on(&pair.far).await == before[0], "it must not be ahead of the other mirror");
-
-        // Not even the source's return may take the other mirror further.
-        pair.cluster.node.run().await;
-        set_ready(&pair.cluster.node, "True");
-        change(MIRRORS[1], json!({"bandwidthLimit": null}));
-        await_status(MIRRORS[1], "failed", "to which claim data-copy was promoted").await;
-        pair.cluster.controller.restart().await;
-        promote(MIRRORS[1]).await;
-        assert!(bytes_on(&pair.far, &copies).await == before);
-        pair.await_records(2, 2).await;
-    }
-
-    #[tokio::test]
-    #[ignore = "needs the lab: make reliability"]
     async fn a_planned_promotion_brings_the_other_mirrors_to_the_same_point() {
         for is_source_lost_between in [true, false] {
             let mut pair = Pair::start(Backend::File, Backend::File).await;
@@ -151,42 +121,81 @@ mod slow {
         }
     }
 
-    #[tokio::test]
-    #[ignore = "needs the lab: make reliability"]
-    async fn block_volumes_of_a_file_pool_are_cut_together_unless_several_are_being_written() {
-        let node = as_node(Driver::prepare(Backend::File, 256));
-        sh(&format!("cd {}; truncate -s 400M disk; mkfs.xfs -q disk; mkdir pool; mount -o loop disk pool", node.home));
-        let cluster = Cluster::of(node, prepare_controller()).await;
-        let pair = Pair { far: cluster.add_node(prepare_node()).await, cluster };
-        let volumes = sources(&pair, &block()).await;
-        let stop = std::sync::Arc::new(AtomicBool::new(false));
-        let write_to = |volume: &Volume| {
-            let (volume, stop) = (volume.clone(), stop.clone());
-            std::thread::spawn(move || {
-                while !stop.load(Ordering::SeqCst) {
-                    volume.scribble(0..4, 1);
-                }
-            })
-        };
-        let first = write_to(&volumes[0]);
-        mirrors(&pair, &block()).await;
-        let second = write_to(&volumes[1]);
-        change(MIRRORS[0], json!({"replicationSchedule": "*/2 * * * * *"}));
-        let refused = await_status(MIRRORS[0], "established", "set independent").await;
-        change(MIRRORS[0], json!({"independent": true}));
-        eventually("a transfer", async || {
-            api::get(KIND, MIRRORS[0]).unwrap()["status"]["syncedAt"] != refused["syncedAt"]
-        })
-        .await;
-        stop.store(true, Ordering::SeqCst);
-        first.join().and(second.join()).unwrap();
-    }
-
-    mod guest {
+    mod long {
         use super::*;
 
         #[tokio::test]
-        #[ignore = "needs the guest: make test-long"]
+        #[ignore = "needs the lab: make reliability-long"]
+        async fn a_round_that_loses_its_source_is_undone_on_every_mirror() {
+            let mut pair = Pair::start(Backend::File, Backend::File).await;
+            let (copies, before, _) = changed_sources(&pair).await;
+            // The pod has gone, as during a restart.
+            api::erase("Pod", "db");
+            let soon = sh("date -u -d '+2 second' '+%-S %-M %-H %-d %-m *'");
+            change(MIRRORS[1], json!({"bandwidthLimit": "1Mi", "replicationSchedule": soon}));
+            change(MIRRORS[0], json!({"replicationSchedule": soon}));
+            eventually("one transfer ended, and the other under way", async || {
+                let [data, log] = copies.each_ref().map(|copy| copy.record().unwrap()["status"]["progress"].take());
+                data["done"] == true && log["done"] == false
+            })
+            .await;
+            lose(&mut pair.cluster.node).await;
+            promote(MIRRORS[0]).await;
+            assert!(copies[0].bytes_on(&pair.far).await == before[0], "it must not be ahead of the other mirror");
+
+            // Not even the source's return may take the other mirror further.
+            pair.cluster.node.run().await;
+            set_ready(&pair.cluster.node, "True");
+            change(MIRRORS[1], json!({"bandwidthLimit": null}));
+            await_status(MIRRORS[1], "failed", "to which claim data-copy was promoted").await;
+            pair.cluster.controller.restart().await;
+            promote(MIRRORS[1]).await;
+            assert!(bytes_on(&pair.far, &copies).await == before);
+            pair.await_records(2, 2).await;
+        }
+
+        #[tokio::test]
+        #[ignore = "needs the lab: make reliability-long"]
+        async fn block_volumes_of_a_file_pool_are_cut_together_unless_several_are_being_written() {
+            let node = as_node(Driver::prepare(Backend::File, 256));
+            sh(&format!(
+                "cd {}; truncate -s 400M disk; mkfs.xfs -q disk; mkdir pool; mount -o loop disk pool",
+                node.home
+            ));
+            let cluster = Cluster::of(node, prepare_controller()).await;
+            let pair = Pair { far: cluster.add_node(prepare_node()).await, cluster };
+            let volumes = sources(&pair, &block()).await;
+            let stop = std::sync::Arc::new(AtomicBool::new(false));
+            let write_to = |volume: &Volume| {
+                let (volume, stop) = (volume.clone(), stop.clone());
+                std::thread::spawn(move || {
+                    while !stop.load(Ordering::SeqCst) {
+                        volume.scribble(0..4, 1);
+                    }
+                })
+            };
+            let first = write_to(&volumes[0]);
+            mirrors(&pair, &block()).await;
+            let second = write_to(&volumes[1]);
+            change(MIRRORS[0], json!({"replicationSchedule": "*/2 * * * * *"}));
+            let refused = await_status(MIRRORS[0], "established", "set independent").await;
+            change(MIRRORS[0], json!({"independent": true}));
+            eventually("a transfer", async || {
+                api::get(KIND, MIRRORS[0]).unwrap()["status"]["syncedAt"] != refused["syncedAt"]
+            })
+            .await;
+            stop.store(true, Ordering::SeqCst);
+            first.join().and(second.join()).unwrap();
+        }
+    }
+}
+
+mod guest {
+    mod long {
+        use super::super::*;
+
+        #[tokio::test]
+        #[ignore = "needs the guest: make storage-long"]
         async fn thin_block_volumes_are_promoted_to_one_instant() {
             let pair = Pair::start(Backend::Thin, Backend::File).await;
             pair.cluster.node.add_disk(128);
@@ -195,7 +204,7 @@ mod slow {
 
         /// From Linux 6.8 on, they need no room beside the pool, and only their changes are read.
         #[tokio::test]
-        #[ignore = "needs the guest: make test-long"]
+        #[ignore = "needs the guest: make storage-long"]
         async fn thin_filesystems_are_promoted_to_one_instant() {
             let pair = Pair::start(Backend::Thin, Backend::Thin).await;
             let is_old_kernel = sh("printf '%s\\n' 6.8 $(uname -r) | sort -V | sed -n 1p") != "6.8";
