@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::support::{
     CLASSES, NODE_1, Pod, Scenario,
     api::{CLAIM, DEPLOYMENT, POD},
-    cistern::{self, CONTROLLER, SYSTEM},
+    cistern::{self, SYSTEM},
     examples, lab, leaks,
     objects::{Edit, claims_of, pod},
     wait_for_eq, wait_for_output,
@@ -52,7 +52,7 @@ fn a_second_pod_reads_what_the_first_wrote_on_every_back_end() {
 }
 
 fn assert_two_controllers() {
-    let deployment = || SYSTEM.objects(DEPLOYMENT).get(CONTROLLER);
+    let deployment = || SYSTEM.objects(DEPLOYMENT).get("cistern-controller");
     // Other scenarios leave a single replica, which is quicker.
     if deployment()["spec"]["replicas"] != 2 {
         lab::install_chart(&[]);

@@ -6,14 +6,13 @@ use serde_json::{Value, json};
 
 use super::{
     Namespace, Pod,
-    api::{self, CLAIM, DEPLOYMENT, LOGICAL_VOLUME, NFS_VOLUME, Objects, POD, items, text},
+    api::{self, CLAIM, LOGICAL_VOLUME, NFS_VOLUME, Objects, POD, items, text},
     command,
     lab::{self, Node},
     sorted,
 };
 
 pub const SYSTEM: Namespace = Namespace("cistern-system");
-pub const CONTROLLER: &str = "cistern-controller";
 
 /// Runs the `cistern` program on the host, as the cluster's administrator.
 #[track_caller]
@@ -34,8 +33,9 @@ pub fn agent_on(node: Node) -> Pod {
     SYSTEM.pod(api::name_of(agent))
 }
 
+/// Goes through Helm, whose next upgrade would conflict with a direct change to the Deployment.
 pub fn scale_controller(replicas: u32) {
-    SYSTEM.objects(DEPLOYMENT).patch(CONTROLLER, &json!({"spec": {"replicas": replicas}}));
+    lab::install_chart(&[&format!("--set=controller.replicas={replicas}")]);
 }
 
 pub fn signal_agents(signal: &str) {

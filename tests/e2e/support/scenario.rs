@@ -23,8 +23,8 @@ pub struct Scenario {
 impl Scenario {
     /// Returns once every node has power and the cluster has no volume, whichever scenario ran before.
     pub fn start() -> Self {
-        let scenario = Self { owned: RefCell::default() };
         api::all(NAMESPACE).labelled(LABEL).delete_all();
+        let scenario = Self { owned: RefCell::default() };
         for node in lab::nodes() {
             node.power_on();
         }
