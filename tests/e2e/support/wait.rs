@@ -16,7 +16,9 @@ pub fn wait_for_ok<T, E: Debug>(seconds: u64, what: &str, mut probe: impl FnMut(
         let is_last = start.elapsed().as_secs() >= seconds;
         match probe() {
             Ok(found) => {
-                println!("waited {}s for {what}", start.elapsed().as_secs());
+                if let waited @ 1.. = start.elapsed().as_secs() {
+                    println!("waited {waited}s for {what}");
+                }
                 return found;
             }
             Err(error) => assert!(!is_last, "gave up after {seconds}s of waiting for {what}: {error:?}"),
