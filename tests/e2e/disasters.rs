@@ -112,7 +112,7 @@ fn cut_power_during_creates(namespace: Namespace, database: &Pod, writer: &Write
 fn prune_and_recover() {
     let before = NODE_1.storage();
     let (crds, namespaces) = (lab::repo_path("deploy/chart/crds"), api::all(NAMESPACE));
-    command::run(&mut kubectl(["delete", "-f", &crds, "--wait=false"]));
+    command::run(&kubectl(["delete", "-f", &crds, "--wait=false"]));
     namespaces.delete(SYSTEM.0);
     SYSTEM.objects(POD).await_none(600);
     // Without a change, Kubernetes would not look again until half of the pods' grace period has passed.
@@ -124,7 +124,7 @@ fn prune_and_recover() {
             records.patch(&name, &json!({"metadata": {"finalizers": null}}));
         }
     }
-    command::run(&mut kubectl(["wait", "--for", "delete", "-f", &crds, "--timeout", "10m"]));
+    command::run(&kubectl(["wait", "--for", "delete", "-f", &crds, "--timeout", "10m"]));
     assert_eq!(NODE_1.storage(), before, "deleting the namespace, the CRDs and the records destroys no storage");
 
     lab::install_chart(&[ONE_CONTROLLER]);

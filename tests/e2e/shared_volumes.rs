@@ -130,7 +130,7 @@ impl Repository {
 
     fn git(&self, args: &[&str]) -> String {
         let identity = ["-c", "user.name=lab", "-c", "user.email=lab@lab.invalid"];
-        command::run(Command::new("git").current_dir(&self.directory).args(identity).args(args))
+        command::run(Command::new("git").arg("-C").arg(self.directory.path()).args(identity).args(args))
     }
 
     /// Commits `text` as the file `page`, and returns the commit's id.

@@ -58,7 +58,7 @@ fn the_last_releases_volumes_and_pods_survive() {
 
 fn upgrade() {
     let crds = lab::repo_path("deploy/chart/crds");
-    command::run(&mut kubectl(["apply", "--server-side", "--force-conflicts", "-f", &crds]));
+    command::run(&kubectl(["apply", "--server-side", "--force-conflicts", "-f", &crds]));
     lab::install_chart(&[]);
     let is_upgraded =
         |pod: &Value| image_of(pod) == NEW_IMAGE && pod["status"]["containerStatuses"][0]["ready"] == true;

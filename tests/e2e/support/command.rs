@@ -5,8 +5,16 @@ use std::process::Command;
 /// Standard output without its final newlines, or a description of the failure.
 pub type Outcome = Result<String, String>;
 
-pub fn try_run(command: &mut Command) -> Outcome {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+/// The exit status of `timeout` when the limit is reached.
+const TIMED_OUT: i32 = 124;
+
+/// Has a time limit, since a read from a broken NFS server never returns.
+pub fn try_run(command: &Command) -> Outcome {
+    let mut limited = Command::new("timeout");
+    limited.arg("12m").arg(command.get_program()).args(command.get_args());
+    limited.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let output = limited.output().unwrap();
+    assert_ne!(output.status.code(), Some(TIMED_OUT), "{command:?} hangs");
     let stdout = String::from_utf8_lossy(&output.stdout);
     if output.status.success() {
         Ok(stdout.trim_end_matches('\n').into())
@@ -16,7 +24,7 @@ pub fn try_run(command: &mut Command) -> Outcome {
 }
 
 #[track_caller]
-pub fn run(command: &mut Command) -> String {
+pub fn run(command: &Command) -> String {
     expect_success(try_run(command))
 }
 

@@ -77,7 +77,7 @@ impl Node {
 
     /// Runs a bash script as root. The output includes standard error.
     pub fn try_run(self, script: &str) -> Outcome {
-        command::try_run(&mut ctl(&["run", &self.0.to_string(), script]))
+        command::try_run(&ctl(&["run", &self.0.to_string(), script]))
     }
 
     #[track_caller]

@@ -23,17 +23,17 @@ impl Pod {
 
     /// Runs a script with `sh -e`.
     pub fn try_run(&self, script: &str) -> Outcome {
-        command::try_run(&mut self.shell(script))
+        command::try_run(&self.shell(script))
     }
 
     #[track_caller]
     pub fn run(&self, script: &str) -> String {
-        command::run(&mut self.shell(script))
+        command::run(&self.shell(script))
     }
 
     #[track_caller]
     pub fn logs(&self, container: &str) -> String {
-        command::run(&mut kubectl(["-n", self.namespace.0, "logs", &self.name, "-c", container]))
+        command::run(&kubectl(["-n", self.namespace.0, "logs", &self.name, "-c", container]))
     }
 
     /// Starts a script that prints a line after each write that it has synced.
