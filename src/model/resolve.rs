@@ -2,8 +2,8 @@
 //! the request, and the request over the class.
 
 use super::{
-    annotations::{Annotations, PREFIX},
-    capability::{Access, Capability, Content},
+    annotations::Annotations,
+    capability::{Capability, Content},
     choices::{Choices, reject},
     claim::ClaimName,
     error::{ModelError, Result},
@@ -219,7 +219,11 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::model::{capability::Sharing, mount_options::MountOptions};
+    use crate::model::{
+        annotations::PREFIX,
+        capability::{Access, Sharing},
+        mount_options::MountOptions,
+    };
 
     const NFS: &str = "server=nas share=/x";
 

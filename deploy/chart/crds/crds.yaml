@@ -79,26 +79,30 @@ spec:
                 - uid
                 type: object
               doomedAsUnused:
-                description: It is Doomed because no pod can have had it. Any sign of use overrules that.
+                description: >-
+                  True if the record was Doomed because no pod can have used the volume. Any sign
+                  of use makes it Kept again.
                 type: boolean
               examiners:
                 description: >-
-                  The fingerprints of the controllers that may ask which of this snapshot's
-                  blocks are in use.
+                  The certificate fingerprints of the controllers that may ask which of this
+                  snapshot's blocks are in use.
                 items:
                   type: string
                 type: array
               fenced:
-                description: It is about to be replaced by a copy, and no pod can have it.
+                description: Set while a move copies the last changes. NodeStageVolume refuses the volume.
                 type: boolean
               formatVersion:
+                description: The version of the record's format. A newer version is refused.
                 format: int32
                 type: integer
               grants:
-                description: The claims of other namespaces that have it too.
+                description: The claims of other namespaces that may use the volume.
                 items:
                   properties:
                     claim:
+                      description: The claim that may use the volume.
                       properties:
                         name:
                           type: string
@@ -113,8 +117,8 @@ spec:
                       type: object
                     evictUntil:
                       description: >-
-                        Pods made up to this time, in seconds since 1970, may have more than that
-                        right, and are being evicted.
+                        Pods created up to this time, in Unix seconds, may have more access than
+                        `right` allows, and are being evicted.
                       format: int64
                       nullable: true
                       type: integer
@@ -130,13 +134,14 @@ spec:
                       - namespace
                       type: object
                     right:
+                      description: The access that the claim has. Withdrawn means none.
                       enum:
                       - Withdrawn
                       - ReadOnly
                       - ReadWrite
                       type: string
                     volumeName:
-                      description: The name of its PersistentVolume.
+                      description: The name of the granted claim's PersistentVolume.
                       type: string
                   required:
                   - claim
@@ -146,12 +151,14 @@ spec:
                   type: object
                 type: array
               group:
-                description: The snapshots that this one is cut together with.
+                description: The group snapshot that this snapshot is a member of.
                 nullable: true
                 properties:
                   id:
+                    description: The group snapshot's id.
                     type: string
                   members:
+                    description: How many snapshots the group has.
                     format: int32
                     type: integer
                 required:
@@ -160,25 +167,30 @@ spec:
                 type: object
               ignoresOrphans:
                 description: >-
-                  It is to be made even if storage of an earlier claim of the same name has lost
-                  its record.
+                  True to create the volume even if an earlier claim of the same name has storage
+                  without a record.
                 type: boolean
               intake:
-                description: It is being filled from other storage, and no pod can have it.
+                description: >-
+                  Set while data is copied in. NodeStageVolume refuses the volume until it is
+                  cleared.
                 nullable: true
                 properties:
                   mirror:
+                    description: Set if the volume is a mirror.
                     nullable: true
                     properties:
                       asOf:
                         default: 0
-                        description: The `as_of` of that state. Until there is one, when the mirror was begun.
+                        description: >-
+                          The point in time that `whole` holds or, until there is one, when mirroring
+                          began. In Unix seconds.
                         format: int64
                         type: integer
                       heldBy:
-                        description: >-
-                          A claim that was cut together with this one, and promoted without its source.
-                          The mirror stays at that point.
+                        description: |-
+                          A claim that was snapshotted together with this one, and then promoted without its source. This
+                          mirror stays at the same point in time.
                         nullable: true
                         properties:
                           name:
@@ -191,12 +203,15 @@ spec:
                         type: object
                       isOwnData:
                         default: false
-                        description: That state is still the volume's own, from before it was reestablished.
+                        description: >-
+                          True while `whole` still holds the volume's own data, from before the mirror
+                          was reestablished.
                         type: boolean
                       relationship:
                         default:
                           name: ""
                           namespace: ""
+                        description: The MirrorRelationship that the mirror follows.
                         properties:
                           name:
                             type: string
@@ -208,46 +223,51 @@ spec:
                         type: object
                       remoteUid:
                         default: ""
-                        description: >-
-                          A later claim of the source's name may be empty, and must not overwrite the
-                          only good copy.
+                        description: |-
+                          The UID of the source's claim. A later claim of the same name may be empty, and must not
+                          overwrite the only good copy.
                         type: string
                       whole:
-                        description: Its latest whole state, to which a promotion returns it.
+                        description: >-
+                          The snapshot of the mirror's latest complete state, to which a promotion
+                          returns it.
                         nullable: true
                         type: string
                     type: object
                   pass:
+                    description: The pass that the agent is to work on, or has just finished.
                     nullable: true
                     properties:
                       asOf:
                         default: 0
-                        description: It brings all that was written before this time, in seconds since 1970.
+                        description: The pass copies everything that was written before this time, in Unix seconds.
                         format: int64
                         type: integer
                       base:
-                        description: What the volume holds now, so that only the changes since are needed.
+                        description: >-
+                          The snapshot that the volume now equals, so that only the changes since then
+                          are needed.
                         nullable: true
                         type: string
                       checkpoint:
-                        description: The id for a mirror's snapshot of the result.
+                        description: For a mirror, the id to give the snapshot of this pass's result.
                         nullable: true
                         type: string
                       fresh:
                         default: false
                         description: >-
-                          Nothing has been written to the volume. With neither this nor a base, the two
-                          sides compare digests.
+                          True if nothing has been written to the volume. If false and there is no
+                          `base`, the two sides compare digests.
                         type: boolean
                       from:
-                        description: The snapshot or volume that it reads. Without one it copies nothing.
+                        description: The snapshot or volume to read. A pass without one copies nothing.
                         nullable: true
                         type: string
                       role:
                         default: Interim
                         description: |-
-                          Interim: another pass follows. Fenced: so does one, but the source must be fenced and out of use.
-                          Last: the volume is then closed, and pods can have it.
+                          What follows the pass. Interim: another pass. Fenced: another pass, and this one needs the source to be fenced and
+                          unused. Last: the intake ends, and pods can mount the volume.
                         enum:
                         - Interim
                         - Fenced
@@ -263,43 +283,47 @@ spec:
                           isComplete:
                             default: false
                             description: >-
-                              Every mirror's pass has ended. This is written to all their records before any
-                              of them moves on.
+                              True once every mirror's pass has ended. Written to all their records before
+                              any mirror moves on.
                             type: boolean
                           mirrors:
                             default: []
+                            description: The ids of all the mirrors in the round.
                             items:
                               description: |-
-                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                                The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                                from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
                               type: string
                             type: array
                         type: object
                       token:
                         default: ""
+                        description: A random value that tells this pass's progress from an earlier pass's.
                         type: string
                       uncut:
-                        description: While `from` has yet to be cut, the volume that it is to be a snapshot of.
+                        description: >-
+                          The volume that `from` is to be a snapshot of. Cleared once the snapshot has
+                          been taken.
                         nullable: true
                         type: string
                     type: object
                   rate:
-                    description: The most bytes a second.
+                    description: The limit on the transfer's speed, in bytes a second.
                     format: int64
                     nullable: true
                     type: integer
                   reopenedAt:
-                    description: >-
-                      When leave was given to overwrite a volume that pods have had, in milliseconds
-                      since 1970. It serves once.
+                    description: |-
+                      When permission was given to overwrite a volume that pods have used, in Unix milliseconds. Each
+                      permission works once.
                     format: int64
                     nullable: true
                     type: integer
                 type: object
               limits:
                 description: >-
-                  Operations and bytes a second. Absent means no limit, and is written as null so
-                  that a merge patch clears it.
+                  I/O limits, in operations or bytes a second. An absent or null field means no
+                  limit.
                 properties:
                   readBandwidth:
                     format: int64
@@ -319,14 +343,14 @@ spec:
                     type: integer
                 type: object
               node:
-                description: The node whose agent looks after the storage.
+                description: The node whose agent manages the storage.
                 type: string
               origin:
-                description: Storage that was there before Cistern.
+                description: The existing LV or directory that the volume was imported from.
                 nullable: true
                 properties:
                   expected:
-                    description: The filesystem that it must have. Otherwise it may have any.
+                    description: The filesystem that the storage must have. If absent, any will do.
                     enum:
                     - block
                     - ext4
@@ -336,17 +360,19 @@ spec:
                     nullable: true
                     type: string
                   managed:
-                    description: If not, Cistern only mounts it.
+                    description: If false, Cistern only mounts the storage, and never changes or removes it.
                     type: boolean
                   name:
-                    description: Of the LV, or of the directory.
+                    description: The original name of the LV, or the path of the directory.
                     type: string
                 required:
                 - managed
                 - name
                 type: object
               released:
-                description: Its own PersistentVolume has been deleted, and it goes with its last grant.
+                description: >-
+                  True once the volume's own PersistentVolume has been deleted. The volume is
+                  then deleted with its last grant.
                 type: boolean
               replacedBy:
                 description: >-
@@ -365,76 +391,82 @@ spec:
                 type: array
               serves:
                 description: >-
-                  For a snapshot that Cistern has made for itself, the volume whose intake needs
-                  it.
+                  For a snapshot that Cistern has taken for a transfer, the id of the volume
+                  whose intake needs it.
                 nullable: true
                 type: string
               settings:
-                description: They never change.
+                description: What the claim and its class chose for the volume. Settings never change.
                 properties:
                   allowInconsistent:
                     description: >-
-                      As an NFS copy, it may hold files from different times if its source never
-                      holds still.
+                      True if this NFS copy may hold files from different times, should its source
+                      never stop changing.
                     type: boolean
                   blockSize:
+                    description: The filesystem's block size, in bytes.
                     format: int32
                     nullable: true
                     type: integer
                   exportPolicy:
+                    description: The name of the export policy that limits the clients of a share.
                     nullable: true
                     type: string
                   individual:
-                    description: >-
-                      Its claim had a say, or it was imported, so it can differ from what its class
+                    description: |-
+                      True if the claim had annotations or the volume was imported, so that the volume can differ from what its class
                       and its PersistentVolume say.
                     type: boolean
                   private:
-                    description: Its class does not allow `shareToNamespace`.
+                    description: True if the class does not allow `shareToNamespace`.
                     type: boolean
                   rootMode:
+                    description: The permission bits of the filesystem's root, shown in decimal.
                     format: int32
                     nullable: true
                     type: integer
                   snapshotDirectory:
-                    description: Its server shows its snapshots in `.snapshot`.
+                    description: True if the share's server shows its snapshots in `.snapshot`.
                     type: boolean
                   snapshotPolicy:
+                    description: The name of the policy that schedules snapshots of the volume.
                     nullable: true
                     type: string
                   snapshotReserve:
                     description: >-
-                      The share of the volume and its reserve together that is the reserve, in
-                      percent.
+                      The space reserved for snapshots, as a percentage of the volume and the reserve
+                      together.
                     format: int32
                     nullable: true
                     type: integer
                   split:
-                    description: As a copy, it shares no blocks with its source.
+                    description: True if this copy shares no blocks with its source.
                     type: boolean
                 type: object
               size:
-                description: The sizes that a caller will accept.
+                description: The range of sizes that the caller accepts.
                 properties:
                   limit:
+                    description: The greatest size, in bytes. Absent means no limit.
                     format: int64
                     nullable: true
                     type: integer
                   required:
-                    description: Zero leaves the choice to Cistern.
+                    description: The least size, in bytes. Zero leaves the choice to Cistern.
                     format: int64
                     type: integer
                 required:
                 - required
                 type: object
               source:
-                description: The volume or snapshot that this is a copy of.
+                description: The id of the volume or snapshot that this one is a copy of.
                 nullable: true
                 type: string
               state:
                 description: |-
-                  Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it.
-                  Retired: its node or disk is lost, and the record is about to go while the storage is left alone.
+                  Provisional: no PersistentVolume has taken the volume over yet. Kept: the storage may hold data.
+                  Doomed: the agent is to remove the storage. Retired: the node or disk is lost, so the record is
+                  about to go and the storage is left alone.
                 enum:
                 - Provisional
                 - Kept
@@ -442,6 +474,7 @@ spec:
                 - Retired
                 type: string
               storage:
+                description: "The kind of storage: a volume in a local pool, or a directory on an NFS export."
                 oneOf:
                 - required:
                   - local
@@ -451,7 +484,7 @@ spec:
                   local:
                     properties:
                       content:
-                        description: What is on a local volume. It is fixed when the volume is made.
+                        description: "What a local volume holds: a raw block device, or a filesystem. Never changes."
                         enum:
                         - block
                         - ext4
@@ -459,27 +492,29 @@ spec:
                         - btrfs
                         type: string
                       pool:
-                        description: Absent for the node's default pool.
+                        description: The pool that the class names. Absent for the node's default pool.
                         nullable: true
                         type: string
                     required:
                     - content
                     type: object
                   nfs:
-                    description: A directory that Cistern makes on an export.
+                    description: The volume's directory on an NFS export.
                     properties:
                       mountOptions:
-                        description: Kept because deleting the volume needs them and DeleteVolume carries none.
+                        description: >-
+                          The class's mount options. Deleting the volume needs them, and DeleteVolume
+                          carries none.
                         items:
                           type: string
                         type: array
                       mountPermissions:
-                        description: The directory's mode.
+                        description: The directory's permission bits, shown in decimal.
                         format: int32
                         nullable: true
                         type: integer
                       onDelete:
-                        description: What happens to the directory when its volume is deleted.
+                        description: What happens to the directory when the volume is deleted.
                         enum:
                         - delete
                         - retain
@@ -502,15 +537,19 @@ spec:
                     type: object
                 type: object
               tenure:
-                description: What was last seen of its PersistentVolume, and must outlast that.
+                description: >-
+                  Facts about the PersistentVolume that are kept in the storage's label, so that
+                  they outlast it.
                 properties:
                   rebound:
                     default: false
-                    description: It has been given to a claim of another name than the one that it was made for.
+                    description: >-
+                      True if the volume has been bound to a claim other than the one that it was
+                      made for, going by name.
                     type: boolean
                   retain:
                     default: false
-                    description: The reclaim policy is Retain.
+                    description: True if the reclaim policy is Retain.
                     type: boolean
                 type: object
               terms:
@@ -518,23 +557,28 @@ spec:
                 properties:
                   accessModes:
                     default: []
+                    description: The claim's access modes.
                     items:
                       type: string
                     type: array
                   attributesClass:
+                    description: The name of the claim's VolumeAttributesClass.
                     nullable: true
                     type: string
                   storageClass:
+                    description: The name of the claim's StorageClass.
                     nullable: true
                     type: string
                 type: object
               volumeId:
                 description: |-
-                  `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                  The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                  The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                  from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
                 type: string
               volumeName:
-                description: The name in CreateVolume, which is also the PersistentVolume's.
+                description: >-
+                  The name in CreateVolume or CreateSnapshot. For a volume, also the name of its
+                  PersistentVolume.
                 type: string
             required:
             - formatVersion
@@ -551,51 +595,57 @@ spec:
             - message: nothing returns to Provisional
               rule: self.state != 'Provisional' || oldSelf.state == 'Provisional'
           status:
-            description: >-
-              Fields that can go away again are written as null, so that a merge patch clears
-              them.
+            description: What the agent has done.
             nullable: true
             properties:
               address:
                 description: >-
-                  For a share, where its server listens. It stays the same until the share is
+                  For a share, the address of its NFS server. Stays the same until the share is
                   deleted.
                 nullable: true
                 type: string
               allocation:
-                description: >-
-                  Written before any storage is touched. While it is absent, there is nothing to
-                  remove.
+                description: |-
+                  Where the storage is, and its size. Written before any storage is touched, so while it is absent
+                  there is nothing to remove.
                 nullable: true
                 properties:
                   pool:
+                    description: The pool that holds the storage. Absent for NFS.
                     nullable: true
                     type: string
                   poolIdentity:
-                    description: Tells the pool from another that has since been given its name or its path.
+                    description: >-
+                      Identifies the pool, so that another pool with the same name or path is not
+                      mistaken for it.
                     nullable: true
                     type: string
                   size:
+                    description: The size of the storage, in bytes.
                     format: int64
                     type: integer
                 required:
                 - size
                 type: object
               cutAt:
-                description: For a copy, the point in time that it holds, in seconds since 1970.
+                description: >-
+                  For a snapshot, restore or clone, the point in time that it holds, in Unix
+                  seconds.
                 format: int64
                 nullable: true
                 type: integer
               failure:
-                description: Why the volume could not be made, or why its last change was turned down.
+                description: >-
+                  Why the storage could not be created, or why the last change to the spec was
+                  rejected.
                 nullable: true
                 properties:
                   message:
                     type: string
                   reason:
                     description: |-
-                      What an error means to the caller. `Busy` and `Unavailable` say that work may still be under way;
-                      every other reason promises that nothing was left behind.
+                      What the error means to the caller. Busy and Unavailable mean that work may still be under way. Every other reason
+                      means that nothing was left behind.
                     enum:
                     - Invalid
                     - NotFound
@@ -612,7 +662,7 @@ spec:
                 - reason
                 type: object
               limits:
-                description: The limits that the agent has accepted.
+                description: The I/O limits that the agent has accepted.
                 properties:
                   readBandwidth:
                     format: int64
@@ -632,11 +682,14 @@ spec:
                     type: integer
                 type: object
               obstacle:
-                description: What is holding up the work in hand, or why a deletion was turned down.
+                description: What is holding up the agent's current work, or why a deletion was rejected.
                 nullable: true
                 type: string
               phase:
                 default: Pending
+                description: |-
+                  Pending: no storage has been touched. Creating: storage may exist where `allocation` says. Ready: the storage
+                  exists. Failed: the storage could not be created. Removing: its removal has begun.
                 enum:
                 - Pending
                 - Creating
@@ -645,46 +698,52 @@ spec:
                 - Removing
                 type: string
               progress:
-                description: How far the latest pass of its intake has come.
+                description: How far the latest pass of the volume's intake has come.
                 nullable: true
                 properties:
                   done:
                     default: false
+                    description: True once the pass has ended.
                     type: boolean
                   offset:
                     default: 0
-                    description: All before this is on the disk, and a pass that was cut short goes on from here.
+                    description: >-
+                      Everything before this byte offset is on the disk. An interrupted pass resumes
+                      here.
                     format: int64
                     type: integer
                   pass:
                     default: ""
-                    description: The token of the pass.
+                    description: The token of the pass that this progress is about.
                     type: string
                   read:
                     default: 0
-                    description: How much of the source has been read, and how much there is to read in all.
+                    description: The bytes of the source that have been read, out of `total`.
                     format: int64
                     type: integer
                   sent:
                     default: 0
-                    description: The size of the messages that have been received.
+                    description: The bytes that have been received, message overhead included.
                     format: int64
                     type: integer
                   total:
                     default: 0
+                    description: The bytes of the source that the pass has to read.
                     format: int64
                     type: integer
                 type: object
               tenure:
-                description: What the storage's own label says.
+                description: The tenure that the agent has written into the storage's label.
                 properties:
                   rebound:
                     default: false
-                    description: It has been given to a claim of another name than the one that it was made for.
+                    description: >-
+                      True if the volume has been bound to a claim other than the one that it was
+                      made for, going by name.
                     type: boolean
                   retain:
                     default: false
-                    description: The reclaim policy is Retain.
+                    description: True if the reclaim policy is Retain.
                     type: boolean
                 type: object
             type: object
@@ -775,26 +834,30 @@ spec:
                 - uid
                 type: object
               doomedAsUnused:
-                description: It is Doomed because no pod can have had it. Any sign of use overrules that.
+                description: >-
+                  True if the record was Doomed because no pod can have used the volume. Any sign
+                  of use makes it Kept again.
                 type: boolean
               examiners:
                 description: >-
-                  The fingerprints of the controllers that may ask which of this snapshot's
-                  blocks are in use.
+                  The certificate fingerprints of the controllers that may ask which of this
+                  snapshot's blocks are in use.
                 items:
                   type: string
                 type: array
               fenced:
-                description: It is about to be replaced by a copy, and no pod can have it.
+                description: Set while a move copies the last changes. NodeStageVolume refuses the volume.
                 type: boolean
               formatVersion:
+                description: The version of the record's format. A newer version is refused.
                 format: int32
                 type: integer
               grants:
-                description: The claims of other namespaces that have it too.
+                description: The claims of other namespaces that may use the volume.
                 items:
                   properties:
                     claim:
+                      description: The claim that may use the volume.
                       properties:
                         name:
                           type: string
@@ -809,8 +872,8 @@ spec:
                       type: object
                     evictUntil:
                       description: >-
-                        Pods made up to this time, in seconds since 1970, may have more than that
-                        right, and are being evicted.
+                        Pods created up to this time, in Unix seconds, may have more access than
+                        `right` allows, and are being evicted.
                       format: int64
                       nullable: true
                       type: integer
@@ -826,13 +889,14 @@ spec:
                       - namespace
                       type: object
                     right:
+                      description: The access that the claim has. Withdrawn means none.
                       enum:
                       - Withdrawn
                       - ReadOnly
                       - ReadWrite
                       type: string
                     volumeName:
-                      description: The name of its PersistentVolume.
+                      description: The name of the granted claim's PersistentVolume.
                       type: string
                   required:
                   - claim
@@ -842,12 +906,14 @@ spec:
                   type: object
                 type: array
               group:
-                description: The snapshots that this one is cut together with.
+                description: The group snapshot that this snapshot is a member of.
                 nullable: true
                 properties:
                   id:
+                    description: The group snapshot's id.
                     type: string
                   members:
+                    description: How many snapshots the group has.
                     format: int32
                     type: integer
                 required:
@@ -856,25 +922,30 @@ spec:
                 type: object
               ignoresOrphans:
                 description: >-
-                  It is to be made even if storage of an earlier claim of the same name has lost
-                  its record.
+                  True to create the volume even if an earlier claim of the same name has storage
+                  without a record.
                 type: boolean
               intake:
-                description: It is being filled from other storage, and no pod can have it.
+                description: >-
+                  Set while data is copied in. NodeStageVolume refuses the volume until it is
+                  cleared.
                 nullable: true
                 properties:
                   mirror:
+                    description: Set if the volume is a mirror.
                     nullable: true
                     properties:
                       asOf:
                         default: 0
-                        description: The `as_of` of that state. Until there is one, when the mirror was begun.
+                        description: >-
+                          The point in time that `whole` holds or, until there is one, when mirroring
+                          began. In Unix seconds.
                         format: int64
                         type: integer
                       heldBy:
-                        description: >-
-                          A claim that was cut together with this one, and promoted without its source.
-                          The mirror stays at that point.
+                        description: |-
+                          A claim that was snapshotted together with this one, and then promoted without its source. This
+                          mirror stays at the same point in time.
                         nullable: true
                         properties:
                           name:
@@ -887,12 +958,15 @@ spec:
                         type: object
                       isOwnData:
                         default: false
-                        description: That state is still the volume's own, from before it was reestablished.
+                        description: >-
+                          True while `whole` still holds the volume's own data, from before the mirror
+                          was reestablished.
                         type: boolean
                       relationship:
                         default:
                           name: ""
                           namespace: ""
+                        description: The MirrorRelationship that the mirror follows.
                         properties:
                           name:
                             type: string
@@ -904,46 +978,51 @@ spec:
                         type: object
                       remoteUid:
                         default: ""
-                        description: >-
-                          A later claim of the source's name may be empty, and must not overwrite the
-                          only good copy.
+                        description: |-
+                          The UID of the source's claim. A later claim of the same name may be empty, and must not
+                          overwrite the only good copy.
                         type: string
                       whole:
-                        description: Its latest whole state, to which a promotion returns it.
+                        description: >-
+                          The snapshot of the mirror's latest complete state, to which a promotion
+                          returns it.
                         nullable: true
                         type: string
                     type: object
                   pass:
+                    description: The pass that the agent is to work on, or has just finished.
                     nullable: true
                     properties:
                       asOf:
                         default: 0
-                        description: It brings all that was written before this time, in seconds since 1970.
+                        description: The pass copies everything that was written before this time, in Unix seconds.
                         format: int64
                         type: integer
                       base:
-                        description: What the volume holds now, so that only the changes since are needed.
+                        description: >-
+                          The snapshot that the volume now equals, so that only the changes since then
+                          are needed.
                         nullable: true
                         type: string
                       checkpoint:
-                        description: The id for a mirror's snapshot of the result.
+                        description: For a mirror, the id to give the snapshot of this pass's result.
                         nullable: true
                         type: string
                       fresh:
                         default: false
                         description: >-
-                          Nothing has been written to the volume. With neither this nor a base, the two
-                          sides compare digests.
+                          True if nothing has been written to the volume. If false and there is no
+                          `base`, the two sides compare digests.
                         type: boolean
                       from:
-                        description: The snapshot or volume that it reads. Without one it copies nothing.
+                        description: The snapshot or volume to read. A pass without one copies nothing.
                         nullable: true
                         type: string
                       role:
                         default: Interim
                         description: |-
-                          Interim: another pass follows. Fenced: so does one, but the source must be fenced and out of use.
-                          Last: the volume is then closed, and pods can have it.
+                          What follows the pass. Interim: another pass. Fenced: another pass, and this one needs the source to be fenced and
+                          unused. Last: the intake ends, and pods can mount the volume.
                         enum:
                         - Interim
                         - Fenced
@@ -959,43 +1038,47 @@ spec:
                           isComplete:
                             default: false
                             description: >-
-                              Every mirror's pass has ended. This is written to all their records before any
-                              of them moves on.
+                              True once every mirror's pass has ended. Written to all their records before
+                              any mirror moves on.
                             type: boolean
                           mirrors:
                             default: []
+                            description: The ids of all the mirrors in the round.
                             items:
                               description: |-
-                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                                The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                                from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
                               type: string
                             type: array
                         type: object
                       token:
                         default: ""
+                        description: A random value that tells this pass's progress from an earlier pass's.
                         type: string
                       uncut:
-                        description: While `from` has yet to be cut, the volume that it is to be a snapshot of.
+                        description: >-
+                          The volume that `from` is to be a snapshot of. Cleared once the snapshot has
+                          been taken.
                         nullable: true
                         type: string
                     type: object
                   rate:
-                    description: The most bytes a second.
+                    description: The limit on the transfer's speed, in bytes a second.
                     format: int64
                     nullable: true
                     type: integer
                   reopenedAt:
-                    description: >-
-                      When leave was given to overwrite a volume that pods have had, in milliseconds
-                      since 1970. It serves once.
+                    description: |-
+                      When permission was given to overwrite a volume that pods have used, in Unix milliseconds. Each
+                      permission works once.
                     format: int64
                     nullable: true
                     type: integer
                 type: object
               limits:
                 description: >-
-                  Operations and bytes a second. Absent means no limit, and is written as null so
-                  that a merge patch clears it.
+                  I/O limits, in operations or bytes a second. An absent or null field means no
+                  limit.
                 properties:
                   readBandwidth:
                     format: int64
@@ -1015,14 +1098,14 @@ spec:
                     type: integer
                 type: object
               node:
-                description: The node whose agent looks after the storage.
+                description: The node whose agent manages the storage.
                 type: string
               origin:
-                description: Storage that was there before Cistern.
+                description: The existing LV or directory that the volume was imported from.
                 nullable: true
                 properties:
                   expected:
-                    description: The filesystem that it must have. Otherwise it may have any.
+                    description: The filesystem that the storage must have. If absent, any will do.
                     enum:
                     - block
                     - ext4
@@ -1032,17 +1115,19 @@ spec:
                     nullable: true
                     type: string
                   managed:
-                    description: If not, Cistern only mounts it.
+                    description: If false, Cistern only mounts the storage, and never changes or removes it.
                     type: boolean
                   name:
-                    description: Of the LV, or of the directory.
+                    description: The original name of the LV, or the path of the directory.
                     type: string
                 required:
                 - managed
                 - name
                 type: object
               released:
-                description: Its own PersistentVolume has been deleted, and it goes with its last grant.
+                description: >-
+                  True once the volume's own PersistentVolume has been deleted. The volume is
+                  then deleted with its last grant.
                 type: boolean
               replacedBy:
                 description: >-
@@ -1061,76 +1146,82 @@ spec:
                 type: array
               serves:
                 description: >-
-                  For a snapshot that Cistern has made for itself, the volume whose intake needs
-                  it.
+                  For a snapshot that Cistern has taken for a transfer, the id of the volume
+                  whose intake needs it.
                 nullable: true
                 type: string
               settings:
-                description: They never change.
+                description: What the claim and its class chose for the volume. Settings never change.
                 properties:
                   allowInconsistent:
                     description: >-
-                      As an NFS copy, it may hold files from different times if its source never
-                      holds still.
+                      True if this NFS copy may hold files from different times, should its source
+                      never stop changing.
                     type: boolean
                   blockSize:
+                    description: The filesystem's block size, in bytes.
                     format: int32
                     nullable: true
                     type: integer
                   exportPolicy:
+                    description: The name of the export policy that limits the clients of a share.
                     nullable: true
                     type: string
                   individual:
-                    description: >-
-                      Its claim had a say, or it was imported, so it can differ from what its class
+                    description: |-
+                      True if the claim had annotations or the volume was imported, so that the volume can differ from what its class
                       and its PersistentVolume say.
                     type: boolean
                   private:
-                    description: Its class does not allow `shareToNamespace`.
+                    description: True if the class does not allow `shareToNamespace`.
                     type: boolean
                   rootMode:
+                    description: The permission bits of the filesystem's root, shown in decimal.
                     format: int32
                     nullable: true
                     type: integer
                   snapshotDirectory:
-                    description: Its server shows its snapshots in `.snapshot`.
+                    description: True if the share's server shows its snapshots in `.snapshot`.
                     type: boolean
                   snapshotPolicy:
+                    description: The name of the policy that schedules snapshots of the volume.
                     nullable: true
                     type: string
                   snapshotReserve:
                     description: >-
-                      The share of the volume and its reserve together that is the reserve, in
-                      percent.
+                      The space reserved for snapshots, as a percentage of the volume and the reserve
+                      together.
                     format: int32
                     nullable: true
                     type: integer
                   split:
-                    description: As a copy, it shares no blocks with its source.
+                    description: True if this copy shares no blocks with its source.
                     type: boolean
                 type: object
               size:
-                description: The sizes that a caller will accept.
+                description: The range of sizes that the caller accepts.
                 properties:
                   limit:
+                    description: The greatest size, in bytes. Absent means no limit.
                     format: int64
                     nullable: true
                     type: integer
                   required:
-                    description: Zero leaves the choice to Cistern.
+                    description: The least size, in bytes. Zero leaves the choice to Cistern.
                     format: int64
                     type: integer
                 required:
                 - required
                 type: object
               source:
-                description: The volume or snapshot that this is a copy of.
+                description: The id of the volume or snapshot that this one is a copy of.
                 nullable: true
                 type: string
               state:
                 description: |-
-                  Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it.
-                  Retired: its node or disk is lost, and the record is about to go while the storage is left alone.
+                  Provisional: no PersistentVolume has taken the volume over yet. Kept: the storage may hold data.
+                  Doomed: the agent is to remove the storage. Retired: the node or disk is lost, so the record is
+                  about to go and the storage is left alone.
                 enum:
                 - Provisional
                 - Kept
@@ -1138,6 +1229,7 @@ spec:
                 - Retired
                 type: string
               storage:
+                description: "The kind of storage: a volume in a local pool, or a directory on an NFS export."
                 oneOf:
                 - required:
                   - local
@@ -1147,7 +1239,7 @@ spec:
                   local:
                     properties:
                       content:
-                        description: What is on a local volume. It is fixed when the volume is made.
+                        description: "What a local volume holds: a raw block device, or a filesystem. Never changes."
                         enum:
                         - block
                         - ext4
@@ -1155,27 +1247,29 @@ spec:
                         - btrfs
                         type: string
                       pool:
-                        description: Absent for the node's default pool.
+                        description: The pool that the class names. Absent for the node's default pool.
                         nullable: true
                         type: string
                     required:
                     - content
                     type: object
                   nfs:
-                    description: A directory that Cistern makes on an export.
+                    description: The volume's directory on an NFS export.
                     properties:
                       mountOptions:
-                        description: Kept because deleting the volume needs them and DeleteVolume carries none.
+                        description: >-
+                          The class's mount options. Deleting the volume needs them, and DeleteVolume
+                          carries none.
                         items:
                           type: string
                         type: array
                       mountPermissions:
-                        description: The directory's mode.
+                        description: The directory's permission bits, shown in decimal.
                         format: int32
                         nullable: true
                         type: integer
                       onDelete:
-                        description: What happens to the directory when its volume is deleted.
+                        description: What happens to the directory when the volume is deleted.
                         enum:
                         - delete
                         - retain
@@ -1198,15 +1292,19 @@ spec:
                     type: object
                 type: object
               tenure:
-                description: What was last seen of its PersistentVolume, and must outlast that.
+                description: >-
+                  Facts about the PersistentVolume that are kept in the storage's label, so that
+                  they outlast it.
                 properties:
                   rebound:
                     default: false
-                    description: It has been given to a claim of another name than the one that it was made for.
+                    description: >-
+                      True if the volume has been bound to a claim other than the one that it was
+                      made for, going by name.
                     type: boolean
                   retain:
                     default: false
-                    description: The reclaim policy is Retain.
+                    description: True if the reclaim policy is Retain.
                     type: boolean
                 type: object
               terms:
@@ -1214,23 +1312,28 @@ spec:
                 properties:
                   accessModes:
                     default: []
+                    description: The claim's access modes.
                     items:
                       type: string
                     type: array
                   attributesClass:
+                    description: The name of the claim's VolumeAttributesClass.
                     nullable: true
                     type: string
                   storageClass:
+                    description: The name of the claim's StorageClass.
                     nullable: true
                     type: string
                 type: object
               volumeId:
                 description: |-
-                  `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                  The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                  The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                  from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
                 type: string
               volumeName:
-                description: The name in CreateVolume, which is also the PersistentVolume's.
+                description: >-
+                  The name in CreateVolume or CreateSnapshot. For a volume, also the name of its
+                  PersistentVolume.
                 type: string
             required:
             - formatVersion
@@ -1247,51 +1350,57 @@ spec:
             - message: nothing returns to Provisional
               rule: self.state != 'Provisional' || oldSelf.state == 'Provisional'
           status:
-            description: >-
-              Fields that can go away again are written as null, so that a merge patch clears
-              them.
+            description: What the agent has done.
             nullable: true
             properties:
               address:
                 description: >-
-                  For a share, where its server listens. It stays the same until the share is
+                  For a share, the address of its NFS server. Stays the same until the share is
                   deleted.
                 nullable: true
                 type: string
               allocation:
-                description: >-
-                  Written before any storage is touched. While it is absent, there is nothing to
-                  remove.
+                description: |-
+                  Where the storage is, and its size. Written before any storage is touched, so while it is absent
+                  there is nothing to remove.
                 nullable: true
                 properties:
                   pool:
+                    description: The pool that holds the storage. Absent for NFS.
                     nullable: true
                     type: string
                   poolIdentity:
-                    description: Tells the pool from another that has since been given its name or its path.
+                    description: >-
+                      Identifies the pool, so that another pool with the same name or path is not
+                      mistaken for it.
                     nullable: true
                     type: string
                   size:
+                    description: The size of the storage, in bytes.
                     format: int64
                     type: integer
                 required:
                 - size
                 type: object
               cutAt:
-                description: For a copy, the point in time that it holds, in seconds since 1970.
+                description: >-
+                  For a snapshot, restore or clone, the point in time that it holds, in Unix
+                  seconds.
                 format: int64
                 nullable: true
                 type: integer
               failure:
-                description: Why the volume could not be made, or why its last change was turned down.
+                description: >-
+                  Why the storage could not be created, or why the last change to the spec was
+                  rejected.
                 nullable: true
                 properties:
                   message:
                     type: string
                   reason:
                     description: |-
-                      What an error means to the caller. `Busy` and `Unavailable` say that work may still be under way;
-                      every other reason promises that nothing was left behind.
+                      What the error means to the caller. Busy and Unavailable mean that work may still be under way. Every other reason
+                      means that nothing was left behind.
                     enum:
                     - Invalid
                     - NotFound
@@ -1308,7 +1417,7 @@ spec:
                 - reason
                 type: object
               limits:
-                description: The limits that the agent has accepted.
+                description: The I/O limits that the agent has accepted.
                 properties:
                   readBandwidth:
                     format: int64
@@ -1328,11 +1437,14 @@ spec:
                     type: integer
                 type: object
               obstacle:
-                description: What is holding up the work in hand, or why a deletion was turned down.
+                description: What is holding up the agent's current work, or why a deletion was rejected.
                 nullable: true
                 type: string
               phase:
                 default: Pending
+                description: |-
+                  Pending: no storage has been touched. Creating: storage may exist where `allocation` says. Ready: the storage
+                  exists. Failed: the storage could not be created. Removing: its removal has begun.
                 enum:
                 - Pending
                 - Creating
@@ -1341,46 +1453,52 @@ spec:
                 - Removing
                 type: string
               progress:
-                description: How far the latest pass of its intake has come.
+                description: How far the latest pass of the volume's intake has come.
                 nullable: true
                 properties:
                   done:
                     default: false
+                    description: True once the pass has ended.
                     type: boolean
                   offset:
                     default: 0
-                    description: All before this is on the disk, and a pass that was cut short goes on from here.
+                    description: >-
+                      Everything before this byte offset is on the disk. An interrupted pass resumes
+                      here.
                     format: int64
                     type: integer
                   pass:
                     default: ""
-                    description: The token of the pass.
+                    description: The token of the pass that this progress is about.
                     type: string
                   read:
                     default: 0
-                    description: How much of the source has been read, and how much there is to read in all.
+                    description: The bytes of the source that have been read, out of `total`.
                     format: int64
                     type: integer
                   sent:
                     default: 0
-                    description: The size of the messages that have been received.
+                    description: The bytes that have been received, message overhead included.
                     format: int64
                     type: integer
                   total:
                     default: 0
+                    description: The bytes of the source that the pass has to read.
                     format: int64
                     type: integer
                 type: object
               tenure:
-                description: What the storage's own label says.
+                description: The tenure that the agent has written into the storage's label.
                 properties:
                   rebound:
                     default: false
-                    description: It has been given to a claim of another name than the one that it was made for.
+                    description: >-
+                      True if the volume has been bound to a claim other than the one that it was
+                      made for, going by name.
                     type: boolean
                   retain:
                     default: false
-                    description: The reclaim policy is Retain.
+                    description: True if the reclaim policy is Retain.
                     type: boolean
                 type: object
             type: object
@@ -1471,26 +1589,30 @@ spec:
                 - uid
                 type: object
               doomedAsUnused:
-                description: It is Doomed because no pod can have had it. Any sign of use overrules that.
+                description: >-
+                  True if the record was Doomed because no pod can have used the volume. Any sign
+                  of use makes it Kept again.
                 type: boolean
               examiners:
                 description: >-
-                  The fingerprints of the controllers that may ask which of this snapshot's
-                  blocks are in use.
+                  The certificate fingerprints of the controllers that may ask which of this
+                  snapshot's blocks are in use.
                 items:
                   type: string
                 type: array
               fenced:
-                description: It is about to be replaced by a copy, and no pod can have it.
+                description: Set while a move copies the last changes. NodeStageVolume refuses the volume.
                 type: boolean
               formatVersion:
+                description: The version of the record's format. A newer version is refused.
                 format: int32
                 type: integer
               grants:
-                description: The claims of other namespaces that have it too.
+                description: The claims of other namespaces that may use the volume.
                 items:
                   properties:
                     claim:
+                      description: The claim that may use the volume.
                       properties:
                         name:
                           type: string
@@ -1505,8 +1627,8 @@ spec:
                       type: object
                     evictUntil:
                       description: >-
-                        Pods made up to this time, in seconds since 1970, may have more than that
-                        right, and are being evicted.
+                        Pods created up to this time, in Unix seconds, may have more access than
+                        `right` allows, and are being evicted.
                       format: int64
                       nullable: true
                       type: integer
@@ -1522,13 +1644,14 @@ spec:
                       - namespace
                       type: object
                     right:
+                      description: The access that the claim has. Withdrawn means none.
                       enum:
                       - Withdrawn
                       - ReadOnly
                       - ReadWrite
                       type: string
                     volumeName:
-                      description: The name of its PersistentVolume.
+                      description: The name of the granted claim's PersistentVolume.
                       type: string
                   required:
                   - claim
@@ -1538,12 +1661,14 @@ spec:
                   type: object
                 type: array
               group:
-                description: The snapshots that this one is cut together with.
+                description: The group snapshot that this snapshot is a member of.
                 nullable: true
                 properties:
                   id:
+                    description: The group snapshot's id.
                     type: string
                   members:
+                    description: How many snapshots the group has.
                     format: int32
                     type: integer
                 required:
@@ -1552,25 +1677,30 @@ spec:
                 type: object
               ignoresOrphans:
                 description: >-
-                  It is to be made even if storage of an earlier claim of the same name has lost
-                  its record.
+                  True to create the volume even if an earlier claim of the same name has storage
+                  without a record.
                 type: boolean
               intake:
-                description: It is being filled from other storage, and no pod can have it.
+                description: >-
+                  Set while data is copied in. NodeStageVolume refuses the volume until it is
+                  cleared.
                 nullable: true
                 properties:
                   mirror:
+                    description: Set if the volume is a mirror.
                     nullable: true
                     properties:
                       asOf:
                         default: 0
-                        description: The `as_of` of that state. Until there is one, when the mirror was begun.
+                        description: >-
+                          The point in time that `whole` holds or, until there is one, when mirroring
+                          began. In Unix seconds.
                         format: int64
                         type: integer
                       heldBy:
-                        description: >-
-                          A claim that was cut together with this one, and promoted without its source.
-                          The mirror stays at that point.
+                        description: |-
+                          A claim that was snapshotted together with this one, and then promoted without its source. This
+                          mirror stays at the same point in time.
                         nullable: true
                         properties:
                           name:
@@ -1583,12 +1713,15 @@ spec:
                         type: object
                       isOwnData:
                         default: false
-                        description: That state is still the volume's own, from before it was reestablished.
+                        description: >-
+                          True while `whole` still holds the volume's own data, from before the mirror
+                          was reestablished.
                         type: boolean
                       relationship:
                         default:
                           name: ""
                           namespace: ""
+                        description: The MirrorRelationship that the mirror follows.
                         properties:
                           name:
                             type: string
@@ -1600,46 +1733,51 @@ spec:
                         type: object
                       remoteUid:
                         default: ""
-                        description: >-
-                          A later claim of the source's name may be empty, and must not overwrite the
-                          only good copy.
+                        description: |-
+                          The UID of the source's claim. A later claim of the same name may be empty, and must not
+                          overwrite the only good copy.
                         type: string
                       whole:
-                        description: Its latest whole state, to which a promotion returns it.
+                        description: >-
+                          The snapshot of the mirror's latest complete state, to which a promotion
+                          returns it.
                         nullable: true
                         type: string
                     type: object
                   pass:
+                    description: The pass that the agent is to work on, or has just finished.
                     nullable: true
                     properties:
                       asOf:
                         default: 0
-                        description: It brings all that was written before this time, in seconds since 1970.
+                        description: The pass copies everything that was written before this time, in Unix seconds.
                         format: int64
                         type: integer
                       base:
-                        description: What the volume holds now, so that only the changes since are needed.
+                        description: >-
+                          The snapshot that the volume now equals, so that only the changes since then
+                          are needed.
                         nullable: true
                         type: string
                       checkpoint:
-                        description: The id for a mirror's snapshot of the result.
+                        description: For a mirror, the id to give the snapshot of this pass's result.
                         nullable: true
                         type: string
                       fresh:
                         default: false
                         description: >-
-                          Nothing has been written to the volume. With neither this nor a base, the two
-                          sides compare digests.
+                          True if nothing has been written to the volume. If false and there is no
+                          `base`, the two sides compare digests.
                         type: boolean
                       from:
-                        description: The snapshot or volume that it reads. Without one it copies nothing.
+                        description: The snapshot or volume to read. A pass without one copies nothing.
                         nullable: true
                         type: string
                       role:
                         default: Interim
                         description: |-
-                          Interim: another pass follows. Fenced: so does one, but the source must be fenced and out of use.
-                          Last: the volume is then closed, and pods can have it.
+                          What follows the pass. Interim: another pass. Fenced: another pass, and this one needs the source to be fenced and
+                          unused. Last: the intake ends, and pods can mount the volume.
                         enum:
                         - Interim
                         - Fenced
@@ -1655,43 +1793,47 @@ spec:
                           isComplete:
                             default: false
                             description: >-
-                              Every mirror's pass has ended. This is written to all their records before any
-                              of them moves on.
+                              True once every mirror's pass has ended. Written to all their records before
+                              any mirror moves on.
                             type: boolean
                           mirrors:
                             default: []
+                            description: The ids of all the mirrors in the round.
                             items:
                               description: |-
-                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                                The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                                from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
                               type: string
                             type: array
                         type: object
                       token:
                         default: ""
+                        description: A random value that tells this pass's progress from an earlier pass's.
                         type: string
                       uncut:
-                        description: While `from` has yet to be cut, the volume that it is to be a snapshot of.
+                        description: >-
+                          The volume that `from` is to be a snapshot of. Cleared once the snapshot has
+                          been taken.
                         nullable: true
                         type: string
                     type: object
                   rate:
-                    description: The most bytes a second.
+                    description: The limit on the transfer's speed, in bytes a second.
                     format: int64
                     nullable: true
                     type: integer
                   reopenedAt:
-                    description: >-
-                      When leave was given to overwrite a volume that pods have had, in milliseconds
-                      since 1970. It serves once.
+                    description: |-
+                      When permission was given to overwrite a volume that pods have used, in Unix milliseconds. Each
+                      permission works once.
                     format: int64
                     nullable: true
                     type: integer
                 type: object
               limits:
                 description: >-
-                  Operations and bytes a second. Absent means no limit, and is written as null so
-                  that a merge patch clears it.
+                  I/O limits, in operations or bytes a second. An absent or null field means no
+                  limit.
                 properties:
                   readBandwidth:
                     format: int64
@@ -1711,14 +1853,14 @@ spec:
                     type: integer
                 type: object
               node:
-                description: The node whose agent looks after the storage.
+                description: The node whose agent manages the storage.
                 type: string
               origin:
-                description: Storage that was there before Cistern.
+                description: The existing LV or directory that the volume was imported from.
                 nullable: true
                 properties:
                   expected:
-                    description: The filesystem that it must have. Otherwise it may have any.
+                    description: The filesystem that the storage must have. If absent, any will do.
                     enum:
                     - block
                     - ext4
@@ -1728,17 +1870,19 @@ spec:
                     nullable: true
                     type: string
                   managed:
-                    description: If not, Cistern only mounts it.
+                    description: If false, Cistern only mounts the storage, and never changes or removes it.
                     type: boolean
                   name:
-                    description: Of the LV, or of the directory.
+                    description: The original name of the LV, or the path of the directory.
                     type: string
                 required:
                 - managed
                 - name
                 type: object
               released:
-                description: Its own PersistentVolume has been deleted, and it goes with its last grant.
+                description: >-
+                  True once the volume's own PersistentVolume has been deleted. The volume is
+                  then deleted with its last grant.
                 type: boolean
               replacedBy:
                 description: >-
@@ -1757,76 +1901,82 @@ spec:
                 type: array
               serves:
                 description: >-
-                  For a snapshot that Cistern has made for itself, the volume whose intake needs
-                  it.
+                  For a snapshot that Cistern has taken for a transfer, the id of the volume
+                  whose intake needs it.
                 nullable: true
                 type: string
               settings:
-                description: They never change.
+                description: What the claim and its class chose for the volume. Settings never change.
                 properties:
                   allowInconsistent:
                     description: >-
-                      As an NFS copy, it may hold files from different times if its source never
-                      holds still.
+                      True if this NFS copy may hold files from different times, should its source
+                      never stop changing.
                     type: boolean
                   blockSize:
+                    description: The filesystem's block size, in bytes.
                     format: int32
                     nullable: true
                     type: integer
                   exportPolicy:
+                    description: The name of the export policy that limits the clients of a share.
                     nullable: true
                     type: string
                   individual:
-                    description: >-
-                      Its claim had a say, or it was imported, so it can differ from what its class
+                    description: |-
+                      True if the claim had annotations or the volume was imported, so that the volume can differ from what its class
                       and its PersistentVolume say.
                     type: boolean
                   private:
-                    description: Its class does not allow `shareToNamespace`.
+                    description: True if the class does not allow `shareToNamespace`.
                     type: boolean
                   rootMode:
+                    description: The permission bits of the filesystem's root, shown in decimal.
                     format: int32
                     nullable: true
                     type: integer
                   snapshotDirectory:
-                    description: Its server shows its snapshots in `.snapshot`.
+                    description: True if the share's server shows its snapshots in `.snapshot`.
                     type: boolean
                   snapshotPolicy:
+                    description: The name of the policy that schedules snapshots of the volume.
                     nullable: true
                     type: string
                   snapshotReserve:
                     description: >-
-                      The share of the volume and its reserve together that is the reserve, in
-                      percent.
+                      The space reserved for snapshots, as a percentage of the volume and the reserve
+                      together.
                     format: int32
                     nullable: true
                     type: integer
                   split:
-                    description: As a copy, it shares no blocks with its source.
+                    description: True if this copy shares no blocks with its source.
                     type: boolean
                 type: object
               size:
-                description: The sizes that a caller will accept.
+                description: The range of sizes that the caller accepts.
                 properties:
                   limit:
+                    description: The greatest size, in bytes. Absent means no limit.
                     format: int64
                     nullable: true
                     type: integer
                   required:
-                    description: Zero leaves the choice to Cistern.
+                    description: The least size, in bytes. Zero leaves the choice to Cistern.
                     format: int64
                     type: integer
                 required:
                 - required
                 type: object
               source:
-                description: The volume or snapshot that this is a copy of.
+                description: The id of the volume or snapshot that this one is a copy of.
                 nullable: true
                 type: string
               state:
                 description: |-
-                  Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it.
-                  Retired: its node or disk is lost, and the record is about to go while the storage is left alone.
+                  Provisional: no PersistentVolume has taken the volume over yet. Kept: the storage may hold data.
+                  Doomed: the agent is to remove the storage. Retired: the node or disk is lost, so the record is
+                  about to go and the storage is left alone.
                 enum:
                 - Provisional
                 - Kept
@@ -1834,6 +1984,7 @@ spec:
                 - Retired
                 type: string
               storage:
+                description: "The kind of storage: a volume in a local pool, or a directory on an NFS export."
                 oneOf:
                 - required:
                   - local
@@ -1843,7 +1994,7 @@ spec:
                   local:
                     properties:
                       content:
-                        description: What is on a local volume. It is fixed when the volume is made.
+                        description: "What a local volume holds: a raw block device, or a filesystem. Never changes."
                         enum:
                         - block
                         - ext4
@@ -1851,27 +2002,29 @@ spec:
                         - btrfs
                         type: string
                       pool:
-                        description: Absent for the node's default pool.
+                        description: The pool that the class names. Absent for the node's default pool.
                         nullable: true
                         type: string
                     required:
                     - content
                     type: object
                   nfs:
-                    description: A directory that Cistern makes on an export.
+                    description: The volume's directory on an NFS export.
                     properties:
                       mountOptions:
-                        description: Kept because deleting the volume needs them and DeleteVolume carries none.
+                        description: >-
+                          The class's mount options. Deleting the volume needs them, and DeleteVolume
+                          carries none.
                         items:
                           type: string
                         type: array
                       mountPermissions:
-                        description: The directory's mode.
+                        description: The directory's permission bits, shown in decimal.
                         format: int32
                         nullable: true
                         type: integer
                       onDelete:
-                        description: What happens to the directory when its volume is deleted.
+                        description: What happens to the directory when the volume is deleted.
                         enum:
                         - delete
                         - retain
@@ -1894,15 +2047,19 @@ spec:
                     type: object
                 type: object
               tenure:
-                description: What was last seen of its PersistentVolume, and must outlast that.
+                description: >-
+                  Facts about the PersistentVolume that are kept in the storage's label, so that
+                  they outlast it.
                 properties:
                   rebound:
                     default: false
-                    description: It has been given to a claim of another name than the one that it was made for.
+                    description: >-
+                      True if the volume has been bound to a claim other than the one that it was
+                      made for, going by name.
                     type: boolean
                   retain:
                     default: false
-                    description: The reclaim policy is Retain.
+                    description: True if the reclaim policy is Retain.
                     type: boolean
                 type: object
               terms:
@@ -1910,23 +2067,28 @@ spec:
                 properties:
                   accessModes:
                     default: []
+                    description: The claim's access modes.
                     items:
                       type: string
                     type: array
                   attributesClass:
+                    description: The name of the claim's VolumeAttributesClass.
                     nullable: true
                     type: string
                   storageClass:
+                    description: The name of the claim's StorageClass.
                     nullable: true
                     type: string
                 type: object
               volumeId:
                 description: |-
-                  `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                  The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                  The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                  from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
                 type: string
               volumeName:
-                description: The name in CreateVolume, which is also the PersistentVolume's.
+                description: >-
+                  The name in CreateVolume or CreateSnapshot. For a volume, also the name of its
+                  PersistentVolume.
                 type: string
             required:
             - formatVersion
@@ -1943,51 +2105,57 @@ spec:
             - message: nothing returns to Provisional
               rule: self.state != 'Provisional' || oldSelf.state == 'Provisional'
           status:
-            description: >-
-              Fields that can go away again are written as null, so that a merge patch clears
-              them.
+            description: What the agent has done.
             nullable: true
             properties:
               address:
                 description: >-
-                  For a share, where its server listens. It stays the same until the share is
+                  For a share, the address of its NFS server. Stays the same until the share is
                   deleted.
                 nullable: true
                 type: string
               allocation:
-                description: >-
-                  Written before any storage is touched. While it is absent, there is nothing to
-                  remove.
+                description: |-
+                  Where the storage is, and its size. Written before any storage is touched, so while it is absent
+                  there is nothing to remove.
                 nullable: true
                 properties:
                   pool:
+                    description: The pool that holds the storage. Absent for NFS.
                     nullable: true
                     type: string
                   poolIdentity:
-                    description: Tells the pool from another that has since been given its name or its path.
+                    description: >-
+                      Identifies the pool, so that another pool with the same name or path is not
+                      mistaken for it.
                     nullable: true
                     type: string
                   size:
+                    description: The size of the storage, in bytes.
                     format: int64
                     type: integer
                 required:
                 - size
                 type: object
               cutAt:
-                description: For a copy, the point in time that it holds, in seconds since 1970.
+                description: >-
+                  For a snapshot, restore or clone, the point in time that it holds, in Unix
+                  seconds.
                 format: int64
                 nullable: true
                 type: integer
               failure:
-                description: Why the volume could not be made, or why its last change was turned down.
+                description: >-
+                  Why the storage could not be created, or why the last change to the spec was
+                  rejected.
                 nullable: true
                 properties:
                   message:
                     type: string
                   reason:
                     description: |-
-                      What an error means to the caller. `Busy` and `Unavailable` say that work may still be under way;
-                      every other reason promises that nothing was left behind.
+                      What the error means to the caller. Busy and Unavailable mean that work may still be under way. Every other reason
+                      means that nothing was left behind.
                     enum:
                     - Invalid
                     - NotFound
@@ -2004,7 +2172,7 @@ spec:
                 - reason
                 type: object
               limits:
-                description: The limits that the agent has accepted.
+                description: The I/O limits that the agent has accepted.
                 properties:
                   readBandwidth:
                     format: int64
@@ -2024,11 +2192,14 @@ spec:
                     type: integer
                 type: object
               obstacle:
-                description: What is holding up the work in hand, or why a deletion was turned down.
+                description: What is holding up the agent's current work, or why a deletion was rejected.
                 nullable: true
                 type: string
               phase:
                 default: Pending
+                description: |-
+                  Pending: no storage has been touched. Creating: storage may exist where `allocation` says. Ready: the storage
+                  exists. Failed: the storage could not be created. Removing: its removal has begun.
                 enum:
                 - Pending
                 - Creating
@@ -2037,46 +2208,52 @@ spec:
                 - Removing
                 type: string
               progress:
-                description: How far the latest pass of its intake has come.
+                description: How far the latest pass of the volume's intake has come.
                 nullable: true
                 properties:
                   done:
                     default: false
+                    description: True once the pass has ended.
                     type: boolean
                   offset:
                     default: 0
-                    description: All before this is on the disk, and a pass that was cut short goes on from here.
+                    description: >-
+                      Everything before this byte offset is on the disk. An interrupted pass resumes
+                      here.
                     format: int64
                     type: integer
                   pass:
                     default: ""
-                    description: The token of the pass.
+                    description: The token of the pass that this progress is about.
                     type: string
                   read:
                     default: 0
-                    description: How much of the source has been read, and how much there is to read in all.
+                    description: The bytes of the source that have been read, out of `total`.
                     format: int64
                     type: integer
                   sent:
                     default: 0
-                    description: The size of the messages that have been received.
+                    description: The bytes that have been received, message overhead included.
                     format: int64
                     type: integer
                   total:
                     default: 0
+                    description: The bytes of the source that the pass has to read.
                     format: int64
                     type: integer
                 type: object
               tenure:
-                description: What the storage's own label says.
+                description: The tenure that the agent has written into the storage's label.
                 properties:
                   rebound:
                     default: false
-                    description: It has been given to a claim of another name than the one that it was made for.
+                    description: >-
+                      True if the volume has been bound to a claim other than the one that it was
+                      made for, going by name.
                     type: boolean
                   retain:
                     default: false
-                    description: The reclaim policy is Retain.
+                    description: True if the reclaim policy is Retain.
                     type: boolean
                 type: object
             type: object
@@ -2167,26 +2344,30 @@ spec:
                 - uid
                 type: object
               doomedAsUnused:
-                description: It is Doomed because no pod can have had it. Any sign of use overrules that.
+                description: >-
+                  True if the record was Doomed because no pod can have used the volume. Any sign
+                  of use makes it Kept again.
                 type: boolean
               examiners:
                 description: >-
-                  The fingerprints of the controllers that may ask which of this snapshot's
-                  blocks are in use.
+                  The certificate fingerprints of the controllers that may ask which of this
+                  snapshot's blocks are in use.
                 items:
                   type: string
                 type: array
               fenced:
-                description: It is about to be replaced by a copy, and no pod can have it.
+                description: Set while a move copies the last changes. NodeStageVolume refuses the volume.
                 type: boolean
               formatVersion:
+                description: The version of the record's format. A newer version is refused.
                 format: int32
                 type: integer
               grants:
-                description: The claims of other namespaces that have it too.
+                description: The claims of other namespaces that may use the volume.
                 items:
                   properties:
                     claim:
+                      description: The claim that may use the volume.
                       properties:
                         name:
                           type: string
@@ -2201,8 +2382,8 @@ spec:
                       type: object
                     evictUntil:
                       description: >-
-                        Pods made up to this time, in seconds since 1970, may have more than that
-                        right, and are being evicted.
+                        Pods created up to this time, in Unix seconds, may have more access than
+                        `right` allows, and are being evicted.
                       format: int64
                       nullable: true
                       type: integer
@@ -2218,13 +2399,14 @@ spec:
                       - namespace
                       type: object
                     right:
+                      description: The access that the claim has. Withdrawn means none.
                       enum:
                       - Withdrawn
                       - ReadOnly
                       - ReadWrite
                       type: string
                     volumeName:
-                      description: The name of its PersistentVolume.
+                      description: The name of the granted claim's PersistentVolume.
                       type: string
                   required:
                   - claim
@@ -2234,12 +2416,14 @@ spec:
                   type: object
                 type: array
               group:
-                description: The snapshots that this one is cut together with.
+                description: The group snapshot that this snapshot is a member of.
                 nullable: true
                 properties:
                   id:
+                    description: The group snapshot's id.
                     type: string
                   members:
+                    description: How many snapshots the group has.
                     format: int32
                     type: integer
                 required:
@@ -2248,25 +2432,30 @@ spec:
                 type: object
               ignoresOrphans:
                 description: >-
-                  It is to be made even if storage of an earlier claim of the same name has lost
-                  its record.
+                  True to create the volume even if an earlier claim of the same name has storage
+                  without a record.
                 type: boolean
               intake:
-                description: It is being filled from other storage, and no pod can have it.
+                description: >-
+                  Set while data is copied in. NodeStageVolume refuses the volume until it is
+                  cleared.
                 nullable: true
                 properties:
                   mirror:
+                    description: Set if the volume is a mirror.
                     nullable: true
                     properties:
                       asOf:
                         default: 0
-                        description: The `as_of` of that state. Until there is one, when the mirror was begun.
+                        description: >-
+                          The point in time that `whole` holds or, until there is one, when mirroring
+                          began. In Unix seconds.
                         format: int64
                         type: integer
                       heldBy:
-                        description: >-
-                          A claim that was cut together with this one, and promoted without its source.
-                          The mirror stays at that point.
+                        description: |-
+                          A claim that was snapshotted together with this one, and then promoted without its source. This
+                          mirror stays at the same point in time.
                         nullable: true
                         properties:
                           name:
@@ -2279,12 +2468,15 @@ spec:
                         type: object
                       isOwnData:
                         default: false
-                        description: That state is still the volume's own, from before it was reestablished.
+                        description: >-
+                          True while `whole` still holds the volume's own data, from before the mirror
+                          was reestablished.
                         type: boolean
                       relationship:
                         default:
                           name: ""
                           namespace: ""
+                        description: The MirrorRelationship that the mirror follows.
                         properties:
                           name:
                             type: string
@@ -2296,46 +2488,51 @@ spec:
                         type: object
                       remoteUid:
                         default: ""
-                        description: >-
-                          A later claim of the source's name may be empty, and must not overwrite the
-                          only good copy.
+                        description: |-
+                          The UID of the source's claim. A later claim of the same name may be empty, and must not
+                          overwrite the only good copy.
                         type: string
                       whole:
-                        description: Its latest whole state, to which a promotion returns it.
+                        description: >-
+                          The snapshot of the mirror's latest complete state, to which a promotion
+                          returns it.
                         nullable: true
                         type: string
                     type: object
                   pass:
+                    description: The pass that the agent is to work on, or has just finished.
                     nullable: true
                     properties:
                       asOf:
                         default: 0
-                        description: It brings all that was written before this time, in seconds since 1970.
+                        description: The pass copies everything that was written before this time, in Unix seconds.
                         format: int64
                         type: integer
                       base:
-                        description: What the volume holds now, so that only the changes since are needed.
+                        description: >-
+                          The snapshot that the volume now equals, so that only the changes since then
+                          are needed.
                         nullable: true
                         type: string
                       checkpoint:
-                        description: The id for a mirror's snapshot of the result.
+                        description: For a mirror, the id to give the snapshot of this pass's result.
                         nullable: true
                         type: string
                       fresh:
                         default: false
                         description: >-
-                          Nothing has been written to the volume. With neither this nor a base, the two
-                          sides compare digests.
+                          True if nothing has been written to the volume. If false and there is no
+                          `base`, the two sides compare digests.
                         type: boolean
                       from:
-                        description: The snapshot or volume that it reads. Without one it copies nothing.
+                        description: The snapshot or volume to read. A pass without one copies nothing.
                         nullable: true
                         type: string
                       role:
                         default: Interim
                         description: |-
-                          Interim: another pass follows. Fenced: so does one, but the source must be fenced and out of use.
-                          Last: the volume is then closed, and pods can have it.
+                          What follows the pass. Interim: another pass. Fenced: another pass, and this one needs the source to be fenced and
+                          unused. Last: the intake ends, and pods can mount the volume.
                         enum:
                         - Interim
                         - Fenced
@@ -2351,43 +2548,47 @@ spec:
                           isComplete:
                             default: false
                             description: >-
-                              Every mirror's pass has ended. This is written to all their records before any
-                              of them moves on.
+                              True once every mirror's pass has ended. Written to all their records before
+                              any mirror moves on.
                             type: boolean
                           mirrors:
                             default: []
+                            description: The ids of all the mirrors in the round.
                             items:
                               description: |-
-                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                                The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                                from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
                               type: string
                             type: array
                         type: object
                       token:
                         default: ""
+                        description: A random value that tells this pass's progress from an earlier pass's.
                         type: string
                       uncut:
-                        description: While `from` has yet to be cut, the volume that it is to be a snapshot of.
+                        description: >-
+                          The volume that `from` is to be a snapshot of. Cleared once the snapshot has
+                          been taken.
                         nullable: true
                         type: string
                     type: object
                   rate:
-                    description: The most bytes a second.
+                    description: The limit on the transfer's speed, in bytes a second.
                     format: int64
                     nullable: true
                     type: integer
                   reopenedAt:
-                    description: >-
-                      When leave was given to overwrite a volume that pods have had, in milliseconds
-                      since 1970. It serves once.
+                    description: |-
+                      When permission was given to overwrite a volume that pods have used, in Unix milliseconds. Each
+                      permission works once.
                     format: int64
                     nullable: true
                     type: integer
                 type: object
               limits:
                 description: >-
-                  Operations and bytes a second. Absent means no limit, and is written as null so
-                  that a merge patch clears it.
+                  I/O limits, in operations or bytes a second. An absent or null field means no
+                  limit.
                 properties:
                   readBandwidth:
                     format: int64
@@ -2407,14 +2608,14 @@ spec:
                     type: integer
                 type: object
               node:
-                description: The node whose agent looks after the storage.
+                description: The node whose agent manages the storage.
                 type: string
               origin:
-                description: Storage that was there before Cistern.
+                description: The existing LV or directory that the volume was imported from.
                 nullable: true
                 properties:
                   expected:
-                    description: The filesystem that it must have. Otherwise it may have any.
+                    description: The filesystem that the storage must have. If absent, any will do.
                     enum:
                     - block
                     - ext4
@@ -2424,17 +2625,19 @@ spec:
                     nullable: true
                     type: string
                   managed:
-                    description: If not, Cistern only mounts it.
+                    description: If false, Cistern only mounts the storage, and never changes or removes it.
                     type: boolean
                   name:
-                    description: Of the LV, or of the directory.
+                    description: The original name of the LV, or the path of the directory.
                     type: string
                 required:
                 - managed
                 - name
                 type: object
               released:
-                description: Its own PersistentVolume has been deleted, and it goes with its last grant.
+                description: >-
+                  True once the volume's own PersistentVolume has been deleted. The volume is
+                  then deleted with its last grant.
                 type: boolean
               replacedBy:
                 description: >-
@@ -2453,76 +2656,82 @@ spec:
                 type: array
               serves:
                 description: >-
-                  For a snapshot that Cistern has made for itself, the volume whose intake needs
-                  it.
+                  For a snapshot that Cistern has taken for a transfer, the id of the volume
+                  whose intake needs it.
                 nullable: true
                 type: string
               settings:
-                description: They never change.
+                description: What the claim and its class chose for the volume. Settings never change.
                 properties:
                   allowInconsistent:
                     description: >-
-                      As an NFS copy, it may hold files from different times if its source never
-                      holds still.
+                      True if this NFS copy may hold files from different times, should its source
+                      never stop changing.
                     type: boolean
                   blockSize:
+                    description: The filesystem's block size, in bytes.
                     format: int32
                     nullable: true
                     type: integer
                   exportPolicy:
+                    description: The name of the export policy that limits the clients of a share.
                     nullable: true
                     type: string
                   individual:
-                    description: >-
-                      Its claim had a say, or it was imported, so it can differ from what its class
+                    description: |-
+                      True if the claim had annotations or the volume was imported, so that the volume can differ from what its class
                       and its PersistentVolume say.
                     type: boolean
                   private:
-                    description: Its class does not allow `shareToNamespace`.
+                    description: True if the class does not allow `shareToNamespace`.
                     type: boolean
                   rootMode:
+                    description: The permission bits of the filesystem's root, shown in decimal.
                     format: int32
                     nullable: true
                     type: integer
                   snapshotDirectory:
-                    description: Its server shows its snapshots in `.snapshot`.
+                    description: True if the share's server shows its snapshots in `.snapshot`.
                     type: boolean
                   snapshotPolicy:
+                    description: The name of the policy that schedules snapshots of the volume.
                     nullable: true
                     type: string
                   snapshotReserve:
                     description: >-
-                      The share of the volume and its reserve together that is the reserve, in
-                      percent.
+                      The space reserved for snapshots, as a percentage of the volume and the reserve
+                      together.
                     format: int32
                     nullable: true
                     type: integer
                   split:
-                    description: As a copy, it shares no blocks with its source.
+                    description: True if this copy shares no blocks with its source.
                     type: boolean
                 type: object
               size:
-                description: The sizes that a caller will accept.
+                description: The range of sizes that the caller accepts.
                 properties:
                   limit:
+                    description: The greatest size, in bytes. Absent means no limit.
                     format: int64
                     nullable: true
                     type: integer
                   required:
-                    description: Zero leaves the choice to Cistern.
+                    description: The least size, in bytes. Zero leaves the choice to Cistern.
                     format: int64
                     type: integer
                 required:
                 - required
                 type: object
               source:
-                description: The volume or snapshot that this is a copy of.
+                description: The id of the volume or snapshot that this one is a copy of.
                 nullable: true
                 type: string
               state:
                 description: |-
-                  Provisional: no PersistentVolume has taken it over yet. Kept: it may hold data. Doomed: its agent is to remove it.
-                  Retired: its node or disk is lost, and the record is about to go while the storage is left alone.
+                  Provisional: no PersistentVolume has taken the volume over yet. Kept: the storage may hold data.
+                  Doomed: the agent is to remove the storage. Retired: the node or disk is lost, so the record is
+                  about to go and the storage is left alone.
                 enum:
                 - Provisional
                 - Kept
@@ -2530,6 +2739,7 @@ spec:
                 - Retired
                 type: string
               storage:
+                description: "The kind of storage: a volume in a local pool, or a directory on an NFS export."
                 oneOf:
                 - required:
                   - local
@@ -2539,7 +2749,7 @@ spec:
                   local:
                     properties:
                       content:
-                        description: What is on a local volume. It is fixed when the volume is made.
+                        description: "What a local volume holds: a raw block device, or a filesystem. Never changes."
                         enum:
                         - block
                         - ext4
@@ -2547,27 +2757,29 @@ spec:
                         - btrfs
                         type: string
                       pool:
-                        description: Absent for the node's default pool.
+                        description: The pool that the class names. Absent for the node's default pool.
                         nullable: true
                         type: string
                     required:
                     - content
                     type: object
                   nfs:
-                    description: A directory that Cistern makes on an export.
+                    description: The volume's directory on an NFS export.
                     properties:
                       mountOptions:
-                        description: Kept because deleting the volume needs them and DeleteVolume carries none.
+                        description: >-
+                          The class's mount options. Deleting the volume needs them, and DeleteVolume
+                          carries none.
                         items:
                           type: string
                         type: array
                       mountPermissions:
-                        description: The directory's mode.
+                        description: The directory's permission bits, shown in decimal.
                         format: int32
                         nullable: true
                         type: integer
                       onDelete:
-                        description: What happens to the directory when its volume is deleted.
+                        description: What happens to the directory when the volume is deleted.
                         enum:
                         - delete
                         - retain
@@ -2590,15 +2802,19 @@ spec:
                     type: object
                 type: object
               tenure:
-                description: What was last seen of its PersistentVolume, and must outlast that.
+                description: >-
+                  Facts about the PersistentVolume that are kept in the storage's label, so that
+                  they outlast it.
                 properties:
                   rebound:
                     default: false
-                    description: It has been given to a claim of another name than the one that it was made for.
+                    description: >-
+                      True if the volume has been bound to a claim other than the one that it was
+                      made for, going by name.
                     type: boolean
                   retain:
                     default: false
-                    description: The reclaim policy is Retain.
+                    description: True if the reclaim policy is Retain.
                     type: boolean
                 type: object
               terms:
@@ -2606,23 +2822,28 @@ spec:
                 properties:
                   accessModes:
                     default: []
+                    description: The claim's access modes.
                     items:
                       type: string
                     type: array
                   attributesClass:
+                    description: The name of the claim's VolumeAttributesClass.
                     nullable: true
                     type: string
                   storageClass:
+                    description: The name of the claim's StorageClass.
                     nullable: true
                     type: string
                 type: object
               volumeId:
                 description: |-
-                  `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                  The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                  The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                  from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
                 type: string
               volumeName:
-                description: The name in CreateVolume, which is also the PersistentVolume's.
+                description: >-
+                  The name in CreateVolume or CreateSnapshot. For a volume, also the name of its
+                  PersistentVolume.
                 type: string
             required:
             - formatVersion
@@ -2639,51 +2860,57 @@ spec:
             - message: nothing returns to Provisional
               rule: self.state != 'Provisional' || oldSelf.state == 'Provisional'
           status:
-            description: >-
-              Fields that can go away again are written as null, so that a merge patch clears
-              them.
+            description: What the agent has done.
             nullable: true
             properties:
               address:
                 description: >-
-                  For a share, where its server listens. It stays the same until the share is
+                  For a share, the address of its NFS server. Stays the same until the share is
                   deleted.
                 nullable: true
                 type: string
               allocation:
-                description: >-
-                  Written before any storage is touched. While it is absent, there is nothing to
-                  remove.
+                description: |-
+                  Where the storage is, and its size. Written before any storage is touched, so while it is absent
+                  there is nothing to remove.
                 nullable: true
                 properties:
                   pool:
+                    description: The pool that holds the storage. Absent for NFS.
                     nullable: true
                     type: string
                   poolIdentity:
-                    description: Tells the pool from another that has since been given its name or its path.
+                    description: >-
+                      Identifies the pool, so that another pool with the same name or path is not
+                      mistaken for it.
                     nullable: true
                     type: string
                   size:
+                    description: The size of the storage, in bytes.
                     format: int64
                     type: integer
                 required:
                 - size
                 type: object
               cutAt:
-                description: For a copy, the point in time that it holds, in seconds since 1970.
+                description: >-
+                  For a snapshot, restore or clone, the point in time that it holds, in Unix
+                  seconds.
                 format: int64
                 nullable: true
                 type: integer
               failure:
-                description: Why the volume could not be made, or why its last change was turned down.
+                description: >-
+                  Why the storage could not be created, or why the last change to the spec was
+                  rejected.
                 nullable: true
                 properties:
                   message:
                     type: string
                   reason:
                     description: |-
-                      What an error means to the caller. `Busy` and `Unavailable` say that work may still be under way;
-                      every other reason promises that nothing was left behind.
+                      What the error means to the caller. Busy and Unavailable mean that work may still be under way. Every other reason
+                      means that nothing was left behind.
                     enum:
                     - Invalid
                     - NotFound
@@ -2700,7 +2927,7 @@ spec:
                 - reason
                 type: object
               limits:
-                description: The limits that the agent has accepted.
+                description: The I/O limits that the agent has accepted.
                 properties:
                   readBandwidth:
                     format: int64
@@ -2720,11 +2947,14 @@ spec:
                     type: integer
                 type: object
               obstacle:
-                description: What is holding up the work in hand, or why a deletion was turned down.
+                description: What is holding up the agent's current work, or why a deletion was rejected.
                 nullable: true
                 type: string
               phase:
                 default: Pending
+                description: |-
+                  Pending: no storage has been touched. Creating: storage may exist where `allocation` says. Ready: the storage
+                  exists. Failed: the storage could not be created. Removing: its removal has begun.
                 enum:
                 - Pending
                 - Creating
@@ -2733,46 +2963,52 @@ spec:
                 - Removing
                 type: string
               progress:
-                description: How far the latest pass of its intake has come.
+                description: How far the latest pass of the volume's intake has come.
                 nullable: true
                 properties:
                   done:
                     default: false
+                    description: True once the pass has ended.
                     type: boolean
                   offset:
                     default: 0
-                    description: All before this is on the disk, and a pass that was cut short goes on from here.
+                    description: >-
+                      Everything before this byte offset is on the disk. An interrupted pass resumes
+                      here.
                     format: int64
                     type: integer
                   pass:
                     default: ""
-                    description: The token of the pass.
+                    description: The token of the pass that this progress is about.
                     type: string
                   read:
                     default: 0
-                    description: How much of the source has been read, and how much there is to read in all.
+                    description: The bytes of the source that have been read, out of `total`.
                     format: int64
                     type: integer
                   sent:
                     default: 0
-                    description: The size of the messages that have been received.
+                    description: The bytes that have been received, message overhead included.
                     format: int64
                     type: integer
                   total:
                     default: 0
+                    description: The bytes of the source that the pass has to read.
                     format: int64
                     type: integer
                 type: object
               tenure:
-                description: What the storage's own label says.
+                description: The tenure that the agent has written into the storage's label.
                 properties:
                   rebound:
                     default: false
-                    description: It has been given to a claim of another name than the one that it was made for.
+                    description: >-
+                      True if the volume has been bound to a claim other than the one that it was
+                      made for, going by name.
                     type: boolean
                   retain:
                     default: false
-                    description: The reclaim policy is Retain.
+                    description: True if the reclaim policy is Retain.
                     type: boolean
                 type: object
             type: object
@@ -2810,60 +3046,68 @@ spec:
         description: The pools of one node, as its agent last saw them.
         properties:
           spec:
-            description: What one node's agent offers.
+            description: What a node's agent reports about its pools and volumes.
             properties:
               addresses:
-                description: The addresses that its NFS mounts can come from, which shares admit.
+                description: >-
+                  The addresses that this node's NFS mounts can come from. Shares admit these
+                  addresses.
                 items:
                   type: string
                 type: array
               ailments:
                 additionalProperties:
                   type: string
-                description: What is wrong with volumes that are mounted here, by volume id.
+                description: What is wrong with the volumes that are mounted on this node, by volume id.
                 type: object
               formatVersion:
+                description: The version of the report's format.
                 format: int32
                 type: integer
               peer:
-                description: Where its agent serves other nodes, if it does.
+                description: Where this agent serves transfers to other nodes. Absent if it serves none.
                 nullable: true
                 properties:
                   address:
+                    description: The IP address and port that the agent listens on.
                     type: string
                   fingerprint:
-                    description: The SHA-256 of its certificate, which is new at each start.
+                    description: The SHA-256 of the agent's certificate, which is new at each start.
                     type: string
                 required:
                 - address
                 - fingerprint
                 type: object
               pools:
+                description: The node's pools of local storage.
                 items:
                   properties:
                     alias:
-                      description: What a class that names a volume group finds it by.
+                      description: The name that finds the pool for a class that names a volume group.
                       nullable: true
                       type: string
                     available:
-                      description: The largest volume that can be made now.
+                      description: The size in bytes of the largest volume that can be created now.
                       format: int64
                       type: integer
                     default:
+                      description: True for the pool that serves classes which name none.
                       type: boolean
                     fullness:
-                      description: In whole percent, so that a node whose pods are writing reports seldom.
+                      description: How full the pool is. Whole percentages keep a busy node from reporting often.
                       nullable: true
                       properties:
                         dataPercent:
+                          description: How much of the pool's space is in use, in percent.
                           format: int32
                           type: integer
                         metadataPercent:
-                          description: Only a thin pool has metadata.
+                          description: How full a thin pool's metadata is, in percent. Absent for other pools.
                           format: int32
                           nullable: true
                           type: integer
                         size:
+                          description: The pool's size, in bytes.
                           format: int64
                           type: integer
                       required:
@@ -2871,16 +3115,17 @@ spec:
                       - size
                       type: object
                     name:
+                      description: The pool's name in the node's config.
                       type: string
                     problem:
-                      description: Why the pool takes no new volumes.
+                      description: Why the pool takes no new volumes. Absent if the pool is usable.
                       nullable: true
                       type: string
                     tracksChanges:
-                      description: Its own metadata says where two snapshots differ.
+                      description: True for a thin pool, whose metadata says where two snapshots differ.
                       type: boolean
                     unit:
-                      description: Every volume's size is a multiple of this.
+                      description: Every volume's size is a multiple of this many bytes.
                       format: int64
                       type: integer
                   required:
@@ -2891,30 +3136,30 @@ spec:
                   type: object
                 type: array
               published:
-                description: >-
-                  The NFS volumes and shares that pods here have, which their agent on another
-                  node cannot see.
+                description: |-
+                  The NFS volumes and shares that are mounted by pods on this node. Their own agents, on other
+                  nodes, cannot see those mounts.
                 items:
                   type: string
                 type: array
               sweep:
-                description: What the latest sweep found.
+                description: What the latest sweep for orphans found.
                 properties:
                   closed:
                     default: []
-                    description: The volumes whose marks it had closed.
+                    description: The volumes whose format marks the last request closed.
                     items:
                       description: |-
-                        `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                        The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                        The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                        from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
                       type: string
                     type: array
                   errand:
                     default: ""
-                    description: The token of the last errand that was carried out.
+                    description: The token of the last administrator's request that the agent carried out.
                     type: string
                   located:
-                    description: The pools that have the LV which that errand looked for.
+                    description: The pools that have the LV which the last request looked for.
                     items:
                       type: string
                     type: array
@@ -2922,38 +3167,46 @@ spec:
                     additionalProperties:
                       type: string
                     default: {}
-                    description: "For that errand's pool: the volumes whose data is out of reach, and why."
+                    description: >-
+                      The volumes whose data is out of reach, and why, in the pool that the last
+                      request examined.
                     type: object
                   problems:
                     default: []
-                    description: Pools and exports that could not be read, and removals that were refused.
+                    description: Pools and exports that could not be read, and removals that were rejected.
                     items:
                       type: string
                     type: array
                   removed:
                     default: []
-                    description: The strays that it had removed.
+                    description: The orphans that the last request removed.
                     items:
                       description: |-
-                        `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                        The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                        The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                        from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
                       type: string
                     type: array
                   strays:
                     default: []
+                    description: "The orphans: storage that has this installation's label and no record."
                     items:
                       description: Storage with this installation's label, and no record that places it there.
                       properties:
                         allocation:
+                          description: Where the storage is, and its size.
                           properties:
                             pool:
+                              description: The pool that holds the storage. Absent for NFS.
                               nullable: true
                               type: string
                             poolIdentity:
-                              description: Tells the pool from another that has since been given its name or its path.
+                              description: >-
+                                Identifies the pool, so that another pool with the same name or path is not
+                                mistaken for it.
                               nullable: true
                               type: string
                             size:
+                              description: The size of the storage, in bytes.
                               format: int64
                               type: integer
                           required:
@@ -2961,8 +3214,8 @@ spec:
                           type: object
                         contents:
                           description: |-
-                            Unknown: it may hold data. Blank: it has never been formatted. Unfinished: it was never completely made.
-                            Suspect: its label says that it is unfinished, but no format mark bears that out.
+                            What the storage holds. Unknown: possibly data. Blank: nothing, since it was never formatted. Unfinished: nothing,
+                            since its creation never ended. Suspect: its label says unfinished, but no format mark confirms that.
                           enum:
                           - Unknown
                           - Blank
@@ -2970,11 +3223,13 @@ spec:
                           - Unfinished
                           type: string
                         damaged:
-                          description: A part of it was on a disk that is missing.
+                          description: True if a part of the storage is on a missing disk.
                           type: boolean
                         label:
+                          description: What is stored with a volume, so that its record can be rebuilt.
                           properties:
                             claim:
+                              description: The claim that the volume was made for, if the leak guard covers it.
                               nullable: true
                               properties:
                                 name:
@@ -2989,15 +3244,18 @@ spec:
                               - uid
                               type: object
                             cluster:
-                              description: The UID of the cluster that has, or last had, its record.
+                              description: The UID of the cluster that has, or last had, the storage's record.
                               nullable: true
                               type: string
                             group:
+                              description: The group snapshot that this snapshot is a member of.
                               nullable: true
                               properties:
                                 id:
+                                  description: The group snapshot's id.
                                   type: string
                                 members:
+                                  description: How many snapshots the group has.
                                   format: int32
                                   type: integer
                               required:
@@ -3005,76 +3263,81 @@ spec:
                               - members
                               type: object
                             installation:
+                              description: The installation of Cistern that owns the storage.
                               type: string
                             madeAt:
-                              default: 0
-                              description: In seconds since 1970.
+                              description: When the storage was created, in Unix seconds.
                               format: int64
                               type: integer
                             nonce:
-                              description: Ties a local volume to its format mark.
+                              description: A random value that ties a local volume to its format mark.
                               type: string
                             reopenedAt:
-                              description: The latest leave to overwrite it that had been spent when it was staged.
+                              description: >-
+                                The latest permission to overwrite the volume that had been spent when it was
+                                staged, in Unix milliseconds.
                               format: int64
                               nullable: true
                               type: integer
                             settings:
-                              description: They never change.
+                              description: What the claim and its class chose for the volume. Settings never change.
                               properties:
                                 allowInconsistent:
                                   description: >-
-                                    As an NFS copy, it may hold files from different times if its source never
-                                    holds still.
+                                    True if this NFS copy may hold files from different times, should its source
+                                    never stop changing.
                                   type: boolean
                                 blockSize:
+                                  description: The filesystem's block size, in bytes.
                                   format: int32
                                   nullable: true
                                   type: integer
                                 exportPolicy:
+                                  description: The name of the export policy that limits the clients of a share.
                                   nullable: true
                                   type: string
                                 individual:
-                                  description: >-
-                                    Its claim had a say, or it was imported, so it can differ from what its class
+                                  description: |-
+                                    True if the claim had annotations or the volume was imported, so that the volume can differ from what its class
                                     and its PersistentVolume say.
                                   type: boolean
                                 private:
-                                  description: Its class does not allow `shareToNamespace`.
+                                  description: True if the class does not allow `shareToNamespace`.
                                   type: boolean
                                 rootMode:
+                                  description: The permission bits of the filesystem's root, shown in decimal.
                                   format: int32
                                   nullable: true
                                   type: integer
                                 snapshotDirectory:
-                                  description: Its server shows its snapshots in `.snapshot`.
+                                  description: True if the share's server shows its snapshots in `.snapshot`.
                                   type: boolean
                                 snapshotPolicy:
+                                  description: The name of the policy that schedules snapshots of the volume.
                                   nullable: true
                                   type: string
                                 snapshotReserve:
                                   description: >-
-                                    The share of the volume and its reserve together that is the reserve, in
-                                    percent.
+                                    The space reserved for snapshots, as a percentage of the volume and the reserve
+                                    together.
                                   format: int32
                                   nullable: true
                                   type: integer
                                 split:
-                                  description: As a copy, it shares no blocks with its source.
+                                  description: True if this copy shares no blocks with its source.
                                   type: boolean
                               type: object
                             size:
-                              description: Only for a directory, which has no size of its own.
+                              description: The size in bytes of an NFS volume, whose directory has no size of its own.
                               format: int64
                               nullable: true
                               type: integer
                             source:
-                              description: |-
-                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                              description: The id of the volume or snapshot that this one is a copy of.
                               nullable: true
                               type: string
                             storage:
+                              description: "The kind of storage: a volume in a local pool, or a directory on an NFS export."
                               oneOf:
                               - required:
                                 - local
@@ -3084,7 +3347,7 @@ spec:
                                 local:
                                   properties:
                                     content:
-                                      description: What is on a local volume. It is fixed when the volume is made.
+                                      description: "What a local volume holds: a raw block device, or a filesystem. Never changes."
                                       enum:
                                       - block
                                       - ext4
@@ -3092,27 +3355,29 @@ spec:
                                       - btrfs
                                       type: string
                                     pool:
-                                      description: Absent for the node's default pool.
+                                      description: The pool that the class names. Absent for the node's default pool.
                                       nullable: true
                                       type: string
                                   required:
                                   - content
                                   type: object
                                 nfs:
-                                  description: A directory that Cistern makes on an export.
+                                  description: The volume's directory on an NFS export.
                                   properties:
                                     mountOptions:
-                                      description: Kept because deleting the volume needs them and DeleteVolume carries none.
+                                      description: >-
+                                        The class's mount options. Deleting the volume needs them, and DeleteVolume
+                                        carries none.
                                       items:
                                         type: string
                                       type: array
                                     mountPermissions:
-                                      description: The directory's mode.
+                                      description: The directory's permission bits, shown in decimal.
                                       format: int32
                                       nullable: true
                                       type: integer
                                     onDelete:
-                                      description: What happens to the directory when its volume is deleted.
+                                      description: What happens to the directory when the volume is deleted.
                                       enum:
                                       - delete
                                       - retain
@@ -3135,50 +3400,62 @@ spec:
                                   type: object
                               type: object
                             tenure:
-                              description: What was last seen of its PersistentVolume, and must outlast that.
+                              description: >-
+                                Facts about the PersistentVolume that are kept in the storage's label, so that
+                                they outlast it.
                               properties:
                                 rebound:
                                   default: false
-                                  description: It has been given to a claim of another name than the one that it was made for.
+                                  description: >-
+                                    True if the volume has been bound to a claim other than the one that it was
+                                    made for, going by name.
                                   type: boolean
                                 retain:
                                   default: false
-                                  description: The reclaim policy is Retain.
+                                  description: True if the reclaim policy is Retain.
                                   type: boolean
                               type: object
                             terms:
+                              description: What the claim asked for, for rebuilding a lost PersistentVolume.
                               properties:
                                 accessModes:
                                   default: []
+                                  description: The claim's access modes.
                                   items:
                                     type: string
                                   type: array
                                 attributesClass:
+                                  description: The name of the claim's VolumeAttributesClass.
                                   nullable: true
                                   type: string
                                 storageClass:
+                                  description: The name of the claim's StorageClass.
                                   nullable: true
                                   type: string
                               type: object
                             unfinished:
-                              description: >-
-                                It has yet to be zeroed or copied into. Unlike the format mark this travels
-                                with the disks, and permits nothing.
+                              description: |-
+                                True until the storage has been zeroed or copied into. Unlike the format mark, this flag travels
+                                with the disks, and permits no write.
                               type: boolean
                             used:
-                              description: >-
-                                It has been staged. That vetoes mkfs, overwriting and removal as unused,
-                                whatever a mark or a record says.
+                              description: |-
+                                True once the volume has been staged. Forbids mkfs, overwriting and removal as unused, whatever
+                                a mark or a record says.
                               type: boolean
                             volumeId:
                               description: |-
-                                `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                                The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                                The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                                from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
                               type: string
                             volumeName:
+                              description: >-
+                                The name in CreateVolume or CreateSnapshot. For a volume, also the name of its
+                                PersistentVolume.
                               type: string
                           required:
                           - installation
+                          - madeAt
                           - storage
                           - volumeId
                           - volumeName
@@ -3186,9 +3463,9 @@ spec:
                         owner:
                           default: Unmarked
                           description: |-
-                            ThisCluster: the label names this cluster. Unmarked: it names none, as in Cistern 0.1.0.
-                            EarlierCluster: it names a cluster that this node or its disks have left. UnknownCluster: it names one that may or
-                            may not still run. LiveCluster: it names one that has made storage while this cluster existed.
+                            The cluster that the storage belongs to, by its label. ThisCluster: this one. Unmarked: none is named, as in Cistern
+                            0.1.0. EarlierCluster: one that this node or its disks have left. UnknownCluster: one that may or may not still run.
+                            LiveCluster: one that has made storage while this cluster existed.
                           enum:
                           - ThisCluster
                           - Unmarked
@@ -3204,21 +3481,20 @@ spec:
                     type: array
                   unlisted:
                     default: 0
-                    description: How many more strays there are than a report can hold.
+                    description: How many further orphans did not fit in this report.
                     format: int64
                     type: integer
                 type: object
               topology:
                 additionalProperties:
                   type: string
+                description: The node's topology segments, such as its name and its zone.
                 type: object
               used:
                 additionalProperties:
                   format: int32
                   type: integer
-                description: >-
-                  How full the local filesystems that are mounted here were when kubelet last
-                  asked, in percent.
+                description: How full each mounted local filesystem was when kubelet last asked, in percent.
                 type: object
             required:
             - formatVersion
@@ -3255,7 +3531,7 @@ spec:
             properties:
               rules:
                 description: >-
-                  The first that covers a client applies to it. A client that none covers is
+                  The first rule that covers a client applies. A client that no rule covers is
                   refused.
                 items:
                   description: The first rule that covers a client applies to it.
@@ -3337,11 +3613,13 @@ spec:
                 minimum: 1.0
                 type: integer
               schedule:
-                description: As for cron, in UTC, with seconds as an optional first field.
+                description: >-
+                  When snapshots are taken, as for cron, in UTC, with seconds as an optional
+                  first field.
                 maxLength: 128
                 type: string
               volumeSnapshotClassName:
-                description: The cluster's default for Cistern if absent.
+                description: The class of the snapshots. If absent, the cluster's default for Cistern.
                 nullable: true
                 type: string
             required:
@@ -3440,7 +3718,7 @@ spec:
           spec:
             properties:
               bandwidthLimit:
-                description: The most bytes a second, such as 100Mi.
+                description: The most bytes a second that a transfer sends, such as 100Mi.
                 maxLength: 32
                 nullable: true
                 type: string
@@ -3452,8 +3730,8 @@ spec:
                 type: boolean
               independent:
                 description: >-
-                  The source is cut alone, even if a pod has it together with other mirrored
-                  claims.
+                  The source's snapshot is taken alone, even if a pod mounts it together with
+                  other mirrored claims.
                 nullable: true
                 type: boolean
               node:
@@ -3464,23 +3742,23 @@ spec:
                 nullable: true
                 type: string
               replicationSchedule:
-                description: >-
-                  As for cron, in UTC, with seconds as an optional first field. Every five
-                  minutes if absent.
+                description: |-
+                  When transfers start, as for cron, in UTC, with seconds as an optional first field. Every five minutes if
+                  absent.
                 maxLength: 128
                 nullable: true
                 type: string
               state:
                 description: |-
-                  established: a new claim follows its source. promoted: pods can have the claim, and no longer its source.
-                  reestablished: a claim that pods have had is overwritten, and follows its source.
+                  established: a new claim follows its source. promoted: pods can mount the claim, and no longer its source.
+                  reestablished: a claim that pods have used is overwritten, and follows its source.
                 enum:
                 - established
                 - promoted
                 - reestablished
                 type: string
               volumeMappings:
-                description: Exactly one.
+                description: The mirror's claim and its source. The list has exactly one entry.
                 items:
                   properties:
                     localPVCName:
@@ -3489,7 +3767,7 @@ spec:
                       minLength: 1
                       type: string
                     remotePVCName:
-                      description: The claim, in the same namespace, that it follows.
+                      description: The claim, in the same namespace, that the mirror follows.
                       maxLength: 253
                       minLength: 1
                       type: string
@@ -3517,7 +3795,7 @@ spec:
                   been acted on.
                 type: boolean
               lagSeconds:
-                description: The time since then. It is brought up to date at least once a minute.
+                description: The time since syncedAt. Updated at least once a minute.
                 format: int64
                 nullable: true
                 type: integer
@@ -3546,7 +3824,7 @@ spec:
                 nullable: true
                 type: string
               transferredBytes:
-                description: What the latest transfer that has ended sent.
+                description: The bytes that the latest finished transfer sent.
                 format: int64
                 nullable: true
                 type: integer
@@ -3591,10 +3869,10 @@ spec:
                 format: int32
                 type: integer
               mountOnly:
-                description: Cistern only mounts it, and never deletes it.
+                description: Cistern only mounts the storage, and never deletes it.
                 type: boolean
               node:
-                description: Where its LV is.
+                description: The node that has the volume's LV.
                 nullable: true
                 type: string
               original:
@@ -3662,12 +3940,12 @@ spec:
           spec:
             properties:
               claim:
-                description: Its namespace and name.
+                description: The claim's namespace and name.
                 type: string
               copy:
                 description: |-
-                  `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                  The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                  The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                  from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
                 type: string
               fencedAt:
                 description: When the source was fenced, in milliseconds since 1970.
@@ -3686,8 +3964,8 @@ spec:
                 type: string
               source:
                 description: |-
-                  `<kind><version>-<record name>-<random>`: safe as a file name, an LV name and a label value.
-                  The random part keeps a late call for a deleted volume from reaching a new one of the same name.
+                  The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                  from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
                 type: string
               step:
                 description: From Switch on, there is no way back.
@@ -3846,8 +4124,8 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: the Secret is in the volume's own namespace
@@ -3869,8 +4147,8 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: the Secret is in the volume's own namespace
@@ -3920,8 +4198,8 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: the Secret is in the volume's own namespace
@@ -3961,8 +4239,8 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: the Secret is in the volume's own namespace
@@ -3999,15 +4277,15 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: the Secret is in the volume's own namespace
                           rule: "!has(self.__namespace__)"
                     required:
-                    - endpointUrl
                     - bucketName
+                    - endpointUrl
                     - region
                     type: object
                     x-kubernetes-validations:
@@ -4042,8 +4320,8 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: the Secret is in the volume's own namespace
@@ -4052,8 +4330,8 @@ spec:
                         maxLength: 4096
                         type: string
                       port:
-                        maximum: 65535
-                        minimum: 1
+                        maximum: 65535.0
+                        minimum: 1.0
                         type: integer
                       privateKey:
                         maxLength: 65536
@@ -4072,8 +4350,8 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: the Secret is in the volume's own namespace
@@ -4178,8 +4456,8 @@ spec:
                     type:
                       type: string
                   required:
-                  - type
                   - status
+                  - type
                   type: object
                 type: array
                 x-kubernetes-list-map-keys:
@@ -4354,8 +4632,8 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: give the Secret's namespace
@@ -4377,8 +4655,8 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: give the Secret's namespace
@@ -4428,8 +4706,8 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: give the Secret's namespace
@@ -4469,8 +4747,8 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: give the Secret's namespace
@@ -4507,15 +4785,15 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: give the Secret's namespace
                           rule: has(self.__namespace__)
                     required:
-                    - endpointUrl
                     - bucketName
+                    - endpointUrl
                     - region
                     type: object
                     x-kubernetes-validations:
@@ -4550,8 +4828,8 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: give the Secret's namespace
@@ -4560,8 +4838,8 @@ spec:
                         maxLength: 4096
                         type: string
                       port:
-                        maximum: 65535
-                        minimum: 1
+                        maximum: 65535.0
+                        minimum: 1.0
                         type: integer
                       privateKey:
                         maxLength: 65536
@@ -4580,8 +4858,8 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                         required:
-                        - name
                         - key
+                        - name
                         type: object
                         x-kubernetes-validations:
                         - message: give the Secret's namespace
@@ -4686,8 +4964,8 @@ spec:
                     type:
                       type: string
                   required:
-                  - type
                   - status
+                  - type
                   type: object
                 type: array
                 x-kubernetes-list-map-keys:

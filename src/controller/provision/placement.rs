@@ -4,7 +4,6 @@ use crate::{
     controller::error::{ControllerError, Result},
     model::{
         error::ModelError,
-        failure::Failure,
         node::{NODE_KEY, NodeView, Topology, within},
         size::Bytes,
     },
@@ -84,7 +83,7 @@ mod tests {
 
     use super::*;
     use crate::model::{
-        failure::Reason,
+        failure::{Failure, Reason},
         node::{NodeReport, PoolReport, Space, node_topology},
     };
 

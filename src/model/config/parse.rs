@@ -1,16 +1,13 @@
 //! Parses the config file into a node's pools, of which no two share a name or storage. Each error names its line and
 //! its pool.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::{Backing, Entry, PoolConfig};
-use crate::model::{
-    error::{ModelError, Result},
-    size::Bytes,
-};
+use super::{Entry, PoolConfig};
+use crate::model::error::{ModelError, Result};
 
 const MAX_POOLS: usize = 64;
 
@@ -77,7 +74,10 @@ fn clash(earlier: &PoolConfig, later: &PoolConfig) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use std::path::PathBuf;
+
     use super::*;
+    use crate::model::{config::Backing, size::Bytes};
 
     const THREE_POOLS: &str = "pools:
   - {name: fast, type: lvm-thin, volumeGroup: vg0, thinPool: pool, overprovisionRatio: 2.5, default: true}
