@@ -124,7 +124,7 @@ impl Agents {
     pub async fn ask(&self, node: &str, request: AgentRequest) -> Result<Option<NodeReport>> {
         let expires_at = clock::now() + (self.timeout + CLOCK_SKEW_ALLOWANCE).as_secs().cast_signed();
         let request = AgentRequest { token: random_token(), expires_at, ..request };
-        let text = serde_json::to_string(&request).map_err(|error| ApiError::unreadable("the errand", error))?;
+        let text = serde_json::to_string(&request).map_err(|error| ApiError::unreadable("the agent request", error))?;
         let (api, deadline) = (Api::<NodePools>::all(self.client.clone()), Instant::now() + self.timeout);
         let what = format!("the pools of node {node}");
         let post = async |text: Option<&str>| {
@@ -137,7 +137,9 @@ impl Agents {
                 Some(pools) if pools.spec.report.sweep.request == request.token => answer = Some(pools.spec.report),
                 Some(pools) => match pools.annotations().get(AgentRequest::ANNOTATION) {
                     Some(found) if *found == text => sleep(POLL_INTERVAL).await,
-                    Some(_) if posted => return Err(AdminError::Superseded(format!("the errand of node {node}"))),
+                    Some(_) if posted => {
+                        return Err(AdminError::Superseded(format!("the request to the agent of node {node}")));
+                    }
                     _ => posted = post(Some(&text)).await?.is_some(),
                 },
                 None => sleep(POLL_INTERVAL).await,

@@ -9,7 +9,7 @@ use crate::model::{id::VolumeId, intake::parse_rate, size::Bytes};
 
 #[derive(Args)]
 pub struct ListArgs {
-    /// Those of every namespace, and those that have no claim
+    /// List every namespace, and also what has no claim
     #[arg(long, short = 'A')]
     pub all_namespaces: bool,
     #[arg(long, short, value_name = "FORMAT")]
@@ -40,7 +40,7 @@ pub struct DoctorArgs {
     /// What the chart's node.kubeletDir is, or is to be
     #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
     pub kubelet_dir: PathBuf,
-    /// It runs in Cistern's node pod, and uses the host's own lvm
+    /// Check from Cistern's node pod, with the host's own lvm
     #[arg(long, conflicts_with = "standalone")]
     pub host_lvm: bool,
     /// Check for `cistern standalone`, which needs no kubelet, and every tool on the machine itself

@@ -59,7 +59,7 @@ pub struct ControllerArgs {
     /// The namespace that Cistern is installed in
     #[arg(long, value_name = "NS", value_parser = plain_name::<63>)]
     pub namespace: String,
-    /// Its own Deployment. If that is gone when the controller stops, it takes Cistern's finalizer off all claims
+    /// The controller's own Deployment. If that is gone when the controller stops, the controller takes Cistern's finalizer off all claims
     #[arg(long, value_name = "NAME", value_parser = plain_name::<253>)]
     pub deployment: Option<String>,
     /// When a Node is deleted, delete its local claims and their pods
@@ -90,7 +90,7 @@ pub struct ServeShareArgs {
     pub clients: PathBuf,
     #[arg(long)]
     pub adopt: bool,
-    /// Its pods can be any users
+    /// The mode of the share's root. By default any user's pod can write there
     #[arg(long, default_value = "777", value_parser = parse_mode)]
     pub mode: u32,
     #[arg(long)]

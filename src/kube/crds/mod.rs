@@ -128,3 +128,28 @@ fn columns(kind: Kind) -> Value {
         .map(|(name, kind, path, priority)| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority}))
         .into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The API server accepts any path, and `kubectl get` then shows an empty column.
+    #[test]
+    fn every_printer_column_names_a_field_of_its_schema() {
+        for crd in all().unwrap().into_iter().chain(shared_volumes::definitions()) {
+            let version = json!(crd.spec.versions[0]);
+            for column in version["additionalPrinterColumns"].as_array().into_iter().flatten() {
+                let path = column["jsonPath"].as_str().unwrap();
+                let mut schema = &version["schema"]["openAPIV3Schema"];
+                // An index or a filter, in brackets, leads to an item of a list.
+                for (index, part) in path.split(['[', ']']).enumerate() {
+                    schema = match index % 2 {
+                        0 => part.split('.').skip(1).fold(schema, |schema, name| &schema["properties"][name]),
+                        _ => &schema["items"],
+                    };
+                }
+                assert!(path.starts_with(".metadata.") || schema.is_object(), "{}: {path}", crd.spec.names.kind);
+            }
+        }
+    }
+}

@@ -58,7 +58,7 @@ pub(super) async fn remove_orphan(
             cx.exports.with_root(nfs, move |root, nfs| directory::remove(root, nfs, &id, &installation, false)).await?;
         }
     }
-    tracing::info!(volume = %orphan.id(), name = orphan.label.identity.volume_name, requested, "removed a stray");
+    tracing::info!(volume = %orphan.id(), name = orphan.label.identity.volume_name, requested, "removed an orphan");
     Ok(())
 }
 

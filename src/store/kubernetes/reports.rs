@@ -61,7 +61,9 @@ impl Reports {
         inform(tasks, Api::<PartialObjectMeta<NodePools>>::all(self.client.clone()), own, move |_, report| {
             let text = report.as_ref().and_then(|report| report.annotations().get(AgentRequest::ANNOTATION));
             let request = text.and_then(|text| {
-                serde_json::from_str(text).inspect_err(|error| tracing::warn!("cannot read an errand: {error}")).ok()
+                serde_json::from_str(text)
+                    .inspect_err(|error| tracing::warn!("cannot read an agent request: {error}"))
+                    .ok()
             });
             reports.may_have_lost_report.fetch_or(report.is_none(), Ordering::Relaxed);
             reports.requests.send_if_modified(|known| std::mem::replace(known, request) != *known || report.is_none());
