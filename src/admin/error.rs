@@ -51,6 +51,10 @@ impl Failure for AdminError {
             Self::Api(error) => error.is_transient(),
         }
     }
+
+    fn is_conflict(&self) -> bool {
+        matches!(self, Self::Api(error) if error.is_conflict())
+    }
 }
 
 /// Unwraps the variants that both types have, so that each failure has one form to match on.

@@ -16,7 +16,7 @@ use crate::{
         error::{ControllerError, Result},
         provision::{helpers::open_round, query::get_volume, sources::volume_to_mirror},
     },
-    kube::claims::Claims,
+    kube::{claims::Claims, error::ApiError},
     model::{
         error::ModelError,
         failure::{Failure, Reason},
@@ -167,8 +167,8 @@ impl Follower<'_> {
             ControllerError::Model(ModelError::Reported(fault)) if fault.reason == Reason::Refused => {
                 Some((next_time, fault.message.clone()))
             }
-            // The source may have been moved.
-            ControllerError::Model(ModelError::NoSuchVolume(_)) => None,
+            // The source may have been moved, or another mirror of the round deleted.
+            ControllerError::Model(ModelError::NoSuchVolume(_)) | ControllerError::Api(ApiError::Gone(_)) => None,
             _ if mirrors.len() > 1 => Some((clock::now() + 3 * RETRY_SECONDS, error.to_string())),
             _ => return Err(error),
         };

@@ -13,6 +13,9 @@ use crate::kube::object::drop_nulls;
 const MAX_LINE: usize = 4096;
 const MAX_TEXT: usize = 65536;
 
+/// The fields that only a newer CRD has. They are passed on, so that the sync refuses them and does not run without.
+type UnknownFields = serde_json::Map<String, serde_json::Value>;
+
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
     {
@@ -25,6 +28,9 @@ pub struct SourceSpec {
     http: Option<Http>,
     s3: Option<S3>,
     ssh: Option<Ssh>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    unknown: UnknownFields,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -60,6 +66,9 @@ struct Git {
     known_hosts: Option<String>,
     #[schemars(length(max = MAX_TEXT))]
     ca_certificate: Option<String>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    unknown: UnknownFields,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -88,6 +97,9 @@ struct Http {
     password_from_secret: Option<SecretSelector>,
     #[schemars(length(max = MAX_TEXT))]
     ca_certificate: Option<String>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    unknown: UnknownFields,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -119,6 +131,9 @@ struct S3 {
     secret_key_from_secret: Option<SecretSelector>,
     #[schemars(length(max = MAX_TEXT))]
     ca_certificate: Option<String>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    unknown: UnknownFields,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -146,6 +161,9 @@ struct Ssh {
     private_key_from_secret: Option<SecretSelector>,
     #[schemars(length(max = MAX_TEXT))]
     known_hosts: Option<String>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    unknown: UnknownFields,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -222,5 +240,12 @@ mod tests {
             *reference.value = Some(reference.selector.key);
         }
         assert_eq!(source.to_json(), r#"{"ssh":{"host":"h","password":"b","path":"/","port":22,"user":"u"}}"#);
+    }
+
+    #[test]
+    fn a_field_of_a_newer_crd_is_refused_and_not_dropped() {
+        let source = SourceSpec::deserialize(json!({"git": {"url": "https://example.com/a", "depth": 1}})).unwrap();
+        let refusal = crate::model::source::Source::parse(&source.to_json()).err().unwrap();
+        assert!(refusal.to_string().contains("depth"), "{refusal}");
     }
 }

@@ -37,12 +37,14 @@ pub struct Status {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
-    #[default]
-    Pending,
     Preparing,
     Ready,
     Error,
     Terminating,
+    /// Also any phase of a newer Cistern. The rest of such a status must still be read, since it names the storage.
+    #[default]
+    #[serde(other)]
+    Pending,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -55,7 +57,7 @@ struct Condition {
     reason: String,
     #[serde(default)]
     message: String,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(extend("format" = "date-time"))]
     last_transition_time: String,
 }
@@ -121,4 +123,18 @@ impl Status {
 
 fn shortened(text: &str) -> String {
     text.chars().take(MAX_TEXT_CHARS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_others_have_written_hides_nothing_and_can_be_written_back() {
+        let stored =
+            serde_json::json!({"phase": "Later", "serviceName": "sv", "conditions": [{"type": "A", "status": "True"}]});
+        let status = Status::deserialize(stored).unwrap();
+        assert_eq!((status.phase, status.service_name.as_deref()), (Phase::Pending, Some("sv")));
+        assert_eq!(serde_json::json!(status)["conditions"][0].get("lastTransitionTime"), None);
+    }
 }

@@ -30,6 +30,8 @@ use crate::{
 pub struct NamedPool {
     pub name: String,
     pub storage: Arc<dyn Pool>,
+    /// Kept apart from `config`, whose lock must not be taken under that of `accounts` or `reports`.
+    is_thin: bool,
     space: Arc<SharedSpace<NamedPool>>,
     config: watch::Sender<PoolConfig>,
     /// Cancelled once the pool is taken out of the config. Work that is using the pool goes on to its end.
@@ -52,6 +54,7 @@ impl NamedPool {
         let pool = Arc::new(Self {
             name: config.name.clone(),
             storage,
+            is_thin: matches!(config.backing, Backing::Thin { .. }),
             config: watch::Sender::new(config),
             dropped: CancellationToken::new(),
             has_answered: AtomicBool::new(false),
@@ -169,9 +172,10 @@ impl NamedPool {
             }
             let size = |fullness: Option<Fullness>| fullness.map(|fullness| fullness.size);
             // A thin pool takes from its group only by growing.
-            affects_neighbours = match self.config.borrow().backing {
-                Backing::Thin { .. } => size(report.fullness).is_some_and(|before| Some(before) != size(fullness)),
-                _ => self.space.is_filesystem() && report.space != space,
+            affects_neighbours = if self.is_thin {
+                size(report.fullness).is_some_and(|before| Some(before) != size(fullness))
+            } else {
+                self.space.is_filesystem() && report.space != space
             };
             let new = PoolReport { space, fullness, problem, ..report.clone() };
             std::mem::replace(report, new.clone()) != new

@@ -75,7 +75,8 @@ impl Rotation {
     /// Rotates the certificates if they are due, publishes their bundle, and returns the pair to serve.
     async fn reconcile(&self) -> Result<Pair> {
         let secret = Object::<Secret>::namespaced(&self.client, &self.namespace, NAME);
-        let configuration = Object::<MutatingWebhookConfiguration>::global(&self.client, NAME);
+        // Untyped, because the patch replaces the whole list of webhooks, and must keep fields of later Kubernetes versions.
+        let configuration = Object::dynamic(&self.client, resource_of::<MutatingWebhookConfiguration>(), None, NAME);
         // The configuration is read first, so a bundle written on this read cannot replace one from a later Secret.
         let registered = read_from_chart(&configuration).await?;
         let found = read_from_chart(&secret).await?;
@@ -87,11 +88,11 @@ impl Rotation {
             let bytes = ByteString(json!(certificates).to_string().into());
             secret.patch(&found.metadata, json!({"data": {Certificates::KEY: bytes}})).await?;
         }
-        let mut webhooks = registered.webhooks.clone();
-        for webhook in webhooks.iter_mut().flatten() {
-            webhook.client_config.ca_bundle = Some(ByteString(certificates.bundle().into()));
+        let mut webhooks = registered.data["webhooks"].clone();
+        for webhook in webhooks.as_array_mut().into_iter().flatten() {
+            webhook["clientConfig"]["caBundle"] = json!(ByteString(certificates.bundle().into()));
         }
-        if webhooks != registered.webhooks {
+        if webhooks != registered.data["webhooks"] {
             configuration.patch(&registered.metadata, json!({"webhooks": webhooks})).await?;
         }
         Ok(certificates.current)

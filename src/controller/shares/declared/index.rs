@@ -20,7 +20,7 @@ use crate::{
         error::Result,
         informer::{ObjectName, inform},
         object::{Object, annotation, dynamic_api},
-        shared_volume::{self, SharedVolume, key_of, uid_of},
+        shared_volume::{self, key_of, uid_of},
     },
     metrics::Metrics,
     model::{
@@ -133,9 +133,10 @@ impl VolumeIndex {
     }
 }
 
-/// Returns when the volume's sync last succeeded, or else when the volume was made. `None` if it has no source.
+/// Returns when the volume's sync last succeeded, or else when the volume was made. `None` if it has no source. The
+/// spec is not decoded, so that a volume which is stuck on an unreadable one still shows its lag.
 fn synced_at(object: &DynamicObject) -> Option<i64> {
-    let volume = SharedVolume::parse(object).ok().filter(|volume| volume.spec.source.is_some())?;
-    let succeeded = volume.status.last_sync_success_time.and_then(|time| time.parse().ok());
-    succeeded.or(volume.metadata.creation_timestamp.map(|time| time.0)).map(Timestamp::as_second)
+    let succeeded = shared_volume::status_of(object).last_sync_success_time.and_then(|time| time.parse().ok());
+    let since = succeeded.or(object.metadata.creation_timestamp.as_ref().map(|time| time.0));
+    since.filter(|_| object.data["spec"]["source"].is_object()).map(Timestamp::as_second)
 }
