@@ -63,7 +63,8 @@ pub fn assert_healthy(node: Node, lvm_mode: &str) {
     let logs = agent.logs("cistern");
     let line = logs.lines().find(|line| line.contains("on_host=")).expect("the agent logs how it runs lvm");
     assert!(line.contains(lvm_mode), "expected {lvm_mode} in: {line}");
-    let report = agent.run("cistern doctor --host-lvm --config /etc/cistern/config.yaml");
+    let flags = format!("--host-lvm --config /etc/cistern/config.yaml --kubelet-dir {}", lab::setting("KUBELET_DIR"));
+    let report = agent.run(&format!("cistern doctor {flags}"));
     assert_eq!(report.lines().last(), Some("No fault was found."), "{report}");
 }
 
