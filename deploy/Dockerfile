@@ -9,7 +9,7 @@ RUN cargo build --release --locked --bin cistern
 
 FROM debian:trixie-slim
 COPY deploy/image/packages.txt /tmp/
-# Ganesha 9 is in the backports. Older ones give wrong data to clients that use READ_PLUS.
+# Ganesha comes from the backports. Before version 9 it fails the calls of new kernels that ask for directory delegations.
 RUN sed -i "s/ trixie-updates/& trixie-backports/" /etc/apt/sources.list.d/debian.sources \
  && apt-get update \
  && xargs apt-get install -y --no-install-recommends </tmp/packages.txt \

@@ -10,7 +10,7 @@ use syn::visit::{self, Visit};
 
 /// What a folder may use without its row saying so. `model` may use neither.
 const COMMON: [&str; 2] = ["work", "metrics"];
-const LINUX_ONLY: [&str; 5] = ["nix/", "rustix/", "sys_mount/", "std/os/", "tokio/signal/unix/"];
+const LINUX_ONLY: [&str; 6] = ["nix/", "rustix/", "seccompiler/", "sys_mount/", "std/os/", "tokio/signal/unix/"];
 
 /// What one file refers to, outside its tests and its code for one platform.
 #[derive(Default)]

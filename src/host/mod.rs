@@ -21,6 +21,7 @@ pub mod mount_table;
 pub mod nfs_call;
 pub mod ownership;
 pub mod propagation;
+pub mod seccomp;
 pub mod stable_pages;
 pub mod tree;
 pub mod tree_copy;

@@ -33,6 +33,7 @@ fn a_share_outlives_its_server_grows_and_is_restored() {
     shares::objects(POD).annotate(api::name_of(&shares::only(POD)), "nodes", "2");
     let two = namespace.start_pod(pod("two", NODE_2, &["many"]));
     two.assert_samples(&["many"], &samples);
+    copies_within_the_share_are_whole(namespace, &samples);
     share_access::assert_only_nodes_reach_the_share();
 
     let written_by_two = survives_the_loss_of_its_server(namespace, &one, &two);
@@ -49,6 +50,12 @@ fn a_share_outlives_its_server_grows_and_is_restored() {
 
     api::all(NAMESPACE).delete(namespace.0);
     leaks::assert_none();
+}
+
+/// GNU cp searches for data with `SEEK_DATA`, and has the server copy what it finds.
+fn copies_within_the_share_are_whole(namespace: Namespace, samples: &str) {
+    let script = "mkdir copies; cp dense sparse copies; (cd copies; sha256sum dense sparse); rm -r copies";
+    assert_eq!(shares::run_in_mount(NODE_2, namespace, "many", script), samples, "copies hold the same bytes");
 }
 
 /// Returns the content of /many/two.

@@ -11,14 +11,14 @@ pub mod options;
 mod recovery;
 mod snapshots;
 
-use std::{net::Ipv4Addr, time::Duration};
+use std::{net::Ipv4Addr, path::Path, time::Duration};
 
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
 use tokio::{
-    process::Command,
+    process::{Child, Command},
     time::{sleep, timeout},
 };
 
@@ -28,7 +28,7 @@ use crate::{
     host::{
         command::Tool,
         error::{HostError, IoContext},
-        interfaces, nfs_call,
+        interfaces, nfs_call, seccomp,
     },
     model::share::{NFS_PORT, READY_PORT, RUN_DIRECTORY},
     work::tasks::blocking,
@@ -44,9 +44,7 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 /// their last calls with errors.
 pub async fn serve(options: ServerOptions) -> Result<()> {
     let (exports, program) = blocking::<_, PodError>(move || Ok((Exports::open(options)?, GANESHA.locate()?))).await?;
-    let mut command = Command::new(program);
-    command.args(["-F", "-L", "STDERR", "-p", &format!("{RUN_DIRECTORY}/pid"), "-f"]).arg(config::file());
-    let mut child = command.kill_on_drop(true).spawn().doing("start Ganesha")?;
+    let mut child = start_ganesha(&program)?;
     let id = child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw);
     tokio::select! {
         status = child.wait() => {
@@ -55,6 +53,17 @@ pub async fn serve(options: ServerOptions) -> Result<()> {
         }
         failure = supervise(exports, id) => failure,
     }
+}
+
+/// Starts Ganesha so that it refuses READ_PLUS, and clients use READ instead.
+///
+/// Ganesha 15 answers READ_PLUS with data at the wrong offset, and never answers for a hole. No setting turns that off,
+/// but Ganesha refuses the call where it cannot search a file for data.
+fn start_ganesha(program: &Path) -> Result<Child, HostError> {
+    seccomp::refuse_seek_data().doing("install the seccomp filter that keeps Ganesha from answering READ_PLUS")?;
+    let mut command = Command::new(program);
+    command.args(["-F", "-L", "STDERR", "-p", &format!("{RUN_DIRECTORY}/pid"), "-f"]).arg(config::file());
+    command.kill_on_drop(true).spawn().doing("start Ganesha")
 }
 
 /// Reports ready once the export answers, and then has Ganesha reload its configuration whenever that changes.
