@@ -667,6 +667,13 @@ spec:
                 - message
                 - reason
                 type: object
+              holds:
+                description: >-
+                  For a snapshot in a thin or file pool, the bytes that it holds, and so takes of
+                  its volume's snapshot reserve.
+                format: int64
+                nullable: true
+                type: integer
               limits:
                 description: The I/O limits that the agent has accepted.
                 properties:
@@ -1422,6 +1429,13 @@ spec:
                 - message
                 - reason
                 type: object
+              holds:
+                description: >-
+                  For a snapshot in a thin or file pool, the bytes that it holds, and so takes of
+                  its volume's snapshot reserve.
+                format: int64
+                nullable: true
+                type: integer
               limits:
                 description: The I/O limits that the agent has accepted.
                 properties:
@@ -2177,6 +2191,13 @@ spec:
                 - message
                 - reason
                 type: object
+              holds:
+                description: >-
+                  For a snapshot in a thin or file pool, the bytes that it holds, and so takes of
+                  its volume's snapshot reserve.
+                format: int64
+                nullable: true
+                type: integer
               limits:
                 description: The I/O limits that the agent has accepted.
                 properties:
@@ -2932,6 +2953,13 @@ spec:
                 - message
                 - reason
                 type: object
+              holds:
+                description: >-
+                  For a snapshot in a thin or file pool, the bytes that it holds, and so takes of
+                  its volume's snapshot reserve.
+                format: int64
+                nullable: true
+                type: integer
               limits:
                 description: The I/O limits that the agent has accepted.
                 properties:
@@ -3066,6 +3094,21 @@ spec:
                   type: string
                 description: What is wrong with the volumes that are mounted on this node, by volume id.
                 type: object
+              damage:
+                description: What is stored on this node or its exports, and is missing or cannot be read.
+                items:
+                  properties:
+                    problem:
+                      description: Names what is damaged, and says how.
+                      type: string
+                    volume:
+                      description: The volume or snapshot that cannot be used because of it, if any.
+                      nullable: true
+                      type: string
+                  required:
+                  - problem
+                  type: object
+                type: array
               formatVersion:
                 description: The version of the report's format.
                 format: int32
@@ -3133,6 +3176,13 @@ spec:
                     unit:
                       description: Every volume's size is a multiple of this many bytes.
                       format: int64
+                      type: integer
+                    wiping:
+                      description: >-
+                        The bytes that deleted volumes hold until they have been wiped. They are not
+                        part of `available` yet.
+                      format: int64
+                      nullable: true
                       type: integer
                   required:
                   - available
@@ -3479,6 +3529,11 @@ spec:
                           - UnknownCluster
                           - LiveCluster
                           type: string
+                        unlabelled:
+                          description: >-
+                            True if the storage's own label is damaged. `label` then has only the id, from
+                            the storage's name.
+                          type: boolean
                       required:
                       - allocation
                       - contents
@@ -5470,7 +5525,7 @@ spec:
           args:
             - --csi-address=/csi/csi.sock
             - --leader-election
-            - --timeout=60s
+            - --timeout=300s
             - --kube-api-qps=50
             - --kube-api-burst=100
             - "--extra-create-metadata"
@@ -5493,7 +5548,7 @@ spec:
           args:
             - --csi-address=/csi/csi.sock
             - --leader-election
-            - --timeout=60s
+            - --timeout=300s
             - --kube-api-qps=50
             - --kube-api-burst=100
             - "--handle-volume-inuse-error=false"
@@ -5512,7 +5567,7 @@ spec:
           args:
             - --csi-address=/csi/csi.sock
             - --leader-election
-            - --timeout=60s
+            - --timeout=300s
             - --kube-api-qps=50
             - --kube-api-burst=100
             - "--feature-gates=CSIVolumeGroupSnapshot=false"

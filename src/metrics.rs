@@ -54,13 +54,21 @@ pub struct PoolSample {
     pub pool: String,
     pub size: Option<u64>,
     pub available: u64,
+    pub wiping: u64,
     pub data_percent: Option<u8>,
     pub metadata_percent: Option<u8>,
     pub is_usable: bool,
 }
 
+/// What the nodes have last reported.
+pub struct Samples {
+    pub pools: Vec<PoolSample>,
+    /// For each node, how many stored things are damaged.
+    pub damaged: Vec<(String, usize)>,
+}
+
 pub struct Metrics {
-    pools: Box<dyn Fn() -> Vec<PoolSample> + Send + Sync>,
+    samples: Box<dyn Fn() -> Samples + Send + Sync>,
     is_ready: AtomicBool,
     orphans: ByProblem,
     orphan_bytes: ByProblem,
@@ -91,10 +99,10 @@ impl Lag {
 }
 
 impl Metrics {
-    /// `pools` is called for each scrape.
-    pub fn new(pools: impl Fn() -> Vec<PoolSample> + Send + Sync + 'static) -> Arc<Self> {
+    /// `samples` is called for each scrape.
+    pub fn new(samples: impl Fn() -> Samples + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self {
-            pools: Box::new(pools),
+            samples: Box::new(samples),
             is_ready: AtomicBool::new(false),
             orphans: ByProblem::default(),
             orphan_bytes: ByProblem::default(),
@@ -124,7 +132,12 @@ impl Metrics {
 
     /// Builds a registry for one scrape, so that a pool or a mirror that has gone leaves no series behind.
     fn registry(&self) -> Registry {
-        let (mut registry, pools) = (Registry::with_prefix("cistern"), (self.pools)());
+        let (mut registry, Samples { pools, damaged }) = (Registry::with_prefix("cistern"), (self.samples)());
+        let by_node = Family::<[(&str, String); 1], Gauge>::default();
+        for (node, count) in damaged {
+            by_node.get_or_create(&[("node", label(&node))]).set(count.try_into().unwrap_or(i64::MAX));
+        }
+        registry.register("damaged", "Stored things that are missing or cannot be read", by_node);
         registry.register("rpc_duration_seconds", "How long CSI calls took", CALLS.clone());
         registry.register("orphans", "Volumes and snapshots that lack a record or an owner", self.orphans.clone());
         registry.register("orphan_bytes", "Their total size", self.orphan_bytes.clone());
@@ -135,6 +148,9 @@ impl Metrics {
         };
         of_pools("pool_size_bytes", "The size of a pool", |pool| pool.size.map(float));
         of_pools("pool_available_bytes", "The largest volume that it can make", |pool| Some(float(pool.available)));
+        of_pools("pool_wiping_bytes", "What deleted volumes hold until they are wiped", |pool| {
+            Some(float(pool.wiping))
+        });
         of_pools("pool_data_used_ratio", "How full it is", |pool| pool.data_percent.map(ratio));
         of_pools("pool_metadata_used_ratio", "How full a thin pool's metadata is", |pool| {
             pool.metadata_percent.map(ratio)

@@ -73,11 +73,20 @@ type cluster struct {
 }
 
 func startCluster(name string, p pool) cluster {
-	postNode(name)
-	c := cluster{name: name, node: start("node", "--node-id", name, "--config", configFile(p.fresh()))}
-	c.controller = start("controller", "--namespace", "cistern-system")
-	await("the node's pool", func() bool { return c.controller.capacityOn(name) > 0 })
+	c := startNode(name, p)
+	c.startController()
 	return c
+}
+
+// startNode returns a cluster that has no controller yet.
+func startNode(name string, p pool) cluster {
+	postNode(name)
+	return cluster{name: name, node: start("node", "--node-id", name, "--config", configFile(p.fresh()))}
+}
+
+func (c *cluster) startController(flags ...string) {
+	c.controller = start("controller", append(flags, "--namespace", "cistern-system")...)
+	await("the node's pool", func() bool { return c.controller.capacityOn(c.name) > 0 })
 }
 
 func (d *driver) capacityOn(node string) int64 {

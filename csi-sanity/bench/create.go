@@ -3,8 +3,6 @@ package main
 import (
 	"fmt"
 	"os"
-
-	"github.com/container-storage-interface/spec/lib/go/csi"
 )
 
 const (
@@ -30,13 +28,13 @@ func createOnLVM() {
 		scoped(func() {
 			d := standalone(p)
 			d.create(numbered(warmUp))
-			compare(fmt.Sprintf("CreateVolume, %s, standalone", p), "ms", createRounds, target{atMost: 1},
+			compare(fmt.Sprintf("CreateVolume, %s, standalone", p), "ms", createRounds, target{atMost: 0.9},
 				settled(timing(func(round int) { d.create(numbered(round)) })), byHand(p))
 		})
 		scoped(func() {
 			c := startCluster("create-"+string(p), p)
 			c.controller.create(c.claim(warmUp))
-			compare(fmt.Sprintf("CreateVolume, %s, through the API server", p), "ms", createRounds, target{atMost: 1.25},
+			compare(fmt.Sprintf("CreateVolume, %s, through the API server", p), "ms", createRounds, target{atMost: 1.1},
 				settled(func(round int) float64 {
 					call := c.claim(round)
 					return timed(func() { c.controller.create(call) })
@@ -72,22 +70,29 @@ func firstUse() {
 	}
 }
 
-func burst() {
-	const count = 100
-	compare("100 concurrent creates, thin", "ms", 3, target{atMost: 0.7}, func(int) (took float64) {
-		scoped(func() {
-			d := standalone(thin)
-			took = timed(func() { inParallel(count, count, func(index int) { d.create(numbered(index)) }) })
-		})
-		return took
-	}, func(int) float64 {
-		thin.fresh()
-		return timed(func() {
-			for index := range count {
-				thin.lvcreate(fmt.Sprint("hand", index), volumeMiB)
-			}
-		})
-	})
+// createInLargeGroup describes the other LVs to LVM in one go, with tags as long as Cistern's.
+func createInLargeGroup() {
+	config := thick.fresh()
+	sh(`disk=$(pvs --noheadings -o pv_name -S vg_name=thick); vgremove thick; pvremove $disk
+		vgcreate --physicalextentsize 1M --metadatasize 64m thick $disk
+		vgcfgbackup --file $1/empty thick
+		{
+			sed '/^}/,$d' $1/empty
+			awk 'BEGIN {
+				print "logical_volumes {"
+				for (n = 0; n < 2000; n++) {
+					printf "other-%052d { id = \"%06d-0000-0000-0000-0000-0000-000000\" status = [\"READ\", \"WRITE\", \"VISIBLE\"]\n", n, n
+					printf "flags = [] tags = [\"a%0110d\", \"b%0110d\", \"c%0110d\"] segment_count = 1\n", n, n, n
+					printf "segment1 { start_extent = 0 extent_count = 1 type = \"striped\" stripe_count = 1 stripes = [\"pv0\", %d] } }\n", n
+				}
+				print "} }"
+			}'
+		} >$1/full
+		vgcfgrestore --yes --file $1/full thick`, scratch())
+	d := start("standalone", "--config", configFile(config))
+	d.create(numbered(warmUp))
+	compare("Create in a group of 2,000 LVs, thick", "ms", 9, target{atMost: 1},
+		settled(timing(func(round int) { d.create(numbered(round)) })), byHand(thick))
 }
 
 // mountOnBothSides has the driver mount the export, and returns where it is mounted for the work by hand.
@@ -114,14 +119,12 @@ func createInFullPool() {
 	beside := func(count int) sampler {
 		d := standalone(file)
 		inParallel(count, 8, func(index int) {
-			call := request(fmt.Sprint("old", index), 1)
-			call.VolumeCapabilities[0].AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
-			d.create(call)
+			d.create(asSmallBlock(numbered(1000 + index)))
 		})
 		return func(round int) float64 {
 			var made volume
 			took := timed(func() { made = d.create(numbered(round)) })
-			must(d.DeleteVolume(always, &csi.DeleteVolumeRequest{VolumeId: made.VolumeId}))
+			d.delete(made)
 			return took
 		}
 	}

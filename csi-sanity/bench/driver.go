@@ -85,6 +85,13 @@ func request(name string, mib int) *csi.CreateVolumeRequest {
 
 func numbered(round int) *csi.CreateVolumeRequest { return request(fmt.Sprint("v", round), volumeMiB) }
 
+// asSmallBlock makes it a request for the cheapest volume there is.
+func asSmallBlock(call *csi.CreateVolumeRequest) *csi.CreateVolumeRequest {
+	call.CapacityRange.RequiredBytes = 1 << 20
+	call.VolumeCapabilities[0].AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
+	return call
+}
+
 // onExport makes it a request for a directory on the guest's own NFS server.
 func onExport(call *csi.CreateVolumeRequest, share string) *csi.CreateVolumeRequest {
 	maps.Copy(call.Parameters, map[string]string{"server": "127.0.0.1", "share": share})
@@ -109,6 +116,10 @@ func (d *driver) create(call *csi.CreateVolumeRequest) volume {
 	panic("volume " + call.Name + " stays unavailable")
 }
 
+func (d *driver) delete(v volume) {
+	must(d.DeleteVolume(always, &csi.DeleteVolumeRequest{VolumeId: v.VolumeId}))
+}
+
 func (d *driver) staging(v volume) string { return d.home + "/staging-" + v.VolumeId }
 func (d *driver) target(v volume) string  { return d.home + "/target-" + v.VolumeId }
 
@@ -119,9 +130,11 @@ func (d *driver) tryStage(v volume) error {
 	return err
 }
 
-func (d *driver) publish(v volume) {
+func (d *driver) publish(v volume) { d.publishAt(v, d.target(v)) }
+
+func (d *driver) publishAt(v volume, target string) {
 	must(d.NodePublishVolume(always, &csi.NodePublishVolumeRequest{
-		VolumeId: v.VolumeId, StagingTargetPath: d.staging(v), TargetPath: d.target(v),
+		VolumeId: v.VolumeId, StagingTargetPath: d.staging(v), TargetPath: target,
 		VolumeCapability: v.capability, VolumeContext: v.VolumeContext,
 	}))
 }
@@ -134,4 +147,9 @@ func (d *driver) mount(v volume) volume {
 	check(d.tryStage(v))
 	d.publish(v)
 	return v
+}
+
+func (d *driver) unmount(v volume) {
+	d.unpublish(v)
+	must(d.NodeUnstageVolume(always, &csi.NodeUnstageVolumeRequest{VolumeId: v.VolumeId, StagingTargetPath: d.staging(v)}))
 }

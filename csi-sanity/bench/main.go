@@ -15,21 +15,27 @@ var (
 	cistern = flag.String("cistern", "cistern", "the program to measure")
 	lab     = flag.String("lab", "/lab", "the directory with the API server's credentials and audit log")
 	server  = flag.String("server", "", "the API server's URL")
+
+	seededClaims = flag.Int("claims", 100_000, "how many claims the case controller seeds")
 )
 
 var cases = map[string]func(){
-	"create":     createOnLVM,
-	"first-use":  firstUse,
-	"burst":      burst,
-	"nfs-create": createOnNFS,
-	"parts":      partsOfACreate,
-	"publish":    publishAndStats,
-	"hang":       publishBesideHangs,
-	"io-lvm":     func() { readAndWrite(thick) },
-	"io-file":    func() { readAndWrite(file) },
-	"full-pool":  createInFullPool,
-	"node":       nodeFootprint,
-	"controller": controllerFootprint,
+	"create":      createOnLVM,
+	"first-use":   firstUse,
+	"burst":       burst,
+	"nfs-create":  createOnNFS,
+	"parts":       partsOfACreate,
+	"publish":     publishAndStats,
+	"hang":        publishBesideHangs,
+	"io-lvm":      func() { readAndWrite(thick) },
+	"io-file":     func() { readAndWrite(file) },
+	"full-pool":   createInFullPool,
+	"node":        nodeFootprint,
+	"controller":  controllerAtScale,
+	"delete":      func() { deleteLargeVolumes(); unmountAndDelete() },
+	"many-lvs":    createInLargeGroup,
+	"many-mounts": publishAmongMany,
+	"many-claims": deleteManyClaims,
 }
 
 // What the running case has to undo, in reverse order.

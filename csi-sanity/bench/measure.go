@@ -54,7 +54,12 @@ func compare(name, unit string, rounds int, goal target, ours, baseline sampler)
 }
 
 func report(name string, figure float64, unit string, goal target) {
-	fmt.Printf("%-52s %6.1f %-50s %s\n", name, figure, unit, goal.verdict(figure))
+	fmt.Printf("%-52s %7.2f %-49s %s\n", name, figure, unit, goal.verdict(figure))
+}
+
+// reportRatio is for two medians in milliseconds that could not be taken in turns.
+func reportRatio(name string, ours, baseline float64, goal target) {
+	report(name, ours/baseline, fmt.Sprintf("times: %.1f / %.1f ms", ours, baseline), goal)
 }
 
 func median(rounds int, sample sampler) float64 {
@@ -74,7 +79,7 @@ func quantile(values []float64, share float64) float64 {
 }
 
 func await(what string, holds func() bool) {
-	for deadline := time.Now().Add(3 * time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(10 * time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			panic("never saw " + what)
 		}

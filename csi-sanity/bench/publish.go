@@ -19,6 +19,33 @@ func (d *driver) publishing(v volume) sampler {
 	}
 }
 
+func (d *driver) stats(v volume) sampler {
+	return timing(func(int) {
+		must(d.NodeGetVolumeStats(always, &csi.NodeGetVolumeStatsRequest{VolumeId: v.VolumeId, VolumePath: d.target(v)}))
+	})
+}
+
+// publishAmongMany measures first among 10 mounts and then among 1,000, since taking them away again would take long.
+func publishAmongMany() {
+	d := standalone(thin)
+	subject, other, mounts := d.create(numbered(0)), d.create(numbered(1)), 0
+	check(d.tryStage(subject))
+	check(d.tryStage(other))
+	among := func(count int) (publish, stats float64) {
+		for ; mounts < count; mounts++ {
+			d.publishAt(other, fmt.Sprint(d.home, "/pod", mounts))
+		}
+		publish = median(101, d.publishing(subject))
+		d.publish(subject)
+		defer d.unpublish(subject)
+		return publish, median(publishRounds, d.stats(subject))
+	}
+	fewPublish, fewStats := among(10)
+	manyPublish, manyStats := among(1000)
+	reportRatio("Publish among 1,000 mounts, against 10", manyPublish, fewPublish, target{atMost: 1.3})
+	reportRatio("Volume stats among 1,000 mounts, against 10", manyStats, fewStats, target{atMost: 1.3})
+}
+
 func (d *driver) comparePublishAndStats(name string, v volume, goal target) {
 	point := d.home + "/by-hand"
 	compare("Publish, "+name, "ms", publishRounds, goal, d.publishing(v), func(int) float64 {
@@ -30,9 +57,7 @@ func (d *driver) comparePublishAndStats(name string, v volume, goal target) {
 		})
 	})
 	d.publish(v)
-	compare("Volume stats, "+name, "ms", publishRounds, goal, timing(func(int) {
-		must(d.NodeGetVolumeStats(always, &csi.NodeGetVolumeStatsRequest{VolumeId: v.VolumeId, VolumePath: d.target(v)}))
-	}), timing(func(int) {
+	compare("Volume stats, "+name, "ms", publishRounds, goal, d.stats(v), timing(func(int) {
 		d.emptyCall()
 		check(syscall.Statfs(d.target(v), &syscall.Statfs_t{}))
 	}))

@@ -16,16 +16,19 @@ use crate::{
     },
     model::{
         claim::ClaimName,
+        damage::UnreadableRecord,
         health::{self, Condition},
         node::NodeView,
         record::Record,
     },
-    store::{Selection, Store},
+    store::{Selection, Store, Survey},
 };
 
 #[derive(Serialize, Deserialize)]
 pub struct Inventory {
     pub records: Vec<Arc<Record>>,
+    #[serde(default)]
+    pub unreadable: Vec<UnreadableRecord>,
     pub nodes: Vec<NodeView>,
     /// The claim that is bound to each volume now, by volume id. A volume may have been made for another claim.
     #[serde(skip)]
@@ -35,8 +38,13 @@ pub struct Inventory {
 impl Inventory {
     /// Lists the records, and takes the nodes from the store, which must be following them. `claims` stays empty.
     pub async fn of(store: &dyn Store) -> Result<Self> {
-        let records = store.list(Selection::All).await?.into_iter().map(Arc::new).collect();
-        Ok(Self { records, nodes: store.nodes().all(), claims: HashMap::new() })
+        let Survey { records, unreadable } = store.survey(Selection::All).await?;
+        Ok(Self {
+            records: records.into_iter().map(Arc::new).collect(),
+            unreadable,
+            nodes: store.nodes().all(),
+            claims: HashMap::new(),
+        })
     }
 
     /// Reads the records, the nodes and the claims live.
@@ -70,6 +78,11 @@ impl Inventory {
         let broken: Vec<Arc<Record>> =
             self.records.iter().filter(|record| health::is_broken_snapshot(record)).cloned().collect();
         move |record| health::of_volume(record, &self.nodes, &broken)
+    }
+
+    /// A line for each thing that a node has found damaged.
+    pub fn damage(&self) -> Vec<String> {
+        self.nodes.iter().flat_map(|node| node.report.describe_damage(&node.name)).collect()
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeView> {

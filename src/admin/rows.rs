@@ -9,6 +9,7 @@ use crate::{
     admin::shared_volumes::SharedVolumeSummary,
     model::{
         claim::ClaimName,
+        damage::UnreadableRecord,
         id::VolumeId,
         record::{Record, desired::State, placement::Storage, status::Phase},
         size::Bytes,
@@ -23,6 +24,8 @@ pub struct PoolRow {
     pub default: bool,
     pub size: Option<Bytes>,
     pub available: Bytes,
+    /// What deleted volumes hold until they are wiped.
+    pub wiping: Bytes,
     pub used_percent: Option<u8>,
     pub metadata_percent: Option<u8>,
     pub volumes: usize,
@@ -65,6 +68,7 @@ pub fn pool_rows(inventory: &Inventory) -> Vec<PoolRow> {
         default: pool.default,
         size: pool.fullness.map(|fullness| fullness.size),
         available: pool.space.available,
+        wiping: pool.wiping.unwrap_or_default(),
         used_percent: pool.fullness.map(|fullness| fullness.data_percent),
         metadata_percent: pool.fullness.and_then(|fullness| fullness.metadata_percent),
         volumes: counts.get(&(node.name.as_str(), Some(pool.name.as_str()))).copied().unwrap_or(0),
@@ -85,6 +89,10 @@ pub fn volume_rows(inventory: &Inventory, listing: Listing, shared: &[SharedVolu
         |record: &Record| volume_row(inventory, record, record.obstacle().map(String::from).or_else(|| health(record)));
     let mut rows: Vec<VolumeRow> =
         inventory.records.iter().filter(|record| is_listed(record)).map(|record| row(record)).collect();
+    let is_of_listed_kind = |record: &&UnreadableRecord| {
+        listing == if record.key.kind.is_snapshot() { Listing::Snapshots } else { Listing::Volumes }
+    };
+    rows.extend(inventory.unreadable.iter().filter(is_of_listed_kind).map(|record| unreadable_row(inventory, record)));
     for volume in shared {
         let data =
             inventory.records.iter().find(|record| Some(&record.identity.volume_name) == volume.volume_name.as_ref());
@@ -100,6 +108,23 @@ pub fn volume_rows(inventory: &Inventory, listing: Listing, shared: &[SharedVolu
     }
     rows.sort_by(|a, b| (&a.namespace, &a.claim, &a.name).cmp(&(&b.namespace, &b.claim, &b.name)));
     rows
+}
+
+/// Only a PersistentVolume can say which volume and claim the record is for.
+fn unreadable_row(inventory: &Inventory, record: &UnreadableRecord) -> VolumeRow {
+    let with_its_key = |(handle, claim)| Some((VolumeId::parse(handle).filter(|id| *id.key() == record.key)?, claim));
+    let (id, claim): (_, Option<&ClaimName>) =
+        inventory.claims.iter().map(|(handle, claim)| (handle.as_str(), claim)).find_map(with_its_key).unzip();
+    let (namespace, claim) = claim.cloned().map(|claim| (claim.namespace, claim.name)).unzip();
+    VolumeRow {
+        namespace,
+        claim,
+        name: record.key.to_string(),
+        id,
+        state: "Damaged",
+        problem: Some(record.problem.clone()),
+        ..VolumeRow::default()
+    }
 }
 
 fn volume_row(inventory: &Inventory, record: &Record, problem: Option<String>) -> VolumeRow {

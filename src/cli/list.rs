@@ -39,13 +39,20 @@ pub async fn pools(cluster: &ClusterArgs, args: ListArgs) -> Result<()> {
             size(row.size),
             bar(row.used_percent),
             size(Some(row.available)),
-            health("Ready", row.problem.as_deref()),
+            match (&row.problem, row.wiping) {
+                (None, wiping) if wiping > Bytes(0) => {
+                    (format!("Ready, wiping {}", wiping.roughly()), Some(Colour::Green))
+                }
+                (problem, _) => health("Ready", problem.as_deref()),
+            },
             bar(row.metadata_percent),
             plain(Some(row.volumes)),
         ]
     };
     let heading = ["NODE", "POOL", "SIZE", "USED", "AVAILABLE", "HEALTH", "METADATA", "VOLUMES"];
-    show(&rows, args.output, (&heading, 2), cells, "No pools found.")
+    show(&rows, args.output, (&heading, 2), cells, "No pools found.")?;
+    console::warn(&inventory.damage());
+    Ok(())
 }
 
 pub async fn volumes(cluster: &ClusterArgs, args: ListArgs, listing: Listing) -> Result<()> {

@@ -28,6 +28,7 @@ pub async fn run(cluster: &ClusterArgs, args: OrphansArgs) -> Result<()> {
         console::table(["ID", "PROBLEM", "PLACE", "CLAIM", "SIZE", "NOTE"], found.iter().map(row))?;
     }
     console::warn(&search.absences());
+    console::warn(&search.reports.iter().flat_map(|(node, report)| report.describe_damage(node)).collect::<Vec<_>>());
     let mut problems = search.gaps();
     if args.delete {
         let deletion = Deletion::plan(found, !args.ids.is_empty());

@@ -27,7 +27,11 @@ use crate::{
         id::RecordKey,
         record::Record,
     },
-    store::{Store, cache::Change, reconcile::reconcile_queue},
+    store::{
+        Store,
+        cache::{Change, Index},
+        reconcile::reconcile_queue,
+    },
     work::{clock, queue::Queue, tasks::Tasks},
 };
 
@@ -45,7 +49,8 @@ struct Waker {
 
 impl Waker {
     fn wake(&self, concerned: impl Fn(&Grant) -> bool) {
-        for record in self.store.cache().select(|record| record.grants().iter().any(&concerned)) {
+        let granted = self.store.cache().indexed(Index::WithGrants);
+        for record in granted.iter().filter(|record| record.grants().iter().any(&concerned)) {
             self.queue.push(record.key().clone());
         }
     }

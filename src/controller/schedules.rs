@@ -30,6 +30,7 @@ use crate::{
     model::{
         claim::ClaimRef,
         error::ModelError,
+        failure::{Fault, Reason},
         id::RecordKey,
         record::{Record, desired::State},
     },
@@ -42,6 +43,12 @@ use crate::{
 
 /// Marks a scheduled VolumeSnapshot with its claim's UID. A user removes the label to keep that snapshot.
 const LABEL: &str = "cistern.dev/scheduled-for";
+/// Counts a claim's scheduled snapshots in the order in which they were made, which no change of the clock can upset.
+const SEQUENCE: &str = "cistern.dev/sequence";
+/// A time that is further ahead than this comes from a clock that was wrong.
+const CLOCK_SKEW_SECONDS: i64 = 60;
+/// How long the snapshot controller may take to first look at a snapshot.
+const UNSEEN_SECONDS: i64 = 60;
 const TICK: Duration = Duration::from_secs(1);
 const CONCURRENCY: usize = 4;
 
@@ -130,12 +137,26 @@ impl Schedules {
         // The name has a part of the UID, since an earlier claim may have left snapshots and long names are truncated.
         let (stem, uid) =
             (&claim.name[..claim.name.floor_char_boundary(200)], &claim.uid[..claim.uid.floor_char_boundary(4)]);
-        let name = format!("{}-{uid}-{}", stem.trim_end_matches(['.', '-']), due.format("%Y%m%d-%H%M%S"));
-        if due.timestamp() > made_at && !snapshots.iter().any(|snapshot| snapshot.name_any() >= name) {
+        let name_at = |time: DateTime<Utc>| {
+            format!("{}-{uid}-{}", stem.trim_end_matches(['.', '-']), time.format("%Y%m%d-%H%M%S"))
+        };
+        let latest = DateTime::from_timestamp(clock::now() + CLOCK_SKEW_SECONDS, 0).unwrap_or_default();
+        let (name, latest_name) = (name_at(due), name_at(latest));
+        let is_taken = snapshots.iter().any(|snapshot| (&name..=&latest_name).contains(&&snapshot.name_any()));
+        if !is_taken && !(due.timestamp()..=latest.timestamp()).contains(&made_at) {
+            if let Some(early) = snapshots.iter().find(|snapshot| snapshot.name_any() > latest_name) {
+                let message = format!(
+                    "snapshot {} is dated in the future, so the clock has gone back; the schedule goes on",
+                    early.name_any()
+                );
+                Notice::warning(about_claim(claim.clone()), "ClockWentBack", message).post(&self.client).await;
+            }
             let source = json!({"persistentVolumeClaimName": claim.name});
             let spec = json!({"source": source, "volumeSnapshotClassName": policy.spec.volume_snapshot_class_name});
             let mut snapshot = DynamicObject::new(&name, &resource).data(json!({"spec": spec}));
             snapshot.labels_mut().insert(LABEL.into(), claim.uid.clone());
+            let next = snapshots.iter().map(sequence_of).max().unwrap_or(0).saturating_add(1);
+            snapshot.annotations_mut().insert(SEQUENCE.into(), next.to_string());
             match write("create VolumeSnapshot", &name, api.create(&PostParams::default(), &snapshot)).await {
                 // The snapshot exists, but its label has been removed.
                 Err(ApiError::Conflict(_)) => {}
@@ -143,10 +164,19 @@ impl Schedules {
             }
         }
         snapshots.retain(|snapshot| snapshot.metadata.deletion_timestamp.is_none());
-        snapshots.sort_by_key(|snapshot| std::cmp::Reverse(snapshot.name_any()));
+        snapshots.sort_by_key(|snapshot| std::cmp::Reverse((sequence_of(snapshot), snapshot.name_any())));
         let ready: Vec<bool> = snapshots.iter().map(|snapshot| snapshot.data["status"]["readyToUse"] == true).collect();
         for index in surplus(&ready, policy.spec.keep) {
             delete_exactly("VolumeSnapshot", &api, &snapshots[index], None).await?;
+        }
+        if let Some(problem) = snapshots
+            .iter()
+            .zip(&ready)
+            .take_while(|(_, ready)| !**ready)
+            .find_map(|(snapshot, _)| problem_of(snapshot))
+        {
+            let problem = format!("the snapshots of policy {} do not get ready: {problem}", policy.name_any());
+            return Err(ModelError::Reported(Fault { reason: Reason::Refused, message: problem }).into());
         }
         // The oldest snapshot can go only once the newest is ready.
         if ready.first() == Some(&false) {
@@ -154,6 +184,26 @@ impl Schedules {
         } else {
             Ok(())
         }
+    }
+}
+
+fn sequence_of(snapshot: &DynamicObject) -> u64 {
+    snapshot.annotations().get(SEQUENCE).and_then(|number| number.parse().ok()).unwrap_or(0)
+}
+
+/// Why a snapshot is not getting ready, unless it is just being worked on.
+fn problem_of(snapshot: &DynamicObject) -> Option<String> {
+    let (status, has_class) = (&snapshot.data["status"], snapshot.data["spec"]["volumeSnapshotClassName"].is_string());
+    let age = snapshot.creation_timestamp().map_or(0, |time| clock::now() - time.0.as_second());
+    match status["error"]["message"].as_str() {
+        // The snapshot controller reports even the conflicts that it retries.
+        Some(error) if error.contains("has been modified") => None,
+        Some(error) if has_class => Some(error.into()),
+        Some(error) => Some(format!(
+            "{error}; set the policy's volumeSnapshotClassName, or make a VolumeSnapshotClass the default"
+        )),
+        None => (status.is_null() && age > UNSEEN_SECONDS)
+            .then(|| "nothing acts on them; see that the snapshot controller runs".into()),
     }
 }
 

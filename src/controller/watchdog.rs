@@ -50,6 +50,9 @@ pub fn start(tasks: &Tasks, store: Arc<dyn Store>, nfs: NfsRota) {
                 let same = earlier.remove(record.key()).filter(|(revision, _)| *revision == record.revision);
                 let since = same.map_or_else(Instant::now, |(_, since)| since);
                 unchanged_since.insert(record.key().clone(), (record.revision.clone(), since));
+                // A record that waits behind others has not stalled while they get done.
+                let moved_at = store.cache().progress_beside(&record).filter(|_| record.status.obstacle.is_none());
+                let since = moved_at.map_or(since, |moved_at| moved_at.max(since));
                 let is_node_up = store.nodes().is_up(&record.placement.node);
                 if let Some(rescue) = decide(&record, is_node_up, since.elapsed())
                     && let Err(error) = carry_out(rescue, &*store, &nfs, &record).await
@@ -64,8 +67,10 @@ pub fn start(tasks: &Tasks, store: Arc<dyn Store>, nfs: NfsRota) {
 
 /// Returns what to do about a record that needs its agent, or `None` to go on waiting.
 fn decide(record: &Record, is_node_up: bool, unchanged_for: Duration) -> Option<Rescue> {
-    // An agent that has begun the work and reports no obstacle gets all the time it needs: a large removal takes long.
-    let is_working = has_begun(record) && record.status.obstacle.is_none();
+    // An agent that has begun the work and reports no obstacle gets all the time it needs: a large removal takes long,
+    // and so does a wipe.
+    let is_working =
+        record.status.obstacle.as_ref().map_or(has_begun(record), |obstacle| *obstacle == Obstacle::Wiping);
     if is_node_up && (is_working || unchanged_for < STALLED_AFTER) {
         return None;
     }
@@ -168,5 +173,11 @@ mod tests {
         for record in [stuck, record(Phase::Pending, false)] {
             assert_eq!([44, 45].map(|seconds| after(seconds, &record, UP)), [None, Some(Rescue::HandOver)]);
         }
+    }
+
+    #[test]
+    fn a_volume_waits_for_a_wipe_for_as_long_as_its_node_is_up() {
+        let waiting = record(Phase::Pending, true).with(|record| record.status.obstacle = Some(Obstacle::Wiping));
+        assert_eq!([UP, DOWN].map(|node| after(99_999, &waiting, node)), [None, Some(Rescue::Fail)]);
     }
 }

@@ -17,7 +17,7 @@ pub struct InventoryService(pub Arc<Node>);
 impl inventory_server::Inventory for InventoryService {
     async fn list(&self, _: Request<ListRequest>) -> Reply<ListResponse> {
         reply("ListInventory", "", async {
-            self.0.reporter.publish().await?;
+            self.0.report_afresh().await?;
             Ok(ListResponse { json: serde_json::json!(Inventory::of(&*self.0.cx.store).await?).to_string() })
         })
         .await

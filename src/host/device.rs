@@ -58,10 +58,21 @@ impl Device {
         Self::search(&mapped, |device| device.mapper_name().as_ref() == Some(&mapped))
     }
 
+    /// The device that /dev/mapper has for an LV of this name in any group. That is only a hint, which saves asking
+    /// sysfs about every device.
+    pub fn likely_of_logical_volume(name: &str) -> Option<Self> {
+        let suffix = mapped_name("", name);
+        let mut nodes = fs::read_dir("/dev/mapper").ok()?.flatten();
+        Self::at_node(&nodes.find(|node| node.file_name().as_encoded_bytes().ends_with(suffix.as_bytes()))?.path())
+    }
+
+    fn at_node(node: &Path) -> Option<Self> {
+        Some(Self(format!("dm-{}", nix::sys::stat::minor(node.metadata().ok()?.rdev()))))
+    }
+
     /// Finds the `wanted` device. The node in /dev/mapper usually saves a scan of all devices, but is only a hint.
     fn search(mapped: &str, wanted: impl Fn(&Self) -> bool) -> Result<Option<Self>> {
-        let number = Path::new("/dev/mapper").join(mapped).metadata().ok().map(|node| node.rdev());
-        match number.map(|number| Self(format!("dm-{}", nix::sys::stat::minor(number)))).filter(&wanted) {
+        match Self::at_node(&Path::new("/dev/mapper").join(mapped)).filter(&wanted) {
             Some(device) => Ok(Some(device)),
             None => Ok(Self::all()?.into_iter().find(wanted)),
         }
@@ -95,6 +106,10 @@ impl Device {
 
     pub fn backing_file(&self) -> Option<PathBuf> {
         self.attribute("loop/backing_file").map(|path| path.trim_end_matches(" (deleted)").into())
+    }
+
+    pub fn is_backing_file_deleted(&self) -> bool {
+        self.is_loop() && self.attribute("loop/backing_file").is_some_and(|path| path.ends_with(" (deleted)"))
     }
 
     pub fn path(&self) -> PathBuf {
@@ -132,6 +147,33 @@ impl Device {
         self.attribute("stat").filter(|_| self.attribute("queue/iostats").as_deref() == Some("1"))
     }
 
+    /// The sectors that have been discarded since the device was set up, in bytes. `None` if nothing is counted.
+    pub fn discarded(&self) -> Option<u64> {
+        self.io_counters()?.split_whitespace().nth(13)?.parse::<u64>().ok()?.checked_mul(512)
+    }
+
+    /// For a thin device, the size of the chunks that a discard unmaps. `None` if its pool ignores discards, or if an
+    /// unmapped chunk shows an external origin, which is a second device beneath it.
+    pub fn thin_chunk(&self) -> Option<u64> {
+        let beneath = fs::read_dir(format!("{SYSFS}/{}/slaves", self.0)).ok()?.count();
+        let takes_discards = self.number("queue/discard_max_bytes").ok()? > 0;
+        self.number("queue/discard_granularity").ok().filter(|chunk| beneath == 1 && takes_discards && *chunk > 0)
+    }
+
+    /// The sysfs directories of the whole disks at the bottom of this device.
+    pub fn disks(&self) -> Vec<PathBuf> {
+        let (mut disks, mut left) = (Vec::new(), vec![Path::new(SYSFS).join(&self.0)]);
+        while let Some(device) = left.pop() {
+            let beneath = fs::read_dir(device.join("slaves")).into_iter().flatten().flatten();
+            let count = left.len();
+            left.extend(beneath.filter_map(|entry| fs::canonicalize(entry.path()).ok()));
+            if left.len() == count {
+                disks.push(if device.join("partition").exists() { device.join("..") } else { device });
+            }
+        }
+        disks
+    }
+
     /// The size in bytes.
     pub fn size(&self) -> Result<u64> {
         self.number("size").map(|sectors| sectors * 512)
@@ -144,7 +186,12 @@ impl Device {
 
     /// Opens the device exclusively, which fails while it is mounted.
     pub fn open_for_writing(&self) -> Result<File> {
-        File::options().write(true).custom_flags(libc::O_EXCL).open(self.path()).doing(format_args!("open {self}"))
+        File::options()
+            .read(true)
+            .write(true)
+            .custom_flags(libc::O_EXCL)
+            .open(self.path())
+            .doing(format_args!("open {self}"))
     }
 
     pub fn sector_size(&self) -> Result<u64> {

@@ -14,7 +14,7 @@ use nix::{
     libc,
 };
 
-use super::{device::Device, zero};
+use super::{device::Device, discard::discard, zero};
 
 /// Offsets, lengths and buffer addresses must be multiples of this.
 pub const ALIGNMENT: usize = 4096;
@@ -22,6 +22,8 @@ pub const ALIGNMENT: usize = 4096;
 pub struct Disk {
     file: File,
     is_device: bool,
+    /// Set if zeros give space back: the size of the chunks in which this thin device takes it.
+    thin_chunk: Option<u64>,
     pub size: u64,
     pub sector_size: u64,
 }
@@ -29,6 +31,14 @@ pub struct Disk {
 impl Disk {
     pub fn open(path: &Path) -> io::Result<Self> {
         Self::open_with(path, false)
+    }
+
+    /// Like `open_for_writing`, for a device of a thin pool that zeroes new chunks. `zero` then unmaps what it can.
+    pub fn open_thin_for_writing(path: &Path) -> io::Result<Self> {
+        Ok(Self {
+            thin_chunk: Device::at(path).and_then(|device| device.thin_chunk()),
+            ..Self::open_for_writing(path)?
+        })
     }
 
     /// Opens a device exclusively, which fails while it is mounted.
@@ -48,7 +58,7 @@ impl Disk {
         };
         let size = file.seek(io::SeekFrom::End(0))?;
         let sector_size = device.as_ref().map_or(Ok(512), Device::sector_size).map_err(io::Error::other)?;
-        Ok(Self { file, is_device: device.is_some(), size, sector_size })
+        Ok(Self { file, is_device: device.is_some(), thin_chunk: None, size, sector_size })
     }
 
     /// The image file; `None` for a device.
@@ -69,11 +79,41 @@ impl Disk {
     }
 
     pub fn zero(&self, range: Range<u64>) -> io::Result<()> {
+        if let Some(chunk) = self.thin_chunk {
+            return self.unmap(range, chunk);
+        }
         if self.is_device {
             return zero::range(&self.file, range);
         }
         let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         Ok(fallocate(&self.file, flags, range.start.cast_signed(), (range.end - range.start).cast_signed())?)
+    }
+
+    /// Makes `range` read as zeros, and gives back every chunk that then holds nothing else. The kernel ignores the
+    /// discard of a part of a chunk, and writing zeros there could map it.
+    fn unmap(&self, Range { start, end }: Range<u64>, chunk: u64) -> io::Result<()> {
+        let (before, after) = (start - start % chunk, end.next_multiple_of(chunk));
+        let first = if self.is_zeros(before..start)? { before } else { start.next_multiple_of(chunk) };
+        let last = if after <= self.size && self.is_zeros(end..after)? { after } else { end - end % chunk };
+        if first >= last {
+            return zero::range(&self.file, start..end);
+        }
+        discard(&self.file, first..last)?;
+        let mut edges = [start..first, last..end].into_iter().filter(|edge| !edge.is_empty());
+        edges.try_for_each(|edge| if self.is_zeros(edge.clone())? { Ok(()) } else { zero::range(&self.file, edge) })
+    }
+
+    fn is_zeros(&self, range: Range<u64>) -> io::Result<bool> {
+        const STEP: usize = 64 << 10;
+        let mut buffer = Buffer::new(STEP);
+        for offset in range.clone().step_by(STEP) {
+            let piece = &mut buffer[..usize::try_from(range.end - offset).map_or(STEP, |left| left.min(STEP))];
+            self.read(piece, offset)?;
+            if piece.iter().any(|byte| *byte != 0) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub fn sync(&self) -> io::Result<()> {

@@ -1,14 +1,16 @@
 //! Small versioned JSON files. Writes are atomic, and a damaged or newer file is an error, never an absent one.
 
 use std::{
+    cmp::Ordering,
     collections::BTreeSet,
     fs::{self, File},
     io::{self, Read, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::{Condvar, Mutex, PoisonError},
 };
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::error::{HostError, IoContext, Result, if_exists};
@@ -21,6 +23,11 @@ pub trait Document: Serialize + DeserializeOwned {
     const VERSION: u32;
     /// Whether a change must survive a power cut.
     const DURABLE: bool = true;
+
+    /// A second version inside the body, for a format that is also stored elsewhere than in files.
+    fn inner_version(_body: &serde_json::Value) -> Option<u32> {
+        None
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,20 +63,47 @@ impl Drop for Draft {
 }
 
 pub fn read<T: Document>(path: &Path) -> Result<Option<T>> {
-    let mut text = String::new();
+    let mut text = Vec::new();
     let flags = nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK;
     let opened = File::options().read(true).custom_flags(flags).open(path);
-    let read = if_exists(opened.and_then(|file| file.take(MAX_BYTES).read_to_string(&mut text)));
+    let read = if_exists(opened.and_then(|file| file.take(MAX_BYTES).read_to_end(&mut text)));
     if read.doing(format_args!("read {}", path.display()))?.is_none() {
         return Ok(None);
     }
     let unreadable = |problem: String| HostError::unreadable(path.display(), problem);
     let Versioned::<serde_json::Value> { version, body } =
-        serde_json::from_str(&text).map_err(|error| unreadable(error.to_string()))?;
-    if version != T::VERSION {
-        return Err(unreadable(format!("its format is version {version}; upgrade Cistern to read it")));
+        serde_json::from_slice(&text).map_err(|error| unreadable(error.to_string()))?;
+    let version = version.max(T::inner_version(&body).unwrap_or(version));
+    match version.cmp(&T::VERSION) {
+        Ordering::Equal => serde_json::from_value(body).map(Some).map_err(|error| unreadable(error.to_string())),
+        Ordering::Greater => Err(HostError::Newer { what: path.display().to_string(), version }),
+        Ordering::Less => Err(unreadable(format!("there is no format version {version}"))),
     }
-    serde_json::from_value(body).map(Some).map_err(|error| unreadable(error.to_string()))
+}
+
+/// Reads every document in `directory`. One that cannot be read has its error, and does not stop the others.
+pub fn read_all<T: Document>(directory: &Path) -> Result<Vec<(PathBuf, Result<T>)>> {
+    let read_one = |path: PathBuf| read(&path).transpose().map(|outcome| (path, outcome));
+    Ok(list(directory)?.into_iter().filter_map(read_one).collect())
+}
+
+/// The errors of the documents in `directory` that cannot be read.
+pub fn unreadable<T: Document>(directory: &Path) -> Result<Vec<HostError>> {
+    Ok(read_all::<T>(directory)?.into_iter().filter_map(|(_, outcome)| outcome.err()).collect())
+}
+
+/// Replaces the existing document at `path` without taking space, for when its filesystem is full. The text goes over
+/// the blocks of the file `spare`, the two swap names, and the old document is the next spare.
+pub fn replace_through<T: Document>(path: &Path, spare: &Path, body: &T) -> Result<()> {
+    let replace = || {
+        let (file, text) = (File::options().write(true).open(spare)?, text_of(body)?);
+        file.write_all_at(&text, 0)?;
+        file.set_len(text.len() as u64)?;
+        file.sync_all()?;
+        renameat_with(CWD, spare, CWD, path, RenameFlags::EXCHANGE)?;
+        sync_parent::<T>(spare).and_then(|()| commit::<T>(path))
+    };
+    replace().doing(format_args!("write {}", path.display()))
 }
 
 pub fn write<T: Document>(path: &Path, body: &T) -> Result<()> {
@@ -123,8 +157,12 @@ fn write_draft<T: Document>(draft: &Path, body: &T) -> io::Result<()> {
         }
         created => created?,
     };
-    file.write_all(&serde_json::to_vec(&Versioned { version: T::VERSION, body })?)?;
-    if T::DURABLE { file.sync_all() } else { Ok(()) }
+    let written = file.write_all(&text_of(body)?).and_then(|()| if T::DURABLE { file.sync_all() } else { Ok(()) });
+    written.inspect_err(|_| drop(fs::remove_file(draft)))
+}
+
+fn text_of<T: Document>(body: &T) -> io::Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&Versioned { version: T::VERSION, body })?)
 }
 
 fn commit<T: Document>(path: &Path) -> io::Result<()> {
@@ -196,7 +234,10 @@ mod tests {
         assert_eq!(read::<Note>(&path).unwrap(), None);
         for text in ["", "{", r#"{"text": "a"}"#, r#"{"version": 2, "text": "a"}"#] {
             fs::write(&path, text).unwrap();
-            assert!(matches!(read::<Note>(&path), Err(HostError::Unreadable { .. })), "{text}");
+            assert!(
+                matches!(read::<Note>(&path), Err(HostError::Unreadable { .. } | HostError::Newer { .. })),
+                "{text}"
+            );
         }
     }
 }

@@ -20,6 +20,8 @@ pub enum HostError {
     Io { action: String, cause: io::Error },
     #[error("{what} is unreadable: {cause}")]
     Unreadable { what: String, cause: Box<dyn std::error::Error + Send + Sync> },
+    #[error("{what} is unreadable: its format is version {version}; upgrade Cistern to read it")]
+    Newer { what: String, version: u32 },
 }
 
 impl HostError {

@@ -144,9 +144,11 @@ pub async fn thaw_leftovers(notes: &Path) -> Result<()> {
 
 async fn thaw_noted(note: &Path) -> Result<()> {
     let (read, removed) = (note.to_owned(), note.to_owned());
-    if let Ok(Some(Note { targets })) = blocking(move || document::read(&read)).await {
+    match blocking(move || document::read(&read)).await {
         // Failures are expected: the freezer may have frozen only some of the targets, or none.
-        let _ = thaw(&targets).await;
+        Ok(Some(Note { targets })) => drop(thaw(&targets).await),
+        Ok(None) => {}
+        Err(error) => tracing::error!("a volume may have been left frozen: {error}"),
     }
     blocking(move || document::remove::<Note>(&removed)).await
 }

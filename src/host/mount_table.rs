@@ -1,4 +1,4 @@
-//! The kernel's mount table. It is the only way Cistern learns what is mounted: a stat could hang on dead NFS.
+//! The kernel's mount table. Cistern learns from it what is mounted: an ordinary stat could hang on dead NFS.
 
 use std::{
     ffi::OsString,
@@ -6,9 +6,12 @@ use std::{
     io::Read,
     os::unix::{ffi::OsStringExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Instant,
 };
 
 use super::error::{HostError, IoContext, Result, if_exists};
+use crate::work::tasks::locked;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
@@ -65,11 +68,31 @@ impl Mount {
     }
 }
 
-pub struct MountTable(Vec<Mount>);
+#[derive(Clone)]
+pub struct MountTable(Arc<[Mount]>);
+
+/// This process's table as it was last read, and when that read began.
+static LAST_READ: Mutex<Option<(Instant, MountTable)>> = Mutex::new(None);
+
+impl FromIterator<Mount> for MountTable {
+    fn from_iter<I: IntoIterator<Item = Mount>>(mounts: I) -> Self {
+        Self(mounts.into_iter().collect())
+    }
+}
 
 impl MountTable {
     pub fn read() -> Result<Self> {
-        Self::of_process("self")
+        let (began, table) = (Instant::now(), Self::of_process("self")?);
+        let mut last = locked(&LAST_READ);
+        if last.as_ref().is_none_or(|(other, _)| *other < began) {
+            *last = Some((began, table.clone()));
+        }
+        Ok(table)
+    }
+
+    /// The outcome of the latest `read`.
+    pub(super) fn last_read() -> Option<Self> {
+        locked(&LAST_READ).as_ref().map(|(_, table)| table.clone())
     }
 
     pub fn of_process(process: impl std::fmt::Display) -> Result<Self> {
@@ -86,7 +109,7 @@ impl MountTable {
         let mounts = lines.map(|line| {
             parse_line(line).ok_or_else(|| HostError::unreadable("the mount table", String::from_utf8_lossy(line)))
         });
-        mounts.collect::<Result<_>>().map(Self)
+        mounts.collect()
     }
 
     /// The topmost mount at `point`, which must come from `resolve`.

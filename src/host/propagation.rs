@@ -1,11 +1,33 @@
 //! Whether a mount that this process makes will reach the process that asked for it.
 
-use std::path::Path;
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
 
 use super::{
     error::{HostError, Result},
+    mount_glance::mount_id,
     mount_table::{self, Mount, MountTable},
 };
+use crate::work::tasks::locked;
+
+/// How long a check that has passed stands for the other paths on the same mount.
+const VALID_FOR: Duration = Duration::from_secs(30);
+
+/// The callers and mounts that have passed, and when.
+static PASSED: Mutex<BTreeMap<(Option<i32>, u64), Instant>> = Mutex::new(BTreeMap::new());
+
+/// Like `check`, which reads two whole mount tables, but goes by a recent outcome if there is one. Blocks.
+pub fn check_again(point: &Path, caller: Option<i32>) -> Result<()> {
+    let key = mount_table::resolve(point)?.parent().and_then(mount_id).map(|parent| (caller, parent));
+    if key.is_some_and(|key| locked(&PASSED).get(&key).is_some_and(|at| at.elapsed() < VALID_FOR)) {
+        return Ok(());
+    }
+    check(point, caller)
+}
 
 /// Fails if a mount at `point` would be invisible to `caller`, whose process id is known only if it
 /// shares this PID namespace. Blocks.
@@ -14,7 +36,10 @@ pub fn check(point: &Path, caller: Option<i32>) -> Result<()> {
     // In a chroot, the mount that holds the root is not listed.
     let Some(parent) = point.parent().and_then(|parent| own.above(parent)) else { return Ok(()) };
     let callers = caller.and_then(|caller| MountTable::of_process(caller).ok());
+    let mut passed = locked(&PASSED);
+    passed.retain(|key, at| at.elapsed() < VALID_FOR && *key != (caller, parent.id.into()));
     if reaches(parent, callers.as_ref()) {
+        passed.insert((caller, parent.id.into()), Instant::now());
         return Ok(());
     }
     Err(HostError::MountRefused {

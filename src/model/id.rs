@@ -11,7 +11,7 @@ const RANDOM_DIGITS: usize = 16;
 /// Replaces `local1` in a share's id. A share's record is an ordinary local volume's.
 const SHARE_PREFIX: &str = "share1";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Kind {
     Local,
     Nfs,
@@ -59,7 +59,7 @@ impl Kind {
 }
 
 /// Where a record is stored.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RecordKey {
     pub kind: Kind,
     pub name: String,
@@ -70,6 +70,12 @@ impl RecordKey {
     /// claim tries, or for each volume of a group.
     pub fn for_request(kind: Kind, csi_name: &str, part: Option<&str>) -> Self {
         Self { kind, name: digest(&[csi_name, part.unwrap_or_default()]) }
+    }
+
+    /// Reads a key as it is displayed.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (prefix, name) = text.split_once('-')?;
+        Some(Self { kind: Kind::ALL.into_iter().find(|kind| kind.prefix() == prefix)?, name: name.into() })
     }
 }
 

@@ -6,12 +6,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    capability::Content,
     claim::Tenure,
     error::{ModelError, Result},
     id::VolumeId,
     mount_options::MountOptions,
-    record::{Record, identity::Identity, placement::Storage},
+    record::{
+        Record,
+        identity::Identity,
+        placement::{Placement, Storage},
+    },
     size::Bytes,
+    size_range::SizeRange,
 };
 
 /// What is stored with a volume, so that its record can be rebuilt.
@@ -79,6 +85,14 @@ impl Label {
             reopened_at: None,
             nonce: nonce.into(),
         }
+    }
+
+    /// Stands in for the damaged label of local storage. It claims nothing that would let the storage be removed unasked.
+    pub fn stand_in(installation: &str, id: &VolumeId) -> Self {
+        let placement =
+            Placement { node: String::new(), storage: Storage::Local { pool: None, content: Content::Block } };
+        let record = Record::new(Identity::new(id.clone(), &id.to_string()), placement, SizeRange::default());
+        Self { used: true, ..Self::new(installation, &record, "", 0) }
     }
 
     pub fn id(&self) -> &VolumeId {

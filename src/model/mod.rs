@@ -11,6 +11,7 @@ mod choices;
 pub mod claim;
 pub mod cluster;
 pub mod config;
+pub mod damage;
 pub mod diagnosis;
 pub mod error;
 pub mod export_policy;

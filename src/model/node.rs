@@ -9,8 +9,9 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{id::digest, size::Bytes, sweep::SweepReport};
+use super::{damage::Damage, id::digest, size::Bytes, sweep::SweepReport};
 
 pub const NODE_KEY: &str = "csi.cistern.dev/node";
 
@@ -75,10 +76,37 @@ pub struct NodeReport {
     /// What the latest sweep for orphans found.
     #[serde(default, skip_serializing_if = "SweepReport::is_empty")]
     pub sweep: SweepReport,
+    /// What is stored on this node or its exports, and is missing or cannot be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub damage: Vec<Damage>,
 }
 
 impl NodeReport {
     pub const FORMAT_VERSION: u32 = 1;
+
+    /// Reads a stored report. One that is damaged or newer offers no pool and says why, so that it cannot fail a list or
+    /// a watch of all reports. Its mounts still count, since they only ever prevent a deletion.
+    pub fn from_stored(stored: &Value) -> Self {
+        let problem = match (&stored["formatVersion"], Self::deserialize(stored)) {
+            (version, _) if *version != Self::FORMAT_VERSION => {
+                format!("its format is version {version}; upgrade Cistern to read it")
+            }
+            (_, Ok(report)) => return report,
+            (_, Err(error)) => error.to_string(),
+        };
+        Self {
+            format_version: Self::FORMAT_VERSION,
+            published: BTreeSet::deserialize(&stored["published"]).unwrap_or_default(),
+            addresses: BTreeSet::deserialize(&stored["addresses"]).unwrap_or_default(),
+            damage: vec![Damage::new(None, format_args!("its NodePools is unreadable: {problem}"))],
+            ..Self::default()
+        }
+    }
+
+    /// A line for each damaged thing, which says that it is on `node`.
+    pub fn describe_damage(&self, node: &str) -> impl Iterator<Item = String> {
+        self.damage.iter().map(move |damage| format!("on node {node}: {}", damage.problem))
+    }
 
     /// The named pool, or else the default one.
     pub fn pool(&self, name: Option<&str>) -> Option<&PoolReport> {
@@ -112,6 +140,9 @@ pub struct PoolReport {
     pub space: Space,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fullness: Option<Fullness>,
+    /// The bytes that deleted volumes hold until they have been wiped. They are not part of `available` yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wiping: Option<Bytes>,
     /// Why the pool takes no new volumes. Absent if the pool is usable.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,

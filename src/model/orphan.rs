@@ -31,6 +31,9 @@ pub struct OrphanStorage {
     /// True if a part of the storage is on a missing disk.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub damaged: bool,
+    /// True if the storage's own label is damaged. `label` then has only the id, from the storage's name.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub unlabelled: bool,
 }
 
 /// What the storage holds. Unknown: possibly data. Blank: nothing, since it was never formatted. Unfinished: nothing,
@@ -104,6 +107,7 @@ impl OrphanStorage {
             contents: Contents::Unknown,
             owner: Owner::ThisCluster,
             damaged: false,
+            unlabelled: false,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::OwnedMutexGuard;
 
-use super::{error::Result, marks::Marks, membership::MembershipFile, pools::Pools};
+use super::{damage_log::DamageLog, error::Result, marks::Marks, membership::MembershipFile, pools::Pools};
 use crate::{
     model::{id::VolumeId, label::Label, record::Record},
     storage::nfs::{exports::Exports, history::History},
@@ -22,6 +22,7 @@ pub struct NodeContext {
     pub exports: Exports,
     pub history: History,
     pub marks: Marks,
+    pub damage: DamageLog,
     /// One lock for each volume, held by whatever changes its storage or mounts until that change has really ended.
     pub locks: Locks,
 }

@@ -48,7 +48,10 @@ impl MembershipFile {
         let membership = blocking::<_, HostError>(move || {
             let before = match document::read::<Membership>(&path) {
                 // Forgetting earlier clusters only makes storage look foreign, and so harder to delete.
-                Err(HostError::Unreadable { .. }) => None,
+                Err(error @ (HostError::Unreadable { .. } | HostError::Newer { .. })) => {
+                    tracing::warn!("writing it anew: {error}");
+                    None
+                }
                 before => before?,
             };
             let own = before.as_ref().map(|before| &before.current).filter(|id| id.uid.starts_with(STANDALONE_PREFIX));

@@ -4,6 +4,7 @@
 //! Only the agent touches storage. Its parts change a volume's devices and mounts under that volume's lock.
 
 mod context;
+mod damage_log;
 mod disk;
 pub mod doctor;
 mod error;
@@ -30,6 +31,7 @@ use tokio::sync::OnceCell;
 
 use self::{
     context::NodeContext,
+    damage_log::DamageLog,
     error::Result,
     marks::Marks,
     membership::MembershipFile,
@@ -38,7 +40,11 @@ use self::{
     pools::{Pools, keeper::PoolKeeper},
     reconciler::{Reconciler, intake::fetch::Fetcher},
     reporter::Reporter,
-    sweeper::{Sweeper, index::OrphanIndex},
+    sweeper::{
+        Sweeper,
+        index::OrphanIndex,
+        inspection::{inspect_node, keep_inspecting},
+    },
 };
 use crate::{
     host::{children, freeze},
@@ -101,6 +107,7 @@ impl Node {
             exports: Exports::new(scratch.directory().into()),
             history: History::open(state_dir.join("exports"))?,
             locks: Locks::default(),
+            damage: DamageLog::default(),
             store,
             tasks,
             pools,
@@ -144,12 +151,19 @@ impl Node {
         }))
     }
 
+    /// Publishes a report that has what is damaged now.
+    pub async fn report_afresh(&self) -> Result<()> {
+        inspect_node(&self.cx, &self.peer_server.thin).await;
+        self.reporter.publish().await
+    }
+
     /// Starts the parts that work by themselves.
     pub fn start(&self, orphan_grace: Duration) {
         self.reconciler.clone().start();
         self.reporter.clone().start(self.pool_keeper.start());
         self.snapshot_mounter.clone().start();
         self.sweeper.clone().start(orphan_grace);
+        self.cx.tasks.background(keep_inspecting(self.cx.clone(), self.peer_server.thin.clone()));
         let thin = self.peer_server.thin.clone();
         self.cx.tasks.background(async move {
             if let Err(error) = thin.release_all().await {

@@ -45,18 +45,19 @@ impl Reporter {
             let _ = timeout(FIRST_STATUS_TIMEOUT, pools_checked).await;
             let (mut pools, mut conditions) = (self.cx.pools.reports(), self.health.conditions());
             let (mut sweep, mut published) = (self.orphans.report.subscribe(), self.ledger.published());
-            let mut requests = self.cx.store.requests();
+            let (mut requests, mut damage) = (self.cx.store.requests(), self.cx.damage.changes());
             loop {
                 pools.mark_unchanged();
                 conditions.mark_unchanged();
                 let changed = async {
                     tokio::select! {
-                        _ = pools.changed() => {}
-                        _ = conditions.changed() => {}
-                        _ = sweep.changed() => {}
-                        _ = published.changed() => {}
-                        _ = requests.changed() => {}
-                    }
+                                            _ = pools.changed() => {}
+                                            _ = conditions.changed() => {}
+                                            _ = sweep.changed() => {}
+                                            _ = published.changed() => {}
+                                            _ = requests.changed() => {}
+                    _ = damage.changed() => {}
+                                        }
                 };
                 let outcome = self.publish().await.inspect_err(|error| tracing::warn!("{error}"));
                 let _ = timeout(if outcome.is_ok() { CHECK_INTERVAL } else { RETRY_INTERVAL }, changed).await;
@@ -81,6 +82,7 @@ impl Reporter {
             published: self.ledger.published().borrow().clone(),
             peer: self.peer.clone(),
             sweep: self.orphans.report.borrow().clone(),
+            damage: self.cx.damage.all(),
         };
         self.cx.store.publish(&self.cx.name, &report).await?;
         Ok(())

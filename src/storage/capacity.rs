@@ -1,14 +1,19 @@
 //! How much space a pool can still give. The same figure answers GetCapacity and admits a volume.
 
-use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
+use std::{
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, TMPFS_MAGIC};
 
 use super::stack::layer::IMAGE_EXTENSION;
 use crate::{
-    host::{document, error::if_exists},
+    host::{document, error::if_exists, shared_blocks::counted_more_than_once},
     model::{
         config::{Backing, Layout, PoolConfig},
+        id::VolumeId,
         label::Label,
         node::Space,
         size::Bytes,
@@ -18,9 +23,9 @@ use crate::{
 /// Free space is rounded down to this step. It changes all the time, and an idle node should not keep reporting it.
 pub const FREE_SPACE_STEP: Bytes = Bytes::mib(16);
 /// Kept free beside a file pool's images, for their labels and for a state directory on the same filesystem.
-const ROOM_FOR_STATE: Bytes = Bytes::mib(16);
+pub const ROOM_FOR_STATE: Bytes = Bytes::mib(16);
 
-/// The total size of a file pool's images, and how much of that is written.
+/// What a file pool's images can come to hold, and how much they occupy now.
 #[derive(Clone, Copy, Default)]
 pub struct Images {
     pub promised: Bytes,
@@ -32,25 +37,39 @@ impl Images {
     pub fn measure(directory: &Path) -> io::Result<Self> {
         let kind = nix::sys::statfs::statfs(directory)?.filesystem_type();
         let shares_blocks = ![EXT4_SUPER_MAGIC, TMPFS_MAGIC].contains(&kind);
-        let mut images = Self::default();
+        let (mut images, mut paths, mut in_copies) = (Self::default(), Vec::new(), 0);
         for entry in fs::read_dir(directory)? {
-            let entry = entry?;
-            if entry.path().extension().is_some_and(|extension| extension == IMAGE_EXTENSION)
-                && let Some(file) = if_exists(entry.metadata())?
+            let (entry, path) = entry.map(|entry| (entry.metadata(), entry.path()))?;
+            if path.extension().is_some_and(|extension| extension == IMAGE_EXTENSION)
+                && let Some(file) = if_exists(entry)?
             {
-                images.promised = images.promised.plus(Bytes(file.len()));
-                // A reflinked copy counts its source's blocks as its own, and they must not be counted twice.
-                let is_copy = || {
-                    document::read::<Label>(&entry.path().with_extension("json"))
-                        .is_ok_and(|label| label.is_some_and(|label| label.identity.source.is_some()))
-                };
-                if !(shares_blocks && is_copy()) {
-                    images.written = images.written.plus(Bytes(file.blocks() * 512));
-                }
+                let occupied = Bytes(file.blocks() * 512);
+                // Nothing is ever written to a snapshot.
+                let is_snapshot = volume_of_file(&path).is_some_and(|id| id.is_snapshot());
+                images.promised =
+                    images.promised.plus(Bytes(file.len()).min(if is_snapshot { occupied } else { Bytes::MAX }));
+                images.written = images.written.plus(occupied);
+                in_copies += if shares_blocks && may_be_a_copy(&path) { occupied.0 } else { 0 };
+                paths.push(path);
             }
+        }
+        if in_copies > 0 {
+            // Where the filesystem cannot say which blocks are shared, all those of copies may be.
+            let repeated = counted_more_than_once(paths.iter().map(PathBuf::as_path)).unwrap_or(in_copies);
+            images.written = images.written.minus(Bytes(repeated));
         }
         Ok(images)
     }
+}
+
+fn may_be_a_copy(image: &Path) -> bool {
+    let label = document::read::<Label>(&image.with_extension("json"));
+    label.ok().flatten().is_none_or(|label| label.identity.source.is_some())
+}
+
+/// The volume that an image or a label is named after.
+pub fn volume_of_file(path: &Path) -> Option<VolumeId> {
+    VolumeId::parse(path.file_stem()?.to_str()?)
 }
 
 /// How much images can come to hold, given `space`: what they occupy plus what is free.
@@ -84,10 +103,15 @@ pub fn beside_other_files(own: &PoolConfig, others: &[(PoolConfig, Bytes)]) -> i
     Ok(unpromised(&PoolConfig { spare, ..own.clone() }, left, images.promised))
 }
 
-/// The space left in a pool whose volumes take space only as they are written. Each volume counts at its full size, so
-/// with a ratio of 1 no write can find the pool full.
+/// The space left in a pool whose volumes take space only as they are written. Each volume counts at its full size and
+/// each snapshot at what it holds, so with a ratio of 1 no write can find the pool full.
 pub fn unpromised(config: &PoolConfig, physical: Bytes, promised: Bytes) -> Bytes {
-    physical.minus(config.spare).times(config.overprovision_ratio).minus(promised)
+    promisable(config, physical).minus(promised)
+}
+
+/// How much such a pool may promise in all.
+pub fn promisable(config: &PoolConfig, physical: Bytes) -> Bytes {
+    physical.minus(config.spare).times(config.overprovision_ratio)
 }
 
 /// The space left in a thick pool. Striped and mirrored volumes need the same room on several disks, so the smallest of

@@ -23,6 +23,8 @@ pub struct CopyRequest {
     pub content: Content,
     pub copying: CopyMethod,
     pub size: Bytes,
+    /// The space that the copy was admitted with, which for a snapshot can be less than its size.
+    pub cost: Bytes,
     /// The space for the temporary snapshot.
     pub scratch: Bytes,
     /// Whether the source is a raw device that a pod may be writing to, and that cannot be frozen.

@@ -18,6 +18,10 @@ pub type Result<T, E = StorageError> = std::result::Result<T, E>;
 pub enum StorageError {
     #[error("pool {pool} has {available} available and the volume needs {needed}; free some space or grow the pool")]
     NoRoom { pool: String, needed: Bytes, available: Bytes },
+    #[error("pool {pool} has room for it once the volumes that were deleted there have been wiped")]
+    Wiping { pool: String },
+    #[error("the label of {volume} cannot be used: {cause}")]
+    BadLabel { volume: String, cause: HostError },
     #[error("pool {pool} cannot be used: {problem}")]
     PoolUnusable { pool: String, problem: String },
     /// The copy's point in time is lost, so no retry can finish it.
@@ -32,12 +36,20 @@ pub enum StorageError {
     Host(#[from] HostError),
 }
 
+impl StorageError {
+    /// The error for a lack of room. `wiping` is the space that deleted volumes will give back.
+    pub fn shortage(pool: String, needed: Bytes, available: Bytes, wiping: Bytes) -> Self {
+        if needed <= available.plus(wiping) { Self::Wiping { pool } } else { Self::NoRoom { pool, needed, available } }
+    }
+}
+
 impl Failure for StorageError {
     fn reason(&self) -> Reason {
         match self {
             // Only this reason lets the scheduler try another node.
             Self::NoRoom { .. } | Self::PoolUnusable { .. } => Reason::Exhausted,
-            Self::CopyLost { .. } => Reason::Refused,
+            Self::Wiping { .. } => Reason::Unavailable,
+            Self::CopyLost { .. } | Self::BadLabel { .. } => Reason::Refused,
             Self::PathReused(_) => Reason::Busy,
             Self::Model(error) => error.reason(),
             Self::Host(error) => error.reason(),
@@ -45,7 +57,9 @@ impl Failure for StorageError {
     }
 
     fn is_transient(&self) -> bool {
-        self.is_conflict() || matches!(self, Self::Model(error) if error.is_transient())
+        self.is_conflict()
+            || matches!(self, Self::Wiping { .. })
+            || matches!(self, Self::Model(error) if error.is_transient())
     }
 
     fn is_conflict(&self) -> bool {
@@ -59,7 +73,7 @@ impl Failure for HostError {
         match self {
             Self::MissingTool { .. } | Self::MountRefused { .. } => Reason::Refused,
             Self::Timeout { .. } => Reason::Unavailable,
-            Self::Command { .. } | Self::Io { .. } | Self::Unreadable { .. } => Reason::Internal,
+            Self::Command { .. } | Self::Io { .. } | Self::Unreadable { .. } | Self::Newer { .. } => Reason::Internal,
         }
     }
 }

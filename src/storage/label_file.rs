@@ -15,17 +15,25 @@ impl Document for Label {
     const VERSION: u32 = 1;
 }
 
-/// This installation's labels in `directory`. Files that are not labels are skipped. Blocks.
-pub fn labels_in(directory: &Path, installation: &str) -> Result<Vec<(PathBuf, Label)>> {
-    let mut labels = Vec::new();
+/// This installation's labels in `directory`, and the files that should be labels and cannot be read. Blocks.
+pub fn labels_in(directory: &Path, installation: &str) -> Result<Labels> {
+    let mut labels = Labels::default();
     for path in document::list(directory)? {
         match document::read::<Label>(&path) {
             Ok(label) => {
-                labels.extend(label.filter(|label| label.installation == installation).map(|label| (path, label)));
+                labels.own.extend(label.filter(|label| label.installation == installation).map(|label| (path, label)));
             }
-            Err(error @ HostError::Unreadable { .. }) => tracing::debug!("{error}"),
+            Err(error @ (HostError::Unreadable { .. } | HostError::Newer { .. })) => {
+                labels.unreadable.push((path, error));
+            }
             Err(error) => return Err(error.into()),
         }
     }
     Ok(labels)
+}
+
+#[derive(Default)]
+pub struct Labels {
+    pub own: Vec<(PathBuf, Label)>,
+    pub unreadable: Vec<(PathBuf, HostError)>,
 }

@@ -19,9 +19,11 @@ pub mod throttle;
 
 use std::sync::Arc;
 
+use tokio::sync::Notify;
+
 use self::{
     file::FilePool,
-    lvm::{executor::Lvm, group::VolumeGroup, thick::ThickPool, thin::ThinPool},
+    lvm::{executor::Lvm, group::VolumeGroup, thick::ThickPool, thin::ThinPool, wipe::Wiper},
     pool::Pool,
 };
 use crate::model::{
@@ -48,14 +50,17 @@ impl PoolSite {
     pub fn pool(&self, config: &PoolConfig, withheld: impl Fn() -> Bytes + Send + Sync + 'static) -> Arc<dyn Pool> {
         let group = |name| VolumeGroup::new(self.lvm.clone(), name, config.devices.clone(), &self.installation);
         match config.backing.clone() {
-            Backing::Thick { volume_group, .. } => {
-                Arc::new(ThickPool { group: group(volume_group), config: config.clone().into() })
-            }
+            Backing::Thick { volume_group, .. } => Arc::new(ThickPool {
+                group: group(volume_group),
+                config: config.clone().into(),
+                wiper: Wiper::default(),
+            }),
             Backing::Thin { volume_group, thin_pool: name } => Arc::new(ThinPool {
                 group: group(volume_group),
                 name,
                 config: config.clone().into(),
                 withheld: Box::new(withheld),
+                unmeasured: Notify::new(),
             }),
             Backing::File { path, .. } => {
                 Arc::new(FilePool::new(config.clone(), path, &self.installation, self.in_pod))

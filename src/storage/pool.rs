@@ -1,6 +1,6 @@
 //! The interface that every type of local pool implements.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use async_trait::async_trait;
 
@@ -8,7 +8,7 @@ use super::{
     copy::{CopyMethod, CopyRequest},
     error::Result,
     lvm::unmanaged::UnmanagedLvs,
-    pool_status::{LabelledVolume, PoolStatus, StoredVolume},
+    pool_status::{Examination, Inventory, PoolStatus, StoredVolume},
 };
 use crate::{
     host::device::Device,
@@ -28,7 +28,7 @@ use crate::{
 #[async_trait]
 pub trait Pool: Send + Sync {
     /// Describes, for `cistern doctor`, what the agent would find or create. Changes nothing.
-    async fn examine(&self) -> Result<String>;
+    async fn examine(&self) -> Result<Examination>;
 
     /// Called once, when the agent takes the pool into use. Blocks.
     fn prepare(&self) -> Result<()> {
@@ -50,8 +50,11 @@ pub trait Pool: Send + Sync {
     /// Looks up one volume, without measuring the pool.
     async fn find(&self, id: &VolumeId) -> Result<Option<StoredVolume>>;
 
-    /// Everything in the pool that has this installation's label.
-    async fn inventory(&self) -> Result<Vec<LabelledVolume>>;
+    /// Everything in the pool that has this installation's label, or one that cannot be read.
+    async fn inventory(&self) -> Result<Inventory>;
+
+    /// Replaces a damaged label. Any other is left as it is.
+    async fn mend(&self, label: &Label) -> Result<()>;
 
     /// The volumes that can still be read whole.
     async fn intact(&self) -> Result<Vec<VolumeId>>;
@@ -87,6 +90,11 @@ pub trait Pool: Send + Sync {
         Ok(self.attach(id).await?.path())
     }
 
+    /// Whether volumes take space only as they are written. Any other pool wipes a volume before it frees its space.
+    fn is_sparse(&self) -> bool {
+        true
+    }
+
     /// Whether the volumes are thin devices, whose pool's metadata says where they differ.
     fn tracks_changes(&self) -> bool {
         false
@@ -95,12 +103,19 @@ pub trait Pool: Send + Sync {
     /// Grows the volume to `size`. A block volume gains only zeros.
     async fn grow(&self, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()>;
 
-    /// Removes a volume that nothing is using. Returns false if it was not there.
-    async fn remove(&self, id: &VolumeId, stop: &Stop) -> Result<bool>;
+    /// Removes a volume that nothing is using. Returns true if it is known to be gone now, and false if it was not
+    /// there. `blank_nonce` is the nonce of a mark which says that the volume holds nothing that needs wiping.
+    async fn remove(&self, id: &VolumeId, blank_nonce: Option<&str>) -> Result<bool>;
 
     /// How the pool makes a copy. `apart` is true if the copy must share no blocks, or if its source is
     /// suspended with a group.
     fn copying(&self, apart: bool) -> CopyMethod;
+
+    /// Fails if `snapshot` would run out of room. If `is_timed`, also returns about how long it would take. Freezes
+    /// nothing.
+    async fn rehearse(&self, _request: &CopyRequest, _is_timed: bool) -> Result<Duration> {
+        Ok(Duration::ZERO)
+    }
 
     /// Fixes the point in time of a copy: what is written to the source afterwards does not reach it.
     async fn snapshot(&self, request: &CopyRequest) -> Result<()>;

@@ -22,6 +22,7 @@ use crate::{
     model::{
         agent_request::AgentRequest,
         cluster::ClusterId,
+        damage::UnreadableRecord,
         id::{Kind, RecordKey, VolumeId},
         node::{NodeReport, Topology},
         record::{Record, identity::Identity},
@@ -34,10 +35,10 @@ const CONFLICT_ATTEMPTS: usize = 8;
 pub enum Selection<'a> {
     Volumes,
     Snapshots,
-    /// By the claim's UID.
-    Claim(&'a str),
+
     Group(&'a str),
-    CopiesOf(&'a VolumeId),
+    /// The copies of any of these.
+    CopiesOf(&'a [VolumeId]),
     /// The local volumes and snapshots of a node.
     Node(&'a str),
     /// NFS volumes and snapshots.
@@ -48,10 +49,10 @@ pub enum Selection<'a> {
 impl Selection<'_> {
     fn covers(self, kind: Kind) -> bool {
         match self {
-            Self::Volumes | Self::Claim(_) => !kind.is_snapshot(),
+            Self::Volumes => !kind.is_snapshot(),
             Self::Snapshots => kind.is_snapshot(),
             Self::Group(_) => kind == Kind::LocalSnapshot,
-            Self::CopiesOf(source) => kind.is_local() == source.key().kind.is_local(),
+            Self::CopiesOf(sources) => sources.iter().any(|source| kind.is_local() == source.is_local()),
             Self::Node(_) => kind.is_local(),
             Self::Nfs => !kind.is_local(),
             Self::All => true,
@@ -59,16 +60,23 @@ impl Selection<'_> {
     }
 
     pub fn includes(self, record: &Record) -> bool {
-        let (Identity { claim, group, source, .. }, node) = (&record.identity, &record.placement.node);
+        let (Identity { group, source, .. }, node) = (&record.identity, &record.placement.node);
         self.covers(record.key().kind)
             && match self {
                 Self::Volumes | Self::Snapshots | Self::Nfs | Self::All => true,
                 Self::Node(name) => node == name,
-                Self::Claim(uid) => claim.as_ref().is_some_and(|claim| claim.uid == uid),
+
                 Self::Group(id) => group.as_ref().is_some_and(|group| group.id == id),
-                Self::CopiesOf(id) => source.as_ref() == Some(id),
+                Self::CopiesOf(ids) => source.as_ref().is_some_and(|source| ids.contains(source)),
             }
     }
+}
+
+/// The records of a selection, and those that may belong to it and cannot be read.
+#[derive(Default)]
+pub struct Survey {
+    pub records: Vec<Record>,
+    pub unreadable: Vec<UnreadableRecord>,
 }
 
 /// Reads are live, never from a cache. Writes are conditional on the record's revision, and fail with
@@ -77,7 +85,7 @@ impl Selection<'_> {
 pub trait Store: Send + Sync {
     async fn get(&self, key: &RecordKey) -> Result<Option<Record>>;
 
-    async fn list(&self, selection: Selection<'_>) -> Result<Vec<Record>>;
+    async fn survey(&self, selection: Selection<'_>) -> Result<Survey>;
 
     /// Creates the record, protected from the start: only `remove` makes it go.
     async fn insert(&self, record: Record) -> Result<Record>;
@@ -112,6 +120,18 @@ pub trait Store: Send + Sync {
 
     /// Returns the ids that PersistentVolumes name.
     async fn volumes_in_use(&self) -> Result<HashSet<VolumeId>>;
+
+    /// Replaces a damaged record by one that was rebuilt from its label. Returns false if the store leaves that to
+    /// `cistern recover`.
+    async fn replace_damaged(&self, _rebuilt: Record) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Lists the records that can be read, so a record that is left out may still exist. Use `survey` to conclude
+    /// anything from an absence.
+    async fn list(&self, selection: Selection<'_>) -> Result<Vec<Record>> {
+        Ok(self.survey(selection).await?.records)
+    }
 
     /// Applies `change` to the record as it is now, however often others write to it meanwhile.
     async fn amend(&self, id: &VolumeId, change: &(dyn for<'a> Fn(&'a mut Record) + Sync)) -> Result<Record> {

@@ -11,10 +11,6 @@ use crate::support::{
     Backend, Driver, MIB, assert_refused, binary, cluster::assert_says, csi, eventually, http_get, map, sh,
 };
 
-fn list(driver: &Driver, args: &str) -> String {
-    assert_says(&format!("{args} --endpoint unix://{}", driver.path("csi.sock")), true, &[])
-}
-
 fn words(text: &str) -> Vec<String> {
     text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }
@@ -29,7 +25,7 @@ async fn the_listings_show_a_standalone_drivers_pools_volumes_and_snapshots() {
     volume.stats(&driver).await.unwrap();
     let snapshot = volume.snapshot(&driver, "nightly").await;
 
-    let (node, volumes) = (&driver.name, words(&list(&driver, "volumes")));
+    let (node, volumes) = (&driver.name, words(&driver.list("volumes")));
     assert_eq!(volumes[0], "NAME NODE SIZE USED HEALTH");
     assert!(
         volumes[1].starts_with(&format!("data?of?mine {node} 16Mi [####"))
@@ -37,15 +33,19 @@ async fn the_listings_show_a_standalone_drivers_pools_volumes_and_snapshots() {
         "{volumes:?}"
     );
     assert_eq!(
-        words(&list(&driver, "snapshots -o wide"))[1],
+        words(&driver.list("snapshots -o wide"))[1],
         format!("nightly {node} 16Mi Ready main {}", snapshot.snapshot_id)
     );
-    assert_eq!(list(&driver, "shares"), "None found.\n");
+    assert_eq!(driver.list("shares"), "None found.\n");
 
-    let pool = serde_json::from_str::<Value>(&list(&driver, "pools -o json")).unwrap()["items"][0].take();
-    assert_eq!([&pool["size"], &pool["available"], &pool["volumes"]], [100 * MIB, 68 * MIB, 1]);
+    let held = 512
+        * sh(&format!("stat -c %b {}.img", driver.path(&format!("pool/{}", snapshot.snapshot_id))))
+            .parse::<i64>()
+            .unwrap();
+    let pool = serde_json::from_str::<Value>(&driver.list("pools -o json")).unwrap()["items"][0].take();
+    assert_eq!([&pool["size"], &pool["available"], &pool["volumes"]], [100 * MIB, 84 * MIB - held, 1]);
     assert!((12..32).contains(&pool["usedPercent"].as_i64().unwrap()), "{pool}");
-    assert_eq!(serde_saphyr::from_str::<Value>(&list(&driver, "pools -o yaml")).unwrap()["items"][0], pool);
+    assert_eq!(serde_saphyr::from_str::<Value>(&driver.list("pools -o yaml")).unwrap()["items"][0], pool);
     assert_says("pools --endpoint unix:///nowhere", false, &["nothing answers there"]);
 }
 
@@ -83,7 +83,7 @@ async fn a_change_to_the_pools_applies_without_a_restart_and_a_mistake_changes_n
     fs::write(driver.path("config"), first.replace("64Mi}]", &format!("96Mi, {second}"))).unwrap();
     // One pool's change can show before another's.
     let shows = async |mib, has_more| {
-        driver.available().await == mib * MIB && list(&driver, "pools -o json").contains(r#""more""#) == has_more
+        driver.available().await == mib * MIB && driver.list("pools -o json").contains(r#""more""#) == has_more
     };
     eventually("the new pools", async || shows(64, true).await).await;
     let in_more = |name| csi::CreateVolumeRequest {

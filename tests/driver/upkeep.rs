@@ -29,15 +29,10 @@ async fn a_filesystem_that_has_stopped_is_reported_and_mounts_again_with_its_dat
     }
 }
 
-fn configure(driver: &Driver, more: &str) {
-    let config = fs::read_to_string(driver.path("config")).unwrap();
-    fs::write(driver.path("config"), config.replace('}', &format!(", {more}}}"))).unwrap();
-}
-
 /// `used` gives the MiB that the volume takes from its pool.
 async fn deleted_files_give_their_space_back(backend: Backend, used: impl Fn(&Driver, &str) -> u64) {
     let mut driver = Driver::prepare(backend, 128);
-    configure(&driver, "trimInterval: 2s");
+    driver.configure("trimInterval: 2s");
     driver.run().await;
     let volume = driver.create("data", 100, driver.capability(&[])).await;
     volume.mount(&driver).await;
@@ -134,6 +129,7 @@ mod guest {
         assert_eq!(secrets(), "some");
         drop(open);
         eventually("the deletion", async || volume.delete(&driver).await.is_ok()).await;
+        eventually("its LV gone", async || driver.stored().is_empty()).await;
         assert_eq!(secrets(), "none");
     }
 
@@ -142,7 +138,7 @@ mod guest {
     async fn a_thin_pool_grows_while_it_can_and_then_refuses_and_says_so() {
         let mut driver = Driver::prepare(Backend::Thin, 32);
         let group = driver.name.clone();
-        configure(&driver, "overprovisionRatio: 10");
+        driver.configure("overprovisionRatio: 10");
         driver.add_disk(8);
         driver.run().await;
         let volume = driver.create("data", 100, block()).await;

@@ -661,6 +661,13 @@ spec:
                 - message
                 - reason
                 type: object
+              holds:
+                description: >-
+                  For a snapshot in a thin or file pool, the bytes that it holds, and so takes of
+                  its volume's snapshot reserve.
+                format: int64
+                nullable: true
+                type: integer
               limits:
                 description: The I/O limits that the agent has accepted.
                 properties:
@@ -1416,6 +1423,13 @@ spec:
                 - message
                 - reason
                 type: object
+              holds:
+                description: >-
+                  For a snapshot in a thin or file pool, the bytes that it holds, and so takes of
+                  its volume's snapshot reserve.
+                format: int64
+                nullable: true
+                type: integer
               limits:
                 description: The I/O limits that the agent has accepted.
                 properties:
@@ -2171,6 +2185,13 @@ spec:
                 - message
                 - reason
                 type: object
+              holds:
+                description: >-
+                  For a snapshot in a thin or file pool, the bytes that it holds, and so takes of
+                  its volume's snapshot reserve.
+                format: int64
+                nullable: true
+                type: integer
               limits:
                 description: The I/O limits that the agent has accepted.
                 properties:
@@ -2926,6 +2947,13 @@ spec:
                 - message
                 - reason
                 type: object
+              holds:
+                description: >-
+                  For a snapshot in a thin or file pool, the bytes that it holds, and so takes of
+                  its volume's snapshot reserve.
+                format: int64
+                nullable: true
+                type: integer
               limits:
                 description: The I/O limits that the agent has accepted.
                 properties:
@@ -3060,6 +3088,21 @@ spec:
                   type: string
                 description: What is wrong with the volumes that are mounted on this node, by volume id.
                 type: object
+              damage:
+                description: What is stored on this node or its exports, and is missing or cannot be read.
+                items:
+                  properties:
+                    problem:
+                      description: Names what is damaged, and says how.
+                      type: string
+                    volume:
+                      description: The volume or snapshot that cannot be used because of it, if any.
+                      nullable: true
+                      type: string
+                  required:
+                  - problem
+                  type: object
+                type: array
               formatVersion:
                 description: The version of the report's format.
                 format: int32
@@ -3127,6 +3170,13 @@ spec:
                     unit:
                       description: Every volume's size is a multiple of this many bytes.
                       format: int64
+                      type: integer
+                    wiping:
+                      description: >-
+                        The bytes that deleted volumes hold until they have been wiped. They are not
+                        part of `available` yet.
+                      format: int64
+                      nullable: true
                       type: integer
                   required:
                   - available
@@ -3473,6 +3523,11 @@ spec:
                           - UnknownCluster
                           - LiveCluster
                           type: string
+                        unlabelled:
+                          description: >-
+                            True if the storage's own label is damaged. `label` then has only the id, from
+                            the storage's name.
+                          type: boolean
                       required:
                       - allocation
                       - contents

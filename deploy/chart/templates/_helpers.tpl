@@ -76,7 +76,7 @@ securityContext:
     - --csi-address=/csi/csi.sock
     - --leader-election
     {{- /* docs/performance.md gives the reasons for these. */}}
-    - --timeout=60s
+    - --timeout=300s
     - --kube-api-qps=50
     - --kube-api-burst=100
     {{- range concat (slice . 2) $sidecar.extraArgs }}

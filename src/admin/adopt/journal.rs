@@ -2,17 +2,14 @@
 //! one goes on.
 
 use k8s_openapi::api::core::v1::PersistentVolume;
-use kube::{Api, Client, api::PostParams};
+use kube::{Api, Client, ResourceExt, api::PostParams};
 use serde_json::json;
 
 use crate::{
-    admin::{
-        error::{AdminError, Result},
-        workload::refuse,
-    },
+    admin::error::{AdminError, Result},
     kube::{
         api::{delete_exactly, list_all, patch_exactly, write},
-        claims::bound_claim,
+        claims::{Claims, bound_claim},
         crds::journals::{Adoption, AdoptionStep},
         error::ApiError,
     },
@@ -21,15 +18,24 @@ use crate::{
 
 pub const FORMAT_VERSION: u32 = 1;
 
-/// Finds the claim's journal, and the PersistentVolume saved in it. The claim is not read, since it may have been
-/// deleted meanwhile.
+/// Finds the claim's journal, and the PersistentVolume saved in it. The claim need not exist, since it may have been
+/// deleted meanwhile. A journal that cannot be read is passed over, unless the claim is bound to a volume of its name.
 pub async fn find_journal(client: &Client, name: &ClaimName) -> Result<Option<(Adoption, PersistentVolume)>> {
     for journal in list_all("Adoptions", &journals(client), None).await? {
-        if journal.spec.format_version != FORMAT_VERSION {
-            return Err(refuse(name, "a newer Cistern has begun an adoption; use that one"));
-        }
-        let original =
-            serde_json::from_str(&journal.spec.original).map_err(|error| ApiError::unreadable("the journal", error))?;
+        let read = match journal.spec.format_version {
+            FORMAT_VERSION => serde_json::from_str(&journal.spec.original).map_err(|error| error.to_string()),
+            _ => Err("a newer Cistern has begun it; use that one".into()),
+        };
+        let original: PersistentVolume = match read {
+            Ok(original) => original,
+            Err(problem) => {
+                let claim = Claims::new(client.clone()).named(&name.namespace, &name.name).await?;
+                if claim.is_some_and(|claim| claim.bound_to == journal.metadata.name) {
+                    return Err(ApiError::unreadable(format!("Adoption {}", journal.name_any()), problem).into());
+                }
+                continue;
+            }
+        };
         if bound_claim(&original).is_some_and(|claim| claim.namespace == name.namespace && claim.name == name.name) {
             return Ok(Some((journal, original)));
         }

@@ -6,7 +6,7 @@ use k8s_openapi::api::{
     core::v1::{Event, PersistentVolumeClaim, Pod},
     storage::v1::StorageClass,
 };
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, ResourceExt, core::DeserializeGuard};
 
 use crate::{
     admin::{error::Result, inventory::Inventory},
@@ -80,11 +80,14 @@ impl Facts {
         let mut warnings = Vec::new();
         let note = |event: Event| warnings.extend((event.type_.as_deref() == Some("Warning")).then_some(event));
         list_each("events", &Api::namespaced(client.clone(), &name.namespace), None, note).await?;
-        let journals: Vec<Move> = list_all("Moves", &Api::all(client.clone()), None).await?;
+        let journals: Vec<DeserializeGuard<Move>> = list_all("Moves", &Api::all(client.clone()), None).await?;
         let relationships: Vec<MirrorRelationship> =
             list_all("MirrorRelationships", &Api::namespaced(client.clone(), &name.namespace), None).await?;
         Ok(Some(Self {
-            journal: journals.into_iter().find(|journal| journal.spec.claim == name.to_string()),
+            journal: journals
+                .into_iter()
+                .filter_map(|journal| journal.0.ok())
+                .find(|journal| journal.spec.claim == name.to_string()),
             relationship: relationships.into_iter().find(|found| found.spec.local() == name.name),
             agents: list_all("pods", &Api::all(client.clone()), Some(AGENT_PODS.into())).await?,
             claim,

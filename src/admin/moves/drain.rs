@@ -91,7 +91,7 @@ impl Drain {
 
 /// Returns the claims whose volumes are on the node, and a line for each other thing there, which stays.
 async fn claims_on(client: &Client, store: &dyn Store, node: &str) -> Result<(Vec<ClaimName>, Vec<String>)> {
-    let begun: Vec<VolumeMove> = read_journals(client).await?.into_values().collect();
+    let begun: Vec<VolumeMove> = read_journals(client, None).await?.into_values().collect();
     let mut claims: Vec<ClaimName> =
         begun.iter().filter(|moving| moving.journal.spec.from == node).map(VolumeMove::name).collect();
     let (reader, mut left) = (Claims::new(client.clone()), Vec::new());

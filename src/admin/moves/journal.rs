@@ -4,7 +4,10 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::PersistentVolume;
-use kube::{Api, Client, ResourceExt, api::PostParams};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DynamicObject, PostParams},
+};
 use serde_json::json;
 
 use crate::{
@@ -14,6 +17,7 @@ use crate::{
         claims::bound_claim,
         crds::journals::{Move, MoveSpec, MoveStep},
         error::ApiError,
+        object::{dynamic_api, resource_of},
     },
     model::{
         claim::{ClaimName, ClaimRef},
@@ -89,19 +93,29 @@ impl VolumeMove {
 }
 
 /// Reads the moves that are under way, keyed by claim. The claim is taken from the journal, since it may have been
-/// deleted meanwhile.
-pub async fn read_journals(client: &Client) -> Result<BTreeMap<String, VolumeMove>> {
+/// deleted meanwhile. A journal that cannot be read is left out, unless it is that of the claim `own`.
+pub async fn read_journals(client: &Client, own: Option<&ClaimName>) -> Result<BTreeMap<String, VolumeMove>> {
     let mut moves = BTreeMap::new();
-    for journal in list_all("Moves", &journals(client), None).await? {
-        let unreadable = |problem: String| ApiError::unreadable(format!("Move {}", journal.name_any()), problem);
-        if journal.spec.format_version != FORMAT_VERSION {
-            return Err(unreadable("a newer Cistern has begun it; use that one".into()).into());
+    for object in list_all("Moves", &dynamic_api(client, &resource_of::<Move>(), None), None).await? {
+        let (name, is_own) =
+            (object.name_any(), own.is_some_and(|claim| object.data["spec"]["claim"] == claim.to_string()));
+        match decode(object) {
+            Ok(moving) => drop(moves.insert(moving.claim.to_string(), moving)),
+            Err(problem) if is_own => return Err(ApiError::unreadable(format!("Move {name}"), problem).into()),
+            Err(_) => {}
         }
-        let original = serde_json::from_str(&journal.spec.original).map_err(|error| unreadable(error.to_string()))?;
-        let claim = bound_claim(&original).ok_or_else(|| unreadable("it names no claim".into()))?;
-        moves.insert(claim.to_string(), VolumeMove { journal, original, claim });
     }
     Ok(moves)
+}
+
+fn decode(object: DynamicObject) -> Result<VolumeMove, Box<dyn std::error::Error + Send + Sync>> {
+    if object.data["spec"]["formatVersion"] != FORMAT_VERSION {
+        return Err("a newer Cistern has begun it; use that one".into());
+    }
+    let journal: Move = object.try_parse()?;
+    let original = serde_json::from_str(&journal.spec.original)?;
+    let claim = bound_claim(&original).ok_or("it names no claim")?;
+    Ok(VolumeMove { journal, original, claim })
 }
 
 fn journals(client: &Client) -> Api<Move> {

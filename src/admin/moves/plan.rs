@@ -55,7 +55,7 @@ pub async fn plan_move(
     destination: &Destination,
 ) -> Result<Option<MoveGroup>> {
     let (mut moves, mut new) = (Vec::new(), Vec::new());
-    let mut begun = read_journals(client).await?;
+    let mut begun = read_journals(client, Some(name)).await?;
     let names = companions(client, name, &begun).await?;
     for companion in &names {
         if let Some(moving) = begun.remove(&companion.to_string()) {
@@ -104,7 +104,7 @@ pub async fn plan_move(
 
 /// Returns the moves that earlier runs began for the claim and its companions. Fails if there is none.
 pub async fn under_way(client: &Client, name: &ClaimName) -> Result<MoveGroup> {
-    let mut begun = read_journals(client).await?;
+    let mut begun = read_journals(client, Some(name)).await?;
     let names = companions(client, name, &begun).await?;
     let moves: Vec<VolumeMove> = names.iter().filter_map(|name| begun.remove(&name.to_string())).collect();
     if moves.is_empty() {

@@ -56,6 +56,7 @@ pub(super) async fn place(
         Verdict::Leave(format!("is on node {node}, but node {old} may still have it too; if not, delete that Node"))
     };
     Ok(match old {
+        _ if orphan.unlabelled => Verdict::Leave("has a damaged label; see \"Damage\" in docs/recovery.md".into()),
         _ if found.size() == Bytes(0)
             || is_unfinished && old.is_none() && (volume.is_none() || orphan.label.unfinished) =>
         {

@@ -25,7 +25,11 @@ use crate::{
         id::RecordKey,
         record::{Record, desired::State},
     },
-    store::{Selection, Store, cache::Change, reconcile::reconcile_queue},
+    store::{
+        Store,
+        cache::{Change, Index},
+        reconcile::reconcile_queue,
+    },
     work::{
         queue::{Queue, Requeue},
         tasks::{Tasks, locked},
@@ -135,8 +139,11 @@ impl LeakGuard {
         else {
             return Ok(Requeue::No);
         };
-        let records = self.store.list(Selection::Claim(&reference.uid)).await?;
-        if records.iter().any(|record| record.desired.state == State::Provisional) {
+        // The cache will do. A record that it lacks is like one that a call is just writing, and is judged without its claim.
+        let is_undecided = |record: &Arc<Record>| {
+            record.desired.state == State::Provisional && record.identity.claim.as_ref() == Some(&reference)
+        };
+        if self.store.cache().indexed(Index::namesakes(&reference)).iter().any(is_undecided) {
             // `decide` is about to deal with the record.
             return Ok(Requeue::WithBackoff);
         }

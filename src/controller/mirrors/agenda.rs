@@ -24,7 +24,23 @@ impl Agenda {
         self.look_by(name, 0);
     }
 
+    /// An entry that is further ahead than any pause was made before the clock went back, and is due too.
     pub fn take_due(&self, now: i64) -> Vec<ClaimName> {
-        locked(&self.0).extract_if(|_, due| *due <= now).map(|(name, _)| name).collect()
+        locked(&self.0)
+            .extract_if(|_, due| *due <= now || *due > now + 2 * MAX_PAUSE_SECONDS)
+            .map(|(name, _)| name)
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_from_before_the_clock_went_back_is_due() {
+        let (agenda, name) = (Agenda::default(), ClaimName { namespace: "team".into(), name: "db".into() });
+        agenda.look_by(name.clone(), 1_000_000 + MAX_PAUSE_SECONDS);
+        assert_eq!((agenda.take_due(1_000_000), agenda.take_due(500_000)), (vec![], vec![name]));
     }
 }

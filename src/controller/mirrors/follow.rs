@@ -112,7 +112,7 @@ impl Follower<'_> {
             return round.awaiting_snapshot(record).map(|uncut| uncut.map_or(Work::Pause(None), Work::Snapshot));
         }
         if record.passes().committed().is_some()
-            && let due = terms.due_after(record.pass())?
+            && let due = terms.due_after(record.pass(), clock::now())?
             && due > clock::now()
         {
             return Ok(Work::Pause(Some(due)));

@@ -12,6 +12,9 @@ use crate::{
     },
 };
 
+/// The most by which the clocks of two controllers are expected to differ.
+const CLOCK_SKEW_SECONDS: i64 = 60;
+
 const DEFAULT_SCHEDULE: &str = "*/5 * * * *";
 
 /// A relationship's source, schedule and bandwidth limit, validated.
@@ -35,9 +38,11 @@ impl<'a> Terms<'a> {
         })
     }
 
-    /// Returns when the transfer after `pass` is due. A mirror that has had no transfer is due at once.
-    pub fn due_after(&self, pass: Option<&Pass>) -> Result<i64> {
-        pass.filter(|pass| pass.from.is_some()).map_or(Ok(0), |last| self.next_after(last.as_of))
+    /// Returns when the transfer after `pass` is due. A mirror that has had no transfer is due at once, and so is one
+    /// whose last transfer is dated in the future, since the clock has then gone back.
+    pub fn due_after(&self, pass: Option<&Pass>, now: i64) -> Result<i64> {
+        pass.filter(|pass| pass.from.is_some() && pass.as_of <= now + CLOCK_SKEW_SECONDS)
+            .map_or(Ok(0), |last| self.next_after(last.as_of))
     }
 
     pub fn next_after(&self, time: i64) -> Result<i64> {
@@ -61,5 +66,22 @@ impl Goal {
             force: spec.force == Some(true),
             independent: spec.independent == Some(true),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_transfer_that_is_dated_in_the_future_does_not_stop_the_schedule() {
+        use crate::model::{intake::Role, record::Record};
+
+        let terms = Terms { remote: "db", schedule: DEFAULT_SCHEDULE.parse().unwrap(), rate: None };
+        let last = Pass { as_of: 600_000, ..Pass::new(Some(Record::example().id().clone()), Role::Interim) };
+        assert_eq!(
+            [600_010, 599_990, 1000].map(|now| terms.due_after(Some(&last), now).unwrap()),
+            [600_300, 600_300, 0]
+        );
     }
 }

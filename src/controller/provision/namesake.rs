@@ -15,7 +15,11 @@ use crate::{
         orphan::OrphanStorage,
         record::{Record, desired::State},
     },
-    store::{Store, cache::Cache, nodes::Nodes},
+    store::{
+        Store,
+        cache::{Cache, Index},
+        nodes::Nodes,
+    },
     work::clock,
 };
 
@@ -76,9 +80,9 @@ fn check_no_orphan_of(store: &dyn Store, claim: &ClaimRef) -> Result<()> {
 async fn check_not_awaited(cache: &Cache, claims: &Claims, claim: &ClaimRef) -> Result<()> {
     let is_earlier = |record: &Record| {
         let made_for = record.identity.claim.as_ref().filter(|_| record.desired.state == State::Kept);
-        made_for.is_some_and(|made_for| made_for.is_namesake_of(claim) && made_for.uid != claim.uid)
+        made_for.is_some_and(|made_for| made_for.uid != claim.uid)
     };
-    for record in cache.select(is_earlier) {
+    for record in cache.indexed(Index::namesakes(claim)).into_iter().filter(|record| is_earlier(record)) {
         let name = &record.identity.volume_name;
         let volume = claims.volume(name).await?;
         if volume.and_then(|volume| volume.spec?.claim_ref).is_some_and(|awaited| {

@@ -13,7 +13,7 @@ use crate::{
         record::{Record, status::Phase},
         size::Bytes,
     },
-    store::{Selection, Store},
+    store::{Selection, Store, cache::Index},
 };
 
 /// The capacity reported for NFS. An export's free space is the server's business, and the scheduler must not reject a
@@ -41,9 +41,9 @@ pub async fn list_volumes(store: &dyn Store) -> Result<Vec<Record>> {
 }
 
 /// Returns a function that judges volumes by what the nodes have last reported.
-pub fn volume_conditions(store: &dyn Store) -> impl Fn(&Record) -> Condition + use<> {
-    let (nodes, broken) = (store.nodes().all(), store.cache().select(health::is_broken_snapshot));
-    move |record| health::of_volume(record, &nodes, &broken)
+pub fn volume_conditions(store: &dyn Store) -> impl Fn(&Record) -> Condition {
+    let nodes = store.nodes().all();
+    move |record| health::of_volume(record, &nodes, &store.cache().indexed(Index::CopiesOf(record.id())))
 }
 
 /// Returns the room for volumes of this class in `place`. Where no volume can be made, that is zero and not an error:

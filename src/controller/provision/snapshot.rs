@@ -58,7 +58,7 @@ pub async fn create_snapshot(
     until_taken(watch, record).await
 }
 
-async fn until_taken(mut watch: Watch, record: Record) -> Result<Record> {
+async fn until_taken(mut watch: Watch<'_>, record: Record) -> Result<Record> {
     let taken = watch.until(record, |record| record.status.cut_at.is_some()).await?;
     match tokio::time::timeout(READY_GRACE, watch.until(taken.clone(), Record::is_usable)).await {
         Ok(Ok(ready)) => Ok(ready),

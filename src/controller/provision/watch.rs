@@ -9,27 +9,42 @@ use crate::{
     model::{
         error::ModelError,
         id::RecordKey,
-        record::{Record, status::Phase},
+        record::{
+            Record,
+            status::{Obstacle, Phase},
+        },
     },
-    store::{Store, cache::Change},
+    store::{
+        Store,
+        cache::{Cache, Change},
+    },
 };
 
 /// How long a call waits before it answers "still working". The caller's retry joins the work again.
 const CALL_TIMEOUT: Duration = Duration::from_secs(50);
 
+/// How long it waits while the record is only in line behind others. The sidecars make a warning of any other answer.
+const BURST_TIMEOUT: Duration = Duration::from_secs(280);
+/// A line is moving if its agent has finished something within this time.
+const MOVING_WITHIN: Duration = Duration::from_secs(30);
+
 /// Follows one record until a deadline. Start the watch before reading the record, and no change can be missed.
-pub struct Watch {
+pub struct Watch<'a> {
+    cache: &'a Cache,
     changes: mpsc::UnboundedReceiver<Change>,
     deadline: Instant,
+    deadline_in_burst: Instant,
 }
 
-impl Watch {
-    pub fn start(store: &dyn Store, key: &RecordKey) -> Self {
-        Self { changes: store.cache().follow(key), deadline: Instant::now() + CALL_TIMEOUT }
+impl<'a> Watch<'a> {
+    pub fn start(store: &'a dyn Store, key: &RecordKey) -> Self {
+        let (cache, now) = (store.cache(), Instant::now());
+        Self { cache, changes: cache.follow(key), deadline: now + CALL_TIMEOUT, deadline_in_burst: now + BURST_TIMEOUT }
     }
 
     pub fn for_at_most(self, timeout: Duration) -> Self {
-        Self { deadline: self.deadline.min(Instant::now() + timeout), ..self }
+        let deadline = self.deadline.min(Instant::now() + timeout);
+        Self { deadline, deadline_in_burst: deadline, ..self }
     }
 
     pub fn time_left(&self) -> Duration {
@@ -38,12 +53,27 @@ impl Watch {
 
     /// Waits for the next change to this very volume. The change may be older than `record`.
     pub async fn next(&mut self, record: &Record) -> Result<Change> {
-        while let Ok(Some(change)) = tokio::time::timeout_at(self.deadline, self.changes.recv()).await {
-            if [&change.before, &change.after].into_iter().flatten().any(|seen| seen.id() == record.id()) {
-                return Ok(change);
+        loop {
+            match tokio::time::timeout_at(self.deadline, self.changes.recv()).await {
+                Ok(Some(change))
+                    if [&change.before, &change.after].into_iter().flatten().any(|seen| seen.id() == record.id()) =>
+                {
+                    return Ok(change);
+                }
+                Ok(Some(_)) => {}
+                Err(_) if let Some(later) = self.deadline_in_line(record).filter(|later| *later > self.deadline) => {
+                    self.deadline = later;
+                }
+                _ => return Err(waiting_for_agent(record)),
             }
         }
-        Err(waiting_for_agent(record))
+    }
+
+    /// Until when to wait for a record that nothing holds up but the work ahead of it.
+    fn deadline_in_line(&self, record: &Record) -> Option<Instant> {
+        let is_in_line = record.status.obstacle.is_none() && record.passes().progress().is_none();
+        let moved_at = self.cache.progress_beside(record).filter(|_| is_in_line)?;
+        Some(self.deadline_in_burst.min(moved_at + MOVING_WITHIN))
     }
 
     /// Follows a new record until it is `made`. A failure is passed on only once the record is gone,
@@ -60,7 +90,10 @@ impl Watch {
                 // delete it.
                 (false, Phase::Failed) => return Err(failure(&record).into()),
                 (false, _) if made(&record) => return Ok(record),
-                _ if record.status.obstacle.is_some() => return Err(waiting_for_agent(&record)),
+                // A wipe often ends within the call.
+                _ if record.status.obstacle.as_ref().is_some_and(|obstacle| *obstacle != Obstacle::Wiping) => {
+                    return Err(waiting_for_agent(&record));
+                }
                 _ => {}
             }
             match self.next(&record).await?.after.filter(|after| after.id() == record.id()) {

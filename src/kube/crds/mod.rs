@@ -16,7 +16,7 @@ use kube::{
     api::{ApiResource, GroupVersionKind},
 };
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
 use self::{
@@ -39,8 +39,12 @@ pub const VERSION: &str = "v1alpha1";
 #[kube(printcolumn(name = "Default pool", type_ = "string", json_path = ".spec.pools[?(@.default==true)].name"))]
 #[kube(printcolumn(name = "Available", type_ = "integer", json_path = ".spec.pools[?(@.default==true)].available"))]
 pub struct NodePoolsSpec {
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "stored_report")]
     pub report: NodeReport,
+}
+
+fn stored_report<'de, D: Deserializer<'de>>(deserializer: D) -> Result<NodeReport, D::Error> {
+    Value::deserialize(deserializer).map(|stored| NodeReport::from_stored(&stored))
 }
 
 /// Exists only for its schema, which all kinds of record share.

@@ -14,6 +14,16 @@ pub struct Placement {
     pub storage: Storage,
 }
 
+impl Placement {
+    /// Equal for records whose work waits in one line: that of one agent, on one pool or export.
+    pub fn workplace(&self) -> String {
+        match &self.storage {
+            Storage::Local { pool, .. } => format!("{} {}", self.node, pool.as_deref().unwrap_or_default()),
+            Storage::Nfs(nfs) => format!("{} {}:{}", self.node, nfs.server, nfs.share),
+        }
+    }
+}
+
 /// The kind of storage: a volume in a local pool, or a directory on an NFS export.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::placement::Allocation;
-use crate::model::{claim::Tenure, failure::Fault, intake::Progress, limits::IoLimits};
+use crate::model::{claim::Tenure, failure::Fault, intake::Progress, limits::IoLimits, size::Bytes};
 
 /// What the agent has done.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -19,6 +19,9 @@ pub struct Status {
     /// For a snapshot, restore or clone, the point in time that it holds, in Unix seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cut_at: Option<i64>,
+    /// For a snapshot in a thin or file pool, the bytes that it holds, and so takes of its volume's snapshot reserve.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holds: Option<Bytes>,
     /// The I/O limits that the agent has accepted.
     #[serde(skip_serializing_if = "IoLimits::is_empty")]
     pub limits: IoLimits,
@@ -57,15 +60,19 @@ pub enum Phase {
 pub enum Obstacle {
     /// Half-done work has changed agents, and the new agent has not taken it up yet.
     HandedOver,
+    /// The work needs space that deleted volumes are about to give back.
+    Wiping,
     Other(String),
 }
 
 impl Obstacle {
     const HANDED_OVER: &str = "it has not yet taken over from an earlier agent";
+    const WIPING: &str = "it needs space that deleted volumes hold until they are wiped; see `cistern pools`";
 
     pub fn as_str(&self) -> &str {
         match self {
             Self::HandedOver => Self::HANDED_OVER,
+            Self::Wiping => Self::WIPING,
             Self::Other(text) => text,
         }
     }
@@ -73,7 +80,11 @@ impl Obstacle {
 
 impl From<String> for Obstacle {
     fn from(text: String) -> Self {
-        if text == Self::HANDED_OVER { Self::HandedOver } else { Self::Other(text) }
+        match text.as_str() {
+            Self::HANDED_OVER => Self::HandedOver,
+            Self::WIPING => Self::Wiping,
+            _ => Self::Other(text),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use super::environment::Environment;
 use crate::{
     host::error::HostError,
     model::{config::PoolConfig, diagnosis::Findings, size::Bytes},
-    storage::{PoolSite, error::StorageError},
+    storage::{PoolSite, error::StorageError, pool_status::Examination},
 };
 
 pub async fn check_pool(environment: Environment, installation: &str, pool: &PoolConfig, findings: &mut Findings) {
@@ -12,7 +12,12 @@ pub async fn check_pool(environment: Environment, installation: &str, pool: &Poo
     let outcome = site.pool(pool, || Bytes(0)).examine().await;
     let subject = format!("pool {}", pool.name);
     match outcome {
-        Ok(text) => findings.ok(subject, text),
+        Ok(Examination { summary, flaws }) => {
+            findings.ok(&subject, summary);
+            for (text, fix) in flaws {
+                findings.notice(&subject, text, fix);
+            }
+        }
         Err(StorageError::Host(HostError::MissingTool { .. })) if environment == Environment::BeforeInstalling => {
             findings.notice(
                 subject,

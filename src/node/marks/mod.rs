@@ -7,7 +7,7 @@ pub mod rules;
 
 use std::{
     collections::HashMap,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
@@ -75,7 +75,7 @@ impl Marks {
         // A writer may have died between its rename and its fsync. Nothing is done on a mark that could still revert.
         blocking(move || {
             document::sync_parent::<Mark>(&path).doing("flush the format marks")?;
-            document::read(&path)
+            read_file(&path)
         })
         .await
     }
@@ -83,13 +83,13 @@ impl Marks {
     /// The size that the filesystem was last fitted to. Flushes nothing, so the answer may only prompt a closer look.
     /// Blocks.
     pub fn fitted(&self, id: &VolumeId) -> Result<Option<Bytes>, HostError> {
-        Ok(document::read::<Mark>(&self.path(id))?.and_then(|mark| mark.fitted))
+        Ok(read_file(&self.path(id))?.and_then(|mark| mark.fitted))
     }
 
     /// Reads the mark without flushing or checking it, so the answer must permit no write to the volume.
     pub async fn peek(&self, id: &VolumeId) -> Result<Option<Mark>, HostError> {
         let path = self.path(id);
-        blocking(move || document::read(&path)).await
+        blocking(move || read_file(&path)).await
     }
 
     /// Writes the mark, and returns once it would survive a power cut.
@@ -109,7 +109,23 @@ impl Marks {
         blocking(move || document::remove::<Mark>(&path)).await
     }
 
+    /// What is wrong with the marks that cannot be read. Blocks.
+    pub fn unreadable(&self) -> Result<Vec<HostError>, HostError> {
+        document::unreadable::<Mark>(&self.directory)
+    }
+
     fn path(&self, id: &VolumeId) -> PathBuf {
         self.directory.join(format!("{id}.json"))
+    }
+}
+
+/// A damaged mark counts as a lost one, which permits no write and keeps no pod from its data.
+fn read_file(path: &Path) -> Result<Option<Mark>, HostError> {
+    match document::read(path) {
+        Err(error @ HostError::Unreadable { .. }) => {
+            tracing::warn!("{error}");
+            Ok(None)
+        }
+        read => read,
     }
 }

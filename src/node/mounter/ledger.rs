@@ -102,11 +102,16 @@ impl Ledger {
         for file in document::open_directory(&directory)? {
             match document::read::<Entry>(&file) {
                 Ok(Some(entry)) if entry.still_holds(&table)? => drop(entries.insert(entry.path.clone(), entry)),
-                _ => document::remove::<Entry>(&file)?,
+                outdated => {
+                    if let Err(error) = outdated {
+                        tracing::warn!("going by the kernel's mount table instead: {error}");
+                    }
+                    document::remove::<Entry>(&file)?;
+                }
             }
         }
         let ledger = Self { directory, entries: Mutex::new(entries), published: watch::Sender::default() };
-        ledger.change(|_| ());
+        ledger.note_published(&locked(&ledger.entries));
         Ok(ledger)
     }
 
@@ -129,7 +134,13 @@ impl Ledger {
 
     pub fn record(&self, entry: Entry) -> Result<()> {
         document::write(&self.file(&entry.path), &entry)?;
-        self.change(|entries| drop(entries.insert(entry.path.clone(), entry)));
+        // Publishing adds an entry, and must not cost more as entries grow in number.
+        let (mut entries, published) = (locked(&self.entries), entry.remote_target());
+        if entries.insert(entry.path.clone(), entry).is_some() {
+            self.note_published(&entries);
+        } else if let Some(volume) = published {
+            self.published.send_if_modified(|known| known.insert(volume));
+        }
         Ok(())
     }
 
@@ -137,14 +148,14 @@ impl Ledger {
     pub fn forget(&self, volume: &MountKey, path: &Path) -> Result<()> {
         if self.at(path).is_none_or(|entry| entry.volume == *volume) {
             document::remove::<Entry>(&self.file(path))?;
-            self.change(|entries| drop(entries.remove(path)));
+            let mut entries = locked(&self.entries);
+            entries.remove(path);
+            self.note_published(&entries);
         }
         Ok(())
     }
 
-    fn change(&self, change: impl FnOnce(&mut HashMap<PathBuf, Entry>)) {
-        let mut entries = locked(&self.entries);
-        change(&mut entries);
+    fn note_published(&self, entries: &HashMap<PathBuf, Entry>) {
         let now = entries.values().filter_map(Entry::remote_target).collect();
         self.published.send_if_modified(|known| std::mem::replace(known, now) != *known);
     }

@@ -78,7 +78,7 @@ impl Mounter {
             stager: stager.clone(),
             unmounter: unmounter.clone(),
         });
-        let stats = Stats { store: cx.store.clone(), pools: cx.pools.clone(), ledger: ledger.clone(), probes, health };
+        let stats = Stats { cx: cx.clone(), ledger: ledger.clone(), probes, health };
         Self { stager, publisher, unmounter, stats, ledger }
     }
 }

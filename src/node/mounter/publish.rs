@@ -57,7 +57,7 @@ impl Publisher {
     /// NodePublishVolume. `caller` is kubelet's process id, if it is known.
     pub async fn publish(self: &Arc<Self>, mut request: Publish, caller: Option<i32>) -> Result<()> {
         let target = request.target.clone();
-        blocking(move || propagation::check(&target, caller)).await?;
+        blocking(move || propagation::check_again(&target, caller)).await?;
         limit_to_grant(&*self.cx.store, &mut request.staged).await?;
         let (volume, this) = (request.staged.volume.to_string(), self.clone());
         self.cx.exclusively(volume, async move { this.publish_locked(Arc::new(request)).await }).await
@@ -80,7 +80,11 @@ impl Publisher {
         if entry.path.starts_with(&staging) {
             return Err(ModelError::invalid("target_path", "it must lie outside the staging path").into());
         }
-        let mounts = VolumeMounts::read(volume, &self.ledger)?;
+        let mounts = if capability.sharing == Sharing::OneTarget {
+            VolumeMounts::read(volume, &self.ledger)?
+        } else {
+            VolumeMounts::read_at(volume, &self.ledger, &staging, Some(&entry.path))?
+        };
         if mounts.has(&entry, options.read_only())? {
             return Ok(None);
         }
@@ -88,7 +92,9 @@ impl Publisher {
         if let Some(record) = volume.own_id().and_then(|id| self.cx.store.cache().find(id)) {
             record.check_not_replaced()?;
         }
-        if let (Sharing::OneTarget, Some(other)) = (capability.sharing, mounts.holders(&staging).first()) {
+        if capability.sharing == Sharing::OneTarget
+            && let Some(other) = mounts.holders(&staging).first()
+        {
             let by = format!("its access mode allows one target, and it is at {}", other.display());
             return Err(ModelError::in_use(volume, by).into());
         }

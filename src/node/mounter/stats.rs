@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use super::{
-    health::MountHealth, ledger::Ledger, probes::Probes, standing::TURNED_READ_ONLY, volume_mounts::with_mounts,
+    health::MountHealth, ledger::Ledger, probes::Probes, standing::TURNED_READ_ONLY, volume_mounts::VolumeMounts,
 };
 use crate::{
     host::{
@@ -18,11 +18,15 @@ use crate::{
         size::Bytes,
     },
     node::{
+        context::NodeContext,
         error::{NodeError, Result},
-        pools::Pools,
     },
-    store::Store,
+    storage::stack::layer::has_lost_its_image,
+    store::cache::Index,
+    work::tasks::blocking_with,
 };
+
+const IMAGE_REMOVED: &str = "its image has been removed from its pool; copy its data out before its pod stops";
 
 pub enum Usage {
     Block { size: Bytes },
@@ -37,8 +41,7 @@ pub struct Count {
 }
 
 pub struct Stats {
-    pub(super) store: Arc<dyn Store>,
-    pub(super) pools: Arc<Pools>,
+    pub(super) cx: Arc<NodeContext>,
     pub(super) ledger: Arc<Ledger>,
     pub(super) probes: Arc<Probes>,
     pub health: Arc<MountHealth>,
@@ -48,18 +51,25 @@ impl Stats {
     /// NodeGetVolumeStats.
     pub async fn usage(&self, volume: MountKey, path: PathBuf) -> Result<(Usage, Condition)> {
         let wanted = volume.clone();
-        let mount = with_mounts(&self.ledger, &volume, move |mounts| {
+        let found = blocking_with(&self.ledger, move |ledger| {
             let path = mount_table::resolve(&path)?;
-            mounts
-                .mount_at(&path)
-                .cloned()
-                .ok_or_else(|| NodeError::NotMounted { volume: wanted.to_string(), path: path.display().to_string() })
+            let mount = VolumeMounts::read_at(&wanted, ledger, &path, None)?.mount_at(&path).cloned();
+            let mount = mount.ok_or_else(|| NodeError::NotMounted {
+                volume: wanted.to_string(),
+                path: path.display().to_string(),
+            })?;
+            let is_removed = wanted
+                .own_id()
+                .is_some_and(|id| Device::of(&mount).is_some_and(|device| has_lost_its_image(&device, id)));
+            Ok::<_, NodeError>((mount, is_removed))
         });
-        let mount = mount.await?;
+        let (mount, is_removed) = found.await?;
         let what = if mount.is_nfs() { "the NFS mount" } else { "the volume" };
-        let turned_read_only = mount.has_turned_read_only().then(|| TURNED_READ_ONLY.into());
+        let fault = is_removed
+            .then(|| IMAGE_REMOVED.into())
+            .or_else(|| mount.has_turned_read_only().then(|| TURNED_READ_ONLY.into()));
         let (usage, condition) = match self.probes.run(mount, measure).await {
-            Ok(usage) => (usage, turned_read_only),
+            Ok(usage) => (usage, fault),
             Err(NodeError::Host(HostError::Timeout { limit, .. })) => {
                 (Usage::Unknown, Some(format!("{what} is unreachable: no answer within {}s", limit.as_secs())))
             }
@@ -75,10 +85,11 @@ impl Stats {
     }
 
     fn storage_condition(&self, volume: &MountKey) -> Condition {
-        let (id, cache) = (volume.own_id()?, self.store.cache());
+        let (id, cache) = (volume.own_id()?, self.cx.store.cache());
         let record = cache.find(id)?;
-        let pools = self.pools.reports().borrow().clone();
-        health::of_storage(&record, &pools, &cache.select(health::is_broken_snapshot))
+        let pools = self.cx.pools.reports().borrow().clone();
+        health::of_damage(id, &self.cx.damage.all())
+            .or_else(|| health::of_storage(&record, &pools, &cache.indexed(Index::CopiesOf(id))))
     }
 }
 

@@ -9,6 +9,7 @@ use super::ledger::{Entry, Ledger, Role};
 use crate::{
     host::{
         device::Device,
+        mount_glance::{Glance, glance},
         mount_table::{Mount, MountTable},
     },
     model::{error::ModelError, id::VolumeId, mount_key::MountKey},
@@ -34,6 +35,17 @@ pub(super) struct VolumeMounts<'a> {
 impl<'a> VolumeMounts<'a> {
     pub fn read(volume: &'a MountKey, ledger: &'a Ledger) -> Result<Self> {
         Ok(Self { volume, ledger, table: MountTable::read()? })
+    }
+
+    /// Like `read`, and often much quicker, for a caller that asks only about the mount at `mounted`, and expects none
+    /// at `free`.
+    pub fn read_at(volume: &'a MountKey, ledger: &'a Ledger, mounted: &Path, free: Option<&Path>) -> Result<Self> {
+        match (glance(mounted), free.map_or(Glance::Nothing, glance)) {
+            (Glance::Writable(mount), Glance::Nothing) => {
+                Ok(Self { volume, ledger, table: MountTable::from_iter([mount]) })
+            }
+            _ => Self::read(volume, ledger),
+        }
     }
 
     pub fn at(&self, path: &Path) -> Occupant<'_> {

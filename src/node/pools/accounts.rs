@@ -68,10 +68,11 @@ impl Accounts {
         locked(&self.latest).take();
     }
 
-    /// Takes `size` off the room in the latest status.
+    /// Takes a new volume of `size` off the room in the latest status.
     pub fn deduct(&self, size: Bytes) {
         if let Some((latest, _)) = &mut *locked(&self.latest) {
             latest.space = Space::new(latest.space.available.minus(size), latest.space.unit);
+            latest.slots = latest.slots.map(|slots| slots.saturating_sub(1));
         }
     }
 
@@ -79,7 +80,7 @@ impl Accounts {
     /// Returns the status for the snapshots of `beneficiary`, which may also take what is set aside for them.
     pub fn note_status(
         &self,
-        status: PoolStatus,
+        status: &PoolStatus,
         reserved: Bytes,
         beneficiary: Option<&VolumeId>,
         report: impl FnOnce(&PoolStatus),
@@ -87,13 +88,15 @@ impl Accounts {
         // Held to the end, so that room which is set aside meanwhile clears the status that is kept here.
         let set_aside = locked(&self.set_aside);
         let space = status.space;
-        let room_for = |beneficiary: Option<&VolumeId>| {
-            let others = set_aside.iter().filter(|(id, _)| Some(*id) != beneficiary).map(|(_, size)| *size).sum();
-            Space::new(space.available.minus(reserved).minus(others), space.unit)
+        let status_for = |beneficiary: Option<&VolumeId>| {
+            let others = set_aside.iter().filter(|(id, _)| Some(*id) != beneficiary).map(|(_, size)| *size);
+            let promised = reserved.plus(others.sum());
+            let deficit = status.deficit.plus(promised.minus(space.available));
+            PoolStatus { space: Space::new(space.available.minus(promised), space.unit), deficit, ..status.clone() }
         };
-        let latest = PoolStatus { space: room_for(None), volume: None, ..status.clone() };
+        let latest = PoolStatus { volume: None, ..status_for(None) };
         report(&latest);
         *locked(&self.latest) = Some((latest, Instant::now()));
-        PoolStatus { space: room_for(beneficiary), ..status }
+        status_for(beneficiary)
     }
 }

@@ -4,7 +4,7 @@ use tokio::sync::{MutexGuard, SemaphorePermit};
 
 use super::{accounts::Reservation, pool::NamedPool, schedule::STATUS_INTERVAL, shared_space::PERMITS};
 use crate::{
-    model::{error::ModelError, id::VolumeId, node::Space, size::Bytes},
+    model::{error::ModelError, id::VolumeId, size::Bytes},
     storage::{
         error::{Result, StorageError},
         pool_status::{PoolStatus, Pressure},
@@ -60,13 +60,16 @@ impl<'a> Admission<'a> {
             Ok(status) => {
                 return Ok(pool
                     .accounts
-                    .note_status(status, reserved, beneficiary, |status| pool.report_status(status)));
+                    .note_status(&status, reserved, beneficiary, |status| pool.report_status(status)));
             }
-            Err(error @ StorageError::Model(ModelError::NotOurs { .. })) => return Err(error),
+            // These concern the one volume, and say nothing about the pool.
+            Err(error @ (StorageError::Model(ModelError::NotOurs { .. }) | StorageError::BadLabel { .. })) => {
+                return Err(error);
+            }
             Err(StorageError::PoolUnusable { problem, .. }) => problem,
             Err(error) => error.to_string(),
         };
-        pool.report(Space::default(), None, Some(problem.clone()));
+        pool.report_problem(problem.clone());
         Err(StorageError::PoolUnusable { pool: pool.name.clone(), problem })
     }
 
@@ -75,7 +78,8 @@ impl<'a> Admission<'a> {
     pub async fn recent_status(&self, needed: impl FnOnce(&PoolStatus) -> Option<Bytes>) -> Option<PoolStatus> {
         let (status, at) = self.pool.accounts.latest_status().filter(|_| !self.pool.shares_a_filesystem())?;
         let is_calm = at.elapsed() < STATUS_INTERVAL && status.problem.is_none() && status.pressure == Pressure::Low;
-        let is_ample = needed(&status)?.times(2.0) <= status.space.available;
+        let is_ample =
+            needed(&status)?.times(2.0) <= status.space.available && status.slots.is_none_or(|slots| slots > 0);
         (is_calm && is_ample && self.pool.storage.is_unchanged_since(&status).await).then_some(status)
     }
 
@@ -84,7 +88,7 @@ impl<'a> Admission<'a> {
         let (pool, available) = (self.pool.name.clone(), status.space.available);
         match &status.problem {
             Some(problem) => Err(StorageError::PoolUnusable { pool, problem: problem.clone() }),
-            None if size > available => Err(StorageError::NoRoom { pool, needed: size, available }),
+            None if size > available => Err(StorageError::shortage(pool, size, available, status.wiping)),
             None => Ok(()),
         }
     }

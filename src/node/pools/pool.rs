@@ -146,7 +146,33 @@ impl NamedPool {
     pub(super) fn report_status(&self, status: &PoolStatus) {
         self.has_answered.store(true, Ordering::Relaxed);
         self.schedule.set_pressure(status.pressure);
-        self.report(status.space, Some(status.fullness), status.problem.clone());
+        self.report(status.space, Some(status.fullness), status.wiping, status.problem.clone());
+    }
+
+    pub(super) fn report_problem(&self, problem: String) {
+        self.report(Space::default(), None, Bytes(0), Some(problem));
+    }
+
+    /// Reports that a volume of `size` has been removed, and leaves the exact figures to a later status check, which a
+    /// burst of removals then shares. Returns false, and does nothing, if the pool has a problem that this may have ended.
+    pub fn report_removed(&self, size: Bytes) -> bool {
+        let is_reported = self.reports.send_if_modified(|reports| {
+            let own = reports.iter_mut().find(|report| report.name == self.name && report.problem.is_none());
+            let Some(PoolReport { space, wiping, .. }) = own else { return false };
+            if self.storage.is_sparse() {
+                *space = Space::new(space.available.plus(size), space.unit);
+            } else {
+                *wiping = Some(wiping.unwrap_or_default().plus(size));
+            }
+            true
+        });
+        if is_reported {
+            self.schedule.check_when_quiet();
+            if self.space.is_filesystem() {
+                self.neighbours().iter().for_each(|pool| pool.schedule.check_when_quiet());
+            }
+        }
+        is_reported
     }
 
     pub(super) fn report_taken(&self, size: Bytes) {
@@ -161,7 +187,7 @@ impl NamedPool {
     }
 
     /// Updates the pool's report. A pool with a problem offers no room.
-    pub(super) fn report(&self, space: Space, fullness: Option<Fullness>, problem: Option<String>) {
+    fn report(&self, space: Space, fullness: Option<Fullness>, wiping: Bytes, problem: Option<String>) {
         let space = if problem.is_some() { Space { available: Bytes(0), ..space } } else { space };
         let mut affects_neighbours = false;
         self.reports.send_if_modified(|reports| {
@@ -177,7 +203,13 @@ impl NamedPool {
             } else {
                 self.space.is_filesystem() && report.space != space
             };
-            let new = PoolReport { space, fullness, problem, ..report.clone() };
+            let new = PoolReport {
+                space,
+                fullness,
+                wiping: (wiping > Bytes(0)).then_some(wiping),
+                problem,
+                ..report.clone()
+            };
             std::mem::replace(report, new.clone()) != new
         });
         if affects_neighbours {

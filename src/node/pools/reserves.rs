@@ -7,7 +7,7 @@ use crate::{
     model::{id::VolumeId, record::Record, size::Bytes},
     store::{
         Store,
-        cache::{Cache, Change},
+        cache::{Cache, Change, Index},
     },
     work::tasks::Tasks,
 };
@@ -25,7 +25,7 @@ pub(super) fn start_keeping_reserves(tasks: &Tasks, store: Arc<dyn Store>, pools
             if volume.identity.settings.snapshot_reserve.is_some()
                 && volume.status.allocation.is_some()
                 && let Ok(pool) = pools.of(&volume)
-                && pool.set_aside(volume.id(), unused_reserve(cache, volume.id()))
+                && pool.set_aside(volume.id(), unused_reserve(cache, &pool, volume.id()))
             {
                 // A status check that fails reports the failure itself.
                 spawner.background(async move { drop(refresh(&pool).await) });
@@ -39,13 +39,18 @@ pub(super) fn restore_reserves(cache: &Cache, pool: &NamedPool) {
     let has_one =
         |record: &Record| record.identity.settings.snapshot_reserve.is_some() && record.pool() == Some(&pool.name);
     for volume in cache.select(has_one) {
-        pool.set_aside(volume.id(), unused_reserve(cache, volume.id()));
+        pool.set_aside(volume.id(), unused_reserve(cache, pool, volume.id()));
     }
 }
 
-fn unused_reserve(cache: &Cache, id: &VolumeId) -> Bytes {
+fn unused_reserve(cache: &Cache, pool: &NamedPool, id: &VolumeId) -> Bytes {
     let Some(volume) = cache.find(id) else { return Bytes(0) };
-    let is_its_snapshot = |record: &Record| record.id().is_snapshot() && record.identity.source.as_ref() == Some(id);
-    let taken = cache.select(is_its_snapshot).iter().map(|snapshot| snapshot.size()).sum();
+    // Until it is known what a snapshot holds, the reserve stays whole, so that no other volume takes the difference.
+    let cost = |snapshot: &Arc<Record>| match snapshot.status.holds {
+        None if pool.storage.is_sparse() && !snapshot.is_usable() => Bytes(0),
+        holds => holds.unwrap_or(snapshot.size()),
+    };
+    let copies = cache.indexed(Index::CopiesOf(id));
+    let taken = copies.iter().filter(|copy| copy.id().is_snapshot()).map(cost).sum();
     volume.identity.settings.reserve_for(volume.size()).minus(taken)
 }

@@ -12,6 +12,7 @@ use crate::{
         id::{VolumeId, random_token},
         label::Label,
         record::Record,
+        size::Bytes,
     },
     node::{
         context::NodeContext,
@@ -47,10 +48,12 @@ pub(super) async fn allocate(cx: &NodeContext, record: &mut Record, content: Con
     } else {
         let size = size_in(&status)?;
         let reserve = record.identity.settings.reserve_for(size);
-        if let Err(refusal) = admission.check_room(&status, size.plus(reserve)) {
-            return Ok(Outcome::Refused(refusal.into()));
+        // An empty snapshot stays empty.
+        let cost = if id.is_snapshot() && pool.storage.is_sparse() { Bytes(0) } else { size.plus(reserve) };
+        if let Err(refusal) = admission.check_room(&status, cost) {
+            return refuse(refusal);
         }
-        let permit = admission.into_permit(size.plus(reserve)).await;
+        let permit = admission.into_permit(cost).await;
         declare(&*cx.store, record, pool.allocation(&status, size)).await?;
         let state = if status.has_residue || is_filled_later { MarkState::Filling } else { empty_state(content) };
         // An lvcreate that outlived a killed agent may yet finish, with the nonce that it was given.
@@ -111,5 +114,13 @@ async fn failed_allocation(admission: &Admission<'_>, record: &Record, error: St
         }
         other => other,
     };
-    Ok(Outcome::Refused(admission.check_room(&status, record.size()).err().unwrap_or(error).into()))
+    refuse(admission.check_room(&status, record.size()).err().unwrap_or(error))
+}
+
+/// A volume waits for space that is being wiped, and is refused for any other reason.
+fn refuse(error: StorageError) -> Result<Outcome> {
+    match error {
+        StorageError::Wiping { .. } => Err(error.into()),
+        error => Ok(Outcome::Refused(error.into())),
+    }
 }

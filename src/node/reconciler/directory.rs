@@ -27,7 +27,7 @@ use crate::{
     },
     storage::{
         error::StorageError,
-        nfs::{copy_source::CopySource, directory},
+        nfs::{copy_source::CopySource, directory, exports::Work},
     },
     work::clock,
 };
@@ -62,7 +62,12 @@ pub(super) async fn create_directory(
         None => None,
     };
     let label = cx.label(record, "");
-    match cx.exports.with_root(&nfs, move |root, nfs| directory::create(root, nfs, &label, original.as_ref())).await {
+    let kind = if original.is_some() { Work::Copy } else { Work::Brief };
+    match cx
+        .exports
+        .with_root_for(kind, &nfs, move |root, nfs| directory::create(root, nfs, &label, original.as_ref()))
+        .await
+    {
         Err(refusal @ StorageError::Model(ModelError::NotOurs { .. })) => {
             // The path is not this volume's, so the record's removal must not even look there.
             record.status.allocation = None;

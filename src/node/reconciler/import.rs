@@ -4,6 +4,7 @@ use super::{outcome::Outcome, writes::declare};
 use crate::{
     model::{
         capability::Content,
+        damage::UnreadableRecord,
         error::ModelError,
         nfs::NfsDirectory,
         record::{
@@ -15,7 +16,7 @@ use crate::{
     },
     node::{context::NodeContext, error::Result, pools::admission::admit},
     storage::{error::StorageError, filesystem, lvm::unmanaged::UnmanagedLvs, nfs::directory},
-    store::{Selection, Store},
+    store::{Selection, Store, Survey},
 };
 
 pub(super) async fn import(cx: &NodeContext, record: &mut Record, origin: &Origin) -> Result<Outcome> {
@@ -110,7 +111,13 @@ async fn check_not_taken(
     what: &str,
     has_it: impl Fn(&Record) -> bool,
 ) -> Result<()> {
-    match store.list(among).await?.iter().find(|other| other.status.allocation.is_some() && has_it(other)) {
+    let Survey { records, unreadable } = store.survey(among).await?;
+    // A record that cannot be read counts as it was last seen.
+    let was_taker = |record: &UnreadableRecord| store.cache().get(&record.key).is_some_and(|record| has_it(&record));
+    if let Some(UnreadableRecord { problem, .. }) = unreadable.into_iter().find(was_taker) {
+        return Err(ModelError::not_ours(what, problem).into());
+    }
+    match records.iter().find(|other| other.status.allocation.is_some() && has_it(other)) {
         Some(other) => {
             Err(ModelError::not_ours(what, format!("volume {} has it already", other.identity.volume_name)).into())
         }

@@ -5,10 +5,12 @@
 
 mod allocate;
 mod copy;
+mod copy_lister;
 mod directory;
 mod grow;
 mod import;
 pub mod intake;
+mod lanes;
 mod namesake;
 mod next;
 mod outcome;
@@ -21,9 +23,11 @@ use std::{ops::ControlFlow, path::PathBuf, sync::Arc};
 use self::{
     allocate::allocate,
     copy::Copier,
+    copy_lister::CopyLister,
     directory::create_directory,
     import::import,
     intake::{IntakeRunner, fetch::Fetcher},
+    lanes::Lanes,
     namesake::namesake_in,
     next::{Action, Creation, needs_mark, next},
     outcome::Outcome,
@@ -43,10 +47,14 @@ use crate::{
         failure::Failure,
         id::VolumeId,
         record::{Record, status::Obstacle},
+        size::Bytes,
     },
-    storage::throttle::Throttle,
+    storage::{error::StorageError, throttle::Throttle},
     store::{Store, cache::Change, reconcile::reconcile_queue},
-    work::{queue::Requeue, tasks::blocking},
+    work::{
+        queue::{Queue, Requeue},
+        tasks::blocking,
+    },
 };
 
 pub struct Reconciler {
@@ -57,6 +65,8 @@ pub struct Reconciler {
     throttle: Throttle,
     copier: Copier,
     intake: IntakeRunner,
+    lanes: Lanes,
+    copy_lister: CopyLister,
 }
 
 impl Reconciler {
@@ -69,15 +79,26 @@ impl Reconciler {
         freeze_notes: PathBuf,
     ) -> Arc<Self> {
         let (ledger, unmounter) = (mounter.ledger.clone(), mounter.unmounter.clone());
-        let copier = Copier { cx: cx.clone(), ledger: ledger.clone(), freeze_notes };
+        let copier = Copier::new(cx.clone(), ledger.clone(), freeze_notes);
         let intake = IntakeRunner { cx: cx.clone(), unmounter: unmounter.clone(), fetcher };
-        Arc::new(Self { cx: cx.clone(), ledger, unmounter, orphans, throttle, copier, intake })
+        Arc::new(Self {
+            cx: cx.clone(),
+            ledger,
+            unmounter,
+            orphans,
+            throttle,
+            copier,
+            intake,
+            lanes: Lanes::default(),
+            copy_lister: CopyLister::default(),
+        })
     }
 
     pub fn start(self: Arc<Self>) {
         let (cx, orphans) = (self.cx.clone(), self.orphans.clone());
-        // No limit: pools and exports each have their own, and a shared one would let a stuck pool starve the rest.
-        let queue = reconcile_queue(&cx.tasks, usize::MAX, move |id| self.clone().reconcile(id));
+        // The lanes are the limit. One that all work shared would let a stuck pool starve the rest.
+        let queue = reconcile_queue(&cx.tasks, usize::MAX, move |id| self.clone().reconcile_in_turn(id));
+        cx.tasks.background(wake_when_wiped(cx.clone(), queue.clone()));
         let mut changes = cx.store.cache().follow_all();
         cx.tasks.background(async move {
             while let Some(Change { before, after }) = changes.recv().await {
@@ -93,7 +114,14 @@ impl Reconciler {
         });
     }
 
-    async fn reconcile(self: Arc<Self>, id: VolumeId) -> Result<Requeue> {
+    async fn reconcile_in_turn(self: Arc<Self>, id: VolumeId) -> Result<Requeue> {
+        let Some(seen) = self.cx.store.cache().find(&id) else { return Ok(Requeue::No) };
+        let Some(_turn) = self.cx.tasks.until_stopping(self.lanes.enter(&seen)).await else { return Ok(Requeue::No) };
+        // Boxed, so that a record which waits for its turn takes little memory.
+        Box::pin(self.reconcile(id)).await
+    }
+
+    async fn reconcile(&self, id: VolumeId) -> Result<Requeue> {
         let cx = &self.cx;
         let Some(seen) = cx.store.cache().find(&id).filter(|seen| seen.needs_agent()) else { return Ok(Requeue::No) };
         let lock = match lock_name(&seen) {
@@ -127,7 +155,9 @@ impl Reconciler {
             // The record was doomed after the cache was read. The next round takes the lock.
             Action::Remove if !is_locked => return Ok(ControlFlow::Break(Requeue::WithBackoff)),
             Action::Remove => {
-                return remove(&self.cx, &self.unmounter, record).await.map(|()| ControlFlow::Break(Requeue::No));
+                return remove(&self.cx, &self.unmounter, &self.copy_lister, record)
+                    .await
+                    .map(|()| ControlFlow::Break(Requeue::No));
             }
             Action::Revise => revise(&self.cx, &self.ledger, &self.throttle, record).await?,
             Action::RunPass => self.intake.run_pass(record).await?,
@@ -173,6 +203,19 @@ impl Reconciler {
     }
 }
 
+/// Queues the records that wait for a wipe, whenever one has ended.
+async fn wake_when_wiped(cx: Arc<NodeContext>, queue: Queue<VolumeId>) {
+    let (mut reports, mut before) = (cx.pools.reports(), Bytes(0));
+    while reports.changed().await.is_ok() {
+        let wiping = reports.borrow_and_update().iter().filter_map(|pool| pool.wiping).sum();
+        if wiping < std::mem::replace(&mut before, wiping) {
+            for record in cx.store.cache().select(|record| record.status.obstacle == Some(Obstacle::Wiping)) {
+                queue.push(record.id().clone());
+            }
+        }
+    }
+}
+
 /// The lock to hold while working on `record`.
 fn lock_name(record: &Record) -> Option<String> {
     match &record.identity.group {
@@ -195,7 +238,10 @@ async fn fail_or_retry(store: &dyn Store, record: &mut Record, error: NodeError)
 
 /// Writes into the record what holds up the work, unless the trouble is with writing records.
 async fn note_obstacle(store: &dyn Store, record: &mut Record, error: &NodeError) -> Result<()> {
-    let obstacle = Some(Obstacle::from(error.to_string()));
+    let obstacle = Some(match error {
+        NodeError::Storage(StorageError::Wiping { .. }) => Obstacle::Wiping,
+        error => error.to_string().into(),
+    });
     let is_about_records = error.is_conflict() || matches!(error, NodeError::Api(ApiError::Failed { .. }));
     if is_about_records || record.status.obstacle == obstacle {
         return Ok(());

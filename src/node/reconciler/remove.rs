@@ -3,15 +3,21 @@
 
 use std::sync::Arc;
 
-use super::writes::save;
+use super::{copy_lister::CopyLister, writes::save};
 use crate::{
     model::{
         error::ModelError,
         record::{Record, desired::State, placement::Storage, status::Phase},
     },
-    node::{context::NodeContext, error::Result, mounter::unmount::Unmounter, pools::admission::admit},
-    storage::{error::StorageError, nfs::directory},
-    store::Selection,
+    node::{
+        context::NodeContext, error::Result, marks::mark::MarkState, mounter::unmount::Unmounter,
+        pools::admission::admit,
+    },
+    storage::{
+        copy::CopyMethod,
+        error::StorageError,
+        nfs::{directory, exports::Work},
+    },
 };
 
 /// What becomes of a Doomed record whose removal has not begun.
@@ -25,7 +31,12 @@ enum Verdict {
 }
 
 /// Removes the storage and the record, or sets the record back to Kept. The caller holds the volume's lock.
-pub(super) async fn remove(cx: &NodeContext, unmounter: &Arc<Unmounter>, record: &mut Record) -> Result<()> {
+pub(super) async fn remove(
+    cx: &NodeContext,
+    unmounter: &Arc<Unmounter>,
+    lister: &CopyLister,
+    record: &mut Record,
+) -> Result<()> {
     let store = &*cx.store;
     if record.status.allocation.is_none() {
         return Ok(store.remove(record).await?);
@@ -43,7 +54,7 @@ pub(super) async fn remove(cx: &NodeContext, unmounter: &Arc<Unmounter>, record:
         }
     }
     // Removing is written first: a copy either shows in this list, or will see that its source is going.
-    let copies = store.list(Selection::CopiesOf(record.id())).await?;
+    let copies = lister.copies_of(store, record.id()).await?;
     if let Some(copy) = copies.iter().find(|copy| copy.status.phase == Phase::Creating) {
         let awaited = format!("its copy {} on node {} to be finished", copy.identity.volume_name, copy.placement.node);
         return Err(ModelError::Waiting(awaited).into());
@@ -100,26 +111,41 @@ async fn remove_storage(cx: &NodeContext, record: &Record) -> Result<()> {
     let id = record.id().clone();
     match &record.placement.storage {
         _ if !record.is_managed() => cx.marks.remove(&id).await?,
-        Storage::Local { .. } => {
-            let pool = &cx.pools.of(record)?;
-            let existed = pool.storage.remove(&id, &cx.stop_at_shutdown()).await?;
-            let status = admit(pool).await.status(Some(&id)).await?;
-            if status.volume.is_some() {
-                return Err(ModelError::Waiting(format!("pool {} to show that the volume is gone", pool.name)).into());
-            }
-            let made_in = record.status.allocation.as_ref().and_then(|allocation| allocation.pool_identity.as_ref());
-            if !existed && made_in.is_some_and(|identity| *identity != status.identity) {
-                let problem = "it is not the storage that the volume was made in; is its disk missing?".into();
-                return Err(StorageError::PoolUnusable { pool: pool.name.clone(), problem }.into());
-            }
-            cx.marks.remove(&id).await?;
-        }
+        Storage::Local { .. } => remove_local(cx, record).await?,
         Storage::Nfs(nfs) => {
-            let (_lock, installation) = (cx.lock_label(&id).await?, cx.installation.clone());
-            cx.exports.with_root(nfs, move |root, nfs| directory::remove(root, nfs, &id, &installation, true)).await?;
+            let (_lock, label) = (cx.lock_label(&id).await?, cx.label(record, ""));
+            let remove = move |root: &_, nfs: &_| {
+                // Only a label proves whose the directory is, and the record can replace a damaged one.
+                directory::mend(root, nfs, &label)?;
+                directory::remove(root, nfs, &id, &label.installation, true)
+            };
+            cx.exports.with_root_for(Work::Removal, nfs, remove).await?;
         }
     }
     Ok(())
+}
+
+async fn remove_local(cx: &NodeContext, record: &Record) -> Result<()> {
+    let (pool, id, identity) = (&cx.pools.of(record)?, record.id(), &record.identity);
+    let is_apart = identity.is_grouped() || identity.settings.split;
+    if identity.source.is_some() && pool.storage.copying(is_apart) == CopyMethod::ThroughSnapshot {
+        pool.storage.tidy(id).await?;
+    }
+    let blank = cx.marks.peek(id).await?.filter(|mark| mark.state == MarkState::Blank && !mark.staged);
+    let existed = pool.storage.remove(id, blank.as_ref().map(|mark| mark.nonce.as_str())).await?;
+    // Only the pool knows what a snapshot has cost it.
+    if !(existed && !id.is_snapshot() && pool.report_removed(record.size())) {
+        let status = admit(pool).await.status(Some(id)).await?;
+        if status.volume.is_some() {
+            return Err(ModelError::Waiting(format!("pool {} to show that the volume is gone", pool.name)).into());
+        }
+        let made_in = record.status.allocation.as_ref().and_then(|allocation| allocation.pool_identity.as_ref());
+        if !existed && made_in.is_some_and(|identity| *identity != status.identity) {
+            let problem = "it is not the storage that the volume was made in; is its disk missing?".into();
+            return Err(StorageError::PoolUnusable { pool: pool.name.clone(), problem }.into());
+        }
+    }
+    Ok(cx.marks.remove(id).await?)
 }
 
 /// Whether the mark or the storage itself shows that a pod has used the volume.

@@ -1,7 +1,11 @@
 //! The reconciler's writes to a record. Each leaves the caller's copy as it was stored.
 
 use crate::{
-    model::record::{Record, placement::Allocation, status::Phase},
+    model::record::{
+        Record,
+        placement::Allocation,
+        status::{Obstacle, Phase},
+    },
     node::error::Result,
     store::Store,
 };
@@ -20,6 +24,7 @@ pub(super) async fn declare(store: &dyn Store, record: &mut Record, allocation: 
     let creating = |record: &mut Record| {
         record.status.phase = Phase::Creating;
         record.status.allocation = Some(allocation);
+        record.status.obstacle.take_if(|obstacle| *obstacle == Obstacle::Wiping);
     };
     save(store, record, creating).await
 }

@@ -3,6 +3,7 @@
 //! Every orphan is reported. One is removed only if it provably never reached a user, or if an administrator names it.
 
 pub mod index;
+pub mod inspection;
 mod labels;
 mod lost;
 mod removal;
@@ -60,7 +61,9 @@ impl Sweeper {
         self.cx.tasks.clone().background(async move {
             let mut epochs = self.index.epoch.subscribe();
             let (mut requests, mut probation) = (self.cx.store.requests(), Probation { since: HashMap::new(), grace });
-            let mut pause = sweep_interval(grace).min(MAX_FIRST_SWEEP_DELAY);
+            // Only a sweep can rebuild a damaged record.
+            let is_urgent = !self.cx.store.cache().unreadable().is_empty();
+            let mut pause = if is_urgent { Duration::ZERO } else { sweep_interval(grace).min(MAX_FIRST_SWEEP_DELAY) };
             loop {
                 let done = self.index.report.borrow().request.clone();
                 let is_valid = |request: &AgentRequest| request.expires_at > clock::now();

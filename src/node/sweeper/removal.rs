@@ -23,7 +23,7 @@ use crate::{
         pools::{Pools, admission::refresh},
     },
     storage::{
-        nfs::directory,
+        nfs::{directory, exports::Work},
         stack::{self, DeviceStack},
     },
     work::tasks::blocking,
@@ -49,13 +49,18 @@ pub(super) async fn remove_orphan(
                 confirm_unused(&cx.marks, &cx.pools, &record, &orphan.label).await?;
             }
             let pool = &cx.pools.of(&record)?;
-            pool.storage.remove(&id, &cx.stop_at_shutdown()).await?;
+            pool.storage.tidy(&id).await?;
+            pool.storage.remove(&id, None).await?;
             cx.marks.remove(&id).await?;
             refresh(pool).await?;
         }
         Storage::Nfs(nfs) => {
             let installation = cx.installation.clone();
-            cx.exports.with_root(nfs, move |root, nfs| directory::remove(root, nfs, &id, &installation, false)).await?;
+            cx.exports
+                .with_root_for(Work::Removal, nfs, move |root, nfs| {
+                    directory::remove(root, nfs, &id, &installation, false)
+                })
+                .await?;
         }
     }
     tracing::info!(volume = %orphan.id(), name = orphan.label.identity.volume_name, requested, "removed an orphan");

@@ -6,12 +6,14 @@ use futures::future::join_all;
 
 use super::{
     index::{OrphanIndex, Place},
+    inspection::inspect,
     labels::is_label_behind,
 };
 use crate::{
     host::error::HostError,
     model::{
         cluster::{Membership, Owner},
+        damage::UnreadableRecord,
         id::VolumeId,
         label::Label,
         nfs::Export,
@@ -27,9 +29,9 @@ use crate::{
     storage::{
         error::StorageError,
         nfs::{directory, exports::Exports},
-        pool_status::LabelledVolume,
+        pool_status::{BadLabel, Inventory, LabelledVolume},
     },
-    store::Selection,
+    store::{Selection, Survey},
     work::tasks::blocking,
 };
 
@@ -81,7 +83,7 @@ pub async fn search(
     membership: Option<&Membership>,
 ) -> Result<Search> {
     let epoch = *index.epoch.borrow();
-    let mut found = in_time(orphans_in(cx, place)).await?;
+    let mut found = in_time(Box::pin(orphans_in(cx, place))).await?;
     if let Some(membership) = membership {
         let owners = membership.owners(&found.orphans.iter().map(|orphan| &orphan.label).collect::<Vec<_>>());
         for (orphan, owner) in found.orphans.iter_mut().zip(owners) {
@@ -95,18 +97,18 @@ pub async fn search(
 /// Lists the orphans in `place`. A record comes before its storage and goes after it. So storage that is there both
 /// before and after a live list that lacks its record has lost that record, and is not merely on its way in or out.
 async fn orphans_in(cx: &NodeContext, place: &Place<'_>) -> Result<Search> {
-    let mut suspects: HashMap<VolumeId, Label> = inventory(&cx.exports, &cx.installation, place)
-        .await?
-        .into_iter()
-        .map(|found| (found.label.id().clone(), found.label))
-        .collect();
-    let mut search = Search { has_storage: !suspects.is_empty(), ..Search::default() };
+    let before = inventory(&cx.exports, &cx.installation, place).await?;
+    let is_damaged = inspect(cx, place, &before).await;
+    let labels = candidates(before, &cx.installation).map(|(found, _)| (found.label.id().clone(), found.label));
+    let mut suspects: HashMap<VolumeId, Label> = labels.collect();
+    let mut search = Search { has_storage: is_damaged || !suspects.is_empty(), ..Search::default() };
     let selection = match place {
         _ if suspects.is_empty() => return Ok(search),
         Place::Pool(_) => Selection::Node(&cx.name),
         Place::Export(export) => cx.history.remember((*export).clone()).await.map(|()| Selection::Nfs)?,
     };
-    for record in cx.store.list(selection).await? {
+    let Survey { records, unreadable } = cx.store.survey(selection).await?;
+    for record in records {
         if let Some(label) = suspects.remove(record.id())
             && is_label_behind(cx, &record, &label).await
         {
@@ -124,29 +126,54 @@ async fn orphans_in(cx: &NodeContext, place: &Place<'_>) -> Result<Search> {
             intact = Some(pool.storage.intact().await?);
         }
     }
-    for LabelledVolume { label, size } in inventory(&cx.exports, &cx.installation, place).await? {
+    let after = inventory(&cx.exports, &cx.installation, place).await?;
+    for (LabelledVolume { label, size }, unlabelled) in candidates(after, &cx.installation) {
         if suspects.contains_key(label.id()) {
             let contents = match size {
-                Some(_) => contents_of(&cx.marks, &label).await?,
+                // A mark that cannot be read is reported by itself.
+                Some(_) => contents_of(&cx.marks, &label).await.unwrap_or(Contents::Unknown),
                 None => Contents::Unfinished,
             };
-            search.orphans.push(OrphanStorage {
+            let orphan = OrphanStorage {
                 allocation: Allocation { size: size.unwrap_or_default(), ..allocation.clone() },
                 contents,
                 owner: if label.cluster.is_some() { Owner::UnknownCluster } else { Owner::Unmarked },
                 damaged: intact.as_ref().is_some_and(|intact| !intact.contains(label.id())),
+                unlabelled,
                 label,
-            });
+            };
+            match unreadable.iter().find(|record| record.key == *orphan.id().key()) {
+                Some(record) => rebuild(cx, record, &orphan).await?,
+                None => search.orphans.push(orphan),
+            }
         }
     }
     Ok(search)
 }
 
-async fn inventory(
-    exports: &Exports,
-    installation: &str,
-    place: &Place<'_>,
-) -> Result<Vec<LabelledVolume>, StorageError> {
+/// The storage that is an orphan unless it has a record, and whether its label is a stand-in for a damaged one.
+fn candidates(inventory: Inventory, installation: &str) -> impl Iterator<Item = (LabelledVolume, bool)> {
+    let stand_in = move |bad: BadLabel| {
+        let label = Label::stand_in(installation, bad.volume.as_ref().filter(|_| bad.is_damaged)?);
+        Some((LabelledVolume { label, size: bad.size }, true))
+    };
+    inventory
+        .volumes
+        .into_iter()
+        .map(|found| (found, false))
+        .chain(inventory.bad_labels.into_iter().filter_map(stand_in))
+}
+
+/// Offers the store a record made from the label of whole storage, in place of one that cannot be read.
+async fn rebuild(cx: &NodeContext, damaged: &UnreadableRecord, storage: &OrphanStorage) -> Result<()> {
+    let is_whole = matches!(storage.contents, Contents::Unknown | Contents::Blank) && !storage.label.unfinished;
+    if is_whole && !storage.unlabelled && cx.store.replace_damaged(storage.record(&cx.name)).await? {
+        cx.damage.note_mended(&damaged.problem);
+    }
+    Ok(())
+}
+
+async fn inventory(exports: &Exports, installation: &str, place: &Place<'_>) -> Result<Inventory, StorageError> {
     match *place {
         Place::Pool(pool) => pool.storage.inventory().await,
         Place::Export(export) => {

@@ -156,7 +156,8 @@ impl AtomicWriter {
             let name = path.file_stem().and_then(|name| name.to_str()).filter(|name| name.starts_with(TREE_PREFIX));
             let Some(name) = name.filter(|name| Some(*name) != current.as_deref()) else { continue };
             let Some(manifest) = self.manifest(name) else { continue };
-            match manifest.replaced_at {
+            // A time in the future is from before the clock went back.
+            match manifest.replaced_at.filter(|then| *then <= clock::now()) {
                 None => self.write_manifest(name, &Manifest { replaced_at: Some(clock::now()), ..manifest })?,
                 Some(then) if clock::now() - then >= OLD_TREE_GRACE_SECONDS => {
                     tree::remove(&self.root, name).doing("remove an old tree")?;

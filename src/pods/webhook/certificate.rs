@@ -40,7 +40,8 @@ impl Certificates {
     /// another host.
     pub fn renew(stored: Option<Self>, host: &str, now: i64) -> Result<Self> {
         let (host, new) = (host.to_owned(), || Pair::new(host, now));
-        match stored.filter(|stored| stored.host == host) {
+        // A certificate that was made while the clock was ahead is not valid yet.
+        match stored.filter(|stored| stored.host == host && stored.next.made_at <= now + DAY) {
             Some(stored) if now - stored.next.made_at < ROTATION_PERIOD => Ok(stored),
             Some(Self { current, next, .. }) if now - next.made_at < VALIDITY - ROTATION_PERIOD => {
                 Ok(Self { host, last: current.certificate, current: next, next: new()? })
@@ -86,6 +87,8 @@ mod tests {
         }
         assert_eq!(rotations, 4);
         let late = start + 2000 * DAY;
-        assert_eq!(Certificates::renew(Some(before), "a.svc", late).unwrap().current.made_at, late);
+        let ahead = Certificates::renew(Some(before), "a.svc", late).unwrap();
+        assert_eq!(ahead.current.made_at, late);
+        assert_eq!(Certificates::renew(Some(ahead), "a.svc", start).unwrap().current.made_at, start);
     }
 }

@@ -1,9 +1,10 @@
 //! A file pool's directory: its images, their labels and the pool's identity. All methods block.
 
 use std::{
-    fs::{self, File},
+    collections::BTreeSet,
+    fs::{self, File, Metadata},
     io,
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Mutex,
 };
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     host::{
         document::{self, Document},
-        error::{IoContext, if_exists},
+        error::{HostError, IoContext, if_exists},
         mount_table,
     },
     model::{
@@ -25,9 +26,9 @@ use crate::{
         size::Bytes,
     },
     storage::{
-        capacity::{self, FREE_SPACE_STEP, Images},
+        capacity::{self, FREE_SPACE_STEP, Images, volume_of_file},
         error::{Result, StorageError},
-        pool_status::StoredVolume,
+        pool_status::{BadLabel, Inventory, LabelledVolume, StoredVolume},
         stack::layer::IMAGE_EXTENSION,
     },
     work::{crash, tasks::locked},
@@ -53,6 +54,7 @@ pub struct ImageDirectory {
 
 pub struct Room {
     pub available: Bytes,
+    pub deficit: Bytes,
     pub fullness: Fullness,
     pub problem: Option<String>,
 }
@@ -66,8 +68,71 @@ impl ImageDirectory {
         self.directory.join(format!("{id}.json"))
     }
 
-    pub fn existing(&self, id: &VolumeId) -> Result<StoredVolume> {
-        self.find(id)?.ok_or_else(|| ModelError::NoSuchVolume(self.image(id).display().to_string()).into())
+    /// The size of the volume's image. A damaged label does not stand in the way: the name has the volume's whole id,
+    /// and the data must stay in reach.
+    pub fn existing(&self, id: &VolumeId) -> Result<Bytes> {
+        self.size_of(id)?.ok_or_else(|| ModelError::NoSuchVolume(self.image(id).display().to_string()).into())
+    }
+
+    /// Like `existing`, but `None` if there is no image.
+    pub fn size_of(&self, id: &VolumeId) -> Result<Option<Bytes>> {
+        match self.find(id) {
+            Err(StorageError::BadLabel { cause: HostError::Unreadable { .. }, .. }) => {
+                Ok(self.metadata(id)?.map(|file| Bytes(file.len())))
+            }
+            found => Ok(found?.map(|stored| stored.size)),
+        }
+    }
+
+    fn metadata(&self, id: &VolumeId) -> Result<Option<Metadata>> {
+        let image = self.image(id);
+        Ok(if_exists(image.symlink_metadata()).doing(format_args!("look at {}", image.display()))?)
+    }
+
+    /// Reads the volume's label. One that is missing, or is another volume's, counts as damaged.
+    pub fn read_label(&self, id: &VolumeId) -> Result<Label> {
+        let path = self.label(id);
+        let label = document::read::<Label>(&path).and_then(|label| match label {
+            Some(label) if label.id() == id => Ok(label),
+            Some(label) => Err(HostError::unreadable(path.display(), format!("it describes {}", label.id()))),
+            None => Err(HostError::unreadable(path.display(), "it is missing")),
+        });
+        let label = label.map_err(|cause| StorageError::BadLabel { volume: id.to_string(), cause })?;
+        check_owner(&self.image(id).display().to_string(), Some(&label.installation), &self.installation)?;
+        Ok(label)
+    }
+
+    pub fn inventory(&self) -> Result<Inventory> {
+        let action = format!("list {}", self.directory.display());
+        let names = fs::read_dir(&self.directory).and_then(Iterator::collect::<io::Result<Vec<_>>>).doing(action)?;
+        let ids: BTreeSet<VolumeId> = names.iter().filter_map(|entry| volume_of_file(&entry.path())).collect();
+        let mut inventory = Inventory::default();
+        for id in ids {
+            let (label, size) = (self.read_label(&id), self.metadata(&id)?.map(|file| Bytes(file.len())));
+            match label {
+                Ok(label) => inventory.volumes.push(LabelledVolume { label, size }),
+                Err(StorageError::BadLabel { cause, .. }) if size.is_some() || self.label(&id).exists() => {
+                    let is_damaged = matches!(cause, HostError::Unreadable { .. });
+                    inventory.bad_labels.push(BadLabel {
+                        volume: Some(id),
+                        size,
+                        problem: cause.to_string(),
+                        is_damaged,
+                    });
+                }
+                // The volume is another installation's, or has just been removed.
+                Err(_) => {}
+            }
+        }
+        if let Err(error) = document::read::<Identity>(&self.directory.join(IDENTITY_FILE)) {
+            inventory.bad_labels.push(BadLabel {
+                volume: None,
+                size: None,
+                problem: error.to_string(),
+                is_damaged: false,
+            });
+        }
+        Ok(inventory)
     }
 
     /// Writes the label, and then the image. The image gets its name only once it has its contents and its size.
@@ -115,33 +180,26 @@ impl ImageDirectory {
 
     pub fn identity(&self) -> Result<String> {
         let path = self.directory.join(IDENTITY_FILE);
-        if let Some(Identity { id }) = document::read(&path)? {
-            return Ok(id);
+        match document::read(&path) {
+            Ok(Some(Identity { id })) => Ok(id),
+            Ok(None) => {
+                let identity = Identity { id: random_token() };
+                document::write(&path, &identity)?;
+                Ok(identity.id)
+            }
+            // The pool goes on, as storage that no earlier volume was made in. The inventory reports the file.
+            Err(HostError::Unreadable { .. } | HostError::Newer { .. }) => {
+                Ok(format!("inode-{}", path.metadata().doing(format_args!("look at {}", path.display()))?.ino()))
+            }
+            Err(error) => Err(error.into()),
         }
-        let identity = Identity { id: random_token() };
-        document::write(&path, &identity)?;
-        Ok(identity.id)
     }
 
     pub fn find(&self, id: &VolumeId) -> Result<Option<StoredVolume>> {
-        let image = self.image(id);
-        let Some(file) = if_exists(image.symlink_metadata()).doing(format_args!("look at {}", image.display()))? else {
-            return Ok(None);
-        };
-        let label = document::read::<Label>(&self.label(id))?;
-        check_owner(
-            &image.display().to_string(),
-            label.as_ref().map(|label| label.installation.as_str()),
-            &self.installation,
-        )?;
-        let size = Bytes(file.len());
-        Ok(label.map(|Label { nonce, unfinished, used, reopened_at, .. }| StoredVolume {
-            size,
-            nonce,
-            unfinished,
-            used,
-            reopened_at,
-        }))
+        let Some(file) = self.metadata(id)? else { return Ok(None) };
+        let Label { nonce, unfinished, used, reopened_at, .. } = self.read_label(id)?;
+        let (size, occupied) = (Bytes(file.len()), Some(Bytes(file.len().min(file.blocks() * 512))));
+        Ok(Some(StoredVolume { size, occupied, nonce, unfinished, used, reopened_at }))
     }
 
     /// Measures the pool against its configured capacity, or what the filesystem can really give if that is less.
@@ -154,7 +212,12 @@ impl ImageDirectory {
         let problem =
             (free < FREE_SPACE_STEP).then(|| format!("the filesystem of {} is full", self.directory.display()));
         let fullness = Fullness { size: physical, data_percent: written.percent_of(physical), metadata_percent: None };
-        Ok(Room { available: capacity::unpromised(&config, physical, promised), fullness, problem })
+        Ok(Room {
+            available: capacity::unpromised(&config, physical, promised),
+            deficit: promised.minus(capacity::promisable(&config, physical)),
+            fullness,
+            problem,
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Runs in the node agent. An image never exists without its label, and gets its name only once it is complete.
 
+mod copy;
 mod images;
 
 use std::{
@@ -10,6 +11,7 @@ use std::{
     os::unix::fs::DirBuilderExt,
     path::PathBuf,
     sync::Arc,
+    time::Duration,
 };
 
 use async_trait::async_trait;
@@ -18,9 +20,8 @@ use self::images::{ImageDirectory, Room, draft_of};
 use super::{
     copy::{CopyMethod, CopyRequest},
     error::{Result, StorageError},
-    label_file::labels_in,
     pool::Pool,
-    pool_status::{LabelledVolume, PoolStatus, Pressure, StoredVolume},
+    pool_status::{Examination, Inventory, PoolStatus, StoredVolume},
     stack::{
         DeviceStack,
         layer::{IMAGE_EXTENSION, Layer},
@@ -28,10 +29,9 @@ use super::{
 };
 use crate::{
     host::{
-        copy,
         device::Device,
         document,
-        error::{IoContext, if_exists},
+        error::{HostError, IoContext, if_exists},
         loop_device, stable_pages,
     },
     model::{
@@ -64,10 +64,7 @@ impl FilePool {
     async fn relabel(&self, id: VolumeId, change: impl FnOnce(Label) -> Label + Send + 'static) -> Result<()> {
         self.with_images(move |images| {
             images.existing(&id)?;
-            if let Some(label) = document::read::<Label>(&images.label(&id))? {
-                document::write(&images.label(&id), &change(label))?;
-            }
-            Ok(())
+            Ok(document::write(&images.label(&id), &change(images.read_label(&id)?))?)
         })
         .await
     }
@@ -83,7 +80,7 @@ impl FilePool {
 
 #[async_trait]
 impl Pool for FilePool {
-    async fn examine(&self) -> Result<String> {
+    async fn examine(&self) -> Result<Examination> {
         self.with_images(|images| {
             let directory = images.directory.as_path();
             let existing = directory.ancestors().find(|dir| dir.exists()).unwrap_or(directory);
@@ -96,7 +93,7 @@ impl Pool for FilePool {
                 return Err(images.unusable(problem));
             }
             let free = Bytes(stats.blocks_available().saturating_mul(stats.fragment_size()));
-            Ok(format!("the filesystem of {} has {} free", directory.display(), free.roughly()))
+            Ok(format!("the filesystem of {} has {} free", directory.display(), free.roughly()).into())
         })
         .await
     }
@@ -121,7 +118,7 @@ impl Pool for FilePool {
         self.with_images(move |images| {
             loop_device::LOSETUP.locate()?;
             images.check_outlives_pod(&images.directory)?;
-            let Room { available, fullness, problem } =
+            let Room { available, deficit, fullness, problem } =
                 images.room().doing(format_args!("measure {}", images.directory.display()))?;
             let volume = volume.map(|id| images.find(&id)).transpose()?.flatten();
             Ok(PoolStatus {
@@ -129,11 +126,9 @@ impl Pool for FilePool {
                 space: Space::new(available, UNIT),
                 fullness,
                 problem,
-                lacks_a_disk: false,
-                pressure: Pressure::Low,
-                has_residue: false,
-                room_beside: None,
+                deficit,
                 volume,
+                ..PoolStatus::default()
             })
         })
         .await
@@ -152,22 +147,25 @@ impl Pool for FilePool {
         self.with_images(move |images| images.find(&id)).await
     }
 
-    async fn inventory(&self) -> Result<Vec<LabelledVolume>> {
-        self.with_images(|images| {
-            let mut found = Vec::new();
-            for (path, label) in labels_in(&images.directory, &images.installation)? {
-                if path == images.label(label.id()) {
-                    found.push(LabelledVolume { size: images.find(label.id())?.map(|stored| stored.size), label });
-                }
+    async fn inventory(&self) -> Result<Inventory> {
+        self.with_images(ImageDirectory::inventory).await
+    }
+
+    async fn mend(&self, label: &Label) -> Result<()> {
+        let label = label.clone();
+        self.with_images(move |images| match images.read_label(label.id()) {
+            Err(StorageError::BadLabel { cause: HostError::Unreadable { .. }, .. }) => {
+                Ok(document::write(&images.label(label.id()), &label)?)
             }
-            Ok(found)
+            other => other.map(drop),
         })
         .await
     }
 
     async fn intact(&self) -> Result<Vec<VolumeId>> {
-        let with_images = self.inventory().await?.into_iter().filter(|found| found.size.is_some());
-        Ok(with_images.map(|found| found.label.identity.volume_id).collect())
+        let Inventory { volumes, bad_labels } = self.inventory().await?;
+        let labelled = volumes.into_iter().filter_map(|found| found.size.map(|_| found.label.identity.volume_id));
+        Ok(labelled.chain(bad_labels.into_iter().filter_map(|bad| bad.size.and(bad.volume))).collect())
     }
 
     async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
@@ -211,7 +209,7 @@ impl Pool for FilePool {
     async fn grow(&self, id: &VolumeId, size: Bytes, _: Content, _: &Stop) -> Result<()> {
         let id = id.clone();
         self.with_images(move |images| {
-            if images.existing(&id)?.size >= size {
+            if images.existing(&id)? >= size {
                 return Ok(());
             }
             let image = File::options().write(true).open(images.image(&id));
@@ -233,31 +231,20 @@ impl Pool for FilePool {
         CopyMethod::WholeFile
     }
 
-    async fn snapshot(&self, request: &CopyRequest) -> Result<()> {
-        let CopyRequest { source, label, size, live, split, stop, .. } = request.clone();
-        self.with_images(move |images| {
-            images.existing(&source)?;
-            images.create(&label, size, |target| {
-                let action = format!("copy {source}");
-                let original = File::open(images.image(&source)).doing(&action)?;
-                if !split && copy::reflink(&original, target).doing(&action)? {
-                    return Ok(());
-                }
-                if live {
-                    let problem =
-                        "the copy has no reflinks to use, so a block volume can be copied only while no pod has it";
-                    return Err(ModelError::wrong_use(&source, problem).into());
-                }
-                Ok(copy::file(&original, target, &stop).doing(action)?)
-            })
-        })
-        .await
+    async fn rehearse(&self, request: &CopyRequest, is_timed: bool) -> Result<Duration> {
+        let request = request.clone();
+        self.with_images(move |images| copy::rehearse(images, &request, is_timed)).await
     }
 
-    async fn remove(&self, id: &VolumeId, _: &Stop) -> Result<bool> {
+    async fn snapshot(&self, request: &CopyRequest) -> Result<()> {
+        let request = request.clone();
+        self.with_images(move |images| copy::copy_image(images, &request)).await
+    }
+
+    async fn remove(&self, id: &VolumeId, _: Option<&str>) -> Result<bool> {
         let id = id.clone();
         self.with_images(move |images| {
-            let existed = images.find(&id)?.is_some();
+            let existed = images.size_of(&id)?.is_some();
             let image = images.image(&id);
             for file in [draft_of(&image), image] {
                 if_exists(fs::remove_file(&file)).doing(format_args!("remove {}", file.display()))?;

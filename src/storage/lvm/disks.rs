@@ -8,7 +8,7 @@ use std::{
     sync::atomic::Ordering,
 };
 
-use super::{group::VolumeGroup, report::Report, tags, vg_create::check_unused};
+use super::{group::VolumeGroup, metadata_area, report::Report, tags, vg_create::check_unused};
 use crate::{model::id::VolumeId, storage::error::Result, work::tasks::blocking};
 
 /// Adds the listed disks that the group lacks, and moves mirrors off missing disks. `growth` gives the arguments of
@@ -58,8 +58,9 @@ async fn add(group: &VolumeGroup, report: &Report, disk: &Path) -> Result<()> {
     if !pvs.query().await.is_ok_and(|in_use| in_use.trim().is_empty()) {
         check_unused(&group.name, disk).await?;
     }
+    let area = metadata_area::arguments(vec![disk.into()], report.metadata_area).await?;
     note_new_disk(group, true).await?;
-    if let Err(error) = group.lvm.command("vgextend").arg(&group.name).arg(disk).run().await {
+    if let Err(error) = group.lvm.command("vgextend").args(area).arg(&group.name).arg(disk).run().await {
         // Restore the tag: without a new disk, one that is only away for a while must not be given up.
         return note_new_disk(group, tags::has(&report.tags, tags::NEW_DISK)).await.and(Err(error.into()));
     }
@@ -89,14 +90,14 @@ async fn repair(group: &VolumeGroup, report: &Report) -> Result<()> {
 }
 
 pub(super) async fn intact(group: &VolumeGroup) -> Result<Vec<VolumeId>> {
-    intact_in(group, &group.read().await?).await
+    intact_in(group, &*group.read().await?).await
 }
 
 async fn intact_in(group: &VolumeGroup, report: &Report) -> Result<Vec<VolumeId>> {
     let list = group.lvm.command("lvs").args(["--all", "--noheadings", "--options", "lv_name"]);
     let partial = list.args(["--select", "lv_health_status=partial", &group.name]).query().await?;
     let partial: HashSet<&str> = partial.split_whitespace().collect();
-    let ours = report.volumes.iter().filter(|lv| group.ours(report, &lv.name).is_ok());
+    let ours = report.volumes.iter().filter(|lv| group.owns(lv) && !tags::is_deleted(&lv.tags));
     let whole = ours.filter(|lv| !lv.is_partial() || lv.is_raid() && !has_lost_a_pair(&lv.name, &partial));
     Ok(whole.filter_map(|lv| VolumeId::parse(&lv.name)).collect())
 }

@@ -30,6 +30,9 @@ pub(super) const DEADLINE: Duration = Duration::from_mins(5);
 /// Settings that a host's lvm.conf must not change, because they shape the output or limit what tenants' data can do.
 const PINNED_CONFIG: &str =
     "devices/scan_lvs=0 log/silent=0 report/compact_output=0 report/list_item_separator=\",\" global/test=0";
+/// LVM would keep a copy of the group's whole metadata from before each command, for 30 days. Its backup of the present
+/// state is still written.
+const NO_ARCHIVE: &str = "backup/archive=0";
 /// Not part of `PINNED_CONFIG`, because LVM's shell refuses this setting.
 const NO_LOG_REPORT: &str = "log/report_command_log=0";
 
@@ -80,7 +83,7 @@ impl Lvm {
         // A filter replaces the host's own, so one is set only while there is something to hide.
         let filter =
             if rejections.is_empty() { String::new() } else { format!(" devices/filter=[{}]", rejections.join(",")) };
-        format!("{PINNED_CONFIG}{filter}")
+        format!("{PINNED_CONFIG} {NO_ARCHIVE}{filter}")
     }
 
     /// Hides from LVM the loop devices on which a tenant has made a PV. LVM does not look inside LVs, but does scan

@@ -5,7 +5,10 @@ use std::{
     collections::HashMap,
     fmt::Display,
     path::PathBuf,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use tokio::sync::{OnceCell, RwLock, RwLockWriteGuard};
@@ -13,11 +16,12 @@ use tokio::sync::{OnceCell, RwLock, RwLockWriteGuard};
 use super::{
     executor::Lvm,
     report::{Report, Volume},
+    report_cache::ReportCache,
     shell::Shell,
     tags, vg_create,
 };
 use crate::{
-    host::{command::Command, device::Device},
+    host::{command::Command, device::Device, error::HostError},
     model::{
         capability::Content,
         claim::Tenure,
@@ -29,10 +33,13 @@ use crate::{
     },
     storage::{
         error::{Result, StorageError},
-        pool_status::{LabelledVolume, StoredVolume},
+        pool_status::StoredVolume,
     },
     work::tasks::{blocking, locked},
 };
+
+/// Selects an LV that nothing has open, and that has no copy-on-write snapshot.
+pub(super) const IS_UNUSED: &str = r#"lv_attr=~"^[^oO]....[^o]""#;
 
 pub struct VolumeGroup {
     pub(super) lvm: Lvm,
@@ -46,6 +53,7 @@ pub struct VolumeGroup {
     seen: OnceCell<()>,
     extents: RwLock<()>,
     shell: Shell,
+    reports: ReportCache,
     /// The filesystem volumes that this process has created and not yet formatted: by LV name, the dm
     /// UUID and the nonce.
     unformatted: std::sync::Mutex<HashMap<String, (String, String)>>,
@@ -62,6 +70,7 @@ impl VolumeGroup {
             seen: OnceCell::new(),
             extents: RwLock::default(),
             shell: Shell::new(),
+            reports: ReportCache::default(),
             unformatted: std::sync::Mutex::default(),
         }
     }
@@ -75,9 +84,19 @@ impl VolumeGroup {
         self.all_disks_added.store(devices.is_empty(), Ordering::Relaxed);
     }
 
-    pub(super) async fn read(&self) -> Result<Report> {
+    /// Asks LVM for a report.
+    pub(super) async fn read(&self) -> Result<Arc<Report>> {
+        self.report(false).await
+    }
+
+    /// Like `read`, but runs no command if nothing has changed. The report may be wrong about which LVs are in use.
+    pub(super) async fn latest(&self) -> Result<Arc<Report>> {
+        self.report(true).await
+    }
+
+    async fn report(&self, may_reuse: bool) -> Result<Arc<Report>> {
         self.seen.get_or_try_init(|| self.first_read()).await?;
-        let report = Report::read(&self.lvm, &self.name).await?;
+        let report = self.reports.read(&self.lvm, &self.name, may_reuse).await?;
         if report.as_ref().is_some_and(|report| report.missing_disks > 0) && !self.devices().is_empty() {
             // The missing disk's replacement may turn up under the same path.
             self.all_disks_added.store(false, Ordering::Relaxed);
@@ -101,7 +120,7 @@ impl VolumeGroup {
     }
 
     async fn first_read(&self) -> Result<()> {
-        let Some(report) = Report::read(&self.lvm, &self.name).await? else {
+        let Some(report) = self.reports.read(&self.lvm, &self.name, false).await? else {
             return if self.devices().is_empty() {
                 Ok(())
             } else {
@@ -109,7 +128,7 @@ impl VolumeGroup {
             };
         };
         // An lvm that died with the agent's container may have left a volume suspended.
-        for volume in report.volumes.iter().filter(|lv| lv.is_suspended() && self.ours(&report, &lv.name).is_ok()) {
+        for volume in report.volumes.iter().filter(|lv| lv.is_suspended() && self.owns(lv)) {
             match self.lvm.command("lvchange").args(["--refresh", &self.path(&volume.name)]).run().await {
                 Ok(_) => tracing::warn!(volume = volume.name, "resumed; it had been left suspended"),
                 Err(error) => tracing::error!(volume = volume.name, "it has been left suspended: {error}"),
@@ -132,33 +151,37 @@ impl VolumeGroup {
         format!("{}/{name}", self.name)
     }
 
+    pub(super) fn owns(&self, lv: &Volume) -> bool {
+        tags::value(&lv.tags, tags::INSTALLATION) == Some(&self.installation)
+    }
+
     /// The LV called `name`, if there is one. Fails if it is not this installation's.
     pub(super) fn ours<'a>(&self, report: &'a Report, name: impl Display) -> Result<Option<&'a Volume>> {
         let Some(volume) = report.volume(&name.to_string()) else { return Ok(None) };
-        let what = format!("logical volume {}", self.path(name));
+        let what = format!("logical volume {}", self.path(&name));
+        if let Some(version) = tags::newer_version(&volume.tags).filter(|_| !self.owns(volume)) {
+            return Err(StorageError::BadLabel { volume: name.to_string(), cause: HostError::Newer { what, version } });
+        }
         check_owner(&what, tags::value(&volume.tags, tags::INSTALLATION), &self.installation)?;
         Ok(Some(volume))
     }
 
+    /// The volume's LV, unless the volume has been deleted and the LV only waits to be wiped.
+    fn undeleted<'a>(&self, report: &'a Report, id: &VolumeId) -> Result<Option<&'a Volume>> {
+        Ok(self.ours(report, id)?.filter(|lv| !tags::is_deleted(&lv.tags)))
+    }
+
     pub(super) fn existing<'a>(&self, report: &'a Report, id: &VolumeId) -> Result<&'a Volume> {
-        self.ours(report, id)?.ok_or_else(|| ModelError::NoSuchVolume(self.path(id)).into())
+        self.undeleted(report, id)?.ok_or_else(|| ModelError::NoSuchVolume(self.path(id)).into())
     }
 
     pub(super) fn stored(&self, report: &Report, id: Option<&VolumeId>) -> Result<Option<StoredVolume>> {
-        let volume = id.map(|id| self.ours(report, id)).transpose()?.flatten();
+        let volume = id.map(|id| self.undeleted(report, id)).transpose()?.flatten();
         Ok(volume.map(|lv| tags::stored(lv.size, &lv.tags)))
     }
 
-    pub(super) async fn inventory(&self, in_pool: impl Fn(&Volume) -> bool) -> Result<Vec<LabelledVolume>> {
-        let found = |lv: &Volume| {
-            let label = tags::decode(&lv.name, &lv.tags).filter(|label| label.installation == self.installation)?;
-            Some(LabelledVolume { label, size: Some(lv.size) })
-        };
-        Ok(self.read().await?.volumes.iter().filter(|lv| in_pool(lv)).filter_map(found).collect())
-    }
-
     pub(super) async fn set_tenure(&self, id: &VolumeId, tenure: Tenure) -> Result<()> {
-        self.existing(&self.read().await?, id)?;
+        self.existing(&*self.read().await?, id)?;
         let changes = tags::of_tenure(tenure).map(|(tag, set)| [if set { "--addtag" } else { "--deltag" }, tag]);
         self.lvm.command("lvchange").args(changes.concat()).arg(self.path(id)).run().await?;
         Ok(())
@@ -166,17 +189,40 @@ impl VolumeGroup {
 
     pub(super) async fn stamp(&self, id: &VolumeId, stamp: &Stamp) -> Result<()> {
         locked(&self.unformatted).remove(&id.to_string());
-        let (path, new) = (self.path(id), tags::of_stamp(stamp));
-        let mut args: Vec<String> = new.iter().flat_map(|tag| ["--addtag".into(), tag.clone()]).collect();
+
         // A first mount only adds a flag, and should not wait for a report.
-        if stamp.cluster.is_some() || stamp.reopened_at.is_some() {
-            let report = self.read().await?;
-            let old = tags::replaced_by(&self.existing(&report, id)?.tags, &new);
-            args.extend(old.into_iter().flat_map(|tag| ["--deltag".into(), tag.into()]));
-        }
+        let old = if stamp.cluster.is_some() || stamp.reopened_at.is_some() {
+            self.existing(&*self.read().await?, id)?.tags.clone()
+        } else {
+            String::new()
+        };
+        self.retag(&id.to_string(), tags::to_set(&old, &tags::of_stamp(stamp))).await
+    }
+
+    /// Runs `lvchange` with `args`, and fails unless that has changed the LV.
+    pub(super) async fn retag(&self, name: &str, mut args: Vec<String>) -> Result<()> {
+        let path = self.path(name);
         args.push(path.clone());
         self.lvm.hide_tenants_disks().await?;
         self.shell.run(&self.lvm, "lvchange", &args, &format!("Logical volume {path} changed.")).await
+    }
+
+    /// The arguments that limit a command to this installation's LVs for which `condition` holds. LVM checks both under
+    /// the group's lock, so no report has to come first.
+    pub(super) fn only_if(&self, condition: &str) -> Vec<String> {
+        vec!["--select".into(), format!("lv_tags={{\"{}\"}} && {condition}", tags::installation(&self.installation))]
+    }
+
+    /// Removes this installation's LV with one command. After an error, only a report tells what has become of it.
+    pub(super) async fn remove_directly(&self, name: &str) -> Result<()> {
+        self.forget(name);
+        let args = [self.only_if(IS_UNUSED), vec!["--yes".into(), self.path(name)]].concat();
+        self.lvm.hide_tenants_disks().await?;
+        self.shell.run(&self.lvm, "lvremove", &args, &format!("\"{name}\" successfully removed")).await
+    }
+
+    pub(super) fn forget(&self, name: &str) {
+        locked(&self.unformatted).remove(name);
     }
 
     pub(super) async fn set_unfinished(&self, id: &VolumeId, unfinished: bool) -> Result<()> {
@@ -228,7 +274,7 @@ impl VolumeGroup {
         {
             return Ok(Some(StoredVolume { size, nonce, ..StoredVolume::default() }));
         }
-        self.stored(&self.read().await?, Some(id))
+        self.stored(&*self.latest().await?, Some(id))
     }
 
     async fn uuid_and_size(&self, name: &str) -> Result<Option<(String, Bytes)>> {
@@ -275,7 +321,7 @@ impl VolumeGroup {
             return Ok(device);
         }
         let path = self.path(&name);
-        self.ours(&self.read().await?, &name)?.ok_or_else(|| ModelError::NoSuchVolume(path.clone()))?;
+        self.ours(&*self.read().await?, &name)?.ok_or_else(|| ModelError::NoSuchVolume(path.clone()))?;
         self.activate(&name).await?;
         let problem = || format!("{path} did not activate; check volume_list in the host's lvm.conf");
         self.device(&name).await?.ok_or_else(|| ModelError::wrong_use(&name, problem()).into())

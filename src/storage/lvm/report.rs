@@ -9,10 +9,10 @@ use crate::{host::error::HostError, model::size::Bytes, storage::error::Result};
 
 /// The columns of each table. `fullreport` always prints five tables, so the unused one gets a single column.
 const COLUMNS: [(&str, &str); 5] = [
-    ("vg", "vg_uuid,vg_tags,vg_extent_size,vg_size,vg_free,vg_missing_pv_count"),
+    ("vg", "vg_uuid,vg_tags,vg_extent_size,vg_size,vg_free,vg_missing_pv_count,vg_mda_size,vg_mda_free"),
     (
         "lv",
-        "lv_name,lv_attr,lv_layout,lv_size,pool_lv,data_percent,metadata_percent,lv_metadata_size,lv_when_full,lv_tags",
+        "lv_name,lv_uuid,lv_attr,lv_layout,lv_size,pool_lv,data_percent,metadata_percent,lv_metadata_size,lv_when_full,lv_tags",
     ),
     ("pv", "pv_name,pv_free,pv_attr"),
     ("seg", "lv_name,chunk_size"),
@@ -33,6 +33,11 @@ pub struct Report {
     pub free: Bytes,
     #[serde(rename = "vg_missing_pv_count", deserialize_with = "parsed")]
     pub missing_disks: u32,
+    /// The size of the smallest metadata area, and by how much the metadata can still grow.
+    #[serde(rename = "vg_mda_size", deserialize_with = "parsed")]
+    pub metadata_area: Bytes,
+    #[serde(rename = "vg_mda_free", deserialize_with = "parsed")]
+    pub metadata_free: Bytes,
     #[serde(skip)]
     pub volumes: Vec<Volume>,
     /// The free space of each disk that LVM may allocate from.
@@ -55,6 +60,8 @@ struct Segment {
 pub struct Volume {
     #[serde(rename = "lv_name")]
     pub name: String,
+    #[serde(rename = "lv_uuid")]
+    pub uuid: String,
     #[serde(rename = "lv_attr")]
     attributes: String,
     #[serde(rename = "lv_layout")]
@@ -168,6 +175,10 @@ impl Volume {
         matches!(self.attribute(4), Some('I' | 'S'))
     }
 
+    pub fn is_active(&self) -> bool {
+        self.attribute(4) != Some('-')
+    }
+
     pub fn is_suspended(&self) -> bool {
         self.attribute(4) == Some('s')
     }
@@ -214,13 +225,14 @@ mod tests {
       "report": [
           {
               "vg": [
-                  {"vg_uuid":"u", "vg_tags":"", "vg_extent_size":"4194304", "vg_size":"16777216", "vg_free":"8388608", "vg_missing_pv_count":"0"}
+                  {"vg_uuid":"u", "vg_tags":"", "vg_extent_size":"4194304", "vg_size":"16777216", "vg_free":"8388608", "vg_missing_pv_count":"0",
+                   "vg_mda_size":"1044480", "vg_mda_free":"520192"}
               ]
               ,
   "pv": [{"pv_name":"/dev/a", "pv_free":"8388608", "pv_attr":"a--"}],
   Retrying a lock.
               "lv": [
-                  {"lv_name":"pool", "lv_attr":"twi-aotzD-", "lv_layout":"thin,pool", "lv_size":"4194304", "pool_lv":"", "data_percent":"100.00", "metadata_percent":"", "lv_metadata_size":"", "lv_tags":""}
+                  {"lv_name":"pool", "lv_uuid":"p",  "lv_attr":"twi-aotzD-", "lv_layout":"thin,pool", "lv_size":"4194304", "pool_lv":"", "data_percent":"100.00", "metadata_percent":"", "lv_metadata_size":"", "lv_tags":""}
               ]
           }
       ]

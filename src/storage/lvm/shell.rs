@@ -1,7 +1,7 @@
 //! A long-lived `lvm` shell, which saves a quarter of each `lvcreate`.
 //!
-//! The shell gives no exit status, so it is used only to create and tag LVs: both commands announce their success, and
-//! a fresh report settles any doubt.
+//! The shell gives no exit status, so it is used only to create, tag and remove LVs: those commands announce their
+//! success, and a fresh report settles any doubt.
 
 use std::{
     io,
@@ -26,7 +26,7 @@ use crate::{
         command::one_line,
         error::{HostError, IoContext},
     },
-    storage::error::Result,
+    storage::error::{Result, StorageError},
     work::{crash, tasks::locked},
 };
 
@@ -75,8 +75,9 @@ impl Shell {
         // With --config, LVM drops all that it knows of its settings and its devices before each command.
         let words = [command.into(), "--config".into(), lvm.settings()].into_iter().chain(args.iter().cloned());
         let (Some(line), Some(mut process)) = (quote(words.collect()), self.take(lvm).await) else {
-            lvm.command(command).args(args).run().await?;
-            return Ok(());
+            // A command whose selection matches nothing exits as if it had worked.
+            let output = lvm.command(command).args(args).run().await?;
+            return if output.contains(success) { Ok(()) } else { Err(failure(command, &output)) };
         };
         let Ok(answer) = timeout(DEADLINE, process.ask(&line)).await else {
             process.child.kill().await.doing("end lvm")?;
@@ -91,12 +92,7 @@ impl Shell {
             if timeout(DEADLINE, child.wait()).await.is_err() {
                 child.kill().await.doing("end lvm")?;
             }
-            return Err(HostError::Command {
-                program: "lvm",
-                status: command.into(),
-                output: one_line(answer.as_bytes()),
-            }
-            .into());
+            return Err(failure(command, &answer));
         }
         crash::point("lvm");
         if process.commands < MAX_COMMANDS && !is_bloated(&process.child).await {
@@ -159,6 +155,10 @@ impl Process {
             }
         }
     }
+}
+
+fn failure(command: &str, output: &str) -> StorageError {
+    HostError::Command { program: "lvm", status: command.into(), output: one_line(output.as_bytes()) }.into()
 }
 
 async fn is_bloated(child: &Child) -> bool {

@@ -24,6 +24,14 @@ pub const USED: &str = "cistern1/used=true";
 const RETAIN: &str = "cistern1/retain=true";
 const REBOUND: &str = "cistern1/rebound=true";
 pub const UNFINISHED: &str = "cistern1/unfinished=true";
+/// Tags an LV that is no volume any more, and is to be wiped and removed.
+pub const WIPE: &str = "cistern1/wipe=true";
+/// On such an LV, how many bytes from its start have been zeroed.
+pub const WIPED: &str = "wiped";
+/// On such an LV, the nonce of a format mark which said that it holds nothing.
+const BLANK: &str = "blank";
+/// On a thin snapshot, how many bytes it maps.
+pub const HOLDS: &str = "holds";
 /// Tags a volume group from just before it gains a disk until that disk has been put to use.
 pub const NEW_DISK: &str = "cistern1/new-disk=true";
 
@@ -55,7 +63,7 @@ pub fn of_stamp(stamp: &Stamp) -> Vec<String> {
 }
 
 /// The existing `tags` that have the key of one of the `new` tags, and another value.
-pub fn replaced_by<'a>(tags: &'a str, new: &[String]) -> Vec<&'a str> {
+fn replaced_by<'a>(tags: &'a str, new: &[String]) -> Vec<&'a str> {
     let key = |tag: &str| tag.split_once('=').map(|(key, _)| key.to_owned());
     tags.split(',').filter(|old| new.iter().any(|new| new != old && key(new) == key(old))).collect()
 }
@@ -63,6 +71,7 @@ pub fn replaced_by<'a>(tags: &'a str, new: &[String]) -> Vec<&'a str> {
 pub fn stored(size: Bytes, tags: &str) -> StoredVolume {
     StoredVolume {
         size,
+        occupied: None,
         nonce: value(tags, NONCE).unwrap_or_default().into(),
         unfinished: has(tags, UNFINISHED),
         used: has(tags, USED),
@@ -116,6 +125,44 @@ pub fn decode(name: &str, tags: &str) -> Option<Label> {
         reopened_at: reopened_at(tags),
         nonce: text(NONCE)?,
     })
+}
+
+/// The arguments of `lvchange` that turn a volume into an LV to wipe. Without its content, no release reads its tags as
+/// a label.
+pub fn to_wipe(blank_nonce: Option<&str>) -> Vec<String> {
+    let contents = [Content::Block, Content::Ext4, Content::Xfs, Content::Btrfs];
+    let dropped = contents.map(|content| ["--deltag".into(), format!("{PREFIX}content={content}")]);
+    let added = [WIPE.into()].into_iter().chain(blank_nonce.map(|nonce| format!("{PREFIX}{BLANK}={}", escape(nonce))));
+    dropped.into_iter().chain(added.map(|tag| ["--addtag".into(), tag])).flatten().collect()
+}
+
+pub fn is_deleted(tags: &str) -> bool {
+    has(tags, WIPE)
+}
+
+/// Whether a deleted LV's mark and label agree that no pod has had it.
+pub fn was_blank(tags: &str) -> bool {
+    !has(tags, USED) && value(tags, BLANK).is_some_and(|nonce| Some(nonce) == value(tags, NONCE))
+}
+
+pub fn size(tags: &str, key: &str) -> Option<Bytes> {
+    value(tags, key)?.parse().ok().map(Bytes)
+}
+
+pub fn of_size(key: &str, size: Bytes) -> String {
+    format!("{PREFIX}{key}={}", size.0)
+}
+
+/// The arguments of `lvchange` that add the `new` tags, in place of those among `tags` that have their keys.
+pub fn to_set(tags: &str, new: &[String]) -> Vec<String> {
+    let dropped = replaced_by(tags, new).into_iter().map(|tag| ["--deltag", tag]);
+    dropped.chain(new.iter().map(|tag| ["--addtag", tag])).flatten().map(String::from).collect()
+}
+
+/// The version of a label that a newer Cistern has written.
+pub fn newer_version(tags: &str) -> Option<u32> {
+    let version = |tag: &str| tag.strip_prefix("cistern")?.split_once('/')?.0.parse().ok();
+    tags.split(',').filter_map(version).find(|version| *version > 1)
 }
 
 pub fn is_cisterns(tag: &str) -> bool {

@@ -1,4 +1,4 @@
-//! A thick pool: each volume has extents of its own, which are zeroed before use and again on removal.
+//! A thick pool: each volume has extents of its own, which are zeroed before use and again after deletion.
 
 use std::sync::Mutex;
 
@@ -6,11 +6,13 @@ use async_trait::async_trait;
 
 use super::{
     disks,
-    group::{VolumeGroup, exactly},
+    group::{IS_UNUSED, VolumeGroup, exactly},
+    inventory, metadata_area,
     preflight::examine_group,
     report::{Report, Volume},
-    snapshot_copy,
+    snapshot_copy, tags,
     unmanaged::UnmanagedLvs,
+    wipe::{self, Wiper, addition_to},
 };
 use crate::{
     host::{
@@ -23,7 +25,7 @@ use crate::{
         claim::Tenure,
         config::{Backing, Layout, PoolConfig, Raid},
         error::ModelError,
-        id::VolumeId,
+        id::{VolumeId, random_token},
         label::{Label, Stamp},
         node::Fullness,
         size::Bytes,
@@ -33,7 +35,7 @@ use crate::{
         copy::{CopyMethod, CopyRequest},
         error::Result,
         pool::Pool,
-        pool_status::{LabelledVolume, PoolStatus, Pressure, StoredVolume},
+        pool_status::{Examination, Inventory, PoolStatus, StoredVolume},
     },
     work::{
         stop::Stop,
@@ -44,21 +46,25 @@ use crate::{
 pub struct ThickPool {
     pub group: VolumeGroup,
     pub config: Mutex<PoolConfig>,
-}
-
-/// The name of the temporary LV that zeroes the extents which a block volume is about to gain.
-fn addition_to(id: &VolumeId) -> String {
-    format!("{id}-more")
+    pub wiper: Wiper,
 }
 
 #[async_trait]
 impl Pool for ThickPool {
-    async fn examine(&self) -> Result<String> {
+    async fn examine(&self) -> Result<Examination> {
         examine_group(&self.group, None, self.layout().disks()).await
     }
 
+    async fn maintain(&self, on_change: &(dyn Fn() + Sync)) {
+        self.wiper.run(&self.group, on_change).await;
+    }
+
     async fn status(&self, volume: Option<&VolumeId>) -> Result<PoolStatus> {
-        let report = self.group.read().await?;
+        let report = self.group.latest().await?;
+        let wiping = wipe::deleted(&self.group, &report).map(|lv| lv.size).sum();
+        if wiping > Bytes(0) {
+            self.wiper.wake();
+        }
         let layout = self.layout();
         let (needed, found) = (layout.disks(), report.free_on_disks.len());
         let too_few =
@@ -71,12 +77,17 @@ impl Pool for ThickPool {
                 data_percent: report.size.minus(report.free).percent_of(report.size),
                 metadata_percent: None,
             },
-            problem: self.group.missing_disk(&report).or(too_few),
+            problem: self
+                .group
+                .missing_disk(&report)
+                .or(too_few)
+                .or_else(|| metadata_area::problem(&self.group.name, &report)),
+            wiping,
+            slots: Some(metadata_area::slots(&report)),
             lacks_a_disk: report.missing_disks > 0,
-            pressure: Pressure::Low,
             has_residue: true,
-            room_beside: None,
             volume: self.group.stored(&report, volume)?,
+            ..PoolStatus::default()
         })
     }
 
@@ -84,8 +95,16 @@ impl Pool for ThickPool {
         self.group.find(id).await
     }
 
-    async fn inventory(&self) -> Result<Vec<LabelledVolume>> {
-        self.group.inventory(|lv| lv.pool.is_empty()).await
+    async fn inventory(&self) -> Result<Inventory> {
+        inventory::inventory(&self.group, "").await
+    }
+
+    async fn mend(&self, label: &Label) -> Result<()> {
+        inventory::mend(&self.group, label).await
+    }
+
+    fn is_sparse(&self) -> bool {
+        false
     }
 
     async fn intact(&self) -> Result<Vec<VolumeId>> {
@@ -118,6 +137,14 @@ impl Pool for ThickPool {
     }
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
+        // A copy that was cut short is made again under its id, while its first LV may still wait to be wiped.
+        let name = label.id().to_string();
+        if label.identity.source.is_some()
+            && wipe::deleted(&self.group, &*self.group.latest().await?).any(|lv| lv.name == name)
+        {
+            let aside = format!("{name}-{}", &random_token()[..6]);
+            self.group.lvm.command("lvrename").args([&self.group.name, &name, &aside]).run().await?;
+        }
         self.group.allocate(label, self.place(size)).await
     }
 
@@ -150,23 +177,24 @@ impl Pool for ThickPool {
         Ok(())
     }
 
-    async fn remove(&self, id: &VolumeId, stop: &Stop) -> Result<bool> {
-        let report = self.group.read().await?;
-        self.remove_temporaries(&report, id).await?;
-        let Some(volume) = self.group.ours(&report, id)? else { return Ok(false) };
-        check_no_snapshot(volume)?;
-        // lvremove would refuse an open volume, but only after it had been zeroed.
-        if volume.is_open() {
-            self.await_closed(id).await?;
-        }
-        if let Err(error) = async { zero_all(self.group.attach(id).await?, stop).await }.await {
-            if stop.is_due() {
-                return Err(error);
+    async fn remove(&self, id: &VolumeId, blank_nonce: Option<&str>) -> Result<bool> {
+        let name = id.to_string();
+        self.group.forget(&name);
+        let delete = || self.group.retag(&name, [self.group.only_if(IS_UNUSED), tags::to_wipe(blank_nonce)].concat());
+        if delete().await.is_err() {
+            let report = self.group.read().await?;
+            self.remove_temporaries(&report, id).await?;
+            let Some(volume) = self.group.ours(&report, id)? else { return Ok(false) };
+            if !tags::is_deleted(&volume.tags) {
+                check_no_snapshot(volume)?;
+                if volume.is_open() {
+                    self.await_closed(id).await?;
+                }
+                delete().await?;
             }
-            // A failing disk must not keep its volumes for ever, and new volumes are zeroed in any case.
-            tracing::warn!(volume = %id, "removing it without zeroing: {error}");
         }
-        self.group.lvremove(id).await.map(|()| true)
+        self.wiper.note_deletion();
+        Ok(true)
     }
 
     fn copying(&self, _apart: bool) -> CopyMethod {
@@ -182,7 +210,7 @@ impl Pool for ThickPool {
     }
 
     async fn tidy(&self, id: &VolumeId) -> Result<()> {
-        self.remove_temporaries(&self.group.read().await?, id).await
+        self.remove_temporaries(&*self.group.read().await?, id).await
     }
 }
 
@@ -218,7 +246,7 @@ impl ThickPool {
     async fn await_closed(&self, id: &VolumeId) -> Result<()> {
         for _ in 0..4 {
             tokio::time::sleep(std::time::Duration::from_millis(500)).await;
-            if !self.group.existing(&self.group.read().await?, id)?.is_open() {
+            if !self.group.existing(&*self.group.read().await?, id)?.is_open() {
                 return Ok(());
             }
         }

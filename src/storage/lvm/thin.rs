@@ -3,13 +3,15 @@
 use std::sync::Mutex;
 
 use async_trait::async_trait;
+use tokio::sync::Notify;
 
 use super::{
     disks,
     group::{VolumeGroup, exactly},
+    inventory, metadata_area,
     preflight::examine_group,
     report::{Report, Volume},
-    snapshot_copy,
+    snapshot_copy, tags, thin_snapshots,
     thin_upkeep::Upkeep,
     thin_watch::grow_as_it_fills,
     unmanaged::UnmanagedLvs,
@@ -31,7 +33,7 @@ use crate::{
         copy::{CopyMethod, CopyRequest},
         error::{Result, StorageError},
         pool::Pool,
-        pool_status::{LabelledVolume, PoolStatus, Pressure, StoredVolume},
+        pool_status::{Examination, Inventory, PoolStatus, Pressure, StoredVolume},
         stack::DeviceStack,
     },
     work::{
@@ -52,27 +54,42 @@ pub struct ThinPool {
     pub config: Mutex<PoolConfig>,
     /// How much of the group's free space another pool has promised.
     pub withheld: Box<dyn Fn() -> Bytes + Send + Sync>,
+    /// Notified when a snapshot is found whose cost is not known.
+    pub unmeasured: Notify,
 }
 
 #[async_trait]
 impl Pool for ThinPool {
-    async fn examine(&self) -> Result<String> {
+    async fn examine(&self) -> Result<Examination> {
         examine_group(&self.group, Some(&self.name), 1).await
     }
 
     async fn maintain(&self, on_change: &(dyn Fn() + Sync)) {
-        grow_as_it_fills(|| self.upkeep(), on_change).await;
+        let measure_snapshots = async {
+            loop {
+                self.unmeasured.notified().await;
+                // A group that cannot be read is reported by the next status check.
+                if thin_snapshots::measure_all(&self.group, &self.name).await.unwrap_or(false) {
+                    on_change();
+                }
+            }
+        };
+        tokio::join!(grow_as_it_fills(|| self.upkeep(), on_change), measure_snapshots);
     }
 
     async fn status(&self, volume: Option<&VolumeId>) -> Result<PoolStatus> {
-        let mut report = self.group.read().await?;
+        let mut report = self.group.latest().await?;
         if self.upkeep().is_due(&report) {
             report = self.upkeep().carry_out(Bytes(0)).await?;
         }
         let (pool, config) = (self.pool_in(&report)?, locked(&self.config).clone());
         let percent = |exact: f64| Bytes(10_000).times(exact / 100.0).percent_of(Bytes(10_000));
         // Volumes made by others share the pool, so they count too.
-        let promised = report.thin_sizes(&self.name).sum();
+        let promised = report.volumes.iter().filter(|lv| lv.pool == self.name).map(thin_snapshots::cost).sum();
+        if thin_snapshots::unmeasured(&self.group, &report, &self.name).next().is_some() {
+            self.unmeasured.notify_one();
+        }
+        let occupied = volume.and_then(|id| report.volume(&id.to_string())).map(thin_snapshots::occupied);
         let until_full = pool.size.times((FULL_PERCENT - pool.data_percent).max(0.0) / 100.0);
         let pressure = if pool.metadata_percent >= STRAINED_PERCENT
             || promised > pool.size && pool.data_percent >= STRAINED_PERCENT
@@ -86,17 +103,24 @@ impl Pool for ThinPool {
         Ok(PoolStatus {
             identity: report.uuid.clone(),
             space: Space::new(capacity::unpromised(&config, pool.size, promised), report.extent),
+            deficit: promised.minus(capacity::promisable(&config, pool.size)),
+            wiping: Bytes(0),
+            slots: Some(metadata_area::slots(&report)),
             fullness: Fullness {
                 size: pool.size,
                 data_percent: percent(pool.data_percent),
                 metadata_percent: Some(percent(pool.metadata_percent)),
             },
-            problem: self.group.missing_disk(&report).or_else(|| self.problem_of(pool)),
+            problem: self
+                .group
+                .missing_disk(&report)
+                .or_else(|| self.problem_of(pool))
+                .or_else(|| metadata_area::problem(&self.group.name, &report)),
             lacks_a_disk: report.missing_disks > 0,
             pressure,
             has_residue: !pool.zeroes_new_chunks(),
             room_beside: Some(self.upkeep().room_in(&report)),
-            volume: self.group.stored(&report, volume)?,
+            volume: self.group.stored(&report, volume)?.map(|stored| StoredVolume { occupied, ..stored }),
         })
     }
 
@@ -104,8 +128,12 @@ impl Pool for ThinPool {
         self.group.find(id).await
     }
 
-    async fn inventory(&self) -> Result<Vec<LabelledVolume>> {
-        self.group.inventory(|lv| lv.pool == self.name).await
+    async fn inventory(&self) -> Result<Inventory> {
+        inventory::inventory(&self.group, &self.name).await
+    }
+
+    async fn mend(&self, label: &Label) -> Result<()> {
+        inventory::mend(&self.group, label).await
     }
 
     async fn intact(&self) -> Result<Vec<VolumeId>> {
@@ -148,7 +176,12 @@ impl Pool for ThinPool {
             "--yes",
             &self.group.name,
         ];
-        self.group.allocate(label, place.map(String::from).into()).await
+        let mut args = place.map(String::from).to_vec();
+        // The snapshot of a volume that was never formatted is empty, and nothing will be copied into it.
+        if label.id().is_snapshot() && !label.unfinished {
+            args.extend(["--addtag".into(), tags::of_size(tags::HOLDS, Bytes(0))]);
+        }
+        self.group.allocate(label, args).await
     }
 
     async fn attach(&self, id: &VolumeId) -> Result<Device> {
@@ -173,7 +206,10 @@ impl Pool for ThinPool {
         Ok(())
     }
 
-    async fn remove(&self, id: &VolumeId, _: &Stop) -> Result<bool> {
+    async fn remove(&self, id: &VolumeId, _: Option<&str>) -> Result<bool> {
+        if self.group.remove_directly(&id.to_string()).await.is_ok() {
+            return Ok(true);
+        }
         let report = self.group.read().await?;
         snapshot_copy::remove_temporary(&self.group, &report, id).await?;
         self.group.remove_if_there(&report, &id.to_string()).await
@@ -189,7 +225,7 @@ impl Pool for ThinPool {
     async fn fill(&self, source: &VolumeId, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {
         // Zeros can be skipped only if the pool clears each chunk that it hands out. Upkeep turns that
         // on, but may have failed.
-        if !self.pool_in(&self.group.read().await?)?.zeroes_new_chunks() {
+        if !self.pool_in(&*self.group.read().await?)?.zeroes_new_chunks() {
             return snapshot_copy::fill_over_residue(&self.group, source, id, size, content, stop).await;
         }
         let stop = stop.clone();
@@ -200,7 +236,7 @@ impl Pool for ThinPool {
     }
 
     async fn tidy(&self, id: &VolumeId) -> Result<()> {
-        snapshot_copy::remove_temporary(&self.group, &self.group.read().await?, id).await
+        snapshot_copy::remove_temporary(&self.group, &*self.group.read().await?, id).await
     }
 
     async fn snapshot(&self, request: &CopyRequest) -> Result<()> {
@@ -217,10 +253,13 @@ impl Pool for ThinPool {
         if request.split {
             return snapshot_copy::snapshot(&self.group, request).await;
         }
+        let id = request.label.id();
+        if id.is_snapshot() {
+            return thin_snapshots::take(&self.group, request).await;
+        }
         self.group.lvcreate(&request.label).args(["--snapshot", &self.group.path(&request.source)]).run().await?;
         // Grow a clone or restore now, while the space for it is still reserved.
-        let id = request.label.id();
-        if id.is_snapshot() { Ok(()) } else { self.grow(id, request.size, request.content, &request.stop).await }
+        self.grow(id, request.size, request.content, &request.stop).await
     }
 }
 

@@ -57,13 +57,18 @@ impl ThinMetadata {
         Ok(Self { directory, locks: Locks::default() })
     }
 
+    /// What is wrong with the notes that cannot be read. Blocks.
+    pub fn unreadable(&self) -> Result<Vec<HostError>> {
+        Ok(document::unreadable::<Reservation>(&self.directory)?)
+    }
+
     /// Releases the metadata snapshots that a killed agent had reserved. An inactive pool's is released
     /// at its next use.
     pub async fn release_all(&self) -> Result<()> {
         let directory = self.directory.clone();
-        let notes = blocking(move || document::list(&directory)?.iter().map(|note| document::read(note)).collect());
-        let notes: Vec<Option<Reservation>> = notes.await?;
-        for Reservation { pool } in notes.into_iter().flatten() {
+        let notes = blocking(move || document::read_all::<Reservation>(&directory)).await?;
+        // A damaged note is dealt with when its pool is next read.
+        for Reservation { pool } in notes.into_iter().filter_map(|(_, note)| note.ok()) {
             let _lock = self.locks.acquire(&pool).await?;
             self.release(&pool).await?;
         }
@@ -116,7 +121,8 @@ impl ThinMetadata {
 
     async fn release(&self, pool: &str) -> Result<()> {
         let path = self.note(pool);
-        if blocking(move || document::read::<Reservation>(&path)).await?.is_none() {
+        // The note is named after its pool, so even a damaged one says enough.
+        if !blocking(move || path.try_exists().doing("look for a note")).await? {
             return Ok(());
         }
         if is_reserved(pool).await? {

@@ -1,5 +1,7 @@
 //! Keeps a thin pool fit for use: creates it, turns on zeroing, and grows it before writes need the space.
 
+use std::sync::Arc;
+
 use super::{
     group::{VolumeGroup, exactly},
     report::{Report, Volume},
@@ -90,7 +92,7 @@ impl Upkeep<'_> {
 
     /// Runs the steps that are due, and returns a fresh report. A step that fails is only logged: the other steps may
     /// still help, the pool's volumes must stay reachable, and its fullness is reported anyway.
-    pub(super) async fn carry_out(&self, burst: Bytes) -> Result<Report> {
+    pub(super) async fn carry_out(&self, burst: Bytes) -> Result<Arc<Report>> {
         let _extents = self.group.lock_extents().await;
         let mut report = self.group.read().await?;
         for step in STEPS {
@@ -112,7 +114,9 @@ impl Upkeep<'_> {
         let run = |command, args: &[&str]| Action::Run(command, args.iter().map(ToString::to_string).collect());
         let Some(pool) = report.volume(self.name) else {
             // The last tenth of the group is left for the metadata to grow into.
-            let args = ["--type", "thin-pool", "--extents", "90%FREE", "--zero", "y", "--name", self.name, &group.name];
+            let chunk = exactly(chunk_size_for(report.free));
+            let size = ["--extents", "90%FREE", "--chunksize", &chunk];
+            let args = [&["--type", "thin-pool", "--zero", "y", "--name", self.name, &group.name], &size[..]].concat();
             return (matches!(step, Step::Create) && group.is_ours(report)).then(|| run("lvcreate", &args));
         };
         if !pool.is_thin_pool() {
@@ -167,6 +171,13 @@ impl Upkeep<'_> {
     }
 }
 
+/// The chunk size for a pool of `size`. A first write to a chunk, and the first after each snapshot, zeroes or copies
+/// all of it. So this is the smallest that lets the pool grow fourfold before its metadata reaches the limit.
+pub(super) fn chunk_size_for(size: Bytes) -> Bytes {
+    let chunks = MAX_METADATA.0 / 4 / METADATA_PER_CHUNK;
+    Bytes(size.0.div_ceil(chunks).next_power_of_two().clamp(64 << 10, 1 << 30))
+}
+
 /// The metadata size that is enough whatever is written. Writes do not wait for metadata as they do for data: they fail
 /// the moment it runs out. Snapshots share chunks, and yet each can come to have mappings of its own.
 fn metadata_for(data: Bytes, volumes: impl Iterator<Item = Bytes>, chunk: Bytes) -> Bytes {
@@ -201,5 +212,12 @@ mod tests {
             metadata_for(Bytes::mib(1024), volumes.iter().map(|mib| Bytes::mib(*mib)), Bytes(64 << 10))
         };
         assert_eq!([needed(&[]), needed(&[512; 6]), needed(&[1 << 20])], [1, 3, 1].map(Bytes::mib));
+    }
+
+    #[test]
+    fn chunks_stay_small_on_disks_of_terabytes() {
+        let chunks = [1_000_000_000, 4_000_000_000_000, 16_000_000_000_000, 60_000_000_000_000]
+            .map(|size| chunk_size_for(Bytes(size)).0 >> 10);
+        assert_eq!(chunks, [64, 64, 256, 1024]);
     }
 }

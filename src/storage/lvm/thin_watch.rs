@@ -5,13 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::thin_upkeep::{Upkeep, Usage};
-use crate::{
-    host::device::{DMSETUP, Device},
-    model::size::Bytes,
-    storage::error::{Result, StorageError},
-    work::tasks::blocking,
+use super::{
+    thin_activity::{Activity, activity},
+    thin_upkeep::{Upkeep, Usage},
 };
+use crate::{host::device::DMSETUP, model::size::Bytes, storage::error::Result, work::tasks::blocking};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 /// The pause after the pool could not be grown.
@@ -43,13 +41,11 @@ pub(super) async fn grow_as_it_fills<'a>(upkeep: impl Fn() -> Upkeep<'a>, on_pre
 
 /// Checks the pool once, and returns the pause before the next check.
 async fn check(thin: &Upkeep<'_>, watch: &mut Watch, on_pressure: &impl Fn()) -> Result<Duration> {
-    let (group, metadata) = (thin.group.name.clone(), format!("{}_tmeta", thin.name));
-    let found = blocking::<_, StorageError>(move || {
-        let Some(metadata) = Device::in_group(&group, &metadata)? else { return Ok(None) };
-        Ok(metadata.holder().map(|pool| (pool.io_counters().zip(metadata.io_counters()).map(Into::into), pool)))
-    });
+    let (group, name) = (thin.group.name.clone(), thin.name.to_owned());
     // Nothing writes to a pool that is not active.
-    let Some((counters, pool)) = found.await? else { return Ok(INTERVAL) };
+    let Some(Activity { pool, counters }) = blocking(move || activity(&group, &name)).await? else {
+        return Ok(INTERVAL);
+    };
     let now = Instant::now();
     if counters.is_some() && counters == watch.counters {
         watch.used = watch.used.map(|(used, _)| (used, now));

@@ -25,7 +25,9 @@ pub struct UnmanagedLv {
 
 impl UnmanagedLvs<'_> {
     pub async fn find(&self, name: &str) -> Result<Option<UnmanagedLv>> {
-        Ok(self.within(&self.group.read().await?, name)?.map(|lv| UnmanagedLv { size: lv.size, is_open: lv.is_open() }))
+        Ok(self
+            .within(&*self.group.read().await?, name)?
+            .map(|lv| UnmanagedLv { size: lv.size, is_open: lv.is_open() }))
     }
 
     /// Activates the LV, which changes nothing on its disks.

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{executor::Lvm, tags};
+use super::{executor::Lvm, metadata_area, tags};
 use crate::{
     host::command::Tool,
+    model::size::Bytes,
     storage::error::{Result, StorageError},
 };
 
@@ -14,8 +15,14 @@ pub(super) async fn create(lvm: &Lvm, name: &str, installation: &str, devices: &
     for device in devices {
         check_unused(name, device).await?;
     }
+    let area = metadata_area::arguments(devices.into(), Bytes(0)).await?;
     // With no --yes, LVM too refuses a disk that has gained a signature since.
-    lvm.command("vgcreate").args(["--addtag", &tags::installation(installation), name]).args(devices).run().await?;
+    lvm.command("vgcreate")
+        .args(area)
+        .args(["--addtag", &tags::installation(installation), name])
+        .args(devices)
+        .run()
+        .await?;
     tracing::info!(volume_group = name, ?devices, "created");
     Ok(())
 }

@@ -10,11 +10,12 @@ use std::{
     fs::{self, Permissions},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt},
+    path::PathBuf,
 };
 
 use super::{
     copy_source::{CopySource, clear_build_dir},
-    place::{OrRefuse, Place, is_not_plain},
+    place::{OrRefuse, Place, is_not_plain, label_name, named_on},
 };
 use crate::{
     host::{
@@ -33,8 +34,8 @@ use crate::{
     },
     storage::{
         error::{Result, StorageError},
-        label_file::labels_in,
-        pool_status::LabelledVolume,
+        label_file::{Labels, labels_in},
+        pool_status::{BadLabel, Inventory, LabelledVolume},
     },
     work::crash,
 };
@@ -131,9 +132,17 @@ pub fn check_foreign(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Res
         opened => drop(opened.doing(&action)?),
     }
     let Some(labels) = if_exists(root.child(RESERVED_PREFIX)).doing(&action)? else { return Ok(()) };
+    let place = Place::open(root, directory)?;
+    let above: Vec<_> =
+        directory.sub_dir.ancestors().chain([directory.sub_dir.clone()]).map(|path| place.label_path(&path)).collect();
     for path in document::list(&labels.entry("."))? {
-        // Labels of every installation count.
-        let Some(Label { identity, storage: Storage::Nfs(other), .. }) = document::read(&path)? else { continue };
+        let is_above = above.iter().any(|label| label.file_name() == path.file_name());
+        // Labels of every installation count. One that cannot be read says only which path it is named after.
+        let label = match document::read(&path) {
+            Err(HostError::Unreadable { .. } | HostError::Newer { .. }) if !is_above => None,
+            label => label?,
+        };
+        let Some(Label { identity, storage: Storage::Nfs(other), .. }) = label else { continue };
         if identity.volume_id != *id && other.sub_dir.overlaps(&directory.sub_dir) {
             return refuse(&format!("the volume at {} owns it, or a part of it", other.sub_dir));
         }
@@ -226,11 +235,12 @@ pub fn note_use(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<(
 }
 
 /// This installation's volumes on the export. Their labels get the server, share and options of `export`.
-pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<LabelledVolume>> {
+pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Inventory> {
     let action = format!("open {RESERVED_PREFIX} on {}", export.source());
-    let Some(labels) = if_exists(root.child(RESERVED_PREFIX)).doing(action)? else { return Ok(Vec::new()) };
+    let Some(labels) = if_exists(root.child(RESERVED_PREFIX)).doing(action)? else { return Ok(Inventory::default()) };
     let mut found = Vec::new();
-    for (_, mut label) in labels_in(&labels.entry("."), installation)? {
+    let Labels { own, unreadable } = labels_in(&labels.entry("."), installation)?;
+    for (_, mut label) in own {
         let Storage::Nfs(directory) = &mut label.storage else { continue };
         directory.server = export.server.clone();
         directory.share = export.share.clone();
@@ -247,7 +257,33 @@ pub fn inventory(root: &Dir, export: &Export, installation: &str) -> Result<Vec<
             && !Place::open(root, directory)?.is_unused_copy(&label.identity.volume_id)?;
         found.push(LabelledVolume { size: exists.then(|| label.size.unwrap_or(Bytes(1))), label });
     }
-    Ok(found)
+    let bad_label = |(path, error): (PathBuf, HostError)| {
+        let is_damaged = matches!(error, HostError::Unreadable { .. });
+        BadLabel { volume: None, size: None, problem: named_on(&export.source(), &path, error).to_string(), is_damaged }
+    };
+    Ok(Inventory { volumes: found, bad_labels: unreadable.into_iter().map(bad_label).collect() })
+}
+
+/// Replaces the label at the volume's path if it is damaged, and returns what was wrong with it.
+pub fn mend(root: &Dir, directory: &NfsDirectory, label: &Label) -> Result<Option<String>> {
+    let place = Place::open(root, directory)?;
+    match place.label_of(label.id()) {
+        Err(StorageError::BadLabel { cause: cause @ HostError::Unreadable { .. }, .. }) => {
+            document::write(&place.label_path(&directory.sub_dir), label)?;
+            Ok(Some(cause.to_string()))
+        }
+        other => other.map(|_| None),
+    }
+}
+
+/// Says which of the volume's label and directory is not there, if either.
+pub fn what_is_missing(root: &Dir, directory: &NfsDirectory, id: &VolumeId) -> Result<Option<String>> {
+    let place = Place::open(root, directory)?;
+    if place.label_of(id)?.is_none() {
+        let label = label_name(&directory.export().source(), &place.label_path(&directory.sub_dir));
+        return Ok(Some(format!("the label of {id}, {label}, is gone or is another volume's")));
+    }
+    Ok(open(root, directory, id)?.is_none().then(|| format!("the directory of {id}, {}, is gone", directory.source())))
 }
 
 /// Whether a pod may have mounted the volume. A copy that 0.1.0 made has no `.unused` file, and so counts as used.

@@ -27,8 +27,8 @@ use crate::{
     work::tasks::{blocking, locked},
 };
 
-/// The most threads that one dead server can block.
-const CALLS_PER_EXPORT: usize = 8;
+/// How much work of each kind runs on one export at once, which also limits the threads that a dead server can block.
+const CALLS_PER_KIND: usize = 8;
 
 /// The options of the agent's own mounts; pods' mounts keep the class's. The agent's work can all be repeated, so its
 /// mounts give up on a dead server instead of hanging, and never trust a cached "no such file".
@@ -42,7 +42,16 @@ pub struct Exports {
 
 struct Mounted {
     root: tokio::sync::Mutex<Option<Arc<Dir>>>,
-    calls: Semaphore,
+    turns: [Semaphore; 3],
+}
+
+/// Each kind of work has turns of its own, so that long work holds up none of another kind.
+#[derive(Clone, Copy)]
+pub enum Work {
+    /// A few calls to the server.
+    Brief,
+    Copy,
+    Removal,
 }
 
 impl Exports {
@@ -50,18 +59,32 @@ impl Exports {
         Self { scratch, known: Mutex::default() }
     }
 
-    /// Runs `work` on the root of the directory's export.
+    /// Runs brief `work` on the root of the directory's export.
     pub async fn with_root<T: Send + 'static>(
         &self,
         directory: &NfsDirectory,
         work: impl FnOnce(&Dir, &NfsDirectory) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.with_root_for(Work::Brief, directory, work).await
+    }
+
+    pub async fn with_root_for<T: Send + 'static>(
+        &self,
+        kind: Work,
+        directory: &NfsDirectory,
+        work: impl FnOnce(&Dir, &NfsDirectory) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (source, options) = how_to_mount(&directory.export());
         let key = digest(&[&source, &options.joined()]);
-        let new = || Arc::new(Mounted { root: tokio::sync::Mutex::default(), calls: Semaphore::new(CALLS_PER_EXPORT) });
+        let new = || {
+            Arc::new(Mounted {
+                root: tokio::sync::Mutex::default(),
+                turns: std::array::from_fn(|_| Semaphore::new(CALLS_PER_KIND)),
+            })
+        };
         let export = locked(&self.known).entry(key.clone()).or_insert_with(new).clone();
 
-        let _call = export.calls.acquire().await;
+        let _turn = export.turns[kind as usize].acquire().await;
         let root = {
             let mut slot = export.root.lock().await;
             match &*slot {

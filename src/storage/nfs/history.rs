@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 
 use crate::{
-    host::document::{self, Document},
+    host::{
+        document::{self, Document},
+        error::HostError,
+    },
     model::{id::digest, nfs::Export},
     storage::error::Result,
     work::tasks::blocking,
@@ -36,11 +39,19 @@ impl History {
         Ok(blocking(move || document::remove::<Export>(&path)).await?)
     }
 
+    /// The exports whose notes can be read.
     pub async fn all(&self) -> Result<Vec<Export>> {
         let directory = self.0.clone();
-        let read_all =
-            move || document::list(&directory)?.iter().filter_map(|path| document::read(path).transpose()).collect();
-        Ok(blocking(read_all).await?)
+        Ok(blocking(move || document::read_all(&directory))
+            .await?
+            .into_iter()
+            .filter_map(|(_, note)| note.ok())
+            .collect())
+    }
+
+    /// What is wrong with the notes that cannot be read. Blocks.
+    pub fn unreadable(&self) -> Result<Vec<HostError>> {
+        Ok(document::unreadable::<Export>(&self.0)?)
     }
 
     fn path(&self, export: &Export) -> PathBuf {

@@ -1,12 +1,15 @@
 //! A volume's path on an open export, and the files in `.cistern` that say who owns that path. All methods block.
 
-use std::{fs, io, path::PathBuf};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use crate::{
     host::{
         dir::Dir,
         document,
-        error::{IoContext, if_exists},
+        error::{HostError, IoContext, if_exists},
     },
     model::{
         error::ModelError,
@@ -49,7 +52,13 @@ impl<'a> Place<'a> {
     }
 
     fn owner(&self, path: &SubDir) -> Result<Option<Label>> {
-        Ok(document::read(&self.label_path(path))?)
+        let (file, export) = (self.label_path(path), self.directory.export().source());
+        document::read(&file).map_err(|error| match error {
+            HostError::Unreadable { .. } | HostError::Newer { .. } => {
+                StorageError::BadLabel { volume: format!("{export}/{path}"), cause: named_on(&export, &file, error) }
+            }
+            error => error.into(),
+        })
     }
 
     /// The label of this path, if it is the label of the volume `id`.
@@ -74,6 +83,19 @@ impl<'a> Place<'a> {
     pub fn taken(&self, why: &str) -> StorageError {
         ModelError::not_ours(self.directory.source(), why).into()
     }
+}
+
+/// A label's path on `export`, rather than through this process's handle.
+pub fn label_name(export: &str, label: &Path) -> String {
+    format!("{export}/{RESERVED_PREFIX}/{}", label.file_name().unwrap_or_default().display())
+}
+
+/// Gives the error about a label that name.
+pub fn named_on(export: &str, label: &Path, mut error: HostError) -> HostError {
+    if let HostError::Unreadable { what, .. } | HostError::Newer { what, .. } = &mut error {
+        *what = label_name(export, label);
+    }
+    error
 }
 
 /// Whether the error means that the path runs through a file, a symlink or another filesystem.

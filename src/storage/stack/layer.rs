@@ -38,9 +38,10 @@ impl Layer {
         Some(Self { volume, kind, device: device.clone() })
     }
 
-    /// The volume's layers, bottom first. Blocks.
-    pub fn all_of(volume: &VolumeId) -> Result<Vec<Self>> {
-        let mut layers: Vec<Self> = Device::all()?.iter().filter_map(Self::identify).collect();
+    /// The volume's loop devices, bottom first. Only these have to be closed or grown. Blocks.
+    pub fn loops_of(volume: &VolumeId) -> Result<Vec<Self>> {
+        let mut layers: Vec<Self> =
+            Device::all()?.iter().filter(|device| device.is_loop()).filter_map(Self::identify).collect();
         layers.retain(|layer| layer.volume == *volume);
         layers.sort_by_key(|layer| layer.kind);
         Ok(layers)
@@ -52,7 +53,10 @@ impl Layer {
             let (volume, kind) = identify_base(&device).filter(|(found, _)| found == volume)?;
             Some(Self { volume, kind, device })
         };
-        Ok(Device::all()?.into_iter().find_map(as_base))
+        match Device::likely_of_logical_volume(&volume.to_string()).and_then(as_base) {
+            Some(layer) => Ok(Some(layer)),
+            None => Ok(Device::all()?.into_iter().find_map(as_base)),
+        }
     }
 
     /// Whether `close` takes the device away. An LV stays active for as long as it exists.
@@ -102,6 +106,17 @@ fn identify_base(device: &Device) -> Option<(VolumeId, LayerKind)> {
 /// The volume that `device` is a layer of. Blocks.
 pub fn volume_on(device: &Device) -> Option<VolumeId> {
     Layer::identify(device).map(|layer| layer.volume)
+}
+
+/// Whether `device` is a loop device whose image has been removed from its pool. The data then lasts only until the
+/// device is detached. Blocks.
+pub fn has_lost_its_image(device: &Device, volume: &VolumeId) -> bool {
+    // The alias of an unmanaged LV is removed on purpose.
+    let is_alias =
+        |file: PathBuf| file.starts_with("/dev") || file.parent().is_some_and(|parent| parent.parent().is_none());
+    device.is_backing_file_deleted()
+        && volume_on(device).as_ref() == Some(volume)
+        && !device.backing_file().is_some_and(is_alias)
 }
 
 /// Opens a device of `volume`. While the file is open, the kernel cannot give the device's name to another volume.

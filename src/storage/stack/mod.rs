@@ -130,5 +130,5 @@ async fn wait_while(volume: &VolumeId, is_going: fn(&Layer) -> bool) -> Result<(
 
 async fn layers_of(volume: &VolumeId) -> Result<Vec<Layer>> {
     let volume = volume.clone();
-    blocking(move || Layer::all_of(&volume)).await
+    blocking(move || Layer::loops_of(&volume)).await
 }

@@ -14,7 +14,7 @@ use kube::Client;
 use tokio::sync::{oneshot, watch};
 
 use self::{records::Records, reports::Reports};
-use super::{Selection, Store, cache::Cache, nodes::Nodes};
+use super::{Selection, Store, Survey, cache::Cache, nodes::Nodes};
 use crate::{
     kube::error::Result,
     model::{
@@ -76,8 +76,8 @@ impl Store for KubernetesStore {
         self.records.get(key).await
     }
 
-    async fn list(&self, selection: Selection<'_>) -> Result<Vec<Record>> {
-        self.records.list(selection).await
+    async fn survey(&self, selection: Selection<'_>) -> Result<Survey> {
+        self.records.survey(selection).await
     }
 
     async fn insert(&self, record: Record) -> Result<Record> {

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::try_join_all;
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
@@ -20,11 +21,12 @@ use crate::{
         informer::inform,
     },
     model::{
-        id::{Kind, RecordKey},
+        damage::UnreadableRecord,
+        id::{Kind, RecordKey, VolumeId},
         node::short_name,
         record::{Record, Revision, stored::FORMAT_VERSION},
     },
-    store::{Selection, cache::Cache},
+    store::{Selection, Survey, cache::Cache},
     work::tasks::Tasks,
 };
 
@@ -78,7 +80,10 @@ impl Records {
                 let key = RecordKey { kind, name: name.name.clone() };
                 match object.map(|object| decode(kind, object)).transpose() {
                     Ok(record) => cache.set(&key, record),
-                    Err(error) => tracing::error!("{error}"),
+                    Err(error) => {
+                        tracing::error!("{error}");
+                        cache.set_unreadable(UnreadableRecord { key, problem: error.to_string() });
+                    }
                 }
             })
         };
@@ -90,20 +95,39 @@ impl Records {
         object.map(|object| decode(key.kind, object)).transpose()
     }
 
-    pub async fn list(&self, selection: Selection<'_>) -> Result<Vec<Record>> {
+    pub async fn survey(&self, selection: Selection<'_>) -> Result<Survey> {
         let label_selector = match selection {
             Selection::Volumes | Selection::Snapshots | Selection::Nfs | Selection::All => None,
             Selection::Node(name) => Some(format!("{NODE_LABEL}={}", short_name(name))),
-            Selection::Claim(uid) => Some(format!("{CLAIM_LABEL}={uid}")),
+
             Selection::Group(id) => Some(format!("{GROUP_LABEL}={id}")),
-            Selection::CopiesOf(id) => Some(format!("{SOURCE_LABEL}={id}")),
+            Selection::CopiesOf(ids) => Some(format!(
+                "{SOURCE_LABEL} in ({})",
+                ids.iter().map(VolumeId::to_string).collect::<Vec<_>>().join(",")
+            )),
         };
-        let mut records = Vec::new();
-        for kind in Kind::ALL.into_iter().filter(|kind| selection.covers(*kind)) {
-            list_each("records", &self.api(kind), label_selector.clone(), |object| records.push(decode(kind, object)))
-                .await?;
+        let kinds = Kind::ALL.into_iter().filter(|kind| selection.covers(*kind));
+        let mut all = Survey::default();
+        for Survey { records, unreadable } in
+            try_join_all(kinds.map(|kind| self.survey_kind(kind, label_selector.clone()))).await?
+        {
+            all.records.extend(records);
+            all.unreadable.extend(unreadable);
         }
-        records.into_iter().collect()
+        Ok(all)
+    }
+
+    async fn survey_kind(&self, kind: Kind, label_selector: Option<String>) -> Result<Survey> {
+        let mut survey = Survey::default();
+        let note = |object: DynamicObject| {
+            let key = RecordKey { kind, name: object.name_any() };
+            match decode(kind, object) {
+                Ok(record) => survey.records.push(record),
+                Err(error) => survey.unreadable.push(UnreadableRecord { key, problem: error.to_string() }),
+            }
+        };
+        list_each("records", &self.api(kind), label_selector, note).await?;
+        Ok(survey)
     }
 
     pub async fn insert(&self, record: Record) -> Result<Record> {
@@ -150,7 +174,10 @@ impl Records {
 /// Decodes one object. Objects are watched untyped, so that one bad record cannot stop the watch for the rest.
 fn decode(kind: Kind, object: DynamicObject) -> Result<Record> {
     let key = RecordKey { kind, name: object.name_any() };
-    let unreadable = |cause: String| ApiError::Failed { action: format!("read record {key}"), cause: cause.into() };
+    let unreadable = |cause: String| ApiError::Failed {
+        action: format!("read {} {}", crds::resource(kind).kind, key.name),
+        cause: cause.into(),
+    };
     let version = &object.data["spec"]["formatVersion"];
     if *version != FORMAT_VERSION {
         return Err(unreadable(format!("its format is version {version}; upgrade Cistern to read it")));

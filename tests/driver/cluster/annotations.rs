@@ -85,7 +85,10 @@ async fn a_reserve_is_room_that_only_the_volumes_own_snapshots_can_take() {
     assert_refused(cluster.provision(&Claim::create("late")).await, Code::ResourceExhausted, "available");
 
     volume.mount(&cluster.node).await;
+    sh(&format!("head -c 40M <(yes) >{0}; sync {0}", volume.file("big")));
     let snapshot = volume.snapshot(&cluster.controller, "first").await;
+    // What the snapshot leaves of the reserve stays set aside.
+    assert_refused(cluster.provision(&Claim::create("later")).await, Code::ResourceExhausted, "0 bytes available");
     assert_refused(volume.cut(&cluster.controller, "second").await, Code::ResourceExhausted, "available");
     other.delete(&cluster.controller).await.unwrap();
     cluster.controller.delete_snapshot(&snapshot).await.unwrap();

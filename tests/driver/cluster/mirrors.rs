@@ -300,4 +300,22 @@ mod guest {
     async fn a_thin_mirror_reads_only_its_increments_and_fails_over_mid_transfer_and_back() {
         assert_eq!(fails_over_mid_transfer_and_back(Backend::Thin).await, 128 << 10);
     }
+
+    #[tokio::test]
+    #[ignore = "needs the guest: make storage"]
+    async fn a_thin_mirror_gives_back_what_its_source_has_freed() {
+        let pair = Pair::start(Backend::Thin, Backend::Thin).await;
+        let (source, mirror) = establish(&pair, &Claim::create("db")).await;
+        let first = await_status("copy", "established", "").await;
+        source.mount(&pair.cluster.node).await;
+        // Of the MiB that it holds, all but the last two chunks go, and one of those keeps only its second half.
+        sh(&format!("blkdiscard -fq -o 1M -l 896K {0}; blkdiscard -fqz -o 1920K -l 32K {0}", source.target));
+        let bytes = source.bytes();
+        source.unmount(&pair.cluster.node).await;
+        await_transfer("copy", &first).await;
+
+        let device = format!("/dev/{}/{}", pair.far.name, mirror.id);
+        assert_eq!(sh(&format!("dmsetup status {device} | cut -d' ' -f4")), "256");
+        assert!(std::fs::read(device).unwrap() == bytes);
+    }
 }

@@ -94,9 +94,9 @@ async fn retiring_a_pool_releases_only_what_it_has_lost() {
     assert_says(&retire, false, &["has lost no volume"]);
     // A pool that cannot be read for some other reason has lost nothing.
     let identity = cluster.node.path("pool/.cistern-pool");
-    sh(&format!("mv {identity} {identity}.away; echo nonsense >{identity}"));
-    assert_says(&retire, false, &["unreadable"]);
-    sh(&format!("mv {identity}.away {identity}"));
+    sh(&format!("mv {identity} {identity}.away; mkdir {identity}"));
+    assert_says(&retire, false, &["Is a directory"]);
+    sh(&format!("rmdir {identity}; mv {identity}.away {identity}"));
     std::fs::remove_file(cluster.node.path(&format!("pool/{}.img", gone.id))).unwrap();
     assert_says(&retire, true, &["default/lost", "it is not in the pool"]);
     assert_eq!(names(CLAIM), ["whole"]);

@@ -20,7 +20,7 @@ async fn a_policy_cuts_snapshots_on_its_schedule_and_keeps_the_newest() {
     let home = &cluster.controller;
     let changes = [("0 3 * * *", "*/3 * * * * *"), ("keep: 7", "keep: 2"), ("nightly", "often")];
     let [mut policy, claim] = examples::objects(examples::SNAPSHOT_POLICY, &changes);
-    policy["spec"]["volumeSnapshotClassName"] = "scheduled".into();
+    policy["spec"]["volumeSnapshotClassName"].take();
     api::create("SnapshotPolicy", policy);
     let claim = Claim::from(&api::create(CLAIM, claim));
     assert_refused(cluster.provision(&claim).await, Code::InvalidArgument, "the cluster has no VolumeSnapshots");
@@ -44,6 +44,18 @@ async fn a_policy_cuts_snapshots_on_its_schedule_and_keeps_the_newest() {
     cluster.used_volume(&claim).await;
     api::patch_status(CLAIM, "db", json!({"phase": "Bound"}));
 
+    eventually("an event about the class", async || claim.events().contains("make a VolumeSnapshotClass the default"))
+        .await;
+    // As a clock that was far ahead would have left it.
+    let uid = claim.volume_name.trim_start_matches("pvc-");
+    let metadata =
+        json!({"name": format!("db-{}-20990101-000000", &uid[..4]), "labels": {"cistern.dev/scheduled-for": uid}});
+    api::create(
+        "VolumeSnapshot",
+        json!({"metadata": metadata, "spec": {"source": {"persistentVolumeClaimName": "db"}}}),
+    );
+    eventually("an event about the clock", async || claim.events().contains("ClockWentBack")).await;
+    api::patch("SnapshotPolicy", "often", json!({"spec": {"volumeSnapshotClassName": "scheduled"}}));
     let mut seen = BTreeSet::new();
     eventually("four snapshots", async || {
         let all = api::list("VolumeSnapshot");

@@ -52,7 +52,11 @@ impl Backend {
     pub(super) fn contents(self, name: &str, home: &str) -> Vec<String> {
         let listing = sh(&match self {
             Self::File => format!("ls -A -I .cistern-pool {home}/pool"),
-            Self::Thick | Self::Thin => format!("lvs --noheadings -o lv_name -S 'lv_name!=pool' {name}"),
+            // Deleted volumes are wiped in the background, so this gives them a minute to go.
+Self::Thick | Self::Thin => format!(
+"while all=$(lvs --noheadings -o lv_name,lv_tags -S 'lv_name!=pool' {name}); [[ $all == *wipe=true* ]] && ((SECONDS < 60)); do sleep 0.3; done
+                awk '{{print $1}}' <<<\"$all\""
+),
             Self::Nfs3 | Self::Nfs4 => {
                 format!("cd /srv/nfs/{name}; find . -mindepth 1 ! -name .cistern -printf '%P\\n' | sort")
             }

@@ -184,6 +184,35 @@ impl Driver {
         eventually(name, async || super::exists(self.path(name))).await;
     }
 
+    /// Mounts a filesystem of 400 MiB on the directory `name`.
+    pub fn own_filesystem(&self, name: &str, fs_type: &str) {
+        sh(&format!(
+            "cd {}; truncate -s 400M disk; mkfs.{fs_type} -q disk; mkdir {name}; mount -o loop disk {name}",
+            self.home
+        ));
+    }
+
+    /// Adds fields to its one pool.
+    pub fn configure(&self, more: &str) {
+        let config = fs::read_to_string(self.path("config")).unwrap();
+        fs::write(self.path("config"), config.replace('}', &format!(", {more}}}"))).unwrap();
+    }
+
+    /// What a listing command prints about this standalone driver.
+    pub fn list(&self, args: &str) -> String {
+        let mut command = Command::new(binary("CISTERN_BIN"));
+        let output = command.args(args.split(' ')).args(["--endpoint", &self.endpoint()]).output().unwrap();
+        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        assert!(output.status.success(), "{args}: {text}");
+        text
+    }
+
+    /// What `doctor` says about its config, whether or not it finds a fault.
+    pub fn doctor(&self) -> String {
+        let args = ["doctor", "--standalone", "--config", &self.path("config")];
+        String::from_utf8_lossy(&Command::new(binary("CISTERN_BIN")).args(args).output().unwrap().stdout).into()
+    }
+
     pub fn path(&self, name: &str) -> String {
         format!("{}/{name}", self.home)
     }

@@ -7,12 +7,6 @@ use tonic::Code;
 
 use crate::support::{Backend, Driver, MIB, assert_refused, block, csi, eventually, map, sh};
 
-/// Mounts a filesystem of 400 MiB on `pool`.
-fn own_filesystem(driver: &Driver, fs_type: &str) {
-    let home = &driver.home;
-    sh(&format!("cd {home}; truncate -s 400M disk; mkfs.{fs_type} -q disk; mkdir pool; mount -o loop disk pool"));
-}
-
 fn request(driver: &Driver, pool: &str, name: &str, mib: i64) -> csi::CreateVolumeRequest {
     csi::CreateVolumeRequest { parameters: map(&[("pool", pool)]), ..driver.request(name, mib, block()) }
 }
@@ -25,7 +19,7 @@ async fn available(driver: &Driver, pool: &str) -> i64 {
 /// The pools `a` and `b`, each in a directory that `make` has made.
 async fn two_pools(fs_type: &str, make: &str, fields_of_b: &str) -> Driver {
     let mut driver = Driver::prepare(Backend::File, 0);
-    own_filesystem(&driver, fs_type);
+    driver.own_filesystem("pool", fs_type);
     let pool = driver.path("pool");
     sh(&format!("{make} {pool}/a; {make} {pool}/b"));
     let pools =
@@ -79,7 +73,7 @@ async fn a_full_pool_leaves_room_for_cisterns_own_files() {
 async fn images_on_btrfs_have_no_direct_io_even_if_an_earlier_release_attached_them() {
     for (fs_type, expected) in [("ext4", "1"), ("btrfs", "0")] {
         let mut driver = Driver::prepare(Backend::File, 64);
-        own_filesystem(&driver, fs_type);
+        driver.own_filesystem("pool", fs_type);
         driver.run().await;
         let volume = driver.volume("data").await;
         volume.mount(&driver).await;

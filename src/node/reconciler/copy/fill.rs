@@ -7,7 +7,10 @@ use crate::{
         context::NodeContext,
         error::Result,
         marks::mark::{Mark, MarkState, mark_lost},
-        pools::{admission::refresh, pool::NamedPool},
+        pools::{
+            admission::{admit, refresh},
+            pool::NamedPool,
+        },
         reconciler::outcome::Outcome,
     },
     storage::{copy::CopyMethod, error::StorageError, filesystem, pool_status::LabelledVolume},
@@ -17,7 +20,7 @@ use crate::{
 pub(super) async fn fill(
     cx: &NodeContext,
     pool: &NamedPool,
-    record: &Record,
+    record: &mut Record,
     source: &VolumeId,
     content: Content,
 ) -> Result<Outcome> {
@@ -25,8 +28,8 @@ pub(super) async fn fill(
     let mark = cx.marks.read(&id).await?.ok_or_else(|| mark_lost(&id))?;
     // A mirror's snapshot may have been taken under a kernel that had to suspend its source.
     let is_unfilled = |found: &LabelledVolume| found.label.identity.volume_id == id && found.label.unfinished;
-    let apart =
-        is_apart(record) || record.identity.is_grouped() && pool.storage.inventory().await?.iter().any(is_unfilled);
+    let apart = is_apart(record)
+        || record.identity.is_grouped() && pool.storage.inventory().await?.volumes.iter().any(is_unfilled);
     let (copying, mut outcome) = (pool.storage.copying(apart), Outcome::Made);
     if mark.state == MarkState::Filling {
         let filled = match copying {
@@ -38,7 +41,7 @@ pub(super) async fn fill(
         match filled {
             Err(lost @ StorageError::CopyLost { .. }) => {
                 // A snapshot's record outlives its failure, but need not hold the space.
-                pool.storage.remove(&id, &cx.stop_at_shutdown()).await?;
+                pool.storage.remove(&id, None).await?;
                 outcome = Outcome::Refused(lost.into());
             }
             filled => {
@@ -56,6 +59,7 @@ pub(super) async fn fill(
     if copying == CopyMethod::ThroughSnapshot {
         pool.storage.tidy(&id).await?;
     }
-    refresh(pool).await?;
+    let stored = admit(pool).await.status(Some(&id)).await?.volume;
+    record.status.holds = stored.and_then(|stored| stored.occupied).filter(|_| id.is_snapshot());
     Ok(outcome)
 }

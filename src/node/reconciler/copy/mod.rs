@@ -10,7 +10,11 @@ mod rules;
 
 use std::{path::PathBuf, sync::Arc};
 
-use self::{fill::fill, freeze::snapshot_planned, plan::plan};
+use self::{
+    fill::fill,
+    freeze::{Overruns, snapshot_planned},
+    plan::plan,
+};
 use super::{
     next::CopyStep,
     outcome::Outcome,
@@ -31,13 +35,18 @@ use crate::{
 };
 
 pub(super) struct Copier {
-    pub cx: Arc<NodeContext>,
-    pub ledger: Arc<Ledger>,
+    cx: Arc<NodeContext>,
+    ledger: Arc<Ledger>,
     /// Where the notes on frozen filesystems and suspended devices are.
-    pub freeze_notes: PathBuf,
+    freeze_notes: PathBuf,
+    overruns: Overruns,
 }
 
 impl Copier {
+    pub fn new(cx: Arc<NodeContext>, ledger: Arc<Ledger>, freeze_notes: PathBuf) -> Self {
+        Self { cx, ledger, freeze_notes, overruns: Overruns::default() }
+    }
+
     /// Makes the copy, from the step `first` on.
     pub async fn copy(
         &self,
@@ -83,7 +92,7 @@ impl Copier {
             for (index, member) in members.iter_mut().enumerate() {
                 planned.extend(plan(&self.cx, &self.ledger, member, count - index).await?);
             }
-            snapshot_planned(&*self.cx.store, &self.freeze_notes, planned).await?;
+            snapshot_planned(&*self.cx.store, &self.freeze_notes, &self.overruns, planned).await?;
             cut_at = Some(now());
         }
         for member in members.iter_mut().filter(|member| member.status.cut_at.is_none()) {

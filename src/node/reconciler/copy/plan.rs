@@ -29,8 +29,10 @@ use crate::{
         pools::{admission::admit, pool::NamedPool},
         reconciler::{allocate::allocate, outcome::Outcome, writes::declare},
     },
-    storage::copy::{CopyMethod, CopyRequest},
-    work::stop::Stop,
+    storage::{
+        copy::{CopyMethod, CopyRequest},
+        error::StorageError,
+    },
 };
 
 /// Takes the room and writes the mark. `None` if the source was never formatted: its copy is just a new volume. The
@@ -46,10 +48,16 @@ pub(super) async fn plan(
         return Err(ModelError::wrong_use(member.id(), "it is not a copy of a local volume").into());
     };
     let (pool, id) = (&cx.pools.of(member)?, member.id().clone());
-    discard_unfinished(&cx.marks, pool, member, &cx.stop_for(&id)).await?;
+    discard_unfinished(&cx.marks, pool, member).await?;
     let missing = || ModelError::NoSuchVolume(source.to_string());
     cx.store.find(&source).await?.filter(Record::is_usable).ok_or_else(missing)?;
 
+    let copying = pool.storage.copying(is_apart(member));
+    let costs_what_it_holds = id.is_snapshot() && pool.storage.is_sparse() && copying != CopyMethod::ThroughSnapshot;
+    if costs_what_it_holds && pool.storage.tracks_changes() {
+        // Only an active thin LV says how much it holds.
+        pool.storage.attach(&source).await?;
+    }
     let admission = admit(pool).await;
     let status = admission.status_for(Some(&source), id.is_snapshot().then_some(&source)).await?;
     let original = status.volume.clone().ok_or_else(missing)?;
@@ -63,15 +71,22 @@ pub(super) async fn plan(
     }
 
     let (grouped, unit) = (member.identity.is_grouped(), status.space.unit);
-    let copying = pool.storage.copying(is_apart(member));
     let size = member.desired.size.resolve(unit, original.size)?;
     let reserve = member.identity.settings.reserve_for(size);
-    admission.check_room(&status, size.plus(reserve))?;
+    let cost = original.occupied.filter(|_| costs_what_it_holds).unwrap_or(size);
+    admission.check_room(&status, cost.plus(reserve))?;
     // A thin pool holds a split clone's temporary snapshot itself.
     let needs_scratch = pool.storage.copying(suspends_source_of(member)) == CopyMethod::ThroughSnapshot;
     let scratch = if needs_scratch && !source.is_snapshot() {
         let available = status.room_beside.unwrap_or(status.space.available.minus(size));
-        scratch_size(&pool.name, Space { available, unit }, original.size, still_to_plan)?
+        scratch_size(&pool.name, Space { available, unit }, original.size, still_to_plan).map_err(
+            |error| match error {
+                StorageError::NoRoom { pool, needed, available } => {
+                    StorageError::shortage(pool, needed, available, status.wiping)
+                }
+                other => other,
+            },
+        )?
     } else {
         Bytes(0)
     };
@@ -85,7 +100,7 @@ pub(super) async fn plan(
         pool.storage.allocate(&label, size).await?;
         room
     } else {
-        admission.reserve(size)
+        admission.reserve(cost)
     };
     drop(admission);
     if copying == CopyMethod::ThroughSnapshot {
@@ -99,29 +114,32 @@ pub(super) async fn plan(
         content,
         copying,
         size,
+        cost,
         scratch,
         live,
         split: member.identity.settings.split,
         stop: cx.stop_for(&id),
     };
-    Ok(Some(Planned { pool: pool.clone(), request, targets, room }))
+    Ok(Some(Planned { pool: pool.clone(), request, targets, room, may_overdraw: size > status.space.available }))
 }
 
 /// Removes what an earlier attempt left of the copy. Fails unless the mark shows that the storage holds nobody's data.
-async fn discard_unfinished(marks: &Marks, pool: &NamedPool, copy: &Record, stop: &Stop) -> Result<()> {
+async fn discard_unfinished(marks: &Marks, pool: &NamedPool, copy: &Record) -> Result<()> {
     let id = copy.id();
     let stored = admit(pool).await.status(Some(id)).await?.volume;
     if stored.is_none() && copy.status.allocation.is_none() {
         return Ok(());
     }
-    if let Some(stored) = stored {
+    if let Some(stored) = &stored {
         let unused =
             |mark: Mark| mark.nonce == stored.nonce && matches!(mark.state, MarkState::Filling | MarkState::Blank);
         if !marks.read(id).await?.is_some_and(unused) {
             return Err(mark_lost(id));
         }
     }
-    pool.storage.remove(id, stop).await?;
+    pool.storage.tidy(id).await?;
+    // Nothing is copied into storage before its record has the time of its cut.
+    pool.storage.remove(id, stored.as_ref().map(|stored| stored.nonce.as_str())).await?;
     Ok(())
 }
 

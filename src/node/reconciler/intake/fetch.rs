@@ -72,7 +72,12 @@ impl Fetcher {
         let id = record.id().clone();
         let pool = self.cx.pools.of(record)?;
         let path = pool.storage.locate(&id).await?;
-        let disk = Arc::new(open_disk(id.clone(), path.clone(), Disk::open_for_writing).await?);
+        let open = if pool.storage.tracks_changes() && !has_residue {
+            Disk::open_thin_for_writing
+        } else {
+            Disk::open_for_writing
+        };
+        let disk = Arc::new(open_disk(id.clone(), path.clone(), open).await?);
         let progress = Progress { pass: pass.token.clone(), ..record.passes().progress().cloned().unwrap_or_default() };
         let method = match pass {
             Pass { fresh: true, .. } => Method::Whole,
