@@ -18,19 +18,19 @@ AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
 .PHONY: demo test test-long storage-long reliability-long matrix disasters conformance upgrade check lint unit host-tests sync-tests \
-        reliability soak crash-points storage sanity e2e bench image manifests \
+        reliability soak crash-points storage damage sanity e2e bench image manifests \
         chart-tests packages deny lab-up lab-down debug release test-programs go-tools roots
 
 demo: debug
 	@$(INSTALL) storage
 	$(OWN_MOUNTS) $(CARGO_TARGET_DIR)/debug/examples/demo $(CARGO_TARGET_DIR)/debug/cistern
 
-# The cluster tests take longest and mostly use one core, so the tiers that need no guest run beside them. The other
+# The release build and the cluster tests mostly use one core, so work that needs no guest runs beside each. The other
 # guests wait their turn: starved of CPU, they would run into the driver's own time limits.
 test:
 	@$(INSTALL) build storage image lint go kubernetes guest servers promtool actionlint
-	$(MAKE) roots go-tools & $(MAKE) release test-programs; $(AND_THAT_TOO)
-	$(ROOT) tests/e2e/run & $(MAKE) check chart-tests sync-tests reliability; $(AND_THAT_TOO)
+	$(MAKE) release & $(MAKE) roots go-tools test-programs lint unit; $(AND_THAT_TOO)
+	$(ROOT) tests/e2e/run & $(MAKE) host-tests chart-tests sync-tests reliability; $(AND_THAT_TOO)
 	$(MAKE) storage sanity SANITY=--quick
 
 # Many hours under emulation. Each part is a target of its own, and all run even if one fails.
@@ -108,6 +108,12 @@ storage-long: release test-programs
 storage: release test-programs
 	@$(INSTALL) guest kubernetes
 	$(ROOT) tests/lab/storage-tests
+
+# Every stored thing, damaged in each way.
+damage: release test-programs
+	@$(INSTALL) storage guest kubernetes
+	$(ROOT) tests/lab/host-tests damage::
+	$(ROOT) tests/lab/storage-tests damage::labels::guest::
 
 sanity: release go-tools
 	@$(INSTALL) storage guest kubernetes

@@ -69,6 +69,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'cistern_damaged{node="n1", pod="a"}', values: 1x10}
+      - {series: 'cistern_damaged{node="n2", pod="a"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: CisternDamage, exp_alerts: []}
+      - eval_time: 6m
+        alertname: CisternDamage
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1}
+            exp_annotations:
+              summary: Something that Cistern has stored is damaged on node n1; run `cistern pools`.
+
+  - interval: 1m
+    input_series:
       - {series: 'cistern_rpc_duration_seconds_count{node="n1", method="NodeStageVolume", code="Internal"}', values: 0+1x30}
       - {series: 'cistern_rpc_duration_seconds_count{node="n1", method="NodeStageVolume", code="Ok"}', values: 0+1x30}
       - {series: 'cistern_rpc_duration_seconds_count{node="n1", method="CreateVolume", code="ResourceExhausted"}', values: 0+9x30}

@@ -49,6 +49,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: There are orphans of the kind {{ "{{ $labels.problem }}" }}; run `cistern orphans`.
+        - alert: CisternDamage
+          expr: max by (node) (cistern_damaged) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Something that Cistern has stored is damaged on {{ $node }}; run `cistern pools`.
         # The other codes answer a wrong request, a full pool or work that is still under way.
         - alert: CisternCallsFailing
           expr: >-

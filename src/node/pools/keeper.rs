@@ -16,6 +16,7 @@ use crate::{
         context::NodeContext,
         error::{NodeError, Result},
         mounter::{ledger::Ledger, trim::keep_trimmed},
+        sweeper::index::Place,
     },
     work::tasks::blocking,
 };
@@ -51,6 +52,7 @@ impl PoolKeeper {
         self.cx.tasks.background(async move {
             let upkeep = async { tokio::join!(pool.maintain(), keep_trimmed(&keeper.cx, &keeper.ledger, &pool)) };
             tokio::join!(keep_checking(&pool, checked), pool.dropped.run_until_cancelled(upkeep));
+            keeper.cx.damage.set(&Place::Pool(&pool).to_string(), Vec::new());
         });
         first_check
     }

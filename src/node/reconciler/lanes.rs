@@ -40,9 +40,9 @@ impl Lane {
 
     fn width(self) -> usize {
         match self {
-            Self::Brief | Self::Zeroing => 16,
+            Self::Brief => 16,
             Self::Removal => 32,
-            Self::Copy => 64,
+            Self::Zeroing | Self::Copy => 64,
             Self::Transfer => 256,
         }
     }

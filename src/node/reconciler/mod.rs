@@ -5,7 +5,7 @@
 
 mod allocate;
 mod copy;
-mod copy_lister;
+
 mod directory;
 mod grow;
 mod import;
@@ -23,7 +23,6 @@ use std::{ops::ControlFlow, path::PathBuf, sync::Arc};
 use self::{
     allocate::allocate,
     copy::Copier,
-    copy_lister::CopyLister,
     directory::create_directory,
     import::import,
     intake::{IntakeRunner, fetch::Fetcher},
@@ -31,7 +30,7 @@ use self::{
     namesake::namesake_in,
     next::{Action, Creation, needs_mark, next},
     outcome::Outcome,
-    remove::remove,
+    remove::{CopyLists, remove},
     revise::revise,
     writes::save,
 };
@@ -66,7 +65,7 @@ pub struct Reconciler {
     copier: Copier,
     intake: IntakeRunner,
     lanes: Lanes,
-    copy_lister: CopyLister,
+    copy_lists: CopyLists,
 }
 
 impl Reconciler {
@@ -90,7 +89,7 @@ impl Reconciler {
             copier,
             intake,
             lanes: Lanes::default(),
-            copy_lister: CopyLister::default(),
+            copy_lists: CopyLists::default(),
         })
     }
 
@@ -155,7 +154,7 @@ impl Reconciler {
             // The record was doomed after the cache was read. The next round takes the lock.
             Action::Remove if !is_locked => return Ok(ControlFlow::Break(Requeue::WithBackoff)),
             Action::Remove => {
-                return remove(&self.cx, &self.unmounter, &self.copy_lister, record)
+                return remove(&self.cx, &self.unmounter, &self.copy_lists, record)
                     .await
                     .map(|()| ControlFlow::Break(Requeue::No));
             }

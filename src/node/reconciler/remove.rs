@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
-use super::{copy_lister::CopyLister, writes::save};
+use super::writes::save;
 use crate::{
     model::{
         error::ModelError,
+        id::VolumeId,
         record::{Record, desired::State, placement::Storage, status::Phase},
     },
     node::{
@@ -18,7 +19,12 @@ use crate::{
         error::StorageError,
         nfs::{directory, exports::Work},
     },
+    store::Selection,
+    work::batch::Batch,
 };
+
+/// The API server looks at every record to list a volume's copies, so removals that run at the same time share a list.
+pub(super) type CopyLists = Batch<VolumeId, Arc<Vec<Record>>>;
 
 /// What becomes of a Doomed record whose removal has not begun.
 #[derive(Debug, PartialEq, Eq)]
@@ -34,7 +40,7 @@ enum Verdict {
 pub(super) async fn remove(
     cx: &NodeContext,
     unmounter: &Arc<Unmounter>,
-    lister: &CopyLister,
+    lists: &CopyLists,
     record: &mut Record,
 ) -> Result<()> {
     let store = &*cx.store;
@@ -54,7 +60,10 @@ pub(super) async fn remove(
         }
     }
     // Removing is written first: a copy either shows in this list, or will see that its source is going.
-    let copies = lister.copies_of(store, record.id()).await?;
+    let list = |ids: Vec<VolumeId>| async move { store.list(Selection::CopiesOf(&ids)).await.map(Arc::new) };
+    let listed = lists.join(record.id().clone(), list).await?;
+    let copies: Vec<&Record> =
+        listed.iter().filter(|copy| copy.identity.source.as_ref() == Some(record.id())).collect();
     if let Some(copy) = copies.iter().find(|copy| copy.status.phase == Phase::Creating) {
         let awaited = format!("its copy {} on node {} to be finished", copy.identity.volume_name, copy.placement.node);
         return Err(ModelError::Waiting(awaited).into());

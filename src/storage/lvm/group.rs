@@ -35,7 +35,10 @@ use crate::{
         error::{Result, StorageError},
         pool_status::StoredVolume,
     },
-    work::tasks::{blocking, locked},
+    work::{
+        batch::Batch,
+        tasks::{blocking, locked},
+    },
 };
 
 /// Selects an LV that nothing has open, and that has no copy-on-write snapshot.
@@ -54,6 +57,7 @@ pub struct VolumeGroup {
     extents: RwLock<()>,
     shell: Shell,
     reports: ReportCache,
+    removals: Batch<String, bool>,
     /// The filesystem volumes that this process has created and not yet formatted: by LV name, the dm
     /// UUID and the nonce.
     unformatted: std::sync::Mutex<HashMap<String, (String, String)>>,
@@ -71,6 +75,7 @@ impl VolumeGroup {
             extents: RwLock::default(),
             shell: Shell::new(),
             reports: ReportCache::default(),
+            removals: Batch::default(),
             unformatted: std::sync::Mutex::default(),
         }
     }
@@ -204,7 +209,7 @@ impl VolumeGroup {
         let path = self.path(name);
         args.push(path.clone());
         self.lvm.hide_tenants_disks().await?;
-        self.shell.run(&self.lvm, "lvchange", &args, &format!("Logical volume {path} changed.")).await
+        self.shell.run(&self.lvm, "lvchange", &args, &[format!("Logical volume {path} changed.")]).await
     }
 
     /// The arguments that limit a command to this installation's LVs for which `condition` holds. LVM checks both under
@@ -213,12 +218,18 @@ impl VolumeGroup {
         vec!["--select".into(), format!("lv_tags={{\"{}\"}} && {condition}", tags::installation(&self.installation))]
     }
 
-    /// Removes this installation's LV with one command. After an error, only a report tells what has become of it.
-    pub(super) async fn remove_directly(&self, name: &str) -> Result<()> {
+    /// Removes this installation's LV without reading the group, by one command for all that are to go at this time.
+    /// After `false`, only a report tells what has become of the LV.
+    pub(super) async fn remove_directly(&self, name: &str) -> bool {
         self.forget(name);
-        let args = [self.only_if(IS_UNUSED), vec!["--yes".into(), self.path(name)]].concat();
-        self.lvm.hide_tenants_disks().await?;
-        self.shell.run(&self.lvm, "lvremove", &args, &format!("\"{name}\" successfully removed")).await
+        let remove = |names: Vec<String>| async move {
+            let paths = names.iter().map(|name| self.path(name));
+            let args: Vec<String> = self.only_if(IS_UNUSED).into_iter().chain(["--yes".into()]).chain(paths).collect();
+            let success: Vec<String> = names.iter().map(|name| format!("\"{name}\" successfully removed")).collect();
+            self.lvm.hide_tenants_disks().await?;
+            Ok::<_, StorageError>(self.shell.run(&self.lvm, "lvremove", &args, &success).await.is_ok())
+        };
+        self.removals.join(name.into(), remove).await.unwrap_or(false)
     }
 
     pub(super) fn forget(&self, name: &str) {
@@ -312,6 +323,7 @@ impl VolumeGroup {
     pub(super) async fn activate(&self, name: &str) -> Result<()> {
         let activate = ["--yes", "--activate", "y", "--ignoreactivationskip", &self.path(name)];
         self.lvm.command("lvchange").args(activate).run().await?;
+        self.reports.outdate();
         Ok(())
     }
 

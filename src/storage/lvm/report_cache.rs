@@ -35,10 +35,17 @@ impl ReportCache {
         if may_reuse && now.is_some() && now == then.flatten() {
             return Ok(last);
         }
-        locked(&self.0).take();
+        self.outdate();
         let report = Report::read(lvm, group).await?.map(Arc::new);
         *locked(&self.0) = report.clone().map(|report| (report, now));
         Ok(report)
+    }
+
+    /// Keeps the last report from being reused.
+    pub fn outdate(&self) {
+        if let Some((_, fingerprint)) = &mut *locked(&self.0) {
+            *fingerprint = None;
+        }
     }
 }
 

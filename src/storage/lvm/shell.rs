@@ -66,26 +66,27 @@ impl Shell {
 
     /// Runs `lvcreate` with `args`, which must not cause a prompt. After an error, the LV may exist all the same.
     pub async fn lvcreate(&self, lvm: &Lvm, name: &str, args: &[String]) -> Result<()> {
-        self.run(lvm, "lvcreate", args, &format!("Logical volume \"{name}\" created.")).await
+        self.run(lvm, "lvcreate", args, &[format!("Logical volume \"{name}\" created.")]).await
     }
 
-    /// Runs a command that prints `success` when it has worked.
-    pub async fn run(&self, lvm: &Lvm, command: &str, args: &[String], success: &str) -> Result<()> {
+    /// Runs a command that prints all of `success` when it has worked.
+    pub async fn run(&self, lvm: &Lvm, command: &str, args: &[String], success: &[String]) -> Result<()> {
+        // With log/report_command_log and JSON reports, the quotes come escaped.
+        let has_worked = |output: &str| success.iter().all(|text| output.replace('\\', "").contains(text));
         let _permit = self.permits.acquire().await;
         // With --config, LVM drops all that it knows of its settings and its devices before each command.
         let words = [command.into(), "--config".into(), lvm.settings()].into_iter().chain(args.iter().cloned());
         let (Some(line), Some(mut process)) = (quote(words.collect()), self.take(lvm).await) else {
             // A command whose selection matches nothing exits as if it had worked.
             let output = lvm.command(command).args(args).run().await?;
-            return if output.contains(success) { Ok(()) } else { Err(failure(command, &output)) };
+            return if has_worked(&output) { Ok(()) } else { Err(failure(command, &output)) };
         };
         let Ok(answer) = timeout(DEADLINE, process.ask(&line)).await else {
             process.child.kill().await.doing("end lvm")?;
             return Err(HostError::Timeout { what: "lvm".into(), limit: DEADLINE }.into());
         };
         let answer = answer.unwrap_or_else(|error| error.to_string());
-        // With log/report_command_log and JSON reports, the quotes come escaped.
-        if !answer.replace('\\', "").contains(success) {
+        if !has_worked(&answer) {
             // Wait for the shell to exit, so that nothing changes after the caller has checked what the command did.
             let Process { mut child, input, .. } = process;
             drop(input);

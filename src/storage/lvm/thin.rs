@@ -177,6 +177,8 @@ impl Pool for ThinPool {
             &self.group.name,
         ];
         let mut args = place.map(String::from).to_vec();
+        // LVM writes nothing to the new LV, and Cistern opens it by the kernel's name, so neither needs udev's links.
+        args.push("--noudevsync".into());
         // The snapshot of a volume that was never formatted is empty, and nothing will be copied into it.
         if label.id().is_snapshot() && !label.unfinished {
             args.extend(["--addtag".into(), tags::of_size(tags::HOLDS, Bytes(0))]);
@@ -207,7 +209,7 @@ impl Pool for ThinPool {
     }
 
     async fn remove(&self, id: &VolumeId, _: Option<&str>) -> Result<bool> {
-        if self.group.remove_directly(&id.to_string()).await.is_ok() {
+        if self.group.remove_directly(&id.to_string()).await {
             return Ok(true);
         }
         let report = self.group.read().await?;

@@ -150,7 +150,9 @@ async fn wipe(group: &VolumeGroup, lv: &Volume, pace: &mut Pace, is_over: impl F
         let length = Bytes(range.end - range.start);
         match blocking_with(&file, move |file| zero::range(file, range).doing("zero a deleted volume")).await {
             // Bad sectors are passed over, so that all the rest is zeroed.
-            Err(HostError::Io { cause, .. }) if is_medium_error(&cause) => failed = failed.plus(length),
+            Err(HostError::Io { cause, .. }) if is_medium_error(&cause) || lv.is_partial() => {
+                failed = failed.plus(length)
+            }
             zeroed => zeroed?,
         }
         let (pause, before) = (pace.pause_after(start.elapsed()), counters().await?);
@@ -159,10 +161,11 @@ async fn wipe(group: &VolumeGroup, lv: &Volume, pace: &mut Pace, is_over: impl F
             pace.note_other_io();
         }
     }
-    if failed > Bytes(0) {
-        tracing::warn!(volume = lv.name, "its disk refused to zero {failed} of it");
+    let flushed = blocking_with(&file, |file| file.sync_all().doing("flush the zeros")).await;
+    if failed > Bytes(0) || flushed.is_err() && lv.is_partial() {
+        tracing::warn!(volume = lv.name, "its disk is failing, and has refused to zero at least {failed} of it");
     } else {
-        blocking_with(&file, |file| file.sync_all().doing("flush the zeros")).await?;
+        flushed?;
     }
     crash::point("zeroing");
     if offset < size && offset > wiped(lv).0 {

@@ -97,8 +97,8 @@ async fn volumes_can_be_deleted_to_make_room_on_a_full_disk() {
         let state = driver.path("state");
         for volume in [first, second] {
             sh(&format!(
-                "cd {state}; for size in 64M 4M 256K 16K 4K; do while fallocate -l $size filler$((++count))-$SRANDOM; do :; done; done
-                while echo >filler$((++count))-$SRANDOM; do :; done"
+                "cd {state}; for size in 64M 4M 256K 16K 4K; do while fallocate -l $size filler$SRANDOM; do :; done; done
+                while echo >filler$SRANDOM; do :; done"
             ));
             driver.restart().await;
             assert!(driver.try_create(driver.request("new", 32, driver.capability(&[]))).await.is_err());

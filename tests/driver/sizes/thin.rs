@@ -7,17 +7,17 @@ mod guest {
     #[tokio::test]
     #[ignore = "needs LVM: make storage"]
     async fn snapshots_cost_what_they_hold_also_those_of_an_earlier_release() {
-        let mut driver = Driver::with_capacity(Backend::Thin, 160).await;
+        let mut driver = Driver::with_capacity(Backend::Thin, 176).await;
         let (blank, raw) =
             (driver.create("blank", 64, driver.capability(&[])).await, driver.create("raw", 64, block()).await);
         blank.snapshot(&driver, "of-blank").await;
         raw.mount(&driver).await;
         raw.snapshot(&driver, "empty").await;
-        eventually("nothing taken", async || driver.available().await == 32 * MIB).await;
-        raw.scribble(0..19 << 10, 1);
+        eventually("nothing taken", async || driver.available().await == 48 * MIB).await;
+        raw.scribble(0..27 << 10, 1);
         let held = raw.snapshot(&driver, "held").await;
-        eventually("19 MiB taken", async || driver.available().await == 12 * MIB).await;
-        assert_refused(raw.cut(&driver, "more").await, Code::ResourceExhausted, "12Mi available");
+        eventually("27 MiB taken", async || driver.available().await == 20 * MIB).await;
+        assert_refused(raw.cut(&driver, "more").await, Code::ResourceExhausted, "20Mi available");
 
         driver.kill().await;
         let lv = format!("{}/{}", driver.name, held.snapshot_id);
@@ -25,7 +25,7 @@ mod guest {
             "lvchange -qq --deltag $(lvs --noheadings -o lv_tags {lv} | grep -o 'cistern1/holds=[0-9]*') {lv}"
         ));
         driver.run().await;
-        eventually("it measured", async || driver.available().await == 12 * MIB).await;
+        eventually("it measured", async || driver.available().await == 20 * MIB).await;
     }
 
     #[tokio::test]

@@ -7,10 +7,7 @@ use crate::{
         context::NodeContext,
         error::Result,
         marks::mark::{Mark, MarkState, mark_lost},
-        pools::{
-            admission::{admit, refresh},
-            pool::NamedPool,
-        },
+        pools::{admission::admit, pool::NamedPool},
         reconciler::outcome::Outcome,
     },
     storage::{copy::CopyMethod, error::StorageError, filesystem, pool_status::LabelledVolume},
