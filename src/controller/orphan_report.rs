@@ -1,6 +1,10 @@
 //! Reports orphans as events and metrics, and never removes one. Every replica runs it.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
@@ -14,7 +18,7 @@ use crate::{
         owners::Owners,
     },
     metrics::Metrics,
-    model::{id::VolumeId, size::Bytes, sweep::sweep_interval},
+    model::{id::VolumeId, node::NodeReport, size::Bytes, sweep::sweep_interval},
     store::Store,
     work::tasks::Tasks,
 };
@@ -35,10 +39,15 @@ pub fn start(tasks: &Tasks, client: Client, store: Arc<dyn Store>, metrics: Arc<
 }
 
 async fn sweep(client: &Client, store: &dyn Store, metrics: &Metrics, suspects: &mut HashSet<VolumeId>) -> Result<()> {
-    let reports = store.nodes().all().into_iter().map(|node| (node.name, Arc::unwrap_or_clone(node.report))).collect();
+    let reports: BTreeMap<String, NodeReport> =
+        store.nodes().all().into_iter().map(|node| (node.name, Arc::unwrap_or_clone(node.report))).collect();
     // Cached records will do, since a report destroys nothing. A live list would double the controller's peak memory.
     let records = store.cache().select(|_| true);
-    let mut found = orphans::find(records.iter().map(Arc::as_ref), &reports, &Owners::read(client).await?);
+    let reported: Vec<_> =
+        reports.values().flat_map(|report| &report.sweep.orphans).map(|orphan| &orphan.label.identity).collect();
+    let owners = Owners::read_sparingly(client, &records, &reported).await?;
+    let mut found = orphans::find(records.iter().map(Arc::as_ref), &reports, &owners);
+    drop(owners);
     found.retain(|orphan| orphan.problem != Problem::OtherCluster);
     // A record that lacks an owner in only one sweep may just be between two steps.
     let earlier = std::mem::replace(suspects, found.iter().map(|orphan| orphan.id().clone()).collect());

@@ -155,12 +155,15 @@ impl Device {
         self.io_counters()?.split_whitespace().nth(13)?.parse::<u64>().ok()?.checked_mul(512)
     }
 
-    /// For a thin device, the size of the chunks that a discard unmaps. `None` if its pool ignores discards, or if an
-    /// unmapped chunk shows an external origin, which is a second device beneath it.
+    /// For a thin device, the size of the chunks that a discard unmaps. `None` if its pool ignores discards, if an
+    /// unmapped chunk shows an external origin, which is a second device beneath it, or if the size is no power of two:
+    /// the kernel then splits a discard within a chunk, and both parts are ignored.
     pub fn thin_chunk(&self) -> Option<u64> {
         let beneath = fs::read_dir(format!("{SYSFS}/{}/slaves", self.0)).ok()?.count();
         let takes_discards = self.number("queue/discard_max_bytes").ok()? > 0;
-        self.number("queue/discard_granularity").ok().filter(|chunk| beneath == 1 && takes_discards && *chunk > 0)
+        self.number("queue/discard_granularity")
+            .ok()
+            .filter(|chunk| beneath == 1 && takes_discards && chunk.is_power_of_two())
     }
 
     /// The sysfs directories of the whole disks at the bottom of this device.

@@ -120,11 +120,11 @@ pub fn find<'a>(
     };
     let mut orphans = BTreeMap::new();
     for &record in recorded.values() {
-        let is_owned = match record.serves() {
+        let is_owned = || match record.serves() {
             Some(served) => recorded.contains_key(served),
             None => owners.own(record) != Some(false),
         };
-        if matches!(record.desired.state, State::Kept | State::Retired) && !is_owned {
+        if matches!(record.desired.state, State::Kept | State::Retired) && !is_owned() {
             let contents = if record.status.phase == Phase::Failed { Contents::Unfinished } else { Contents::Unknown };
             orphans.insert(record.id(), orphan(Problem::NoOwner, record.clone(), contents));
         }

@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
@@ -17,7 +18,7 @@ use super::{
 use crate::model::{
     claim::ClaimRef,
     handle::Handle,
-    record::{Record, placement::Storage},
+    record::{Record, identity::Identity, placement::Storage},
 };
 
 #[derive(Default)]
@@ -38,24 +39,55 @@ impl Owners {
     }
 
     /// `read`, which also passes each of Cistern's PersistentVolumes to `keep`, with its handle.
-    pub async fn read_with(client: &Client, mut keep: impl FnMut(String, PersistentVolume)) -> Result<Self> {
+    pub async fn read_with(client: &Client, keep: impl FnMut(String, PersistentVolume)) -> Result<Self> {
         let mut owners = Self::default();
         // Claims come first, as for the leak guard: a PersistentVolume is made before its claim is bound, and goes
         // after.
+        owners.read_claims(client, |_| true).await?;
+        owners.read_volumes(client, keep).await?;
+        Ok(Self { snapshots: snapshots(client).await, ..owners })
+    }
+
+    /// Like `read`, but keeps only the claims that can matter to `records` and to `orphans`, which in a large cluster are
+    /// few. The claims are read last, so a record can seem to lack an owner while it is being bound or deleted.
+    pub async fn read_sparingly(client: &Client, records: &[Arc<Record>], orphans: &[&Identity]) -> Result<Self> {
+        let mut owners = Self::default();
+        owners.read_volumes(client, |_, _| ()).await?;
+        let lacks_volume = |record: &&Arc<Record>| !owners.names.contains_key(&record.id().to_string());
+        let doubtful =
+            records.iter().filter(lacks_volume).map(|record| &record.identity).chain(orphans.iter().copied());
+        let (mut volume_names, mut claim_names) = (HashSet::new(), HashSet::new());
+        for identity in doubtful {
+            volume_names.insert(&identity.volume_name);
+            claim_names.extend(identity.claim.as_ref().map(|claim| &claim.name));
+        }
+        let matters = |claim: &Claim| {
+            claim_names.contains(&claim.reference.name)
+                || claim.bound_to.as_ref().is_some_and(|name| volume_names.contains(name))
+        };
+        owners.read_claims(client, matters).await?;
+        Ok(Self { snapshots: snapshots(client).await, ..owners })
+    }
+
+    async fn read_claims(&mut self, client: &Client, matters: impl Fn(&Claim) -> bool) -> Result<()> {
         list_each("claims", &Api::<PersistentVolumeClaim>::all(client.clone()), None, |claim| {
             let claim = Claim::from(claim);
-            owners.claims.insert((claim.reference.namespace.clone(), claim.reference.name.clone()), claim);
+            if matters(&claim) {
+                self.claims.insert((claim.reference.namespace.clone(), claim.reference.name.clone()), claim);
+            }
         })
-        .await?;
+        .await
+    }
+
+    async fn read_volumes(&mut self, client: &Client, mut keep: impl FnMut(String, PersistentVolume)) -> Result<()> {
         list_each("PersistentVolumes", &Api::<PersistentVolume>::all(client.clone()), None, |volume| {
-            owners.directories.extend(directory_of(&volume));
+            self.directories.extend(directory_of(&volume));
             if let Some(handle) = handle_of(&volume).map(String::from) {
-                owners.names.insert(handle.clone(), volume.name_any());
+                self.names.insert(handle.clone(), volume.name_any());
                 keep(handle, volume);
             }
         })
-        .await?;
-        Ok(Self { snapshots: snapshots(client).await, ..owners })
+        .await
     }
 
     /// Returns the claim that now has the name of `claim`, whatever its UID.

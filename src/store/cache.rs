@@ -153,7 +153,7 @@ impl Inner {
         }
         if let Some(new) = after {
             for bucket in Index::all_of(new).map(Index::bucket) {
-                self.buckets.entry(bucket).or_default().push(new.clone());
+                self.buckets.entry(bucket).or_insert_with(|| Vec::with_capacity(1)).push(new.clone());
             }
         }
     }

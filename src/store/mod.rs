@@ -133,6 +133,19 @@ pub trait Store: Send + Sync {
         Ok(self.survey(selection).await?.records)
     }
 
+    /// Lists a group snapshot's members. Fails if one that is missing may only be unreadable.
+    async fn members_of(&self, group: &str) -> Result<Vec<Record>> {
+        let Survey { records, unreadable } = self.survey(Selection::Group(group)).await?;
+        let expected =
+            records.first().and_then(|member| member.identity.group.as_ref()).map_or(0, |group| group.members);
+        match unreadable.into_iter().find(|record| record.key.kind == Kind::LocalSnapshot) {
+            Some(record) if records.len() < expected.into() => {
+                Err(ApiError::unreadable(format!("group snapshot {group}"), record.problem))
+            }
+            _ => Ok(records),
+        }
+    }
+
     /// Applies `change` to the record as it is now, however often others write to it meanwhile.
     async fn amend(&self, id: &VolumeId, change: &(dyn for<'a> Fn(&'a mut Record) + Sync)) -> Result<Record> {
         retry_on_conflict(CONFLICT_ATTEMPTS, || async move {

@@ -17,7 +17,7 @@ use crate::{
         claims::{Claims, bound_claim},
     },
     model::{claim::ClaimName, record::Record},
-    store::{Selection, Store},
+    store::{Selection, Store, Survey},
 };
 
 pub struct Drain {
@@ -94,8 +94,11 @@ async fn claims_on(client: &Client, store: &dyn Store, node: &str) -> Result<(Ve
     let begun: Vec<VolumeMove> = read_journals(client, None).await?.into_values().collect();
     let mut claims: Vec<ClaimName> =
         begun.iter().filter(|moving| moving.journal.spec.from == node).map(VolumeMove::name).collect();
-    let (reader, mut left) = (Claims::new(client.clone()), Vec::new());
-    for record in store.list(Selection::Node(node)).await? {
+    let (reader, Survey { records, unreadable }) =
+        (Claims::new(client.clone()), store.survey(Selection::Node(node)).await?);
+    let mut left: Vec<String> =
+        unreadable.iter().map(|record| format!("the storage of {} stays: {}", record.key, record.problem)).collect();
+    for record in records {
         let (id, name) = (record.id(), &record.identity.volume_name);
         if record.is_doomed() || begun.iter().any(|moving| moving.journal.spec.source == *id) {
             continue;

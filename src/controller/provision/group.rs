@@ -19,7 +19,7 @@ use crate::{
         names::is_plain_name,
         record::{Record, identity::Group},
     },
-    store::{Selection, Store},
+    store::Store,
 };
 
 /// Limits a group, since all its volumes stay frozen while their snapshots are taken one by one.
@@ -39,7 +39,7 @@ pub async fn create_group(store: &dyn Store, name: &str, sources: &[String]) -> 
     let key_for = |source: &String| RecordKey::for_request(Kind::LocalSnapshot, name, Some(source));
     let watches: Vec<Watch> = sources.iter().map(|source| Watch::start(store, &key_for(source))).collect();
 
-    let existing = store.list(Selection::Group(&group.id)).await?;
+    let existing = store.members_of(&group.id).await?;
     let belongs = |record: &Record| {
         record.identity.group.as_ref() == Some(&group) && sources.iter().any(|source| key_for(source) == *record.key())
     };
@@ -73,7 +73,7 @@ pub async fn create_group(store: &dyn Store, name: &str, sources: &[String]) -> 
     .await;
     if outcome.as_ref().is_err_and(|error| !matches!(error.reason(), Reason::Busy | Reason::Unavailable)) {
         // Only a ready group's id has been given out. The caller could not delete any other.
-        let left = store.list(Selection::Group(&group.id)).await?;
+        let left = store.members_of(&group.id).await?;
         if left.len() != sources.len() || !left.iter().all(Record::is_usable) {
             try_join_all(left.iter().map(|member| delete_record(store, member.id()))).await?;
         }
@@ -108,7 +108,7 @@ async fn members(store: &dyn Store, group: &str, snapshots: &[String]) -> Result
     if !is_plain_name(group, 63) {
         return Ok(Vec::new());
     }
-    let mut members = store.list(Selection::Group(group)).await?;
+    let mut members = store.members_of(group).await?;
     if !snapshots.is_empty() && !members.iter().all(|member| snapshots.contains(&member.id().to_string())) {
         return Err(not_the_members());
     }

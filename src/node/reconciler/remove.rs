@@ -49,6 +49,9 @@ pub(super) async fn remove(
     }
     if record.status.phase != Phase::Removing {
         let user = unmounter.user_of(record.id()).await?;
+        if user.is_none() {
+            mend_directory_label(cx, record).await?;
+        }
         let was_used = user.is_none() && is_presumed_unused(record) && shows_use(cx, record).await?;
         match judge(record, user, was_used) {
             Verdict::WaitForServer => return Err(ModelError::Waiting("its NFS server to stop".into()).into()),
@@ -115,6 +118,18 @@ fn begin_removal(record: &mut Record) {
     record.status.obstacle = None;
 }
 
+/// Only a label proves whose a directory is, and only a Ready record can replace a damaged one: any other may have asked
+/// for the path of another volume.
+async fn mend_directory_label(cx: &NodeContext, record: &Record) -> Result<()> {
+    if let (Storage::Nfs(nfs), Phase::Ready, true) =
+        (&record.placement.storage, record.status.phase, record.is_managed())
+    {
+        let (_lock, label) = (cx.lock_label(record.id()).await?, cx.label(record, ""));
+        cx.exports.with_root(nfs, move |root, nfs| directory::mend(root, nfs, &label)).await?;
+    }
+    Ok(())
+}
+
 /// Removes the storage and its mark, and fails unless the storage is then known to be gone.
 async fn remove_storage(cx: &NodeContext, record: &Record) -> Result<()> {
     let id = record.id().clone();
@@ -122,12 +137,8 @@ async fn remove_storage(cx: &NodeContext, record: &Record) -> Result<()> {
         _ if !record.is_managed() => cx.marks.remove(&id).await?,
         Storage::Local { .. } => remove_local(cx, record).await?,
         Storage::Nfs(nfs) => {
-            let (_lock, label) = (cx.lock_label(&id).await?, cx.label(record, ""));
-            let remove = move |root: &_, nfs: &_| {
-                // Only a label proves whose the directory is, and the record can replace a damaged one.
-                directory::mend(root, nfs, &label)?;
-                directory::remove(root, nfs, &id, &label.installation, true)
-            };
+            let (_lock, installation) = (cx.lock_label(&id).await?, cx.installation.clone());
+            let remove = move |root: &_, nfs: &_| directory::remove(root, nfs, &id, &installation, true);
             cx.exports.with_root_for(Work::Removal, nfs, remove).await?;
         }
     }

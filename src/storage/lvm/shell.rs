@@ -32,6 +32,8 @@ use crate::{
 
 /// No command has this name, so the shell's complaint about it marks the end of an answer.
 const END: &str = "end-of-answer";
+/// `lvchange` announces a change before it commits it, and says this if the commit then fails.
+const NOT_COMMITTED: &str = "Failed to update";
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// An idle shell exits after this long, since it takes more memory than the agent.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(10);
@@ -72,7 +74,9 @@ impl Shell {
     /// Runs a command that prints all of `success` when it has worked.
     pub async fn run(&self, lvm: &Lvm, command: &str, args: &[String], success: &[String]) -> Result<()> {
         // With log/report_command_log and JSON reports, the quotes come escaped.
-        let has_worked = |output: &str| success.iter().all(|text| output.replace('\\', "").contains(text));
+        let has_worked = |output: &str| {
+            success.iter().all(|text| output.replace('\\', "").contains(text)) && !output.contains(NOT_COMMITTED)
+        };
         let _permit = self.permits.acquire().await;
         // With --config, LVM drops all that it knows of its settings and its devices before each command.
         let words = [command.into(), "--config".into(), lvm.settings()].into_iter().chain(args.iter().cloned());

@@ -137,13 +137,8 @@ impl Pool for ThickPool {
     }
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
-        // A copy that was cut short is made again under its id, while its first LV may still wait to be wiped.
-        let name = label.id().to_string();
-        if label.identity.source.is_some()
-            && wipe::deleted(&self.group, &*self.group.latest().await?).any(|lv| lv.name == name)
-        {
-            let aside = format!("{name}-{}", &random_token()[..6]);
-            self.group.lvm.command("lvrename").args([&self.group.name, &name, &aside]).run().await?;
+        if label.identity.source.is_some() {
+            self.free_name(&label.id().to_string()).await?;
         }
         self.group.allocate(label, self.place(size)).await
     }
@@ -180,8 +175,9 @@ impl Pool for ThickPool {
     async fn remove(&self, id: &VolumeId, blank_nonce: Option<&str>) -> Result<bool> {
         let name = id.to_string();
         self.group.forget(&name);
-        let delete = || self.group.retag(&name, [self.group.only_if(IS_UNUSED), tags::to_wipe(blank_nonce)].concat());
-        if delete().await.is_err() {
+        let delete =
+            |blank_nonce| self.group.retag(&name, [self.group.only_if(IS_UNUSED), tags::to_wipe(blank_nonce)].concat());
+        if delete(blank_nonce).await.is_err() {
             let report = self.group.read().await?;
             self.remove_temporaries(&report, id).await?;
             let Some(volume) = self.group.ours(&report, id)? else { return Ok(false) };
@@ -190,7 +186,8 @@ impl Pool for ThickPool {
                 if volume.is_open() {
                     self.await_closed(id).await?;
                 }
-                delete().await?;
+                // Without the nonce the tags get shorter, so this works in a full metadata area too.
+                delete(None).await?;
             }
         }
         self.wiper.note_deletion();
@@ -235,6 +232,20 @@ impl ThickPool {
         // Old signatures go before udev can see them, and assemble an earlier tenant's RAID on the host.
         let rest = ["--size", &exactly(size), "--zero", "y", "--wipesignatures", "y", "--yes", &self.group.name];
         kind.iter().chain(&rest).map(ToString::to_string).chain(stripes).collect()
+    }
+
+    /// A copy that was cut short is made again under its id, while its first LV may still wait to be wiped.
+    async fn free_name(&self, name: &str) -> Result<()> {
+        let is_taken = |report: &Report| wipe::deleted(&self.group, report).any(|lv| lv.name == name);
+        if !is_taken(&*self.group.latest().await?) {
+            return Ok(());
+        }
+        let aside = format!("{name}-{}", &random_token()[..6]);
+        match self.group.lvm.command("lvrename").args([&self.group.name, name, &aside]).run().await {
+            Err(error) if is_taken(&*self.group.read().await?) => Err(error.into()),
+            // The wipe may have ended meanwhile.
+            _ => Ok(()),
+        }
     }
 
     async fn remove_temporaries(&self, report: &Report, id: &VolumeId) -> Result<()> {

@@ -49,19 +49,17 @@ pub(super) async fn take(group: &VolumeGroup, request: &CopyRequest) -> Result<(
         .args(["--addtag", &expected, "--snapshot", &group.path(&request.source)])
         .run()
         .await?;
-    let mapped = mapped(&source).await?;
-    let holds = match before.zip(discarded().await?) {
-        Some((before, after)) => mapped.plus(Bytes(after.saturating_sub(before))),
-        None => request.size,
+    // While a full copy is being made of the source, its device is not the thin one, and gives no figure.
+    let holds = mapped(&source).await.ok().zip(before.zip(discarded().await?));
+    let change = match holds.map(|(mapped, (before, after))| mapped.plus(Bytes(after.saturating_sub(before)))) {
+        Some(holds) if holds <= request.cost => return Ok(()),
+        Some(holds) => tags::to_set(&expected, &[tags::of_size(tags::HOLDS, holds)]),
+        None => vec!["--deltag".into(), expected],
     };
-    if holds > request.cost {
-        let change = tags::to_set(&expected, &[tags::of_size(tags::HOLDS, holds)]);
-        group.retag(&request.label.id().to_string(), change).await?;
-    }
-    Ok(())
+    group.retag(&request.label.id().to_string(), change).await
 }
 
-/// The finished snapshots that lack the tag: full copies, and those of Cistern 0.1.0.
+/// The finished snapshots that lack the tag: full copies, those whose source gave no figure, and those of Cistern 0.1.0.
 pub(super) fn unmeasured<'a>(group: &VolumeGroup, report: &'a Report, pool: &str) -> impl Iterator<Item = &'a Volume> {
     let lacks_tag = |lv: &Volume| tags::size(&lv.tags, tags::HOLDS).is_none() && !tags::has(&lv.tags, tags::UNFINISHED);
     report.volumes.iter().filter(move |lv| lv.pool == pool && is_snapshot(lv) && group.owns(lv) && lacks_tag(lv))

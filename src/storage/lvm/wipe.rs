@@ -151,7 +151,7 @@ async fn wipe(group: &VolumeGroup, lv: &Volume, pace: &mut Pace, is_over: impl F
         match blocking_with(&file, move |file| zero::range(file, range).doing("zero a deleted volume")).await {
             // Bad sectors are passed over, so that all the rest is zeroed.
             Err(HostError::Io { cause, .. }) if is_medium_error(&cause) || lv.is_partial() => {
-                failed = failed.plus(length)
+                failed = failed.plus(length);
             }
             zeroed => zeroed?,
         }
@@ -168,11 +168,18 @@ async fn wipe(group: &VolumeGroup, lv: &Volume, pace: &mut Pace, is_over: impl F
         flushed?;
     }
     crash::point("zeroing");
-    if offset < size && offset > wiped(lv).0 {
-        let progress = tags::to_set(&lv.tags, &[tags::of_size(tags::WIPED, Bytes(offset))]);
-        group.retag(&lv.name, [group.only_if(&is_one_of(&[lv])), progress].concat()).await?;
+    if offset < size {
+        note_progress(group, lv, Bytes(offset)).await?;
     }
     Ok(offset >= size)
+}
+
+async fn note_progress(group: &VolumeGroup, lv: &Volume, zeroed: Bytes) -> Result<()> {
+    if zeroed <= wiped(lv) {
+        return Ok(());
+    }
+    let progress = tags::to_set(&lv.tags, &[tags::of_size(tags::WIPED, zeroed)]);
+    group.retag(&lv.name, [group.only_if(&is_one_of(&[lv])), progress].concat()).await
 }
 
 fn is_medium_error(error: &io::Error) -> bool {
@@ -198,11 +205,25 @@ async fn free(group: &VolumeGroup, report: &Report, wiped: &[&Volume]) -> Result
         group.remove_if_there(report, &addition_to(&lv.name)).await?;
     }
     group.lvm.hide_tenants_disks().await?;
+    let mut outcome = Ok(());
     for some in wiped.chunks(20) {
-        group.lvm.command("lvremove").args(group.only_if(&is_one_of(some))).args(["--yes", &group.name]).run().await?;
-        for lv in some {
-            tracing::info!(volume = lv.name, size = %lv.size, "wiped");
+        if lvremove(group, some).await.is_ok() {
+            continue;
         }
+        // LVM removes all or none, and one LV that something has opened must not keep the others.
+        for lv in some {
+            if let Err(error) = lvremove(group, &[lv]).await {
+                outcome = note_progress(group, lv, lv.size).await.and(Err(error));
+            }
+        }
+    }
+    outcome
+}
+
+async fn lvremove(group: &VolumeGroup, wiped: &[&Volume]) -> Result<()> {
+    group.lvm.command("lvremove").args(group.only_if(&is_one_of(wiped))).args(["--yes", &group.name]).run().await?;
+    for lv in wiped {
+        tracing::info!(volume = lv.name, size = %lv.size, "wiped");
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use tonic::Code;
 use super::Harm;
 use crate::support::{
     api, assert_refused,
-    cluster::{Claim, Cluster, assert_says},
+    cluster::{Claim, Cluster, assert_says, cistern},
     csi, eventually, exists,
 };
 
@@ -115,4 +115,28 @@ async fn an_unreadable_journal_stops_only_the_command_for_its_own_claim() {
         assert_says("explain default/other", true, &[]);
         api::erase_all(&["Move", "Adoption"]);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: make check"]
+async fn an_unreadable_record_is_not_taken_for_an_absent_one() {
+    let cluster = Cluster::start().await;
+    let (first, second) =
+        (cluster.bound_volume(&Claim::create("a")).await, cluster.bound_volume(&Claim::create("b")).await);
+    let group = cluster.controller.group_snapshot("both", &[&first, &second]).await.unwrap();
+    let record = group.snapshots[0].snapshot_id.split('-').nth(1).unwrap();
+    api::patch("LogicalSnapshot", record, json!({"spec": {"formatVersion": 2}}));
+    for volume in [first, second] {
+        volume.delete(&cluster.controller).await.unwrap();
+    }
+
+    let request =
+        csi::DeleteVolumeGroupSnapshotRequest { group_snapshot_id: group.group_snapshot_id, ..Default::default() };
+    assert_refused(cluster.controller.groups().delete_volume_group_snapshot(request).await, Code::Internal, record);
+    assert_eq!(api::list("LogicalSnapshot").len(), 2);
+    assert!(
+        cistern(&format!("drain {} --yes", cluster.node.name))
+            .1
+            .contains(&format!("the storage of localsnap1-{record} stays"))
+    );
 }

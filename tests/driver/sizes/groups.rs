@@ -40,7 +40,7 @@ mod guest {
         fs::write(driver.path("config"), format!("pools: [{{name: main, type: lvm, volumeGroup: {group}}}]")).unwrap();
         driver.run().await;
         let create = async |index: usize| driver.try_create(driver.request(&format!("v{index}"), 1, block())).await;
-        let mut made = Vec::new();
+        let (unformatted, mut made) = (driver.volume("unformatted").await, Vec::new());
         while let Ok(volume) = create(made.len()).await {
             made.push(volume);
         }
@@ -48,6 +48,13 @@ mod guest {
         eventually("no capacity", async || driver.available().await == 0).await;
         assert!(driver.doctor().contains("pvchange --metadataignore y"), "{}", driver.doctor());
         made[0].mount(&driver).await;
+
+        // Others can fill it to the last byte, and a deletion, which adds tags, must still work.
+        sh(&format!(
+            "for length in 1000 250 60 15 1; do while vgchange -qq --addtag $SRANDOM$(printf %0${{length}}d 0) {group}; do :; done; done 2>/dev/null"
+        ));
+        unformatted.delete(&driver).await.unwrap();
+        assert!(!driver.stored().contains(&unformatted.id));
 
         let new = driver.new_disk(1, 16);
         sh(&format!(

@@ -10,8 +10,7 @@ mod guest {
         let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
         let mut driver = Driver::prepare(Backend::Thick, 32);
         driver.args.push(format!("--metrics-address={address}"));
-        driver
-            .wrap("lvm", r#"[[ $1 != lvremove || -e $HOME/go ]] || { touch $HOME/zeroed; exit 5; }; exec $REAL "$@""#);
+        driver.wrap("lvm", r#"[[ $1 != lvremove || -e $HOME/go ]] || exit 5; exec $REAL "$@""#);
         driver.run().await;
         let volume = driver.create("old", 32, block()).await;
         let scribble = format!("head -c 32M <(yes secret) >/dev/{}/{}; sync", driver.name, volume.id);
@@ -26,9 +25,13 @@ mod guest {
         assert_eq!(driver.available().await, 0);
 
         // As if the power had gone before any zero reached the disk.
-        driver.await_file("zeroed").await;
+        eventually("the zeros noted", async || driver.log().contains("a wipe will be tried again")).await;
         driver.kill().await;
-        sh(&format!("{scribble}; vgchange -qq -an {}", driver.name));
+        sh(&format!(
+            "{scribble}; lvchange -qq --deltag cistern1/wiped={} {1}; vgchange -qq -an {1}",
+            32 * MIB,
+            driver.name
+        ));
         driver.run().await;
         let new = driver.try_create(driver.request("new", 32, driver.capability(&[])));
         let end_the_wipe = async {
