@@ -72,13 +72,10 @@ impl Device {
 
     /// Finds the `wanted` device. The node in /dev/mapper usually saves a scan of all devices, but is only a hint.
     fn search(mapped: &str, wanted: impl Fn(&Self) -> bool) -> Result<Option<Self>> {
-        if let Some(device) = Self::at_node(&Path::new("/dev/mapper").join(mapped)).filter(&wanted) {
-            return Ok(Some(device));
+        match Self::at_node(&Path::new("/dev/mapper").join(mapped)).filter(&wanted) {
+            Some(device) => Ok(Some(device)),
+            None => Ok(Self::all()?.into_iter().find(wanted)),
         }
-        // A device that udev has yet to link is new, and so tends to have the highest number.
-        let mut all = Self::all()?;
-        all.sort_unstable_by(|a, b| (b.0.len(), &b.0).cmp(&(a.0.len(), &a.0)));
-        Ok(all.into_iter().filter(|device| !device.is_loop()).find(wanted))
     }
 
     /// The dm UUID, which changes when an LV is recreated under the same name.

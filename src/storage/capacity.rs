@@ -129,6 +129,11 @@ pub fn thick(layout: Layout, free_on_disks: &[Bytes], extent: Bytes, spare: Byte
     Space::new(room.minus(spare), extent.times(stripes))
 }
 
+/// The most that `thick` can gain when an LV of `size` goes. The LV may lie wholly on the disk that decides.
+pub fn thick_gain(layout: Layout, size: Bytes, extent: Bytes) -> Bytes {
+    size.plus(if layout.raid.is_some() { extent } else { Bytes(0) }).times(layout.stripes.into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -37,9 +37,9 @@ pub enum StorageError {
 }
 
 impl StorageError {
-    /// The error for a lack of room. `wiping` is the space that deleted volumes will give back.
-    pub fn shortage(pool: String, needed: Bytes, available: Bytes, wiping: Bytes) -> Self {
-        if needed <= available.plus(wiping) { Self::Wiping { pool } } else { Self::NoRoom { pool, needed, available } }
+    /// The error for a lack of room. `gain` is the most that deleted volumes will give back.
+    pub fn shortage(pool: String, needed: Bytes, available: Bytes, gain: Bytes) -> Self {
+        if needed <= available.plus(gain) { Self::Wiping { pool } } else { Self::NoRoom { pool, needed, available } }
     }
 }
 

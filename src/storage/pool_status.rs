@@ -16,6 +16,8 @@ pub struct PoolStatus {
     pub deficit: Bytes,
     /// The space that deleted volumes hold until they have been wiped.
     pub wiping: Bytes,
+    /// The most that `space` can gain when those wipes end.
+    pub gain_from_wipes: Bytes,
     /// How many more volumes the pool has room to describe, if that has a limit.
     pub slots: Option<u64>,
     pub fullness: Fullness,

@@ -121,10 +121,13 @@ mod guest {
         driver.wrap("lvm", r#"echo >>$HOME/runs; echo notice; echo warning >&2; exec $REAL "$@""#);
         driver.run().await;
         let runs = || fs::metadata(driver.path("runs")).unwrap().len();
-        eventually("the surveys at start", async || runs() >= 3).await;
+        driver.list("pools");
         let before = runs();
-        assert_eq!(driver.available().await, (2048 - 4 * i64::try_from(count).unwrap()) << 20);
+        let room = (2048 - 4 * i64::try_from(count).unwrap()) << 20;
+        assert_eq!(driver.available().await, room);
         driver.create("new", 4, block()).await.delete(&driver).await.unwrap();
+        eventually("the wipe", async || !driver.list("pools").contains("wiping") && driver.available().await == room)
+            .await;
         let busy = runs();
         tokio::time::sleep(Duration::from_mins(1)).await;
         (busy - before, runs() - busy)
@@ -134,9 +137,9 @@ mod guest {
     #[ignore = "needs the guest: make storage"]
     async fn the_number_of_lvm_commands_does_not_grow_with_the_number_of_volumes() {
         let ((few, few_idle), (many, many_idle)) = tokio::join!(commands_beside(10), commands_beside(500));
-        // The survey of each minute may fall into either span.
+        // The wipe and the checks that follow a deletion may or may not share a report.
         assert!(
-            few.abs_diff(many) <= 1 && few_idle <= 1 && many_idle <= 1,
+            few.abs_diff(many) <= 2 && few_idle <= 1 && many_idle <= 1,
             "{few} and {few_idle}, then {many} and {many_idle}"
         );
     }

@@ -88,7 +88,7 @@ impl<'a> Admission<'a> {
         let (pool, available) = (self.pool.name.clone(), status.space.available);
         match &status.problem {
             Some(problem) => Err(StorageError::PoolUnusable { pool, problem: problem.clone() }),
-            None if size > available => Err(StorageError::shortage(pool, size, available, status.wiping)),
+            None if size > available => Err(StorageError::shortage(pool, size, available, status.gain_from_wipes)),
             None => Ok(()),
         }
     }

@@ -83,6 +83,9 @@ impl Pool for ThickPool {
                 .or(too_few)
                 .or_else(|| metadata_area::problem(&self.group.name, &report)),
             wiping,
+            gain_from_wipes: wipe::deleted(&self.group, &report)
+                .map(|lv| capacity::thick_gain(layout, lv.size, report.extent))
+                .sum(),
             slots: Some(metadata_area::slots(&report)),
             lacks_a_disk: report.missing_disks > 0,
             has_residue: true,

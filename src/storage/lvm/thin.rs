@@ -105,6 +105,7 @@ impl Pool for ThinPool {
             space: Space::new(capacity::unpromised(&config, pool.size, promised), report.extent),
             deficit: promised.minus(capacity::promisable(&config, pool.size)),
             wiping: Bytes(0),
+            gain_from_wipes: Bytes(0),
             slots: Some(metadata_area::slots(&report)),
             fullness: Fullness {
                 size: pool.size,
@@ -177,8 +178,7 @@ impl Pool for ThinPool {
             &self.group.name,
         ];
         let mut args = place.map(String::from).to_vec();
-        // LVM writes nothing to the new LV, and Cistern opens it by the kernel's name, so neither needs udev's links.
-        args.push("--noudevsync".into());
+
         // The snapshot of a volume that was never formatted is empty, and nothing will be copied into it.
         if label.id().is_snapshot() && !label.unfinished {
             args.extend(["--addtag".into(), tags::of_size(tags::HOLDS, Bytes(0))]);

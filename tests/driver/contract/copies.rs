@@ -1,6 +1,8 @@
 use tonic::Code;
 
-use crate::support::{Backend, Driver, MIB, Writer, assert_refused, block, counter_at, csi, eventually, filesystem};
+use crate::support::{
+    Backend, Driver, MIB, Writer, assert_refused, block, counter_at, csi, eventually, filesystem, sh,
+};
 
 pub async fn data_survives_snapshot_restore_clone_and_growth(backend: Backend) {
     let driver = Driver::with_capacity(backend, 2048).await;
@@ -124,8 +126,11 @@ pub async fn copies_and_growth_are_admitted_like_any_volume(backend: Backend) {
     let volume = driver.create("data", 40, driver.capability(&[])).await;
     // It has never been formatted, so its copies start empty too.
     let snapshot = volume.snapshot(&driver, "first").await;
+    // Only a thick pool charges for an empty snapshot.
+    let ballast = if backend == Backend::Thick { None } else { Some(driver.create("ballast", 40, block()).await) };
     eventually("the snapshot counted", async || driver.available().await == 20 * MIB).await;
     volume.mount(&driver).await;
+    sh(&format!("head -c 24M <(yes) >{0}; sync {0}", volume.file("big")));
     assert_refused(volume.cut(&driver, "second").await, Code::ResourceExhausted, "has 20Mi available");
     assert_refused(driver.clone_of(&volume, "clone", 40).await, Code::ResourceExhausted, "has 20Mi available");
     assert_refused(volume.expand(&driver, 64).await, Code::OutOfRange, "needs 24Mi more");
@@ -137,5 +142,8 @@ pub async fn copies_and_growth_are_admitted_like_any_volume(backend: Backend) {
     restored.write_canary(1).unwrap();
     restored.discard(&driver).await;
     driver.delete_snapshot(&snapshot).await.unwrap();
+    if let Some(ballast) = ballast {
+        ballast.delete(&driver).await.unwrap();
+    }
     driver.assert_clean();
 }

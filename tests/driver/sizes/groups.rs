@@ -36,7 +36,7 @@ mod guest {
         let mut driver = Driver::prepare(Backend::File, 0);
         driver.backend = Backend::Thick;
         let (group, old) = (driver.name.clone(), driver.new_disk(0, 64));
-        sh(&format!("vgcreate -qq -s 1M --metadatasize 44k --dataalignment 4k {group} {old}"));
+        sh(&format!("vgcreate -qq -s 1M --metadatasize 52k --dataalignment 4k {group} {old}"));
         fs::write(driver.path("config"), format!("pools: [{{name: main, type: lvm, volumeGroup: {group}}}]")).unwrap();
         driver.run().await;
         let create = async |index: usize| driver.try_create(driver.request(&format!("v{index}"), 1, block())).await;

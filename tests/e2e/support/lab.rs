@@ -96,9 +96,11 @@ impl Node {
     }
 
     /// The node's storage, seen without Cistern: `thick`, `thin`, `file` or `nfs` for each LV, image or directory.
+    /// Deleted volumes get two minutes to be wiped.
     pub fn storage(self) -> Vec<String> {
         let listing = self.run(
             r"set -e
+            while [[ $(lvs --noheadings -o lv_tags) == *wipe=true* ]] && ((SECONDS < 120)); do sleep 1; done
             lvs --noheadings -o vg_name -S 'lv_name!=pool'
             find /var/lib/cistern/files -name '*.img' -printf 'file\n'
             find /srv/nfs -mindepth 1 -maxdepth 1 ! -name .cistern -printf 'nfs\n'",

@@ -82,7 +82,7 @@ pub(super) async fn plan(
         scratch_size(&pool.name, Space { available, unit }, original.size, still_to_plan).map_err(
             |error| match error {
                 StorageError::NoRoom { pool, needed, available } => {
-                    StorageError::shortage(pool, needed, available, status.wiping)
+                    StorageError::shortage(pool, needed, available, status.gain_from_wipes)
                 }
                 other => other,
             },
