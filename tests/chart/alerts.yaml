@@ -78,7 +78,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: n1}
             exp_annotations:
-              summary: Something that Cistern has stored is damaged on node n1; run `cistern pools`.
+              summary: Something that Cistern has stored is damaged on n1; run `cistern pools`.
 
   - interval: 1m
     input_series:
