@@ -178,9 +178,8 @@ impl Pool for ThickPool {
     async fn remove(&self, id: &VolumeId, blank_nonce: Option<&str>) -> Result<bool> {
         let name = id.to_string();
         self.group.forget(&name);
-        let delete =
-            |blank_nonce| self.group.retag(&name, [self.group.only_if(IS_UNUSED), tags::to_wipe(blank_nonce)].concat());
-        if delete(blank_nonce).await.is_err() {
+        let delete = || self.group.retag(&name, [self.group.only_if(IS_UNUSED), tags::to_wipe(blank_nonce)].concat());
+        if delete().await.is_err() {
             let report = self.group.read().await?;
             self.remove_temporaries(&report, id).await?;
             let Some(volume) = self.group.ours(&report, id)? else { return Ok(false) };
@@ -189,8 +188,12 @@ impl Pool for ThickPool {
                 if volume.is_open() {
                     self.await_closed(id).await?;
                 }
-                // Without the nonce the tags get shorter, so this works in a full metadata area too.
-                delete(None).await?;
+                if metadata_area::slots(&report) == 0 {
+                    let stored = tags::stored(volume.size, &volume.tags);
+                    let is_blank = !stored.used && blank_nonce == Some(&stored.nonce);
+                    return self.wiper.wipe_untagged(&self.group, volume, is_blank).await.map(|()| true);
+                }
+                delete().await?;
             }
         }
         self.wiper.note_deletion();

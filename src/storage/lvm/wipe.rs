@@ -4,10 +4,11 @@
 //! and LVM gives the extents to nobody until it has ended.
 
 use std::{
+    collections::HashMap,
     fs::File,
     io,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -35,7 +36,7 @@ use crate::{
     storage::error::{Result, StorageError},
     work::{
         crash,
-        tasks::{blocking, blocking_with},
+        tasks::{blocking, blocking_with, locked},
     },
 };
 
@@ -49,6 +50,8 @@ const SLOWEST_RETRY: Duration = Duration::from_mins(1);
 pub struct Wiper {
     work: Notify,
     has_news: AtomicBool,
+    /// By UUID, how far the LVs have been zeroed that could not be tagged.
+    untagged: Mutex<HashMap<String, Bytes>>,
 }
 
 /// The LVs that wait to be wiped.
@@ -86,6 +89,22 @@ impl Wiper {
                 }
             }
         }
+    }
+
+    /// Wipes and removes an LV while its deletion waits, for when the metadata area has no room for a tag. Fails with
+    /// `Waiting` after each round that leaves some of it.
+    pub(super) async fn wipe_untagged(&self, group: &VolumeGroup, lv: &Volume, is_blank: bool) -> Result<()> {
+        let (from, start) = (locked(&self.untagged).remove(&lv.uuid).unwrap_or_default(), Instant::now());
+        let reached = zero_from(from, group, lv, is_blank, &mut Pace::default(), || start.elapsed() >= ROUND).await?;
+        if reached < lv.size {
+            locked(&self.untagged).insert(lv.uuid.clone(), reached);
+            return Err(ModelError::Waiting(format!(
+                "the last {} of it to be zeroed",
+                lv.size.minus(reached).roughly()
+            ))
+            .into());
+        }
+        group.lvremove(&lv.name).await
     }
 
     /// Works on the deleted LVs, the nearest to its end first. Returns whether none is left.
@@ -126,26 +145,42 @@ fn wiped(lv: &Volume) -> Bytes {
 
 /// Zeroes the LV until that is done, or `is_over`. Returns whether it is done.
 async fn wipe(group: &VolumeGroup, lv: &Volume, pace: &mut Pace, is_over: impl Fn() -> bool) -> Result<bool> {
+    let reached = zero_from(wiped(lv), group, lv, tags::was_blank(&lv.tags), pace, is_over).await?;
+    if reached < lv.size {
+        note_progress(group, lv, reached).await?;
+    }
+    Ok(reached >= lv.size)
+}
+
+/// Returns how far the LV is zeros, or needs none. An LV that `is_blank` by its mark needs none if its ends agree.
+async fn zero_from(
+    start: Bytes,
+    group: &VolumeGroup,
+    lv: &Volume,
+    is_blank: bool,
+    pace: &mut Pace,
+    is_over: impl Fn() -> bool,
+) -> Result<Bytes> {
     let (device, file) = match open(group, lv).await {
         // A lost disk must not keep its volumes for ever, and new volumes are zeroed in any case.
         Err(error) if lv.is_partial() => {
             tracing::warn!(volume = lv.name, "removing it without zeroing: {error}");
-            return Ok(true);
+            return Ok(lv.size);
         }
         opened => opened?,
     };
-    let (size, mut offset) = (lv.size.0, wiped(lv).0);
+    let (size, mut offset) = (lv.size.0, start.0);
     if offset == 0
-        && tags::was_blank(&lv.tags)
+        && is_blank
         && blocking_with(&file, move |file| zero::edges_are_blank(file, size).doing("read it")).await.unwrap_or(false)
     {
-        return Ok(true);
+        return Ok(lv.size);
     }
     let disks = Arc::new(blocking::<_, StorageError>(move || Ok(device.disks())).await?);
     let counters = || blocking_with::<_, _, StorageError>(&disks, |disks| Ok(io_counters(disks)));
     let mut failed = Bytes(0);
     while offset < size && !is_over() {
-        let (range, start) = (offset..size.min(offset + pace.step()), Instant::now());
+        let (range, began) = (offset..size.min(offset + pace.step()), Instant::now());
         offset = range.end;
         let length = Bytes(range.end - range.start);
         match blocking_with(&file, move |file| zero::range(file, range).doing("zero a deleted volume")).await {
@@ -155,7 +190,7 @@ async fn wipe(group: &VolumeGroup, lv: &Volume, pace: &mut Pace, is_over: impl F
             }
             zeroed => zeroed?,
         }
-        let (pause, before) = (pace.pause_after(start.elapsed()), counters().await?);
+        let (pause, before) = (pace.pause_after(began.elapsed()), counters().await?);
         sleep(pause).await;
         if before.is_none() || before != counters().await? {
             pace.note_other_io();
@@ -168,10 +203,7 @@ async fn wipe(group: &VolumeGroup, lv: &Volume, pace: &mut Pace, is_over: impl F
         flushed?;
     }
     crash::point("zeroing");
-    if offset < size {
-        note_progress(group, lv, Bytes(offset)).await?;
-    }
-    Ok(offset >= size)
+    Ok(Bytes(offset))
 }
 
 async fn note_progress(group: &VolumeGroup, lv: &Volume, zeroed: Bytes) -> Result<()> {

@@ -53,8 +53,10 @@ mod guest {
         sh(&format!(
             "for length in 1000 250 60 15 1; do while vgchange -qq --addtag $SRANDOM$(printf %0${{length}}d 0) {group}; do :; done; done 2>/dev/null"
         ));
+        sh(&format!("echo secret >/dev/{group}/{}; sync", unformatted.id));
         unformatted.delete(&driver).await.unwrap();
         assert!(!driver.stored().contains(&unformatted.id));
+        assert_eq!(sh(&format!("grep -ac secret {} || true", driver.path("disk0"))), "0");
 
         let new = driver.new_disk(1, 16);
         sh(&format!(
