@@ -108,7 +108,7 @@ controller:
   replicas: 2
   metricsPort: 9808  # 0 for none, and then no probes
   resources:
-    requests: {cpu: 10m, memory: 64Mi}  # 10,000 volumes take 100Mi
+    requests: {cpu: 10m, memory: 64Mi}  # and about 4Mi for each 1,000 volumes
   nodeSelector: {}
   tolerations: []
   priorityClassName: system-cluster-critical
