@@ -45,8 +45,6 @@ use crate::{
 const LABEL: &str = "cistern.dev/scheduled-for";
 /// Counts a claim's scheduled snapshots in the order in which they were made, which no change of the clock can upset.
 const SEQUENCE: &str = "cistern.dev/sequence";
-/// A time that is further ahead than this comes from a clock that was wrong.
-const CLOCK_SKEW_SECONDS: i64 = 60;
 /// How long the snapshot controller may take to first look at a snapshot.
 const UNSEEN_SECONDS: i64 = 60;
 const TICK: Duration = Duration::from_secs(1);
@@ -140,7 +138,7 @@ impl Schedules {
         let name_at = |time: DateTime<Utc>| {
             format!("{}-{uid}-{}", stem.trim_end_matches(['.', '-']), time.format("%Y%m%d-%H%M%S"))
         };
-        let latest = DateTime::from_timestamp(clock::now() + CLOCK_SKEW_SECONDS, 0).unwrap_or_default();
+        let latest = DateTime::from_timestamp(clock::now() + clock::SKEW_SECONDS, 0).unwrap_or_default();
         let (name, latest_name) = (name_at(due), name_at(latest));
         let is_taken = snapshots.iter().any(|snapshot| (&name..=&latest_name).contains(&&snapshot.name_any()));
         if !is_taken && !(due.timestamp()..=latest.timestamp()).contains(&made_at) {

@@ -56,3 +56,8 @@ pub fn if_exists<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Optio
         Err(error) => Err(error),
     }
 }
+
+/// Whether a write has failed for lack of space.
+pub fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}

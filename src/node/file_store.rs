@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    fs, io,
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use crate::{
     host::{
         document::{self, Document},
-        error::HostError,
+        error::{HostError, is_full},
     },
     kube::error::{ApiError, Result},
     model::{
@@ -143,10 +143,6 @@ fn load(cache: &Cache, path: &Path, key: &RecordKey, node: &str) -> Result<(), H
         .inspect_err(|error| cache.set_unreadable(UnreadableRecord { key: key.clone(), problem: error.to_string() }))?;
     cache.set(key, found.map(|record| record.with(|record| record.placement.node = node.into())));
     Ok(())
-}
-
-fn is_full(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 #[async_trait]

@@ -51,13 +51,13 @@ impl Reporter {
                 conditions.mark_unchanged();
                 let changed = async {
                     tokio::select! {
-                                            _ = pools.changed() => {}
-                                            _ = conditions.changed() => {}
-                                            _ = sweep.changed() => {}
-                                            _ = published.changed() => {}
-                                            _ = requests.changed() => {}
-                    _ = damage.changed() => {}
-                                        }
+                        _ = pools.changed() => {}
+                        _ = conditions.changed() => {}
+                        _ = sweep.changed() => {}
+                        _ = published.changed() => {}
+                        _ = requests.changed() => {}
+                        _ = damage.changed() => {}
+                    }
                 };
                 let outcome = self.publish().await.inspect_err(|error| tracing::warn!("{error}"));
                 let _ = timeout(if outcome.is_ok() { CHECK_INTERVAL } else { RETRY_INTERVAL }, changed).await;

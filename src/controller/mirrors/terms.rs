@@ -10,10 +10,8 @@ use crate::{
         intake::{Pass, parse_rate},
         size::Bytes,
     },
+    work::clock,
 };
-
-/// The most by which the clocks of two controllers are expected to differ.
-const CLOCK_SKEW_SECONDS: i64 = 60;
 
 const DEFAULT_SCHEDULE: &str = "*/5 * * * *";
 
@@ -41,7 +39,7 @@ impl<'a> Terms<'a> {
     /// Returns when the transfer after `pass` is due. A mirror that has had no transfer is due at once, and so is one
     /// whose last transfer is dated in the future, since the clock has then gone back.
     pub fn due_after(&self, pass: Option<&Pass>, now: i64) -> Result<i64> {
-        pass.filter(|pass| pass.from.is_some() && pass.as_of <= now + CLOCK_SKEW_SECONDS)
+        pass.filter(|pass| pass.from.is_some() && pass.as_of <= now + clock::SKEW_SECONDS)
             .map_or(Ok(0), |last| self.next_after(last.as_of))
     }
 

@@ -44,9 +44,9 @@ impl CheckSchedule {
             drop(timeout(HIGH_PRESSURE_INTERVAL, quiet).await);
         };
         tokio::select! {
-        () = self.early.notified() => {}
-        () = on_time => {}
-        () = after_burst => {}
+            () = self.early.notified() => {}
+            () = on_time => {}
+            () = after_burst => {}
         }
     }
 

@@ -5,7 +5,6 @@
 
 mod allocate;
 mod copy;
-
 mod directory;
 mod grow;
 mod import;

@@ -12,7 +12,7 @@ use super::images::{ImageDirectory, draft_of};
 use crate::{
     host::{
         copy,
-        error::{HostError, IoContext},
+        error::{HostError, IoContext, is_full},
     },
     model::{error::ModelError, size::Bytes},
     storage::{
@@ -102,7 +102,7 @@ fn room(images: &ImageDirectory) -> io::Result<Bytes> {
 }
 
 fn explain(images: &ImageDirectory, request: &CopyRequest, cause: io::Error) -> StorageError {
-    if !matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+    if !is_full(&cause) {
         return HostError::Io { action: format!("copy {}", request.source), cause }.into();
     }
     let needed = images.image(&request.source).metadata().map_or(request.size, |file| Bytes(file.blocks() * 512));

@@ -45,11 +45,14 @@ pub async fn examine_group(group: &VolumeGroup, thin_pool: Option<&str>, disks_n
 fn large_chunks(report: &Report, pool: &str) -> Option<(String, String)> {
     let (chunk, enough) = (report.chunk_size(pool)?, chunk_size_for(report.volume(pool)?.size));
     (chunk > enough.max(Bytes(256 << 10))).then(|| {
-let text = format!("its chunks have {chunk} where {enough} would do, which slows first writes and those after a snapshot");
-let fix = format!(
-"LVM cannot change that; empty the pool with `cistern drain` or `cistern move`, and make it again with --chunksize {}k",
-enough.0 >> 10
-);
-(text, fix)
-})
+        let text = format!(
+            "its chunks have {chunk} where {enough} would do, which slows first writes and those after a snapshot"
+        );
+        let fix = format!(
+            "LVM cannot change that; empty the pool with `cistern drain` or `cistern move`, \
+             and make it again with --chunksize {}k",
+            enough.0 >> 10
+        );
+        (text, fix)
+    })
 }
