@@ -11,7 +11,8 @@ use crate::{
 };
 
 pub async fn run(args: SyncArgs) -> Result<()> {
-    let Outcome { revision, changed } = prepare(args)?.run().await.context("the sync failed")?;
+    let Outcome { revision, changed, warning } = prepare(args)?.run().await.context("the sync failed")?;
+    console::warn(warning.as_slice());
     console::say(format_args!("{} {revision}", if changed { "published" } else { "unchanged" }))
 }
 

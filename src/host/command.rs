@@ -3,6 +3,7 @@
 use std::{
     ffi::OsStr,
     fs::File,
+    future::pending,
     io,
     os::unix::fs::PermissionsExt,
     path::PathBuf,
@@ -117,21 +118,26 @@ impl Command {
     /// Runs the program and returns its standard output. At the deadline, kills the program and its children and waits
     /// for them to exit, so that a caller's lock covers everything they do.
     pub async fn run(self) -> Result<String> {
+        self.run_unless(pending()).await
+    }
+
+    /// Like `run`, but if `stop` resolves first, ends the program as at the deadline and fails with that error.
+    pub async fn run_unless(self, stop: impl Future<Output = HostError>) -> Result<String> {
         let program = self.tool.program;
-        self.query().await.inspect(|_| crash::point(program))
+        self.wait(Stdio::piped(), stop).await.inspect(|_| crash::point(program))
     }
 
     /// Like `run`, for a program that changes nothing and so needs no crash point.
     pub async fn query(self) -> Result<String> {
-        self.wait(Stdio::piped()).await
+        self.wait(Stdio::piped(), pending()).await
     }
 
     /// Like `query`, but writes output of any length to `file`.
     pub async fn query_into(self, file: File) -> Result<()> {
-        self.wait(file.into()).await.map(drop)
+        self.wait(file.into(), pending()).await.map(drop)
     }
 
-    async fn wait(self, output: Stdio) -> Result<String> {
+    async fn wait(self, output: Stdio, stop: impl Future<Output = HostError>) -> Result<String> {
         let (program, deadline) = (self.tool.program, self.deadline);
         let input = if self.dies_with_us { Stdio::null() } else { children::shared_lock()? };
         let mut child = self.spawn(input, output).await?;
@@ -140,13 +146,16 @@ impl Command {
             let (stdout, stderr) = tokio::try_join!(read_start(child.stdout.take()), read_start(child.stderr.take()))?;
             io::Result::Ok(Output { status: child.wait().await?, stdout, stderr })
         });
-        let Ok(output) = tokio::time::timeout(deadline, &mut output).await else {
-            if group.is_some_and(|group| killpg(group, Signal::SIGKILL).is_ok()) {
-                let _ = output.await;
-            }
-            return Err(HostError::Timeout { what: program.into(), limit: deadline });
+        let ended = tokio::select! {
+            biased;
+            output = &mut output => Ok(output),
+            () = tokio::time::sleep(deadline) => Err(HostError::Timeout { what: program.into(), limit: deadline }),
+            error = stop => Err(error),
         };
-        let output = output.doing(format_args!("wait for {program}"))?;
+        if ended.is_err() && group.is_some_and(|group| killpg(group, Signal::SIGKILL).is_ok()) {
+            let _ = output.await;
+        }
+        let output = ended?.doing(format_args!("wait for {program}"))?;
         if !output.status.success() {
             let text = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
             return Err(HostError::Command { program, status: output.status.to_string(), output: one_line(text) });

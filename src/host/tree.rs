@@ -12,6 +12,11 @@ pub trait Visitor {
     /// Called for each entry that is not a directory.
     fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()>;
 
+    /// Whether to leave an entry out, with everything beneath it.
+    fn skips(&mut self, _entry: &fs::DirEntry) -> bool {
+        false
+    }
+
     /// Called on the way into a directory.
     fn enter(&mut self, _name: &OsStr) -> io::Result<()> {
         Ok(())
@@ -68,6 +73,7 @@ fn scan(dir: &Dir, name: OsString, visitor: &mut impl Visitor) -> io::Result<Lev
     for entry in dir.entries()? {
         let entry = entry?;
         match if_exists(entry.file_type())? {
+            Some(_) if visitor.skips(&entry) => {}
             Some(kind) if kind.is_dir() => unvisited.push(entry.file_name()),
             Some(_) => drop(if_exists(visitor.file(dir, &entry.file_name()))?),
             None => {}
@@ -81,23 +87,46 @@ fn identity(dir: &Dir) -> io::Result<(u64, u64)> {
 }
 
 /// Removes a directory tree. This is Cistern's only recursive removal, and the caller must have proved that `name`
-/// belongs to one volume alone.
+/// belongs to one volume alone. An entry that is in use or not ours to remove is an error, but the others go first.
 pub fn remove(parent: &Dir, name: impl AsRef<OsStr>) -> io::Result<()> {
-    struct Remover;
+    let Some(root) = if_exists(parent.child(&name))? else { return Ok(()) };
+    let mut remover = Remover { first_refusal: None };
+    walk(root, &mut remover)?;
+    remover.directory(parent, name.as_ref())?;
+    remover.first_refusal.map_or(Ok(()), Err)
+}
 
-    impl Visitor for Remover {
-        fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
-            fs::remove_file(parent.entry(name))
-        }
+struct Remover {
+    first_refusal: Option<io::Error>,
+}
 
-        fn directory(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
-            fs::remove_dir(parent.entry(name))
+impl Remover {
+    fn pass_over_refusal(&mut self, removed: io::Result<()>) -> io::Result<()> {
+        use io::ErrorKind::{DirectoryNotEmpty, PermissionDenied, ResourceBusy};
+        match if_exists(removed) {
+            Err(error) if matches!(error.kind(), PermissionDenied | ResourceBusy | DirectoryNotEmpty) => {
+                self.first_refusal.get_or_insert(error);
+                Ok(())
+            }
+            removed => removed.map(drop),
         }
     }
+}
 
-    let Some(root) = if_exists(parent.child(&name))? else { return Ok(()) };
-    walk(root, &mut Remover)?;
-    if_exists(fs::remove_dir(parent.entry(name))).map(drop)
+impl Visitor for Remover {
+    fn skips(&mut self, entry: &fs::DirEntry) -> bool {
+        let is_closed = entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && fs::read_dir(entry.path()).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+        is_closed && self.pass_over_refusal(fs::remove_dir(entry.path())).is_ok()
+    }
+
+    fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
+        self.pass_over_refusal(fs::remove_file(parent.entry(name)))
+    }
+
+    fn directory(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
+        self.pass_over_refusal(fs::remove_dir(parent.entry(name)))
+    }
 }
 
 #[cfg(test)]

@@ -8,6 +8,8 @@ pub struct Report {
     pub ended_at: i64,
     /// The revision that is published, or why the sync failed.
     pub outcome: Result<String, String>,
+    /// A clean-up that failed after a sync that succeeded.
+    pub warning: Option<String>,
 }
 
 impl Report {

@@ -18,8 +18,10 @@ pub struct Request {
 
 pub struct Reply {
     status: u16,
-    headers: Vec<String>,
+    headers: Vec<Vec<u8>>,
     body: Vec<u8>,
+    /// How many bytes are left unsent.
+    missing: usize,
 }
 
 impl Reply {
@@ -28,16 +30,30 @@ impl Reply {
     }
 
     pub fn status(status: u16) -> Self {
-        Self { status, headers: Vec::new(), body: Vec::new() }
+        Self { status, headers: Vec::new(), body: Vec::new(), missing: 0 }
     }
 
     pub fn redirect(to: &str) -> Self {
         Self::status(302).with("Location", to)
     }
 
-    pub fn with(mut self, name: &str, value: &str) -> Self {
-        self.headers.push(format!("{name}: {value}\r\n"));
+    pub fn with(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
+        self.headers.push([name.as_bytes(), b": ", value.as_ref(), b"\r\n"].concat());
         self
+    }
+
+    pub fn with_status(self, status: u16) -> Self {
+        Self { status, ..self }
+    }
+
+    /// The connection closes before the last byte.
+    pub fn cut_short(self) -> Self {
+        Self { missing: 1, ..self }
+    }
+
+    /// The connection closes with no answer at all.
+    pub fn none() -> Self {
+        Self { missing: usize::MAX, ..Self::status(200) }
     }
 }
 
@@ -53,13 +69,12 @@ impl Mock {
         let requests = mock.requests.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                let request = read(&stream);
-                let Reply { status, headers, body } = answer(&request);
+                let Some(request) = read(&stream) else { continue };
+                let Reply { status, headers, body, missing } = answer(&request);
                 requests.lock().unwrap().push(request);
-                let (headers, length) = (headers.concat(), body.len());
-                let head =
-                    format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n");
-                let _ = stream.write_all(&[head.into_bytes(), body].concat());
+                let head = format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n", body.len());
+                let all = [head.as_bytes(), &headers.concat(), b"\r\n", &body].concat();
+                let _ = stream.write_all(&all[..all.len().saturating_sub(missing)]);
             }
         });
         mock
@@ -72,12 +87,19 @@ impl Mock {
 }
 
 impl Request {
+    /// A parameter of the query, decoded.
+    pub fn parameter(&self, name: &str) -> Option<String> {
+        let query = self.path.split_once('?')?.1.as_bytes();
+        url::form_urlencoded::parse(query).find(|(key, _)| key == name).map(|(_, value)| value.into())
+    }
+
     pub fn authorization(&self) -> Option<&str> {
         self.headers.get("authorization").map(String::as_str)
     }
 }
 
-fn read(stream: &TcpStream) -> Request {
+/// `None` if the client has sent nothing.
+fn read(stream: &TcpStream) -> Option<Request> {
     let mut input = BufReader::new(stream);
     let lines: Vec<String> = (&mut input).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let headers: HashMap<String, String> = lines
@@ -87,5 +109,5 @@ fn read(stream: &TcpStream) -> Request {
         .collect();
     let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
     input.read_exact(&mut body).unwrap();
-    Request { path: lines[0].split(' ').nth(1).unwrap().into(), headers, body }
+    Some(Request { path: lines.first()?.split(' ').nth(1).unwrap().into(), headers, body })
 }

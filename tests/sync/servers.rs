@@ -60,14 +60,23 @@ impl Server {
     /// Serves `www/`, and its repositories under `/git/`. `/git/` and `/private/` need the user `me`.
     /// With `tls`, its certificate is for `localhost`, from the authority in `ca.crt`.
     pub fn web(site: &Site, tls: bool) -> Self {
-        let (port, home) = (free_port(), &site.home);
-        fs::write(site.path("users"), format!("me:{PASSWORD}\n")).unwrap();
         if tls {
             site.sh("key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
                      openssl req -x509 $key -subj /CN=authority -keyout ca.key -out ca.crt
                      openssl req -x509 $key -subj /CN=localhost -keyout web.key -out web.crt -CA ca.crt -CAkey ca.key \
                        -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost");
         }
+        Self::lighttpd(site, tls)
+    }
+
+    /// With the certificate that the test has put in `web.crt` and `web.key`.
+    pub fn web_with_own_certificate(site: &Site) -> Self {
+        Self::lighttpd(site, true)
+    }
+
+    fn lighttpd(site: &Site, tls: bool) -> Self {
+        let (port, home) = (free_port(), &site.home);
+        fs::write(site.path("users"), format!("me:{PASSWORD}\n")).unwrap();
         let tls = if tls {
             format!("ssl.engine = \"enable\"\nssl.pemfile = \"{home}/web.crt\"\nssl.privkey = \"{home}/web.key\"")
         } else {

@@ -77,3 +77,31 @@ fn a_symlink_that_becomes_a_directory_does_not_bring_this_machines_files_in() {
     site.publishes(&source);
     assert_eq!(site.files(), "door/file=other");
 }
+
+#[test]
+#[ignore = "needs servers: make sync-tests"]
+fn a_transfer_is_stopped_at_the_limit() {
+    let site = Site::new();
+    let server = Server::ssh(&site, None);
+    // The server falls silent after 4 MiB, so only a sync that stops by itself can name the size.
+    site.sh(
+        r#"cd www; head -c 6M /dev/urandom >big; git init -q; git add .; git -c user.name=test -c user.email=test@example.invalid commit -qm big
+           cd ..; chown -R 1000 www
+           echo 'sh -c "$SSH_ORIGINAL_COMMAND" | { stdbuf -o0 head -c 4M; [ $(wc -c) = 0 ] || sleep 30; }' >serve; sed -i 's/^/command="sh serve" /' key.pub"#,
+    );
+    let key = json!({"privateKey": site.sh("cat key")});
+    let url = format!("ssh://tenant@127.0.0.1:{}{}", server.port, site.path("www"));
+    let mut git = json!({"git": key});
+    git["git"]["url"] = url.into();
+    site.refuses(
+        &source(&server, "www", &key),
+        &["--max-size", "1Mi"],
+        "cannot accept the download: it is larger than 1Mi",
+    );
+    site.refuses(
+        &source(&server, "www", &key),
+        &["--max-entries", "2"],
+        "cannot accept the download: it has more than 2 entries",
+    );
+    site.refuses(&git, &["--max-size", "1Mi"], "cannot accept the download: it is larger than 1Mi");
+}

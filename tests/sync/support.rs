@@ -40,6 +40,7 @@ impl Site {
         command.args(["sync", "--source", "source.yaml", "--target", "the volume"]).args(flags).current_dir(&self.home);
         // None of these may be used.
         command.envs(["http_proxy", "https_proxy", "ALL_PROXY"].map(|name| (name, "http://127.0.0.1:1")));
+        command.envs(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].map(|name| (name, "machine")));
         command.env_remove("no_proxy").env_remove("NO_PROXY");
         command
     }

@@ -1,13 +1,12 @@
 //! Sources that are easy to get wrong: the tree is right, or the sync fails and says why.
 
 use std::{
-    collections::BTreeMap,
     fs,
     io::{Cursor, Write},
 };
 
 use flate2::{Compression, write::GzEncoder};
-use serde_json::{Value, json};
+use serde_json::json;
 use zip::{System, ZipWriter, write::SimpleFileOptions};
 
 use crate::{
@@ -16,79 +15,10 @@ use crate::{
     support::Site,
 };
 
-type Objects = BTreeMap<&'static str, Vec<u8>>;
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
-}
-
-/// A bucket on which `upload` acts after each download. It says that keys with `gzip` in them are compressed, and
-/// compresses those with `proxied` itself.
-fn bucket(objects: &[(&'static str, &[u8])], mut upload: impl FnMut(&mut Objects) + Send + 'static) -> (Mock, Value) {
-    let mut objects: Objects = objects.iter().map(|(key, bytes)| (*key, bytes.to_vec())).collect();
-    let mock = Mock::start(move |request| {
-        let key = request.path.strip_prefix("/bucket/").unwrap();
-        if key.starts_with('?') {
-            let entry = |(key, bytes): (&&str, &Vec<u8>)| {
-                let (tag, size) = (hex::encode(bytes), bytes.len());
-                format!("<Contents><Key>{key}</Key><ETag>{tag}</ETag><Size>{size}</Size></Contents>")
-            };
-            let entries: String = objects.iter().map(entry).collect();
-            return Reply::ok(format!(
-                "<ListBucketResult><IsTruncated>false</IsTruncated>{entries}</ListBucketResult>"
-            ));
-        }
-        let reply = match objects[key].clone() {
-            bytes if request.headers["if-match"] != hex::encode(&bytes) => Reply::status(412),
-            bytes if key.contains("proxied") => Reply::ok(gzip(&bytes)).with("Content-Encoding", "gzip"),
-            bytes if key.contains("gzip") => Reply::ok(bytes).with("Content-Encoding", "gzip"),
-            bytes => Reply::ok(bytes),
-        };
-        upload(&mut objects);
-        reply
-    });
-    let source = json!({"s3": {"endpointUrl": mock.url, "bucketName": "bucket", "region": "any"}});
-    (mock, source)
-}
-
-#[test]
-#[ignore = "needs servers: make sync-tests"]
-fn no_object_is_lost_to_another_of_the_same_path() {
-    let site = Site::new();
-    for (key, words) in [
-        ("logs/day//a", r#"the keys "logs/day//a" and "logs/day/a" would be the same file"#),
-        ("logs/./day/a", "would be the same file"),
-        ("logs/", "it has contents"),
-    ] {
-        site.refuses(&bucket(&[(key, b"1\n"), ("logs/day/a", b"2\n")], |_| ()).1, &[], words);
-    }
-    site.publishes(&bucket(&[("logs/", b""), ("logs/day//a", b"1\n"), ("logs/day/b", b"2\n")], |_| ()).1);
-    assert_eq!(site.files(), "logs/day/a=1 logs/day/b=2");
-}
-
-#[test]
-#[ignore = "needs servers: make sync-tests"]
-fn a_tree_never_mixes_two_uploads_to_a_bucket() {
-    let site = Site::new();
-    // The listing catches an upload halfway, and the rest of it lands after the last download.
-    let mut downloads = 0;
-    let (mock, source) = bucket(&[("a", b"new\n"), ("b", b"old\n")], move |objects| {
-        downloads += 1;
-        if downloads == 2 {
-            objects.extend([("b", b"new\n".into()), ("c", b"new\n".into())]);
-        }
-    });
-    site.publishes(&source);
-    assert_eq!(site.files(), "a=new b=new c=new");
-    assert_eq!(mock.requests().iter().filter(|request| request.path == "/bucket/a").count(), 1);
-
-    let replace = |objects: &mut Objects| drop(objects.insert("b", b"newer\n".into()));
-    site.publishes(&bucket(&[("a", b"1\n"), ("b", b"old\n")], replace).1);
-    assert_eq!(site.files(), "a=1 b=newer");
-    let append = |objects: &mut Objects| objects.get_mut("log").unwrap().push(b'x');
-    site.refuses(&bucket(&[("log", b"")], append).1, &[], "changed during each of 4 passes");
 }
 
 #[test]
@@ -116,6 +46,10 @@ fn compression_in_transit_is_undone_and_a_files_own_is_kept() {
     let site = Site::new();
     let server = Mock::start(|request| match request.path.as_str() {
         "/twice.gz" => Reply::ok(gzip(&gzip(b"text\n"))).with("Content-Encoding", "gzip"),
+        "/mislabelled" => Reply::ok("text\n").with("Content-Encoding", "gzip"),
+        "/utf8" => Reply::ok("text\n").with("Content-Encoding", "utf8"),
+        "/raw" => Reply::ok(*b"\x01\x05\0\xfa\xfftext\n").with("Content-Encoding", "deflate"),
+        "/zlib" => Reply::ok(*b"\x78\x01\x01\x05\0\xfa\xfftext\n\x06\x37\x01\xd0").with("Content-Encoding", "deflate"),
         "/brotli" => Reply::ok("?").with("Content-Encoding", "br"),
         "/large" => Reply::ok(gzip(&vec![0; 200_000])).with("Content-Encoding", "gzip"),
         "/short" => Reply::ok(&gzip(b"text\n")[..14]).with("Content-Encoding", "gzip"),
@@ -132,10 +66,10 @@ fn compression_in_transit_is_undone_and_a_files_own_is_kept() {
         assert_eq!(fs::read(site.path(&format!("the volume/{name}"))).unwrap(), gzip(b"text\n"));
     }
 
-    let stored = gzip(b"text\n");
-    site.publishes(&bucket(&[("gzip", &stored), ("proxied", b"text\n")], |_| ()).1);
-    let read = |name| fs::read(site.path(&format!("the volume/{name}"))).unwrap();
-    assert_eq!((read("gzip"), read("proxied")), (stored, b"text\n".into()));
+    for name in ["mislabelled", "utf8", "raw", "zlib"] {
+        site.publishes(&source(name));
+        assert_eq!(site.files(), format!("{name}=text"));
+    }
 }
 
 /// Text gets the flag for UTF-8, and bytes are put in as they are.

@@ -4338,6 +4338,11 @@ spec:
                         x-kubernetes-validations:
                         - message: the Secret is in the volume's own namespace
                           rule: "!has(self.__namespace__)"
+                      virtualHost:
+                        description: >-
+                          Put the bucket's name before the endpoint's host, for a store that refuses it
+                          in the path.
+                        type: boolean
                     required:
                     - bucketName
                     - endpointUrl
@@ -4846,6 +4851,11 @@ spec:
                         x-kubernetes-validations:
                         - message: give the Secret's namespace
                           rule: has(self.__namespace__)
+                      virtualHost:
+                        description: >-
+                          Put the bucket's name before the endpoint's host, for a store that refuses it
+                          in the path.
+                        type: boolean
                     required:
                     - bucketName
                     - endpointUrl

@@ -121,6 +121,8 @@ struct S3 {
     bucket_name: String,
     #[schemars(length(max = MAX_LINE))]
     region: String,
+    /// Put the bucket's name before the endpoint's host, for a store that refuses it in the path.
+    virtual_host: Option<bool>,
     #[schemars(length(max = MAX_LINE))]
     path: Option<String>,
     #[schemars(length(max = MAX_LINE))]

@@ -81,14 +81,15 @@ impl Status {
         self.set_condition("ServerReady", is_ready, if is_ready { "Serving" } else { "Starting" }, None);
     }
 
-    pub fn note_report(&mut self, Report { ended_at, outcome }: &Report) {
+    pub fn note_report(&mut self, Report { ended_at, outcome, warning }: &Report) {
         self.last_sync_time = Timestamp::from_second(*ended_at).ok().map(|time| time.to_string());
         match outcome {
             Ok(revision) => {
                 self.last_sync_revision = Some(shortened(revision));
                 self.last_sync_error = None;
                 self.last_sync_success_time.clone_from(&self.last_sync_time);
-                self.set_condition("Synced", true, "Succeeded", None);
+                let reason = if warning.is_some() { "CleanUpFailed" } else { "Succeeded" };
+                self.set_condition("Synced", true, reason, warning.as_deref().map(shortened));
             }
             Err(error) => self.note_sync_failure(error),
         }
@@ -97,6 +98,14 @@ impl Status {
     pub fn note_sync_failure(&mut self, error: &str) {
         self.last_sync_error = Some(shortened(error));
         self.set_condition("Synced", false, "Failed", self.last_sync_error.clone());
+    }
+
+    /// What the last sync could not clean up, although it succeeded.
+    pub fn sync_warning(&self) -> Option<&str> {
+        self.conditions
+            .iter()
+            .find(|condition| condition.reason == "CleanUpFailed")
+            .map(|condition| condition.message.as_str())
     }
 
     pub fn note_no_source(&mut self) {

@@ -19,6 +19,8 @@ pub struct S3 {
     pub ca_certificate: Option<String>,
     pub bucket: String,
     pub region: String,
+    /// The bucket's name goes before the endpoint's host, and not into the path.
+    pub virtual_host: bool,
     /// A folder or one object, with no `/` at either end.
     pub path: String,
     /// The access key and the secret key; absent for a public bucket.
@@ -26,6 +28,17 @@ pub struct S3 {
 }
 
 impl S3 {
+    /// The URL that a slash and a key are appended to.
+    pub fn bucket_url(&self) -> String {
+        let Self { endpoint, bucket, .. } = self;
+        let (scheme, host, path) = (&endpoint.scheme, endpoint.authority(), endpoint.path.trim_end_matches('/'));
+        if self.virtual_host {
+            format!("{scheme}://{bucket}.{host}{path}")
+        } else {
+            format!("{scheme}://{host}{path}/{bucket}")
+        }
+    }
+
     pub(super) fn fingerprint(&self) -> String {
         digest(&["s3", &self.endpoint.to_string(), &self.bucket, &self.path])
     }
@@ -38,6 +51,8 @@ pub(super) struct S3Fields {
     bucket_name: String,
     region: String,
     path: Option<String>,
+    #[serde(default)]
+    virtual_host: bool,
     access_key: Option<String>,
     secret_key: Option<Secret>,
     ca_certificate: Option<String>,
@@ -78,8 +93,23 @@ impl S3Fields {
             ca_certificate: self.ca_certificate,
             bucket: self.bucket_name,
             region: self.region,
+            virtual_host: self.virtual_host,
             path,
             keys,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bucket_is_in_the_path_or_before_the_host() {
+        let url = |more| {
+            let fields = format!("{{endpointUrl: 'https://s3.example:9000/', bucketName: b, region: r, {more}}}");
+            serde_saphyr::from_str::<S3Fields>(&fields).unwrap().validate().unwrap().bucket_url()
+        };
+        assert_eq!(["", "virtualHost: true"].map(url), ["https://s3.example:9000/b", "https://b.s3.example:9000"]);
     }
 }

@@ -17,6 +17,7 @@ use crate::model::{
 
 pub const WEB_SCHEMES: &[&str] = &["https", "http"];
 const MAX_URL_BYTES: usize = 8192;
+const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ').add(b'<').add(b'>').add(b'`');
 
 /// A URL without its credentials. `Display` also leaves out the query, which may hold a token.
 #[derive(Clone)]
@@ -44,7 +45,15 @@ impl Url {
         if !schemes.contains(&scheme.as_str()) {
             return Err(wrong_scheme());
         }
-        let escaped = utf8_percent_encode(rest, &const { CONTROLS.add(b' ') });
+        if !rest.split(['/', '?', '#']).next().and_then(|start| start.rsplit('@').next()).is_some_and(str::is_ascii) {
+            return Err(invalid("its host is not ASCII; write the form that starts with xn--"));
+        }
+        let escaped = utf8_percent_encode(rest, UNSENDABLE).to_string();
+        // `http::Uri` takes a quote in a path, but not in a query.
+        let escaped = match escaped.split_once('?') {
+            Some((start, query)) => format!("{start}?{}", query.replace('"', "%22")),
+            None => escaped,
+        };
         let uri: http::Uri =
             format!("{scheme}://{escaped}").parse().map_err(|_| invalid("it is not a well-formed URL"))?;
         let authority = uri.authority().ok_or_else(|| invalid("it names no host"))?.as_str();
@@ -234,8 +243,7 @@ mod tests {
             ("https:///a", "it is not a well-formed URL"),
             (r"https://a\b/", "it is not a well-formed URL"),
             ("https://%61/", "it is not a well-formed URL"),
-            ("https://bücher.example/", "it is not a well-formed URL"),
-            ("https://a/<b>", "it is not a well-formed URL"),
+            ("https://bücher.example/", "its host is not ASCII; write the form that starts with xn--"),
             ("https://a!b/", "its host is neither a name nor an IP address"),
             ("https://a:/", "its port is not a number up to 65535"),
             ("https://a:65536/", "its port is not a number up to 65535"),
@@ -252,6 +260,7 @@ mod tests {
             ("", "https://A.example:443/a/b%2Fc/d"),
             ("?", "https://A.example:443/a/b%2Fc/d?"),
             ("e f/ü", "https://A.example:443/a/b%2Fc/e%20f/%C3%BC"),
+            ("/<e>`?f=\"g\"", "https://A.example:443/%3Ce%3E%60?f=%22g%22"),
             ("../../../../e", "https://A.example:443/e"),
             ("/e//../f/.", "https://A.example:443/e/f/"),
             ("/c:/../e", "https://A.example:443/e"),
@@ -264,7 +273,7 @@ mod tests {
         ] {
             assert_eq!(base.join(location).unwrap().0.with_query(), expected, "{location}");
         }
-        for location in ["https:e", "e:f", "///b.example", "/<e>"] {
+        for location in ["https:e", "e:f", "///b.example"] {
             assert!(base.join(location).is_err(), "{location}");
         }
     }

@@ -22,7 +22,10 @@ use crate::{
         error::{HostError, IoContext, if_exists},
         tree,
     },
-    model::{error::ModelError, id::random_token},
+    model::{
+        error::ModelError,
+        id::{digest, random_token},
+    },
     pods::error::Result,
     work::{clock, crash},
 };
@@ -32,6 +35,8 @@ const STATE: &str = "..cistern";
 const TREE_PREFIX: &str = "..tree-";
 const WORK: &str = "work";
 const TREE: &str = "tree";
+/// Holds one directory, with the downloads of a sync that has not succeeded yet.
+const PARTIAL: &str = "partial1";
 /// An NFS client may go on resolving `..data` to an old tree for a minute, and then be reading it.
 const OLD_TREE_GRACE_SECONDS: i64 = 300;
 
@@ -90,17 +95,31 @@ impl AtomicWriter {
         let Some(name) = self.current_name()? else { return Ok(None) };
         let Some(manifest) = self.manifest(&name).filter(|manifest| manifest.source == source) else { return Ok(None) };
         let Some(tree) = if_exists(self.root.child(&name)).doing("open the current tree")? else { return Ok(None) };
-        let is_intact = fingerprint::of_tree(&tree, Limits::NONE).is_ok_and(|found| found == manifest.fingerprint);
+        let is_intact = fingerprint::matches(&tree, &manifest.fingerprint);
         Ok(is_intact.then_some(Published { name, tree, version: manifest.version }))
     }
 
     /// Creates and returns the work directory, and the directory for the new tree inside it.
     pub fn start_work(&self) -> Result<(Dir, Dir)> {
-        // Old trees go first, since the new one may need their room.
-        self.tidy()?;
+        // Old trees go first, since the new one may need their room. Those that stay are reported at the end.
+        drop(self.remove_old_trees());
+        self.remove_work()?;
         let work = self.state.child_or_create(WORK, 0o700).doing("make a directory to work in")?;
         let tree = work.child_or_create(TREE, 0o700).doing("make the new tree")?;
         Ok((work, tree))
+    }
+
+    /// Returns a directory whose files are kept until a sync succeeds. They are not flushed, so after a reboot it starts
+    /// empty, as it does for another `source`.
+    pub fn partial_downloads(&self, source: &str) -> Result<Dir> {
+        let open = || {
+            let name = digest(&[source, &fs::read_to_string("/proc/sys/kernel/random/boot_id")?]);
+            if !self.state.contains(&format!("{PARTIAL}/{name}"))? {
+                tree::remove(&self.state, PARTIAL)?;
+            }
+            self.state.child_or_create(PARTIAL, 0o700)?.child_or_create(&name, 0o700)
+        };
+        Ok(open().doing("make a directory for the downloads")?)
     }
 
     /// Makes `tree`, from `start_work`, the current tree.
@@ -148,25 +167,33 @@ impl AtomicWriter {
         Ok(())
     }
 
-    /// Removes unfinished work, and trees that were replaced more than `OLD_TREE_GRACE_SECONDS` ago.
-    pub fn tidy(&self) -> Result<()> {
-        tree::remove(&self.state, WORK).doing("remove unfinished work")?;
-        let current = self.current_name()?;
+    /// Removes what is no longer needed, as far as it can, and returns the first failure.
+    pub fn tidy(&self, has_succeeded: bool) -> Result<()> {
+        let partial = if has_succeeded { tree::remove(&self.state, PARTIAL) } else { Ok(()) };
+        self.remove_work().and(self.remove_old_trees()).and(partial.doing("remove the downloads").map_err(Into::into))
+    }
+
+    fn remove_work(&self) -> Result<()> {
+        Ok(tree::remove(&self.state, WORK).doing("remove unfinished work")?)
+    }
+
+    /// Removes the trees that were replaced more than `OLD_TREE_GRACE_SECONDS` ago. One that stays holds up no other.
+    fn remove_old_trees(&self) -> Result<()> {
+        let (current, mut outcome) = (self.current_name()?, Ok(()));
         for path in document::list(&self.state.entry("."))? {
             let name = path.file_stem().and_then(|name| name.to_str()).filter(|name| name.starts_with(TREE_PREFIX));
             let Some(name) = name.filter(|name| Some(*name) != current.as_deref()) else { continue };
             let Some(manifest) = self.manifest(name) else { continue };
             // A time in the future is from before the clock went back.
-            match manifest.replaced_at.filter(|then| *then <= clock::now()) {
-                None => self.write_manifest(name, &Manifest { replaced_at: Some(clock::now()), ..manifest })?,
-                Some(then) if clock::now() - then >= OLD_TREE_GRACE_SECONDS => {
-                    tree::remove(&self.root, name).doing("remove an old tree")?;
-                    document::remove::<Manifest>(&path)?;
-                }
-                Some(_) => {}
-            }
+            outcome = outcome.and(match manifest.replaced_at.filter(|then| *then <= clock::now()) {
+                None => self.write_manifest(name, &Manifest { replaced_at: Some(clock::now()), ..manifest }),
+                Some(then) if clock::now() - then >= OLD_TREE_GRACE_SECONDS => tree::remove(&self.root, name)
+                    .doing(format_args!("remove the old tree {name}, which a reader has written to or holds open"))
+                    .and_then(|()| document::remove::<Manifest>(&path)),
+                Some(_) => Ok(()),
+            });
         }
-        Ok(())
+        Ok(outcome?)
     }
 
     fn current_name(&self) -> Result<Option<String>> {

@@ -7,17 +7,21 @@ use std::{
     os::unix::ffi::{OsStrExt, OsStringExt},
 };
 
-use http::{HeaderMap, Response, StatusCode, header};
+use http::{Response, StatusCode, header};
+use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
-use ureq::Body;
 
 use super::{
-    compression::Compression,
     job::Job,
     limits::Tally,
     version::Version,
-    web::{Answer, Client, Credentials},
+    web::{
+        Answer, Client, Credentials,
+        compression::{Compression, GZIP_MAGIC},
+        retry::Failure,
+        transport::Body,
+    },
 };
 use crate::{
     host::error::IoContext,
@@ -27,37 +31,53 @@ use crate::{
 
 /// The file's name in the work directory.
 pub const FILE: &str = "download";
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// Reproducible builds give every file a time in 1970 or 1980. In seconds, this is the start of 1981.
+const FIRST_REAL_TIME: i64 = 347_155_200;
 
 /// Returns the source's version, whose revision is the file's SHA-256, and the file unless the server answered 304.
 pub fn if_modified(source: &Http, job: &Job) -> Result<(Version, Option<File>)> {
-    let Http { url, login, ca_certificate, .. } = source;
+    let client = Client::new(source.ca_certificate.as_deref(), job.deadline)?;
+    client.with_retries(|| attempt(source, &client, job))
+}
+
+fn attempt(Http { url, login, .. }: &Http, client: &Client, job: &Job) -> Result<(Version, Option<File>), Failure> {
     let (what, current) = (url.to_string(), job.current_version());
     let credentials: Vec<_> = login.iter().map(|login| Credentials::basic(url, login)).collect();
-    let client = Client::new(ca_certificate.as_deref(), job.deadline)?;
     let get = |condition: Option<_>| client.follow(&what, url, &Vec::from_iter(condition), credentials.clone(), None);
     let mut answer = get(current.and_then(|current| current.condition.clone()))?;
     if answer.response.status() == StatusCode::NOT_MODIFIED
-        && current.is_some_and(|current| current.found_at != Some(place_of(&answer)))
+        && current.is_some_and(|current| !is_about(current, &answer))
     {
         answer = get(None)?;
     }
-    let found_at = Some(place_of(&answer));
+    let (found_at, condition) = (Some(place_of(&answer)), next_condition(&answer));
     let response = match (answer.response.status(), current) {
-        (StatusCode::OK, _) => answer.response,
+        (StatusCode::OK | StatusCode::NON_AUTHORITATIVE_INFORMATION, _) => answer.response,
         (StatusCode::NOT_MODIFIED, Some(current)) => return Ok((current.clone(), None)),
         _ => return Err(answer.status_error(what)),
     };
-    let condition = next_condition(response.headers());
+
     let name = file_name(&url.path);
     let is_named_gzip = [&b".gz"[..], b".tgz", b".svgz"].iter().any(|end| name.as_bytes().ends_with(end));
     let (file, revision) = save(response, is_named_gzip, job).doing(format_args!("download {what}"))?;
     Ok((Version { condition, found_at, ..Version::at(revision) }, Some(file)))
 }
 
+/// Whether a 304 is about the file that `current` came from. A server also gives it for an older file than that.
+fn is_about(current: &Version, answer: &Answer) -> bool {
+    let asked_since = current.condition.as_ref().filter(|(name, _)| name == header::IF_MODIFIED_SINCE.as_str());
+    let times = asked_since.zip(answer.header(&header::LAST_MODIFIED));
+    current.found_at == Some(place_of(answer)) && times.is_none_or(|((_, asked), found)| asked == found)
+}
+
 /// Returns the header that makes the next sync's request conditional.
-fn next_condition(headers: &HeaderMap) -> Option<(String, String)> {
-    let value = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(String::from);
+fn next_condition(answer: &Answer) -> Option<(String, String)> {
+    let value = |name| answer.header(&name).map(String::from);
+    // Servers make a file's ETag of its time and size, so with a fixed time neither header shows a change.
+    let modified = value(header::LAST_MODIFIED).and_then(|time| DateTimeParser::new().parse_timestamp(time).ok());
+    if modified.is_some_and(|time| time.as_second() < FIRST_REAL_TIME) {
+        return None;
+    }
     let by_tag = value(header::ETAG).map(|tag| (header::IF_NONE_MATCH.to_string(), tag));
     // A file that changed in this very second may change again without getting a later time.
     let time = value(header::LAST_MODIFIED).filter(|time| Some(time) != value(header::DATE).as_ref());
@@ -67,9 +87,10 @@ fn next_condition(headers: &HeaderMap) -> Option<(String, String)> {
 /// Writes the decompressed body to `FILE`. Returns the file and its revision.
 fn save(response: Response<Body>, is_named_gzip: bool, job: &Job) -> io::Result<(File, String)> {
     let (path, compression) = (job.work.entry(FILE), Compression::of(response.headers()));
-    let mut file = File::create_new(&path)?;
-    Tally::new(job.limits).add_bytes(response.body().content_length().unwrap_or_default())?;
-    Tally::new(job.limits).copy(response.into_body().into_reader(), &mut file)?;
+    let mut file = File::options().read(true).write(true).create(true).truncate(true).open(&path)?;
+    let length = response.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    Tally::new(job.limits).add_bytes(length.unwrap_or_default())?;
+    Tally::new(job.limits).copy(response.into_body(), &mut file)?;
     if let Some(compression) = compression {
         // Some servers report a .gz file's own compression as its encoding. Undoing that would leave no gzip file.
         let is_gzip = |mut input: Box<dyn Read>| {

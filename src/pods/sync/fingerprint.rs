@@ -1,6 +1,7 @@
 //! A digest of a tree's metadata, which tells whether the tree has changed without reading its files. Blocks.
 
 use std::{
+    collections::HashSet,
     ffi::OsStr,
     fs, io,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
@@ -9,7 +10,10 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use super::limits::{Limits, Tally};
+use super::{
+    limits::{Limits, Tally},
+    strays::Strays,
+};
 use crate::host::{
     dir::Dir,
     error::{IoContext, Result},
@@ -19,7 +23,18 @@ use crate::host::{
 /// Hashes each entry's path and kind, a file's mode, size and time, and a symlink's target. Fails if the tree exceeds
 /// `limits`.
 pub fn of_tree(tree: &Dir, limits: Limits) -> Result<String> {
-    let mut summary = Summary { path: PathBuf::new(), sum: 0, tally: Tally::new(limits) };
+    summarize(tree, limits, None)
+}
+
+/// Whether a tree still has the fingerprint that it was published with, whatever its readers have added.
+pub fn matches(tree: &Dir, published: &str) -> bool {
+    let is_same = |strays| summarize(tree, Limits::NONE, strays).is_ok_and(|found| found == published);
+    is_same(None) || is_same(Strays::in_tree(tree).ok())
+}
+
+fn summarize(tree: &Dir, limits: Limits, strays: Option<Strays>) -> Result<String> {
+    let mut summary =
+        Summary { path: PathBuf::new(), sum: 0, tally: Tally::new(limits), linked: HashSet::new(), strays };
     tree.child(".").and_then(|root| tree::walk(root, &mut summary)).doing("accept the tree")?;
     Ok(format!("{:032x}", summary.sum))
 }
@@ -29,6 +44,9 @@ struct Summary {
     /// The entries' hashes are added up, since a directory lists its entries in no fixed order.
     sum: u128,
     tally: Tally,
+    /// The inodes that have several names, and whose size has been counted.
+    linked: HashSet<u64>,
+    strays: Option<Strays>,
 }
 
 impl Summary {
@@ -45,11 +63,17 @@ impl Summary {
 impl Visitor for Summary {
     fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
         let file = parent.entry(name).symlink_metadata()?;
-        self.tally.add_bytes(file.len())?;
+        if file.nlink() == 1 || self.linked.insert(file.ino()) {
+            self.tally.add_bytes(file.len())?;
+        }
         if file.is_symlink() {
             return self.add(name, &format!("link {}", fs::read_link(parent.entry(name))?.display()));
         }
         self.add(name, &format!("{:o} {} {}.{}", file.mode(), file.len(), file.mtime(), file.mtime_nsec()))
+    }
+
+    fn skips(&mut self, entry: &fs::DirEntry) -> bool {
+        self.strays.is_some_and(|strays| strays.include(entry))
     }
 
     fn enter(&mut self, name: &OsStr) -> io::Result<()> {

@@ -34,14 +34,18 @@ pub async fn follow(sync: Sync, interval: Duration) -> Result<()> {
             retry_delays.next().unwrap_or(interval)
         };
         match &outcome {
-            Ok(Outcome { revision, changed: true }) => tracing::info!(revision, "published"),
+            Ok(Outcome { revision, changed: true, .. }) => tracing::info!(revision, "published"),
             Ok(_) => {}
             Err(error) => tracing::warn!("the sync failed: {error}"),
+        }
+        let warning = outcome.as_ref().ok().and_then(|outcome| outcome.warning.clone());
+        if let Some(warning) = &warning {
+            tracing::warn!("{warning}");
         }
         let outcome = outcome
             .map(|outcome| outcome.revision)
             .map_err(|error| error.to_string().chars().take(MAX_ERROR_CHARS).collect());
-        reports.send_replace(Some(Report { ended_at: clock::now(), outcome }));
+        reports.send_replace(Some(Report { ended_at: clock::now(), outcome, warning }));
         sleep_until(started + pause).await;
     }
 }

@@ -12,6 +12,8 @@ use crate::host::dir::Dir;
 
 pub struct Job {
     pub writer: AtomicWriter,
+    /// The source's fingerprint.
+    pub source: String,
     /// The published tree, if it is intact and came from this source.
     pub current: Option<Published>,
     /// For temporary files. Removed when the sync ends.

@@ -33,11 +33,15 @@ impl Tally {
     }
 
     pub fn add_entry(&mut self, path: &Path) -> io::Result<()> {
-        self.entries += 1;
         if path.components().count() > MAX_DEPTH {
             return Err(io::Error::other(format!("it is more than {MAX_DEPTH} directories deep")));
         }
-        if self.entries > self.limits.entries {
+        self.expect_entries(1).map(|()| self.entries += 1)
+    }
+
+    /// Fails if `count` more entries would be too many.
+    pub fn expect_entries(&self, count: u64) -> io::Result<()> {
+        if self.entries.saturating_add(count) > self.limits.entries {
             return Err(io::Error::other(format!(
                 "it has more than {} entries; see --max-entries",
                 self.limits.entries
@@ -56,7 +60,7 @@ impl Tally {
 
     /// Copies and counts bytes. Stops at the limit, whatever size the source has announced.
     pub fn copy(&mut self, from: impl Read, to: &mut impl io::Write) -> io::Result<u64> {
-        let count = io::copy(&mut from.take(self.limits.size.minus(self.size).0 + 1), to)?;
+        let count = io::copy(&mut from.take(self.limits.size.minus(self.size).0.saturating_add(1)), to)?;
         self.add_bytes(count).map(|()| count)
     }
 }

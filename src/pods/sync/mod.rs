@@ -7,7 +7,7 @@
 mod archive;
 mod atomic_writer;
 mod builder;
-mod compression;
+
 mod download;
 mod fetch;
 mod fingerprint;
@@ -21,7 +21,9 @@ mod network;
 mod rsync;
 mod s3;
 mod ssh;
+mod strays;
 mod version;
+mod watchdog;
 mod web;
 
 use std::{
@@ -45,6 +47,8 @@ pub struct Sync {
 pub struct Outcome {
     pub revision: String,
     pub changed: bool,
+    /// A clean-up that failed. Each later sync tries it again.
+    pub warning: Option<String>,
 }
 
 impl Sync {
@@ -53,14 +57,11 @@ impl Sync {
         let Self { source, target, limits, timeout } = self;
         let deadline = Instant::now() + timeout;
         let fingerprint = source.fingerprint();
-        let start = {
-            let fingerprint = fingerprint.clone();
-            move || -> Result<Job> {
-                let writer = AtomicWriter::open(&target)?;
-                let current = writer.current(&fingerprint)?;
-                let (work, tree) = writer.start_work()?;
-                Ok(Job { writer, current, work, tree, limits, deadline })
-            }
+        let start = move || -> Result<Job> {
+            let writer = AtomicWriter::open(&target)?;
+            let current = writer.current(&fingerprint)?;
+            let (work, tree) = writer.start_work()?;
+            Ok(Job { writer, source: fingerprint, current, work, tree, limits, deadline })
         };
         let job = Arc::new(blocking(start).await?);
         let fetched = match fetch::run(source, &job).await {
@@ -70,20 +71,20 @@ impl Sync {
             fetched => fetched,
         };
         blocking(move || {
-            let outcome = fetched.and_then(|version| publish_if_changed(&job, &fingerprint, version));
-            let tidied = job.writer.tidy();
-            outcome.and_then(|outcome| tidied.map(|()| outcome))
+            let outcome = fetched.and_then(|version| publish_if_changed(&job, version));
+            let warning = job.writer.tidy(outcome.is_ok()).err().map(|error| error.to_string());
+            outcome.map(|outcome| Outcome { warning, ..outcome })
         })
         .await
     }
 }
 
-fn publish_if_changed(job: &Job, source_fingerprint: &str, version: Version) -> Result<Outcome> {
+fn publish_if_changed(job: &Job, version: Version) -> Result<Outcome> {
     let revision = version.revision.clone();
     let unchanged = job.current.as_ref().filter(|current| current.version.has_tree_of(&version));
     match unchanged {
         Some(current) => job.writer.keep(current, version)?,
-        None => job.writer.publish(&job.tree, source_fingerprint, version, job.limits)?,
+        None => job.writer.publish(&job.tree, &job.source, version, job.limits)?,
     }
-    Ok(Outcome { revision, changed: unchanged.is_none() })
+    Ok(Outcome { revision, changed: unchanged.is_none(), warning: None })
 }

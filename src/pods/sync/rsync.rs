@@ -7,6 +7,8 @@ use super::{
     fingerprint,
     job::Job,
     ssh::{self, Session},
+    strays::Strays,
+    watchdog::{self, Usage},
 };
 use crate::{
     host::{
@@ -40,7 +42,12 @@ pub async fn pass(session: &Session, path: &str, job: &Arc<Job>) -> Result<Strin
         .args(["--perms", "--chmod=D755,Fa+rX,Fu+w,Fgo-w,Fug-s,F-t", "--rsh", &session.command_line])
         .arg(format!("--link-dest={}/", shared_path_of(basis.file())));
     let ends = [format!("{}:{}/", ssh::ALIAS, path.trim_end_matches('/')), format!("{}/", shared_path_of(copy.file()))];
-    session.with_askpass(rsync.arg("--").args(ends)).run().await.map_err(|error| ssh::explain(error.into()))?;
+    let too_large = watchdog::over_limits(job.work.entry(COPY), job.limits, Usage::default());
+    session
+        .with_askpass(rsync.arg("--").args(ends))
+        .run_unless(too_large)
+        .await
+        .map_err(|error| ssh::explain(error.into()))?;
     let revision = blocking_with(job, move |job| fingerprint::of_tree(&copy, job.limits)).await?;
     Ok(revision)
 }
@@ -55,10 +62,14 @@ pub fn take_copy(job: &Job) -> io::Result<()> {
 /// Returns the basis and an empty copy. The basis is the last copy, or else the current tree, without its symlinks:
 /// rsync would follow one to this machine's own files, if the server had since put a directory in its place.
 fn start_pass(job: &Job) -> io::Result<(Dir, Dir)> {
-    struct Linker(Dir);
+    struct Linker(Dir, Strays);
     impl Visitor for Linker {
         fn file(&mut self, parent: &Dir, name: &OsStr) -> io::Result<()> {
             if parent.entry(name).is_symlink() { Ok(()) } else { fs::hard_link(parent.entry(name), self.0.entry(name)) }
+        }
+
+        fn skips(&mut self, entry: &fs::DirEntry) -> bool {
+            self.1.include(entry)
         }
 
         fn enter(&mut self, name: &OsStr) -> io::Result<()> {
@@ -74,7 +85,7 @@ fn start_pass(job: &Job) -> io::Result<(Dir, Dir)> {
     tree::remove(&job.work, BASIS)?;
     let (basis, last) = (job.work.child_or_create(BASIS, 0o755)?, if_exists(job.work.child(COPY))?);
     if let Some(earlier) = last.as_ref().or(job.current.as_ref().map(|current| &current.tree)) {
-        tree::walk(earlier.child(".")?, &mut Linker(basis.child(".")?))?;
+        tree::walk(earlier.child(".")?, &mut Linker(basis.child(".")?, Strays::in_tree(earlier)?))?;
     }
     tree::remove(&job.work, COPY)?;
     Ok((basis, job.work.child_or_create(COPY, 0o700)?))

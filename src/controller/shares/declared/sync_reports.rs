@@ -2,16 +2,18 @@
 
 use std::{
     collections::HashMap,
+    error::Error,
     net::SocketAddr,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
+use bytes::Bytes;
 use futures::{StreamExt, stream};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, runtime::watcher};
-use tokio::task::JoinError;
-use ureq::Agent;
 
 use crate::{
     controller::shares::{
@@ -26,7 +28,7 @@ use crate::{
     model::{share::LABEL, share_key::ShareKey, sync_report::Report},
     work::{
         queue::Queue,
-        tasks::{Tasks, blocking, locked},
+        tasks::{Tasks, locked},
     },
 };
 
@@ -37,7 +39,7 @@ pub const SOURCE_VERSION: &str = "cistern.dev/source-version";
 const POLL_INTERVAL: Duration = Duration::from_secs(3);
 const CONCURRENCY: usize = 16;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_REPORT_BYTES: u64 = 64 << 10;
+const MAX_REPORT_BYTES: usize = 64 << 10;
 
 /// The running sync pods, by name.
 #[derive(Default)]
@@ -104,23 +106,13 @@ impl SyncReports {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-enum FetchError {
-    #[error("cannot fetch the report: {0}")]
-    Request(#[from] ureq::Error),
-    #[error("the report is unreadable: {0}")]
-    Unreadable(#[from] serde_json::Error),
-    #[error(transparent)]
-    Task(#[from] JoinError),
-}
-
 /// Asks a pod for its report, which is `None` until its first sync has ended.
-async fn fetch(pod: SocketAddr) -> Result<Option<Report>, FetchError> {
-    blocking(move || {
-        let config = Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(FETCH_TIMEOUT)).build();
-        let reply = Agent::new_with_config(config).get(format!("http://{pod}{}", Report::PATH)).call()?;
-        let text = reply.into_body().with_config().limit(MAX_REPORT_BYTES).read_to_string()?;
-        Ok(serde_json::from_str(&text)?)
-    })
-    .await
+async fn fetch(pod: SocketAddr) -> Result<Option<Report>, Box<dyn Error + Send + Sync>> {
+    let ask = async {
+        let client = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
+        let reply = client.get(format!("http://{pod}{}", Report::PATH).parse()?).await?;
+        let text = Limited::new(reply.into_body(), MAX_REPORT_BYTES).collect().await?.to_bytes();
+        Ok(serde_json::from_slice(&text)?)
+    };
+    tokio::time::timeout(FETCH_TIMEOUT, ask).await?
 }

@@ -24,6 +24,7 @@ use crate::{
             job::Job,
             limits::Tally,
             ssh,
+            watchdog::{self, Usage},
         },
     },
     work::tasks::blocking,
@@ -124,7 +125,12 @@ impl Repository {
 
     async fn transfer(&self, flags: &[&str], refspecs: &[&str]) -> Result<String, HostError> {
         let fetch = self.git().args(["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"]).args(flags);
-        fetch.args(["--", &self.transport.url]).args(refspecs).run().await
+        let (directory, limits) = (PathBuf::from(&self.directory), self.job.limits);
+        let before = watchdog::measure(directory.clone()).await;
+        // A pack and its index can be a little larger than the files in them. Its objects are not the tree's entries.
+        let free = Usage { bytes: before.bytes + limits.size.0 / 16 + Bytes::mib(1).0, entries: u64::MAX };
+        let too_large = watchdog::over_limits(directory, limits, free);
+        fetch.args(["--", &self.transport.url]).args(refspecs).run_unless(too_large).await
     }
 
     /// Returns the commit that was fetched last.

@@ -1,90 +1,178 @@
-//! The S3 client: lists and gets the objects of one bucket, addressed by path.
+//! Lists and gets the objects of one bucket.
 
-use std::time::Instant;
+use std::{error::Error, io, time::Instant};
 
-use http::{Response, StatusCode};
-use k8s_openapi::jiff::Timestamp;
-use serde::Deserialize;
-use ureq::Body;
+use aws_sdk_s3::{
+    Client,
+    config::http::HttpResponse,
+    error::{ProvideErrorMetadata, SdkError},
+    types::{self, EncodingType},
+};
+use http::StatusCode;
+use percent_encoding::percent_decode_str;
 
-use super::sigv4::{Request, escape};
+use super::client::{Fetches, REGION_HEADER, client};
 use crate::{
+    host::error::{HostError, IoContext},
     model::source::s3::S3,
     pods::{
         error::{PodError, Result},
-        sync::{compression::text_of, web::Client},
+        sync::web::{
+            compression::Compression,
+            retry::{Failure, with_retries},
+            transport::{Body, Transport},
+        },
     },
 };
 
-const MAX_PAGE_BYTES: u64 = 16 << 20;
+const MAX_MESSAGE_CHARS: usize = 200;
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
 pub struct Page {
-    #[serde(default)]
-    pub contents: Vec<Object>,
-    pub is_truncated: bool,
-    pub next_continuation_token: Option<String>,
+    pub objects: Vec<Object>,
+    pub next: Option<Cursor>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
+/// Where a listing goes on.
+#[derive(Clone, PartialEq)]
+pub enum Cursor {
+    Token(String),
+    /// The last key, for a store that has only the first version of the call.
+    Marker(String),
+}
+
 pub struct Object {
     pub key: String,
-    pub e_tag: String,
+    /// Absent if the store gives none, or the same for every object.
+    e_tag: Option<String>,
+    modified: String,
     pub size: u64,
+}
+
+impl Object {
+    /// Text that changes with the contents.
+    pub fn version(&self) -> &str {
+        self.e_tag.as_ref().unwrap_or(&self.modified)
+    }
 }
 
 pub struct Bucket<'a> {
     source: &'a S3,
-    client: Client,
+    transport: Transport,
+    listings: Client,
+    objects: Client,
 }
 
 impl<'a> Bucket<'a> {
     pub fn new(source: &'a S3, deadline: Instant) -> Result<Self> {
-        Ok(Self { source, client: Client::new(source.ca_certificate.as_deref(), deadline)? })
+        let transport = Transport::new(source.ca_certificate.as_deref(), deadline)?;
+        let [listings, objects] =
+            [Fetches::Listings, Fetches::Objects].map(|fetches| client(source, &transport, fetches));
+        Ok(Self { source, transport, listings, objects })
     }
 
     /// Returns one page of the objects whose keys start with `prefix`.
-    pub fn page(&self, prefix: &str, token: Option<&str>) -> Result<Page> {
-        let resume = token.map(|token| format!("continuation-token={}&", escape(token))).unwrap_or_default();
-        let response = self.get("", &format!("{resume}list-type=2&prefix={}", escape(prefix)), None)?;
-        let text = text_of(response, MAX_PAGE_BYTES).map_err(|error| PodError::fetch(self.name_of(prefix), error))?;
-        quick_xml::de::from_str(&text)
-            .map_err(|_| PodError::fetch(self.name_of(prefix), "the answer is not a listing; check endpointUrl"))
+    pub fn page(&self, prefix: &str, cursor: Option<&Cursor>) -> Result<Page> {
+        let (contents, encoding, is_truncated, token) =
+            with_retries(self.transport.deadline, || self.list(prefix, cursor))?;
+        let is_escaped = encoding == Some(EncodingType::Url);
+        let objects: Option<Vec<Object>> =
+            contents.into_iter().flatten().map(|found| object_of(found, is_escaped)).collect();
+        let unreadable = |problem| PodError::fetch(self.name_of(prefix), problem);
+        let objects =
+            objects.ok_or_else(|| unreadable("its listing has an object without a size or a key in UTF-8"))?;
+        let token = token.filter(|token| !token.is_empty()).map(Cursor::Token);
+        if !is_truncated.unwrap_or(token.is_some()) {
+            return Ok(Page { objects, next: None });
+        }
+        match token.or_else(|| objects.last().map(|last| Cursor::Marker(last.key.clone()))) {
+            Some(next) if Some(&next) != cursor => Ok(Page { objects, next: Some(next) }),
+            _ => Err(unreadable("its listing is cut short")),
+        }
     }
 
-    /// Starts to download an object. Fails if the object has changed since it was listed.
-    pub fn open(&self, object: &Object) -> Result<Response<Body>> {
-        self.get(&object.key, "", Some(("if-match".into(), object.e_tag.clone())))
+    /// Asks for keys to be escaped, since XML cannot hold every character.
+    fn list(&self, prefix: &str, cursor: Option<&Cursor>) -> Result<RawPage, Failure> {
+        let (bucket, escaped) = (&self.source.bucket, EncodingType::Url);
+        let token = match cursor {
+            None => None,
+            Some(Cursor::Token(token)) => Some(token.clone()),
+            Some(Cursor::Marker(key)) => {
+                let call =
+                    self.listings.list_objects().bucket(bucket).prefix(prefix).encoding_type(escaped).marker(key);
+                let page = self.transport.block_on(call.send()).map_err(|error| self.failure(prefix, &error))?;
+                return Ok((page.contents, page.encoding_type, page.is_truncated, None));
+            }
+        };
+        let call = self.listings.list_objects_v2().bucket(bucket).prefix(prefix).encoding_type(escaped);
+        let page = self.transport.block_on(call.set_continuation_token(token).send());
+        let page = page.map_err(|error| self.failure(prefix, &error))?;
+        Ok((page.contents, page.encoding_type, page.is_truncated, page.next_continuation_token))
     }
 
-    fn get(&self, key: &str, query: &str, condition: Option<(String, String)>) -> Result<Response<Body>> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct ErrorBody {
-            code: String,
+    /// Downloads an object into `store`, which is called again if the download breaks off. Fails if the object has
+    /// changed since it was listed.
+    pub fn download(&self, object: &Object, store: impl Fn(Body, Option<Compression>) -> io::Result<()>) -> Result<()> {
+        with_retries(self.transport.deadline, || {
+            let call = self.objects.get_object().bucket(&self.source.bucket).key(&object.key);
+            let answer = self.transport.block_on(call.set_if_match(object.e_tag.clone()).send());
+            let answer = answer.map_err(|error| self.failure(&object.key, &error))?;
+            let compression = Compression::named(answer.content_encoding.as_slice());
+            let stored = store(self.transport.reader(answer.body.into_inner()), compression);
+            Ok(stored.doing(format_args!("download {}", self.name_of(&object.key)))?)
+        })
+    }
+
+    fn failure(
+        &self,
+        key: &str,
+        error: &SdkError<impl ProvideErrorMetadata + Error + 'static, HttpResponse>,
+    ) -> Failure {
+        let Some(response) = error.raw_response() else {
+            let causes = std::iter::successors(Some(error as &dyn Error), |error| (*error).source());
+            let cause = match causes.last().unwrap_or(error) {
+                last if let Some(cause) = last.downcast_ref::<io::Error>() => {
+                    io::Error::new(cause.kind(), cause.to_string())
+                }
+                last => io::Error::other(last.to_string()),
+            };
+            return HostError::Io { action: format!("fetch {}", self.name_of(key)), cause }.into();
+        };
+        let (status, header) = (response.status().as_u16(), |name| response.headers().get(name));
+        if response.status().is_success() {
+            return PodError::fetch(self.name_of(key), "the answer is not a listing; check endpointUrl").into();
         }
-        let S3 { endpoint, bucket, region, keys, .. } = self.source;
-        let (host, time) = (endpoint.authority(), Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string());
-        let escaped = key.split('/').map(escape).collect::<Vec<_>>().join("/");
-        let path = format!("{}/{bucket}/{escaped}", endpoint.path.trim_end_matches('/'));
-        let request = Request { host: &host, path: &path, query, region, time: &time };
-        let signed = keys.iter().flat_map(|(access, secret)| request.headers(access, secret));
-        let url = format!("{}://{host}{path}{}{query}", endpoint.scheme, if query.is_empty() { "" } else { "?" });
-        let response = self.client.send(&self.name_of(key), &url, &signed.chain(condition).collect(), None)?;
-        let status = response.status();
-        if status == StatusCode::OK {
-            return Ok(response);
-        }
-        let text = text_of(response, MAX_PAGE_BYTES).unwrap_or_default();
-        let code =
-            quick_xml::de::from_str::<ErrorBody>(&text).map(|error| format!(" ({:?})", error.code)).unwrap_or_default();
-        Err(PodError::fetch(self.name_of(key), format!("the server answered {status}{code}")))
+        let said: String = [error.code(), error.message()].into_iter().flatten().collect::<Vec<_>>().join(": ");
+        let said: String = said.chars().take(MAX_MESSAGE_CHARS).collect();
+        let hint = match header(REGION_HEADER).filter(|region| *region != self.source.region) {
+            Some(region) => format!("; the bucket is in the region {region:?}, so check region and endpointUrl"),
+            None if said.contains("DomainForbidden") => "; set virtualHost: true".into(),
+            None => String::new(),
+        };
+        let quoted = if said.is_empty() { said } else { format!(" ({said:?})") };
+        let problem = format!("the server answered {}{quoted}{hint}", StatusCode::from(response.status()));
+        Failure::of_status(PodError::fetch(self.name_of(key), problem), status, header("retry-after"))
     }
 
     /// Names a key in errors.
     pub fn name_of(&self, key: &str) -> String {
         format!("s3://{}/{}", self.source.bucket, key.escape_debug())
     }
+}
+
+/// The objects, the encoding of their keys, whether more follow, and the token for those.
+type RawPage = (Option<Vec<types::Object>>, Option<EncodingType>, Option<bool>, Option<String>);
+
+fn object_of(found: types::Object, is_escaped: bool) -> Option<Object> {
+    let mut key = found.key?;
+    if is_escaped {
+        key = percent_decode_str(&key.replace('+', " ")).decode_utf8().ok()?.into();
+    }
+    // Stores that serve a filesystem give such tags to the files that were not uploaded through them.
+    let is_constant = |tag: &str| ["", "-1"].contains(&tag.trim_matches('"').trim_start_matches('0'));
+    Some(Object {
+        key,
+        e_tag: found.e_tag.filter(|tag| !is_constant(tag)),
+        modified: found.last_modified.map(|time| time.as_nanos().to_string()).unwrap_or_default(),
+        size: found.size?.try_into().ok()?,
+    })
 }

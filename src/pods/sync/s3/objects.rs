@@ -3,24 +3,27 @@
 use std::{
     collections::HashSet,
     fs::{self, File},
-    io,
+    io::{self, Read},
     path::Path,
+    sync::{Mutex, OnceLock},
 };
 
 use super::{
-    bucket::{Bucket, Object},
+    bucket::Bucket,
     listing::{Entry, Listing},
 };
 use crate::{
     host::{dir::Dir, error::IoContext},
     pods::{
         error::Result,
-        sync::{compression::Compression, job::Job, limits::Tally},
+        sync::{job::Job, limits::Tally},
     },
+    work::tasks::locked,
 };
 
 /// In the state directory: a revision, and then the stamp of each object in that revision, one a line.
 const STAMPS: &str = "objects1";
+const DOWNLOADS_AT_ONCE: usize = 16;
 
 /// The objects that are on disk.
 pub struct Objects<'a> {
@@ -29,7 +32,7 @@ pub struct Objects<'a> {
     current: Option<&'a Dir>,
     /// The stamps of the objects in `current`.
     published: HashSet<String>,
-    /// Holds each downloaded object under its stamp.
+    /// Holds each downloaded object under its stamp. It outlasts a sync that fails.
     downloads: Dir,
 }
 
@@ -38,14 +41,13 @@ impl<'a> Objects<'a> {
         let noted = fs::read_to_string(job.writer.state.entry(STAMPS)).unwrap_or_default();
         let current = job.current.as_ref().filter(|current| noted.lines().next() == Some(&current.version.revision));
         let published = noted.lines().filter(|_| current.is_some()).map(String::from).collect();
-        let downloads = job.work.child_or_create("objects", 0o700).doing("make a directory for the objects")?;
+        let downloads = job.writer.partial_downloads(&job.source)?;
         Ok(Self { job, current: current.map(|current| &current.tree), published, downloads })
     }
 
     /// Downloads the listed objects that are not on disk, and removes earlier downloads that are no longer listed.
     pub fn download_missing(&self, bucket: &Bucket, listing: &Listing) -> Result<()> {
-        let wanted =
-            listing.entries.iter().filter(|entry| !entry.is_folder() && !self.published.contains(&entry.stamp));
+        let wanted = listing.entries.iter().filter(|entry| !entry.is_folder && !self.published.contains(&entry.stamp));
         let mut missing: HashSet<&str> = wanted.clone().map(|entry| entry.stamp.as_str()).collect();
         let mut remove_outdated = || {
             for found in self.downloads.entries()? {
@@ -57,18 +59,25 @@ impl<'a> Objects<'a> {
             io::Result::Ok(())
         };
         remove_outdated().doing("remove outdated objects")?;
-        for entry in wanted.filter(|entry| missing.contains(entry.stamp.as_str())) {
-            self.download(bucket, &entry.object, &self.downloads.entry(&entry.stamp))?;
-        }
-        Ok(())
+        let queue = Mutex::new(wanted.filter(|entry| missing.contains(entry.stamp.as_str())));
+        let failure = OnceLock::new();
+        let work = || {
+            while let Some(entry) = { locked(&queue).next() }.filter(|_| failure.get().is_none()) {
+                if let Err(error) = self.download(bucket, entry) {
+                    failure.get_or_init(|| error);
+                }
+            }
+        };
+        std::thread::scope(|scope| (0..DOWNLOADS_AT_ONCE.min(missing.len())).for_each(|_| drop(scope.spawn(work))));
+        failure.into_inner().map_or(Ok(()), Err)
     }
 
     /// Links every listed object into the new tree, and records their stamps for the next sync.
     pub fn build_tree(&self, listing: &Listing) -> Result<()> {
         let mut builder = self.job.builder();
-        for entry @ Entry { object, stamp, path } in &listing.entries {
+        for entry @ Entry { object, stamp, path, .. } in &listing.entries {
             let stored = match self.current.filter(|_| self.published.contains(stamp)) {
-                _ if entry.is_folder() => builder.directory(path),
+                _ if entry.is_folder => builder.directory(path),
                 Some(current) => builder.hard_link(path, Some(current), path),
                 None => builder.hard_link(path, Some(&self.downloads), Path::new(stamp)),
             };
@@ -80,26 +89,27 @@ impl<'a> Objects<'a> {
         Ok(())
     }
 
-    /// Downloads one object, which appears at `to` only once it is complete.
-    fn download(&self, bucket: &Bucket, object: &Object, to: &Path) -> Result<()> {
-        let response = bucket.open(object)?;
-        let (compression, limits) = (Compression::of(response.headers()), self.job.limits);
-        let store = || {
-            let mut draft = self.job.work.entry("object");
-            let mut size = Tally::new(limits).copy(response.into_body().into_reader(), &mut File::create(&draft)?)?;
+    /// Downloads one object, which appears in `downloads` only once it is complete.
+    fn download(&self, bucket: &Bucket, Entry { object, stamp, .. }: &Entry) -> Result<()> {
+        let save = |from: &mut dyn Read, name: &str| {
+            let draft = self.downloads.entry(format!("{stamp}.{name}"));
+            Tally::new(self.job.limits).copy(from, &mut File::create(&draft)?).map(|size| (draft, size))
+        };
+        bucket.download(object, |mut body, compression| {
+            let (mut draft, mut size) = save(&mut body, "sent")?;
             // An object that was uploaded compressed has the listed size, and stays as it is stored.
             if let Some(compression) = compression.filter(|_| size != object.size) {
-                let plain = compression.undo(File::open(&draft)?)?;
-                draft = self.job.work.entry("uncompressed");
-                size = Tally::new(limits).copy(plain, &mut File::create(&draft)?)?;
+                let mut plain = compression.undo(File::open(&draft)?)?;
+                let sent = draft;
+                (draft, size) = save(&mut plain, "plain")?;
+                drop(plain);
+                fs::remove_file(sent)?;
             }
             if size == object.size {
-                fs::rename(draft, to)
+                fs::rename(draft, self.downloads.entry(stamp))
             } else {
                 Err(io::Error::other("it is not the size that was listed"))
             }
-        };
-        store().doing(format_args!("download {}", bucket.name_of(&object.key)))?;
-        Ok(())
+        })
     }
 }

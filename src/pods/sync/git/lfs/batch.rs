@@ -21,9 +21,10 @@ use crate::{
     model::source::url::{Url, WEB_SCHEMES},
     pods::{
         error::{PodError, Result},
-        sync::{
+        sync::web::{
+            Client, Credentials,
             compression::{plain_body, text_of},
-            web::{Client, Credentials},
+            retry::Failure,
         },
     },
 };
@@ -78,15 +79,18 @@ impl Endpoint {
     /// Downloads each file to its `cached` path in `work`, and verifies its SHA-256 and size.
     pub fn download_all(&self, batch: &[LfsFile], client: &Client, work: &Dir) -> Result<()> {
         let Some(first) = batch.first() else { return Ok(()) };
-        let objects = self.request_links(batch, client).map_err(|error| failure(&first.path, error))?;
+        let objects =
+            client.with_retries(|| self.request_links(batch, client)).map_err(|error| failure(&first.path, error))?;
         for file in batch {
             let object = objects.iter().find(|object| object.oid == file.pointer.oid);
-            self.download(file, object, client, work).map_err(|error| failure(&file.path, error))?;
+            client
+                .with_retries(|| self.download(file, object, client, work))
+                .map_err(|error| failure(&file.path, error))?;
         }
         Ok(())
     }
 
-    fn request_links(&self, batch: &[LfsFile], client: &Client) -> Result<Vec<BatchObject>> {
+    fn request_links(&self, batch: &[LfsFile], client: &Client) -> Result<Vec<BatchObject>, Failure> {
         let objects: HashSet<&Pointer> = batch.iter().map(|file| &file.pointer).collect();
         let body = json!({"operation": "download", "transfers": ["basic"], "objects": objects}).to_string();
         let url = self.url.with_path(&format!("{}/objects/batch", self.url.path.trim_end_matches('/')));
@@ -96,12 +100,18 @@ impl Endpoint {
         if answer.response.status() != StatusCode::OK {
             return Err(answer.status_error(what));
         }
-        let text = text_of(answer.response, MAX_REPLY_BYTES).map_err(|error| PodError::fetch(&what, error))?;
+        let text = text_of(answer.response, MAX_REPLY_BYTES).doing(format_args!("fetch {what}"))?;
         let reply = serde_json::from_str::<BatchResponse>(&text);
-        reply.map(|reply| reply.objects).map_err(|_| PodError::fetch(what, "the answer is not that of an LFS server"))
+        Ok(reply.map_err(|_| PodError::fetch(what, "the answer is not that of an LFS server"))?.objects)
     }
 
-    fn download(&self, file: &LfsFile, object: Option<&BatchObject>, client: &Client, work: &Dir) -> Result<()> {
+    fn download(
+        &self,
+        file: &LfsFile,
+        object: Option<&BatchObject>,
+        client: &Client,
+        work: &Dir,
+    ) -> Result<(), Failure> {
         let Pointer { oid, size } = &file.pointer;
         let Some(link) = object.and_then(|object| object.actions.as_ref()?.get("download")) else {
             let message = object.and_then(|object| object.error.as_ref()).map_or("", |error| &error.message);
@@ -109,7 +119,8 @@ impl Endpoint {
             return Err(PodError::fetch(
                 &self.url,
                 format!("the server does not offer the object {oid} ({message:?})"),
-            ));
+            )
+            .into());
         };
         let (url, mut credentials) = link.open()?;
         if object.is_some_and(|object| object.authenticated != Some(true)) {
@@ -122,8 +133,13 @@ impl Endpoint {
         }
         let store = || {
             let mut options = File::options();
-            let mut cached =
-                options.read(true).write(true).create_new(true).mode(file.mode).open(work.entry(&file.cached))?;
+            let mut cached = options
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(file.mode)
+                .open(work.entry(&file.cached))?;
             let count = io::copy(&mut plain_body(answer.response)?.take(size.saturating_add(1)), &mut cached)?;
             let mut hash = Sha256::new();
             cached.rewind().and_then(|()| io::copy(&mut cached, &mut hash))?;

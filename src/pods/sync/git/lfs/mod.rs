@@ -39,7 +39,9 @@ const BATCH_BYTES: u64 = 256 << 20;
 pub async fn replace_pointers(checkout: &Checkout, source: &Git, tally: &mut Tally, job: &Arc<Job>) -> Result<bool> {
     let paths = tracked(checkout, job).await?;
     let (wanted, missing) = blocking_with(job, move |job| find_pointers(paths, job)).await?;
-    for file in &wanted {
+    // Paths with the same contents become hard links to one file.
+    let mut counted = HashSet::new();
+    for file in wanted.iter().filter(|file| counted.insert(&file.cached)) {
         tally.add_bytes(file.pointer.size).map_err(|error| failure(&file.path, error))?;
     }
     let mut left = missing.as_slice();
