@@ -1,4 +1,4 @@
-//! Brings back custom resource definitions that were deleted, or that are stuck on their way out.
+//! Finds and brings back custom resource definitions that were deleted, or that are stuck on their way out.
 
 use std::collections::HashMap;
 
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::kube::{
     api::{call, list_all, set_finalizer, unless_gone},
-    crds,
+    crds::{self, shared_volumes::Scope},
     error::ApiError,
     finalizers::{NODE_FINALIZER, RECORD_FINALIZER},
 };
@@ -29,6 +29,18 @@ pub async fn damaged_definitions(client: &Client) -> Result<Vec<CustomResourceDe
         }
     }
     Ok(damaged)
+}
+
+/// Returns the names of Cistern's resources that the cluster does not serve. That takes no right to read CRDs.
+pub async fn missing_definitions(client: &Client) -> Result<Vec<String>> {
+    let wanted = crds::all().map_err(|error| ApiError::unreadable("Cistern's own CRDs", error))?;
+    let Some(version) = wanted.first().map(|first| format!("{}/{}", first.spec.group, crds::VERSION)) else {
+        return Ok(Vec::new());
+    };
+    let served = call("list", "Cistern's resources", client.list_api_group_resources(&version)).await?.resources;
+    let shared = Scope::ALL.map(|scope| scope.resource().plural);
+    let plurals = wanted.into_iter().map(|definition| definition.spec.names.plural).chain(shared);
+    Ok(plurals.filter(|plural| served.iter().all(|resource| resource.name != *plural)).collect())
 }
 
 pub async fn restore_definitions(client: &Client, damaged: &[CustomResourceDefinition]) -> Result<()> {

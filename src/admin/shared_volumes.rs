@@ -21,6 +21,7 @@ pub struct SharedVolumeSummary {
     /// Why the volume is not ready.
     pub problem: Option<String>,
     pub sync_error: Option<String>,
+    pub sync_warning: Option<String>,
     pub synced_at: Option<String>,
 }
 
@@ -33,6 +34,7 @@ pub async fn shared_volumes(client: &Client) -> Result<Vec<SharedVolumeSummary>>
 
             let phase = status.phase;
             all.push(SharedVolumeSummary {
+                sync_warning: status.sync_warning().map(String::from),
                 namespace: volume.namespace(),
                 name: volume.name_any(),
                 claim: uid_of(&volume.metadata).map(|uid| uid.consumer_claim()).unwrap_or_default(),

@@ -2,16 +2,12 @@
 
 use anyhow::Result;
 
-use super::{
-    args::commands::DoctorArgs, cluster::ClusterArgs, config_file::read_config, findings::print_findings,
-    host_name::host_name,
-};
+use super::{args::commands::DoctorArgs, cluster::ClusterArgs, config_file::read_own_pools, findings::print_findings};
 use crate::node::doctor::{Doctor, environment::Environment};
 
 pub async fn run(cluster: &ClusterArgs, args: DoctorArgs) -> Result<()> {
-    let DoctorArgs { config, node_id, installation, kubelet_dir, host_lvm, standalone } = args;
-    let node = node_id.map_or_else(host_name, Ok)?;
-    let pools = config.map(|file| read_config(&file, &node)).transpose()?;
+    let DoctorArgs { node, installation, kubelet_dir, host_lvm, standalone } = args;
+    let pools = read_own_pools(node)?;
     let environment = match (standalone, host_lvm) {
         (true, _) => Environment::Standalone,
         (_, true) => Environment::InPod,

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::admin::explain::explain;
 
-pub async fn run(cluster: &ClusterArgs, claim: &str) -> Result<()> {
+pub async fn run(cluster: &ClusterArgs, name: &str) -> Result<()> {
     let (client, store) = cluster.connect_to_installation().await?;
-    let claim = claim_name(&client, claim)?;
-    print_findings(&Box::pin(explain(&client, &*store, &claim)).await?)
+    let name = claim_name(&client, name)?;
+    print_findings(&Box::pin(explain(&client, &*store, &name)).await?)
 }

@@ -1,13 +1,14 @@
-//! `cistern pools`, `volumes`, `snapshots` and `shares`.
+//! `cistern pools`, `volumes`, `snapshots`, `shares` and `disks`.
 
-use std::{fmt::Display, io::Write};
+use std::{cmp::Reverse, fmt::Display, io::Write};
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{
-    args::commands::{ListArgs, Output},
+    args::commands::{DisksArgs, ListArgs, Output, SortBy},
     cluster::ClusterArgs,
+    config_file::read_own_pools,
     console::{self, Colour},
 };
 use crate::{
@@ -18,6 +19,8 @@ use crate::{
     },
     csi::inventory_client::inventory_at,
     model::size::Bytes,
+    node::disk_preview::{DiskRow, preview},
+    storage::lvm::executor::Lvm,
 };
 
 type Cell = (String, Option<Colour>);
@@ -31,7 +34,8 @@ pub async fn pools(cluster: &ClusterArgs, args: ListArgs) -> Result<()> {
         let (client, store) = cluster.connect_to_installation().await?;
         Inventory::without_claims(&client, &*store).await?
     };
-    let rows = pool_rows(&inventory);
+    let mut rows = pool_rows(&inventory);
+    narrow(&mut rows, &args, |row| (Some(&row.node), Some(&row.pool)), |row| (row.size, row.used_percent));
     let cells = |row: &PoolRow| {
         vec![
             plain(Some(&row.node)),
@@ -64,6 +68,7 @@ pub async fn volumes(cluster: &ClusterArgs, args: ListArgs, listing: Listing) ->
     let namespace = client.as_ref().map(kube::Client::default_namespace).filter(|_| !args.all_namespaces);
     let mut rows = volume_rows(&inventory, listing, &shared);
     rows.retain(|row| namespace.is_none() || row.namespace.as_deref() == namespace);
+    narrow(&mut rows, &args, |row| (row.node.as_ref(), row.place.as_ref()), |row| (row.size, row.used_percent));
 
     // A standalone driver has no claims, and a claim can have many snapshots.
     let (has_claims, is_named) = (client.is_some(), client.is_none() || listing == Listing::Snapshots);
@@ -90,6 +95,37 @@ pub async fn volumes(cluster: &ClusterArgs, args: ListArgs, listing: Listing) ->
     };
     let nothing = namespace.map_or_else(|| "None found.".into(), |name| format!("None found in namespace {name}."));
     show(&rows, args.output, (&heading, if is_named { 2 } else { 3 }), cells, &nothing)
+}
+
+pub async fn disks(DisksArgs { node, host_lvm, output }: DisksArgs) -> Result<()> {
+    let rows = preview(&Lvm::detect(host_lvm), &read_own_pools(node)?.unwrap_or_default()).await?;
+    let cells = |row: &DiskRow| {
+        vec![
+            plain(Some(row.path.display())),
+            size(Some(row.size)),
+            plain(Some(row.rotational)),
+            plain(Some(&row.model).filter(|model| !model.is_empty())),
+            plain(row.pool.as_ref()),
+            (row.reason.clone(), row.would_take.then_some(Colour::Green)),
+        ]
+    };
+    show(&rows, output, (&["DISK", "SIZE", "ROTATIONAL", "MODEL", "POOL", "WHY"], 0), cells, "No disks found.")
+}
+
+/// Filters by a row's node and pool, and sorts by its size or use. Rows without that figure come last.
+fn narrow<R>(
+    rows: &mut Vec<R>,
+    args: &ListArgs,
+    place: impl Fn(&R) -> (Option<&String>, Option<&String>),
+    figures: impl Fn(&R) -> (Option<Bytes>, Option<u8>),
+) {
+    let matches = |wanted: Option<&String>, found: Option<&String>| wanted.is_none() || wanted == found;
+    rows.retain(|row| matches(args.node.as_ref(), place(row).0) && matches(args.pool.as_ref(), place(row).1));
+    match args.sort_by {
+        Some(SortBy::Size) => rows.sort_by_key(|row| Reverse(figures(row).0)),
+        Some(SortBy::Use) => rows.sort_by_key(|row| Reverse(figures(row).1)),
+        None => {}
+    }
 }
 
 async fn read(cluster: &ClusterArgs, args: &ListArgs) -> Result<(Inventory, Option<kube::Client>)> {

@@ -44,7 +44,8 @@ pub fn run() -> Result<()> {
         Command::Volumes(args) => run_once(list::volumes(cluster, args, Listing::Volumes)),
         Command::Snapshots(args) => run_once(list::volumes(cluster, args, Listing::Snapshots)),
         Command::Shares(args) => run_once(list::volumes(cluster, args, Listing::Shares)),
-        Command::Explain { claim } => run_once(Box::pin(explain::run(cluster, &claim))),
+        Command::Explain { name } => run_once(Box::pin(explain::run(cluster, &name))),
+        Command::Disks(args) => run_once(list::disks(args)),
         Command::Doctor(args) => run_once(Box::pin(doctor::run(cluster, args))),
         Command::Completion { shell } => plugin::print_completion(shell),
         Command::Standalone(args) => {

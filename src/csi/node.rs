@@ -64,8 +64,8 @@ impl node_server::Node for NodeService {
                 &request::volume_id(&call.volume_id)?,
                 request::mount_point("staging_target_path", &call.staging_target_path)?,
                 request::capability(call.volume_capability.as_ref())?,
-                call.volume_context.clone(),
-            );
+                &call.volume_context,
+            )?;
             Box::pin(self.0.mounter.stager.stage(stage, caller)).await?;
             Ok(wire::NodeStageVolumeResponse {})
         })
@@ -102,7 +102,7 @@ impl node_server::Node for NodeService {
                 );
             }
             let path = request::mount_point("staging_target_path", &call.staging_target_path)?;
-            let staged = Stage::new(&volume, path, capability, call.volume_context.clone());
+            let staged = Stage::new(&volume, path, capability, &call.volume_context)?;
             Box::pin(self.0.mounter.publisher.publish(Publish { staged, target, read_only: call.readonly }, caller))
                 .await?;
             Ok(wire::NodePublishVolumeResponse {})

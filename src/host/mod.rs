@@ -30,4 +30,5 @@ pub mod stable_pages;
 pub mod tree;
 pub mod tree_copy;
 pub mod udev;
+pub mod whole_disk;
 pub mod zero;

@@ -7,7 +7,9 @@ use kube::{
 
 use super::{api::call, error::Result};
 
-const GROUP: &str = "snapshot.storage.k8s.io";
+pub const GROUP: &str = "snapshot.storage.k8s.io";
+pub const HOW_TO_INSTALL: &str =
+    "install the CRDs and the snapshot controller of kubernetes-csi/external-snapshotter; Cistern needs no restart";
 
 pub fn snapshot_resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", "VolumeSnapshot"))
@@ -15,6 +17,10 @@ pub fn snapshot_resource() -> ApiResource {
 
 pub fn snapshot_content_resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", "VolumeSnapshotContent"))
+}
+
+pub fn snapshot_class_resource() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", "VolumeSnapshotClass"))
 }
 
 /// Whether the snapshot CRDs are installed.

@@ -1,4 +1,5 @@
-//! Translates the class parameters of TopoLVM and lvm-localpv. Those of csi-driver-nfs are the same as Cistern's.
+//! Translates the class parameters of TopoLVM, lvm-localpv and nfs-subdir-external-provisioner. Those of csi-driver-nfs
+//! are the same as Cistern's.
 
 use std::collections::BTreeMap;
 
@@ -18,28 +19,45 @@ pub fn is_pool_alias(name: &str) -> bool {
 
 pub fn translate(raw: &BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
     let (mut own, mut pools) = (BTreeMap::new(), Vec::new());
-    let (mut group, mut pattern, mut thin) = (None, None, false);
+    let (mut group, mut pattern, mut thin, mut archives) = (None, None, false, None);
     for (key, value) in raw {
         let refuse = |why: &str| Err(ModelError::invalid(key, why));
         let lower = key.to_ascii_lowercase().replace("topolvm.cybozu.com/", "topolvm.io/");
         match (lower.as_str(), value.as_str()) {
-            ("topolvm.io/device-class", name) => pools.extend((!name.is_empty()).then(|| name.to_owned())),
+            // An empty value is how an unset chart value renders.
+            (
+                "topolvm.io/device-class" | "topolvm.io/lvcreate-option-class" | "volgroup" | "vgpattern" | "thinprovision"
+                | "scheduler" | "formatoptions" | "pathpattern" | "archiveondelete",
+                "",
+            )
+            // Pods on one node can always share a volume, and the node with the most room is always chosen.
+            | ("shared" | "storage", _)
+            | ("scheduler", "SpaceWeighted" | "CapacityWeighted" | "VolumeWeighted")
+            | ("thinprovision", "no" | "No" | "false") => {}
+            ("topolvm.io/device-class", name) => pools.push(name.to_owned()),
             ("volgroup", name) => group = Some(name),
             ("vgpattern", text) => pattern = Some((key, text)),
             ("thinprovision", "yes") => thin = true,
-            // Pods on one node can always share a volume, and the node with the most room is always chosen.
-            ("thinprovision", "no")
-            | ("shared", "yes" | "no")
-            | ("scheduler", "SpaceWeighted")
-            | ("storage", "lvm") => {}
-            ("thinprovision" | "shared", _) => return refuse("it must be yes or no"),
+            // lvm-localpv reads "true" as no, which its author will not have meant.
+            ("thinprovision", _) => return refuse("it must be yes or no"),
             ("scheduler", _) => return refuse("Cistern places volumes only by free space; remove it"),
-            ("formatoptions", _) => return refuse("Cistern takes no mkfs options but blockSize; remove it"),
+            ("pathpattern", text) => drop(own.insert("subDir".into(), sub_dir_template(key, text)?)),
+            ("archiveondelete", text) => archives = Some(go_bool(key, text)?),
+("formatoptions", _) => return refuse("Cistern takes no mkfs options but blockSize; remove it"),
             ("topolvm.io/lvcreate-option-class", _) => {
                 return refuse("Cistern takes no lvcreate options; use a pool with stripes or raid");
             }
             _ => drop(own.insert(key.clone(), value.clone())),
         }
+    }
+    // nfs-subdir-external-provisioner archives by default, and its `onDelete` wins.
+    let is_given = |name: &str| raw.iter().any(|(key, value)| key.eq_ignore_ascii_case(name) && !value.is_empty());
+    if let Some(archives) = archives.or(is_given("pathPattern").then_some(true)).filter(|_| !is_given("onDelete")) {
+        own.retain(|key, _| !key.eq_ignore_ascii_case("onDelete"));
+        own.insert("onDelete".into(), if archives { "archive" } else { "delete" }.into());
+    }
+    if is_given("pathPattern") && is_given("subDir") {
+        return Err(ModelError::invalid("parameters", "give only one of subDir and pathPattern"));
     }
     if let (None, Some((key, pattern))) = (group, pattern) {
         let name =
@@ -62,6 +80,28 @@ pub fn translate(raw: &BTreeMap<String, String>) -> Result<BTreeMap<String, Stri
     Ok(own)
 }
 
+fn sub_dir_template(key: &str, pattern: &str) -> Result<String> {
+    let template = pattern
+        .replace("${.PVC.namespace}", "${pvc.metadata.namespace}")
+        .replace("${.PVC.name}", "${pvc.metadata.name}");
+    if template.contains("${.PVC.") {
+        return Err(ModelError::invalid(
+            key,
+            "Cistern fills in only ${.PVC.namespace} and ${.PVC.name}; remove the rest",
+        ));
+    }
+    Ok(template.trim_start_matches('/').into())
+}
+
+/// Reads a boolean as Go does.
+fn go_bool(key: &str, text: &str) -> Result<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(true),
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
+        _ => Err(ModelError::invalid(key, "it must be true or false")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -82,12 +122,43 @@ mod tests {
         for pair in [
             ("vgpattern", "vg.*"),
             ("thinProvision", "true"),
-            ("scheduler", "VolumeWeighted"),
+            ("scheduler", "Random"),
+            ("pathPattern", "${.PVC.labels.team}"),
+            ("archiveOnDelete", "maybe"),
             ("formatOptions", "-b 1024"),
             ("topolvm.io/lvcreate-option-class", "raid1"),
         ] {
             assert!(translated(&[pair]).unwrap_err().to_string().starts_with(pair.0), "{pair:?}");
         }
         assert!(translated(&[("volgroup", "a"), ("Pool", "b")]).is_err());
+    }
+
+    #[test]
+    fn values_that_change_nothing_at_the_peer_change_nothing_here() {
+        for pair in [
+            ("scheduler", "CapacityWeighted"),
+            ("shared", "true"),
+            ("storage", "LVM"),
+            ("thinProvision", "false"),
+            ("thinProvision", ""),
+            ("formatOptions", ""),
+            ("topolvm.io/lvcreate-option-class", ""),
+            ("volgroup", ""),
+        ] {
+            assert_eq!(translated(&[("vgpattern", "^vg0$"), pair]).unwrap(), "pool=lvm:vg0", "{pair:?}");
+        }
+    }
+
+    #[test]
+    fn a_class_of_the_subdirectory_provisioner_keeps_its_paths_and_its_archives() {
+        let pattern = ("pathPattern", "${.PVC.namespace}/${.PVC.name}");
+        assert_eq!(
+            translated(&[pattern]).unwrap(),
+            "onDelete=archive subDir=${pvc.metadata.namespace}/${pvc.metadata.name}"
+        );
+        assert_eq!(translated(&[("archiveOnDelete", "false")]).unwrap(), "onDelete=delete");
+        assert_eq!(translated(&[("archiveOnDelete", "True"), ("onDelete", "")]).unwrap(), "onDelete=archive");
+        assert_eq!(translated(&[("archiveOnDelete", "false"), ("onDelete", "retain")]).unwrap(), "onDelete=retain");
+        assert!(translated(&[pattern, ("subDir", "a")]).is_err());
     }
 }

@@ -125,7 +125,8 @@ impl Capability {
                 "volume mode",
                 "an NFS volume cannot be a block device; use Filesystem, or a local class",
             )),
-            Access::Mount { fs_type, .. } => fs_type.as_deref().map_or(Ok(()), super::nfs::check_fs_type),
+            // A provisioner with `--default-fstype` sends a filesystem type for every class.
+            Access::Mount { .. } => Ok(()),
         }
     }
 

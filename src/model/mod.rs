@@ -39,6 +39,7 @@ pub mod share_key;
 pub mod size;
 pub mod size_range;
 pub mod source;
+pub mod static_volume;
 pub mod sweep;
 pub mod sync_report;
 

@@ -99,6 +99,11 @@ impl MountOptions {
         self
     }
 
+    /// Appends the options of a comma-separated list.
+    pub fn with_list(self, list: &str) -> Result<Self> {
+        Self::parse(&[&self.joined(), list])
+    }
+
     pub fn without(self, names: &[&str]) -> Self {
         self.only(|name| !names.contains(&name))
     }

@@ -60,7 +60,8 @@ impl Server {
         if let Ok(address) = text.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
             return Ok(Self(format!("[{address}]")));
         }
-        if is_plain_name(text, 253) {
+        // A final dot keeps the resolver from trying the search domains.
+        if is_plain_name(text.strip_suffix('.').unwrap_or(text), 253) {
             return Ok(Self(text.into()));
         }
         Err(ModelError::invalid(
@@ -141,13 +142,6 @@ pub fn mount_source(server: &Server, share: &Share, sub_dir: Option<&SubDir>) ->
     }
 }
 
-pub fn check_fs_type(name: &str) -> Result<()> {
-    match name {
-        "nfs" | "nfs4" => Ok(()),
-        other => Err(ModelError::invalid("fsType", format!("an NFS volume cannot be {other:?}; leave fsType out"))),
-    }
-}
-
 /// What happens to the directory when the volume is deleted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -221,6 +215,7 @@ mod tests {
         };
         assert_eq!(source("nas.example", "/", Some("a/b/")), "nas.example:/a/b");
         assert_eq!(source("::1", "export//k8s/", None), "[::1]:/export/k8s");
+        assert_eq!(source("nfs.svc.cluster.local.", "/", None), "nfs.svc.cluster.local.:/");
         assert_eq!(source("[::1]", "/", None), "[::1]:/");
     }
 

@@ -1,4 +1,4 @@
-//! StorageClass parameters, and the attributes of a PersistentVolume.
+//! The parameters of a StorageClass or a VolumeSnapshotClass.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use super::{
     error::{ModelError, Result},
     mount_options::MountOptions,
     names::{is_plain_name, known_values},
-    nfs::{self, NfsDirectory, OnDelete, Server, Share, SubDir},
+    nfs::{NfsDirectory, OnDelete, Server, Share, SubDir},
     record::placement::Storage,
     settings::SETTING_KEYS,
 };
@@ -20,9 +20,9 @@ const PERMISSION_KEYS: [&str; 2] = ["allowedAnnotations", "allowImport"];
 const FS_TYPE: &str = "fsType";
 /// A parameter of a VolumeSnapshotClass, and of a StorageClass for its clones.
 pub const ALLOW_INCONSISTENT: &str = "allowInconsistentCopy";
-const CLAIM_NAME: &str = "csi.storage.k8s.io/pvc/name";
-const CLAIM_NAMESPACE: &str = "csi.storage.k8s.io/pvc/namespace";
-const PV_NAME: &str = "csi.storage.k8s.io/pv/name";
+pub const CLAIM_NAME: &str = "csi.storage.k8s.io/pvc/name";
+pub const CLAIM_NAMESPACE: &str = "csi.storage.k8s.io/pvc/namespace";
+pub const PV_NAME: &str = "csi.storage.k8s.io/pv/name";
 
 /// Parameters whose keys are all known. Keys are case-insensitive, values are not.
 #[derive(Clone, Debug, Default)]
@@ -30,10 +30,7 @@ pub struct Parameters(BTreeMap<String, String>);
 
 impl Parameters {
     pub fn parse(raw: &BTreeMap<String, String>) -> Result<Self> {
-        let parameters = Self(known_values(
-            &aliases::translate(raw)?,
-            &[&LOCAL_KEYS[..], &NFS_KEYS, SETTING_KEYS, &PERMISSION_KEYS, &[FS_TYPE, ALLOW_INCONSISTENT]].concat(),
-        )?);
+        let parameters = Self(known_values(&aliases::translate(raw)?, &class_keys())?);
         if let Some(key) = LOCAL_KEYS.iter().find(|key| parameters.is_nfs() && parameters.get(key).is_some()) {
             return Err(ModelError::invalid(
                 "parameters",
@@ -49,7 +46,9 @@ impl Parameters {
 
     /// Parses the parameters of a VolumeSnapshotClass.
     pub fn parse_for_snapshot(raw: &BTreeMap<String, String>) -> Result<Self> {
-        known_values(raw, &[ALLOW_INCONSISTENT]).map(Self)
+        // csi-driver-nfs's and lvm-localpv's. A snapshot lies beside its volume, and takes the room that it needs.
+        const WITHOUT_EFFECT: [&str; 4] = ["server", "share", "mountOptions", "snapSize"];
+        known_values(raw, &[&[ALLOW_INCONSISTENT], &WITHOUT_EFFECT[..]].concat()).map(Self)
     }
 
     pub fn pool(&self) -> Result<Option<&str>> {
@@ -99,22 +98,16 @@ impl Parameters {
             return Ok(Storage::Local { pool: self.pool()?.map(String::from), content: self.content(capabilities)? });
         }
         capabilities.iter().try_for_each(Capability::check_nfs)?;
-        self.get(FS_TYPE).map_or(Ok(()), nfs::check_fs_type)?;
+
         let (server, share) = self.export()?;
         Ok(Storage::Nfs(NfsDirectory {
             server,
             share,
-            sub_dir: self.sub_dir(Some(csi_name))?.map_or_else(|| SubDir::parse(csi_name), Ok)?,
+            sub_dir: self.sub_dir(csi_name)?.map_or_else(|| SubDir::parse(csi_name), Ok)?,
             on_delete: self.on_delete()?,
             mount_permissions: self.mount_permissions()?,
             mount_options: capabilities.first().map_or_else(MountOptions::default, Capability::options),
         }))
-    }
-
-    /// The `server:/path` that a hand-written PersistentVolume with these attributes mounts.
-    pub fn nfs_source(&self) -> Result<String> {
-        let (server, share) = self.export()?;
-        Ok(nfs::mount_source(&server, &share, self.sub_dir(None)?.as_ref()))
     }
 
     pub fn export(&self) -> Result<(Server, Share)> {
@@ -124,12 +117,8 @@ impl Parameters {
         ))
     }
 
-    /// The mode for a volume's directory. A parameter of zero means "leave the mode alone".
-    pub fn mount_permissions(&self) -> Result<Option<u32>> {
-        let Some(text) = self.get("mountPermissions") else { return Ok(None) };
-        parse_mode(text)
-            .map(|mode| (mode != 0).then_some(mode))
-            .map_err(|problem| ModelError::invalid("mountPermissions", problem))
+    fn mount_permissions(&self) -> Result<Option<u32>> {
+        self.get("mountPermissions").map_or(Ok(None), parse_mount_permissions)
     }
 
     /// A boolean parameter, which is false if absent.
@@ -147,7 +136,7 @@ impl Parameters {
     }
 
     /// Expands the `subDir` template, in one pass so that a value is never read as a template itself.
-    fn sub_dir(&self, csi_name: Option<&str>) -> Result<Option<SubDir>> {
+    fn sub_dir(&self, csi_name: &str) -> Result<Option<SubDir>> {
         let Some(mut rest) = self.get("subDir") else { return Ok(None) };
         let invalid = |problem: String| ModelError::invalid("subDir", problem);
         let mut path = String::new();
@@ -156,7 +145,7 @@ impl Parameters {
             let value = match variable {
                 "pvc.metadata.name" => self.get(CLAIM_NAME),
                 "pvc.metadata.namespace" => self.get(CLAIM_NAMESPACE),
-                "pv.metadata.name" => self.get(PV_NAME).or(csi_name),
+                "pv.metadata.name" => self.get(PV_NAME).or(Some(csi_name)),
                 _ => {
                     return Err(invalid(format!(
                         "${{{variable}}} is unknown; use pvc.metadata.name, pvc.metadata.namespace or pv.metadata.name"
@@ -177,8 +166,19 @@ impl Parameters {
     }
 }
 
+fn class_keys() -> Vec<&'static str> {
+    [&LOCAL_KEYS[..], &NFS_KEYS, SETTING_KEYS, &PERMISSION_KEYS, &[FS_TYPE, ALLOW_INCONSISTENT]].concat()
+}
+
 pub fn parse_flag(text: &str) -> Result<bool, String> {
     text.to_ascii_lowercase().parse().map_err(|_| format!("{text:?} is not true or false"))
+}
+
+/// The mode for a volume's directory. Zero means "leave the mode alone".
+pub fn parse_mount_permissions(text: &str) -> Result<Option<u32>> {
+    parse_mode(text)
+        .map(|mode| (mode != 0).then_some(mode))
+        .map_err(|problem| ModelError::invalid("mountPermissions", problem))
 }
 
 pub fn parse_mode(text: &str) -> Result<u32, String> {
@@ -200,7 +200,7 @@ mod tests {
         ) {
             let raw = [("subDir", &template), (CLAIM_NAME, &name), (CLAIM_NAMESPACE, &"team".into())];
             let parameters = Parameters::parse(&raw.map(|(key, value)| (key.into(), value.clone())).into()).unwrap();
-            if let Ok(Some(path)) = parameters.sub_dir(Some("expanded-twice")) {
+            if let Ok(Some(path)) = parameters.sub_dir("expanded-twice") {
                 let path = path.to_string();
                 assert!(path.split('/').all(|part| !["", ".", ".."].contains(&part)), "{path}");
                 assert!(!path.contains("expanded-twice"), "{path}");
@@ -251,7 +251,6 @@ mod tests {
             ("onDelete", "keep"),
             ("mountPermissions", "0778"),
             ("mountPermissions", "17777"),
-            ("fsType", "ext4"),
             ("pool", "fast"),
             ("SERVER", "other"),
         ] {
@@ -264,6 +263,37 @@ mod tests {
     fn half_an_nfs_class_is_never_taken_for_a_local_one() {
         for pair in [("server", "nas"), ("share", "/x"), ("server", ""), ("subDir", "a")] {
             assert!(matches!(storage(&[pair]), Err(ModelError::Missing(_))), "{pair:?}");
+        }
+    }
+
+    #[test]
+    fn an_nfs_volume_has_no_filesystem_type_whatever_is_asked() {
+        let access = super::super::capability::Access::Mount {
+            fs_type: Some("ext4".into()),
+            options: MountOptions::default(),
+            group: None,
+        };
+        assert!(Capability { access, sharing: Sharing::ManyNodes, read_only: false }.check_nfs().is_ok());
+        assert_eq!(directory(&[("fsType", "xfs")]).unwrap(), directory(&[]).unwrap());
+    }
+
+    #[test]
+    fn the_peers_snapshot_classes_are_accepted_and_a_misspelling_is_not() {
+        let parse = |key: &str| Parameters::parse_for_snapshot(&[(key.into(), "x".into())].into());
+        for key in ["server", "share", "mountOptions", "snapsize", "snapSize"] {
+            assert!(parse(key).is_ok(), "{key}");
+        }
+        assert!(parse("allowInconsistent").unwrap_err().to_string().contains(ALLOW_INCONSISTENT));
+    }
+
+    #[test]
+    fn the_charts_schema_knows_every_key() {
+        let schema: serde_json::Value =
+            serde_json::from_str(include_str!("../../deploy/chart/values.schema.json")).unwrap();
+        let pattern =
+            schema.pointer("/properties/storageClasses/items/properties/parameters/propertyNames/pattern").unwrap();
+        for key in class_keys() {
+            assert!(pattern.as_str().unwrap().split(['(', '|']).any(|known| known == key), "{key}");
         }
     }
 }

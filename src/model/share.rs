@@ -3,11 +3,11 @@
 //! A share is mounted in two ways: as a local volume by its server, and over NFS by every other pod.
 //! One node can do both, so the two have different volume handles, and different names on that node.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::net::IpAddr;
 
 use uuid::Uuid;
 
-use super::{id::VolumeId, mount_options::MountOptions, record::Record};
+use super::{id::VolumeId, mount_options::MountOptions, nfs::Server, record::Record};
 
 /// The label on every object that serves a share. The value is the share's `ShareKey`.
 pub const LABEL: &str = "cistern.dev/share";
@@ -48,15 +48,11 @@ pub fn server_name(id: &VolumeId) -> String {
 
 /// The name and address of the server, if the PersistentVolume is one that leads to a managed shared volume.
 /// The handle of such a PersistentVolume starts with that name.
-pub fn declared_server<'a>(
-    handle: &'a str,
-    attributes: &BTreeMap<String, String>,
-    options: &MountOptions,
-) -> Option<(&'a str, IpAddr)> {
+pub fn declared_server<'a>(handle: &'a str, server: &Server, options: &MountOptions) -> Option<(&'a str, IpAddr)> {
     let name = handle.split('.').next()?.trim_end_matches("-sync");
     Uuid::parse_str(name.strip_prefix("sv-")?).ok()?;
     options.iter().find(|option| *option == format!("port={NFS_PORT}"))?;
-    Some((name, attributes.get("server")?.parse().ok()?))
+    Some((name, server.to_string().trim_matches(['[', ']']).parse().ok()?))
 }
 
 /// Selects the options for the pods' NFS mounts.
@@ -93,12 +89,12 @@ mod tests {
     #[test]
     fn only_a_managed_shared_volume_has_a_server_to_ask() {
         let (name, options) = (format!("sv-{}", Uuid::nil()), for_server(MountOptions::default()));
-        let attributes = [("server".into(), "fd00::1".into())].into();
+        let server = Server::parse("fd00::1").unwrap();
         for handle in [format!("{name}.in.team"), format!("{name}-sync")] {
-            assert_eq!(declared_server(&handle, &attributes, &options), Some((&*name, "fd00::1".parse().unwrap())));
-            assert_eq!(declared_server(&handle, &attributes, &MountOptions::default()), None);
+            assert_eq!(declared_server(&handle, &server, &options), Some((&*name, "fd00::1".parse().unwrap())));
+            assert_eq!(declared_server(&handle, &server, &MountOptions::default()), None);
         }
-        assert_eq!(declared_server("sv-by-hand", &attributes, &options), None);
+        assert_eq!(declared_server("sv-by-hand", &server, &options), None);
     }
 
     #[test]

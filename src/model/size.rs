@@ -3,13 +3,18 @@
 use std::{fmt, iter::Sum, str::FromStr};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Bytes(#[schemars(with = "i64")] pub u64);
 
 impl Bytes {
+    /// For an optional field of a config file, which people write as `100Gi`.
+    pub fn optional_quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Self>, D::Error> {
+        String::deserialize(deserializer)?.parse().map(Some).map_err(serde::de::Error::custom)
+    }
+
     /// The most that CSI and Kubernetes can express.
     pub const MAX: Self = Self(i64::MAX.unsigned_abs());
 

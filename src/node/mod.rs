@@ -6,6 +6,7 @@
 mod context;
 mod damage_log;
 mod disk;
+pub mod disk_preview;
 pub mod doctor;
 mod error;
 pub mod file_store;

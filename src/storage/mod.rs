@@ -3,6 +3,7 @@
 //! Runs in the node agent, and never calls the API server. Every operation can be repeated after a crash. Only storage
 //! with this installation's label is changed, unless it is being imported.
 
+pub mod blank_disks;
 pub mod capacity;
 pub mod copy;
 pub mod error;

@@ -9,6 +9,7 @@ mod contract;
 mod copying;
 mod costs;
 mod damage;
+mod device_selector;
 mod formats;
 mod formatting;
 mod lvm;

@@ -5,7 +5,7 @@ mod guest {
 
     use tonic::{Code, Status};
 
-    use crate::support::{Backend, Driver, Volume, assert_refused, csi, exists, map, sh};
+    use crate::support::{Backend, Driver, Volume, assert_refused, csi, exists, filesystem, map, mount_options, sh};
 
     async fn create(driver: &Driver, name: &str, parameters: &[(&str, &str)]) -> Result<Volume, Status> {
         let mut request = driver.request(name, 1, driver.capability(&[]));
@@ -82,6 +82,48 @@ mod guest {
         volume.write_canary(1).unwrap();
         volume.discard(&driver).await;
         assert_eq!(driver.stored(), ["old", "old/canary"]);
+    }
+
+    #[tokio::test]
+    #[ignore = "needs NFS: make storage"]
+    async fn the_classes_and_volumes_of_csi_driver_nfs_work_as_they_are() {
+        let driver = Driver::start(Backend::Nfs4).await;
+        let (share, as_ext4) = (driver.share(), || filesystem("ext4", &["vers=4.2"]));
+        let volume = driver.create("data", 1, as_ext4()).await;
+        volume.mount(&driver).await;
+        let parameters = map(&[("server", "127.0.0.1"), ("share", &share), ("mountOptions", "nfsvers=4.1")]);
+        let request = csi::CreateSnapshotRequest {
+            name: "a".into(),
+            source_volume_id: volume.id.clone(),
+            parameters,
+            ..Default::default()
+        };
+        driver.controller().create_snapshot(request).await.unwrap();
+        volume.unmount(&driver).await;
+
+        let by_hand = |sub_dir: &str, more: (&str, &str)| {
+            let volume_context = map(&[
+                ("server", "127.0.0.1"),
+                ("share", "/srv/squashed/"),
+                ("subdir", sub_dir),
+                ("driver", "x"),
+                more,
+            ]);
+            let made = csi::Volume { volume_id: "unique-volumeid".into(), volume_context, ..Default::default() };
+            Volume::new(&driver, made, as_ext4())
+        };
+        let (one, two) = (format!("/{}-one", driver.name), format!("{}-two", driver.name));
+        sh(&format!("mkdir -m 755 /srv/squashed/{one} /srv/squashed/{two}"));
+        let first = by_hand(&one, ("mountOptions", "timeo=77,noexec"));
+        first.mount(&driver).await;
+        let options = mount_options(&first.target).unwrap();
+        assert!(options.contains(&"timeo=77".into()) && options.contains(&"noexec".into()), "{options:?}");
+        // kubelet stages a handle once.
+        let twin = by_hand(&two, ("mountPermissions", "0755")).for_pod("other");
+        assert_refused(twin.publish(&driver, false).await, Code::FailedPrecondition, "a volumeHandle of its own");
+        first.unmount(&driver).await;
+        twin.mount(&driver).await;
+        twin.unmount(&driver).await;
     }
 
     #[tokio::test]

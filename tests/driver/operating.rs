@@ -50,6 +50,27 @@ async fn the_listings_show_a_standalone_drivers_pools_volumes_and_snapshots() {
 }
 
 #[tokio::test]
+async fn the_listings_filter_and_sort() {
+    let driver = Driver::with_capacity(Backend::File, 200).await;
+    for (name, mib, written) in [("a", 32, None), ("b", 16, Some(8)), ("c", 64, Some(8))] {
+        let volume = driver.create(name, mib, driver.capability(&[])).await;
+        if let Some(written) = written {
+            volume.mount(&driver).await;
+            sh(&format!("head -c {written}M /dev/urandom >{0}; sync {0}", volume.file("data")));
+            volume.stats(&driver).await.unwrap();
+        }
+    }
+    let listed = |args: &str, field: &str| {
+        let listing: Value = serde_json::from_str(&driver.list(&format!("{args} -o json"))).unwrap();
+        listing["items"].as_array().unwrap().iter().map(|row| row[field].as_str().unwrap()).collect::<String>()
+    };
+    eventually("both uses", async || listed("volumes --sort-by use", "name") == "bca").await;
+    assert_eq!(listed(&format!("volumes --sort-by size --pool main --node {}", driver.name), "name"), "cab");
+    assert_eq!([listed("volumes --pool other", "name"), listed("volumes --node other", "name")], ["", ""]);
+    assert_eq!([listed("pools --pool main", "pool"), listed("pools --node other", "pool")], ["main", ""]);
+}
+
+#[tokio::test]
 async fn calls_are_counted_and_json_logs_carry_the_volumes_id() {
     let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     let mut driver = Driver::prepare(Backend::File, 64);

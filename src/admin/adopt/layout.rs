@@ -9,11 +9,12 @@ use kube::{
 };
 
 use crate::{
-    admin::error::Result,
+    admin::{error::Result, persistent_volume::PROVISIONED_BY},
     model::{
         error::ModelError,
         mount_options::MountOptions,
-        nfs::{NfsDirectory, OnDelete, Server, Share, SubDir},
+        nfs::{NfsDirectory, OnDelete, Share, SubDir},
+        static_volume::StaticVolume,
     },
 };
 
@@ -35,7 +36,10 @@ pub enum Layout {
 pub fn layout_of(volume: &PersistentVolume) -> Result<Layout> {
     let spec = volume.spec.clone().unwrap_or_default();
     if let Some(nfs) = &spec.nfs {
-        return path(&nfs.server, &nfs.path, None);
+        return Ok(Layout::Path(
+            attributes_of(&[("server".into(), nfs.server.clone()), ("share".into(), nfs.path.clone())].into())?
+                .attributes(),
+        ));
     }
     let csi = spec.csi.unwrap_or_default();
     let resource = |group: &str, version, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
@@ -43,30 +47,11 @@ pub fn layout_of(volume: &PersistentVolume) -> Result<Layout> {
         driver @ ("topolvm.io" | "topolvm.cybozu.com") => resource(driver, "v1", "LogicalVolume"),
         "local.csi.openebs.io" => resource("local.openebs.io", "v1alpha1", "LVMVolume"),
         "nfs.csi.k8s.io" => {
-            let attributes = csi.volume_attributes.unwrap_or_default();
-            let get = |key: &str| {
-                attributes
-                    .iter()
-                    .find(|(found, value)| found.eq_ignore_ascii_case(key) && !value.is_empty())
-                    .map(|(_, value)| value.as_str())
-            };
-            let (server, share) = (get("server").unwrap_or_default(), get("share").unwrap_or_default());
-            let was_made =
-                volume.annotations().get(crate::admin::persistent_volume::PROVISIONED_BY) == Some(&csi.driver);
-            let Some(sub_dir) = get("subDir").filter(|_| was_made) else { return path(server, share, get("subDir")) };
-            let on_delete = match csi.volume_handle.split('#').nth(4).map(str::to_ascii_lowercase).as_deref() {
-                Some("retain") => OnDelete::Retain,
-                Some("archive") => OnDelete::Archive,
-                _ => OnDelete::Delete,
-            };
-            return Ok(Layout::Directory(NfsDirectory {
-                server: Server::parse(server)?,
-                share: Share::parse(share)?,
-                sub_dir: SubDir::parse(sub_dir.trim_matches('/'))?,
-                on_delete,
-                mount_permissions: None,
-                mount_options: MountOptions::parse(&spec.mount_options.unwrap_or_default())?,
-            }));
+            let found = attributes_of(&csi.volume_attributes.unwrap_or_default())?;
+            let options = MountOptions::parse(&spec.mount_options.unwrap_or_default())?;
+            let is_marked = volume.annotations().get(PROVISIONED_BY) == Some(&csi.driver);
+            let made = directory_of(&found, &csi.volume_handle, options).filter(|_| is_marked);
+            return Ok(made.map_or_else(|| Layout::Path(found.attributes()), Layout::Directory));
         }
         _ => {
             let problem = "only volumes of in-tree NFS, csi-driver-nfs, TopoLVM and lvm-localpv can be adopted";
@@ -79,13 +64,58 @@ pub fn layout_of(volume: &PersistentVolume) -> Result<Layout> {
     Ok(Layout::LogicalVolume { name: csi.volume_handle, places, resource })
 }
 
-fn path(server: &str, share: &str, sub_dir: Option<&str>) -> Result<Layout> {
-    let mut attributes = BTreeMap::from([
-        ("server".into(), Server::parse(server)?.to_string()),
-        ("share".into(), Share::parse(share)?.to_string()),
-    ]);
-    if let Some(sub_dir) = sub_dir {
-        attributes.insert("subDir".into(), SubDir::parse(sub_dir.trim_matches('/'))?.to_string());
+fn attributes_of(attributes: &BTreeMap<String, String>) -> Result<StaticVolume> {
+    Ok(StaticVolume::parse(attributes)?.ok_or(ModelError::Missing("for an NFS volume, the attribute server"))?)
+}
+
+/// The directory that csi-driver-nfs would delete with the volume. It goes by the handle alone, which is
+/// `SERVER#SHARE#DIRECTORY#UUID#ON_DELETE`; people copy the provisioner's annotation onto volumes that they write by hand.
+fn directory_of(found: &StaticVolume, handle: &str, mount_options: MountOptions) -> Option<NfsDirectory> {
+    let fields: Vec<&str> = handle.split('#').collect();
+    let (share, sub_dir) =
+        (Share::parse(&format!("/{}", fields.get(1)?)).ok()?, SubDir::parse(fields.get(2)?.trim_matches('/')).ok()?);
+    let on_delete = match fields.get(4).map(|policy| policy.to_ascii_lowercase()).as_deref() {
+        Some("retain") => OnDelete::Retain,
+        Some("archive") => OnDelete::Archive,
+        _ => OnDelete::Delete,
+    };
+    // The provisioner never writes `mountOptions` among the attributes.
+    let is_made = share == found.share && Some(&sub_dir) == found.sub_dir.as_ref() && found.mount_options.is_none();
+    is_made.then(|| NfsDirectory {
+        server: found.server.clone(),
+        share,
+        sub_dir,
+        on_delete,
+        mount_permissions: None,
+        mount_options,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_directory_is_managed_only_if_the_old_driver_would_have_deleted_it() {
+        let layout = |handle: &str| {
+            let attributes = json!({"server": "nas", "share": "/x/", "subdir": "a", "mountPermissions": "0770"});
+            let volume = json!({
+                "metadata": {"annotations": {PROVISIONED_BY: "nfs.csi.k8s.io"}},
+                "spec": {"csi": {"driver": "nfs.csi.k8s.io", "volumeHandle": handle, "volumeAttributes": attributes}},
+            });
+            layout_of(&serde_json::from_value(volume).unwrap()).unwrap()
+        };
+        assert!(matches!(
+            layout("nas#x#a#pvc-1#retain"),
+            Layout::Directory(NfsDirectory { on_delete: OnDelete::Retain, .. })
+        ));
+        for handle in ["by-hand", "nas#x#b##", "nas#y#a##", "nas#x##"] {
+            assert!(
+                matches!(layout(handle), Layout::Path(attributes) if attributes["mountPermissions"] == "0770"),
+                "{handle}"
+            );
+        }
     }
-    Ok(Layout::Path(attributes))
 }

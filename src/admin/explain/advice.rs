@@ -1,25 +1,24 @@
 //! The fixes that `cistern explain` suggests for faults of several kinds.
 
-use kube::ResourceExt;
-
 use super::facts::Facts;
 use crate::model::record::placement::Storage;
 
-/// Says how to get the node's agent running again.
-pub fn how_to_revive(facts: &Facts, node: &str) -> String {
-    match (facts.inventory.node(node), facts.agent_on(node)) {
-        (Some(view), _) if !view.up => {
-            format!("bring it back; if it is lost for good, run `cistern retire-node {node}`")
-        }
-        (_, Some(pod)) => {
-            format!("see `kubectl -n {} logs {}`", pod.namespace().unwrap_or_default(), pod.name_any())
-        }
-        (_, None) => format!("check that the DaemonSet cistern-node has a running pod on node {node}"),
-    }
+pub const NEW_CLASS: &str = "a class cannot be edited, so delete it and make it again";
+pub const RETRIED: &str = "it is tried again by itself; the agent's log has more";
+
+/// Suggests a fix if a sidecar or kubelet could not read a Secret that a class names.
+pub fn advice_on_secret(message: &str) -> Option<String> {
+    let is_about_secret =
+        ["error getting secret", "find the secret", "Secret", "secrets \""].iter().any(|words| message.contains(words));
+    is_about_secret
+        .then(|| format!("Cistern needs no Secret, so take the parameters that name one out of the class; {NEW_CLASS}"))
 }
 
 /// Suggests a fix for an error message that gives none.
 pub fn advice_on(facts: &Facts, message: &str) -> String {
+    if let Some(advice) = advice_on_secret(message) {
+        return advice;
+    }
     let of_record = facts.record.as_ref().and_then(|record| match &record.placement.storage {
         Storage::Nfs(directory) => Some(directory.server.to_string()),
         Storage::Local { .. } => None,
@@ -29,6 +28,6 @@ pub fn advice_on(facts: &Facts, message: &str) -> String {
         Some(server) => {
             format!("check that NFS server {server} is up, that the nodes reach it, and that it exports to them")
         }
-        None => "it is tried again by itself; the agent's log has more".into(),
+        None => RETRIED.into(),
     }
 }

@@ -19,6 +19,13 @@ pub fn judge_claim(facts: &Facts, findings: &mut Findings) {
             judge_pending(facts, findings);
         }
     }
+    if let Some(name) = &facts.missing_attributes_class {
+        findings.fault(
+            format!("attributes class {name}"),
+            "it does not exist",
+            "make it, or name one of `kubectl get volumeattributesclasses`",
+        );
+    }
     judge_volume(facts, findings);
     if findings.faults() == 0 {
         for pod in &facts.pods {

@@ -1,36 +1,39 @@
 //! All that there is to read about one claim.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use k8s_openapi::api::{
-    core::v1::{Event, PersistentVolumeClaim, Pod},
+    core::v1::{Event, PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod},
     storage::v1::StorageClass,
 };
-use kube::{Api, Client, ResourceExt, core::DeserializeGuard};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, GroupVersionKind},
+    core::DeserializeGuard,
+};
 
+use super::installation::{Installation, is_ignored};
 use crate::{
-    admin::{error::Result, inventory::Inventory},
+    admin::error::Result,
     kube::{
         api::{call, list_all, list_each, unless_gone},
         claims::{Claim, Claims, SELECTED_NODE},
         crds::{journals::Move, mirrors::MirrorRelationship},
+        object::dynamic_api,
         pods,
     },
     model::{
-        claim::ClaimName,
-        error::ModelError,
-        handle::Handle,
-        names::is_plain_name,
-        parameters::Parameters,
-        record::{Record, status::Phase},
-        size::Bytes,
+        claim::ClaimName, error::ModelError, handle::Handle, names::is_plain_name, parameters::Parameters,
+        record::Record, size::Bytes,
     },
     store::Store,
 };
 
-/// A running agent takes up a new record well within this time.
-const AGENT_PICKUP_DELAY: Duration = Duration::from_secs(3);
-const AGENT_PODS: &str = "app.kubernetes.io/name=cistern,app.kubernetes.io/component=node";
+pub enum DataSource {
+    Snapshot(String),
+    /// Another claim, and whether it is bound. `None` if it does not exist.
+    Claim(String, Option<bool>),
+}
 
 pub struct Facts {
     pub claim: Claim,
@@ -46,35 +49,41 @@ pub struct Facts {
     pub relationship: Option<MirrorRelationship>,
     /// The pods that use the claim and have not ended.
     pub pods: Vec<Pod>,
-    pub inventory: Inventory,
-    agents: Vec<Pod>,
+    pub installation: Arc<Installation>,
+    /// What the claim is to be filled from, until it is bound.
+    pub source: Option<DataSource>,
+    /// The VolumeAttributesClass that the claim names, if there is none of that name.
+    pub missing_attributes_class: Option<String>,
     warnings: Vec<Event>,
 }
 
 impl Facts {
     /// Returns `None` if the claim does not exist.
-    pub async fn read(client: &Client, store: &dyn Store, name: &ClaimName) -> Result<Option<Self>> {
+    pub async fn read(
+        client: &Client,
+        store: &dyn Store,
+        installation: Arc<Installation>,
+        name: &ClaimName,
+    ) -> Result<Option<Self>> {
         let api = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &name.namespace);
         let Some(object) = call("read claim", name, unless_gone(api.get(&name.name))).await? else { return Ok(None) };
         let requests = object.spec.as_ref().and_then(|spec| spec.resources.as_ref()?.requests.as_ref()?.get("storage"));
         let size = requests.and_then(|quantity| quantity.0.parse().ok()).unwrap_or_default();
+        let spec = object.spec.clone().unwrap_or_default();
         let (selected_node, claim) = (object.annotations().get(SELECTED_NODE).cloned(), Claim::from(object));
         let class = match claim.terms.storage_class.as_ref().filter(|class| is_plain_name(class, 253)) {
             Some(class) => call("read class", class, unless_gone(Api::all(client.clone()).get(class))).await?,
             None => None,
         };
-        let (handle, inventory) =
-            (Claims::new(client.clone()).bound_handle(&claim).await?, Inventory::of_cluster(client, store).await?);
+        let handle = Claims::new(client.clone()).bound_handle(&claim).await?;
         let id = handle.as_deref().and_then(|handle| Handle::parse(handle).claimed_volume());
         let is_of_claim = |record: &&Arc<Record>| match &handle {
             Some(_) => Some(record.id()) == id.as_ref(),
             None => record.identity.claim.as_ref() == Some(&claim.reference),
         };
-        let record = inventory.records.iter().filter(is_of_claim).min_by_key(|record| record.is_doomed()).cloned();
-        let is_ignored = match &record {
-            Some(record) => is_ignored(store, record).await?,
-            None => false,
-        };
+        let record =
+            installation.inventory.records.iter().filter(is_of_claim).min_by_key(|record| record.is_doomed()).cloned();
+        let is_ignored = is_ignored(store, record.as_deref()).await?;
         let mut pods = pods::with_claim(client, &name.namespace, &name.name).await?;
         pods.retain(|pod| !pods::has_ended(pod));
         let mut warnings = Vec::new();
@@ -89,7 +98,8 @@ impl Facts {
                 .filter_map(|journal| journal.0.ok())
                 .find(|journal| journal.spec.claim == name.to_string()),
             relationship: relationships.into_iter().find(|found| found.spec.local() == name.name),
-            agents: list_all("pods", &Api::all(client.clone()), Some(AGENT_PODS.into())).await?,
+            source: if claim.bound_to.is_none() { data_source(&api, &spec).await? } else { None },
+            missing_attributes_class: missing_attributes_class(client, spec).await?,
             claim,
             size,
             selected_node,
@@ -98,7 +108,7 @@ impl Facts {
             record,
             is_ignored,
             pods,
-            inventory,
+            installation,
             warnings,
         }))
     }
@@ -118,40 +128,31 @@ impl Facts {
         latest?.message.as_deref()?.rsplit(" desc = ").next()
     }
 
-    /// Says why the node's agent cannot be answering, as far as Kubernetes can tell.
-    pub fn absence_of_agent(&self, node: &str) -> Option<String> {
-        let is_ready = |pod: &Pod| {
-            let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-            conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
-        };
-        match (self.inventory.node(node), self.agent_on(node)) {
-            (Some(view), _) if !view.up => Some(format!("node {node} is not ready")),
-            (_, Some(pod)) if !is_ready(pod) => {
-                Some(format!("the agent's pod {} on node {node} is not ready", pod.name_any()))
-            }
-            (None, _) => Some(format!("no agent has reported from node {node}")),
-            (_, None) if !self.agents.is_empty() => Some(format!("no agent's pod is on node {node}")),
-            _ => None,
-        }
-    }
-
     /// The class's parameters, or `None` if the claim has no class.
     pub fn parameters(&self) -> Option<Result<Parameters, ModelError>> {
         self.class.as_ref().map(|class| Parameters::parse(&class.parameters.clone().unwrap_or_default()))
     }
-
-    pub fn agent_on(&self, node: &str) -> Option<&Pod> {
-        self.agents.iter().find(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.as_deref() == Some(node)))
-    }
 }
 
-/// Whether the record needs its agent, and is still unchanged after a short wait.
-async fn is_ignored(store: &dyn Store, record: &Record) -> Result<bool> {
-    // Work that has begun can be long, and shows nothing meanwhile.
-    let has_begun = matches!(record.status.phase, Phase::Creating | Phase::Removing) || record.is_usable();
-    if !record.needs_agent() || has_begun || record.status.obstacle.is_some() {
-        return Ok(false);
-    }
-    tokio::time::sleep(AGENT_PICKUP_DELAY).await;
-    Ok(store.find(record.id()).await?.is_some_and(|later| later.revision == record.revision))
+async fn data_source(
+    claims: &Api<PersistentVolumeClaim>,
+    spec: &PersistentVolumeClaimSpec,
+) -> Result<Option<DataSource>> {
+    let Some(source) = &spec.data_source else { return Ok(None) };
+    Ok(match (source.kind.as_str(), source.name.clone()) {
+        ("VolumeSnapshot", name) => Some(DataSource::Snapshot(name)),
+        ("PersistentVolumeClaim", name) if is_plain_name(&name, 253) => {
+            let found = call("read claim", &name, unless_gone(claims.get(&name))).await?;
+            Some(DataSource::Claim(name, found.map(|claim| Claim::from(claim).bound_to.is_some())))
+        }
+        _ => None,
+    })
+}
+
+async fn missing_attributes_class(client: &Client, spec: PersistentVolumeClaimSpec) -> Result<Option<String>> {
+    let Some(name) = spec.volume_attributes_class_name.filter(|name| is_plain_name(name, 253)) else { return Ok(None) };
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("storage.k8s.io", "v1", "VolumeAttributesClass"));
+    // Kubernetes 1.33 does not serve this version at all.
+    let found = call("read class", &name, dynamic_api(client, &resource, None).get_opt(&name)).await?;
+    Ok(found.is_none().then_some(name))
 }

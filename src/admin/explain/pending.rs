@@ -3,20 +3,32 @@
 use kube::ResourceExt;
 
 use super::{
-    advice::{advice_on, how_to_revive},
-    facts::Facts,
+    advice::{NEW_CLASS, advice_on},
+    facts::{DataSource, Facts},
 };
 use crate::model::{
     DRIVER_NAME, annotations::Annotations, diagnosis::Findings, names::nearest, node::NodeView, parameters::Parameters,
 };
 
 const MAX_NODES_NAMED: usize = 5;
-const NEW_CLASS: &str = "a class cannot be edited, so delete it and make it again";
 
 pub fn judge_pending(facts: &Facts, findings: &mut Findings) {
     let Some(parameters) = judge_class(facts, findings) else { return };
     if let Err(error) = Annotations::parse(&facts.claim.annotations) {
         return findings.error("annotations", &error.to_string(), "correct it");
+    }
+    match &facts.source {
+        Some(DataSource::Claim(name, None)) => findings.fault(
+            format!("source claim {name}"),
+            "it does not exist",
+            "correct dataSource; the source must be in the same namespace",
+        ),
+        Some(DataSource::Claim(name, Some(false))) => findings.fault(
+            format!("source claim {name}"),
+            "it has no volume yet",
+            format!("see `cistern explain {name}`"),
+        ),
+        _ => {}
     }
     // A claim that has a record has been given its room.
     if facts.record.is_some() {
@@ -96,8 +108,10 @@ fn judge_class(facts: &Facts, findings: &mut Findings) -> Option<Parameters> {
 }
 
 fn judge_room(facts: &Facts, pool: Option<&str>, findings: &mut Findings) {
-    let (nodes, wanted) =
-        (&facts.inventory.nodes, pool.map_or_else(|| "a default pool".into(), |name| format!("a pool {name}")));
+    let (nodes, wanted) = (
+        &facts.installation.inventory.nodes,
+        pool.map_or_else(|| "a default pool".into(), |name| format!("a pool {name}")),
+    );
     if nodes.is_empty() {
         return findings.fault("nodes", "no agent has reported", "check the pods of the DaemonSet cistern-node");
     }
@@ -115,18 +129,19 @@ fn judge_room(facts: &Facts, pool: Option<&str>, findings: &mut Findings) {
         );
     }
     if let Some(node) = &facts.selected_node
-        && let Some(why) = facts.absence_of_agent(node)
+        && let Some(why) = facts.installation.absence_of_agent(node)
     {
-        return findings.fault("node", why, how_to_revive(facts, node));
+        return findings.fault("node", why, facts.installation.how_to_revive(node));
     }
     having.sort_by_key(|(_, pool)| std::cmp::Reverse(pool.space.available));
-    let roomy = having
-        .iter()
-        .filter(|(node, pool)| pool.space.available >= facts.size && facts.absence_of_agent(&node.name).is_none());
+    let roomy = having.iter().filter(|(node, pool)| {
+        pool.space.available >= facts.size && facts.installation.absence_of_agent(&node.name).is_none()
+    });
     match roomy.count() {
         0 => {
             let each = having.iter().take(MAX_NODES_NAMED).map(|(node, pool)| {
                 let problem = facts
+                    .installation
                     .absence_of_agent(&node.name)
                     .or_else(|| Some(format!("on {}, {}", node.name, pool.problem.as_ref()?)));
                 problem.unwrap_or_else(|| format!("{} has {}", node.name, pool.space.available.roughly()))

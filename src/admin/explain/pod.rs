@@ -3,10 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::{
-    advice::{advice_on, how_to_revive},
-    facts::Facts,
-};
+use super::{advice::advice_on, facts::Facts};
 use crate::model::diagnosis::Findings;
 
 pub fn judge_pod(facts: &Facts, pod: &Pod, findings: &mut Findings) {
@@ -22,8 +19,8 @@ pub fn judge_pod(facts: &Facts, pod: &Pod, findings: &mut Findings) {
         (Some(node), _) if status.phase.as_deref() == Some("Running") => {
             findings.ok(subject, format!("it runs on node {node}"));
         }
-        (Some(node), _) if let Some(why) = facts.absence_of_agent(node) => {
-            findings.fault(subject, why, how_to_revive(facts, node));
+        (Some(node), _) if let Some(why) = facts.installation.absence_of_agent(node) => {
+            findings.fault(subject, why, facts.installation.how_to_revive(node));
         }
         (Some(node), Some(why)) => {
             findings.fault(

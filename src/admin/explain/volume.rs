@@ -1,9 +1,6 @@
 //! What a claim's record, its node and its mounts say.
 
-use super::{
-    advice::{advice_on, how_to_revive},
-    facts::Facts,
-};
+use super::{advice::advice_on, facts::Facts, installation::Installation};
 use crate::{
     admin::rows::state_of,
     kube::crds::mirrors::Condition,
@@ -48,41 +45,59 @@ pub fn judge_volume(facts: &Facts, findings: &mut Findings) {
     }
 }
 
+/// Returns false, with a fault, if the record needs an agent that is not working on it.
+pub fn judge_agent(
+    installation: &Installation,
+    record: &Record,
+    is_ignored: bool,
+    mount_advice: &str,
+    findings: &mut Findings,
+) -> bool {
+    let (id, node) = (record.id(), &record.placement.node);
+    let (subject, revive) =
+        (format!("{} {id}", if id.is_snapshot() { "snapshot" } else { "volume" }), installation.how_to_revive(node));
+    let silence = format!("the agent on node {node} does not answer");
+    match installation.absence_of_agent(node).filter(|_| id.is_local() || record.needs_agent()) {
+        Some(why) => findings.fault(subject, why, revive),
+        None if !is_ignored => return true,
+        None if id.is_local() => findings.fault(subject, silence, revive),
+        // An export that does not answer keeps the agent from even beginning.
+        None => findings.fault(
+            subject,
+            format!("{silence}, or cannot mount the export"),
+            format!("{mount_advice}; if so, {revive}"),
+        ),
+    }
+    false
+}
+
+pub fn place_of(record: &Record) -> String {
+    record.pool().map(|pool| format!(", in pool {pool} on node {}", record.placement.node)).unwrap_or_default()
+}
+
 fn judge_record(facts: &Facts, record: &Record, findings: &mut Findings) {
     let (subject, node) = (format!("volume {}", record.id()), &record.placement.node);
-    let needs_its_node = record.id().is_local() || record.needs_agent();
-    if let Some(why) = facts.absence_of_agent(node).filter(|_| needs_its_node) {
-        return findings.fault(subject, why, how_to_revive(facts, node));
-    }
-    if facts.is_ignored {
-        // An export that does not answer keeps the agent from even beginning.
-        let (cause, fix) = if record.id().is_local() {
-            ("", how_to_revive(facts, node))
-        } else {
-            (
-                ", or cannot mount the export",
-                format!("{}; if so, {}", advice_on(facts, "mount"), how_to_revive(facts, node)),
-            )
-        };
-        return findings.fault(subject, format!("the agent on node {node} does not answer{cause}"), fix);
+    let mount_advice = advice_on(facts, "mount");
+    if !judge_agent(&facts.installation, record, facts.is_ignored, &mount_advice, findings) {
+        return;
     }
     let mut failure = record.status.failure.as_ref().map(|fault| fault.message.clone());
     if let Some(why) = failure.take_if(|_| record.is_usable()) {
         findings.notice(&subject, format!("its last change was turned down: {why}"), "it works as it did before");
     }
-    if let Some(why) =
-        failure.or_else(|| record.obstacle().map(String::from)).or_else(|| facts.inventory.health()(record))
+    if let Some(why) = failure
+        .or_else(|| record.obstacle().map(String::from))
+        .or_else(|| facts.installation.inventory.health()(record))
     {
         return findings.error(subject, &why, &advice_on(facts, &why));
     }
-    let place = record.pool().map(|pool| format!(", in pool {pool} on node {node}")).unwrap_or_default();
-    let text = format!("it is {}{place}", state_of(record));
+    let text = format!("it is {}{}", state_of(record), place_of(record));
     if record.desired.state == State::Provisional && record.is_usable() {
         findings.notice(&subject, text, "if that lasts, check the cistern-controller pods");
     } else {
         findings.ok(&subject, text);
     }
-    let used = facts.inventory.node(node).and_then(|node| node.report.used.get(&record.id().to_string()));
+    let used = facts.installation.inventory.node(node).and_then(|node| node.report.used.get(&record.id().to_string()));
     if let Some(percent) = used.filter(|percent| **percent >= NEARLY_FULL_PERCENT) {
         findings.fault(
             subject,

@@ -9,6 +9,15 @@ use crate::model::{id::VolumeId, intake::parse_rate, size::Bytes};
 
 #[derive(Args)]
 pub struct ListArgs {
+    /// Only what is on this node
+    #[arg(long, value_name = "NAME", value_parser = plain_name::<253>)]
+    pub node: Option<String>,
+    /// Only what is in this pool
+    #[arg(long, value_name = "NAME", value_parser = plain_name::<63>)]
+    pub pool: Option<String>,
+    /// Put the largest, or the fullest, first
+    #[arg(long, value_name = "COLUMN")]
+    pub sort_by: Option<SortBy>,
     /// List every namespace, and also what has no claim
     #[arg(long, short = 'A')]
     pub all_namespaces: bool,
@@ -26,14 +35,38 @@ pub enum Output {
     Yaml,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SortBy {
+    Size,
+    #[value(alias = "used")]
+    Use,
+}
+
 #[derive(Args)]
-pub struct DoctorArgs {
+pub struct NodeConfigArgs {
     /// The pools to check
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// This node's name, for a config that has pools for single nodes; by default the host name
     #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = plain_name::<253>)]
     pub node_id: Option<String>,
+}
+
+#[derive(Args)]
+pub struct DisksArgs {
+    #[command(flatten)]
+    pub node: NodeConfigArgs,
+    /// Look from Cistern's node pod, with the host's own lvm
+    #[arg(long)]
+    pub host_lvm: bool,
+    #[arg(long, short, value_name = "FORMAT")]
+    pub output: Option<Output>,
+}
+
+#[derive(Args)]
+pub struct DoctorArgs {
+    #[command(flatten)]
+    pub node: NodeConfigArgs,
     /// The name that marks this installation's storage
     #[arg(long, value_name = "NAME", default_value = DEFAULT_INSTALLATION, value_parser = plain_name::<63>)]
     pub installation: String,

@@ -11,8 +11,8 @@ use clap::{Parser, Subcommand};
 
 use self::{
     commands::{
-        AdoptArgs, DoctorArgs, DrainArgs, ImportArgs, ListArgs, MoveArgs, OrphansArgs, RecoverArgs, RetireArgs,
-        SyncArgs,
+        AdoptArgs, DisksArgs, DoctorArgs, DrainArgs, ImportArgs, ListArgs, MoveArgs, OrphansArgs, RecoverArgs,
+        RetireArgs, SyncArgs,
     },
     roles::{ControllerArgs, NodeArgs, ServeShareArgs, StandaloneArgs, WebhookArgs},
     values::duration,
@@ -39,11 +39,13 @@ pub enum Command {
     Snapshots(ListArgs),
     /// List the volumes that Cistern serves over NFS itself, and shared volumes
     Shares(ListArgs),
-    /// Say what is wrong with a claim or a shared volume, and what to do about it
+    /// Say what is wrong with a claim, a VolumeSnapshot or a shared volume, and what to do about it
     Explain {
-        #[arg(value_name = "[NAMESPACE/]CLAIM")]
-        claim: String,
+        #[arg(value_name = "[NAMESPACE/]NAME")]
+        name: String,
     },
+    /// Show which of this node's disks a deviceSelector would take, and why not the others; it changes nothing
+    Disks(DisksArgs),
     /// Check this node, before or after installing; it changes nothing
     Doctor(DoctorArgs),
     /// Serve the controller and the node in one process, without Kubernetes

@@ -1,6 +1,7 @@
 //! The config of one pool: its types, their fields, and the checks of each. Read by the node agent and by
 //! `cistern doctor`.
 
+pub mod devices;
 pub mod parse;
 
 use std::{
@@ -8,8 +9,9 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
+use self::devices::{Conditions, DeviceSelector, Devices};
 use super::{aliases::pool_alias, error::Result, names::is_plain_name, size::Bytes};
 
 pub const MAX_CONFIG_BYTES: u64 = 1 << 20;
@@ -25,7 +27,7 @@ pub struct PoolConfig {
     pub spare: Bytes,
     pub overprovision_ratio: f64,
     /// The disks to create the volume group from, or to add to it.
-    pub devices: Vec<PathBuf>,
+    pub devices: Devices,
     pub trim_interval: Option<Duration>,
 }
 
@@ -82,7 +84,7 @@ impl PoolConfig {
             backing,
             spare: Bytes(0),
             overprovision_ratio: 1.0,
-            devices: Vec::new(),
+            devices: Devices::Listed(Vec::new()),
             trim_interval: Some(DEFAULT_TRIM_INTERVAL),
         }
     }
@@ -125,13 +127,14 @@ struct Entry {
     volume_group: Option<String>,
     thin_pool: Option<String>,
     path: Option<PathBuf>,
-    #[serde(default, deserialize_with = "quantity")]
+    #[serde(default, deserialize_with = "Bytes::optional_quantity")]
     capacity: Option<Bytes>,
-    #[serde(default, deserialize_with = "quantity")]
+    #[serde(default, deserialize_with = "Bytes::optional_quantity")]
     spare: Option<Bytes>,
     overprovision_ratio: Option<f64>,
     #[serde(default)]
     devices: Vec<PathBuf>,
+    device_selector: Option<Conditions>,
     stripes: Option<u8>,
     raid: Option<u8>,
     trim_interval: Option<String>,
@@ -154,6 +157,7 @@ impl Entry {
             ("volumeGroup", self.volume_group.is_some(), self.kind != PoolType::File),
             ("thinPool", self.thin_pool.is_some(), self.kind == PoolType::LvmThin),
             ("devices", !self.devices.is_empty(), self.kind != PoolType::File),
+            ("deviceSelector", self.device_selector.is_some(), self.kind != PoolType::File),
             ("stripes", self.stripes.is_some(), self.kind == PoolType::Lvm),
             ("raid", self.raid.is_some(), self.kind == PoolType::Lvm),
             ("trimInterval", self.trim_interval.is_some(), self.kind != PoolType::Lvm),
@@ -172,9 +176,6 @@ impl Entry {
         let overprovision_ratio = self.overprovision_ratio.unwrap_or(1.0);
         if !(1.0..=1000.0).contains(&overprovision_ratio) {
             return Err("overprovisionRatio must be between 1 and 1000".into());
-        }
-        if let Some(device) = self.devices.iter().find(|device| !is_absolute(device) || !device.starts_with("/dev")) {
-            return Err(format!("device {} is not a path under /dev", device.display()));
         }
         let trim_interval = match &self.trim_interval {
             Some(text) => interval(text)?,
@@ -203,14 +204,23 @@ impl Entry {
             backing,
             spare: self.spare.unwrap_or_default(),
             overprovision_ratio,
-            devices: self.devices,
+            devices: devices(self.devices, self.device_selector)?,
             trim_interval,
         })
     }
 }
 
-fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bytes>, D::Error> {
-    String::deserialize(deserializer)?.parse().map(Some).map_err(serde::de::Error::custom)
+fn devices(listed: Vec<PathBuf>, selector: Option<Conditions>) -> Result<Devices, String> {
+    if let Some(device) = listed.iter().find(|device| !is_absolute(device) || !device.starts_with("/dev")) {
+        return Err(format!("device {} is not a path under /dev", device.display()));
+    }
+    match selector {
+        None => Ok(Devices::Listed(listed)),
+        Some(_) if !listed.is_empty() => Err("give only one of devices and deviceSelector".into()),
+        Some(conditions) => {
+            conditions.check().map(|()| Devices::Selected(DeviceSelector { conditions, ..DeviceSelector::default() }))
+        }
+    }
 }
 
 fn layout(stripes: Option<u8>, raid: Option<u8>) -> Result<Layout, String> {

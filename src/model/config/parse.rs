@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::{Entry, PoolConfig};
+use super::{Entry, PoolConfig, devices::Devices};
 use crate::model::error::{ModelError, Result};
 
 const MAX_POOLS: usize = 64;
@@ -56,11 +56,24 @@ fn check_all(entries: Vec<Spanned<Entry>>) -> Result<Vec<PoolConfig>> {
     if let [only] = pools.as_mut_slice() {
         only.default = true;
     }
+    keep_selectors_apart(&mut pools);
     Ok(pools)
 }
 
+/// Pools look for disks at the same time, so no disk may match two of them.
+fn keep_selectors_apart(pools: &mut [PoolConfig]) {
+    let listed: Vec<_> = pools.iter().flat_map(|pool| pool.devices.listed()).cloned().collect();
+    let mut earlier = Vec::new();
+    for pool in pools {
+        if let Devices::Selected(selector) = &mut pool.devices {
+            (selector.earlier, selector.listed_elsewhere) = (earlier.clone(), listed.clone());
+            earlier.push(selector.conditions.clone());
+        }
+    }
+}
+
 fn clash(earlier: &PoolConfig, later: &PoolConfig) -> Option<String> {
-    let shares_a_disk = later.devices.iter().any(|device| earlier.devices.contains(device));
+    let shares_a_disk = later.devices.listed().iter().any(|device| earlier.devices.listed().contains(device));
     let same_storage = earlier.has_storage_of(later) || shares_a_disk;
     if earlier.name == later.name {
         Some("two pools have this name".into())
@@ -77,7 +90,10 @@ mod tests {
     use std::path::PathBuf;
 
     use super::*;
-    use crate::model::{config::Backing, size::Bytes};
+    use crate::model::{
+        config::{Backing, devices::DiskTraits},
+        size::Bytes,
+    };
 
     const THREE_POOLS: &str = "pools:
   - {name: fast, type: lvm-thin, volumeGroup: vg0, thinPool: pool, overprovisionRatio: 2.5, default: true}
@@ -140,6 +156,13 @@ mod tests {
             ("spare: 1048576", "raid: 1, stripes: 2", "raid must be 1"),
             ("spare: 1048576", "stripes: 0", "stripes must be"),
             ("spare: 1048576", "devices: [sdb]", "not a path under /dev"),
+            ("spare: 1048576", "deviceSelector: {}", "has no condition"),
+            ("spare: 1048576", "deviceSelector: {paths: [nvme*]}", "not under /dev"),
+            ("spare: 1048576", "deviceSelector: {paths: ['/dev/sd[']}", "invalid range pattern"),
+            ("spare: 1048576", "deviceSelector: {minsize: 1Gi}", "unknown field `minsize`"),
+            ("spare: 1048576", "deviceSelector: {minSize: 2Ti, maxSize: 1Ti}", "larger than its maxSize"),
+            ("spare: 1048576", "deviceSelector: {rotational: true}, devices: [/dev/sdb]", "only one of"),
+            ("capacity: 100Gi", "deviceSelector: {rotational: true}", "deviceSelector does not apply"),
             ("default: true", "trimInterval: daily", "such as 90s"),
             ("default: true", "stripes: 2", "stripes does not apply"),
             ("name: bulk", "name: fast", "two pools have this name"),
@@ -150,5 +173,27 @@ mod tests {
             let message = pools_of("a", &THREE_POOLS.replace(from, to)).unwrap_err().to_string();
             assert!(message.contains(expected), "{to}: {message}");
         }
+    }
+
+    #[test]
+    fn a_disk_goes_to_the_pool_that_lists_it_or_else_to_the_first_that_matches() {
+        let text = "pools:
+  - {name: a, type: lvm, volumeGroup: a, deviceSelector: {rotational: 'false', model: 'samsung *', maxSize: 2Ti}}
+  - {name: b, type: lvm, volumeGroup: b, deviceSelector: {paths: ['/dev/sd?', '/dev/disk/by-id/nvme-*'], minSize: 1073741824}}
+  - {name: c, type: lvm, volumeGroup: c, devices: [/dev/disk/by-id/mine]}";
+        let pools = pools_of("a", text).unwrap();
+        let taken_by = |paths: &[&str], gib: u64, is_rotational, model: &str| {
+            let paths = paths.iter().map(PathBuf::from).collect();
+            let disk = DiskTraits { paths, size: Bytes(gib << 30), is_rotational, model: model.into() };
+            let takes = |pool: &&PoolConfig| matches!(&pool.devices, Devices::Selected(selector) if selector.mismatch(&disk).is_none());
+            pools.iter().filter(takes).map(|pool| pool.name.as_str()).collect::<String>()
+        };
+        assert_eq!(taken_by(&["/dev/sda"], 2048, false, "Samsung SSD 870"), "a");
+        assert_eq!(taken_by(&["/dev/sda"], 2049, false, "Samsung SSD 870"), "b");
+        assert_eq!(taken_by(&["/dev/sda"], 1, true, "Samsung HD"), "b");
+        assert_eq!(taken_by(&["/dev/nvme0n1", "/dev/disk/by-id/nvme-x"], 1, false, ""), "b");
+        assert_eq!(taken_by(&["/dev/nvme0n1"], 1, false, ""), "");
+        assert_eq!(taken_by(&["/dev/sda"], 0, true, ""), "");
+        assert_eq!(taken_by(&["/dev/sda", "/dev/disk/by-id/mine"], 1, false, "Samsung SSD 870"), "");
     }
 }

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use kube::Client;
 
-use crate::model::diagnosis::Findings;
+use crate::{
+    kube::snapshots::{HOW_TO_INSTALL, has_snapshot_api},
+    model::diagnosis::Findings,
+};
 
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -27,5 +30,19 @@ pub async fn check_limits(client: &Client, findings: &mut Findings) {
             format!("the cluster could not be asked for VolumeAttributesClass: {problem}"),
             "check the kubeconfig, or run doctor in the node's pod",
         ),
+    }
+}
+
+/// Checks for the CRDs of the external snapshotter, which most distributions leave out.
+pub async fn check_snapshots(client: &Client, findings: &mut Findings) {
+    match tokio::time::timeout(DISCOVERY_TIMEOUT, has_snapshot_api(client)).await {
+        Ok(Ok(true)) => findings.ok("snapshots", "the cluster has the snapshot CRDs"),
+        Ok(Ok(false)) => findings.notice(
+            "snapshots",
+            "the cluster has no snapshot CRDs, so it lacks VolumeSnapshots, restores from them, and snapshot schedules; volumes, clones, moves and mirrors work",
+            HOW_TO_INSTALL,
+        ),
+        // `check_limits` has said that the cluster does not answer.
+        _ => {}
     }
 }

@@ -40,6 +40,7 @@ impl Doctor {
         }
         if let Some(client) = &self.client {
             cluster::check_limits(client, &mut findings).await;
+            cluster::check_snapshots(client, &mut findings).await;
         }
         if is_privileged && self.pools.as_ref().is_none_or(|pools| !pools.is_empty()) {
             isolation::check_udev(self.environment, &mut findings);

@@ -44,6 +44,9 @@ pub struct Entry {
     pub filesystem_options: BTreeSet<String>,
     /// The SELinux context.
     pub context: Option<String>,
+    /// For the staging of a hand-written PersistentVolume, the directory that was mounted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
 }
 
 impl Entry {
@@ -59,7 +62,13 @@ impl Entry {
                 .map(|option| digest(&[option]))
                 .collect(),
             context: options.context().map(String::from),
+            source: None,
         }
+    }
+
+    /// Whether this is the entry that `wanted` became when it was mounted.
+    pub fn is_mount_of(&self, wanted: &Self) -> bool {
+        Self { source: wanted.source.clone(), ..self.clone() } == *wanted
     }
 
     pub fn context_mismatch(&self, wanted: &Self) -> NodeError {

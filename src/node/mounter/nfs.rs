@@ -53,6 +53,10 @@ impl NfsMounter {
             return Ok(());
         };
         let apply = move |mount: &Mount| {
+            // A server that squashes root refuses even a change to the same mode.
+            if fs::metadata(&mount.point).is_ok_and(|root| root.permissions().mode() & 0o7777 == mode) {
+                return Ok(());
+            }
             fs::set_permissions(&mount.point, Permissions::from_mode(mode)).doing("apply mountPermissions")
         };
         self.probes.run(mount, apply).await

@@ -4,25 +4,37 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use crate::model::{
     capability::{Access, Capability},
+    error::Result,
     mount_key::MountKey,
     share,
+    static_volume::StaticVolume,
 };
 
 pub struct Stage {
     pub(super) volume: MountKey,
     pub(super) path: PathBuf,
     pub(super) capability: Capability,
-    /// The attributes of the PersistentVolume.
-    pub(super) context: BTreeMap<String, String>,
+    /// For a PersistentVolume that has no record, what it names.
+    pub(super) attributes: Option<StaticVolume>,
 }
 
 impl Stage {
-    pub fn new(handle: &str, path: PathBuf, mut capability: Capability, context: BTreeMap<String, String>) -> Self {
+    pub fn new(
+        handle: &str,
+        path: PathBuf,
+        mut capability: Capability,
+        context: &BTreeMap<String, String>,
+    ) -> Result<Self> {
         let volume = MountKey::for_handle(handle);
-        if let (MountKey::ShareClient(_), Access::Mount { options, .. }) = (&volume, &mut capability.access) {
-            *options = share::client_options(std::mem::take(options));
+        let attributes = if matches!(volume, MountKey::Static(_)) { StaticVolume::parse(context)? } else { None };
+        if let Access::Mount { options, .. } = &mut capability.access {
+            if let MountKey::ShareClient(_) = volume {
+                *options = share::client_options(std::mem::take(options));
+            } else if let Some(more) = attributes.as_ref().and_then(|attributes| attributes.mount_options.as_ref()) {
+                *options = std::mem::take(options).with_list(more)?;
+            }
         }
-        Self { volume, path, capability, context }
+        Ok(Self { volume, path, capability, attributes })
     }
 }
 

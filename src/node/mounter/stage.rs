@@ -11,7 +11,7 @@ use super::{
     probes::Probes,
     request::Stage,
     stageable::{limit_to_grant, record_to_stage},
-    standing::{Sighting, Standing, check_options},
+    standing::{Sighting, Standing, check_options, check_source},
     stats::measure,
     unmount::Unmounter,
     volume_mounts::{Occupant, VolumeMounts},
@@ -23,8 +23,7 @@ use crate::{
         propagation,
     },
     model::{
-        capability::Access, error::ModelError, mount_key::MountKey, parameters::Parameters, record::placement::Storage,
-        share, size::Bytes,
+        capability::Access, error::ModelError, mount_key::MountKey, record::placement::Storage, share, size::Bytes,
     },
     node::{
         context::NodeContext,
@@ -63,8 +62,10 @@ impl Stager {
         if let Some(seen) = mounted {
             return self.make_sound(&request, &entry, seen).await.map(drop);
         }
-        let repeated =
-            self.ledger.at(&entry.path).is_some_and(|noted| noted == entry && noted.role == Role::BlockStaging);
+        let repeated = self
+            .ledger
+            .at(&entry.path)
+            .is_some_and(|noted| noted.is_mount_of(&entry) && noted.role == Role::BlockStaging);
         let outcome = async {
             self.mount(&request, &entry).await?;
             self.fit(&request).await
@@ -100,7 +101,7 @@ impl Stager {
     }
 
     async fn mount(&self, request: &Stage, entry: &Entry) -> Result<()> {
-        let (Stage { volume, capability, context, .. }, store) = (request, &*self.cx.store);
+        let (Stage { volume, capability, attributes, .. }, store) = (request, &*self.cx.store);
         let (unsupported, options) = (|error| ModelError::wrong_use(volume, error), capability.options());
         let record = match volume {
             MountKey::Own(id) => {
@@ -117,16 +118,14 @@ impl Stager {
             }
             MountKey::Granted { volume, .. } => record_to_stage(store, volume).await?,
             MountKey::Static(handle) => {
-                let attributes = Parameters::parse(context)?;
-                if !attributes.is_nfs() {
-                    return Err(ModelError::NoSuchVolume(handle.clone()).into());
-                }
+                let attributes = attributes.as_ref().ok_or_else(|| ModelError::NoSuchVolume(handle.clone()))?;
                 capability.check_nfs().map_err(unsupported)?;
-                if let Some((name, address)) = share::declared_server(handle, context, &options) {
+                if let Some((name, address)) = share::declared_server(handle, &attributes.server, &options) {
                     return self.nfs.stage_share(name, name, address, entry, &options).await;
                 }
-                let mode = attributes.mount_permissions()?;
-                return self.nfs.stage(&attributes.nfs_source()?, entry, &options, mode).await;
+                let (source, noted) =
+                    (attributes.source(), Entry { source: Some(attributes.source()), ..entry.clone() });
+                return self.nfs.stage(&source, &noted, &options, attributes.mode).await;
             }
         };
         match &record.placement.storage {
@@ -178,6 +177,7 @@ impl Stager {
     pub(super) async fn make_sound(&self, request: &Stage, wanted: &Entry, seen: Sighting) -> Result<Option<Mount>> {
         let (volume, noted) = (&wanted.volume, self.ledger.at(&wanted.path));
         if let Some(noted) = noted.as_ref().filter(|noted| noted.volume == *volume) {
+            check_source(noted, request.attributes.as_ref())?;
             check_options(noted, wanted, &request.capability.options())?;
         }
         let probe_failure = match seen.mount_to_probe() {
@@ -192,7 +192,9 @@ impl Stager {
             Standing::Sound(mount) => Ok(Some(mount)),
             Standing::NeedsResize => self.fit(request).await.map(|()| None),
             // Only the options that the volume was staged with may mount it again.
-            Standing::NeedsRemount(why) if noted.as_ref() != Some(wanted) => Err(needs_remount(why)),
+            Standing::NeedsRemount(why) if noted.is_none_or(|noted| !noted.is_mount_of(wanted)) => {
+                Err(needs_remount(why))
+            }
             Standing::NeedsRemount(why) => {
                 match self.unmounter.unmount_staging_everywhere(volume, wanted.path.clone()).await {
                     Err(NodeError::Model(ModelError::InUse { .. })) => return Err(needs_remount(why)),

@@ -3,7 +3,7 @@
 use super::ledger::Entry;
 use crate::{
     host::{error::HostError, mount_table::Mount},
-    model::mount_options::MountOptions,
+    model::{error::ModelError, mount_options::MountOptions, static_volume::StaticVolume},
     node::error::{NodeError, Result},
 };
 
@@ -54,6 +54,20 @@ impl Sighting {
             }
             Some(error) => Ok(Standing::NeedsRemount(format!("it is broken ({error})"))),
         }
+    }
+}
+
+/// Fails if two PersistentVolumes have one handle and differ in their directories. kubelet stages only the first, so the
+/// pods of the second would get its files.
+pub(super) fn check_source(noted: &Entry, wanted: Option<&StaticVolume>) -> Result<()> {
+    match (&noted.source, wanted.map(StaticVolume::source)) {
+        (Some(staged), Some(wanted)) if *staged != wanted => {
+            let problem = format!(
+                "it is mounted here from {staged}, not {wanted}; give each PersistentVolume a volumeHandle of its own"
+            );
+            Err(ModelError::wrong_use(&noted.volume, problem).into())
+        }
+        _ => Ok(()),
     }
 }
 

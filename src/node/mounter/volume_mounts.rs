@@ -70,7 +70,7 @@ impl<'a> VolumeMounts<'a> {
         let difference = match self.at(&wanted.path) {
             Occupant::Nothing => return Ok(false),
             Occupant::ThisVolume(mount) => match self.ledger.at(&wanted.path) {
-                Some(noted) if noted == *wanted => return Ok(true),
+                Some(noted) if noted.is_mount_of(wanted) => return Ok(true),
                 Some(noted) if noted.context != wanted.context => return Err(noted.context_mismatch(wanted)),
                 None if mount.is_read_only() == read_only => return self.ledger.record(wanted.clone()).map(|()| true),
                 _ => "other mount options".into(),

@@ -9,12 +9,24 @@ use std::{
 };
 
 use super::{group::VolumeGroup, metadata_area, report::Report, tags, vg_create::check_unused};
-use crate::{model::id::VolumeId, storage::error::Result, work::tasks::blocking};
+use crate::{
+    model::{config::devices::Devices, id::VolumeId},
+    storage::{blank_disks, error::Result},
+    work::tasks::blocking,
+};
 
-/// Adds the listed disks that the group lacks, and moves mirrors off missing disks. `growth` gives the arguments of
+/// Adds the listed or selected disks that the group lacks, and moves mirrors off missing disks. `growth` gives the arguments of
 /// an `lvextend` that the pool wants after that. A tag on the group carries the work across a restart.
 pub(super) async fn add_new_disks(group: &VolumeGroup, growth: impl Fn(&Report) -> Option<[String; 3]>) -> Result<()> {
     if group.all_disks_added.load(Ordering::Relaxed) {
+        return Ok(());
+    }
+    // A selector looks at every check, and as a rule finds nothing. That must run no command.
+    let latest = group.latest().await?;
+    if matches!(group.devices(), Devices::Selected(_))
+        && !tags::has(&latest.tags, tags::NEW_DISK)
+        && new_disks(group, &latest).await?.0.is_empty()
+    {
         return Ok(());
     }
     let _extents = group.lock_extents().await;
@@ -39,10 +51,13 @@ pub(super) async fn add_new_disks(group: &VolumeGroup, growth: impl Fn(&Report) 
     outcome.inspect(|()| group.all_disks_added.store(is_whole, Ordering::Relaxed))
 }
 
-/// The configured disks that the group lacks, and whether all configured disks exist. One that does not may have died,
-/// or may be about to be plugged in.
+/// The configured disks that the group lacks, and whether no more can come. A listed disk that does not exist may have
+/// died, or may be about to be plugged in.
 async fn new_disks(group: &VolumeGroup, report: &Report) -> Result<(Vec<PathBuf>, bool)> {
-    let (mut listed, members) = (group.devices(), report.disks.clone());
+    let (mut listed, members) = match group.devices() {
+        Devices::Listed(disks) => (disks, report.disks.clone()),
+        Devices::Selected(selector) => return Ok((blank_disks::select(&selector, &report.disks).await?, false)),
+    };
     blocking(move || {
         let members: Vec<PathBuf> = members.iter().filter_map(|disk| fs::canonicalize(disk).ok()).collect();
         let all_exist = listed.iter().all(|disk| disk.exists());

@@ -4,7 +4,6 @@
 use std::{
     collections::HashMap,
     fmt::Display,
-    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -25,6 +24,7 @@ use crate::{
     model::{
         capability::Content,
         claim::Tenure,
+        config::devices::Devices,
         error::ModelError,
         id::VolumeId,
         label::{Label, Stamp, check_owner},
@@ -49,7 +49,7 @@ pub struct VolumeGroup {
     pub(super) name: String,
     pub(super) installation: String,
     /// The configured disks, to create the group from or to add to it.
-    devices: std::sync::Mutex<Vec<PathBuf>>,
+    devices: std::sync::Mutex<Devices>,
     /// Whether all the configured disks are in the group and in use.
     pub(super) all_disks_added: AtomicBool,
     /// Set after the first read of the group. From then on, a missing group is a fault and is never created.
@@ -64,7 +64,7 @@ pub struct VolumeGroup {
 }
 
 impl VolumeGroup {
-    pub fn new(lvm: Lvm, name: String, devices: Vec<PathBuf>, installation: &str) -> Self {
+    pub fn new(lvm: Lvm, name: String, devices: Devices, installation: &str) -> Self {
         Self {
             lvm,
             name,
@@ -80,12 +80,12 @@ impl VolumeGroup {
         }
     }
 
-    pub(super) fn devices(&self) -> Vec<PathBuf> {
+    pub(super) fn devices(&self) -> Devices {
         locked(&self.devices).clone()
     }
 
-    pub(super) fn list_devices(&self, devices: &[PathBuf]) {
-        *locked(&self.devices) = devices.into();
+    pub(super) fn list_devices(&self, devices: &Devices) {
+        locked(&self.devices).clone_from(devices);
         self.all_disks_added.store(devices.is_empty(), Ordering::Relaxed);
     }
 
@@ -111,7 +111,7 @@ impl VolumeGroup {
 
     pub(super) fn how_to_make(&self) -> String {
         format!(
-            "volume group {0} was not found; make it with `vgcreate {0} DISK`, list its devices in the config, \
+            "volume group {0} was not found; make it with `vgcreate {0} DISK`, give the pool devices or a deviceSelector, \
              or correct volumeGroup",
             self.name
         )

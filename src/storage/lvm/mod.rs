@@ -9,7 +9,7 @@ pub mod group;
 pub mod host_config;
 mod inventory;
 mod metadata_area;
-mod preflight;
+pub mod preflight;
 mod report;
 mod report_cache;
 mod shell;

@@ -1,7 +1,13 @@
-//! `cistern doctor`'s check of a volume group, which creates and changes nothing.
+//! What `cistern doctor` and `cistern disks` ask of a volume group. Nothing is created or changed.
 
-use super::{group::VolumeGroup, metadata_area, report::Report, thin_upkeep::chunk_size_for, vg_create::check_unused};
+use std::path::PathBuf;
+
+use super::{
+    executor::Lvm, group::VolumeGroup, metadata_area, report::Report, thin_upkeep::chunk_size_for,
+    vg_create::first_disks,
+};
 use crate::{
+    host::error::HostError,
     model::size::Bytes,
     storage::{
         error::{Result, StorageError},
@@ -17,10 +23,9 @@ pub async fn examine_group(group: &VolumeGroup, thin_pool: Option<&str>, disks_n
         if devices.is_empty() {
             return unusable(group.how_to_make());
         }
-        for device in &devices {
-            check_unused(name, device).await?;
-        }
-        return Ok(format!("volume group {name} will be made from its devices").into());
+        let disks = first_disks(name, &devices).await?;
+        let disks: Vec<_> = disks.iter().map(|disk| disk.to_string_lossy()).collect();
+        return Ok(format!("volume group {name} will be made from its devices, {}", disks.join(", ")).into());
     };
     if let Some(problem) = group.missing_disk(&report) {
         return unusable(problem);
@@ -31,7 +36,7 @@ pub async fn examine_group(group: &VolumeGroup, thin_pool: Option<&str>, disks_n
             return unusable(format!("thin pool {pool} has failed; see `lvs {name}`"));
         }
         Some((pool, Some(lv))) => format!("thin pool {} has {}", group.path(pool), lv.size),
-        _ if report.disks.len().max(devices.len()) < disks_needed => {
+        _ if report.disks.len().max(devices.listed().len()) < disks_needed => {
             return unusable(format!("its layout needs {disks_needed} disks; add some with `vgextend {name} DISK`"));
         }
         _ => format!("volume group {name} has {} free", report.free),
@@ -39,6 +44,14 @@ pub async fn examine_group(group: &VolumeGroup, thin_pool: Option<&str>, disks_n
     let flaws =
         thin_pool.and_then(|pool| large_chunks(&report, pool)).into_iter().chain(metadata_area::flaw(name, &report));
     Ok(Examination { summary, flaws: flaws.collect() })
+}
+
+/// The disks of a group, or none if there is no such group.
+pub async fn members_of(lvm: &Lvm, group: &str) -> Result<Vec<PathBuf>> {
+    match Report::read(lvm, group).await {
+        Err(StorageError::Host(HostError::MissingTool { .. })) => Ok(Vec::new()),
+        report => Ok(report?.map(|report| report.disks).unwrap_or_default()),
+    }
 }
 
 /// What is wrong with a thin pool whose chunks are larger than they need be, and the way out.

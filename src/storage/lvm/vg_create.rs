@@ -4,23 +4,38 @@ use std::path::{Path, PathBuf};
 
 use super::{executor::Lvm, metadata_area, tags};
 use crate::{
-    host::command::Tool,
-    model::size::Bytes,
-    storage::error::{Result, StorageError},
+    model::{config::devices::Devices, size::Bytes},
+    storage::{
+        blank_disks::{self, signature_of},
+        error::{Result, StorageError},
+    },
 };
 
-const WIPEFS: Tool = Tool { program: "wipefs", package: "util-linux" };
-
-pub(super) async fn create(lvm: &Lvm, name: &str, installation: &str, devices: &[PathBuf]) -> Result<()> {
-    for device in devices {
-        check_unused(name, device).await?;
+/// The disks that a new group gets. Fails if a listed one is in use, or if a selector finds none.
+pub(super) async fn first_disks(group: &str, devices: &Devices) -> Result<Vec<PathBuf>> {
+    match devices {
+        Devices::Listed(disks) => {
+            for disk in disks {
+                check_unused(group, disk).await?;
+            }
+            Ok(disks.clone())
+        }
+        Devices::Selected(selector) => {
+            let problem = "its deviceSelector finds no blank disk; run `cistern disks` on the node to see why".into();
+            let disks = Some(blank_disks::select(selector, &[]).await?).filter(|disks| !disks.is_empty());
+            disks.ok_or(StorageError::PoolUnusable { pool: group.into(), problem })
+        }
     }
-    let area = metadata_area::arguments(devices.into(), Bytes(0)).await?;
+}
+
+pub(super) async fn create(lvm: &Lvm, name: &str, installation: &str, devices: &Devices) -> Result<()> {
+    let devices = first_disks(name, devices).await?;
+    let area = metadata_area::arguments(devices.clone(), Bytes(0)).await?;
     // With no --yes, LVM too refuses a disk that has gained a signature since.
     lvm.command("vgcreate")
         .args(area)
         .args(["--addtag", &tags::installation(installation), name])
-        .args(devices)
+        .args(&devices)
         .run()
         .await?;
     tracing::info!(volume_group = name, ?devices, "created");
@@ -29,9 +44,7 @@ pub(super) async fn create(lvm: &Lvm, name: &str, installation: &str, devices: &
 
 /// Fails if `device`, which is meant for the volume group `group`, carries a signature.
 pub(super) async fn check_unused(group: &str, device: &Path) -> Result<()> {
-    // Unlike blkid, wipefs tells "no signature" from "could not look".
-    let found = WIPEFS.command().args(["--no-act", "--noheadings", "--output", "TYPE"]).arg(device).query().await?;
-    let Some(signature) = found.split_whitespace().next() else { return Ok(()) };
+    let Some(signature) = signature_of(device).await? else { return Ok(()) };
     let problem =
         format!("{} carries a signature ({signature}); wipe it yourself if it is to be used", device.display());
     Err(StorageError::PoolUnusable { pool: group.into(), problem })

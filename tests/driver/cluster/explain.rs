@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     api::{self, CLAIM},
-    cluster::{CLASS, Claim, Cluster, assert_says},
+    cluster::{CLASS, Claim, Cluster, assert_says, cistern},
     eventually,
 };
 
@@ -78,6 +78,71 @@ async fn it_names_the_cause_and_the_fix() {
 
 #[tokio::test]
 #[ignore = "needs an API server: make check"]
+async fn it_names_what_a_claim_refers_to_and_the_cluster_lacks() {
+    let _cluster = Cluster::start().await;
+    let of_snapshot = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "monday"});
+    for (name, field, value, phrases) in [
+        (
+            "classless",
+            "storageClassName",
+            json!("fsat"),
+            ["class fsat: it does not exist", "kubectl get storageclasses"],
+        ),
+        (
+            "clone",
+            "dataSource",
+            json!({"kind": CLAIM, "name": "dtaa"}),
+            ["source claim dtaa: it does not exist", "correct dataSource"],
+        ),
+        (
+            "second",
+            "dataSource",
+            json!({"kind": CLAIM, "name": "clone"}),
+            ["source claim clone: it has no volume yet", "explain clone"],
+        ),
+        ("restore", "dataSource", of_snapshot, ["the cluster has no snapshot CRDs", "external-snapshotter"]),
+        (
+            "limited",
+            "volumeAttributesClassName",
+            json!("slwo"),
+            ["attributes class slwo: it does not exist", "make it"],
+        ),
+    ] {
+        let mut manifest = Claim::manifest(name);
+        manifest["spec"][field] = value;
+        api::create(CLAIM, manifest);
+        assert_says(&format!("explain {name}"), false, &phrases);
+    }
+    assert_says("explain monday", false, &["nor does a snapshot", "the cluster has no snapshot CRDs"]);
+    assert!(
+        cistern("doctor").1.contains("note  snapshots: the cluster has no snapshot CRDs, so it lacks VolumeSnapshots")
+    );
+
+    // The provisioner's words, when it may not read the Secret that a class names.
+    let message = r#"failed to provision volume with StorageClass "a": error getting secret mount-options in namespace default: forbidden"#;
+    let uid = &claim_of_class("secretive", &json!({}), "16Mi").object().unwrap()["metadata"]["uid"];
+    let about = json!({"kind": CLAIM, "namespace": "default", "name": "secretive", "uid": uid});
+    api::create(
+        "Event",
+        json!({"metadata": {"generateName": "a"}, "involvedObject": about, "type": "Warning", "reason": "ProvisioningFailed", "message": message}),
+    );
+    assert_says("explain secretive", false, &["secret mount-options", "Cistern needs no Secret"]);
+
+    let name = "exportpolicies.cistern.dev";
+    let mut definition = api::get("CustomResourceDefinition", name).unwrap();
+    api::delete("CustomResourceDefinition", name);
+    eventually("the CRD's absence", async || {
+        cistern("explain clone").1.contains("the cluster lacks the CRDs exportpolicies")
+    })
+    .await;
+    eventually("the CRD to go", async || api::get("CustomResourceDefinition", name).is_none()).await;
+    definition["metadata"] = json!({"name": name});
+    api::create("CustomResourceDefinition", definition);
+    eventually("the CRD's return", async || cistern("explain clone").1.contains("source claim")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs an API server: make check"]
 async fn it_shows_a_failing_sync() {
     let _cluster = Cluster::start().await;
     api::create(
@@ -92,6 +157,9 @@ async fn it_shows_a_failing_sync() {
         &["its sync fails: cannot fetch it: 404", "pods see what was synced at 2026-01-02"],
     );
     assert_says("shares", true, &["site", "its sync fails"]);
+    let condition = json!({"type": "Synced", "status": "True", "reason": "CleanUpFailed", "message": "cannot remove the old tree", "lastTransitionTime": "2026-01-02T03:04:05Z"});
+    api::patch_status("SharedVolume", "site", json!({"lastSyncError": null, "conditions": [condition]}));
+    assert_says("explain site", true, &["note  shared volume site: cannot remove the old tree", "syncs go on"]);
 }
 
 mod guest {

@@ -2,7 +2,9 @@
 
 mod controllers;
 mod crashes;
+mod explain;
 mod schedules;
 mod service;
 mod shares;
+mod snapshotter;
 mod soak;

@@ -1,16 +1,16 @@
 //! Snapshot policies, with the real snapshot controller and sidecar.
 
-use std::{collections::BTreeSet, process::Command};
+use std::collections::BTreeSet;
 
 use serde_json::json;
 use tonic::Code;
 
-use super::service::Service;
+use super::snapshotter::{Definitions, create_snapshot_class, start_controller, start_sidecar};
 use crate::support::{
     api::{self, CLAIM},
     assert_refused,
-    cluster::{Claim, Cluster, account},
-    eventually, examples, sh,
+    cluster::{Claim, Cluster},
+    eventually, examples,
 };
 
 #[tokio::test]
@@ -25,22 +25,9 @@ async fn a_policy_cuts_snapshots_on_its_schedule_and_keeps_the_newest() {
     let claim = Claim::from(&api::create(CLAIM, claim));
     assert_refused(cluster.provision(&claim).await, Code::InvalidArgument, "the cluster has no VolumeSnapshots");
 
-    let module = "go mod download -json github.com/kubernetes-csi/external-snapshotter/client/v8 | jq -r .Dir";
-    let definitions = sh(&format!("cd {}/csi-sanity; {module}", env!("CARGO_MANIFEST_DIR"))) + "/config/crd";
-    sh(&format!("kubectl apply --server-side -k {definitions}; kubectl wait --for condition=Established crd --all"));
-    let class = json!({
-        "apiVersion": "snapshot.storage.k8s.io/v1", "kind": "VolumeSnapshotClass", "metadata": {"name": "scheduled"},
-        "driver": "csi.cistern.dev", "deletionPolicy": "Delete",
-    });
-    sh(&format!("kubectl apply -f - <<<'{class}'"));
-    let start = |program: &str, args: &[&str]| {
-        let mut command = Command::new(program);
-        command.args(args).args(["--kube-api-qps=200", "--kube-api-burst=200"]);
-        Service::start(command, home.path(program))
-    };
-    let _controller = start("snapshot-controller", &["--kubeconfig", &std::env::var("KUBECONFIG").unwrap()]);
-    let _sidecar =
-        start("csi-snapshotter", &["--kubeconfig", &account("controller"), "--csi-address", &home.path("csi.sock")]);
+    let definitions = Definitions::install();
+    create_snapshot_class("scheduled", &json!({}));
+    let _programs = [start_controller(home), start_sidecar(home)];
     cluster.used_volume(&claim).await;
     api::patch_status(CLAIM, "db", json!({"phase": "Bound"}));
 
@@ -77,5 +64,5 @@ async fn a_policy_cuts_snapshots_on_its_schedule_and_keeps_the_newest() {
     );
 
     api::delete("SnapshotPolicy", "often");
-    sh(&format!("kubectl delete volumesnapshots --all --timeout 1m; kubectl delete -k {definitions} --timeout 1m"));
+    definitions.remove();
 }

@@ -1,0 +1,53 @@
+//! The external snapshotter: its CRDs, its controller and its sidecar.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::service::Service;
+use crate::support::{Driver, cluster::account, sh};
+
+/// The other tests count on a cluster without these CRDs.
+pub struct Definitions(String);
+
+impl Definitions {
+    pub fn install() -> Self {
+        let module = "go mod download -json github.com/kubernetes-csi/external-snapshotter/client/v8 | jq -r .Dir";
+        let folder = sh(&format!("cd {}/csi-sanity; {module}", env!("CARGO_MANIFEST_DIR"))) + "/config/crd";
+        sh(&format!("kubectl apply --server-side -k {folder}; kubectl wait --for condition=Established crd --all"));
+        Self(folder)
+    }
+
+    /// Needs the controller and the sidecar, if there are snapshots.
+    pub fn remove(self) {
+        sh(&format!("kubectl delete volumesnapshots --all --timeout 1m; kubectl delete -k {} --timeout 1m", self.0));
+    }
+}
+
+/// `changes` is merged into a class of Cistern's.
+pub fn create_snapshot_class(name: &str, changes: &Value) {
+    let mut class = json!({
+        "apiVersion": "snapshot.storage.k8s.io/v1", "kind": "VolumeSnapshotClass", "metadata": {"name": name},
+        "driver": "csi.cistern.dev", "deletionPolicy": "Delete",
+    });
+    json_patch::merge(&mut class, changes);
+    sh(&format!("kubectl apply -f - <<<'{class}'"));
+}
+
+pub fn start_controller(home: &Driver) -> Service {
+    start(home, "snapshot-controller", &["--kubeconfig", &std::env::var("KUBECONFIG").unwrap()])
+}
+
+pub fn start_sidecar(controller: &Driver) -> Service {
+    start(
+        controller,
+        "csi-snapshotter",
+        &["--kubeconfig", &account("controller"), "--csi-address", &controller.path("csi.sock")],
+    )
+}
+
+fn start(home: &Driver, program: &str, args: &[&str]) -> Service {
+    let mut command = Command::new(program);
+    command.args(args).args(["--kube-api-qps=200", "--kube-api-burst=200"]);
+    Service::start(command, home.path(program))
+}
