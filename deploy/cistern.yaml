@@ -4344,6 +4344,11 @@ spec:
                         x-kubernetes-validations:
                         - message: the Secret is in the volume's own namespace
                           rule: "!has(self.__namespace__)"
+                      virtualHost:
+                        description: >-
+                          Put the bucket's name before the endpoint's host, for a store that refuses it
+                          in the path.
+                        type: boolean
                     required:
                     - bucketName
                     - endpointUrl
@@ -4852,6 +4857,11 @@ spec:
                         x-kubernetes-validations:
                         - message: give the Secret's namespace
                           rule: has(self.__namespace__)
+                      virtualHost:
+                        description: >-
+                          Put the bucket's name before the endpoint's host, for a store that refuses it
+                          in the path.
+                        type: boolean
                     required:
                     - bucketName
                     - endpointUrl
@@ -5375,8 +5385,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: cistern
         app.kubernetes.io/component: node
+        app.kubernetes.io/name: cistern
     spec:
       serviceAccountName: cistern-node
       priorityClassName: "system-node-critical"
@@ -5459,8 +5469,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: cistern
         app.kubernetes.io/component: controller
+        app.kubernetes.io/name: cistern
       annotations:
         cistern.dev/config-checksum: 3070ef94c3af93f6e6ff13371a1cab72936f5d9be5ceb573cc28cf85e07f035e
     spec:
@@ -5602,8 +5612,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: cistern
         app.kubernetes.io/component: webhook
+        app.kubernetes.io/name: cistern
     spec:
       serviceAccountName: cistern-webhook
       priorityClassName: "system-cluster-critical"

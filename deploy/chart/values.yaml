@@ -1,30 +1,45 @@
-# Cistern's image: build it with `make image` or deploy/Dockerfile, and put it where your nodes can pull it.
+global:
+  # Replaces the registry in the name of every image: Cistern's, also for shares and syncs, and the sidecars'.
+  imageRegistry: ""
+
+# Cistern's image. A packaged chart names the one of its release.
 image:
   repository: localhost/cistern
   tag: ""  # the chart's appVersion
+  digest: ""  # sha256:..., in place of the tag
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
 # Marks storage as this installation's. Never change it once volumes exist.
 installation: default
 
-# Each node's pools, as in docs/configuration.md. With none, the nodes serve NFS only.
+# Each node's pools, as in docs/pools.md. With none, the nodes serve NFS only.
 # A node that lacks a pool's volume group reports no room in it.
 pools: []
 #  - {name: fast, type: lvm-thin, volumeGroup: vg0, thinPool: pool, default: true}
+#  - {name: bulk, type: lvm, volumeGroup: bulk, deviceSelector: {rotational: true, minSize: 1Ti}}
 
 # By node name, the pools that a node has instead of those above.
 nodePools: {}
 #  big-1: [{name: fast, type: lvm-thin, volumeGroup: nvme, thinPool: pool}]
 #  diskless-1: []
 
-# Takes name, parameters, default, reclaimPolicy, mountOptions and volumeBindingMode.
+# Every class takes name, parameters, labels and annotations.
+# These also take default, reclaimPolicy, mountOptions, volumeBindingMode and allowedTopologies.
 storageClasses: []
 #  - {name: fast, parameters: {pool: fast}, default: true}
 #  - {name: shared, parameters: {pool: fast, readWriteMany: "true"}}
 #  - {name: nfs, parameters: {server: nas.example, share: /export}, mountOptions: [vers=4.2]}
 
-# Snapshots need the cluster's snapshot CRDs and snapshot controller, which the chart does not install.
+# These also take default and deletionPolicy, and need the snapshot CRDs.
+volumeSnapshotClasses: []
+#  - {name: cistern, default: true}
+
+# I/O limits, which need Kubernetes 1.34.
+volumeAttributesClasses: []
+#  - {name: slow, parameters: {writeBandwidth: 10Mi, readIops: 500}}
+
+# Snapshots begin to work once the cluster has the snapshot CRDs and controller, which the chart does not install.
 snapshots:
   enabled: true
   # Needs the group snapshot CRDs too, and the controller's feature gate CSIVolumeGroupSnapshot.
@@ -65,6 +80,13 @@ webhook:
   replicas: 2
   resources:
     requests: {cpu: 10m, memory: 16Mi}
+  podAnnotations: {}
+  podLabels: {}
+  affinity: {}
+  # While these three are empty, the controller's apply.
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
 
 # Fills shared volumes from their sources. It lets the controller read any Secret by name.
 sync:
@@ -100,6 +122,8 @@ monitoring:
     # Keep these above the longest interval of your mirrors and syncs.
     mirrorLagSeconds: 3600
     syncLagSeconds: 3600
+    # Where the alerts' links lead. A packaged chart names the page of its release.
+    runbookUrl: docs/runbooks.md
   dashboard:
     enabled: false
     labels: {grafana_dashboard: "1"}
@@ -109,6 +133,9 @@ controller:
   metricsPort: 9808  # 0 for none, and then no probes
   resources:
     requests: {cpu: 10m, memory: 64Mi}  # and about 4Mi for each 1,000 volumes
+  podAnnotations: {}
+  podLabels: {}
+  affinity: {}
   nodeSelector: {}
   tolerations: []
   priorityClassName: system-cluster-critical
@@ -122,6 +149,10 @@ node:
   stateDir: /var/lib/cistern/state
   resources:
     requests: {cpu: 10m, memory: 64Mi}  # with two lvm shells
+  updateStrategy: {}  # the DaemonSet's. A node has room for one agent, so there is no maxSurge
+  podAnnotations: {}
+  podLabels: {}
+  affinity: {}
   nodeSelector: {}
   tolerations:
     - operator: Exists

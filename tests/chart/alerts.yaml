@@ -15,6 +15,7 @@ tests:
           - exp_labels: {severity: critical, node: n1, pool: bad}
             exp_annotations:
               summary: Pool bad on n1 cannot be used; its NodePools says why.
+              runbook_url: docs/runbooks.md#a-dead-disk
 
   - interval: 1m
     input_series:
@@ -29,6 +30,7 @@ tests:
           - exp_labels: {severity: warning, node: n1, pool: full}
             exp_annotations:
               summary: Pool full on n1 is 90% full.
+              runbook_url: docs/runbooks.md#a-full-pool
 
   - interval: 1m
     input_series:
@@ -45,6 +47,7 @@ tests:
           - exp_labels: {severity: critical, node: n1, pool: data}
             exp_annotations:
               summary: Thin pool data on n1 is 97% full, and writes to it will soon fail.
+              runbook_url: docs/runbooks.md#a-full-pool
       - {eval_time: 4m, alertname: CisternThinMetadataFull, exp_alerts: []}
       - eval_time: 6m
         alertname: CisternThinMetadataFull
@@ -52,6 +55,7 @@ tests:
           - exp_labels: {severity: critical, node: n1, pool: metadata}
             exp_annotations:
               summary: The metadata of thin pool metadata on n1 is 88% full.
+              runbook_url: docs/runbooks.md#a-full-pool
 
   - interval: 1m
     input_series:
@@ -66,6 +70,7 @@ tests:
           - exp_labels: {severity: warning, problem: NoRecord}
             exp_annotations:
               summary: There are orphans of the kind NoRecord; run `cistern orphans`.
+              runbook_url: docs/runbooks.md#orphans-or-damage
 
   - interval: 1m
     input_series:
@@ -79,6 +84,7 @@ tests:
           - exp_labels: {severity: warning, node: n1}
             exp_annotations:
               summary: Something that Cistern has stored is damaged on n1; run `cistern pools`.
+              runbook_url: docs/runbooks.md#orphans-or-damage
 
   - interval: 1m
     input_series:
@@ -95,6 +101,7 @@ tests:
           - exp_labels: {severity: warning, node: n1, method: NodeStageVolume}
             exp_annotations:
               summary: Calls of NodeStageVolume are failing on n1.
+              runbook_url: docs/runbooks.md#failing-calls
 
   - interval: 1m
     input_series:
@@ -111,6 +118,7 @@ tests:
           - exp_labels: {severity: warning, namespace: team, name: late}
             exp_annotations:
               summary: Mirror team/late is 2h 0m 0s behind.
+              runbook_url: docs/runbooks.md#a-mirror-or-a-sync-that-is-behind
       - {eval_time: 9m, alertname: CisternSyncBehind, exp_alerts: []}
       - eval_time: 11m
         alertname: CisternSyncBehind
@@ -118,6 +126,7 @@ tests:
           - exp_labels: {severity: warning, namespace: team, name: late}
             exp_annotations:
               summary: Shared volume team/late is 50m 0s behind its source.
+              runbook_url: docs/runbooks.md#a-mirror-or-a-sync-that-is-behind
 
   - interval: 1m
     input_series:
@@ -133,6 +142,7 @@ tests:
           - exp_labels: {severity: critical, node: n2}
             exp_annotations:
               summary: The agent on n2 does not answer.
+              runbook_url: docs/runbooks.md#a-dead-node
       - {eval_time: 20m, alertname: CisternControllerDown, exp_alerts: []}
       - {eval_time: 30m, alertname: CisternControllerDown, exp_alerts: []}
       - eval_time: 32m
@@ -141,3 +151,4 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No controller answers, so the alerts on pools, orphans and lag are blind.
+              runbook_url: docs/runbooks.md#failing-calls

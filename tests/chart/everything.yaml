@@ -4,6 +4,7 @@ imagePullSecrets: [{name: registry}]
 pools:
   - {name: fast, type: lvm-thin, volumeGroup: vg0, thinPool: pool, overprovisionRatio: 1.5, trimInterval: never, default: true}
   - {name: safe, type: lvm, volumeGroup: vg1, raid: 10, stripes: 2, spare: 1.5Gi, devices: [/dev/disk/by-id/A]}
+  - {name: found, type: lvm, volumeGroup: vg2, deviceSelector: {paths: [/dev/sd*], minSize: 1Ti, maxSize: 4398046511104, rotational: false, model: ST*}}
   - {name: scratch, type: file, path: /srv/common, capacity: 107374182400, trimInterval: 30m}
 nodePools:
   big.example:
@@ -12,7 +13,20 @@ nodePools:
     - {name: more, type: file, path: /srv/big}
   diskless: []
 storageClasses:
-  - {name: fast, parameters: {pool: fast}, default: true, reclaimPolicy: Retain, volumeBindingMode: Immediate, mountOptions: [noatime]}
+  - name: fast
+    parameters: {pool: fast, FSTYPE: xfs, csi.storage.k8s.io/fstype: xfs}
+    default: true
+    reclaimPolicy: Retain
+    volumeBindingMode: Immediate
+    mountOptions: [noatime]
+    labels: {tier: gold}
+    annotations: {example.com/owner: storage}
+    allowedTopologies: [{matchLabelExpressions: [{key: csi.cistern.dev/zone, values: [a, b]}]}]
+volumeSnapshotClasses:
+  - {name: usual, default: true}
+  - {name: kept, deletionPolicy: Retain, parameters: {allowInconsistentCopy: "true"}, labels: {velero.io/csi-volumesnapshot-class: "true"}}
+volumeAttributesClasses:
+  - {name: slow, parameters: {writeBandwidth: 10485760, readIops: "500"}, annotations: {example.com/owner: storage}}
 snapshots: {groups: true}
 snapshotMetadata: {enabled: true, tlsSecret: metadata-tls, caCert: a certificate}
 transfers: {port: "9909", rate: 209715200}
@@ -28,5 +42,33 @@ monitoring:
   serviceMonitor: {enabled: true, labels: {release: prometheus}}
   prometheusRule: {enabled: true, labels: {release: prometheus}, syncLagSeconds: "1800"}
   dashboard: {enabled: true}
-controller: {replicas: "3", resources: {limits: {cpu: 1}}}
-node: {metricsPort: "9910", topologyLabels: [example.com/rack], nodeSelector: {disks: "yes"}}
+controller:
+  replicas: "3"
+  resources: {limits: {cpu: 1}}
+  podLabels: {of: controller, app.kubernetes.io/component: other}
+  podAnnotations: {of: controller}
+  nodeSelector: {of: controller}
+  tolerations: [{key: controller, operator: Exists}]
+  affinity:
+    podAntiAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - {weight: 1, podAffinityTerm: {topologyKey: controller, labelSelector: {matchLabels: {a: b}}, matchLabelKeys: [c]}}
+node:
+  metricsPort: "9910"
+  topologyLabels: [example.com/rack]
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 10%}}
+  podLabels: {of: node}
+  podAnnotations: {of: node}
+  nodeSelector: {of: node}
+  tolerations: [{key: node, operator: Exists}]
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: node, operator: Exists}]}]}
+webhook:
+  podLabels: {of: webhook}
+  podAnnotations: {of: webhook}
+  nodeSelector: {of: webhook}
+  tolerations: [{key: webhook, operator: Exists}]
+  affinity:
+    podAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: webhook, namespaces: [a], labelSelector: {}}]

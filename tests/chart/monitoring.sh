@@ -6,7 +6,7 @@ monitoring_finds_both_roles() {
   local scraped='. as $all | object("ServiceMonitor"; "cistern").spec as $monitor | [
     .[] | select(.kind == "Service" and .metadata.labels == $monitor.selector.matchLabels) | . as $service
     | .spec.ports[] | select(.name == $monitor.endpoints[0].port) | .targetPort as $port
-    | $all[].spec.template | select(.metadata.labels == $service.spec.selector)
+    | $all[].spec.template | select(.metadata.labels // {} | contains($service.spec.selector))
     | .spec.containers[].ports[]? | select(.name == $port) | "\($service.metadata.name):\(.containerPort)"] | sort'
   objects | holds 'all(.metadata.name | IN("cistern", "cistern-dashboard") or endswith("-metrics") | not)'
   objects "${EVERYTHING[@]}" | holds "$scraped"' == ["cistern-controller-metrics:9808", "cistern-node-metrics:9910"]'
@@ -24,6 +24,14 @@ alerts_fire_and_stay_quiet() {
     grep -q "alertname: $alert\$" "$LAB/alerts.yaml" || die "no test has $alert firing"
     grep -q "\`$alert\`" "$REPO/docs/monitoring.md" || die "the manual lacks $alert"
   done
+}
+
+each_alert_links_to_a_runbook() {
+  local anchors
+  anchors=$(sed -n 's/^## //p' "$REPO/docs/runbooks.md" | jq -Rnc '[inputs | ascii_downcase | gsub(" "; "-")]')
+  objects "${EVERYTHING[@]}" --set monitoring.prometheusRule.runbookUrl=https://docs.example/runbooks |
+    holds '[object("PrometheusRule"; "cistern").spec.groups[].rules[].annotations.runbook_url |
+      IN("https://docs.example/runbooks#" + '"$anchors"'[])] | length > 0 and all'
 }
 
 the_dashboard_parses() {

@@ -4,9 +4,9 @@
 the_schema_accepts_what_is_documented() {
   local values
   # The examples in the comments of values.yaml, and those in the manual.
-  sed -E 's/^(pools|nodePools|storageClasses|  externalServers): (\[\]|\{\})$/\1:/; s/^( *)#  /\1  /' \
+  sed -E 's/^(pools|nodePools|[a-zA-Z]+Classes|  externalServers): (\[\]|\{\})$/\1:/; s/^( *)#  /\1  /' \
     "$CHART/values.yaml" >"$LAB/comments.yaml"
-  sed -n '/^pools:$/,/^```$/p' "$REPO/docs/configuration.md" | sed '/^```$/,$d' >"$LAB/manual.yaml"
+  sed -n '/^pools:$/,/^```$/p' "$REPO/docs/pools.md" | sed '/^```$/,$d' >"$LAB/manual.yaml"
   for values in "$LAB"/{comments,manual}.yaml "$REPO"/{tests/lab,deploy/examples}/values.yaml "$REPO/tests/chart/everything.yaml"; do
     objects --values "$values" | holds 'object("ConfigMap"; "cistern-node").data["config.yaml"] | contains("volumeGroup")'
   done
@@ -38,7 +38,44 @@ capacity     pools: [{name: a, type: file, path: /a, capacity: 10GB}]
 path         nodePools: {one: [{name: a, type: file, path: relative}]}
 array        nodePools: {one: {pools: []}}
 Node_1       nodePools: {Node_1: []}
+Registery    global: {imageRegistery: a}
+pattern      global: {imageRegistry: "https://a"}
+digest       image: {digest: abc}
+memroy       node: {resources: {limits: {memroy: 1Gi}}}
+maxSurge     node: {updateStrategy: {rollingUpdate: {maxSurge: 1}}}
+pol          storageClasses: [{name: a, parameters: {pol: fast}}]
+quotes       storageClasses: [{name: a, parameters: {mountPermissions: 0770}}]
+enabled      {snapshots: {enabled: false}, volumeSnapshotClasses: [{name: a}]}
+minProp      pools: [{name: a, type: lvm, volumeGroup: vg, deviceSelector: {}}]
+minsize      pools: [{name: a, type: lvm, volumeGroup: vg, deviceSelector: {minsize: 1Gi}}]
+topologykey  webhook: {affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologykey: a}]}}}
 EOF
+}
+
+the_schema_leaves_no_object_open() {
+  holds '[paths(objects | .type == "object" and .additionalProperties != false and .propertyNames == null) | join(".")] ==
+    ["definitions.labels"]' <"$CHART/values.schema.json"
+}
+
+each_component_gets_its_own_pod_settings() {
+  objects "${EVERYTHING[@]}" | holds '[pod("controller"), pod("node"), pod("webhook") | [
+      .metadata.labels.of, .metadata.annotations.of, .spec.nodeSelector.of, .spec.tolerations[0].key,
+      (.spec.affinity | .. | (.topologyKey?, .key?) // empty), .metadata.labels["app.kubernetes.io/component"]
+    ] | [length, unique[]]] == [[6, "controller"], [6, "node"], [6, "webhook"]]'
+  objects "${EVERYTHING[@]}" | holds 'object("DaemonSet"; "cistern-node").spec.updateStrategy.rollingUpdate.maxUnavailable == "10%"'
+  objects --set 'controller.nodeSelector.a=b,controller.tolerations[0].operator=Exists' |
+    holds '[pod("controller", "webhook").spec | [.nodeSelector, .tolerations, .priorityClassName]] | .[0] == .[1] and .[1][0].a == "b"'
+}
+
+classes_have_what_their_values_say() {
+  objects "${EVERYTHING[@]}" | holds '(object("StorageClass"; "fast") | [.metadata.labels, .metadata.annotations, .allowedTopologies]) == [
+      {tier: "gold"}, {"example.com/owner": "storage", "storageclass.kubernetes.io/is-default-class": "true"},
+      [{matchLabelExpressions: [{key: "csi.cistern.dev/zone", values: ["a", "b"]}]}]] and
+    [object("VolumeSnapshotClass"; "usual"), object("VolumeSnapshotClass"; "kept") |
+      [.deletionPolicy, .parameters, (.metadata | .annotations // .labels | keys[])]] == [
+      ["Delete", {}, "snapshot.storage.kubernetes.io/is-default-class"],
+      ["Retain", {allowInconsistentCopy: "true"}, "velero.io/csi-volumesnapshot-class"]] and
+    object("VolumeAttributesClass"; "slow").parameters == {writeBandwidth: "10485760", readIops: "500"}'
 }
 
 # node_config [HELM OPTIONS...]: as JSON. kubectl converts only what has a kind.
@@ -49,7 +86,7 @@ node_config() {
 
 a_node_can_have_its_own_pools() {
   node_config | holds '. == {pools: []}'
-  node_config "${EVERYTHING[@]}" | holds '[.pools[].name] == ["fast", "safe", "scratch"] and
+  node_config "${EVERYTHING[@]}" | holds '[.pools[].name] == ["fast", "safe", "found", "scratch"] and
     (.nodes | map_values(.pools |= map(.name))) == {"big.example": {pools: ["quoted", "scratch", "more"]}, diskless: {pools: []}}'
   objects "${EVERYTHING[@]}" | holds '
     def of_pools: map(select(.name | startswith("pool-")) | {(.name): (.mountPath // .hostPath.path)}) | add;
@@ -105,19 +142,26 @@ it_suits_gitops() {
   render "${EVERYTHING[@]}" --no-hooks | diff "$LAB/first.yaml" -
 }
 
+# images [HELM OPTIONS...]: from the text, which also has the image of shares and syncs, in a ConfigMap.
+images() { render "${EVERYTHING[@]}" "$@" | jq -Rn '[inputs | capture("\\bimage: \"?(?<name>[^\"]*)").name] | unique'; }
+
 every_image_can_be_overridden() {
-  local sidecar images=image.repository=mirror.example/cistern,image.tag=v1
+  local sidecar digest names=image.repository=mirror.example/cistern,image.tag=v1
   for sidecar in provisioner resizer snapshotter snapshotMetadata; do
-    images+=,sidecars.$sidecar.image=mirror.example/$sidecar:v1
+    names+=,sidecars.$sidecar.image=mirror.example/$sidecar:v1
   done
-  # The text has the image of the shares' servers too, which is in a ConfigMap.
-  render "${EVERYTHING[@]}" --set "$images" | jq -Rn '[inputs | capture("\\bimage: \"?(?<name>[^\"]*)").name] | unique' |
-    holds '. == ["mirror.example/" + ("cistern", "provisioner", "resizer", "snapshotMetadata", "snapshotter") + ":v1"]'
+  images --set "$names" | holds '. == ["mirror.example/" + ("cistern", "provisioner", "resizer", "snapshotMetadata", "snapshotter") + ":v1"]'
+  digest=sha256:$(printf %064d 1)
+  images --set "global.imageRegistry=mirror.example:5000/k8s/,image.digest=$digest,sidecars.resizer.image=team/resizer:v1" |
+    holds 'map(sub(":v.*"; "")) == ["mirror.example:5000/k8s/" +
+      ("cistern@'"$digest"'", "sig-storage/csi-" + ("provisioner", "snapshot-metadata", "snapshotter"), "team/resizer")]'
 }
 
 the_api_server_accepts_it() {
   local foreign='.kind | IN("PrometheusRule", "ServiceMonitor", "SnapshotMetadataService")'
+  # The defaults must not need the snapshot CRDs.
   render | kubectl apply --dry-run=server --validate=strict -f - >/dev/null
+  install_snapshot_crds
   objects "${EVERYTHING[@]}" | holds "map(select($foreign)) | length == 3"
   objects "${EVERYTHING[@]}" | jq ".[] | select($foreign | not)" | kubectl apply --dry-run=server --validate=strict -f - >/dev/null
 }

@@ -4,13 +4,33 @@ app.kubernetes.io/name: cistern
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{/* An image's name in global.imageRegistry, if that is set. Called with (list $ name). */}}
+{{- define "cistern.inRegistry" -}}
+{{- $name := index . 1 }}
+{{- with ((index . 0).Values.global).imageRegistry }}
+{{- $name = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $name "") }}
+{{- end }}
+{{- $name }}
+{{- end }}
+
 {{- define "cistern.imageName" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- $image := .Values.image }}
+{{- $version := ternary (print "@" $image.digest) (print ":" ($image.tag | default .Chart.AppVersion)) (not (empty $image.digest)) }}
+{{- include "cistern.inRegistry" (list . (print $image.repository $version)) }}
 {{- end }}
 
 {{- define "cistern.image" -}}
 image: {{ include "cistern.imageName" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* A pod's labels and annotations, in which Cistern's own win. Called with (list name componentValues ownAnnotations). */}}
+{{- define "cistern.podMetadata" -}}
+{{- $component := index . 1 -}}
+labels: {{- toYaml (merge (include "cistern.labels" (index . 0) | fromYaml) ($component.podLabels | default dict)) | nindent 2 }}
+{{- with merge (index . 2) ($component.podAnnotations | default dict) }}
+annotations: {{- toYaml . | nindent 2 }}
+{{- end }}
 {{- end }}
 
 {{/* The pod settings that all components take. Called with (list $ componentValues). */}}
@@ -22,6 +42,9 @@ terminationGracePeriodSeconds: 120
 imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
 nodeSelector: {{ toJson (merge (dict) $component.nodeSelector (dict "kubernetes.io/os" "linux")) }}
 tolerations: {{ toJson $component.tolerations }}
+{{- with $component.affinity }}
+affinity: {{ toJson . }}
+{{- end }}
 {{- end }}
 
 {{/* Called with the metrics port. A restart interrupts work on volumes, so it takes five minutes of silence. */}}
@@ -71,7 +94,7 @@ securityContext:
 {{- $name := index . 1 }}
 {{- $sidecar := index $root.Values.sidecars $name -}}
 - name: {{ $name }}
-  image: {{ $sidecar.image | quote }}
+  image: {{ include "cistern.inRegistry" (list $root $sidecar.image) | quote }}
   args:
     - --csi-address=/csi/csi.sock
     - --leader-election

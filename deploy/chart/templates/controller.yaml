@@ -10,9 +10,8 @@ spec:
     matchLabels: {{- include "cistern.labels" "controller" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "cistern.labels" "controller" | nindent 8 }}
-      annotations:
-        cistern.dev/config-checksum: {{ include "cistern.shareConfig" . | sha256sum }}
+      {{- $checksum := dict "cistern.dev/config-checksum" (include "cistern.shareConfig" . | sha256sum) }}
+      {{- include "cistern.podMetadata" (list "controller" .Values.controller $checksum) | nindent 6 }}
     spec:
       serviceAccountName: cistern-controller
       {{- include "cistern.pod" (list . .Values.controller) | nindent 6 }}
@@ -57,7 +56,7 @@ spec:
         {{- if .Values.snapshotMetadata.enabled }}
         {{- /* Every replica answers, so it elects no leader. */}}
         - name: snapshot-metadata
-          image: {{ .Values.sidecars.snapshotMetadata.image | quote }}
+          image: {{ include "cistern.inRegistry" (list . .Values.sidecars.snapshotMetadata.image) | quote }}
           args:
             - --csi-address=/csi/csi.sock
             - --port=50051

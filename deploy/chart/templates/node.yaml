@@ -27,11 +27,14 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "cistern.labels" "node" | nindent 4 }}
 spec:
+  {{- with .Values.node.updateStrategy }}
+  updateStrategy: {{ toJson . }}
+  {{- end }}
   selector:
     matchLabels: {{- include "cistern.labels" "node" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "cistern.labels" "node" | nindent 8 }}
+      {{- include "cistern.podMetadata" (list "node" .Values.node dict) | nindent 6 }}
     spec:
       serviceAccountName: cistern-node
       {{- include "cistern.pod" (list . .Values.node) | nindent 6 }}

@@ -49,10 +49,14 @@ spec:
     matchLabels: {{- include "cistern.labels" "webhook" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "cistern.labels" "webhook" | nindent 8 }}
+      {{- include "cistern.podMetadata" (list "webhook" .Values.webhook dict) | nindent 6 }}
     spec:
       serviceAccountName: cistern-webhook
-      {{- include "cistern.pod" (list . .Values.controller) | nindent 6 }}
+      {{- $pod := dict "affinity" .Values.webhook.affinity }}
+      {{- range list "nodeSelector" "tolerations" "priorityClassName" }}
+      {{- $_ := set $pod . (index $.Values.webhook . | default (index $.Values.controller .)) }}
+      {{- end }}
+      {{- include "cistern.pod" (list . $pod) | nindent 6 }}
       {{- include "cistern.notRoot" . | nindent 6 }}
       {{- include "cistern.spread" "webhook" | nindent 6 }}
       containers:
