@@ -13,13 +13,14 @@ ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH)")
 # A lab that starts meanwhile would keep a copy of every mount that it can see, and with it the device.
 OWN_MOUNTS := $(ROOT) unshare --mount
 INSTALL := scripts/install.sh
+ARM64 := aarch64-unknown-linux-gnu
 # Waits for the command in the background, and fails if it or the last one did.
 AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
 .PHONY: demo test test-long storage-long reliability-long matrix disasters conformance upgrade check lint unit host-tests sync-tests \
         reliability soak crash-points storage damage sanity e2e bench image manifests \
-        chart-tests packages deny lab-up lab-down debug release test-programs go-tools roots
+        dist publish dist-tests get-started chart-tests packages deny lab-up lab-down debug release release-arm64 test-programs go-tools roots
 
 demo: debug
 	@$(INSTALL) storage
@@ -35,7 +36,7 @@ test:
 
 # Many hours under emulation. Each part is a target of its own, and all run even if one fails.
 test-long:
-	$(MAKE) --keep-going sanity matrix disasters upgrade conformance soak crash-points reliability-long storage-long
+	$(MAKE) --keep-going get-started dist-tests sanity matrix disasters upgrade conformance soak crash-points reliability-long storage-long
 
 check: lint unit host-tests
 
@@ -142,13 +143,32 @@ conformance: release go-tools test-programs
 
 # CASES picks some of those in benches/run. The client is optimised, since its time is part of each baseline.
 bench: release go-tools
-	@$(INSTALL) storage guest image kubernetes bench
+	@$(INSTALL) storage guest image kubernetes servers bench
 	cd csi-sanity && go build -o $(CISTERN_CACHE)/bin/ ./bench
 	$(ROOT) benches/run $(CASES)
 
 image: release
 	@$(INSTALL) image
 	deploy/image/build.sh $(CARGO_TARGET_DIR)/release/cistern dist/cistern.tar
+
+# A release's files, built on amd64. REGISTRY and PROJECT_URL say where they will be published; see scripts/dist.sh.
+dist: release release-arm64
+	@$(INSTALL) image kubernetes
+	scripts/dist.sh dist amd64=$(CARGO_TARGET_DIR)/release/cistern arm64=$(CARGO_TARGET_DIR)/$(ARM64)/release/cistern
+
+publish:
+	@$(INSTALL) kubernetes publish
+	scripts/publish.sh dist
+
+# The files of `make dist`, away from the checkout: the arm64 demo under emulation, and the main job in a cluster.
+dist-tests: dist go-tools test-programs
+	@$(INSTALL) storage guest
+	$(ROOT) tests/lab/dist-tests dist
+
+# The commands of docs/get-started.md, on a node with blank disks.
+get-started: release go-tools test-programs
+	@$(INSTALL) guest image kubernetes
+	$(ROOT) tests/e2e/run get_started
 
 manifests: debug
 	@$(INSTALL) kubernetes
@@ -169,6 +189,10 @@ debug:
 release:
 	@$(INSTALL) build
 	cargo build --locked --release
+
+release-arm64:
+	@$(INSTALL) build cross
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc cargo build --locked --release --target $(ARM64)
 
 # The integration tests run as root and in the guest, where cargo is not, so their programs get fixed names.
 test-programs: debug

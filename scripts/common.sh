@@ -37,6 +37,8 @@ wait_for() {
 # A short digest of standard input, to name a cached build after its recipe.
 fingerprint() { sha256sum | cut -c1-12; }
 
+host_arch() { dpkg --print-architecture; }
+
 crate_version() { sed -n 's/^version = "\(.*\)"/\1/p' "$REPO/Cargo.toml"; }
 
 # The image and the lab's guests are this release, whatever this machine runs. A binary that is built here must not

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for the named groups: build, storage, image, lint, go, kubernetes, guest, git, servers, bench,
-# promtool, deny, actionlint.
+# promtool, deny, actionlint, cross, publish.
 # Debian packages go to the system; everything else goes to the cache.
 source "$(dirname "$0")/common.sh"
 
@@ -10,6 +10,7 @@ KUBERNETES_VERSION=1.34.3
 ETCD_VERSION=3.5.21
 HELM_VERSION=4.2.0
 SEAWEEDFS_VERSION=4.18
+RCLONE_VERSION=1.73
 CARGO_DENY_VERSION=0.19.0
 ACTIONLINT_VERSION=1.7.12
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
@@ -40,7 +41,20 @@ install_build() {
 }
 
 install_storage() { packages e2fsprogs xfsprogs btrfs-progs mount util-linux; }
-install_bench() { packages fio; }
+install_bench() {
+  packages fio
+  # Debian's rclone is years older than the one that people run.
+  if have micromamba; then program rclone "$RCLONE_VERSION" ""; else have rclone || packages rclone; fi
+}
+
+install_publish() { packages skopeo; }
+
+install_cross() {
+  packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+  [[ -d $(rustc --print target-libdir --target aarch64-unknown-linux-gnu) ]] ||
+    rustup target add --toolchain "$(basename "$(rustc --print sysroot)")" aarch64-unknown-linux-gnu
+}
+
 install_git() { packages git; }
 install_image() { packages mmdebstrap debian-archive-keyring jq; }
 
@@ -88,7 +102,7 @@ install_guest() { packages qemu-system-x86 mmdebstrap debian-archive-keyring cpi
 
 # Servers are unpacked into the cache: installing them would start them.
 install_servers() {
-  packages git openssh-client rsync zip openssl iproute2 libnettle8 libpcre2-8-0 libwrap0 libxxhash0
+  packages git openssh-client rsync zip unzip libarchive-tools p7zip-full openssl iproute2 libnettle8 libpcre2-8-0 libwrap0 libxxhash0
   local root=$CISTERN_CACHE/servers package
   if [[ ! -d $root ]]; then
     say "unpacking lighttpd and sshd"

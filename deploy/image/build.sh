@@ -1,16 +1,22 @@
 #!/usr/bin/env bash
 # build.sh BINARY OUTPUT: the image of deploy/Dockerfile, built without a container engine.
-# With no arguments it only prepares the tools layer, and prints its path.
+# With no arguments it only prepares the tools layer, and prints its path. ARCH=arm64 is for that platform.
 source "$(dirname "$0")/../../scripts/common.sh"
 source "$REPO/deploy/image/oci.sh"
+source "$REPO/scripts/emulation.sh"
 
+ARCH=${ARCH:-$(host_arch)}
 packages=$(paste -sd, "$REPO/deploy/image/packages.txt")
 
 # The tools are a layer of their own, so a new binary is a small download.
-tools=$CISTERN_CACHE/image-tools-$(fingerprint <<<"$packages $DEBIAN_SUITE").tar
+tools=$CISTERN_CACHE/image-tools-$(fingerprint <<<"$packages $DEBIAN_SUITE $ARCH").tar
 if [[ ! -f $tools ]]; then
-  say "building the image's tools layer"
-  debian_root "$tools.new" "$packages" --format=tar
+  say "building the image's tools layer for $ARCH"
+  if [[ $ARCH == "$(host_arch)" ]]; then
+    debian_root "$tools.new" "$packages" --format=tar
+  else
+    with_arm64 debian_root "$tools.new" "$packages" --format=tar --architectures="$ARCH" --skip=check/qemu
+  fi
   mv "$tools.new" "$tools"
 fi
 

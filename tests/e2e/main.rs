@@ -6,6 +6,7 @@ mod adoption;
 mod claims_deleted_mid_create;
 mod disasters;
 mod full_share;
+mod get_started;
 mod leaving_a_node;
 mod main_job;
 mod no_leaks;

@@ -2,7 +2,11 @@
 # A cluster in the lab, with Cistern installed from its chart and image. It starts with one node.
 source "$REPO/deploy/image/oci.sh"
 
+# The name that the chart has for a sidecar by default.
+sidecar_image() { sed -n "s|^    image: \(.*/$1:.*\)|\1|p" "$REPO/deploy/chart/values.yaml"; }
+
 # The lab reaches no registry, so it makes the other images it needs from local programs.
+# CISTERN_IMAGE names an archive to use as Cistern's.
 build_lab_images() {
   local images=$LAB/images work=$LAB/layers sidecar
   mkdir -p "$images" "$work/busybox/bin"
@@ -14,9 +18,13 @@ build_lab_images() {
   for sidecar in csi-provisioner csi-resizer csi-snapshotter; do
     install -D "$CISTERN_CACHE/bin/$sidecar" "$work/$sidecar/sidecar"
     oci_layer "$work/$sidecar" "$work/$sidecar.tar"
-    oci_archive "localhost/$sidecar:lab" "$images/$sidecar.tar" '["/sidecar"]' "$work/$sidecar.tar"
+    oci_archive "$(sidecar_image "$sidecar")" "$images/$sidecar.tar" '["/sidecar"]' "$work/$sidecar.tar"
   done
-  "$REPO/deploy/image/build.sh" "${CISTERN_BIN:-$CARGO_TARGET_DIR/release/cistern}" "$images/cistern.tar"
+  if [[ ${CISTERN_IMAGE:-} ]]; then
+    cp "$CISTERN_IMAGE" "$images/cistern.tar"
+  else
+    "$REPO/deploy/image/build.sh" "${CISTERN_BIN:-$CARGO_TARGET_DIR/release/cistern}" "$images/cistern.tar"
+  fi
   rm -r "$work"
 }
 
@@ -38,16 +46,20 @@ node_has_driver() { kubectl get csinode "$NODE" -o jsonpath='{.spec.drivers[*].n
 # start_cluster [HELM OPTIONS...]: MORE_IMAGES names a directory of archives that the nodes get too.
 # shellcheck disable=SC2120 # most clusters need no options
 start_cluster() {
+  start_cluster_without_cistern
+  start_snapshot_controller
+  install_chart "$@"
+}
+
+start_cluster_without_cistern() {
   # It has no kube-proxy, and so reaches the webhook's pods directly.
   start_api_server --enable-aggregator-routing
   start_controllers
-  start_snapshot_controller
   build_guest
   build_lab_images
   [[ -z ${MORE_IMAGES:-} ]] || cp "$MORE_IMAGES"/*.tar "$LAB/images/"
   cp "$KUBECONFIG" "$LAB/share/kubelet.kubeconfig"
   start_node udev
-  install_chart "$@"
 }
 
 # start_node udev|bare

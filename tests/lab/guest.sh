@@ -35,7 +35,7 @@ guest_install() {
 
 # start_guest udev|no-udev|bare: boots a guest with the volume groups `thick` and `thin` (thin pool `pool`),
 # and NFS 3 and 4 exports at /srv/nfs and, with root squashed, /srv/squashed.
-# A bare one has no udev, and has lvm only where the lab alone looks for it.
+# With DISKS=blank, the disks of those groups stay blank. A bare one has no udev, and has lvm only where the lab alone looks for it.
 # The archives in the lab's images/ directory are put into its containerd.
 start_guest() {
   build_guest
@@ -84,7 +84,7 @@ boot_guest() {
   # Without norandmaps, emulation translates each program anew every time it starts.
   daemon "$NODE" qemu-system-x86_64 "${accel[@]}" -smp "$GUEST_CORES" -m 4G -nodefaults -display none -serial stdio -no-reboot \
     -kernel "$GUEST_KERNEL/kernel" -initrd "$GUEST_KERNEL/initrd" "${drives[@]}" \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps transparent_hugepage=never init_on_alloc=0 net.ifnames=0 $security DEVICES=$1 NODE=$NODE GUEST_IP=$GUEST_IP LAB_BITS=$LAB_BITS HOST_IP=$HOST_IP" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps transparent_hugepage=never init_on_alloc=0 net.ifnames=0 $security DEVICES=$1 DISKS=${DISKS:-pools} NODE=$NODE GUEST_IP=$GUEST_IP LAB_BITS=$LAB_BITS HOST_IP=$HOST_IP" \
     -virtfs "local,path=$LAB/share,mount_tag=share,security_model=none" -device virtio-rng-pci \
     -netdev "tap,id=net,ifname=$NODE,script=no,downscript=no" -device "virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:0${NODE#node-}"
   favour "$(<"$LAB/pids/$NODE")"

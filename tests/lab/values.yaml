@@ -19,11 +19,8 @@ sharedVolumes:
 # An emulated guest under load can miss a lease's renewal.
 sidecars:
   provisioner:
-    image: localhost/csi-provisioner:lab
     extraArgs: [--leader-election-lease-duration=25s, --leader-election-renew-deadline=20s]
   resizer:
-    image: localhost/csi-resizer:lab
     extraArgs: &patient [--leader-election-lease-duration=2m, --leader-election-renew-deadline=90s, --leader-election-retry-period=8s]
   snapshotter:
-    image: localhost/csi-snapshotter:lab
     extraArgs: *patient
