@@ -12,7 +12,8 @@ build_postgres_image() {
       --essential-hook='echo postgres:x:999:999::/tmp:/bin/sh >>"$1/etc/passwd"; echo postgres:x:999: >>"$1/etc/group"'
     mv "$root.new" "$root"
   fi
-  mkdir -p "$work/usr/local/bin"
+  mkdir -p "$work"/{usr/local/bin,run/postgresql}
+  chmod 1777 "$work/run/postgresql"
   ln -s /usr/lib/postgresql/17/bin/{initdb,pg_isready,postgres,psql} "$work/usr/local/bin/"
   oci_layer "$work" "$work.tar"
   # shellcheck disable=SC2016 # for the container's shell
