@@ -18,7 +18,7 @@ ARM64 := aarch64-unknown-linux-gnu
 AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
-.PHONY: demo test test-long storage-long reliability-long matrix disasters conformance upgrade check lint unit host-tests sync-tests \
+.PHONY: demo test test-long storage-long reliability-long matrix disasters encryption conformance upgrade check lint unit host-tests sync-tests \
         reliability soak crash-points storage damage sanity e2e bench image manifests \
         dist publish dist-tests get-started chart-tests packages deny lab-up lab-down debug release release-arm64 test-programs go-tools roots
 
@@ -36,7 +36,7 @@ test:
 
 # Many hours under emulation. Each part is a target of its own, and all run even if one fails.
 test-long:
-	$(MAKE) --keep-going get-started dist-tests sanity matrix disasters upgrade conformance soak crash-points reliability-long storage-long
+	$(MAKE) --keep-going get-started dist-tests sanity matrix disasters encryption upgrade conformance soak crash-points reliability-long storage-long
 
 check: lint unit host-tests
 
@@ -98,7 +98,7 @@ soak: release test-programs go-tools
 # Every crash point on thick LVM, thin LVM and NFS.
 crash-points: release test-programs
 	@$(INSTALL) guest kubernetes
-	$(ROOT) tests/lab/storage-tests slow::crashes::guest --show-output
+	$(ROOT) tests/lab/storage-tests slow::crashes::guest slow::crashes::encryption --show-output
 
 # The rest of the tests on real LVM and NFS.
 storage-long: release test-programs
@@ -130,7 +130,7 @@ matrix: release go-tools test-programs
 	@$(INSTALL) guest image kubernetes
 	$(ROOT) tests/e2e/matrix $(SETUPS)
 
-disasters upgrade: release go-tools test-programs
+disasters encryption upgrade: release go-tools test-programs
 	@$(INSTALL) guest image kubernetes git
 	$(ROOT) tests/e2e/run $@
 

@@ -414,6 +414,50 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  encryption:
+                    description: >-
+                      Present if the storage starts with a LUKS2 header, and holds ciphertext behind
+                      it.
+                    nullable: true
+                    properties:
+                      headerSize:
+                        description: The bytes that the header takes, on top of the volume's size.
+                        format: int64
+                        type: integer
+                      imported:
+                        description: >-
+                          True if the header came with an import, which could not see the filesystem
+                          behind it.
+                        type: boolean
+                      publishSecret:
+                        description: >-
+                          The Secret that the class names for publishing, which the header follows while
+                          pods run.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      stageSecret:
+                        description: The Secret that the class names for staging, which has the passphrase.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                    required:
+                    - headerSize
+                    type: object
                   exportPolicy:
                     description: The name of the export policy that limits the clients of a share.
                     nullable: true
@@ -627,7 +671,7 @@ spec:
                     nullable: true
                     type: string
                   size:
-                    description: The size of the storage, in bytes.
+                    description: The size of the storage in bytes, with the header of an encrypted volume.
                     format: int64
                     type: integer
                 required:
@@ -666,6 +710,33 @@ spec:
                 required:
                 - message
                 - reason
+                type: object
+              header:
+                description: For an encrypted volume or snapshot, what its header says.
+                nullable: true
+                properties:
+                  exists:
+                    default: false
+                    description: False until the volume is first staged.
+                    type: boolean
+                  fingerprint:
+                    description: >-
+                      Identifies the passphrase that opens the header. Absent if Cistern has not set
+                      that passphrase.
+                    nullable: true
+                    properties:
+                      hash:
+                        type: string
+                      salt:
+                        type: string
+                    required:
+                    - hash
+                    - salt
+                    type: object
+                  rotationFailure:
+                    description: Why the header has not followed its Secret.
+                    nullable: true
+                    type: string
                 type: object
               holds:
                 description: >-
@@ -1176,6 +1247,50 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  encryption:
+                    description: >-
+                      Present if the storage starts with a LUKS2 header, and holds ciphertext behind
+                      it.
+                    nullable: true
+                    properties:
+                      headerSize:
+                        description: The bytes that the header takes, on top of the volume's size.
+                        format: int64
+                        type: integer
+                      imported:
+                        description: >-
+                          True if the header came with an import, which could not see the filesystem
+                          behind it.
+                        type: boolean
+                      publishSecret:
+                        description: >-
+                          The Secret that the class names for publishing, which the header follows while
+                          pods run.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      stageSecret:
+                        description: The Secret that the class names for staging, which has the passphrase.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                    required:
+                    - headerSize
+                    type: object
                   exportPolicy:
                     description: The name of the export policy that limits the clients of a share.
                     nullable: true
@@ -1389,7 +1504,7 @@ spec:
                     nullable: true
                     type: string
                   size:
-                    description: The size of the storage, in bytes.
+                    description: The size of the storage in bytes, with the header of an encrypted volume.
                     format: int64
                     type: integer
                 required:
@@ -1428,6 +1543,33 @@ spec:
                 required:
                 - message
                 - reason
+                type: object
+              header:
+                description: For an encrypted volume or snapshot, what its header says.
+                nullable: true
+                properties:
+                  exists:
+                    default: false
+                    description: False until the volume is first staged.
+                    type: boolean
+                  fingerprint:
+                    description: >-
+                      Identifies the passphrase that opens the header. Absent if Cistern has not set
+                      that passphrase.
+                    nullable: true
+                    properties:
+                      hash:
+                        type: string
+                      salt:
+                        type: string
+                    required:
+                    - hash
+                    - salt
+                    type: object
+                  rotationFailure:
+                    description: Why the header has not followed its Secret.
+                    nullable: true
+                    type: string
                 type: object
               holds:
                 description: >-
@@ -1938,6 +2080,50 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  encryption:
+                    description: >-
+                      Present if the storage starts with a LUKS2 header, and holds ciphertext behind
+                      it.
+                    nullable: true
+                    properties:
+                      headerSize:
+                        description: The bytes that the header takes, on top of the volume's size.
+                        format: int64
+                        type: integer
+                      imported:
+                        description: >-
+                          True if the header came with an import, which could not see the filesystem
+                          behind it.
+                        type: boolean
+                      publishSecret:
+                        description: >-
+                          The Secret that the class names for publishing, which the header follows while
+                          pods run.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      stageSecret:
+                        description: The Secret that the class names for staging, which has the passphrase.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                    required:
+                    - headerSize
+                    type: object
                   exportPolicy:
                     description: The name of the export policy that limits the clients of a share.
                     nullable: true
@@ -2151,7 +2337,7 @@ spec:
                     nullable: true
                     type: string
                   size:
-                    description: The size of the storage, in bytes.
+                    description: The size of the storage in bytes, with the header of an encrypted volume.
                     format: int64
                     type: integer
                 required:
@@ -2190,6 +2376,33 @@ spec:
                 required:
                 - message
                 - reason
+                type: object
+              header:
+                description: For an encrypted volume or snapshot, what its header says.
+                nullable: true
+                properties:
+                  exists:
+                    default: false
+                    description: False until the volume is first staged.
+                    type: boolean
+                  fingerprint:
+                    description: >-
+                      Identifies the passphrase that opens the header. Absent if Cistern has not set
+                      that passphrase.
+                    nullable: true
+                    properties:
+                      hash:
+                        type: string
+                      salt:
+                        type: string
+                    required:
+                    - hash
+                    - salt
+                    type: object
+                  rotationFailure:
+                    description: Why the header has not followed its Secret.
+                    nullable: true
+                    type: string
                 type: object
               holds:
                 description: >-
@@ -2700,6 +2913,50 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  encryption:
+                    description: >-
+                      Present if the storage starts with a LUKS2 header, and holds ciphertext behind
+                      it.
+                    nullable: true
+                    properties:
+                      headerSize:
+                        description: The bytes that the header takes, on top of the volume's size.
+                        format: int64
+                        type: integer
+                      imported:
+                        description: >-
+                          True if the header came with an import, which could not see the filesystem
+                          behind it.
+                        type: boolean
+                      publishSecret:
+                        description: >-
+                          The Secret that the class names for publishing, which the header follows while
+                          pods run.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      stageSecret:
+                        description: The Secret that the class names for staging, which has the passphrase.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                    required:
+                    - headerSize
+                    type: object
                   exportPolicy:
                     description: The name of the export policy that limits the clients of a share.
                     nullable: true
@@ -2913,7 +3170,7 @@ spec:
                     nullable: true
                     type: string
                   size:
-                    description: The size of the storage, in bytes.
+                    description: The size of the storage in bytes, with the header of an encrypted volume.
                     format: int64
                     type: integer
                 required:
@@ -2952,6 +3209,33 @@ spec:
                 required:
                 - message
                 - reason
+                type: object
+              header:
+                description: For an encrypted volume or snapshot, what its header says.
+                nullable: true
+                properties:
+                  exists:
+                    default: false
+                    description: False until the volume is first staged.
+                    type: boolean
+                  fingerprint:
+                    description: >-
+                      Identifies the passphrase that opens the header. Absent if Cistern has not set
+                      that passphrase.
+                    nullable: true
+                    properties:
+                      hash:
+                        type: string
+                      salt:
+                        type: string
+                    required:
+                    - hash
+                    - salt
+                    type: object
+                  rotationFailure:
+                    description: Why the header has not followed its Secret.
+                    nullable: true
+                    type: string
                 type: object
               holds:
                 description: >-
@@ -3262,7 +3546,7 @@ spec:
                               nullable: true
                               type: string
                             size:
-                              description: The size of the storage, in bytes.
+                              description: The size of the storage in bytes, with the header of an encrypted volume.
                               format: int64
                               type: integer
                           required:
@@ -3348,6 +3632,50 @@ spec:
                                   format: int32
                                   nullable: true
                                   type: integer
+                                encryption:
+                                  description: >-
+                                    Present if the storage starts with a LUKS2 header, and holds ciphertext behind
+                                    it.
+                                  nullable: true
+                                  properties:
+                                    headerSize:
+                                      description: The bytes that the header takes, on top of the volume's size.
+                                      format: int64
+                                      type: integer
+                                    imported:
+                                      description: >-
+                                        True if the header came with an import, which could not see the filesystem
+                                        behind it.
+                                      type: boolean
+                                    publishSecret:
+                                      description: >-
+                                        The Secret that the class names for publishing, which the header follows while
+                                        pods run.
+                                      nullable: true
+                                      properties:
+                                        name:
+                                          type: string
+                                        namespace:
+                                          type: string
+                                      required:
+                                      - name
+                                      - namespace
+                                      type: object
+                                    stageSecret:
+                                      description: The Secret that the class names for staging, which has the passphrase.
+                                      nullable: true
+                                      properties:
+                                        name:
+                                          type: string
+                                        namespace:
+                                          type: string
+                                      required:
+                                      - name
+                                      - namespace
+                                      type: object
+                                  required:
+                                  - headerSize
+                                  type: object
                                 exportPolicy:
                                   description: The name of the export policy that limits the clients of a share.
                                   nullable: true
@@ -5414,6 +5742,7 @@ spec:
             - --orphan-grace=1h
             - --peer-ip=$(HOST_IP)
             - --peer-port=9809
+            - --requires-republish
             - --host-lvm
             - --share-firewall
             - --cgroup-root=/host/sys/fs/cgroup
@@ -5677,6 +6006,7 @@ spec:
   attachRequired: false
   storageCapacity: true
   seLinuxMount: true
+  requiresRepublish: true
   fsGroupPolicy: File
   volumeLifecycleModes: [Persistent]
 ---

@@ -126,6 +126,7 @@ func (d *driver) target(v volume) string  { return d.home + "/target-" + v.Volum
 func (d *driver) tryStage(v volume) error {
 	_, err := d.NodeStageVolume(always, &csi.NodeStageVolumeRequest{
 		VolumeId: v.VolumeId, StagingTargetPath: d.staging(v), VolumeCapability: v.capability, VolumeContext: v.VolumeContext,
+		Secrets: map[string]string{"passphrase": passphrase},
 	})
 	return err
 }
@@ -151,5 +152,9 @@ func (d *driver) mount(v volume) volume {
 
 func (d *driver) unmount(v volume) {
 	d.unpublish(v)
+	d.unstage(v)
+}
+
+func (d *driver) unstage(v volume) {
 	must(d.NodeUnstageVolume(always, &csi.NodeUnstageVolumeRequest{VolumeId: v.VolumeId, StagingTargetPath: d.staging(v)}))
 }

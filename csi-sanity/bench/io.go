@@ -17,6 +17,11 @@ func readAndWrite(p pool) {
 	} else {
 		device = p.lvcreate("hand", mib)
 	}
+	compareIO(string(p), device, byHand, own)
+}
+
+// compareIO mounts a new ext4 on device at byHand, and compares the filesystem at own with it.
+func compareIO(kind, device, byHand, own string) {
 	sh(`mkfs.ext4 -q $1; mount $1 $2
 		for point in $2 $3; do dd if=/dev/urandom of=$point/data bs=1M count=64 conv=fsync; done`, device, byHand, own)
 
@@ -32,6 +37,6 @@ func readAndWrite(p pool) {
 				return result.Jobs[0].Read.IOPS + result.Jobs[0].Write.IOPS
 			}
 		}
-		compare(fmt.Sprintf("fio %s %s, %s", job.pattern, job.block, p), "IO/s", 51, target{atLeast: 0.95}, in(own), in(byHand))
+		compare(fmt.Sprintf("fio %s %s, %s", job.pattern, job.block, kind), "IO/s", 51, target{atLeast: 0.95}, in(own), in(byHand))
 	}
 }

@@ -29,6 +29,8 @@ var cases = map[string]func(){
 	"hang":        publishBesideHangs,
 	"io-lvm":      func() { readAndWrite(thick) },
 	"io-file":     func() { readAndWrite(file) },
+	"io-crypt":    readAndWriteEncrypted,
+	"encryption":  func() { scoped(stageEncrypted); stageManyEncrypted() },
 	"full-pool":   createInFullPool,
 	"node":        nodeFootprint,
 	"controller":  controllerAtScale,

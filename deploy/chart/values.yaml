@@ -58,6 +58,11 @@ transfers:
   port: 9809
   rate: ""  # the most bytes a second for each, such as 200Mi
 
+encryption:
+  # Has kubelet repeat each pod's mounts about once a minute, which is how a changed passphrase reaches a running pod's
+  # volume. Without it, a passphrase changes only when the volume is next mounted.
+  rotateWhileRunning: true
+
 # The NFS servers that Cistern runs, for ReadWriteMany claims and for shared volumes.
 shares:
   # Admitted besides the nodes' own addresses, for a network plugin that gives the nodes' connections another.

@@ -1,6 +1,8 @@
 //! `cistern import`: makes a claim for an LV or a directory that exists already. A run that is cut short can be
 //! repeated.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
 use kube::{Api, Client, api::PostParams};
 use serde_json::json;
@@ -16,6 +18,7 @@ use crate::{
     kube::{
         api::{call, unless_gone, write},
         claims::Claims,
+        class_secrets::name_secrets,
         error::ApiError,
         events::about_claim,
     },
@@ -63,7 +66,10 @@ impl ImportAsClaim {
         let class = class.filter(|class| class.provisioner == DRIVER_NAME);
         let class = class
             .ok_or_else(|| ModelError::invalid("--class", format!("Cistern has no StorageClass {:?}", self.class)))?;
-        let import = self.import(name.clone(), &class, provisioner)?;
+        let mut import = self.import(name.clone(), &class, provisioner)?;
+        if let Some(encryption) = &mut import.settings.encryption {
+            name_secrets(encryption, &class, &name, claim, &BTreeMap::new())?;
+        }
         let modes = import.terms.access_modes.clone();
         let api = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &claim.namespace);
         let make_claim = async |bytes: u64, dry_run| {
@@ -117,7 +123,11 @@ impl ImportAsClaim {
                 attributes_class: None,
                 access_modes: vec![mode.into()],
             },
-            settings: if self.managed { config.settings } else { Settings::default() },
+            settings: if self.managed {
+                config.settings
+            } else {
+                Settings { encryption: config.settings.encryption, ..Settings::default() }
+            },
             limits: IoLimits::default(),
         })
     }

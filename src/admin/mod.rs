@@ -12,6 +12,7 @@ pub mod import;
 pub mod inventory;
 pub mod moves;
 pub mod orphans;
+pub mod passphrases;
 mod persistent_volume;
 pub mod recover;
 pub mod retire;

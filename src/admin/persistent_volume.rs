@@ -21,6 +21,7 @@ use super::{error::Result, wait::until};
 use crate::{
     kube::{
         api::{call, delete_exactly, patch_exactly, unless_gone, write},
+        class_secrets::references,
         tenure::is_retained,
     },
     model::{
@@ -77,7 +78,10 @@ pub fn other_node<'a>(volume: &'a PersistentVolume, record: &Record) -> Option<&
 }
 
 pub fn source(record: &Record) -> CSIPersistentVolumeSource {
+    let [node_stage_secret_ref, node_publish_secret_ref] = references(record.encryption());
     CSIPersistentVolumeSource {
+        node_stage_secret_ref,
+        node_publish_secret_ref,
         driver: DRIVER_NAME.into(),
         volume_handle: record.id().to_string(),
         volume_attributes: Some(record.placement.storage.context()),

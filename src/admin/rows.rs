@@ -149,7 +149,7 @@ fn volume_row(inventory: &Inventory, record: &Record, problem: Option<String>) -
             Storage::Local { .. } => record.pool().map(String::from),
             Storage::Nfs(directory) => Some(directory.source()),
         },
-        size: record.status.allocation.as_ref().map(|allocation| allocation.size),
+        size: record.status.allocation.is_some().then(|| record.size()),
         used_percent: inventory.node(&record.placement.node).and_then(|node| node.report.used.get(&id).copied()),
         state: state_of(record),
         problem: record

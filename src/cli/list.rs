@@ -1,12 +1,12 @@
-//! `cistern pools`, `volumes`, `snapshots`, `shares` and `disks`.
+//! `cistern pools`, `volumes`, `snapshots`, `shares`, `passphrases` and `disks`.
 
-use std::{cmp::Reverse, fmt::Display, io::Write};
+use std::{cmp::Reverse, collections::HashMap, fmt::Display, fs, io::Write, path::Path};
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow, bail};
 use serde::Serialize;
 
 use super::{
-    args::commands::{DisksArgs, ListArgs, Output, SortBy},
+    args::commands::{DisksArgs, ListArgs, Output, PassphrasesArgs, SortBy},
     cluster::ClusterArgs,
     config_file::read_own_pools,
     console::{self, Colour},
@@ -14,11 +14,15 @@ use super::{
 use crate::{
     admin::{
         inventory::Inventory,
+        passphrases::{Need, PassphraseRow, Source, passphrase_rows},
         rows::{Listing, PoolRow, VolumeRow, pool_rows, volume_rows},
         shared_volumes::shared_volumes,
     },
     csi::inventory_client::inventory_at,
-    model::size::Bytes,
+    model::{
+        passphrase::{Passphrases, SECRET_KEYS, Secret},
+        size::Bytes,
+    },
     node::disk_preview::{DiskRow, preview},
     storage::lvm::executor::Lvm,
 };
@@ -95,6 +99,68 @@ pub async fn volumes(cluster: &ClusterArgs, args: ListArgs, listing: Listing) ->
     };
     let nothing = namespace.map_or_else(|| "None found.".into(), |name| format!("None found in namespace {name}."));
     show(&rows, args.output, (&heading, if is_named { 2 } else { 3 }), cells, &nothing)
+}
+
+pub async fn passphrases(
+    cluster: &ClusterArgs,
+    PassphrasesArgs { list: args, secret_dir }: PassphrasesArgs,
+) -> Result<()> {
+    let (inventory, client) = read(cluster, &args).await?;
+    let source = match (secret_dir, &client) {
+        (Some(directory), _) => Source::Given(read_secret(&directory)?),
+        (None, Some(client)) => Source::Cluster(client),
+        (None, None) => bail!("a standalone driver has no Secrets; give the passphrases with --secret-dir"),
+    };
+    let namespace = client.as_ref().map(kube::Client::default_namespace).filter(|_| !args.all_namespaces);
+    let encrypted = inventory.records.iter().filter(|record| record.encryption().is_some());
+    let records: HashMap<_, _> = encrypted.map(|record| (record.id(), &**record)).collect();
+    let mut listed: Vec<_> = [Listing::Volumes, Listing::Snapshots]
+        .into_iter()
+        .flat_map(|listing| volume_rows(&inventory, listing, &[]))
+        .filter(|row| namespace.is_none() || row.namespace.as_deref() == namespace)
+        .filter_map(|row| records.get(row.id.as_ref()?).map(|record| (row, *record)))
+        .collect();
+    narrow(
+        &mut listed,
+        &args,
+        |(row, _)| (row.node.as_ref(), row.place.as_ref()),
+        |(row, _)| (row.size, row.used_percent),
+    );
+    let cells = |row: &PassphraseRow| {
+        let (need, colour) = match row.needs {
+            Need::Current => ("current".into(), Colour::Green),
+            Need::None => ("none yet".into(), Colour::Green),
+            Need::Previous => (format!("previous {}", row.previous.unwrap_or_default()), Colour::Yellow),
+            Need::Unknown => ("unknown".into(), Colour::Yellow),
+            Need::Missing => ("not in the Secret".into(), Colour::Red),
+        };
+        vec![
+            plain(row.volume.namespace.as_ref()),
+            plain(row.volume.claim.as_ref()),
+            plain(Some(if row.is_snapshot { "snapshot" } else { "volume" })),
+            plain(Some(&row.volume.name)),
+            plain(row.secret.as_ref()),
+            (row.note.as_ref().map_or_else(|| need.clone(), |note| format!("{need}: {note}")), Some(colour)),
+            plain(row.volume.node.as_ref()),
+            plain(row.volume.id.as_ref()),
+        ]
+    };
+    let heading = ["NAMESPACE", "CLAIM", "KIND", "NAME", "SECRET", "PASSPHRASE", "NODE", "ID"];
+    show(&passphrase_rows(listed, source).await, args.output, (&heading, 2), cells, "Nothing encrypted was found.")
+}
+
+/// Reads a Secret as a pod sees it: a file for each key.
+fn read_secret(directory: &Path) -> Result<Secret> {
+    let mut secret = Secret::default();
+    for key in SECRET_KEYS.iter().flatten().filter(|key| directory.join(key).exists()) {
+        let file = directory.join(key);
+        secret.0.insert(
+            (*key).into(),
+            fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?,
+        );
+    }
+    Passphrases::parse(&secret).map_err(|error| anyhow!("{} {error}", directory.display()))?;
+    Ok(secret)
 }
 
 pub async fn disks(DisksArgs { node, host_lvm, output }: DisksArgs) -> Result<()> {

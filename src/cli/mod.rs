@@ -44,6 +44,7 @@ pub fn run() -> Result<()> {
         Command::Volumes(args) => run_once(list::volumes(cluster, args, Listing::Volumes)),
         Command::Snapshots(args) => run_once(list::volumes(cluster, args, Listing::Snapshots)),
         Command::Shares(args) => run_once(list::volumes(cluster, args, Listing::Shares)),
+        Command::Passphrases(args) => run_once(list::passphrases(cluster, args)),
         Command::Explain { name } => run_once(Box::pin(explain::run(cluster, &name))),
         Command::Disks(args) => run_once(list::disks(args)),
         Command::Doctor(args) => run_once(Box::pin(doctor::run(cluster, args))),

@@ -23,7 +23,7 @@ pub async fn run(cluster: &ClusterArgs, args: MoveArgs) -> Result<()> {
     let claim = claim_name(client, &claim)?;
     if args.abort {
         let group = under_way(client, &claim).await?;
-        return abort(client, store, mover.observer(), group).await?.into_iter().try_for_each(console::say);
+        return Box::pin(abort(client, store, mover.observer(), group)).await?.into_iter().try_for_each(console::say);
     }
     let Some(group) = plan_move(client, store, &claim, &Destination { node: to, pool: moving.pool }).await? else {
         return console::say(format_args!("Claim {claim} is there already."));

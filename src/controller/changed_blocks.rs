@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use futures::{
-    StreamExt,
+    StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 
@@ -93,7 +93,10 @@ impl ChangeTracker {
         if start > size.0 {
             return Err(TrackingError::OffsetOutOfRange { offset, size });
         }
-        let request = MapRequest { snapshot: snapshot.into(), base: base.unwrap_or_default().into(), start };
+        // A backup tool reads the plaintext, whose offsets start behind the header.
+        let header = target.identity.settings.header_size().0;
+        let request =
+            MapRequest { snapshot: snapshot.into(), base: base.unwrap_or_default().into(), start: start + header };
         let mut answers = self.agent_of(&target).await?.map(Caller::ThisProcess, request).await?;
         if header_of(&mut answers).await?.untracked {
             return Err(ModelError::wrong_use(
@@ -102,7 +105,8 @@ impl ChangeTracker {
             )
             .into());
         }
-        Ok(Changes { size, ranges: stream::try_unfold(answers, next_ranges).boxed() })
+        let ranges = stream::try_unfold(answers, next_ranges).map_ok(move |ranges| behind(header, ranges));
+        Ok(Changes { size, ranges: ranges.boxed() })
     }
 
     async fn ready_snapshot(&self, snapshot: &str) -> Result<Record> {
@@ -143,4 +147,13 @@ async fn next_ranges(mut answers: Answers) -> Result<Option<(Vec<Range>, Answers
         Some(Body::Ranges(found)) => Ok((!found.ranges.is_empty()).then_some((found.ranges, answers))),
         _ => Err(TransferError::Damaged("the list of ranges is cut short".into()).into()),
     }
+}
+
+/// The ranges as they lie behind a header of this size. Each must end after the header.
+fn behind(header: u64, ranges: Vec<Range>) -> Vec<Range> {
+    let shift = |Range { offset, length }| Range {
+        offset: offset.saturating_sub(header),
+        length: length.saturating_sub(header.saturating_sub(offset)),
+    };
+    ranges.into_iter().map(shift).collect()
 }

@@ -14,6 +14,7 @@ pub mod node_loss;
 pub mod orphan_report;
 pub mod pool_events;
 pub mod provision;
+pub mod rotation_events;
 pub mod schedules;
 pub mod shares;
 pub mod tenure;

@@ -10,7 +10,7 @@ use super::{
     wire::{self, node_server, node_service_capability as capability, volume_usage::Unit},
 };
 use crate::{
-    model::{error::ModelError, mount_key::MountKey, size::Bytes},
+    model::{error::ModelError, mount_key::MountKey, passphrase::Secret, size::Bytes},
     node::{
         Node,
         mounter::{
@@ -21,7 +21,11 @@ use crate::{
     },
 };
 
-pub struct NodeService(pub Arc<Node>);
+pub struct NodeService {
+    pub node: Arc<Node>,
+    /// Whether kubelet repeats NodePublishVolume for running pods. After an error it deletes the pod's directory.
+    pub is_republished: bool,
+}
 
 #[tonic::async_trait]
 impl node_server::Node for NodeService {
@@ -46,9 +50,9 @@ impl node_server::Node for NodeService {
     async fn node_get_info(&self, _: Request<wire::NodeGetInfoRequest>) -> Reply<wire::NodeGetInfoResponse> {
         reply("NodeGetInfo", "", async {
             Ok(wire::NodeGetInfoResponse {
-                node_id: self.0.cx.name.clone(),
+                node_id: self.node.cx.name.clone(),
                 max_volumes_per_node: 0,
-                accessible_topology: Some(wire::Topology { segments: self.0.reporter.topology().await?.clone() }),
+                accessible_topology: Some(wire::Topology { segments: self.node.reporter.topology().await?.clone() }),
             })
         })
         .await
@@ -65,8 +69,9 @@ impl node_server::Node for NodeService {
                 request::mount_point("staging_target_path", &call.staging_target_path)?,
                 request::capability(call.volume_capability.as_ref())?,
                 &call.volume_context,
+                Secret(call.secrets.clone()),
             )?;
-            Box::pin(self.0.mounter.stager.stage(stage, caller)).await?;
+            Box::pin(self.node.mounter.stager.stage(stage, caller)).await?;
             Ok(wire::NodeStageVolumeResponse {})
         })
         .await
@@ -80,7 +85,7 @@ impl node_server::Node for NodeService {
         reply("NodeUnstageVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let path = request::mount_point("staging_target_path", &call.staging_target_path)?;
-            self.0.mounter.unmounter.unstage(MountKey::for_handle(&volume), path).await?;
+            self.node.mounter.unmounter.unstage(MountKey::for_handle(&volume), path).await?;
             Ok(wire::NodeUnstageVolumeResponse {})
         })
         .await
@@ -94,6 +99,13 @@ impl node_server::Node for NodeService {
         reply("NodePublishVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let target = request::mount_point("target_path", &call.target_path)?;
+            let (publisher, secret) = (&self.node.mounter.publisher, Secret(call.secrets.clone()));
+            // The PersistentVolume's options, or a claim's grant, may have changed since the pod started.
+            let key = MountKey::for_handle(&volume);
+            if self.is_republished && publisher.is_published(&key, &target).await? {
+                Box::pin(publisher.follow_secret(&key, &secret)).await;
+                return Ok(wire::NodePublishVolumeResponse {});
+            }
             let capability = request::capability(call.volume_capability.as_ref())?;
 
             if call.staging_target_path.is_empty() {
@@ -102,9 +114,8 @@ impl node_server::Node for NodeService {
                 );
             }
             let path = request::mount_point("staging_target_path", &call.staging_target_path)?;
-            let staged = Stage::new(&volume, path, capability, &call.volume_context)?;
-            Box::pin(self.0.mounter.publisher.publish(Publish { staged, target, read_only: call.readonly }, caller))
-                .await?;
+            let staged = Stage::new(&volume, path, capability, &call.volume_context, secret)?;
+            Box::pin(publisher.publish(Publish { staged, target, read_only: call.readonly }, caller)).await?;
             Ok(wire::NodePublishVolumeResponse {})
         })
         .await
@@ -118,7 +129,7 @@ impl node_server::Node for NodeService {
         reply("NodeUnpublishVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let target = request::mount_point("target_path", &call.target_path)?;
-            self.0.mounter.unmounter.unpublish(MountKey::for_handle(&volume), target).await?;
+            self.node.mounter.unmounter.unpublish(MountKey::for_handle(&volume), target).await?;
             Ok(wire::NodeUnpublishVolumeResponse {})
         })
         .await
@@ -133,8 +144,8 @@ impl node_server::Node for NodeService {
             let (volume, path) =
                 (request::volume_id(&call.volume_id)?, request::any_path("volume_path", &call.volume_path)?);
             let size = expand(
-                &self.0.cx,
-                &self.0.mounter.ledger,
+                &self.node.cx,
+                &self.node.mounter.ledger,
                 MountKey::for_handle(&volume),
                 path,
                 request::size(call.capacity_range.as_ref())?,
@@ -153,7 +164,7 @@ impl node_server::Node for NodeService {
         reply("NodeGetVolumeStats", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let (measured, condition) = self
-                .0
+                .node
                 .mounter
                 .stats
                 .usage(MountKey::for_handle(&volume), request::any_path("volume_path", &call.volume_path)?)

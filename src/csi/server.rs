@@ -86,12 +86,14 @@ pub struct Services {
     pub provisioner: Option<Arc<Provisioner>>,
     pub tracker: Option<ChangeTracker>,
     pub node: Option<Arc<Node>>,
+    /// Whether kubelet repeats NodePublishVolume for running pods.
+    pub is_republished: bool,
 }
 
 /// Serves until `stop`, and then until the calls in progress have been answered.
 pub async fn serve(
     socket: Socket,
-    Services { provisioner, tracker, node }: Services,
+    Services { provisioner, tracker, node, is_republished }: Services,
     stop: impl Future<Output = ()>,
 ) -> Result<(), tonic::transport::Error> {
     let inventory = node.clone().filter(|_| provisioner.is_some()).map(InventoryService).map(InventoryServer::new);
@@ -101,7 +103,7 @@ pub async fn serve(
         .add_optional_service(provisioner.clone().map(GroupService).map(GroupControllerServer::new))
         .add_optional_service(provisioner.map(ControllerService).map(ControllerServer::new))
         .add_optional_service(tracker.map(MetadataService).map(SnapshotMetadataServer::new))
-        .add_optional_service(node.map(NodeService).map(NodeServer::new))
+        .add_optional_service(node.map(|node| NodeService { node, is_republished }).map(NodeServer::new))
         .serve_with_incoming_shutdown(socket, stop)
         .await
 }

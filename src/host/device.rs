@@ -142,6 +142,11 @@ impl Device {
         fs::read_dir(format!("{SYSFS}/{}/holders", self.0)).ok()?.flatten().find_map(|entry| Self::at(&entry.path()))
     }
 
+    /// The device that this one is stacked on.
+    pub fn beneath(&self) -> Option<Self> {
+        fs::read_dir(format!("{SYSFS}/{}/slaves", self.0)).ok()?.flatten().find_map(|entry| Self::at(&entry.path()))
+    }
+
     /// The I/O statistics, as text that changes with each I/O. `None` if the kernel has been told not to count.
     pub fn io_counters(&self) -> Option<String> {
         self.attribute("stat").filter(|_| self.attribute("queue/iostats").as_deref() == Some("1"))

@@ -1,7 +1,6 @@
 //! Small versioned JSON files. Writes are atomic, and a damaged or newer file is an error, never an absent one.
 
 use std::{
-    cmp::Ordering,
     collections::BTreeSet,
     fs::{self, File},
     io::{self, Read, Write},
@@ -20,9 +19,15 @@ const MAX_BYTES: u64 = 1 << 20;
 const DRAFT_SUFFIX: &str = ".draft";
 
 pub trait Document: Serialize + DeserializeOwned {
+    /// The newest version.
     const VERSION: u32;
     /// Whether a change must survive a power cut.
     const DURABLE: bool = true;
+
+    /// The version that this document is written with.
+    fn version(&self) -> u32 {
+        Self::VERSION
+    }
 
     /// A second version inside the body, for a format that is also stored elsewhere than in files.
     fn inner_version(_body: &serde_json::Value) -> Option<u32> {
@@ -74,10 +79,10 @@ pub fn read<T: Document>(path: &Path) -> Result<Option<T>> {
     let Versioned::<serde_json::Value> { version, body } =
         serde_json::from_slice(&text).map_err(|error| unreadable(error.to_string()))?;
     let version = version.max(T::inner_version(&body).unwrap_or(version));
-    match version.cmp(&T::VERSION) {
-        Ordering::Equal => serde_json::from_value(body).map(Some).map_err(|error| unreadable(error.to_string())),
-        Ordering::Greater => Err(HostError::Newer { what: path.display().to_string(), version }),
-        Ordering::Less => Err(unreadable(format!("there is no format version {version}"))),
+    match version {
+        0 => Err(unreadable("there is no format version 0".into())),
+        _ if version > T::VERSION => Err(HostError::Newer { what: path.display().to_string(), version }),
+        _ => serde_json::from_value(body).map(Some).map_err(|error| unreadable(error.to_string())),
     }
 }
 
@@ -162,7 +167,7 @@ fn write_draft<T: Document>(draft: &Path, body: &T) -> io::Result<()> {
 }
 
 fn text_of<T: Document>(body: &T) -> io::Result<Vec<u8>> {
-    Ok(serde_json::to_vec(&Versioned { version: T::VERSION, body })?)
+    Ok(serde_json::to_vec(&Versioned { version: body.version(), body })?)
 }
 
 fn commit<T: Document>(path: &Path) -> io::Result<()> {

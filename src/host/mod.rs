@@ -17,6 +17,8 @@ pub mod extents;
 pub mod freeze;
 pub mod interfaces;
 pub mod loop_device;
+pub mod luks;
+pub mod memory_files;
 pub mod mount;
 pub mod mount_glance;
 pub mod mount_table;

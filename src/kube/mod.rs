@@ -7,6 +7,7 @@
 pub mod api;
 pub mod claim_index;
 pub mod claims;
+pub mod class_secrets;
 pub mod crds;
 pub mod error;
 pub mod events;

@@ -86,5 +86,6 @@ impl Annotations {
 }
 
 fn key_in(name: &str) -> Option<&str> {
-    name.strip_prefix(PREFIX).or_else(|| name.strip_prefix(ALIAS_PREFIX))
+    let aliased = || name.strip_prefix(ALIAS_PREFIX).map(|key| if key == "luksEncryption" { "encrypted" } else { key });
+    name.strip_prefix(PREFIX).or_else(aliased)
 }

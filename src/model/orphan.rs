@@ -81,7 +81,7 @@ impl OrphanStorage {
     /// The record that the storage would have on `node`: Kept and Ready.
     pub fn record(&self, node: &str) -> Record {
         let Self { label, allocation, .. } = self.clone();
-        let size = SizeRange { required: allocation.size, limit: None };
+        let size = SizeRange { required: allocation.size.minus(label.identity.settings.header_size()), limit: None };
         let mut record = Record::new(label.identity, Placement { node: node.into(), storage: label.storage }, size);
         record.desired.tenure = label.tenure;
         record.status = Status {

@@ -175,6 +175,12 @@ fn settings_of(choices: &Choices, storage: &Storage, is_share: bool, seed: &Seed
     let can_show = unless(is_share, "it is for a ReadWriteMany claim of a local class")
         .or((content == Some(Content::Btrfs)).then_some("a btrfs snapshot cannot be mounted beside its source"));
     let can_show = unless_default("snapshotDirectory", "false", can_show);
+    let snapshot_directory = choices.setting("snapshotDirectory", can_show, parse_flag)? == Some(true);
+    let is_encrypted = is_encrypted(choices)?;
+    if is_encrypted && snapshot_directory {
+        let problem = "it cannot be combined with encrypted, since a snapshot is mounted without a passphrase at hand";
+        return Err(ModelError::invalid("snapshotDirectory", problem));
+    }
     Ok(Settings {
         individual: choices.claim.keys().next().is_some(),
         block_size,
@@ -192,11 +198,25 @@ fn settings_of(choices: &Choices, storage: &Storage, is_share: bool, seed: &Seed
                 text.parse().ok().filter(|percent| *percent <= 90).ok_or(format!("{text:?} is not 0 to 90"))
             })?
             .filter(|percent| *percent > 0),
-        snapshot_directory: choices.setting("snapshotDirectory", can_show, parse_flag)? == Some(true),
+        snapshot_directory,
         split: choices.setting("splitOnClone", None, parse_flag)? == Some(true) && is_copy,
         allow_inconsistent: choices.class.flag(ALLOW_INCONSISTENT)? && is_copy && content.is_none(),
         private: false,
+        encryption: is_encrypted.then(Box::default),
     })
+}
+
+/// Unlike other settings, a class's `encrypted` is never ignored, and a claim cannot turn it off.
+fn is_encrypted(choices: &Choices) -> Result<bool> {
+    let is_encrypted = choices.setting("encrypted", None, parse_flag)? == Some(true);
+    if !is_encrypted && choices.class.flag("encrypted")? {
+        return Err(reject("encrypted", "the class demands encryption"));
+    }
+    if is_encrypted && choices.class.is_nfs() {
+        let problem = "Cistern cannot encrypt a directory on an NFS server; use a local class, with readWriteMany";
+        return Err(ModelError::invalid("encrypted", problem));
+    }
+    Ok(is_encrypted)
 }
 
 /// Points `storage` at the existing LV or directory `name`, and returns that name in its normal form.
@@ -298,6 +318,13 @@ mod tests {
     }
 
     #[test]
+    fn the_class_or_the_claim_can_ask_for_encryption() {
+        let asked = [("", ""), ("encrypted=true", ""), ("encrypted=false", "encrypted=True"), (NFS, "encrypted=false")];
+        let is_encrypted = asked.map(|(class, claim)| resolved(class, claim).unwrap().settings.is_encrypted());
+        assert_eq!(is_encrypted, [false, true, true, false]);
+    }
+
+    #[test]
     fn tridents_defaults_suit_every_volume() {
         let defaults =
             "exportPolicy=default snapshotPolicy=none snapshotReserve=0 snapshotDirectory=false splitOnClone=false";
@@ -313,7 +340,12 @@ mod tests {
     fn what_is_wrong_or_cannot_be_honoured_is_refused_by_name() {
         for (class, claim, words) in [
             ("", "filesytem=xfs", "nearest is cistern.dev/fileSystem"),
-            ("", "trident.netapp.io/luksEncryption=true", "luksEncryption: it is unknown"),
+            ("", "trident.netapp.io/encryption=true", "encryption: it is unknown"),
+            ("encrypted=true", "encrypted=false", "the class demands encryption"),
+            ("encrypted=yes", "", "not true or false"),
+            (NFS, "trident.netapp.io/luksEncryption=true", "cannot encrypt a directory"),
+            ("server=nas share=/x encrypted=true", "", "cannot encrypt a directory"),
+            ("readWriteMany=true snapshotDirectory=true", "encrypted=true", "snapshotDirectory: it cannot be combined"),
             ("", "fileSystem=xfs trident.netapp.io/fileSystem=ext4", "another value"),
             ("allowedAnnotations=blockSize", "fileSystem=xfs", "fileSystem: the class's allowedAnnotations"),
             ("allowedAnnotations=none", "protocol=block", "allowedAnnotations"),

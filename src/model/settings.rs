@@ -5,7 +5,12 @@ use std::ops::Not;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{capability::Content, size::Bytes};
+use super::{
+    capability::Content,
+    encryption::Encryption,
+    error::{ModelError, Result},
+    size::Bytes,
+};
 
 /// The keys that are both a class parameter and a claim annotation. The class gives the default.
 pub const SETTING_KEYS: &[&str] = &[
@@ -16,6 +21,7 @@ pub const SETTING_KEYS: &[&str] = &[
     "snapshotReserve",
     "snapshotDirectory",
     "splitOnClone",
+    "encrypted",
 ];
 
 /// What the claim and its class chose for the volume. Settings never change.
@@ -57,11 +63,40 @@ pub struct Settings {
     /// True if the class does not allow `shareToNamespace`.
     #[serde(skip_serializing_if = "Not::not")]
     pub private: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encryption: Option<Box<Encryption>>,
 }
 
 impl Settings {
     pub fn is_plain(&self) -> bool {
         *self == Self::default()
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.encryption.is_some()
+    }
+
+    /// What the storage has in front of the bytes that pods see.
+    pub fn header_size(&self) -> Bytes {
+        self.encryption.as_ref().map_or(Bytes(0), |encryption| encryption.header_size)
+    }
+
+    /// Takes on the header of the `source` of a copy. Fails unless both are encrypted or neither is, since a copy has
+    /// its source's very bytes.
+    pub fn inherit_header(&mut self, source: &Self) -> Result<()> {
+        let problem = match (&mut self.encryption, &source.encryption) {
+            (None, None) => return Ok(()),
+            (Some(own), Some(theirs)) => {
+                (own.header_size, own.imported) = (theirs.header_size, theirs.imported);
+                return Ok(());
+            }
+            (Some(_), None) => "the source is not encrypted, so neither can its copy be; copy its files instead",
+            (None, Some(_)) => {
+                "the source is encrypted, and so must its copy be; use an encrypted class, or annotate the claim with \
+                 cistern.dev/encrypted: \"true\""
+            }
+        };
+        Err(ModelError::invalid("encrypted", problem))
     }
 
     /// The space that is reserved for the snapshots of a volume of `size`.

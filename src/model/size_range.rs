@@ -37,16 +37,21 @@ impl SizeRange {
 
     /// The size to allocate: a multiple of `unit`, no less than `minimum`, and within the range.
     pub fn resolve(self, unit: Bytes, minimum: Bytes) -> Result<Bytes> {
+        self.resolve_behind(Bytes(0), unit, minimum)
+    }
+
+    /// Like `resolve`, for storage that starts with a `header`. The range and `minimum` are of what lies behind that.
+    pub fn resolve_behind(self, header: Bytes, unit: Bytes, minimum: Bytes) -> Result<Bytes> {
         let limit = self.ceiling();
         let wanted = match self.required {
-            Bytes(0) => Self::DEFAULT.min(limit.round_down(unit)),
+            Bytes(0) => Self::DEFAULT.min(limit.plus(header).round_down(unit).minus(header)),
             required => required,
         };
-        let smallest = wanted.max(minimum).max(Bytes(1)).round_up(unit);
-        if smallest > limit {
-            return Err(ModelError::SizeOutOfRange { smallest, limit });
+        let stored = Bytes(wanted.max(minimum).max(Bytes(1)).0.saturating_add(header.0)).round_up(unit);
+        if stored.minus(header) > limit || stored > Bytes::MAX {
+            return Err(ModelError::SizeOutOfRange { smallest: stored.minus(header), limit });
         }
-        Ok(smallest)
+        Ok(stored)
     }
 
     fn ceiling(self) -> Bytes {
@@ -74,6 +79,16 @@ mod tests {
     fn no_size_means_a_gibibyte_or_the_limit() {
         assert_eq!(resolve(0, 0, Bytes(0)), Some(Bytes::mib(1024)));
         assert_eq!(resolve(0, 10 << 20, Bytes(0)), Some(Bytes::mib(8)));
+    }
+
+    #[test]
+    fn a_header_comes_on_top_of_the_size() {
+        let stored = |required: i64, limit: i64, unit| {
+            let range = SizeRange::new(required << 20, limit << 20).unwrap();
+            range.resolve_behind(Bytes::mib(16), Bytes::mib(unit), Bytes::mib(8)).ok().map(|size| size.0 >> 20)
+        };
+        assert_eq!([stored(100, 100, 4), stored(1, 0, 4), stored(0, 0, 4)], [Some(116), Some(24), Some(1040)]);
+        assert_eq!([stored(64, 0, 32), stored(64, 64, 32), stored(0, 64, 32)], [Some(96), None, Some(64)]);
     }
 
     #[test]

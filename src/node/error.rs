@@ -34,6 +34,8 @@ pub enum NodeError {
          give all its pods one label, or set seLinuxChangePolicy: Recursive"
     )]
     ContextMismatch { volume: String, mounted: String, wanted: String },
+    #[error("volume {volume} is encrypted, and {secret} {problem}")]
+    NoPassphrase { volume: String, secret: String, problem: String },
     /// A pass was replaced, its volume deleted, or the agent told to stop. The record says what comes next.
     #[error("the transfer was cancelled")]
     Cancelled,
@@ -53,7 +55,7 @@ impl Failure for NodeError {
     fn reason(&self) -> Reason {
         match self {
             Self::OnAnotherNode { .. } | Self::NotMounted { .. } => Reason::NotFound,
-            Self::NotStaged { .. } | Self::NeedsRemount { .. } => Reason::Refused,
+            Self::NotStaged { .. } | Self::NeedsRemount { .. } | Self::NoPassphrase { .. } => Reason::Refused,
             Self::ContextMismatch { .. } => Reason::AlreadyExists,
             Self::Cancelled => Reason::Busy,
             Self::Model(error) => error.reason(),

@@ -22,14 +22,21 @@ use crate::{
         damage::UnreadableRecord,
         id::{RecordKey, VolumeId, random_token},
         node::{NodeReport, Topology, node_topology},
-        record::{Record, Revision},
+        record::{
+            Record, Revision,
+            stored::{NEWEST_VERSION, version_of},
+        },
     },
     store::{Selection, Store, Survey, cache::Cache, nodes::Nodes},
     work::tasks::{blocking, blocking_with},
 };
 
 impl Document for Record {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = NEWEST_VERSION;
+
+    fn version(&self) -> u32 {
+        version_of(&self.identity)
+    }
 
     fn inner_version(body: &serde_json::Value) -> Option<u32> {
         body["spec"]["formatVersion"].as_u64()?.try_into().ok()

@@ -8,6 +8,7 @@ mod damage_log;
 mod disk;
 pub mod disk_preview;
 pub mod doctor;
+mod encryption;
 mod error;
 pub mod file_store;
 mod group_snapshot;
@@ -165,6 +166,8 @@ impl Node {
         self.snapshot_mounter.clone().start();
         self.sweeper.clone().start(orphan_grace);
         self.cx.tasks.background(keep_inspecting(self.cx.clone(), self.peer_server.thin.clone()));
+        let unlocker = self.mounter.unlocker.clone();
+        self.cx.tasks.background(async move { unlocker.headers.follow_records().await });
         let thin = self.peer_server.thin.clone();
         self.cx.tasks.background(async move {
             if let Err(error) = thin.release_all().await {

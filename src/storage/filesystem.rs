@@ -87,11 +87,15 @@ pub async fn trim(point: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Gives a copied btrfs a filesystem id of its own, and closes its stack. The kernel takes two devices with one id
-/// for the same filesystem.
+/// Like `renew_btrfs_id_on`, for a volume that is not open. Closes its stack again.
 pub async fn renew_btrfs_id(pool: &dyn Pool, id: &VolumeId) -> Result<()> {
+    renew_btrfs_id_on(&DeviceStack::open(pool, id).await?).await?;
+    stack::close(id).await
+}
+
+/// Gives a copied btrfs a filesystem id of its own. The kernel takes two devices with one id for the same filesystem.
+pub async fn renew_btrfs_id_on(stack: &DeviceStack) -> Result<()> {
     const LOG_ROOT_OFFSET: u64 = 0x1_0060;
-    let stack = DeviceStack::open(pool, id).await?;
     let (device, pin) = (stack.top(), stack.pin().await?);
     let (pin, has_log) = blocking(move || {
         let mut log_root = [0; 8];
@@ -108,7 +112,7 @@ pub async fn renew_btrfs_id(pool: &dyn Pool, id: &VolumeId) -> Result<()> {
         btrfstune.args(["-f", "-m"]).arg(device.path()).run().await?;
     }
     drop(pin);
-    stack::close(id).await
+    Ok(())
 }
 
 /// The arguments of mkfs. A tool refuses to switch off a feature that it does not know, so each switch

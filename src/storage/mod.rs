@@ -37,7 +37,7 @@ pub struct PoolSite {
     installation: String,
     /// The host's programs are in another mount namespace.
     pub in_pod: bool,
-    lvm: Lvm,
+    pub lvm: Lvm,
 }
 
 impl PoolSite {

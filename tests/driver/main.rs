@@ -10,6 +10,7 @@ mod copying;
 mod costs;
 mod damage;
 mod device_selector;
+mod encryption;
 mod formats;
 mod formatting;
 mod lvm;

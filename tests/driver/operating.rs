@@ -1,6 +1,6 @@
 //! What an operator sees of a standalone driver: listings, metrics, logs, `doctor`, and a config that changes.
 
-mod doctor;
+pub mod doctor;
 
 use std::{fs, process::Command};
 

@@ -50,8 +50,9 @@ mod guest {
     #[tokio::test]
     #[ignore = "needs the guest: make storage"]
     async fn udev_never_probes_what_a_tenant_wrote_to_a_block_volume() {
-        for backend in [Backend::File, Backend::Thin] {
+        for (backend, encrypts) in [(Backend::File, false), (Backend::Thin, false), (Backend::File, true)] {
             let mut driver = prepare(backend, 64);
+            driver.encrypts = encrypts;
             driver.run().await;
             let (image, volume) = (driver.path("image"), driver.create("raw", 16, block()).await);
             // The same bytes on a device of the host's show that udev would have seen them.

@@ -11,7 +11,7 @@ export PATH=$HOME/.local/bin:$PATH KUBECTL_REMOTE_COMMAND_WEBSOCKETS=false
 kubectl() {
   case $* in
     *external-snapshotter/client/config/crd*) ;;
-    *external-snapshotter/deploy/kubernetes/snapshot-controller*) "$REPO/tests/lab/ctl" start-snapshot-controller ;;
+    *external-snapshotter/deploy/kubernetes/snapshot-controller*) HOME=$OWN_HOME "$REPO/tests/lab/ctl" start-snapshot-controller ;;
     *) command kubectl "$@" ;;
   esac
 }
@@ -36,6 +36,8 @@ fn the_first_page_leads_from_blank_disks_to_a_restored_database() {
     fs::write(&script, PRELUDE.to_owned() + &blocks(&page, "sh").iter().map(timed).collect::<String>()).unwrap();
     let mut shell = Command::new("bash");
     shell.args(["-o", "pipefail", "-c", r#"timeout 30m bash "$0" </dev/null | tee "$1""#, &script, &log]);
+    // The page installs into a home directory, and the lab needs the real one for Go's modules.
+    shell.env("OWN_HOME", lab::setting("HOME"));
     assert!(shell.current_dir(format!("{home}/release")).env("HOME", &home).status().unwrap().success());
 
     let (output, shown) = (words(&fs::read_to_string(log).unwrap()), blocks(&page, "text"));

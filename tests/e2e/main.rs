@@ -5,6 +5,7 @@
 mod adoption;
 mod claims_deleted_mid_create;
 mod disasters;
+mod encryption;
 mod full_share;
 mod get_started;
 mod leaving_a_node;

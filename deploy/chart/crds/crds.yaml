@@ -408,6 +408,50 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  encryption:
+                    description: >-
+                      Present if the storage starts with a LUKS2 header, and holds ciphertext behind
+                      it.
+                    nullable: true
+                    properties:
+                      headerSize:
+                        description: The bytes that the header takes, on top of the volume's size.
+                        format: int64
+                        type: integer
+                      imported:
+                        description: >-
+                          True if the header came with an import, which could not see the filesystem
+                          behind it.
+                        type: boolean
+                      publishSecret:
+                        description: >-
+                          The Secret that the class names for publishing, which the header follows while
+                          pods run.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      stageSecret:
+                        description: The Secret that the class names for staging, which has the passphrase.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                    required:
+                    - headerSize
+                    type: object
                   exportPolicy:
                     description: The name of the export policy that limits the clients of a share.
                     nullable: true
@@ -621,7 +665,7 @@ spec:
                     nullable: true
                     type: string
                   size:
-                    description: The size of the storage, in bytes.
+                    description: The size of the storage in bytes, with the header of an encrypted volume.
                     format: int64
                     type: integer
                 required:
@@ -660,6 +704,33 @@ spec:
                 required:
                 - message
                 - reason
+                type: object
+              header:
+                description: For an encrypted volume or snapshot, what its header says.
+                nullable: true
+                properties:
+                  exists:
+                    default: false
+                    description: False until the volume is first staged.
+                    type: boolean
+                  fingerprint:
+                    description: >-
+                      Identifies the passphrase that opens the header. Absent if Cistern has not set
+                      that passphrase.
+                    nullable: true
+                    properties:
+                      hash:
+                        type: string
+                      salt:
+                        type: string
+                    required:
+                    - hash
+                    - salt
+                    type: object
+                  rotationFailure:
+                    description: Why the header has not followed its Secret.
+                    nullable: true
+                    type: string
                 type: object
               holds:
                 description: >-
@@ -1170,6 +1241,50 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  encryption:
+                    description: >-
+                      Present if the storage starts with a LUKS2 header, and holds ciphertext behind
+                      it.
+                    nullable: true
+                    properties:
+                      headerSize:
+                        description: The bytes that the header takes, on top of the volume's size.
+                        format: int64
+                        type: integer
+                      imported:
+                        description: >-
+                          True if the header came with an import, which could not see the filesystem
+                          behind it.
+                        type: boolean
+                      publishSecret:
+                        description: >-
+                          The Secret that the class names for publishing, which the header follows while
+                          pods run.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      stageSecret:
+                        description: The Secret that the class names for staging, which has the passphrase.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                    required:
+                    - headerSize
+                    type: object
                   exportPolicy:
                     description: The name of the export policy that limits the clients of a share.
                     nullable: true
@@ -1383,7 +1498,7 @@ spec:
                     nullable: true
                     type: string
                   size:
-                    description: The size of the storage, in bytes.
+                    description: The size of the storage in bytes, with the header of an encrypted volume.
                     format: int64
                     type: integer
                 required:
@@ -1422,6 +1537,33 @@ spec:
                 required:
                 - message
                 - reason
+                type: object
+              header:
+                description: For an encrypted volume or snapshot, what its header says.
+                nullable: true
+                properties:
+                  exists:
+                    default: false
+                    description: False until the volume is first staged.
+                    type: boolean
+                  fingerprint:
+                    description: >-
+                      Identifies the passphrase that opens the header. Absent if Cistern has not set
+                      that passphrase.
+                    nullable: true
+                    properties:
+                      hash:
+                        type: string
+                      salt:
+                        type: string
+                    required:
+                    - hash
+                    - salt
+                    type: object
+                  rotationFailure:
+                    description: Why the header has not followed its Secret.
+                    nullable: true
+                    type: string
                 type: object
               holds:
                 description: >-
@@ -1932,6 +2074,50 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  encryption:
+                    description: >-
+                      Present if the storage starts with a LUKS2 header, and holds ciphertext behind
+                      it.
+                    nullable: true
+                    properties:
+                      headerSize:
+                        description: The bytes that the header takes, on top of the volume's size.
+                        format: int64
+                        type: integer
+                      imported:
+                        description: >-
+                          True if the header came with an import, which could not see the filesystem
+                          behind it.
+                        type: boolean
+                      publishSecret:
+                        description: >-
+                          The Secret that the class names for publishing, which the header follows while
+                          pods run.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      stageSecret:
+                        description: The Secret that the class names for staging, which has the passphrase.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                    required:
+                    - headerSize
+                    type: object
                   exportPolicy:
                     description: The name of the export policy that limits the clients of a share.
                     nullable: true
@@ -2145,7 +2331,7 @@ spec:
                     nullable: true
                     type: string
                   size:
-                    description: The size of the storage, in bytes.
+                    description: The size of the storage in bytes, with the header of an encrypted volume.
                     format: int64
                     type: integer
                 required:
@@ -2184,6 +2370,33 @@ spec:
                 required:
                 - message
                 - reason
+                type: object
+              header:
+                description: For an encrypted volume or snapshot, what its header says.
+                nullable: true
+                properties:
+                  exists:
+                    default: false
+                    description: False until the volume is first staged.
+                    type: boolean
+                  fingerprint:
+                    description: >-
+                      Identifies the passphrase that opens the header. Absent if Cistern has not set
+                      that passphrase.
+                    nullable: true
+                    properties:
+                      hash:
+                        type: string
+                      salt:
+                        type: string
+                    required:
+                    - hash
+                    - salt
+                    type: object
+                  rotationFailure:
+                    description: Why the header has not followed its Secret.
+                    nullable: true
+                    type: string
                 type: object
               holds:
                 description: >-
@@ -2694,6 +2907,50 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  encryption:
+                    description: >-
+                      Present if the storage starts with a LUKS2 header, and holds ciphertext behind
+                      it.
+                    nullable: true
+                    properties:
+                      headerSize:
+                        description: The bytes that the header takes, on top of the volume's size.
+                        format: int64
+                        type: integer
+                      imported:
+                        description: >-
+                          True if the header came with an import, which could not see the filesystem
+                          behind it.
+                        type: boolean
+                      publishSecret:
+                        description: >-
+                          The Secret that the class names for publishing, which the header follows while
+                          pods run.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      stageSecret:
+                        description: The Secret that the class names for staging, which has the passphrase.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                    required:
+                    - headerSize
+                    type: object
                   exportPolicy:
                     description: The name of the export policy that limits the clients of a share.
                     nullable: true
@@ -2907,7 +3164,7 @@ spec:
                     nullable: true
                     type: string
                   size:
-                    description: The size of the storage, in bytes.
+                    description: The size of the storage in bytes, with the header of an encrypted volume.
                     format: int64
                     type: integer
                 required:
@@ -2946,6 +3203,33 @@ spec:
                 required:
                 - message
                 - reason
+                type: object
+              header:
+                description: For an encrypted volume or snapshot, what its header says.
+                nullable: true
+                properties:
+                  exists:
+                    default: false
+                    description: False until the volume is first staged.
+                    type: boolean
+                  fingerprint:
+                    description: >-
+                      Identifies the passphrase that opens the header. Absent if Cistern has not set
+                      that passphrase.
+                    nullable: true
+                    properties:
+                      hash:
+                        type: string
+                      salt:
+                        type: string
+                    required:
+                    - hash
+                    - salt
+                    type: object
+                  rotationFailure:
+                    description: Why the header has not followed its Secret.
+                    nullable: true
+                    type: string
                 type: object
               holds:
                 description: >-
@@ -3256,7 +3540,7 @@ spec:
                               nullable: true
                               type: string
                             size:
-                              description: The size of the storage, in bytes.
+                              description: The size of the storage in bytes, with the header of an encrypted volume.
                               format: int64
                               type: integer
                           required:
@@ -3342,6 +3626,50 @@ spec:
                                   format: int32
                                   nullable: true
                                   type: integer
+                                encryption:
+                                  description: >-
+                                    Present if the storage starts with a LUKS2 header, and holds ciphertext behind
+                                    it.
+                                  nullable: true
+                                  properties:
+                                    headerSize:
+                                      description: The bytes that the header takes, on top of the volume's size.
+                                      format: int64
+                                      type: integer
+                                    imported:
+                                      description: >-
+                                        True if the header came with an import, which could not see the filesystem
+                                        behind it.
+                                      type: boolean
+                                    publishSecret:
+                                      description: >-
+                                        The Secret that the class names for publishing, which the header follows while
+                                        pods run.
+                                      nullable: true
+                                      properties:
+                                        name:
+                                          type: string
+                                        namespace:
+                                          type: string
+                                      required:
+                                      - name
+                                      - namespace
+                                      type: object
+                                    stageSecret:
+                                      description: The Secret that the class names for staging, which has the passphrase.
+                                      nullable: true
+                                      properties:
+                                        name:
+                                          type: string
+                                        namespace:
+                                          type: string
+                                      required:
+                                      - name
+                                      - namespace
+                                      type: object
+                                  required:
+                                  - headerSize
+                                  type: object
                                 exportPolicy:
                                   description: The name of the export policy that limits the clients of a share.
                                   nullable: true

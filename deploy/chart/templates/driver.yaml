@@ -6,5 +6,6 @@ spec:
   attachRequired: false
   storageCapacity: true
   seLinuxMount: true
+  requiresRepublish: {{ .Values.encryption.rotateWhileRunning }}
   fsGroupPolicy: File
   volumeLifecycleModes: [Persistent]

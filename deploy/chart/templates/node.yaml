@@ -65,6 +65,9 @@ spec:
             {{- with .Values.transfers.rate }}
             - --transfer-rate={{ toJson . | trimAll "\"" }}
             {{- end }}
+            {{- if .Values.encryption.rotateWhileRunning }}
+            - --requires-republish
+            {{- end }}
             - --host-lvm
             - --share-firewall
             - --cgroup-root=/host/sys/fs/cgroup

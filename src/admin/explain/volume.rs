@@ -97,6 +97,14 @@ fn judge_record(facts: &Facts, record: &Record, findings: &mut Findings) {
     } else {
         findings.ok(&subject, text);
     }
+    if let Some(encryption) = record.encryption() {
+        match record.status.header.as_ref().and_then(|header| header.rotation_failure.as_ref()) {
+            Some(why) => {
+                findings.fault("encryption", format!("its passphrase was not rotated: {why}"), advice_on(facts, why));
+            }
+            None => findings.ok("encryption", format!("its passphrase is in {}", encryption.describe_secret())),
+        }
+    }
     let used = facts.installation.inventory.node(node).and_then(|node| node.report.used.get(&record.id().to_string()));
     if let Some(percent) = used.filter(|percent| **percent >= NEARLY_FULL_PERCENT) {
         findings.fault(

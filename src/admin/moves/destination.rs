@@ -100,7 +100,7 @@ fn lack_of_room(node: &NodeView, sources: &[(&Record, String)]) -> Option<String
     sources.iter().find_map(|(_, name)| {
         let Some(pool) = node.report.pool(Some(name)) else { return Some(format!("has no pool {name}; see --pool")) };
         let in_pool = sources.iter().filter(|(_, other)| other == name);
-        let needed: Bytes = in_pool.map(|(source, _)| source.size().round_up(pool.space.unit)).sum();
+        let needed: Bytes = in_pool.map(|(source, _)| source.stored_size().round_up(pool.space.unit)).sum();
         let available = pool.space.available;
         (needed > available).then(|| format!("has {available} available in pool {name}, and {needed} is needed"))
     })

@@ -57,7 +57,7 @@ pub(super) async fn place(
     };
     Ok(match old {
         _ if orphan.unlabelled => Verdict::Leave("has a damaged label; see \"Damage\" in docs/recovery.md".into()),
-        _ if found.size() == Bytes(0)
+        _ if found.stored_size() == Bytes(0)
             || is_unfinished && old.is_none() && (volume.is_none() || orphan.label.unfinished) =>
         {
             Verdict::Leave("was never finished".into())

@@ -28,6 +28,15 @@ pub struct ListArgs {
     pub endpoint: Option<PathBuf>,
 }
 
+#[derive(Args)]
+pub struct PassphrasesArgs {
+    #[command(flatten)]
+    pub list: ListArgs,
+    /// Compare with the files `passphrase` and `previousPassphrases` in this directory, and read no Secret
+    #[arg(long, value_name = "DIR")]
+    pub secret_dir: Option<PathBuf>,
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Output {
     Wide,

@@ -11,8 +11,8 @@ use clap::{Parser, Subcommand};
 
 use self::{
     commands::{
-        AdoptArgs, DisksArgs, DoctorArgs, DrainArgs, ImportArgs, ListArgs, MoveArgs, OrphansArgs, RecoverArgs,
-        RetireArgs, SyncArgs,
+        AdoptArgs, DisksArgs, DoctorArgs, DrainArgs, ImportArgs, ListArgs, MoveArgs, OrphansArgs, PassphrasesArgs,
+        RecoverArgs, RetireArgs, SyncArgs,
     },
     roles::{ControllerArgs, NodeArgs, ServeShareArgs, StandaloneArgs, WebhookArgs},
     values::duration,
@@ -39,6 +39,8 @@ pub enum Command {
     Snapshots(ListArgs),
     /// List the volumes that Cistern serves over NFS itself, and shared volumes
     Shares(ListArgs),
+    /// Show which passphrase each encrypted volume and snapshot needs: the current one, or an old one
+    Passphrases(PassphrasesArgs),
     /// Say what is wrong with a claim, a VolumeSnapshot or a shared volume, and what to do about it
     Explain {
         #[arg(value_name = "[NAMESPACE/]NAME")]

@@ -118,6 +118,9 @@ pub struct NodeArgs {
     /// Drop connections to shares that would only borrow this node's address; for a pod with hostNetwork
     #[arg(long)]
     pub share_firewall: bool,
+    /// Answer OK for any target that is published already; needed if the CSIDriver has requiresRepublish
+    #[arg(long)]
+    pub requires_republish: bool,
     /// Where to mount snapshots for the servers of shares; the share config's snapshotDir must be the same
     #[arg(long, value_name = "DIR", default_value = crate::model::share::SNAPSHOT_DIR)]
     pub snapshot_dir: PathBuf,

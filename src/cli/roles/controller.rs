@@ -18,6 +18,7 @@ use crate::{
         node_loss::NodeLoss,
         orphan_report, pool_events,
         provision::{Provisioner, tenants::Tenants},
+        rotation_events,
         schedules::Schedules,
         shares::{Shares, config::ShareConfig},
         tenure,
@@ -44,6 +45,7 @@ pub async fn start(cluster: &ClusterArgs, args: ControllerArgs, tasks: Tasks) ->
     orphan_report::start(&tasks, client.clone(), store.clone(), metrics.clone(), args.common.orphan_grace);
     NodeLoss { client: client.clone(), store: store.clone(), finalize: args.node_finalize }.start(&tasks);
     pool_events::start(&tasks, client.clone());
+    rotation_events::start(&tasks, client.clone(), &*store);
     let leadership = Leadership::contend(&tasks, client.clone(), args.namespace.clone());
     Schedules::start(&tasks, client.clone(), store.clone(), leadership.clone());
 
@@ -72,6 +74,6 @@ pub async fn start(cluster: &ClusterArgs, args: ControllerArgs, tasks: Tasks) ->
             .start(&tasks, leadership);
     }
     let tracker = Some(ChangeTracker { store, reach: Reach::Peers(PeerIdentity::generate()?) });
-    let services = Services { provisioner: Some(provisioner), tracker, node: None };
+    let services = Services { provisioner: Some(provisioner), tracker, ..Services::default() };
     Ok(Role { endpoint: args.common.endpoint, services, metrics, registration_dir: None, uninstall, state })
 }

@@ -41,7 +41,7 @@ pub async fn start(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Resul
     let (store, ledger) = (node.cx.store.clone(), node.mounter.ledger.clone());
     Arc::new(Revoker { client, store, ledger, cgroup_root: args.throttle.cgroup_root }).start(&tasks);
     reload::follow(&tasks, args.config, configs, node.pool_keeper.clone());
-    let services = Services { node: Some(node), ..Services::default() };
+    let services = Services { node: Some(node), is_republished: args.requires_republish, ..Services::default() };
     Ok(Role {
         endpoint: args.common.endpoint,
         services,

@@ -44,6 +44,6 @@ pub async fn start(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
     start_dropping_helpers(&tasks, store.clone());
     let provisioner = Provisioner::new(store.clone(), None, false);
     let tracker = Some(ChangeTracker { store, reach: Reach::ThisProcess(node.peer_server.clone()) });
-    let services = Services { provisioner: Some(provisioner), tracker, node: Some(node) };
+    let services = Services { provisioner: Some(provisioner), tracker, node: Some(node), is_republished: false };
     Ok(Role { endpoint: args.common.endpoint, services, metrics, registration_dir: None, uninstall: None, state })
 }

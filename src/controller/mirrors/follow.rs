@@ -219,6 +219,9 @@ impl Follower<'_> {
         let (uid, id) = volume_to_mirror(self.claims, namespace, terms.remote).await?;
         let source = get_volume(self.store, &id.to_string()).await?;
         source.check_managed("copied").and(source.check_whole())?;
+        if source.identity.settings.header_size() != record.identity.settings.header_size() {
+            return Err(ModelError::invalid("volumeMappings", "the two claims are not encrypted alike").into());
+        }
         match (&source.placement.storage, &record.placement.storage) {
             (Storage::Local { content, .. }, Storage::Local { content: own, .. }) if content == own => {
                 Ok((uid, source))

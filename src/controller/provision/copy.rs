@@ -52,7 +52,8 @@ pub(super) fn copy_record(
     key: RecordKey,
     source: &Record,
 ) -> Result<Record> {
-    let size = size_for(request, config, source)?;
+    let (size, mut settings) = (size_for(request, config, source)?, config.settings.clone());
+    settings.inherit_header(&source.identity.settings)?;
     let mut intake = None;
     let (node, storage) = match (config.storage.clone(), &source.placement.storage) {
         (directory @ Storage::Nfs(_), Storage::Nfs(_)) => (nfs.agent(nodes)?, directory),
@@ -77,7 +78,6 @@ pub(super) fn copy_record(
         }
         _ => return Err(unusable("local and NFS volumes cannot be copied into each other")),
     };
-    let mut settings = config.settings.clone();
     settings.individual |= source.identity.settings.individual;
     let mut record = new_record(key, &request.name, node, size, storage);
     record.identity.source = Some(source.id().clone());
@@ -100,7 +100,8 @@ pub(super) async fn mirror_record(
     let (remote_uid, id) = volume_to_mirror(claims, &relationship.namespace, wanted.remote()).await?;
     let source = get_volume(store, &id.to_string()).await?;
     let (size, content) = (size_for(request, config, &source)?, content_for(config, &source)?);
-    let pool = request.parameters.pool()?;
+    let (pool, mut settings) = (request.parameters.pool()?, config.settings.clone());
+    settings.inherit_header(&source.identity.settings)?;
     let is_eligible = |node: &str| wanted.may_be_on(node, &source.placement.node);
     let node = node_for_copy(store.nodes(), &source, pool, size, &request.requirement, is_eligible)?;
     let mirror = Mirror { relationship, remote_uid, as_of: clock::now(), ..Mirror::default() };
@@ -108,7 +109,7 @@ pub(super) async fn mirror_record(
     let intake = Some(Intake { pass: Some(pass), mirror: Some(mirror), ..Intake::default() }.into());
     let storage = Storage::Local { pool: pool.map(String::from), content };
     let mut record = new_record(key, &request.name, node, size, storage);
-    record.identity.settings = config.settings.clone();
+    record.identity.settings = settings;
     record.edit_volume(|volume| volume.intake = intake);
     Ok(record)
 }

@@ -8,14 +8,13 @@ use super::{
     helpers::snapshot_source_of,
     import::{Import, import_volume},
     namesake::check_no_namesake,
-    placement::{
-        Requirement, {self},
-    },
+    placement::{self, Requirement},
     policies::check_policies,
     records::{create_or_join, exists_on_other_back_end, new_record},
     replay::{check_same, exists},
     request::{CreateVolume, Created},
     scheduling::{NfsRota, node_for_import},
+    secrets::find_secrets,
     watch::Watch,
 };
 use crate::{
@@ -40,15 +39,19 @@ pub async fn create_volume(provisioner: &Provisioner, mut request: CreateVolume)
     };
     let annotations =
         claim.as_ref().map(|claim| Annotations::parse(&claim.annotations)).transpose()?.unwrap_or_default();
-    let config =
+    let mut config =
         resolve(&request.name, &request.capabilities, request.source.is_some(), &request.parameters, &annotations)?;
     if config.storage.kind() == Kind::Nfs {
         request.limits.check_nfs()?;
     }
+    if !matches!(config.seed, Seed::SharedFrom(_)) {
+        find_secrets(&mut config.settings, &request.name, provisioner.claims().zip(claim.as_deref())).await?;
+    }
     let record = match (&config.seed, claim.as_deref()) {
         (Seed::SharedFrom(from), Some(claim)) => {
             let claims = provisioner.claims().ok_or(ModelError::Missing("a cluster"))?;
-            return grant_volume(&*provisioner.store, claims, &request, claim, from).await;
+            return grant_volume(&*provisioner.store, claims, &request, claim, from, config.settings.is_encrypted())
+                .await;
         }
         (Seed::Import { .. }, Some(claim)) if claim.terminating => {
             return Err(ModelError::wrong_use(&claim.reference, "it is being deleted, and so imports nothing").into());
@@ -117,6 +120,9 @@ async fn create_own(
     }
     if record.desired.state == State::Retired {
         return Err(ModelError::Busy { volume: record.id().to_string(), with: "its record is being retired" }.into());
+    }
+    if config.settings.is_encrypted() && record.encryption().is_none() && !record.is_doomed() {
+        return Err(exists(request, "no encryption"));
     }
     // An individual volume is not compared: the annotations that it was made by may have been edited since.
     if !record.is_doomed() && !record.identity.settings.individual {
@@ -192,7 +198,8 @@ fn empty_record(
 ) -> Result<Record> {
     let node = match &config.storage {
         Storage::Local { pool, .. } => {
-            placement::local_node(&nodes.all(), pool.as_deref(), request.size.required, &request.requirement)?
+            let size = request.size.required.plus(config.settings.header_size());
+            placement::local_node(&nodes.all(), pool.as_deref(), size, &request.requirement)?
         }
         Storage::Nfs(_) => nfs.agent(nodes)?,
     };

@@ -25,6 +25,7 @@ pub(super) async fn grant_volume(
     request: &CreateVolume,
     claim: &Claim,
     from: &ClaimName,
+    must_be_encrypted: bool,
 ) -> Result<Created> {
     let namespace = &claim.reference.namespace;
     let refuse = |problem: String| Err(ModelError::invalid(format!("annotation {PREFIX}shareFromPVC"), problem).into());
@@ -46,6 +47,8 @@ pub(super) async fn grant_volume(
         return refuse(format!("claim {from} has a local volume; only an NFS volume or a share can be shared"));
     } else if record.identity.settings.private {
         return refuse(format!("the class of claim {from} does not allow shareToNamespace"));
+    } else if must_be_encrypted && record.encryption().is_none() {
+        return refuse(format!("this claim must be encrypted, and the volume of claim {from} is not"));
     } else if record.desired.state != State::Kept {
         return Err(ModelError::Waiting(format!("volume {id} to be Kept")).into());
     }

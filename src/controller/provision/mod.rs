@@ -22,6 +22,7 @@ pub mod request;
 pub mod retire;
 pub mod revise;
 pub mod scheduling;
+mod secrets;
 pub mod snapshot;
 pub mod sources;
 pub mod tenants;

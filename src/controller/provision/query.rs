@@ -5,6 +5,7 @@ use crate::{
     kube::error::ApiError,
     model::{
         capability::Capability,
+        encryption::HEADER_SIZE,
         error::ModelError,
         health::{self, Condition},
         id::VolumeId,
@@ -72,8 +73,9 @@ pub fn capacity(
     let nodes = store.nodes().all();
     let reports =
         nodes.iter().filter(|node| within(&node.report.topology, place)).filter_map(|node| node.report.pool(pool));
+    let header = if parameters.flag("encrypted")? { HEADER_SIZE } else { Bytes(0) };
     let rooms: Vec<Bytes> =
-        reports.map(|pool| pool.space.available).filter(|room| *room >= content.minimum_size()).collect();
+        reports.map(|pool| pool.space.available.minus(header)).filter(|room| *room >= content.minimum_size()).collect();
     Ok(Capacity { available: rooms.iter().copied().sum(), largest_volume: rooms.into_iter().max().unwrap_or_default() })
 }
 

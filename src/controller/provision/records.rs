@@ -73,7 +73,8 @@ pub(super) fn snapshot_record(
         }
     };
     let size = SizeRange { required: source.size(), limit: None };
-    let settings = Settings { individual: source.identity.settings.individual, ..Settings::default() };
+    let Settings { individual, encryption, .. } = source.identity.settings.clone();
+    let settings = Settings { individual, encryption, ..Settings::default() };
     let mut record = new_record(key, name, node, size, storage);
     record.identity = Identity { source: Some(source.id().clone()), group, settings, ..record.identity };
     Ok(record)

@@ -21,6 +21,9 @@ pub(super) fn check_same(nodes: &Nodes, record: &Record, request: &CreateVolume,
     if record.id().is_share() != config.is_share {
         return Err(exists(request, "other access modes"));
     }
+    if record.encryption().is_some() && !config.settings.is_encrypted() {
+        return Err(exists(request, "encryption"));
+    }
     let source = request.source.as_ref().map(|(Source::Volume(id) | Source::Snapshot(id))| VolumeId::parse(id));
     if source != record.identity.source.clone().map(Some) {
         return Err(exists(request, "another source"));

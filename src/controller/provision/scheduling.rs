@@ -57,17 +57,18 @@ pub fn node_for_copy(
 ) -> Result<String> {
     let mut nodes = nodes.all();
     let home = &source.placement.node;
+    let size = size.required.plus(source.identity.settings.header_size());
     // Placing among all nodes first gives the best error if the pool is unknown.
-    placement::local_node(&nodes, pool, size.required, requirement)?;
+    placement::local_node(&nodes, pool, size, requirement)?;
     let serves = nodes.iter().any(|node| node.name == *home && node.report.peer.is_some());
     nodes.retain(|node| is_eligible(&node.name));
-    placement::local_node(&nodes, pool, size.required, requirement).map_err(|_| {
+    placement::local_node(&nodes, pool, size, requirement).map_err(|_| {
         ControllerError::NoNode(format!(
             "it must be on another node than {home}, or on the one that its relationship names"
         ))
     })?;
     nodes.retain(|node| node.name == *home || serves && node.report.peer.is_some());
-    placement::local_node(&nodes, pool, size.required, requirement).map_err(|_| {
+    placement::local_node(&nodes, pool, size, requirement).map_err(|_| {
         ControllerError::NoNode(format!(
             "its source is on node {home}, and a copy between nodes needs --peer-ip on both"
         ))

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::{
     api::core::v1::{
         CSIPersistentVolumeSource, ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec,
-        PersistentVolumeSpec, VolumeResourceRequirements,
+        PersistentVolumeSpec, SecretReference, VolumeResourceRequirements,
     },
     apimachinery::pkg::api::resource::Quantity,
 };
@@ -36,6 +36,8 @@ pub struct Destination {
     pub options: MountOptions,
     pub access_mode: &'static str,
     pub size: Bytes,
+    /// For an encrypted volume, the Secrets for staging and for publishing.
+    pub secrets: [Option<SecretReference>; 2],
 }
 
 impl StaticBinding {
@@ -89,6 +91,7 @@ impl StaticBinding {
     }
 
     fn volume_manifest(&self, metadata: ObjectMeta, to: &Destination) -> PersistentVolume {
+        let [node_stage_secret_ref, node_publish_secret_ref] = to.secrets.clone();
         let spec = PersistentVolumeSpec {
             access_modes: Some(vec![to.access_mode.into()]),
             capacity: Some(storage(to.size)),
@@ -101,6 +104,8 @@ impl StaticBinding {
                 driver: DRIVER_NAME.into(),
                 volume_handle: to.handle.as_ref().unwrap_or(&self.volume.name).clone(),
                 volume_attributes: Some(to.attributes.clone()),
+                node_stage_secret_ref,
+                node_publish_secret_ref,
                 ..CSIPersistentVolumeSource::default()
             }),
             mount_options: Some(to.options.iter().map(String::from).collect()),

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     controller::error::Result,
     kube::{
+        class_secrets::references,
         events::{Notice, about_claim},
         object::{is_terminating, label},
     },
@@ -75,6 +76,7 @@ impl ClaimedShares {
             options: share::backing_options(MountOptions::parse(&options)?),
             access_mode: "ReadWriteOnce",
             size: record.size(),
+            secrets: references(record.encryption()),
         };
         self.backing(key).ensure(Component::Server.metadata(key), &local).await?;
         let address = Some(server::ensure_service(&self.cluster, key, record.status.address).await?);

@@ -21,8 +21,9 @@ use self::{
 };
 use super::{
     annotations::PREFIX,
-    capability::{Access, Capability},
+    capability::{Access, Capability, Content},
     claim::{ClaimName, Tenure},
+    encryption::Encryption,
     error::{ModelError, Result},
     failure::Failure,
     grant::Grant,
@@ -189,8 +190,18 @@ impl Record {
         self.id().key()
     }
 
+    /// The size that pods see.
     pub fn size(&self) -> Bytes {
+        self.stored_size().minus(self.identity.settings.header_size())
+    }
+
+    /// The size of the storage, with any header.
+    pub fn stored_size(&self) -> Bytes {
         self.status.allocation.as_ref().map(|allocation| allocation.size).unwrap_or_default()
+    }
+
+    pub fn encryption(&self) -> Option<&Encryption> {
+        self.identity.settings.encryption.as_deref()
     }
 
     /// The pool that the storage is in, or else the one that was asked for.
@@ -199,6 +210,11 @@ impl Record {
             (Some(Allocation { pool, .. }), _) | (None, Storage::Local { pool, .. }) => pool.as_deref(),
             (None, Storage::Nfs(_)) => None,
         }
+    }
+
+    /// Whether this is a block volume whose pods get the storage as it is, so that nothing ever formats it.
+    pub fn is_bare(&self) -> bool {
+        matches!(self.placement.storage, Storage::Local { content: Content::Block, .. }) && self.encryption().is_none()
     }
 
     pub fn is_pinned(&self) -> bool {

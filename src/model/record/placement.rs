@@ -71,6 +71,6 @@ pub struct Allocation {
     /// Identifies the pool, so that another pool with the same name or path is not mistaken for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool_identity: Option<String>,
-    /// The size of the storage, in bytes.
+    /// The size of the storage in bytes, with the header of an encrypted volume.
     pub size: Bytes,
 }

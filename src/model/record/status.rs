@@ -6,7 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::placement::Allocation;
-use crate::model::{claim::Tenure, failure::Fault, intake::Progress, limits::IoLimits, size::Bytes};
+use crate::model::{
+    claim::Tenure, encryption::HeaderStatus, failure::Fault, intake::Progress, limits::IoLimits, size::Bytes,
+};
 
 /// What the agent has done.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +37,9 @@ pub struct Status {
     /// How far the latest pass of the volume's intake has come.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Box<Progress>>,
+    /// For an encrypted volume or snapshot, what its header says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub header: Option<Box<HeaderStatus>>,
     /// Why the storage could not be created, or why the last change to the spec was rejected.
     pub failure: Option<Fault>,
     /// What is holding up the agent's current work, or why a deletion was rejected.

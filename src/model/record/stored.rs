@@ -1,8 +1,8 @@
-//! The stored form of a record, version 1, as a custom resource and as a file. Only this module converts between the
+//! The stored form of a record, as a custom resource and as a file. Only this module converts between the
 //! stored form and [`Record`].
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use super::{
     Record, Revision,
@@ -12,7 +12,13 @@ use super::{
     status::Status,
 };
 
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest version. Only an encrypted volume or snapshot has it, so that a release which would take its storage for
+/// plain refuses its record. Any other record is version 1.
+pub const NEWEST_VERSION: u32 = 2;
+
+pub fn version_of(identity: &Identity) -> u32 {
+    if identity.settings.is_encrypted() { NEWEST_VERSION } else { 1 }
+}
 
 /// The spec of a volume or snapshot. All kinds of record share these fields.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -46,7 +52,7 @@ impl Serialize for Record {
             Details::Volume(volume) => (volume, SnapshotDetails::default()),
             Details::Snapshot(snapshot) => (VolumeDetails::default(), snapshot),
         };
-        let spec = StoredSpec { format_version: FORMAT_VERSION, identity, placement, desired, volume, snapshot };
+        let spec = StoredSpec { format_version: version_of(&identity), identity, placement, desired, volume, snapshot };
         StoredRecord { spec, status }.serialize(serializer)
     }
 }
@@ -55,7 +61,12 @@ impl Serialize for Record {
 impl<'de> Deserialize<'de> for Record {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let StoredRecord { spec, status } = StoredRecord::deserialize(deserializer)?;
-        let StoredSpec { identity, placement, desired, volume, snapshot, .. } = spec;
+        let StoredSpec { format_version, identity, placement, desired, volume, snapshot } = spec;
+        if format_version > version_of(&identity) {
+            // The API server drops the fields that its definitions lack.
+            let problem = "it has lost its encryption settings; run `cistern crds | kubectl apply --server-side -f -`";
+            return Err(D::Error::custom(problem));
+        }
         let details =
             if identity.volume_id.is_snapshot() { Details::Snapshot(snapshot) } else { Details::Volume(volume) };
         Ok(Self { revision: Revision::default(), identity, placement, desired, details, status })
@@ -75,5 +86,15 @@ mod tests {
             let record: Record = serde_json::from_str(text).unwrap();
             assert_eq!(serde_json::to_value(record).unwrap(), serde_json::from_str::<serde_json::Value>(text).unwrap());
         }
+    }
+
+    #[test]
+    fn an_encrypted_record_is_never_read_as_a_plain_one() {
+        let record = Record::example().with(|record| record.identity.settings.encryption = Some(Box::default()));
+        let mut stored = serde_json::to_value(&record).unwrap();
+        assert_eq!(stored["spec"]["formatVersion"], 2);
+        assert_eq!(Record::deserialize(&stored).unwrap(), record);
+        stored["spec"]["settings"] = serde_json::json!({});
+        assert!(Record::deserialize(&stored).unwrap_err().to_string().contains("cistern crds"));
     }
 }

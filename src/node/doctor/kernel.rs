@@ -39,6 +39,7 @@ pub fn check_kernel(environment: Environment, needs: Needs, findings: &mut Findi
         ("dm_snapshot", lvm),
         ("dm_thin_pool", thin),
         ("dm_raid", raid),
+        ("dm_crypt", ("encrypted volumes", false)),
     ];
     let (found, missing): (Vec<_>, Vec<_>) = modules.into_iter().partition(|(module, _)| exists(module));
     findings.ok("kernel features", found.iter().map(|(module, _)| *module).collect::<Vec<_>>().join(", "));

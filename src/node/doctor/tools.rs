@@ -5,7 +5,7 @@ use super::{
     needs::{Needs, report_missing},
 };
 use crate::{
-    host::{command::Tool, device::DMSETUP, freeze::FSFREEZE, loop_device::LOSETUP},
+    host::{command::Tool, device::DMSETUP, freeze::FSFREEZE, loop_device::LOSETUP, luks::CRYPTSETUP},
     model::diagnosis::Findings,
     storage::{
         filesystem::{MKFS_BTRFS, MKFS_EXT4, MKFS_XFS},
@@ -29,6 +29,7 @@ pub fn check_tools(environment: Environment, needs: Needs, findings: &mut Findin
         (Tool { program: "lvm", package: "lvm2" }, lvm),
         (DMSETUP, lvm),
         (THIN_DELTA, thin),
+        (CRYPTSETUP, ("encrypted volumes", false)),
     ];
     let (found, missing): (Vec<_>, Vec<_>) = tools.into_iter().partition(|(tool, _)| tool.locate().is_ok());
     findings.ok("tools", found.iter().map(|(tool, _)| tool.program).collect::<Vec<_>>().join(", "));

@@ -2,7 +2,7 @@
 
 use super::mark::{Mark, MarkState};
 use crate::{
-    model::{capability::Content, intake::Role, label::Label, orphan::Contents},
+    model::{intake::Role, label::Label, orphan::Contents},
     storage::pool_status::StoredVolume,
 };
 
@@ -21,12 +21,13 @@ pub enum Formatting {
     Format,
 }
 
-pub fn formatting(mark: &Mark, stored: &StoredVolume, content: Content) -> Formatting {
+/// `is_bare` says that the volume gets neither a filesystem nor a header.
+pub fn formatting(mark: &Mark, stored: &StoredVolume, is_bare: bool) -> Formatting {
     match mark.state {
         _ if stored.nonce != mark.nonce => Formatting::Ignore,
         MarkState::Filling if stored.unfinished => Formatting::Wait,
         // The disks may have been used on another node since this process wrote the mark.
-        _ if stored.holds_users_data() || content == Content::Block => Formatting::Close,
+        _ if stored.holds_users_data() || is_bare => Formatting::Close,
         // Filling: record and label both say that the volume is whole, so the mark is a restored one.
         MarkState::Filling | MarkState::Blank => Formatting::FormatIfBlank,
         MarkState::Formatting => Formatting::Format,
@@ -99,13 +100,13 @@ mod tests {
 
     #[test]
     fn only_an_open_mark_of_unused_storage_leads_to_mkfs() {
-        let decide = |stored: &StoredVolume, content| STATES.map(|state| formatting(&mark(state), stored, content));
+        let decide = |stored: &StoredVolume, is_bare| STATES.map(|state| formatting(&mark(state), stored, is_bare));
         let fresh = [Formatting::FormatIfBlank, Formatting::FormatIfBlank, Formatting::Format, Formatting::Close];
-        assert_eq!(decide(&stored(), Content::Ext4), fresh);
-        assert_eq!(decide(&stored(), Content::Block), [Formatting::Close; 4]);
-        assert_eq!(decide(&StoredVolume { used: true, ..stored() }, Content::Xfs), [Formatting::Close; 4]);
-        assert_eq!(decide(&StoredVolume::default(), Content::Ext4), [Formatting::Ignore; 4]);
-        assert_eq!(decide(&StoredVolume { unfinished: true, ..stored() }, Content::Ext4)[0], Formatting::Wait);
+        assert_eq!(decide(&stored(), false), fresh);
+        assert_eq!(decide(&stored(), true), [Formatting::Close; 4]);
+        assert_eq!(decide(&StoredVolume { used: true, ..stored() }, false), [Formatting::Close; 4]);
+        assert_eq!(decide(&StoredVolume::default(), false), [Formatting::Ignore; 4]);
+        assert_eq!(decide(&StoredVolume { unfinished: true, ..stored() }, false)[0], Formatting::Wait);
     }
 
     #[test]

@@ -1,15 +1,14 @@
-//! Makes a new volume's filesystem, if and only if its format mark permits that.
+//! Formats a new volume, if and only if its format mark permits that.
 
 use std::{
     fs::{File, Permissions},
     os::unix::fs::PermissionsExt,
     path::PathBuf,
-    sync::Arc,
 };
 
 use crate::{
-    host::{error::IoContext, zero},
-    model::{capability::Content, error::ModelError, id::VolumeId, record::Record},
+    host::error::IoContext,
+    model::{capability::Content, error::ModelError, id::VolumeId, record::Record, size::Bytes},
     node::{
         error::Result,
         marks::{
@@ -19,47 +18,54 @@ use crate::{
         },
     },
     storage::{filesystem, pool::Pool, stack::DeviceStack},
-    work::tasks::{blocking, blocking_with},
+    work::tasks::blocking,
 };
 
-/// Formats the volume if its mark permits that. Afterwards the mark is durably closed, or does not count, so nothing
-/// will format the volume again. `pin` is the open top device of `stack`.
-pub(super) async fn format_if_new(
+/// Returns the mark, in the state `Formatting`, if the volume is to be formatted. Otherwise the mark is durably closed,
+/// or does not count, so nothing will ever format the volume.
+pub(super) async fn permit_format(
     marks: &Marks,
     pool: &dyn Pool,
     record: &Record,
-    (stack, pin): (&DeviceStack, &Arc<File>),
-    content: Content,
-) -> Result<()> {
-    let (id, settings) = (record.id(), &record.identity.settings);
-    let Some(mark) = marks.read(id).await?.filter(|mark| mark.state != MarkState::Closed) else { return Ok(()) };
+    stack: &DeviceStack,
+) -> Result<Option<Mark>> {
+    let id = record.id();
+    let Some(mark) = marks.read(id).await?.filter(|mark| mark.state != MarkState::Closed) else { return Ok(None) };
     let stored = pool.find(id).await?.ok_or_else(|| ModelError::NoSuchVolume(id.to_string()))?;
-    let closed = Mark { state: MarkState::Closed, ..mark.clone() };
-    match formatting(&mark, &stored, content) {
+    match formatting(&mark, &stored, record.is_bare()) {
         Formatting::Ignore => {
             tracing::warn!(volume = %id, "its format mark was made for other storage, and does not count");
-            return Ok(());
+            return Ok(None);
         }
         Formatting::Wait => return Err(ModelError::Waiting(format!("volume {id} to be filled")).into()),
-        Formatting::Close => return marks.write(id, closed).await.map(drop),
-        Formatting::FormatIfBlank => {
-            let size = stored.size.0;
-            if !blocking_with(pin, move |device| zero::edges_are_blank(device, size).doing("read the new volume"))
-                .await?
-            {
-                tracing::warn!(volume = %id, "it should be empty but holds data, so it will never be formatted");
-                return marks.write(id, closed).await.map(drop);
-            }
-            marks.write(id, Mark { state: MarkState::Formatting, ..mark }).await?;
+        Formatting::Format => return Ok(Some(mark)),
+        Formatting::FormatIfBlank if stack.edges_are_blank().await? => {
+            return marks.write(id, Mark { state: MarkState::Formatting, ..mark }).await.map(Some);
         }
-        Formatting::Format => {}
+        Formatting::FormatIfBlank => {
+            tracing::warn!(volume = %id, "it should be empty but holds data, so it will never be formatted");
+        }
+        Formatting::Close => {}
     }
-    filesystem::format(stack.top(), content, settings.block_size).await?;
-    blocking_with(pin, |device| device.sync_all().doing("flush the new filesystem")).await?;
+    marks.write(id, Mark { state: MarkState::Closed, ..mark }).await.map(|_| None)
+}
+
+/// Makes the filesystem, if the volume has one, and closes the mark that `permit_format` has returned.
+pub(super) async fn format(
+    marks: &Marks,
+    record: &Record,
+    stack: &DeviceStack,
+    content: Content,
+    mark: Mark,
+) -> Result<()> {
+    let (id, settings, pin, device) = (record.id(), &record.identity.settings, stack.pin().await?, stack.top().clone());
+    filesystem::format(&device, content, settings.block_size).await?;
+    let size = blocking(move || pin.sync_all().doing("flush the new filesystem").and_then(|()| device.size())).await?;
     tracing::info!(volume = %id, "formatted as {content}");
     // A share's server makes the root that its pods see.
     let root_mode = settings.root_mode.filter(|_| !id.is_share());
-    marks.write(id, Mark { fitted: Some(stored.size), staged: true, root_mode, ..closed }).await.map(drop)
+    let closed = Mark { state: MarkState::Closed, fitted: Some(Bytes(size)), staged: true, root_mode, ..mark };
+    marks.write(id, closed).await.map(drop)
 }
 
 /// Gives a new filesystem's root its mode, once, so that a mode which pods choose later stays.

@@ -5,6 +5,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    ops::Not,
     path::{Path, PathBuf},
     sync::Mutex,
 };
@@ -47,6 +48,9 @@ pub struct Entry {
     /// For the staging of a hand-written PersistentVolume, the directory that was mounted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    /// For a staging, whether its volume is of use only while it is unlocked.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub encrypted: bool,
 }
 
 impl Entry {
@@ -63,12 +67,13 @@ impl Entry {
                 .collect(),
             context: options.context().map(String::from),
             source: None,
+            encrypted: false,
         }
     }
 
     /// Whether this is the entry that `wanted` became when it was mounted.
     pub fn is_mount_of(&self, wanted: &Self) -> bool {
-        Self { source: wanted.source.clone(), ..self.clone() } == *wanted
+        Self { source: wanted.source.clone(), encrypted: wanted.encrypted, ..self.clone() } == *wanted
     }
 
     pub fn context_mismatch(&self, wanted: &Self) -> NodeError {
@@ -81,8 +86,14 @@ impl Entry {
         Ok(match self.role {
             Role::Target => table.at(&self.path).is_some(),
             Role::Staging => table.at(&self.path).is_some() || self.path.exists(),
-            Role::BlockStaging => self.volume.own_id().map(DeviceStack::find).transpose()?.flatten().is_some(),
+            Role::BlockStaging => self.staged_stack()?.is_some(),
         })
+    }
+
+    /// The stack of a staged block volume, if it is open. An LV outlasts a reboot, and its mapping does not. Blocks.
+    pub fn staged_stack(&self) -> Result<Option<DeviceStack>> {
+        let stack = self.volume.own_id().map(DeviceStack::find).transpose()?.flatten();
+        Ok(stack.filter(|stack| stack.is_unlocked() || !self.encrypted))
     }
 
     /// The id of the volume, if this is a pod's mount of one that another node may be asked to delete.

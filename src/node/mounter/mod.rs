@@ -33,7 +33,7 @@ use self::{
     flush::Flusher, health::MountHealth, ledger::Ledger, local::LocalMounter, nfs::NfsMounter, points::Scratch,
     probes::Probes, publish::Publisher, snapshot_dir::SnapshotDir, stage::Stager, stats::Stats, unmount::Unmounter,
 };
-use super::context::NodeContext;
+use super::{context::NodeContext, encryption::Unlocker};
 use crate::storage::throttle::Throttle;
 
 pub struct Mounter {
@@ -42,6 +42,7 @@ pub struct Mounter {
     pub unmounter: Arc<Unmounter>,
     pub stats: Stats,
     pub ledger: Arc<Ledger>,
+    pub(super) unlocker: Arc<Unlocker>,
 }
 
 impl Mounter {
@@ -53,6 +54,7 @@ impl Mounter {
         snapshots: SnapshotDir,
     ) -> Self {
         let (ledger, probes, health) = (Arc::new(ledger), Arc::<Probes>::default(), Arc::<MountHealth>::default());
+        let unlocker = Arc::new(Unlocker::new(cx));
         let flusher = Flusher::start(cx, ledger.clone(), probes.clone());
         let unmounter = Arc::new(Unmounter {
             cx: cx.clone(),
@@ -61,12 +63,13 @@ impl Mounter {
             throttle: throttle.clone(),
             health: health.clone(),
             snapshots,
+            unlocker: unlocker.clone(),
         });
         let stager = Arc::new(Stager {
             cx: cx.clone(),
             ledger: ledger.clone(),
             probes: probes.clone(),
-            local: LocalMounter { cx: cx.clone(), ledger: ledger.clone(), throttle },
+            local: LocalMounter { cx: cx.clone(), ledger: ledger.clone(), throttle, unlocker: unlocker.clone() },
             nfs: NfsMounter { ledger: ledger.clone(), probes: probes.clone(), flusher },
             unmounter: unmounter.clone(),
         });
@@ -76,9 +79,10 @@ impl Mounter {
             probes: probes.clone(),
             scratch,
             stager: stager.clone(),
+            unlocker: unlocker.clone(),
             unmounter: unmounter.clone(),
         });
         let stats = Stats { cx: cx.clone(), ledger: ledger.clone(), probes, health };
-        Self { stager, publisher, unmounter, stats, ledger }
+        Self { stager, publisher, unmounter, stats, ledger, unlocker }
     }
 }

@@ -15,7 +15,7 @@ use super::{
     stageable::limit_to_grant,
     standing::Sighting,
     unmount::Unmounter,
-    volume_mounts::VolumeMounts,
+    volume_mounts::{Occupant, VolumeMounts},
 };
 use crate::{
     host::{
@@ -26,10 +26,13 @@ use crate::{
     model::{
         capability::{Access, Sharing},
         error::ModelError,
+        mount_key::MountKey,
         mount_options::MountOptions,
+        passphrase::Secret,
     },
     node::{
         context::NodeContext,
+        encryption::Unlocker,
         error::{NodeError, Result},
     },
     storage::stack::DeviceStack,
@@ -51,6 +54,7 @@ pub struct Publisher {
     pub(super) scratch: Scratch,
     pub(super) stager: Arc<Stager>,
     pub(super) unmounter: Arc<Unmounter>,
+    pub(super) unlocker: Arc<Unlocker>,
 }
 
 impl Publisher {
@@ -59,8 +63,32 @@ impl Publisher {
         let target = request.target.clone();
         blocking(move || propagation::check_again(&target, caller)).await?;
         limit_to_grant(&*self.cx.store, &mut request.staged).await?;
-        let (volume, this) = (request.staged.volume.to_string(), self.clone());
-        self.cx.exclusively(volume, async move { this.publish_locked(Arc::new(request)).await }).await
+        let (volume, secret, this) = (request.staged.volume.clone(), request.staged.secret.clone(), self.clone());
+        self.cx.exclusively(volume.to_string(), async move { this.publish_locked(Arc::new(request)).await }).await?;
+        self.follow_secret(&volume, &secret).await;
+        Ok(())
+    }
+
+    /// Whether the volume is at `target` already, with whatever options. Takes no lock and reads no record.
+    pub async fn is_published(&self, volume: &MountKey, target: &Path) -> Result<bool> {
+        let (volume, target) = (volume.clone(), target.to_owned());
+        blocking_with(&self.ledger, move |ledger| {
+            let target = mount_table::resolve(&target)?;
+            Ok(match VolumeMounts::read_at(&volume, ledger, &target, None)?.at(&target) {
+                Occupant::ThisVolume(_) => true,
+                // The pod itself may have mounted something on top.
+                Occupant::Foreign(_) => ledger.at(&target).is_some_and(|noted| noted.volume == volume),
+                Occupant::Nothing | Occupant::AnotherVolume => false,
+            })
+        })
+        .await
+    }
+
+    /// Rotates the passphrase of an encrypted volume, if the node-publish Secret asks for that.
+    pub async fn follow_secret(&self, volume: &MountKey, secret: &Secret) {
+        if let Some(id) = volume.own_id() {
+            self.unlocker.follow_while_open(id, secret).await;
+        }
     }
 
     async fn publish_locked(self: &Arc<Self>, request: Arc<Publish>) -> Result<()> {
@@ -105,13 +133,18 @@ impl Publisher {
     async fn publish_device(self: &Arc<Self>, Plan { staging, entry, options, .. }: Plan) -> Result<()> {
         let volume = entry.volume.clone();
         let stack = blocking_with(self, move |this| {
-            let is_staged = match this.ledger.at(&staging) {
-                Some(noted) => noted.volume == volume && noted.role == Role::BlockStaging,
-                None => VolumeMounts::read(&volume, &this.ledger)?.anywhere().is_some_and(Mount::is_device_node),
+            let stack = match (this.ledger.at(&staging), volume.own_id()) {
+                (Some(noted), _) if noted.volume == volume && noted.role == Role::BlockStaging => {
+                    noted.staged_stack()?
+                }
+                (None, Some(id))
+                    if VolumeMounts::read(&volume, &this.ledger)?.anywhere().is_some_and(Mount::is_device_node) =>
+                {
+                    DeviceStack::find(id)?
+                }
+                _ => None,
             };
-            let stack = volume.own_id().filter(|_| is_staged).map(DeviceStack::find).transpose()?;
             stack
-                .flatten()
                 .ok_or_else(|| NodeError::NotStaged { volume: volume.to_string(), path: staging.display().to_string() })
         });
         let stack = stack.await?;

@@ -6,6 +6,7 @@ use crate::model::{
     capability::{Access, Capability},
     error::Result,
     mount_key::MountKey,
+    passphrase::Secret,
     share,
     static_volume::StaticVolume,
 };
@@ -16,6 +17,7 @@ pub struct Stage {
     pub(super) capability: Capability,
     /// For a PersistentVolume that has no record, what it names.
     pub(super) attributes: Option<StaticVolume>,
+    pub(super) secret: Secret,
 }
 
 impl Stage {
@@ -24,6 +26,7 @@ impl Stage {
         path: PathBuf,
         mut capability: Capability,
         context: &BTreeMap<String, String>,
+        secret: Secret,
     ) -> Result<Self> {
         let volume = MountKey::for_handle(handle);
         let attributes = if matches!(volume, MountKey::Static(_)) { StaticVolume::parse(context)? } else { None };
@@ -34,7 +37,7 @@ impl Stage {
                 *options = std::mem::take(options).with_list(more)?;
             }
         }
-        Ok(Self { volume, path, capability, attributes })
+        Ok(Self { volume, path, capability, attributes, secret })
     }
 }
 

@@ -14,7 +14,7 @@ use super::{
     standing::{Sighting, Standing, check_options, check_source},
     stats::measure,
     unmount::Unmounter,
-    volume_mounts::{Occupant, VolumeMounts},
+    volume_mounts::{Occupant, VolumeMounts, with_mounts},
 };
 use crate::{
     host::{
@@ -53,8 +53,30 @@ impl Stager {
         {
             record_to_stage(store, seen.id()).await?;
         }
-        let stager = self.clone();
-        self.cx.exclusively(request.volume.to_string(), async move { stager.stage_locked(request).await }).await
+        let (stager, own, secret) = (self.clone(), request.volume.own_id().cloned(), request.secret.clone());
+        if !self.is_device_in_use(&request).await? {
+            self.cx.exclusively(request.volume.to_string(), async move { stager.stage_locked(request).await }).await?;
+        }
+        if let Some(id) = own {
+            self.local.unlocker.follow_while_open(&id, &secret).await;
+        }
+        Ok(())
+    }
+
+    /// Whether this is a block volume that is staged this way, and that a pod has. kubelet stages such a volume again
+    /// before each republish, and after an error removes the files that it needs to unstage it.
+    async fn is_device_in_use(&self, request: &Stage) -> Result<bool> {
+        if request.capability.access != Access::Block {
+            return Ok(false);
+        }
+        let (ledger, volume, path) = (self.ledger.clone(), request.volume.clone(), request.path.clone());
+        with_mounts(&self.ledger, &request.volume, move |mounts| {
+            let noted = ledger.at(&mount_table::resolve(&path)?);
+            let noted = noted.filter(|noted| noted.volume == volume && noted.role == Role::BlockStaging);
+            let Some(noted) = noted.filter(|_| !mounts.live(Role::Target).is_empty()) else { return Ok(false) };
+            Ok(noted.staged_stack()?.is_some())
+        })
+        .await
     }
 
     async fn stage_locked(self: &Arc<Self>, request: Stage) -> Result<()> {
@@ -108,7 +130,7 @@ impl Stager {
                 let record = record_to_stage(store, id).await?;
                 record.check(capability).map_err(unsupported)?;
                 if let Storage::Local { content, .. } = record.placement.storage {
-                    return self.local.stage(&record, content, entry, options).await;
+                    return self.local.stage(&record, content, entry, request).await;
                 }
                 record
             }

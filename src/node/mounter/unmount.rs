@@ -23,6 +23,7 @@ use crate::{
     model::{error::ModelError, id::VolumeId, limits::IoLimits, mount_key::MountKey},
     node::{
         context::NodeContext,
+        encryption::Unlocker,
         error::{NodeError, Result},
     },
     storage::{
@@ -39,6 +40,7 @@ pub struct Unmounter {
     pub(super) throttle: Throttle,
     pub(super) health: Arc<MountHealth>,
     pub(super) snapshots: SnapshotDir,
+    pub(super) unlocker: Arc<Unlocker>,
 }
 
 impl Unmounter {
@@ -196,6 +198,7 @@ impl Unmounter {
     /// Clears the volume's I/O limits and closes its devices. A loop device's number is used again, and the limits
     /// would pass to the next volume.
     async fn detach(self: &Arc<Self>, id: &VolumeId) -> Result<()> {
+        self.unlocker.forget(id);
         let detached = id.clone();
         blocking_with(self, move |this| match DeviceStack::find(&detached)? {
             Some(stack) if !stack.top().is_detaching() => this.throttle.set(stack.top(), &IoLimits::default()),

@@ -35,7 +35,7 @@ pub struct Pools {
     open: Mutex<Vec<Arc<NamedPool>>>,
     spaces: Mutex<HashMap<SpaceId, Arc<SharedSpace<NamedPool>>>>,
     reports: watch::Sender<Vec<PoolReport>>,
-    site: PoolSite,
+    pub(super) site: PoolSite,
 }
 
 impl Pools {

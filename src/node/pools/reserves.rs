@@ -48,9 +48,9 @@ fn unused_reserve(cache: &Cache, pool: &NamedPool, id: &VolumeId) -> Bytes {
     // Until it is known what a snapshot holds, the reserve stays whole, so that no other volume takes the difference.
     let cost = |snapshot: &Arc<Record>| match snapshot.status.holds {
         None if pool.storage.is_sparse() && !snapshot.is_usable() => Bytes(0),
-        holds => holds.unwrap_or(snapshot.size()),
+        holds => holds.unwrap_or(snapshot.stored_size()),
     };
     let copies = cache.indexed(Index::CopiesOf(id));
     let taken = copies.iter().filter(|copy| copy.id().is_snapshot()).map(cost).sum();
-    volume.identity.settings.reserve_for(volume.size()).minus(taken)
+    volume.identity.settings.reserve_for(volume.stored_size()).minus(taken)
 }

@@ -5,6 +5,7 @@ use super::{outcome::Outcome, writes::declare};
 use crate::{
     host::{
         error::{HostError, IoContext},
+        luks::CRYPTSETUP,
         zero,
     },
     model::{
@@ -28,9 +29,16 @@ pub(super) async fn allocate(cx: &NodeContext, record: &mut Record, content: Con
     if let Some(mkfs) = mkfs_tool(content) {
         blocking(move || mkfs.locate()).await?;
     }
+    if record.encryption().is_some() {
+        blocking(|| CRYPTSETUP.locate()).await?;
+    }
     let (pool, id) = (&cx.pools.of(record)?, record.id().clone());
     let (earlier, is_filled_later) = (cx.marks.read(&id).await?, record.intake().is_some());
-    let size_in = |status: &PoolStatus| record.desired.size.resolve(status.space.unit, content.minimum_size());
+    let header = record.identity.settings.header_size();
+    // An encrypted block volume is formatted too, with a header.
+    let empty = if record.is_bare() { MarkState::Closed } else { MarkState::Blank };
+    let size_in =
+        |status: &PoolStatus| record.desired.size.resolve_behind(header, status.space.unit, content.minimum_size());
     let admission = admit(pool).await;
     // The allocation and the mark both come before any storage, so with neither there is no storage to look for.
     let is_new = record.status.allocation.is_none() && earlier.is_none();
@@ -55,7 +63,7 @@ pub(super) async fn allocate(cx: &NodeContext, record: &mut Record, content: Con
         }
         let permit = admission.into_permit(cost).await;
         declare(&*cx.store, record, pool.allocation(&status, size)).await?;
-        let state = if status.has_residue || is_filled_later { MarkState::Filling } else { empty_state(content) };
+        let state = if status.has_residue || is_filled_later { MarkState::Filling } else { empty };
         // An lvcreate that outlived a killed agent may yet finish, with the nonce that it was given.
         let mark = match earlier.filter(|mark| mark.state == state) {
             Some(mark) => mark,
@@ -78,7 +86,7 @@ pub(super) async fn allocate(cx: &NodeContext, record: &mut Record, content: Con
         if content == Content::Block {
             pool.storage.set_unfinished(&id, false).await?;
         }
-        cx.marks.write(&id, Mark { state: empty_state(content), ..mark }).await?;
+        cx.marks.write(&id, Mark { state: empty, ..mark }).await?;
     }
     Ok(Outcome::Made)
 }
@@ -96,10 +104,6 @@ async fn scrub(pool: &dyn Pool, id: &VolumeId, content: Content, stop: Stop) -> 
     Ok(blocking(zero).await?)
 }
 
-fn empty_state(content: Content) -> MarkState {
-    if content == Content::Block { MarkState::Closed } else { MarkState::Blank }
-}
-
 /// Refuses the volume if the pool shows nothing of it. A command that failed may still have made the volume, and then
 /// the next attempt finishes it.
 async fn failed_allocation(admission: &Admission<'_>, record: &Record, error: StorageError) -> Result<Outcome> {
@@ -114,7 +118,7 @@ async fn failed_allocation(admission: &Admission<'_>, record: &Record, error: St
         }
         other => other,
     };
-    refuse(admission.check_room(&status, record.size()).err().unwrap_or(error))
+    refuse(admission.check_room(&status, record.stored_size()).err().unwrap_or(error))
 }
 
 /// A volume waits for space that is being wiped, and is refused for any other reason.

@@ -13,7 +13,7 @@ use crate::{
     storage::{error::StorageError, stack},
 };
 
-/// Grows the volume to `wanted`, and returns its new size. The caller holds the volume's lock.
+/// Grows the volume to `wanted`, and returns the new size of its storage. The caller holds the volume's lock.
 pub(super) async fn grow(
     cx: &NodeContext,
     ledger: &Arc<Ledger>,
@@ -28,7 +28,8 @@ pub(super) async fn grow(
     let admission = admit(pool).await;
     let status = admission.status(Some(id)).await?;
     let current = status.volume.as_ref().ok_or_else(|| ModelError::NoSuchVolume(id.to_string()))?.size;
-    let size = wanted.resolve(status.space.unit, current)?;
+    let header = record.identity.settings.header_size();
+    let size = wanted.resolve_behind(header, status.space.unit, current.minus(header))?;
     if size > current {
         let more = size.minus(current);
         match admission.check_room(&status, more.plus(record.identity.settings.reserve_for(more))) {

@@ -2,6 +2,7 @@
 
 use super::{outcome::Outcome, writes::declare};
 use crate::{
+    host::luks::Luks,
     model::{
         capability::Content,
         damage::UnreadableRecord,
@@ -45,21 +46,16 @@ async fn import_local(cx: &NodeContext, record: &mut Record, origin: &Origin, as
         if found.is_open {
             return Err(ModelError::in_use(name, "something has it open or mounted").into());
         }
-        if found.size < record.desired.size.required {
-            return Err(ModelError::invalid("size", format!("{name} has only {}; ask for no more", found.size)).into());
-        }
         check_not_taken(&*cx.store, Selection::Node(&cx.name), name, |other| {
             other.pool() == Some(&pool.name)
                 && other.origin().is_some_and(|other| !other.managed && other.name == *name)
         })
         .await?;
-        let content =
-            if asked_for == Content::Block { asked_for } else { filesystem_of(&unmanaged_lvs, origin).await? };
-        let mut declared = record.with(|record| {
-            if let Storage::Local { content: stored, .. } = &mut record.placement.storage {
-                *stored = content;
-            }
-        });
+        let mut declared = examined(&unmanaged_lvs, record, origin, asked_for).await?;
+        let size = found.size.minus(declared.identity.settings.header_size());
+        if size < record.desired.size.required {
+            return Err(ModelError::invalid("size", format!("{name} has only {size}; ask for no more")).into());
+        }
         declare(&*cx.store, &mut declared, pool.allocation(&status, found.size)).await?;
         *record = declared;
     }
@@ -125,11 +121,43 @@ async fn check_not_taken(
     }
 }
 
+/// The record with what the LV holds: its filesystem, or its LUKS2 header. Fails if that is not what was asked for.
+async fn examined(
+    unmanaged_lvs: &UnmanagedLvs<'_>,
+    record: &Record,
+    origin: &Origin,
+    asked_for: Content,
+) -> Result<Record> {
+    let mut found = record.clone();
+    match (&mut found.identity.settings.encryption, &mut found.placement.storage) {
+        (Some(encryption), _) => {
+            encryption.header_size = header_size_of(unmanaged_lvs, &origin.name).await?;
+            encryption.imported = true;
+        }
+        (None, Storage::Local { content, .. }) if asked_for != Content::Block => {
+            *content = filesystem_of(unmanaged_lvs, origin).await?;
+        }
+        (None, _) => {}
+    }
+    Ok(found)
+}
+
+async fn header_size_of(unmanaged_lvs: &UnmanagedLvs<'_>, name: &str) -> Result<Bytes> {
+    let luks = Luks::read(&unmanaged_lvs.attach(name).await?.path()).await?;
+    let problem = match luks.map(|luks| luks.header.data_offset()) {
+        Some(Some(offset)) => return Ok(Bytes(offset)),
+        Some(None) => "its LUKS2 header has integrity tags, a fixed size or no cipher, which Cistern does not take",
+        None => "it has no LUKS2 header, and an import encrypts nothing; for LUKS1, run `cryptsetup convert` first",
+    };
+    Err(ModelError::wrong_use(name, problem).into())
+}
+
 /// The filesystem on the LV. Fails if there is none, or not the expected one.
 async fn filesystem_of(unmanaged_lvs: &UnmanagedLvs<'_>, Origin { name, expected, .. }: &Origin) -> Result<Content> {
     match (filesystem::identify(&unmanaged_lvs.attach(name).await?).await?, expected) {
         (None, _) => {
-            let problem = "it holds no ext4, xfs or btrfs, and an import never formats; take it as a block volume";
+            let problem = "it holds no ext4, xfs or btrfs, and an import never formats; take it as a block volume, \
+                           or if it is LUKS, with an encrypted class";
             Err(ModelError::wrong_use(name, problem).into())
         }
         (Some(found), Some(expected)) if found != *expected => {

@@ -154,7 +154,7 @@ async fn remove_local(cx: &NodeContext, record: &Record) -> Result<()> {
     let blank = cx.marks.peek(id).await?.filter(|mark| mark.state == MarkState::Blank && !mark.staged);
     let existed = pool.storage.remove(id, blank.as_ref().map(|mark| mark.nonce.as_str())).await?;
     // Only the pool knows what a snapshot has cost it.
-    if !(existed && !id.is_snapshot() && pool.report_removed(record.size())) {
+    if !(existed && !id.is_snapshot() && pool.report_removed(record.stored_size())) {
         let status = admit(pool).await.status(Some(id)).await?;
         if status.volume.is_some() {
             return Err(ModelError::Waiting(format!("pool {} to show that the volume is gone", pool.name)).into());

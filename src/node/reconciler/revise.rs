@@ -40,7 +40,7 @@ pub(super) async fn revise(
     throttle: &Throttle,
     record: &mut Record,
 ) -> Result<()> {
-    let (step, size) = (next_step(record), record.size());
+    let (step, size) = (next_step(record), record.stored_size());
     let outcome = match (step, &record.placement.storage) {
         (Step::Grow, &Storage::Local { content, .. }) => grow(cx, ledger, record, record.desired.size, content).await,
         // Nothing enforces a directory's size, so there is only its label to change.
@@ -87,7 +87,7 @@ fn rejection(id: &VolumeId, error: NodeError) -> Result<Fault> {
 }
 
 /// Confirms a step in the record's status, or takes a rejected change back out of its spec.
-/// `outcome` has the volume's size after the step.
+/// `outcome` has the storage's size after the step.
 fn settle(record: &mut Record, step: Step, outcome: Result<Bytes, Fault>) {
     record.status.obstacle = None;
     if step != Step::SetTenure {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::search::contents_of;
 use crate::{
-    host::{error::IoContext, zero},
     model::{
         error::ModelError,
         label::Label,
@@ -26,7 +25,6 @@ use crate::{
         nfs::{directory, exports::Work},
         stack::{self, DeviceStack},
     },
-    work::tasks::blocking,
 };
 
 /// Removes the orphan's storage and mark. `requested` says that an administrator has named the orphan, so it goes
@@ -75,7 +73,7 @@ async fn confirm_unused(marks: &Marks, pools: &Pools, record: &Record, label: &L
         Contents::Unknown | Contents::Suspect => false,
         Contents::Unfinished => true,
         Contents::Blank => {
-            let blank = edges_are_blank(DeviceStack::open(&*pools.of(record)?.storage, id).await?).await;
+            let blank = DeviceStack::open(&*pools.of(record)?.storage, id).await?.edges_are_blank().await;
             stack::close(id).await?;
             blank?
         }
@@ -85,9 +83,4 @@ async fn confirm_unused(marks: &Marks, pools: &Pools, record: &Record, label: &L
         return Err(ModelError::in_use(id, "it turns out to hold data").into());
     }
     Ok(())
-}
-
-async fn edges_are_blank(stack: DeviceStack) -> Result<bool> {
-    let pin = stack.pin().await?;
-    Ok(blocking(move || zero::edges_are_blank(&pin, stack.raw().size()?).doing("read it")).await?)
 }

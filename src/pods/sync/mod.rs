@@ -15,7 +15,6 @@ pub mod follower;
 mod git;
 mod job;
 pub mod limits;
-mod memory_files;
 mod modes;
 mod network;
 mod rsync;

@@ -5,12 +5,13 @@ use std::{
     time::Duration,
 };
 
-use super::{job::Job, memory_files::MemoryFiles, network};
+use super::{job::Job, network};
 use crate::{
     host::{
         command::{Command, Tool},
         dir::shared_path_of,
         error::HostError,
+        memory_files::MemoryFiles,
     },
     model::source::ssh::{SshAuth, SshServer},
     pods::error::{PodError, Result},

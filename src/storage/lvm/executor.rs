@@ -1,22 +1,18 @@
 //! Which `lvm` Cistern runs, and with which settings.
 
 use std::{
-    fs::File,
-    os::unix::fs::FileExt,
     path::Path,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
+use super::filter::{Filter, tenants_physical_volumes};
 use crate::{
     host::{
         command::{Command, Tool},
-        device::Device,
+        error::HostError,
     },
-    storage::{
-        error::{Result, StorageError},
-        stack::layer::is_tenants_loop,
-    },
+    storage::{error::Result, stack::layer::any_mapping_node},
     work::tasks::{blocking, locked},
 };
 
@@ -41,8 +37,7 @@ pub struct Lvm {
     command: Command,
     /// Whether this is the host's own `lvm`, rather than the image's.
     pub(super) is_hosts: bool,
-    /// Loop devices on which a tenant has made a physical volume.
-    hidden: Arc<Mutex<Vec<Device>>>,
+    filter: Arc<Mutex<Filter>>,
 }
 
 impl Lvm {
@@ -67,7 +62,7 @@ impl Lvm {
         }
         let command = command.env("LVM_SUPPRESS_FD_WARNINGS", "1").deadline(DEADLINE);
         let command = if udev { command } else { command.env("DM_DISABLE_UDEV", "1") };
-        Self { command, is_hosts: !in_pod || HOST_PATHS.iter().any(on_host), hidden: Arc::default() }
+        Self { command, is_hosts: !in_pod || HOST_PATHS.iter().any(on_host), filter: Arc::default() }
     }
 
     pub(super) fn program(&self) -> Command {
@@ -79,21 +74,36 @@ impl Lvm {
     }
 
     pub(super) fn settings(&self) -> String {
-        let rejections: Vec<String> = locked(&self.hidden).iter().map(|device| format!("\"r|^{device}$|\"")).collect();
-        // A filter replaces the host's own, so one is set only while there is something to hide.
-        let filter =
-            if rejections.is_empty() { String::new() } else { format!(" devices/filter=[{}]", rejections.join(",")) };
+        let filter = locked(&self.filter).setting().map(|filter| format!(" {filter}")).unwrap_or_default();
         format!("{PINNED_CONFIG} {NO_ARCHIVE}{filter}")
     }
 
-    /// Hides from LVM the loop devices on which a tenant has made a PV. LVM does not look inside LVs, but does scan
-    /// loop devices, where a tenant's volume group could pass for the node's own or make its name ambiguous.
+    /// Brings the filter up to date with the node's devices.
     pub(super) async fn hide_tenants_disks(&self) -> Result<()> {
-        let hidden = blocking::<_, StorageError>(|| {
-            Ok(Device::all()?.into_iter().filter(|device| is_tenants_loop(device) && has_label(device)).collect())
-        });
-        let hidden = hidden.await?;
-        *locked(&self.hidden) = hidden;
+        let (loops, has_mapping) =
+            blocking(|| tenants_physical_volumes().map(|loops| (loops, any_mapping_node().is_some()))).await?;
+        self.change_filter(|filter| (filter.loops, filter.mappings) = (loops, filter.mappings || has_mapping)).await
+    }
+
+    /// Call before a dm-crypt mapping is opened.
+    pub async fn hide_mappings(&self) -> Result<()> {
+        self.change_filter(|filter| filter.mappings = true).await
+    }
+
+    async fn change_filter(&self, change: impl FnOnce(&mut Filter)) -> Result<()> {
+        let lacks_hosts = {
+            let mut filter = locked(&self.filter);
+            change(&mut filter);
+            filter.hides_anything() && filter.hosts.is_none()
+        };
+        if lacks_hosts {
+            let hosts = match self.program().args(["lvmconfig", "--typeconfig", "full", "devices/filter"]).query().await
+            {
+                Err(HostError::MissingTool { .. }) => String::new(),
+                answer => answer?,
+            };
+            locked(&self.filter).hosts = Some(hosts);
+        }
         Ok(())
     }
 }
@@ -101,11 +111,4 @@ impl Lvm {
 /// Whether `process` is in the host's IPC namespace, to which the kernel gives a fixed number.
 fn has_hosts_ipc(process: &str) -> bool {
     std::fs::read_link(format!("/proc/{process}/ns/ipc")).is_ok_and(|name| name == Path::new("ipc:[4026531839]"))
-}
-
-/// Whether the device has LVM's PV label, which starts one of the first four sectors.
-fn has_label(device: &Device) -> bool {
-    let mut start = [0; 2048];
-    File::open(device.path()).and_then(|file| file.read_exact_at(&mut start, 0)).is_ok()
-        && start.chunks(512).any(|sector| sector.starts_with(b"LABELONE"))
 }

@@ -5,6 +5,7 @@
 
 mod disks;
 pub mod executor;
+mod filter;
 pub mod group;
 pub mod host_config;
 mod inventory;

@@ -10,6 +10,7 @@ use crate::{
             identity::{Group, Identity},
             placement::Storage,
         },
+        settings::Settings,
         size::Bytes,
     },
     storage::pool_status::StoredVolume,
@@ -115,7 +116,11 @@ pub fn decode(name: &str, tags: &str) -> Option<Label> {
             terms: Terms { storage_class: text("class"), attributes_class: text("attributes"), access_modes },
             source: text("source").as_deref().and_then(VolumeId::parse),
             group,
-            settings: text("settings").and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
+            // Settings that cannot be read may have said that the volume is encrypted.
+            settings: match value(tags, "settings") {
+                Some(json) => serde_json::from_str(&unescape(json)?).ok()?,
+                None => Settings::default(),
+            },
         },
         made_at: text("made").and_then(|seconds| seconds.parse().ok()).unwrap_or_default(),
         size: None,
@@ -232,6 +237,14 @@ mod tests {
             again.sort();
             assert_eq!(again.join(","), tags);
         }
+    }
+
+    #[test]
+    fn garbled_settings_are_not_read_as_those_of_a_plain_volume() {
+        let record = Record::example().with(|record| record.identity.settings.encryption = Some(Box::default()));
+        let (name, tags) = (record.id().to_string(), encode(&Label::new("default", &record, "00ff", 7)).join(","));
+        assert_eq!(decode(&name, &tags).unwrap().identity, record.identity);
+        assert_eq!(decode(&name, &tags.replace("headerSize", "header")), None);
     }
 
     #[test]

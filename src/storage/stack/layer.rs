@@ -4,13 +4,26 @@
 use std::{fs::File, path::PathBuf};
 
 use crate::{
-    host::{device::Device, error::IoContext, freeze::FreezeTarget, loop_device},
+    host::{device::Device, error::IoContext, freeze::FreezeTarget, loop_device, luks::mapping},
     model::{error::ModelError, id::VolumeId},
     storage::error::Result,
     work::tasks::blocking,
 };
 
 pub const IMAGE_EXTENSION: &str = "img";
+pub const MAPPING_PREFIX: &str = "cistern-";
+
+/// The name of the volume's dm-crypt mapping.
+pub fn mapping_name(volume: &VolumeId) -> String {
+    format!("{MAPPING_PREFIX}{volume}")
+}
+
+/// The node in /dev/mapper of one of the dm-crypt mappings, if there is any. Blocks.
+pub fn any_mapping_node() -> Option<PathBuf> {
+    let is_mapping = |name: &str| name.strip_prefix(MAPPING_PREFIX).and_then(VolumeId::parse).is_some();
+    let mut nodes = std::fs::read_dir("/dev/mapper").ok()?.flatten();
+    Some(nodes.find(|node| node.file_name().to_str().is_some_and(is_mapping))?.path())
+}
 
 /// Ordered from the bottom of a stack to its top.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +32,8 @@ pub enum LayerKind {
     LogicalVolume,
     /// A loop device whose backing file is named by the volume's id: an image, or the alias of an unmanaged LV.
     Loop,
+    /// A dm-crypt mapping that is named after the volume's id, and shows the plaintext.
+    Crypt,
     /// A loop device that refuses writes, over another layer.
     ReadOnlyView,
 }
@@ -33,18 +48,29 @@ pub struct Layer {
 impl Layer {
     /// The layer that `device` is; `None` if it is no part of a volume. Blocks.
     pub fn identify(device: &Device) -> Option<Self> {
-        let (volume, kind) =
-            identify_base(device).or_else(|| Some((identify_base(&device.view_of()?)?.0, LayerKind::ReadOnlyView)))?;
+        let as_view = || Some((identify_writable(&device.view_of()?)?.0, LayerKind::ReadOnlyView));
+        let (volume, kind) = identify_writable(device).or_else(as_view)?;
         Some(Self { volume, kind, device: device.clone() })
     }
 
-    /// The volume's loop devices, bottom first. Only these have to be closed or grown. Blocks.
-    pub fn loops_of(volume: &VolumeId) -> Result<Vec<Self>> {
+    /// The volume's layers but for an LV, bottom first. Only these have to be closed or grown. Blocks.
+    pub fn closable_of(volume: &VolumeId) -> Result<Vec<Self>> {
         let mut layers: Vec<Self> =
             Device::all()?.iter().filter(|device| device.is_loop()).filter_map(Self::identify).collect();
         layers.retain(|layer| layer.volume == *volume);
+        let base = match layers.iter().find(|layer| layer.kind == LayerKind::Loop) {
+            Some(base) => Some(base.clone()),
+            None => Self::base_of(volume)?,
+        };
+        layers.extend(base.and_then(|base| base.mapping()));
         layers.sort_by_key(|layer| layer.kind);
         Ok(layers)
+    }
+
+    /// The dm-crypt mapping on this layer, if it is open. Blocks.
+    pub fn mapping(&self) -> Option<Self> {
+        Self::identify(&self.device.holder()?)
+            .filter(|above| above.kind == LayerKind::Crypt && above.volume == self.volume)
     }
 
     /// The volume's bottom layer, if it is open. Blocks.
@@ -59,14 +85,11 @@ impl Layer {
         }
     }
 
-    /// Whether `close` takes the device away. An LV stays active for as long as it exists.
-    pub fn is_closable(&self) -> bool {
-        self.kind != LayerKind::LogicalVolume
-    }
-
+    /// Takes the device away. An LV stays active for as long as it exists.
     pub async fn close(&self) -> Result<()> {
         match self.kind {
             LayerKind::LogicalVolume => Ok(()),
+            LayerKind::Crypt => Ok(mapping::close(&mapping_name(&self.volume)).await?),
             LayerKind::Loop | LayerKind::ReadOnlyView => {
                 let Ok(_pin) = self.pin().await else { return Ok(()) };
                 Ok(loop_device::detach(&self.device).await?)
@@ -78,11 +101,12 @@ impl Layer {
     pub async fn grow(&self) -> Result<()> {
         match self.kind {
             LayerKind::LogicalVolume => Ok(()),
+            LayerKind::Crypt => Ok(mapping::resize(&self.device).await?),
             LayerKind::Loop | LayerKind::ReadOnlyView => Ok(loop_device::resize(&self.device).await?),
         }
     }
 
-    /// What to freeze so that no write passes this layer. Only device-mapper devices can be suspended.
+    /// What to freeze so that no write passes this layer. Only an LV is ever suspended.
     pub fn suspend(&self) -> Option<FreezeTarget> {
         (self.kind == LayerKind::LogicalVolume).then(|| FreezeTarget::Device(self.device.path()))
     }
@@ -92,6 +116,13 @@ impl Layer {
         let Self { device, volume, .. } = self.clone();
         blocking(move || pin(&device, &volume)).await
     }
+}
+
+fn identify_writable(device: &Device) -> Option<(VolumeId, LayerKind)> {
+    identify_base(device).or_else(|| {
+        let volume = VolumeId::parse(device.mapper_name()?.strip_prefix(MAPPING_PREFIX)?)?;
+        device.mapper_uuid()?.starts_with("CRYPT-").then_some((volume, LayerKind::Crypt))
+    })
 }
 
 fn identify_base(device: &Device) -> Option<(VolumeId, LayerKind)> {
@@ -108,9 +139,10 @@ pub fn volume_on(device: &Device) -> Option<VolumeId> {
     Layer::identify(device).map(|layer| layer.volume)
 }
 
-/// Whether `device` is a loop device whose image has been removed from its pool. The data then lasts only until the
-/// device is detached. Blocks.
+/// Whether `device` is, or lies on, a loop device whose image has been removed from its pool. The data then lasts only
+/// until the device is detached. Blocks.
 pub fn has_lost_its_image(device: &Device, volume: &VolumeId) -> bool {
+    let device = &device.beneath().unwrap_or_else(|| device.clone());
     // The alias of an unmanaged LV is removed on purpose.
     let is_alias =
         |file: PathBuf| file.starts_with("/dev") || file.parent().is_some_and(|parent| parent.parent().is_none());

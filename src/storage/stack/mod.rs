@@ -12,7 +12,7 @@ use std::{fs::File, time::Duration};
 use self::layer::{IMAGE_EXTENSION, Layer, LayerKind};
 use super::{error::Result, pool::Pool};
 use crate::{
-    host::{device::Device, freeze::FreezeTarget, loop_device},
+    host::{device::Device, error::IoContext, freeze::FreezeTarget, loop_device, zero},
     model::{error::ModelError, id::VolumeId},
     work::tasks::blocking,
 };
@@ -33,7 +33,8 @@ impl DeviceStack {
     pub async fn open(pool: &dyn Pool, volume: &VolumeId) -> Result<Self> {
         let device = pool.attach(volume).await?;
         let kind = if device.is_loop() { LayerKind::Loop } else { LayerKind::LogicalVolume };
-        Ok(Self::on(Layer { volume: volume.clone(), kind, device }))
+        let base = Layer { volume: volume.clone(), kind, device };
+        blocking(move || Ok(Self::on(base))).await
     }
 
     /// Opens an LV that Cistern may not rename, behind a loop device whose backing file names the volume.
@@ -43,7 +44,7 @@ impl DeviceStack {
             return Err(ModelError::in_use(volume, format!("something else has {lv} mounted")).into());
         }
         let device = loop_device::attach_as(format!("/dev/{volume}.{IMAGE_EXTENSION}").into(), lv).await?;
-        Ok(Self::on(Layer { volume: volume.clone(), kind: LayerKind::Loop, device }))
+        Ok(Self { base: Layer { volume: volume.clone(), kind: LayerKind::Loop, device }, upper: Vec::new() })
     }
 
     /// The volume's writable stack, if it is open. Blocks.
@@ -51,8 +52,30 @@ impl DeviceStack {
         Ok(Layer::base_of(volume)?.map(Self::on))
     }
 
+    /// Blocks.
     fn on(base: Layer) -> Self {
-        Self { base, upper: Vec::new() }
+        Self { upper: Vec::from_iter(base.mapping()), base }
+    }
+
+    /// Looks again for the layers above the base.
+    pub async fn refreshed(self) -> Result<Self> {
+        blocking(move || Ok(Self::on(self.base))).await
+    }
+
+    /// Whether the top device shows the plaintext of an encrypted volume.
+    pub fn is_unlocked(&self) -> bool {
+        self.upper.iter().any(|layer| layer.kind == LayerKind::Crypt)
+    }
+
+    /// Closes the dm-crypt mapping, if there is one, and fails if something still has it open.
+    pub async fn locked(self) -> Result<Self> {
+        let Some(mapping) = self.upper.first().filter(|_| self.is_unlocked()).cloned() else { return Ok(self) };
+        mapping.close().await?;
+        wait_while(&mapping.volume, |layer| layer.kind == LayerKind::Crypt).await?;
+        match self.refreshed().await? {
+            stack if stack.is_unlocked() => Err(still_open(&mapping).into()),
+            stack => Ok(stack),
+        }
     }
 
     /// Puts a device that refuses writes on top. A read-only bind mount of a device node would not refuse them.
@@ -77,6 +100,12 @@ impl DeviceStack {
         self.top_layer().pin().await
     }
 
+    /// Whether both ends of the stored bytes are zeros. Through dm-crypt, unwritten sectors would read as noise.
+    pub async fn edges_are_blank(&self) -> Result<bool> {
+        let (pin, device) = (self.base.pin().await?, self.raw().clone());
+        Ok(blocking(move || zero::edges_are_blank(&pin, device.size()?).doing(format_args!("read {device}"))).await?)
+    }
+
     /// What to freeze so that nothing is written to the pool; `None` if no layer can be suspended.
     pub fn suspend(&self) -> Option<FreezeTarget> {
         self.upper.iter().rev().chain([&self.base]).find_map(Layer::suspend)
@@ -98,19 +127,22 @@ pub async fn grow(volume: &VolumeId) -> Result<()> {
 /// Closes the volume's layers. A device that stays in use for more than a moment goes when its last user closes it.
 pub async fn close(volume: &VolumeId) -> Result<()> {
     let layers = layers_of(volume).await?;
-    if !layers.iter().any(Layer::is_closable) {
+    if layers.is_empty() {
         return Ok(());
     }
     for layer in layers.iter().rev() {
         layer.close().await?;
     }
-    wait_while(volume, Layer::is_closable).await
+    wait_while(volume, |_| true).await
 }
 
 /// Fails if a layer has outlasted `close`.
 pub async fn confirm_closed(volume: &VolumeId) -> Result<()> {
-    let open = layers_of(volume).await?.into_iter().rfind(Layer::is_closable);
-    open.map_or(Ok(()), |layer| Err(ModelError::in_use(volume, format!("a process has {} open", layer.device)).into()))
+    layers_of(volume).await?.last().map_or(Ok(()), |layer| Err(still_open(layer).into()))
+}
+
+fn still_open(layer: &Layer) -> ModelError {
+    ModelError::in_use(&layer.volume, format!("a process has {} open", layer.device))
 }
 
 /// Waits briefly for layers that were closed while in use to go.
@@ -130,5 +162,5 @@ async fn wait_while(volume: &VolumeId, is_going: fn(&Layer) -> bool) -> Result<(
 
 async fn layers_of(volume: &VolumeId) -> Result<Vec<Layer>> {
     let volume = volume.clone();
-    blocking(move || Layer::loops_of(&volume)).await
+    blocking(move || Layer::closable_of(&volume)).await
 }

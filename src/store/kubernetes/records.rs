@@ -24,7 +24,7 @@ use crate::{
         damage::UnreadableRecord,
         id::{Kind, RecordKey, VolumeId},
         node::short_name,
-        record::{Record, Revision, stored::FORMAT_VERSION},
+        record::{Record, Revision, stored::NEWEST_VERSION},
     },
     store::{Selection, Survey, cache::Cache},
     work::tasks::Tasks,
@@ -141,6 +141,11 @@ impl Records {
         labels.extend(identity.source.as_ref().map(|source| (SOURCE_LABEL.into(), source.to_string())));
         labels.extend(identity.claim.as_ref().map(|claim| (CLAIM_LABEL.into(), claim.uid.clone())));
         let (api, params) = (self.api(key.kind), PostParams::default());
+        if record.encryption().is_some() {
+            // Outdated definitions would drop the encryption, and leave a record that nothing can read.
+            let rehearsal = PostParams { dry_run: true, ..PostParams::default() };
+            decode(key.kind, write("create", format!("record {key}"), api.create(&rehearsal, &object)).await?)?;
+        }
         decode(key.kind, write("create", format!("record {key}"), api.create(&params, &object)).await?)
     }
 
@@ -179,7 +184,7 @@ fn decode(kind: Kind, object: DynamicObject) -> Result<Record> {
         cause: cause.into(),
     };
     let version = &object.data["spec"]["formatVersion"];
-    if *version != FORMAT_VERSION {
+    if !version.as_u64().is_some_and(|version| (1..=NEWEST_VERSION.into()).contains(&version)) {
         return Err(unreadable(format!("its format is version {version}; upgrade Cistern to read it")));
     }
     let revision =

@@ -1,6 +1,6 @@
 //! Storage that was there before Cistern.
 
-pub(super) mod guest {
+pub mod guest {
     use std::fs;
 
     use serde_json::json;

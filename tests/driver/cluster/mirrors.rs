@@ -28,7 +28,7 @@ fn change(name: &str, spec: Value) {
     api::patch(KIND, name, Value::from_iter([("spec", spec)]));
 }
 
-async fn await_status(name: &str, state: &str, words: &str) -> Value {
+pub async fn await_status(name: &str, state: &str, words: &str) -> Value {
     let mut status = Value::Null;
     eventually(&format!("{name} {state}, saying {words:?}"), async || {
         let mut found = api::get(KIND, name).unwrap();
@@ -46,7 +46,7 @@ async fn transfer_now(name: &str) {
     await_status(name, "established", "").await;
 }
 
-async fn await_transfer(name: &str, earlier: &Value) -> Value {
+pub async fn await_transfer(name: &str, earlier: &Value) -> Value {
     transfer_now(name).await;
     let mut status = Value::Null;
     eventually("a later sync", async || {
@@ -75,13 +75,13 @@ async fn lose(node: &mut Driver) {
     set_ready(node, "Unknown");
 }
 
-async fn promote(name: &str) {
+pub async fn promote(name: &str) {
     change(name, json!({"state": "promoted"}));
     await_status(name, "promoted", "").await;
 }
 
 /// A source on the near node, unpublished, and its mirror on the far one.
-async fn establish(pair: &Pair, claim: &Claim) -> (Volume, Volume) {
+pub async fn establish(pair: &Pair, claim: &Claim) -> (Volume, Volume) {
     let source = pair.written(claim, 1024).await;
     source.unmount(&pair.cluster.node).await;
     let copy = Claim::annotated("default", "copy", "mirrorRelationship=copy");

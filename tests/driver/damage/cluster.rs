@@ -30,7 +30,7 @@ async fn an_unreadable_record_or_report_is_listed_and_keeps_its_storage_until_it
             json!({"spec": {"storage": {"local": null, "nfs": {"server": "", "share": "", "subDir": "", "onDelete": "delete"}}}}),
         ),
         ("garbage", json!({"status": {"address": "%$#"}})),
-        ("newer", json!({"spec": {"formatVersion": 2}})),
+        ("newer", json!({"spec": {"formatVersion": 9}})),
     ] {
         let volume = cluster.used_volume(&Claim::create(name)).await;
         api::patch("LogicalVolume", volume.record_key().1, harm);
@@ -125,7 +125,7 @@ async fn an_unreadable_record_is_not_taken_for_an_absent_one() {
         (cluster.bound_volume(&Claim::create("a")).await, cluster.bound_volume(&Claim::create("b")).await);
     let group = cluster.controller.group_snapshot("both", &[&first, &second]).await.unwrap();
     let record = group.snapshots[0].snapshot_id.split('-').nth(1).unwrap();
-    api::patch("LogicalSnapshot", record, json!({"spec": {"formatVersion": 2}}));
+    api::patch("LogicalSnapshot", record, json!({"spec": {"formatVersion": 9}}));
     for volume in [first, second] {
         volume.delete(&cluster.controller).await.unwrap();
     }

@@ -25,7 +25,7 @@ async fn a_file_pools_label_is_mended_unless_it_is_newer_and_stops_nothing_else(
         let sound = fs::read_to_string(&label).unwrap();
         harm.befall(&label);
         if harm == Harm::Newer {
-            assert!(driver.list("volumes").contains(&format!("{label} is unreadable: its format is version 2")));
+            assert!(driver.list("volumes").contains(&format!("{label} is unreadable: its format is version 9")));
             assert_refused(volume.stage(&driver).await, Code::FailedPrecondition, &label);
             assert_refused(volume.delete(&driver).await, Code::Unavailable, &label);
             assert_others_go_on(&driver).await;

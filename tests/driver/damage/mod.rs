@@ -31,7 +31,7 @@ impl Harm {
             }
             Self::Newer => {
                 assert!(text.contains(r#""version":1"#), "{text}");
-                text.replace(r#""version":1"#, r#""version":2"#).into()
+                text.replace(r#""version":1"#, r#""version":9"#).into()
             }
         }
     }

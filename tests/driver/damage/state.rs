@@ -62,14 +62,14 @@ async fn a_standalone_record_is_rebuilt_from_its_label_unless_it_is_newer() {
     for (harm, (record, _)) in HARMS.into_iter().zip(&harmed) {
         harm.befall(record);
     }
-    sh(&format!(r#"sed -i 's/"formatVersion":1/"formatVersion":2/' {}"#, harmed[4].0));
+    sh(&format!(r#"sed -i 's/"formatVersion":1/"formatVersion":9/' {}"#, harmed[4].0));
     driver.run().await;
     assert_others_go_on(&driver).await;
 
     eventually("three records rebuilt", async || driver.list("pools").matches("written anew").count() == 3).await;
     let listing = driver.list("volumes");
     for (record, volume) in &harmed[3..] {
-        assert!(listing.contains(&format!("Damaged: {record} is unreadable: its format is version 2")), "{listing}");
+        assert!(listing.contains(&format!("Damaged: {record} is unreadable: its format is version 9")), "{listing}");
         assert_refused(volume.delete(&driver).await, Code::Unavailable, record);
         Harm::Empty.befall(record);
     }

@@ -1,5 +1,7 @@
 //! Kills the process after each durable step of each operation. The call is then either retried or abandoned.
 
+mod encryption;
+
 use std::fs;
 
 use tonic::Status;
@@ -162,7 +164,11 @@ async fn restore(backend: Backend) {
 }
 
 async fn expand(backend: Backend) {
-    let mut driver = start(backend).await;
+    expand_on(start(backend).await).await;
+}
+
+async fn expand_on(mut driver: Driver) {
+    let backend = driver.backend;
     let capability = if backend.is_nfs() { driver.capability(&[]) } else { filesystem("xfs", &[]) };
     let volume = with_canary(&driver, driver.create("data", 300, capability).await).await;
     let mib = std::cell::Cell::new(300);
@@ -187,6 +193,10 @@ async fn expand(backend: Backend) {
 }
 
 async fn stage(backend: Backend) {
+    stage_on(start(backend).await).await;
+}
+
+async fn stage_on(mut driver: Driver) {
     let set_up = async |driver: &Driver| small_volume(driver, "data").await.unwrap();
     let call = async |driver: &Driver, volume: &Volume| volume.stage(driver).await;
     let check = async |driver: &Driver, volume: Volume, done| {
@@ -201,7 +211,7 @@ async fn stage(backend: Backend) {
         }
         volume.delete(driver).await.unwrap();
     };
-    at_every_step(&mut start(backend).await, "stage", set_up, call, check).await;
+    at_every_step(&mut driver, "stage", set_up, call, check).await;
 }
 
 async fn publish(backend: Backend) {

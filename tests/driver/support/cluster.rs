@@ -205,9 +205,7 @@ impl Cluster {
     }
 
     pub async fn provision_from(&self, snapshot: &csi::Snapshot, claim: &Claim) -> Result<Volume, Status> {
-        use csi::volume_content_source::{SnapshotSource, Type};
-        let source = Type::Snapshot(SnapshotSource { snapshot_id: snapshot.snapshot_id.clone() });
-        let volume_content_source = Some(csi::VolumeContentSource { r#type: Some(source) });
+        let volume_content_source = Some(snapshot.as_source());
         let request = csi::CreateVolumeRequest { volume_content_source, ..Self::request(&self.node, claim, 16) };
         let volume = self.controller.try_create(request).await?;
         Ok(Volume::new(&self.node, volume.made, volume.capability))

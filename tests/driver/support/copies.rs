@@ -129,6 +129,14 @@ impl Volume {
     }
 }
 
+impl csi::Snapshot {
+    pub fn as_source(&self) -> csi::VolumeContentSource {
+        csi::VolumeContentSource {
+            r#type: Some(Type::Snapshot(SnapshotSource { snapshot_id: self.snapshot_id.clone() })),
+        }
+    }
+}
+
 fn range(mib: i64) -> csi::CapacityRange {
     csi::CapacityRange { required_bytes: mib * MIB, limit_bytes: 0 }
 }

@@ -32,6 +32,8 @@ pub struct Driver {
     pub program: Vec<String>,
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
+    /// Whether its class has `encrypted`.
+    pub encrypts: bool,
     process: Option<Child>,
     channel: Option<Channel>,
     _directory: TempDir,
@@ -71,6 +73,7 @@ impl Driver {
             program: vec![binary("CISTERN_BIN")],
             args,
             env,
+            encrypts: false,
             process: None,
             channel: None,
             _directory: directory,
@@ -243,7 +246,11 @@ impl Driver {
     }
 
     pub fn parameters(&self) -> BTreeMap<String, String> {
-        if self.backend.is_nfs() { map(&[("server", "127.0.0.1"), ("share", &self.share())]) } else { BTreeMap::new() }
+        match (self.backend.is_nfs(), self.encrypts) {
+            (true, _) => map(&[("server", "127.0.0.1"), ("share", &self.share())]),
+            (false, true) => map(&[("encrypted", "true")]),
+            (false, false) => BTreeMap::new(),
+        }
     }
 
     pub fn share(&self) -> String {

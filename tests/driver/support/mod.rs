@@ -5,6 +5,7 @@ pub mod cluster;
 mod copies;
 mod driver;
 pub mod examples;
+pub mod luks;
 pub mod pair;
 pub mod pods;
 mod relay;

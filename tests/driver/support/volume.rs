@@ -1,6 +1,6 @@
 //! One volume, and the calls that kubelet would make for it.
 
-use std::{fs, io::Write, time::Duration};
+use std::{collections::BTreeMap, fs, io::Write, time::Duration};
 
 use tonic::Status;
 
@@ -10,6 +10,8 @@ use super::{
         self,
         volume_capability::{AccessMode, AccessType, BlockVolume, MountVolume, access_mode::Mode},
     },
+    luks::FIRST_PASSPHRASE,
+    map,
 };
 
 pub fn filesystem(fs_type: &str, flags: &[&str]) -> csi::VolumeCapability {
@@ -36,6 +38,8 @@ pub struct Volume {
     pub capability: csi::VolumeCapability,
     pub staging: String,
     pub target: String,
+    /// What its calls to stage and to publish carry.
+    pub secret: BTreeMap<String, String>,
 }
 
 impl Volume {
@@ -48,12 +52,18 @@ impl Volume {
             id,
             made,
             capability,
+            secret: if driver.encrypts { map(&[("passphrase", FIRST_PASSPHRASE)]) } else { BTreeMap::new() },
         }
     }
 
     /// The same volume, as another pod would have it.
     pub fn for_pod(&self, pod: &str) -> Self {
         Self { target: format!("{}-{pod}", self.target), ..self.clone() }
+    }
+
+    /// The same volume, after a change to its Secret.
+    pub fn with_passphrases(&self, current: &str, previous: &[&str]) -> Self {
+        Self { secret: map(&[("passphrase", current), ("previousPassphrases", &previous.join("\n"))]), ..self.clone() }
     }
 
     pub fn with_group(mut self, group: &str) -> Self {
@@ -69,6 +79,7 @@ impl Volume {
             staging_target_path: self.staging.clone(),
             volume_capability: Some(self.capability.clone()),
             volume_context: self.made.volume_context.clone(),
+            secrets: self.secret.clone(),
             ..Default::default()
         }
     }
@@ -85,6 +96,7 @@ impl Volume {
             volume_capability: Some(self.capability.clone()),
             readonly,
             volume_context: self.made.volume_context.clone(),
+            secrets: self.secret.clone(),
             ..Default::default()
         };
         driver.node().node_publish_volume(request).await.map(drop)

@@ -22,6 +22,11 @@ pub fn cli(args: &[&str]) -> String {
     output
 }
 
+/// What a command prints, whether or not it finds a fault.
+pub fn try_cli(args: &[&str]) -> String {
+    String::from_utf8_lossy(&Command::new(lab::setting("CISTERN_BIN")).args(args).output().unwrap().stdout).into()
+}
+
 /// The pods of the component `controller` or `node`.
 pub fn pods(component: &str) -> Objects {
     SYSTEM.objects(POD).labelled(&format!("app.kubernetes.io/component={component}"))

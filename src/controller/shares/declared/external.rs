@@ -75,6 +75,7 @@ impl ExternalStorage {
             options: mount_options,
             access_mode: "ReadWriteMany",
             size,
+            secrets: [None, None],
         };
         let owner = Destination { handle: Some(record.id().to_string()), ..destination.clone() };
         self.owner_of_directory(key).ensure(Component::Directory.metadata(key), &owner).await?;

@@ -78,6 +78,7 @@ impl ManagedStorage {
             options: share::for_server(MountOptions::default()),
             access_mode: "ReadWriteMany",
             size,
+            secrets: [None, None],
         };
         Ok(Some((destination, is_ready && is_bound)))
     }

@@ -31,7 +31,7 @@ pub(super) async fn fill(
     if mark.state == MarkState::Filling {
         let filled = match copying {
             CopyMethod::ThroughSnapshot => {
-                pool.storage.fill(source, &id, record.size(), content, &cx.stop_for(&id)).await
+                pool.storage.fill(source, &id, record.stored_size(), content, &cx.stop_for(&id)).await
             }
             CopyMethod::Shared | CopyMethod::WholeFile => Ok(()),
         };
@@ -43,7 +43,7 @@ pub(super) async fn fill(
             }
             filled => {
                 filled?;
-                if content == Content::Btrfs && !id.is_snapshot() {
+                if content == Content::Btrfs && !id.is_snapshot() && record.encryption().is_none() {
                     filesystem::renew_btrfs_id(&*pool.storage, &id).await?;
                 }
                 if copying == CopyMethod::ThroughSnapshot {

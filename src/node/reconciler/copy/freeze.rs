@@ -8,10 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::rules::{Freezing, freezing};
+use super::rules::{Freezing, Holding, freezing};
 use crate::{
     host::freeze::{self, Freeze, FreezeTarget},
-    model::{capability::Content, error::ModelError, id::VolumeId, size::Bytes},
+    model::{error::ModelError, id::VolumeId, size::Bytes},
     node::{
         error::{NodeError, Result},
         mounter::{ledger::Ledger, volume_mounts::any_mount_of},
@@ -47,12 +47,12 @@ pub(super) struct Overruns(Mutex<HashMap<VolumeId, Instant>>);
 pub(super) async fn freeze_targets(
     ledger: &Arc<Ledger>,
     source: &VolumeId,
-    content: Content,
+    holding: Holding,
     method: CopyMethod,
     grouped: bool,
 ) -> Result<(Vec<FreezeTarget>, bool)> {
     let mounted = any_mount_of(ledger, source).await?.filter(|_| !source.is_snapshot());
-    let Freezing { filesystem, suspends_device, is_live } = freezing(mounted, content, method, grouped);
+    let Freezing { filesystem, suspends_device, is_live } = freezing(mounted, holding, method, grouped);
     let mut targets = Vec::from_iter(filesystem.map(FreezeTarget::Filesystem));
     if suspends_device {
         let source = source.clone();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{
     freeze::{Planned, freeze_targets},
-    rules::scratch_size,
+    rules::{Holding, scratch_size},
 };
 use crate::{
     model::{
@@ -71,7 +71,8 @@ pub(super) async fn plan(
     }
 
     let (grouped, unit) = (member.identity.is_grouped(), status.space.unit);
-    let size = member.desired.size.resolve(unit, original.size)?;
+    let header = member.identity.settings.header_size();
+    let size = member.desired.size.resolve_behind(header, unit, original.size.minus(header))?;
     let reserve = member.identity.settings.reserve_for(size);
     let cost = original.occupied.filter(|_| costs_what_it_holds).unwrap_or(size);
     admission.check_room(&status, cost.plus(reserve))?;
@@ -107,7 +108,8 @@ pub(super) async fn plan(
         pool.storage.attach(&source).await?;
     }
 
-    let (targets, live) = freeze_targets(ledger, &source, content, copying, grouped).await?;
+    let (targets, live) =
+        freeze_targets(ledger, &source, Holding::of(content, member.encryption().is_some()), copying, grouped).await?;
     let request = CopyRequest {
         source,
         label,

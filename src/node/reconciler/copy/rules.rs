@@ -18,19 +18,41 @@ pub(super) struct Freezing {
     pub is_live: bool,
 }
 
+/// What a source holds, as far as freezing goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Holding {
+    Block,
+    /// A filesystem that the kernel freezes when its LV is suspended.
+    Filesystem,
+    /// A filesystem that suspending its LV does not reach: btrfs, or any behind dm-crypt.
+    DistantFilesystem,
+}
+
+impl Holding {
+    pub fn of(content: Content, is_encrypted: bool) -> Self {
+        match content {
+            Content::Block => Self::Block,
+            Content::Ext4 | Content::Xfs if !is_encrypted => Self::Filesystem,
+            _ => Self::DistantFilesystem,
+        }
+    }
+}
+
 /// `mounted` is where the source is mounted, if it is and can be written to.
-pub(super) fn freezing(mounted: Option<PathBuf>, content: Content, method: CopyMethod, grouped: bool) -> Freezing {
+pub(super) fn freezing(mounted: Option<PathBuf>, holding: Holding, method: CopyMethod, grouped: bool) -> Freezing {
     let none = Freezing::default();
     match method {
         _ if mounted.is_none() => none,
-        CopyMethod::WholeFile if content == Content::Block => Freezing { is_live: true, ..none },
+        CopyMethod::WholeFile if holding == Holding::Block => Freezing { is_live: true, ..none },
         CopyMethod::WholeFile => Freezing { filesystem: mounted, ..none },
         CopyMethod::Shared if grouped => Freezing { filesystem: mounted, ..none },
-        // LVM suspends the device for its snapshot. That freezes ext4 and xfs, which older kernels then refuse to
-        // freeze twice, but it does not reach btrfs. A group's devices are all suspended before the first snapshot.
-        CopyMethod::Shared | CopyMethod::ThroughSnapshot => {
-            Freezing { filesystem: mounted.filter(|_| content == Content::Btrfs), suspends_device: grouped, ..none }
-        }
+        // LVM suspends the device for its snapshot, and older kernels refuse to freeze a filesystem twice. A group's
+        // devices are all suspended before the first snapshot.
+        CopyMethod::Shared | CopyMethod::ThroughSnapshot => Freezing {
+            filesystem: mounted.filter(|_| holding == Holding::DistantFilesystem),
+            suspends_device: grouped,
+            ..none
+        },
     }
 }
 
@@ -60,15 +82,16 @@ mod tests {
 
     /// Whether the filesystem is frozen, whether the device is suspended, and whether writes get through.
     fn decide(content: Content, method: CopyMethod, grouped: bool) -> (bool, bool, bool) {
-        let Freezing { filesystem, suspends_device, is_live } = freezing(Some("/mnt".into()), content, method, grouped);
+        let Freezing { filesystem, suspends_device, is_live } =
+            freezing(Some("/mnt".into()), Holding::of(content, false), method, grouped);
         (filesystem.is_some(), suspends_device, is_live)
     }
 
     #[test]
     fn a_source_that_is_not_mounted_is_not_frozen() {
         for method in [Shared, ThroughSnapshot, WholeFile] {
-            assert_eq!(freezing(None, Content::Btrfs, method, true), Freezing::default());
-            assert_eq!(freezing(None, Content::Block, method, true), Freezing::default());
+            assert_eq!(freezing(None, Holding::DistantFilesystem, method, true), Freezing::default());
+            assert_eq!(freezing(None, Holding::Block, method, true), Freezing::default());
         }
     }
 
@@ -80,6 +103,13 @@ mod tests {
                 assert_eq!(decide(content, method, false), (false, false, false));
             }
         }
+    }
+
+    #[test]
+    fn a_filesystem_behind_encryption_is_always_frozen() {
+        let is_frozen =
+            |content| freezing(Some("/mnt".into()), Holding::of(content, true), Shared, false).filesystem.is_some();
+        assert_eq!([Content::Ext4, Content::Xfs, Content::Block].map(is_frozen), [true, true, false]);
     }
 
     #[test]

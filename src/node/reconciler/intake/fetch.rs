@@ -115,6 +115,9 @@ impl Fetcher {
         let store = &*self.cx.store;
         let from = pass.from.as_ref().ok_or(ModelError::Missing("a source"))?;
         let source = store.find(from).await?.ok_or_else(|| ModelError::NoSuchVolume(from.to_string()))?;
+        if source.identity.settings.header_size() != record.identity.settings.header_size() {
+            return Err(ModelError::invalid("encrypted", "the volume and its source are not encrypted alike").into());
+        }
         if source.size() > record.size() {
             let wanted = SizeRange { required: source.size(), limit: None };
             let size = grow(&self.cx, &self.ledger, record, wanted, Content::Block).await?;

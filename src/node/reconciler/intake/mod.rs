@@ -146,7 +146,8 @@ async fn is_filling(marks: &Marks, id: &VolumeId) -> Result<bool> {
 /// Ends the filling of a volume, first in its label and then in its mark.
 async fn close(marks: &Marks, pool: &NamedPool, record: &Record, mark: Mark) -> Result<()> {
     let (id, is_blank) = (record.id(), mark.state == MarkState::Blank);
-    if !is_blank && matches!(record.placement.storage, Storage::Local { content: Content::Btrfs, .. }) {
+    let is_btrfs = matches!(record.placement.storage, Storage::Local { content: Content::Btrfs, .. });
+    if !is_blank && is_btrfs && record.encryption().is_none() {
         filesystem::renew_btrfs_id(&*pool.storage, id).await?;
     }
     pool.storage.set_unfinished(id, false).await?;

@@ -1,12 +1,12 @@
 //! How git reaches one remote: its URL, and the settings that carry the checked addresses and the credentials.
 
 use crate::{
+    host::memory_files::MemoryFiles,
     model::source::{credentials::Login, remote::Remote, url::Url},
     pods::{
         error::{PodError, Result},
         sync::{
             job::Job,
-            memory_files::MemoryFiles,
             network,
             ssh::{self, Session},
             web::basic_authorization,

@@ -1,4 +1,4 @@
-//! Files that exist only in memory, for handing credentials to git and ssh without a disk or an argument.
+//! Files that exist only in memory, for handing credentials to programs without a disk or an argument.
 
 use std::{
     fs::{File, Permissions},
@@ -8,7 +8,7 @@ use std::{
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::host::{
+use super::{
     dir::shared_path_of,
     error::{IoContext, Result},
 };
