@@ -52,8 +52,9 @@ fn reread<T: Serialize + DeserializeOwned>(old: &Value) -> Value {
 
 fn assert_documents_open<T: Document>(directory: &str) {
     for (path, old) in samples(directory) {
-        let mut new = json!(document::read::<T>(&path).unwrap());
-        new["version"] = T::VERSION.into();
+        let read = document::read::<T>(&path).unwrap().unwrap();
+        let mut new = json!(read);
+        new["version"] = read.version().into();
         assert_keeps(&old, &new, &path.display().to_string());
     }
 }

@@ -1,19 +1,13 @@
 //! An open dm-crypt mapping. Nothing here needs a passphrase.
 
-use super::CRYPTSETUP;
+use super::tool::{CRYPTSETUP, without_udev};
 use crate::{
     host::{
-        command::{Command, Tool},
         device::{DMSETUP, Device},
         error::{HostError, Result},
     },
     work::tasks::blocking,
 };
-
-/// udev answers through a semaphore, which a pod with an IPC namespace of its own would wait on for ever.
-pub(super) fn without_udev(tool: Tool) -> Command {
-    tool.command().env("DM_DISABLE_UDEV", "1")
-}
 
 /// Removes the mapping, and with it the key. One that is still open goes when its last user closes it.
 pub async fn close(name: &str) -> Result<()> {

@@ -2,6 +2,7 @@
 
 pub mod header;
 pub mod mapping;
+pub mod tool;
 
 use std::{
     path::{Path, PathBuf},
@@ -11,15 +12,16 @@ use std::{
 use serde_json::Value;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use self::header::{Header, SlotNumber};
+use self::{
+    header::{Header, SlotNumber},
+    tool::{CRYPTSETUP, without_udev},
+};
 use super::{
-    command::{Command, Tool},
+    command::Command,
     error::{HostError, Result},
     memory_files::MemoryFiles,
 };
 use crate::work::stop::Stop;
-
-pub const CRYPTSETUP: Tool = Tool { program: "cryptsetup", package: "cryptsetup-bin" };
 
 /// The memory, in KiB, that all the hashing of passphrases may take at once. A hash that needs more runs alone.
 const HASHING_BUDGET: u32 = 128 << 10;
@@ -153,7 +155,7 @@ impl Luks {
 }
 
 fn cryptsetup(action: &str) -> Command {
-    mapping::without_udev(CRYPTSETUP).args([action, "--batch-mode"]).deadline(Duration::from_mins(5))
+    without_udev(CRYPTSETUP).args([action, "--batch-mode"]).deadline(Duration::from_mins(5))
 }
 
 fn with_cost(command: Command, Cost { memory_kib, passes }: Cost) -> Command {

@@ -5,7 +5,7 @@ use super::{
     needs::{Needs, report_missing},
 };
 use crate::{
-    host::{command::Tool, device::DMSETUP, freeze::FSFREEZE, loop_device::LOSETUP, luks::CRYPTSETUP},
+    host::{command::Tool, device::DMSETUP, freeze::FSFREEZE, loop_device::LOSETUP, luks::tool::CRYPTSETUP},
     model::diagnosis::Findings,
     storage::{
         filesystem::{MKFS_BTRFS, MKFS_EXT4, MKFS_XFS},

@@ -5,7 +5,7 @@ use super::{outcome::Outcome, writes::declare};
 use crate::{
     host::{
         error::{HostError, IoContext},
-        luks::CRYPTSETUP,
+        luks::tool::CRYPTSETUP,
         zero,
     },
     model::{

@@ -126,7 +126,7 @@ async fn it_names_what_a_claim_refers_to_and_the_cluster_lacks() {
         "Event",
         json!({"metadata": {"generateName": "a"}, "involvedObject": about, "type": "Warning", "reason": "ProvisioningFailed", "message": message}),
     );
-    assert_says("explain secretive", false, &["secret mount-options", "Cistern needs no Secret"]);
+    assert_says("explain secretive", false, &["secret mount-options", "only an encrypted volume needs a Secret"]);
 
     let name = "exportpolicies.cistern.dev";
     let mut definition = api::get("CustomResourceDefinition", name).unwrap();

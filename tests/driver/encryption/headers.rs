@@ -146,8 +146,9 @@ mod guest {
             let volume = driver.create("raw", 8, block()).await;
             volume.mount(&driver).await;
             let (group, mapping) = (&driver.name, format!("/dev/mapper/cistern-{}", volume.id));
+            // vgcreate refuses a name that it sees in /dev, which a tenant's container would not have.
             sh(&format!(
-                "vgcreate -qq --devices {mapping} tenant{group} {mapping}; vgrename -qq --devices {mapping} tenant{group} {group}"
+                "mv /dev/{group}{{,.away}}; vgcreate -qq --devices {mapping} {group} {mapping}; mv /dev/{group}{{.away,}}"
             ));
             assert!(sh(&format!("vgs {group} 2>&1 || true")).contains("Multiple VGs"), "the host's own LVM sees it");
             driver.restart().await;
