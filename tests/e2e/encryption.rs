@@ -60,6 +60,7 @@ fn the_disks_hold_only_ciphertext_and_a_passphrase_changes_under_a_running_pod()
     namespace.apply([secret("second-passphrase", "")]);
     NODE_1.power_off();
     NODE_1.power_on();
+    lab::start_kube_proxy();
     wait_for(900, "the pod to have its volumes again", || db.try_run("cat /many/marker").is_ok());
     assert_markers(&db);
 
@@ -87,7 +88,7 @@ fn found_on_the_disks(pattern: &str) -> String {
 }
 
 fn needs(namespace: Namespace) -> Vec<String> {
-    let listed: Value = cistern::cli(&["passphrases", "-n", namespace.0, "-o", "json"]).parse().unwrap();
+    let listed: Value = cistern::try_cli(&["passphrases", "-n", namespace.0, "-o", "json"]).parse().unwrap();
     let describe = |item: &Value| {
         let kind = if item["isSnapshot"] == true { "snapshot" } else { "volume" };
         format!("{} {kind} {}", item["claim"], item["needs"]).replace('"', "")

@@ -3,7 +3,7 @@
 
 use std::{fs, process::Command};
 
-use crate::support::{NODE_1, cistern, lab};
+use crate::support::{NODE_1, cistern, lab, wait_for};
 
 /// The lab reaches no GitHub, and has the external snapshotter's programs itself.
 const PRELUDE: &str = r#"set -euo pipefail
@@ -30,6 +30,8 @@ fn words(text: &str) -> String {
 #[ignore = "needs the lab: make get-started"]
 fn the_first_page_leads_from_blank_disks_to_a_restored_database() {
     assert_eq!(NODE_1.run("pvs --noheadings"), "", "this scenario needs blank disks");
+    // A virtual disk that has only just appeared is not taken, and the page's nodes have been up for a while.
+    wait_for(300, "the disks to settle", || NODE_1.run("cut -d. -f1 /proc/uptime").parse::<u32>().unwrap() > 130);
     let (page, home) = (fs::read_to_string(lab::repo_path("docs/get-started.md")).unwrap(), lab::setting("LAB"));
     let (script, log) = (format!("{home}/get-started.sh"), format!("{home}/logs/get-started.log"));
     let timed = |block: &&str| format!("{block}echo \"# after $SECONDS s\" >&2\n");

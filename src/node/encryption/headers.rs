@@ -10,8 +10,12 @@ use crate::{
     host::luks::Luks,
     model::{encryption::HeaderStatus, id::VolumeId, record::Record},
     node::{context::NodeContext, error::Result},
+    storage::stack::DeviceStack,
     store::{cache::Change, reconcile::reconcile_queue},
-    work::{queue::Queue, tasks::locked},
+    work::{
+        queue::Queue,
+        tasks::{blocking, locked},
+    },
 };
 
 const CONCURRENCY: usize = 2;
@@ -45,7 +49,7 @@ impl HeaderReporter {
         while let Some(Change { before, after }) = changes.recv().await {
             match (before, after) {
                 (Some(gone), None) => drop(locked(&self.outcomes).remove(gone.id())),
-                (before, Some(record)) if is_readable(&record) && may_be_outdated(before.as_deref(), &record) => {
+                (before, Some(record)) if is_readable(&record) && may_be_outdated(before.as_deref(), &record).await => {
                     self.queue.push(record.id().clone());
                 }
                 _ => {}
@@ -58,9 +62,18 @@ fn is_readable(record: &Record) -> bool {
     record.encryption().is_some() && record.is_usable() && record.passes().due().is_none()
 }
 
-/// A snapshot's header never changes. A volume's may have, just before the last agent died.
-fn may_be_outdated(before: Option<&Record>, record: &Record) -> bool {
-    record.status.header.is_none() || !record.id().is_snapshot() && before.is_none_or(|before| !is_readable(before))
+async fn may_be_outdated(before: Option<&Record>, record: &Record) -> bool {
+    match before {
+        _ if record.status.header.is_none() => true,
+        _ if record.id().is_snapshot() => false,
+        // A pass has ended.
+        Some(before) => !is_readable(before),
+        // The last agent may have died just after a rotation. After a reboot, staging reports the header.
+        None => {
+            let id = record.id().clone();
+            blocking(move || DeviceStack::find(&id)).await.ok().flatten().is_some_and(|stack| stack.is_unlocked())
+        }
+    }
 }
 
 async fn report(cx: Arc<NodeContext>, outcomes: Arc<Outcomes>, id: VolumeId) -> Result<()> {
