@@ -88,8 +88,17 @@ boot_guest() {
     -virtfs "local,path=$LAB/share,mount_tag=share,security_model=none" -device virtio-rng-pci \
     -netdev "tap,id=net,ifname=$NODE,script=no,downscript=no" -device "virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:0${NODE#node-}"
   favour "$(<"$LAB/pids/$NODE")"
-  wait_for 240 "$NODE to boot" guest true
+  wait_for 240 "$NODE to boot" has_booted_or_tripped
+  if has_tripped; then
+    ((${BOOTS:-1} < 3)) || die "the kernel of $NODE has crashed at three boots"
+    cut_power
+    BOOTS=$((${BOOTS:-1} + 1)) boot_guest "$1"
+  fi
 }
+
+# Now and then one emulated core runs a stale translation of code that the booting kernel has just patched.
+has_tripped() { grep -q 'int3: 0000' "$LAB/logs/$NODE.log"; }
+has_booted_or_tripped() { has_tripped || guest true; }
 
 # A guest spends much of a core on standing still, so it slows down far more than other work when it has to share.
 # Where the scheduler groups processes by session, only the group's own niceness counts.
