@@ -9,7 +9,10 @@ pub const RETRIED: &str = "it is tried again by itself; the agent's log has more
 /// Suggests a fix if a sidecar or kubelet could not read a Secret that a class names.
 pub fn advice_on_secret(message: &str) -> Option<String> {
     is_about_secret(message).then(|| {
-        format!("only an encrypted volume needs a Secret, to be mounted; take the other parameters that name one out of the class; {NEW_CLASS}")
+        format!(
+            "only an encrypted volume needs a Secret, to be mounted; take the other parameters that name one out of \
+             the class; {NEW_CLASS}"
+        )
     })
 }
 

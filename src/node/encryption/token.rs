@@ -56,7 +56,8 @@ mod tests {
     #[test]
     fn a_fingerprint_counts_only_while_its_key_slot_is_unchanged() {
         let token_with = |salt: &str| {
-            let token = json!({"type": "cistern1", "volume": "pvc", "slotSalt": "a", "fingerprint": {"salt": "s", "hash": "h"}});
+            let fingerprint = json!({"salt": "s", "hash": "h"});
+            let token = json!({"type": "cistern1", "volume": "pvc", "slotSalt": "a", "fingerprint": fingerprint});
             let slot = json!({"type": "luks2", "kdf": {"salt": salt}});
             let header = json!({"keyslots": {"0": slot}, "tokens": {"31": token}, "segments": {}});
             Token::of(&serde_json::from_value(header).unwrap())
