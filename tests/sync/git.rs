@@ -54,6 +54,9 @@ fn over_https_each_commit_brings_only_what_it_changed() {
     site.refuses(&with("url", json!(url.replace("/git/", "/moved/git/"))), &[], "give the final URL");
     commit(&site, "echo 4 >a");
     site.refuses(&source, &["--max-size", "100Ki"], "larger than 100Ki");
+    // With the big file in the cache, the fetch is small and it is the export that runs into the limits.
+    site.publishes(&source);
+    commit(&site, "echo 5 >a");
     site.refuses(&source, &["--max-size", "1", "--max-entries", "1"], "over the limits");
     site.publishes(&source);
 }
