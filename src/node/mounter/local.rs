@@ -80,6 +80,8 @@ impl LocalMounter {
             Some(origin) => self.attach_unmanaged(pool, record, &origin.name).await?,
             None => DeviceStack::open(&*pool.storage, id).await?,
         };
+        // cryptsetup and mkfs go by the device's name, which must not pass to another volume meanwhile.
+        let _pin = stack.pin_raw().await?;
         // A staging that is mounted afresh for a pod has no passphrase at hand, and needs none.
         if stack.is_unlocked() && self.ledger.at(&entry.path).is_some_and(|noted| noted.volume == entry.volume) {
             return Ok(stack);

@@ -100,9 +100,14 @@ impl DeviceStack {
         self.top_layer().pin().await
     }
 
+    /// Like `pin`, for the raw device alone. The layers above it can still be opened and closed.
+    pub async fn pin_raw(&self) -> Result<File> {
+        self.base.pin().await
+    }
+
     /// Whether both ends of the stored bytes are zeros. Through dm-crypt, unwritten sectors would read as noise.
     pub async fn edges_are_blank(&self) -> Result<bool> {
-        let (pin, device) = (self.base.pin().await?, self.raw().clone());
+        let (pin, device) = (self.pin_raw().await?, self.raw().clone());
         Ok(blocking(move || zero::edges_are_blank(&pin, device.size()?).doing(format_args!("read {device}"))).await?)
     }
 
