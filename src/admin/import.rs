@@ -16,10 +16,7 @@ use crate::{
         scheduling::node_for_import,
     },
     kube::{
-        api::{call, unless_gone, write},
-        claims::Claims,
-        class_secrets::name_secrets,
-        error::ApiError,
+        api::write, claims::Claims, class_secrets::name_secrets, classes::class_named, error::ApiError,
         events::about_claim,
     },
     model::{
@@ -60,10 +57,7 @@ impl ImportAsClaim {
                 ModelError::Exists { what: format!("claim {claim}"), difference: "another volume".into() }.into()
             );
         }
-        let class =
-            call("read class", &self.class, unless_gone(Api::<StorageClass>::all(client.clone()).get(&self.class)))
-                .await?;
-        let class = class.filter(|class| class.provisioner == DRIVER_NAME);
+        let class = class_named(client, &self.class).await?.filter(|class| class.provisioner == DRIVER_NAME);
         let class = class
             .ok_or_else(|| ModelError::invalid("--class", format!("Cistern has no StorageClass {:?}", self.class)))?;
         let mut import = self.import(name.clone(), &class, provisioner)?;

@@ -2,12 +2,9 @@
 //! provisioner delete storage.
 
 use k8s_openapi::{
-    api::{
-        core::v1::{
-            CSIPersistentVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, ObjectReference,
-            PersistentVolume, PersistentVolumeSpec, VolumeNodeAffinity,
-        },
-        storage::v1::StorageClass,
+    api::core::v1::{
+        CSIPersistentVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, ObjectReference,
+        PersistentVolume, PersistentVolumeSpec, VolumeNodeAffinity,
     },
     apimachinery::pkg::api::resource::Quantity,
 };
@@ -22,6 +19,7 @@ use crate::{
     kube::{
         api::{call, delete_exactly, patch_exactly, unless_gone, write},
         class_secrets::references,
+        classes::class_named,
         tenure::is_retained,
     },
     model::{
@@ -40,9 +38,7 @@ const POLICY_BEFORE_MOVE: &str = "cistern.dev/policy-before-move";
 pub async fn create(client: &Client, name: &str, record: &Record, claim: ObjectReference, policy: &str) -> Result<()> {
     let (terms, storage) = (record.identity.terms.clone(), &record.placement.storage);
     let class = match &terms.storage_class {
-        Some(class) => {
-            call("read class", class, unless_gone(Api::<StorageClass>::all(client.clone()).get(class))).await?
-        }
+        Some(class) => class_named(client, class).await?,
         None => None,
     };
     let (usual_mode, own_options) = match storage {

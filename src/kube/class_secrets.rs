@@ -11,6 +11,7 @@ use crate::model::{
     encryption::{Encryption, SecretName},
     error::{ModelError, Result},
     names::is_plain_name,
+    template::expand,
 };
 
 const PREFIX: &str = "csi.storage.k8s.io/";
@@ -33,7 +34,9 @@ pub fn name_secrets(
         let Some(template) = class.parameters.as_ref().and_then(|all| all.get(&format!("{PREFIX}{key}"))) else {
             return Ok(None);
         };
-        let name = expand(template, value_of).filter(|name| is_plain_name(name, 253));
+        let name = expand(template, |variable| value_of(variable).ok_or(()), || ())
+            .ok()
+            .filter(|name| is_plain_name(name, 253));
         name.map(Some).ok_or_else(|| {
             ModelError::invalid(format!("{PREFIX}{key}"), format!("{template:?} gives no name for claim {claim}"))
         })
@@ -53,17 +56,6 @@ pub fn name_secrets(
         return Err(ModelError::invalid("encrypted", problem));
     }
     Ok(())
-}
-
-/// Replaces each `${variable}`. `None` if one is unknown or not closed.
-fn expand<'a>(mut template: &str, value_of: impl Fn(&str) -> Option<&'a str>) -> Option<String> {
-    let mut text = String::new();
-    while let Some((before, after)) = template.split_once("${") {
-        let (variable, rest) = after.split_once('}')?;
-        text.extend([before, value_of(variable)?]);
-        template = rest;
-    }
-    Some(text + template)
 }
 
 /// The references that a PersistentVolume has to the Secrets for staging and for publishing.

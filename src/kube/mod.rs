@@ -8,6 +8,7 @@ pub mod api;
 pub mod claim_index;
 pub mod claims;
 pub mod class_secrets;
+pub mod classes;
 pub mod crds;
 pub mod error;
 pub mod events;

@@ -44,6 +44,7 @@ pub mod source;
 pub mod static_volume;
 pub mod sweep;
 pub mod sync_report;
+pub mod template;
 
 pub const DRIVER_NAME: &str = "csi.cistern.dev";
 

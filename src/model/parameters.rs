@@ -11,6 +11,7 @@ use super::{
     nfs::{NfsDirectory, OnDelete, Server, Share, SubDir},
     record::placement::Storage,
     settings::SETTING_KEYS,
+    template::expand,
 };
 
 const LOCAL_KEYS: [&str; 2] = ["pool", "readWriteMany"];
@@ -135,13 +136,11 @@ impl Parameters {
         }
     }
 
-    /// Expands the `subDir` template, in one pass so that a value is never read as a template itself.
+    /// Expands the `subDir` template.
     fn sub_dir(&self, csi_name: &str) -> Result<Option<SubDir>> {
-        let Some(mut rest) = self.get("subDir") else { return Ok(None) };
+        let Some(template) = self.get("subDir") else { return Ok(None) };
         let invalid = |problem: String| ModelError::invalid("subDir", problem);
-        let mut path = String::new();
-        while let Some((before, after)) = rest.split_once("${") {
-            let (variable, after) = after.split_once('}').ok_or_else(|| invalid("a ${ is not closed".into()))?;
+        let value_of = |variable: &str| {
             let value = match variable {
                 "pvc.metadata.name" => self.get(CLAIM_NAME),
                 "pvc.metadata.namespace" => self.get(CLAIM_NAMESPACE),
@@ -152,12 +151,9 @@ impl Parameters {
                     )));
                 }
             };
-            let value = value
-                .ok_or_else(|| invalid(format!("${{{variable}}} needs the provisioner's --extra-create-metadata")))?;
-            path.extend([before, value]);
-            rest = after;
-        }
-        SubDir::parse(&(path + rest)).map(Some)
+            value.ok_or_else(|| invalid(format!("${{{variable}}} needs the provisioner's --extra-create-metadata")))
+        };
+        SubDir::parse(&expand(template, value_of, || invalid("a ${ is not closed".into()))?).map(Some)
     }
 
     /// A parameter's value. An empty one counts as absent, since that is how an unset chart value renders.

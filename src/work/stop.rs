@@ -1,6 +1,6 @@
 //! Lets long blocking work be cancelled between its steps.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 #[derive(Clone)]
 pub struct Stop(Arc<dyn Fn() -> bool + Send + Sync>);
@@ -16,6 +16,13 @@ impl Stop {
 
     pub fn is_due(&self) -> bool {
         self.0()
+    }
+
+    /// Resolves once the stop is due, which is looked at every `poll`.
+    pub async fn due(&self, poll: Duration) {
+        while !self.is_due() {
+            tokio::time::sleep(poll).await;
+        }
     }
 
     pub fn check(&self) -> io::Result<()> {

@@ -18,6 +18,7 @@ use crate::{
     kube::{
         api::{call, list_all, list_each, unless_gone},
         claims::{Claim, Claims, SELECTED_NODE},
+        classes::class_of,
         crds::{journals::Move, mirrors::MirrorRelationship},
         object::dynamic_api,
         pods,
@@ -71,10 +72,7 @@ impl Facts {
         let size = requests.and_then(|quantity| quantity.0.parse().ok()).unwrap_or_default();
         let spec = object.spec.clone().unwrap_or_default();
         let (selected_node, claim) = (object.annotations().get(SELECTED_NODE).cloned(), Claim::from(object));
-        let class = match claim.terms.storage_class.as_ref().filter(|class| is_plain_name(class, 253)) {
-            Some(class) => call("read class", class, unless_gone(Api::all(client.clone()).get(class))).await?,
-            None => None,
-        };
+        let class = class_of(client, &claim.terms).await?;
         let handle = Claims::new(client.clone()).bound_handle(&claim).await?;
         let id = handle.as_deref().and_then(|handle| Handle::parse(handle).claimed_volume());
         let is_of_claim = |record: &&Arc<Record>| match &handle {

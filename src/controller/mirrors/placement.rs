@@ -1,6 +1,6 @@
 //! Chooses the node of a new mirror, whose claim no pod will ever cause to be scheduled.
 
-use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
@@ -15,11 +15,12 @@ use crate::{
         provision::{placement::Requirement, query::get_volume, scheduling::node_for_copy, sources::volume_to_mirror},
     },
     kube::{
-        api::{call, list_all, patch_exactly, unless_gone},
+        api::{call, list_all, patch_exactly},
         claims::{Claim, Claims, SELECTED_NODE},
+        classes::class_of,
         crds::mirrors::MirrorRelationshipSpec,
     },
-    model::{names::is_plain_name, parameters::Parameters},
+    model::parameters::Parameters,
     store::Store,
 };
 
@@ -32,10 +33,7 @@ pub async fn choose_node(
     spec: &MirrorRelationshipSpec,
 ) -> Result<()> {
     let (client, reference) = (claims.client(), &claim.reference);
-    let Some(class) = claim.terms.storage_class.as_ref().filter(|name| is_plain_name(name, 253)) else {
-        return Ok(());
-    };
-    let class = call("read class", class, unless_gone(Api::<StorageClass>::all(client.clone()).get(class))).await?;
+    let class = class_of(client, &claim.terms).await?;
     let Some(class) = class.filter(|class| class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer")) else {
         return Ok(());
     };

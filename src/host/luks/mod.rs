@@ -127,9 +127,7 @@ impl Luks {
 
     async fn rewrite(&mut self, passphrase: &str, command: Command, stop: &Stop) -> Result<()> {
         let stopped = async {
-            while !stop.is_due() {
-                tokio::time::sleep(STOP_POLL).await;
-            }
+            stop.due(STOP_POLL).await;
             HostError::Io { action: "change the data key".into(), cause: std::io::ErrorKind::Interrupted.into() }
         };
         let mut keys = MemoryFiles::default();

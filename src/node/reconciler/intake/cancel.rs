@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use tokio::time::sleep;
-
 use crate::{
     model::{intake::Pass, record::Record},
     node::{
@@ -25,14 +23,9 @@ pub(super) fn stop_for_pass(cx: &NodeContext, record: &Record, pass: &Pass) -> S
 
 /// Runs `work`, and gives up with `Cancelled` once `stop` is due.
 pub(super) async fn unless<T>(stop: &Stop, work: impl Future<Output = T>) -> Result<T> {
-    let stopped = async {
-        while !stop.is_due() {
-            sleep(STOP_POLL).await;
-        }
-    };
     tokio::select! {
         biased;
-        () = stopped => Err(NodeError::Cancelled),
+        () = stop.due(STOP_POLL) => Err(NodeError::Cancelled),
         outcome = work => Ok(outcome),
     }
 }
