@@ -5,6 +5,7 @@
 mod admin;
 #[cfg(test)]
 mod architecture;
+mod backup;
 mod cli;
 mod controller;
 mod csi;
@@ -19,6 +20,7 @@ mod pods;
 mod storage;
 mod store;
 mod transfer;
+mod web;
 mod work;
 
 use std::{io, process::ExitCode};

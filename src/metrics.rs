@@ -60,11 +60,12 @@ pub struct PoolSample {
     pub is_usable: bool,
 }
 
-/// What the nodes have last reported.
+/// What the nodes have last reported, and what the records say.
 pub struct Samples {
     pub pools: Vec<PoolSample>,
     /// For each node, how many stored things are damaged.
     pub damaged: Vec<(String, usize)>,
+    pub backup_age: Lag,
 }
 
 pub struct Metrics {
@@ -76,7 +77,7 @@ pub struct Metrics {
     pub sync_lag: Lag,
 }
 
-/// For each mirror or sync, the Unix time of the data that it holds.
+/// For each mirror, sync or backup, the Unix time of the data that it holds.
 #[derive(Default)]
 pub struct Lag(Mutex<HashMap<Pair, i64>>);
 
@@ -132,7 +133,8 @@ impl Metrics {
 
     /// Builds a registry for one scrape, so that a pool or a mirror that has gone leaves no series behind.
     fn registry(&self) -> Registry {
-        let (mut registry, Samples { pools, damaged }) = (Registry::with_prefix("cistern"), (self.samples)());
+        let (mut registry, Samples { pools, damaged, backup_age }) =
+            (Registry::with_prefix("cistern"), (self.samples)());
         let by_node = Family::<[(&str, String); 1], Gauge>::default();
         for (node, count) in damaged {
             by_node.get_or_create(&[("node", label(&node))]).set(count.try_into().unwrap_or(i64::MAX));
@@ -143,6 +145,7 @@ impl Metrics {
         registry.register("orphan_bytes", "Their total size", self.orphan_bytes.clone());
         registry.register("mirror_lag_seconds", "The age of what a mirror holds", self.mirror_lag.now());
         registry.register("sync_lag_seconds", "The time since a sync last succeeded", self.sync_lag.now());
+        registry.register("backup_age_seconds", "The age of what a volume's last good backup holds", backup_age.now());
         let mut of_pools = |name, help, figure: fn(&PoolSample) -> Option<f64>| {
             registry.register(name, help, by_pool(&pools, figure));
         };

@@ -11,7 +11,8 @@ use kube::{
 
 use super::args::values::plain_name;
 use crate::{
-    controller::provision::{Provisioner, tenants::Tenants},
+    backup::target::Targets,
+    controller::provision::{Provisioner, backups::Backups, tenants::Tenants},
     model::claim::ClaimName,
     store::kubernetes::KubernetesStore,
     work::tasks::Tasks,
@@ -50,7 +51,11 @@ impl ClusterArgs {
     /// Connects as `connect_and_follow` does, for a command that creates records as the controller would.
     pub async fn connect_as_provisioner(&self) -> Result<(Client, Arc<Provisioner>)> {
         let (client, store) = self.connect_and_follow().await?;
-        let provisioner = Provisioner::new(store, Some(Tenants::new(client.clone())), false);
+        let provisioner = Provisioner::new(
+            Backups::new(store, Targets::for_command(Vec::new()), None),
+            Some(Tenants::new(client.clone())),
+            false,
+        );
         Ok((client, provisioner))
     }
 

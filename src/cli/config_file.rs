@@ -5,15 +5,18 @@ use std::{fs::File, io::Read, path::Path};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{args::commands::NodeConfigArgs, host_name::host_name};
-use crate::model::config::{MAX_CONFIG_BYTES, PoolConfig, parse::pools_of};
+use crate::model::config::{
+    MAX_CONFIG_BYTES,
+    parse::{Config, config_of},
+};
 
-/// Reads the pools that the config gives to `node`.
-pub fn read_config(path: &Path, node: &str) -> Result<Vec<PoolConfig>> {
-    read_file(path, |text| pools_of(node, text))
+/// Reads the config, with the pools that it gives to `node`.
+pub fn read_config(path: &Path, node: &str) -> Result<Config> {
+    read_file(path, |text| config_of(node, text))
 }
 
-/// Reads this node's pools, if a config is given.
-pub fn read_own_pools(NodeConfigArgs { config, node_id }: NodeConfigArgs) -> Result<Option<Vec<PoolConfig>>> {
+/// Reads this node's config, if one is given.
+pub fn read_own_config(NodeConfigArgs { config, node_id }: NodeConfigArgs) -> Result<Option<Config>> {
     let node = node_id.map_or_else(host_name, Ok)?;
     config.map(|file| read_config(&file, &node)).transpose()
 }

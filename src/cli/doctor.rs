@@ -2,12 +2,17 @@
 
 use anyhow::Result;
 
-use super::{args::commands::DoctorArgs, cluster::ClusterArgs, config_file::read_own_pools, findings::print_findings};
-use crate::node::doctor::{Doctor, environment::Environment};
+use super::{args::commands::DoctorArgs, cluster::ClusterArgs, config_file::read_own_config, findings::print_findings};
+use crate::{
+    backup::target::Targets,
+    model::id::random_token,
+    node::doctor::{Doctor, environment::Environment},
+};
 
 pub async fn run(cluster: &ClusterArgs, args: DoctorArgs) -> Result<()> {
     let DoctorArgs { node, installation, kubelet_dir, host_lvm, standalone } = args;
-    let pools = read_own_pools(node)?;
+    let (pools, targets) = read_own_config(node)?.map(|config| (config.pools, config.backup_targets)).unzip();
+    let targets = Targets::new(random_token(), targets.unwrap_or_default());
     let environment = match (standalone, host_lvm) {
         (true, _) => Environment::Standalone,
         (_, true) => Environment::InPod,
@@ -15,5 +20,5 @@ pub async fn run(cluster: &ClusterArgs, args: DoctorArgs) -> Result<()> {
     };
     // A node's host often has no kubeconfig.
     let client = if standalone { None } else { cluster.connect().await.ok() };
-    print_findings(&Doctor { environment, installation, kubelet_dir, pools, client }.examine().await)
+    print_findings(&Doctor { environment, installation, kubelet_dir, pools, targets, client }.examine().await)
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{
     args::commands::{DisksArgs, ListArgs, Output, PassphrasesArgs, SortBy},
     cluster::ClusterArgs,
-    config_file::read_own_pools,
+    config_file::read_own_config,
     console::{self, Colour},
 };
 use crate::{
@@ -164,7 +164,7 @@ fn read_secret(directory: &Path) -> Result<Secret> {
 }
 
 pub async fn disks(DisksArgs { node, host_lvm, output }: DisksArgs) -> Result<()> {
-    let rows = preview(&Lvm::detect(host_lvm), &read_own_pools(node)?.unwrap_or_default()).await?;
+    let rows = preview(&Lvm::detect(host_lvm), &read_own_config(node)?.unwrap_or_default()).await?;
     let cells = |row: &DiskRow| {
         vec![
             plain(Some(row.path.display())),

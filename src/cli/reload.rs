@@ -5,16 +5,25 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
 use super::config_file::read_config;
-use crate::{model::config::PoolConfig, node::pools::keeper::PoolKeeper, work::tasks::Tasks};
+use crate::{
+    backup::target::Targets, model::config::parse::Config, node::pools::keeper::PoolKeeper, work::tasks::Tasks,
+};
 
 /// The file is polled, and not watched, since kubelet updates a ConfigMap by replacing a link above the file.
 const INTERVAL: Duration = Duration::from_secs(2);
 
-/// Starts applying changes of the file to the pools. A file that has a mistake is logged, and the pools stay as they
-/// were.
-pub fn follow(tasks: &Tasks, file: Option<PathBuf>, first: Vec<PoolConfig>, keeper: Arc<PoolKeeper>) {
+/// Starts applying changes of the file to the backup targets, and to the pools if there is a `keeper`. A file that has a
+/// mistake is logged, and changes nothing.
+pub fn follow(
+    tasks: &Tasks,
+    file: Option<PathBuf>,
+    first: Config,
+    targets: Arc<Targets>,
+    keeper: Option<Arc<PoolKeeper>>,
+) {
     let Some(file) = file else { return };
-    let ((sender, mut changes), name) = (mpsc::channel(1), keeper.cx.name.clone());
+    let (sender, mut changes) = mpsc::channel(1);
+    let name = keeper.as_ref().map(|keeper| keeper.cx.name.clone()).unwrap_or_default();
     // A thread of its own: on tokio's blocking pool, each read would wake another thread, and none would ever end.
     std::thread::spawn(move || {
         let (mut settled, mut last) = (Ok(first.clone()), Ok(first));
@@ -30,11 +39,13 @@ pub fn follow(tasks: &Tasks, file: Option<PathBuf>, first: Vec<PoolConfig>, keep
     });
     tasks.background(async move {
         while let Some(read) = changes.recv().await {
-            let applied = match read {
-                Ok(configs) => keeper.configure(configs).await.map_err(|error| error.to_string()),
-                Err(problem) => Err(problem),
+            let applied = async {
+                let Config { pools, backup_targets } = read?;
+                targets.configure(backup_targets);
+                let Some(keeper) = &keeper else { return Ok(()) };
+                keeper.configure(pools).await.map_err(|error| error.to_string())
             };
-            match applied {
+            match applied.await {
                 Ok(()) => tracing::info!("the new config applies"),
                 Err(problem) => tracing::error!("the pools stay as they were: {problem}"),
             }

@@ -4,16 +4,18 @@ use std::{
     fs::{
         File, TryLockError, {self},
     },
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
 
+use crate::model::id::digest;
+
 /// A state directory that no other Cistern process is using.
 pub struct StateDir {
     pub path: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl StateDir {
@@ -27,6 +29,12 @@ impl StateDir {
             }
             outcome => outcome.with_context(context)?,
         }
-        Ok(Self { path: fs::canonicalize(path).with_context(context)?, _lock: lock })
+        Ok(Self { path: fs::canonicalize(path).with_context(context)?, lock })
+    }
+
+    /// A name that no two running processes have, and that the next process on this directory gets again until a reboot.
+    pub fn holder(&self) -> Result<String> {
+        let (boot, lock) = (fs::read_to_string("/proc/sys/kernel/random/boot_id")?, self.lock.metadata()?);
+        Ok(digest(&[&boot, &lock.dev().to_string(), &lock.ino().to_string()]))
     }
 }

@@ -8,7 +8,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 
-use super::{error::ControllerError, provision::query::get_snapshot};
+use super::{error::ControllerError, provision::query::get_local_snapshot};
 use crate::{
     kube::error::ApiError,
     model::{
@@ -110,7 +110,7 @@ impl ChangeTracker {
     }
 
     async fn ready_snapshot(&self, snapshot: &str) -> Result<Record> {
-        let record = get_snapshot(&*self.store, snapshot).await?;
+        let record = get_local_snapshot(&*self.store, snapshot).await?;
         if !record.id().is_local() {
             return Err(ModelError::wrong_use(snapshot, "it is a directory, which has no blocks").into());
         }

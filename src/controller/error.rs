@@ -1,6 +1,7 @@
 //! Failures of the controller's calls and reconcilers.
 
 use crate::{
+    backup::error::BackupError,
     kube::error::ApiError,
     model::{
         error::ModelError,
@@ -26,6 +27,8 @@ pub enum ControllerError {
     Model(#[from] ModelError),
     #[error(transparent)]
     Api(#[from] ApiError),
+    #[error(transparent)]
+    Backup(#[from] BackupError),
 }
 
 impl Failure for ControllerError {
@@ -37,6 +40,7 @@ impl Failure for ControllerError {
             Self::Superseded(_) | Self::NamespaceLocked(_) => Reason::Busy,
             Self::Model(error) => error.reason(),
             Self::Api(error) => error.reason(),
+            Self::Backup(error) => error.reason(),
         }
     }
 
@@ -45,6 +49,7 @@ impl Failure for ControllerError {
             Self::Superseded(_) | Self::NamespaceLocked(_) => true,
             Self::Model(error) => error.is_transient(),
             Self::Api(error) => error.is_transient(),
+            Self::Backup(error) => error.is_transient(),
             _ => false,
         }
     }

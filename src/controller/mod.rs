@@ -1,9 +1,10 @@
 //! What `cistern controller` runs: provisioning, the leak guard, and one module for each reconciler. `standalone` runs
-//! only `provision`, `helper_cleanup` and `changed_blocks`.
+//! only `provision`, `backups`, `helper_cleanup` and `changed_blocks`.
 //!
 //! Nothing here touches storage: the controller writes records, and agents act on them. Any number of replicas may run.
 //! Schedules, mirrors and shares work under the lease; the rest relies on conditional writes.
 
+pub mod backups;
 pub mod changed_blocks;
 pub mod error;
 pub mod grants;
@@ -19,4 +20,5 @@ pub mod schedules;
 pub mod shares;
 pub mod tenure;
 pub mod uninstall;
+pub mod velero;
 pub mod watchdog;

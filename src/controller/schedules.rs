@@ -15,7 +15,10 @@ use kube::{
 };
 use serde_json::json;
 
-use super::error::{ControllerError, Result};
+use super::{
+    backups::retention::let_backup_go,
+    error::{ControllerError, Result},
+};
 use crate::{
     kube::{
         api::{delete_exactly, list_all, write},
@@ -31,10 +34,10 @@ use crate::{
         claim::ClaimRef,
         error::ModelError,
         failure::{Fault, Reason},
-        id::RecordKey,
+        id::{RecordKey, VolumeId},
         record::{Record, desired::State},
     },
-    store::{Store, reconcile::reconcile_queue},
+    store::{Store, cache::Index, reconcile::reconcile_queue},
     work::{
         clock,
         tasks::{Tasks, locked},
@@ -47,6 +50,8 @@ const LABEL: &str = "cistern.dev/scheduled-for";
 const SEQUENCE: &str = "cistern.dev/sequence";
 /// How long the snapshot controller may take to first look at a snapshot.
 const UNSEEN_SECONDS: i64 = 60;
+/// The length of the time that ends a scheduled snapshot's name.
+const TIME_BYTES: usize = "20260101-000000".len();
 const TICK: Duration = Duration::from_secs(1);
 const CONCURRENCY: usize = 4;
 
@@ -62,6 +67,15 @@ fn last_due(policy: &SnapshotPolicy) -> Result<DateTime<Utc>, ModelError> {
         .parse_schedule()?
         .find_previous_occurrence(&now, true)
         .map_err(|error| ModelError::invalid("schedule", error))
+}
+
+/// When the oldest of the snapshots that the policy keeps was due, if none was missed. In Unix seconds.
+fn kept_since(policy: &SnapshotPolicy) -> Result<i64, ModelError> {
+    let (schedule, mut due) = (policy.parse_schedule()?, last_due(policy)?);
+    for _ in 1..policy.spec.keep {
+        due = schedule.find_previous_occurrence(&due, false).map_err(|error| ModelError::invalid("schedule", error))?;
+    }
+    Ok(due.timestamp())
 }
 
 impl Schedules {
@@ -114,7 +128,7 @@ impl Schedules {
             return Ok(());
         }
         let made_at = volume.creation_timestamp().map_or(0, |time| time.0.as_second());
-        let outcome = self.take_and_prune(&policy, &claim, made_at).await;
+        let outcome = self.take_and_prune(&policy, &claim, record.id(), made_at).await;
         if let Err(error) = &outcome
             && !matches!(
                 error,
@@ -126,9 +140,22 @@ impl Schedules {
         outcome
     }
 
+    /// Whether one of these snapshots is a backup that is still on its way. Another would only wait behind it.
+    fn is_uploading(&self, volume: &VolumeId, snapshots: &[DynamicObject]) -> bool {
+        let copies = self.store.cache().indexed(Index::CopiesOf(volume));
+        let is_listed = |name: &str| snapshots.iter().filter_map(ResourceExt::uid).any(|uid| name.ends_with(&uid));
+        copies.iter().any(|copy| copy.is_upload_due() && is_listed(&copy.identity.volume_name))
+    }
+
     /// Creates the snapshot that is due, unless the volume was made later, and deletes those beyond the policy's
     /// `keep`.
-    async fn take_and_prune(&self, policy: &SnapshotPolicy, claim: &ClaimRef, made_at: i64) -> Result<()> {
+    async fn take_and_prune(
+        &self,
+        policy: &SnapshotPolicy,
+        claim: &ClaimRef,
+        volume: &VolumeId,
+        made_at: i64,
+    ) -> Result<()> {
         let (resource, due) = (snapshot_resource(), last_due(policy)?);
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &claim.namespace, &resource);
         let mut snapshots = list_all("VolumeSnapshots", &api, Some(format!("{LABEL}={}", claim.uid))).await?;
@@ -141,7 +168,10 @@ impl Schedules {
         let latest = DateTime::from_timestamp(clock::now() + clock::SKEW_SECONDS, 0).unwrap_or_default();
         let (name, latest_name) = (name_at(due), name_at(latest));
         let is_taken = snapshots.iter().any(|snapshot| (&name..=&latest_name).contains(&&snapshot.name_any()));
-        if !is_taken && !(due.timestamp()..=latest.timestamp()).contains(&made_at) {
+        if !is_taken
+            && !self.is_uploading(volume, &snapshots)
+            && !(due.timestamp()..=latest.timestamp()).contains(&made_at)
+        {
             if let Some(early) = snapshots.iter().find(|snapshot| snapshot.name_any() > latest_name) {
                 let message = format!(
                     "snapshot {} is dated in the future, so the clock has gone back; the schedule goes on",
@@ -165,7 +195,12 @@ impl Schedules {
         snapshots.sort_by_key(|snapshot| std::cmp::Reverse((sequence_of(snapshot), snapshot.name_any())));
         let ready: Vec<bool> = snapshots.iter().map(|snapshot| snapshot.data["status"]["readyToUse"] == true).collect();
         for index in surplus(&ready, policy.spec.keep) {
-            delete_exactly("VolumeSnapshot", &api, &snapshots[index], None).await?;
+            let snapshot = &snapshots[index];
+            let is_own = snapshot.name_any().len() == name.len()
+                && snapshot.name_any().starts_with(&name[..name.len() - TIME_BYTES]);
+            if !is_own || let_backup_go(&self.client, snapshot, kept_since(policy)?).await? {
+                delete_exactly("VolumeSnapshot", &api, snapshot, None).await?;
+            }
         }
         if let Some(problem) = snapshots
             .iter()

@@ -114,7 +114,7 @@ async fn hand_over(store: &dyn Store, nfs: &NfsRota, record: &Record) -> Result<
 }
 
 fn has_begun(record: &Record) -> bool {
-    matches!(record.status.phase, Phase::Creating | Phase::Removing)
+    matches!(record.status.phase, Phase::Creating | Phase::Removing) || record.is_upload_due()
 }
 
 #[cfg(test)]

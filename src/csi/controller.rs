@@ -14,11 +14,12 @@ use crate::{
     controller::provision::{
         Provisioner,
         create::create_volume,
-        delete::{delete_snapshot, delete_volume},
-        query::{capacity, get_snapshot, get_volume, list_snapshots, list_volumes, volume_conditions},
+        delete::delete_volume,
+        query::{capacity, get_volume, list_volumes, volume_conditions},
         request::{CreateVolume, Created},
         revise::{expand_volume, modify_volume},
         snapshot::create_snapshot,
+        snapshot_lookup::{delete_snapshot, get_snapshot, list_snapshots},
     },
     model::{
         error::{ModelError, Result},
@@ -186,7 +187,7 @@ impl Controller for ControllerService {
     async fn delete_snapshot(&self, call: Request<wire::DeleteSnapshotRequest>) -> Reply<wire::DeleteSnapshotResponse> {
         let call = call.get_ref();
         reply("DeleteSnapshot", &call.snapshot_id, async {
-            delete_snapshot(&*self.0.store, &request::id("snapshot_id", &call.snapshot_id)?).await?;
+            delete_snapshot(&self.0, &request::id("snapshot_id", &call.snapshot_id)?).await?;
             Ok(wire::DeleteSnapshotResponse {})
         })
         .await
@@ -195,7 +196,7 @@ impl Controller for ControllerService {
     async fn get_snapshot(&self, call: Request<wire::GetSnapshotRequest>) -> Reply<wire::GetSnapshotResponse> {
         let call = call.get_ref();
         reply("GetSnapshot", &call.snapshot_id, async {
-            let record = get_snapshot(&*self.0.store, &request::id("snapshot_id", &call.snapshot_id)?).await?;
+            let record = get_snapshot(&self.0, &request::id("snapshot_id", &call.snapshot_id)?).await?;
             Ok(wire::GetSnapshotResponse { snapshot: Some(reply::snapshot(&record)) })
         })
         .await
@@ -206,7 +207,7 @@ impl Controller for ControllerService {
         reply("ListSnapshots", &call.snapshot_id, async {
             let page = Page::parse(call.max_entries, &call.starting_token)?;
             let (records, next_token) =
-                page.select(list_snapshots(&*self.0.store, &call.snapshot_id, &call.source_volume_id).await?);
+                page.select(list_snapshots(&self.0, &call.snapshot_id, &call.source_volume_id).await?);
             let entry = |record| wire::list_snapshots_response::Entry { snapshot: Some(reply::snapshot(record)) };
             Ok(wire::ListSnapshotsResponse { entries: records.iter().map(entry).collect(), next_token })
         })

@@ -14,7 +14,7 @@ use crate::{
         Provisioner,
         group::{create_group, delete_group, get_group},
     },
-    model::{error::ModelError, names::known_values, record::Record},
+    model::{error::ModelError, parameters::Parameters, record::Record},
 };
 
 pub struct GroupService(pub Arc<Provisioner>);
@@ -40,8 +40,8 @@ impl GroupController for GroupService {
             if call.source_volume_ids.is_empty() {
                 return Err(ModelError::Missing("source_volume_ids").into());
             }
-            known_values(&call.parameters, &[])?;
-            let members = create_group(&*self.0.store, &name, &call.source_volume_ids).await?;
+            let class = Parameters::parse_for_group(&call.parameters)?;
+            let members = Box::pin(create_group(&self.0, &name, &call.source_volume_ids, &class)).await?;
             Ok(wire::CreateVolumeGroupSnapshotResponse { group_snapshot: group_snapshot(&members) })
         })
         .await
@@ -54,7 +54,7 @@ impl GroupController for GroupService {
         let call = call.get_ref();
         reply("DeleteVolumeGroupSnapshot", &call.group_snapshot_id, async {
             let group = request::id("group_snapshot_id", &call.group_snapshot_id)?;
-            delete_group(&*self.0.store, &group, &call.snapshot_ids).await?;
+            delete_group(&self.0, &group, &call.snapshot_ids).await?;
             Ok(wire::DeleteVolumeGroupSnapshotResponse {})
         })
         .await
@@ -67,7 +67,7 @@ impl GroupController for GroupService {
         let call = call.get_ref();
         reply("GetVolumeGroupSnapshot", &call.group_snapshot_id, async {
             let group = request::id("group_snapshot_id", &call.group_snapshot_id)?;
-            let members = get_group(&*self.0.store, &group, &call.snapshot_ids).await?;
+            let members = get_group(&self.0, &group, &call.snapshot_ids).await?;
             Ok(wire::GetVolumeGroupSnapshotResponse { group_snapshot: group_snapshot(&members) })
         })
         .await

@@ -22,4 +22,12 @@ impl inventory_server::Inventory for InventoryService {
         })
         .await
     }
+
+    async fn backup_targets(&self, _: Request<ListRequest>) -> Reply<ListResponse> {
+        reply("ListBackupTargets", "", async {
+            let targets: Vec<_> = self.0.cx.targets.all().iter().map(|target| target.config.clone()).collect();
+            Ok(ListResponse { json: serde_json::json!((self.0.cluster().await?, targets)).to_string() })
+        })
+        .await
+    }
 }

@@ -11,7 +11,6 @@ use crate::{
         error::Result,
         failure::{Fault, Reason},
         health::Condition,
-        id::VolumeId,
         node::node_topology,
         record::Record,
     },
@@ -58,7 +57,7 @@ pub fn volume(record: &Record) -> wire::Volume {
         capacity_bytes: record.size().signed(),
         volume_id: record.id().to_string(),
         volume_context: record.placement.storage.context(),
-        content_source: record.identity.source.as_ref().map(content_source),
+        content_source: content_source(record),
         accessible_topology: record
             .is_pinned()
             .then(|| wire::Topology { segments: node_topology(&record.placement.node) })
@@ -67,23 +66,24 @@ pub fn volume(record: &Record) -> wire::Volume {
     }
 }
 
-fn content_source(source: &VolumeId) -> wire::VolumeContentSource {
+fn content_source(record: &Record) -> Option<wire::VolumeContentSource> {
     use wire::volume_content_source::{SnapshotSource, Type, VolumeSource};
-    let source = if source.key().kind.is_snapshot() {
-        Type::Snapshot(SnapshotSource { snapshot_id: source.to_string() })
+
+    let source = if record.identity.source.as_ref()?.is_snapshot() {
+        Type::Snapshot(SnapshotSource { snapshot_id: record.source_handle()? })
     } else {
-        Type::Volume(VolumeSource { volume_id: source.to_string() })
+        Type::Volume(VolumeSource { volume_id: record.source_handle()? })
     };
-    wire::VolumeContentSource { r#type: Some(source) }
+    Some(wire::VolumeContentSource { r#type: Some(source) })
 }
 
 pub fn snapshot(record: &Record) -> wire::Snapshot {
     wire::Snapshot {
         size_bytes: record.size().signed(),
-        snapshot_id: record.id().to_string(),
+        snapshot_id: record.handle(),
         source_volume_id: record.identity.source.clone().map(String::from).unwrap_or_default(),
         creation_time: record.status.cut_at.map(|seconds| prost_types::Timestamp { seconds, nanos: 0 }),
-        ready_to_use: record.is_usable(),
+        ready_to_use: record.is_ready(),
         group_snapshot_id: record.identity.group.as_ref().map(|group| group.id.clone()).unwrap_or_default(),
     }
 }

@@ -109,7 +109,7 @@ impl Disk {
         for offset in range.clone().step_by(STEP) {
             let piece = &mut buffer[..usize::try_from(range.end - offset).map_or(STEP, |left| left.min(STEP))];
             self.read(piece, offset)?;
-            if piece.iter().any(|byte| *byte != 0) {
+            if !zero::is_zeros(piece) {
                 return Ok(false);
             }
         }

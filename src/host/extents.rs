@@ -18,7 +18,7 @@ pub enum Extents {
     All,
     /// A sparse file's data, without its holes.
     Sparse(File),
-    /// A thin device's mapped blocks: the output of `thin_delta` for the device and itself.
+    /// A thin device's mapped blocks: the output of `thin_delta` for any device, and then this one.
     Mapped(File),
     /// The blocks in which two thin devices differ: the output of `thin_delta` for the pair.
     Changed(File),
@@ -27,6 +27,11 @@ pub enum Extents {
 type Visit<'a> = &'a mut dyn FnMut(Range<u64>) -> io::Result<()>;
 
 impl Extents {
+    /// For the blocks in which a device differs from its base, that device's mapped blocks.
+    pub fn mapped_of_changed(&self) -> io::Result<Option<Self>> {
+        if let Self::Changed(file) = self { file.try_clone().map(Self::Mapped).map(Some) } else { Ok(None) }
+    }
+
     /// Visits the extents in order, clipped to `within` and with neighbours joined.
     pub fn walk(&self, within: Range<u64>, mut visit: impl FnMut(Range<u64>) -> io::Result<()>) -> io::Result<()> {
         let mut held = within.start..within.start;
@@ -45,8 +50,8 @@ impl Extents {
         match self {
             Self::All => join(within.clone()),
             Self::Sparse(file) => walk_data(file, within.clone(), &mut join),
-            Self::Mapped(file) => walk_delta(file, true, &mut join),
-            Self::Changed(file) => walk_delta(file, false, &mut join),
+            Self::Mapped(file) => walk_delta(file, "left_only", &mut join),
+            Self::Changed(file) => walk_delta(file, "same", &mut join),
         }?;
         if held.is_empty() { Ok(()) } else { visit(held) }
     }
@@ -67,7 +72,7 @@ fn walk_data(file: &File, Range { mut start, end }: Range<u64>, visit: Visit) ->
 
 /// Parses the output of `thin_delta`. Anything unknown is an error, since a skipped range would be data
 /// that is not copied.
-fn walk_delta(mut file: &File, with_same: bool, visit: Visit) -> io::Result<()> {
+fn walk_delta(mut file: &File, left_out: &str, visit: Visit) -> io::Result<()> {
     file.rewind()?;
     let (mut reader, mut buffer) = (quick_xml::Reader::from_reader(BufReader::new(file)), Vec::new());
     let (mut block, mut reached) = (0, 0);
@@ -83,7 +88,7 @@ fn walk_delta(mut file: &File, with_same: bool, visit: Visit) -> io::Result<()> 
                         return Err(unreadable("its ranges are out of order"));
                     }
                     reached = start.saturating_add(number(&element, "length")?.saturating_mul(block));
-                    if with_same || name != "same" {
+                    if name != left_out {
                         visit(start..reached)?;
                     }
                 }

@@ -3,6 +3,7 @@
 //! Runs in the node agent, and in the share server's and sync's pods. Programs run without a shell, and walks of a
 //! tenant's tree follow no symlink. Functions that are not `async` block, so call them through `work::tasks::blocking`.
 
+pub mod attributes;
 pub mod cgroup;
 pub mod children;
 pub mod command;

@@ -9,6 +9,12 @@ use crate::work::stop::Stop;
 /// Filesystems, RAID, LVM, LUKS and partition tables all put their signatures within this distance of an end.
 const EDGE: u64 = 4 << 20;
 
+pub static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
+
+pub fn is_zeros(bytes: &[u8]) -> bool {
+    bytes.as_ptr() == ZEROS.as_ptr() || bytes.chunks(ZEROS.len()).all(|part| part == &ZEROS[..part.len()])
+}
+
 pub fn edges(size: u64) -> [Range<u64>; 2] {
     let head = size.min(EDGE);
     [0..head, size.saturating_sub(EDGE).max(head)..size]

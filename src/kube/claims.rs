@@ -12,6 +12,7 @@ use serde_json::json;
 use super::{
     api::{call, handle_of, unless_gone, write},
     error::Result,
+    velero::Restored,
 };
 use crate::model::{
     annotations::Annotations,
@@ -40,6 +41,7 @@ pub struct Claim {
     pub version: String,
     /// Only the annotations that concern Cistern.
     pub annotations: BTreeMap<String, String>,
+    pub restored: Option<Restored>,
 }
 
 impl Claim {
@@ -60,6 +62,7 @@ impl From<PersistentVolumeClaim> for Claim {
         let storage_class = annotations.remove(LEGACY_CLASS).or(spec.storage_class_name);
         annotations.retain(|name, _| Annotations::concerns_cistern(name));
         Self {
+            restored: Restored::of(&claim.metadata),
             reference: ClaimRef {
                 namespace: claim.namespace().unwrap_or_default(),
                 name: claim.name_any(),

@@ -25,3 +25,4 @@ pub mod shared_volume;
 pub mod shared_watch;
 pub mod snapshots;
 pub mod tenure;
+pub mod velero;

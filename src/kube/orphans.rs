@@ -122,6 +122,9 @@ pub fn find<'a>(
     for &record in recorded.values() {
         let is_owned = || match record.serves() {
             Some(served) => recorded.contains_key(served),
+            // A backup outlives its VolumeSnapshotContent, and so does a snapshot that a backup tool keeps.
+            None if record.upload().is_some() && record.is_usable() && record.obstacle().is_none() => true,
+            None if record.id().is_snapshot() && record.desired.tenure.retain => true,
             None => owners.own(record) != Some(false),
         };
         if matches!(record.desired.state, State::Kept | State::Retired) && !is_owned() {

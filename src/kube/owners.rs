@@ -13,9 +13,10 @@ use super::{
     api::{handle_of, list_each},
     claims::Claim,
     error::Result,
-    snapshots::snapshot_content_resource,
+    snapshots::{handle_in, snapshot_content_resource},
 };
 use crate::model::{
+    backup::id::record_id_in,
     claim::ClaimRef,
     handle::Handle,
     record::{Record, identity::Identity, placement::Storage},
@@ -154,8 +155,7 @@ async fn snapshots(client: &Client) -> Option<HashSet<String>> {
     let kind = snapshot_content_resource();
     let mut known = HashSet::new();
     let note = |content: DynamicObject| {
-        let handles = [&content.data["status"]["snapshotHandle"], &content.data["spec"]["source"]["snapshotHandle"]];
-        known.extend(handles.into_iter().filter_map(|handle| handle.as_str().map(String::from)));
+        known.extend(handle_in(&content).and_then(record_id_in).map(String::from));
         // Until the snapshotter has the handle, only the UID in the two names ties them together.
         known.extend(content.name_any().strip_prefix("snapcontent-").map(|uid| format!("snapshot-{uid}")));
     };

@@ -26,6 +26,9 @@ const CLAIM_ONLY_KEYS: [&str; 11] = [
     "ignoreOrphans",
     "divergeFrom",
 ];
+/// The keys that describe how a claim's first volume came about.
+const SEED_KEYS: [&str; 6] =
+    ["cloneFromPVC", "importOriginalName", "importBackendUUID", "notManaged", "mirrorRelationship", "divergeFrom"];
 static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| [SETTING_KEYS, &CLAIM_ONLY_KEYS].concat());
 const MAX_VALUE_BYTES: usize = 4096;
 
@@ -37,12 +40,17 @@ impl Annotations {
         key_in(name).is_some()
     }
 
+    /// The known key that an annotation's name stands for.
+    pub fn key_of(name: &str) -> Option<&'static str> {
+        KEYS.iter().copied().find(|known| key_in(name).is_some_and(|key| known.eq_ignore_ascii_case(key)))
+    }
+
     /// Picks out Cistern's annotations. An unknown one is an error, since it could be asking for encryption.
     pub fn parse(all: &BTreeMap<String, String>) -> Result<Self> {
         let mut found = BTreeMap::new();
         for (name, key, value) in all.iter().filter_map(|(name, value)| Some((name, key_in(name)?, value.trim()))) {
             let invalid = |problem: &str| Err(ModelError::invalid(format!("annotation {name}"), problem));
-            let Some(key) = KEYS.iter().copied().find(|known| known.eq_ignore_ascii_case(key)) else {
+            let Some(key) = Self::key_of(name) else {
                 return invalid(&format!(
                     "it is unknown; the nearest is {PREFIX}{}",
                     nearest(key, &KEYS).unwrap_or_default()
@@ -62,6 +70,15 @@ impl Annotations {
     pub fn lone<'a>(all: &'a BTreeMap<String, String>, key: &str) -> Option<&'a str> {
         let named = |name: &str| key_in(name).is_some_and(|found| found.eq_ignore_ascii_case(key));
         all.iter().find(|(name, _)| named(name)).map(|(_, value)| value.as_str())
+    }
+
+    /// Those of `all` that still apply when the claim is restored: not the ones that say where its first contents came
+    /// from. With `has_source` it gets its filesystem's block size and root from there.
+    pub fn lasting(all: &BTreeMap<String, String>, has_source: bool) -> BTreeMap<String, String> {
+        let lasts = |key| !(SEED_KEYS.contains(&key) || has_source && ["blockSize", "unixPermissions"].contains(&key));
+        let kept =
+            all.iter().filter(|(name, value)| Self::key_of(name).is_some_and(lasts) && value.len() <= MAX_VALUE_BYTES);
+        kept.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {

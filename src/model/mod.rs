@@ -6,6 +6,7 @@ pub mod address;
 pub mod agent_request;
 mod aliases;
 pub mod annotations;
+pub mod backup;
 pub mod capability;
 mod choices;
 pub mod claim;

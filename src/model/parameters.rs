@@ -21,6 +21,8 @@ const PERMISSION_KEYS: [&str; 2] = ["allowedAnnotations", "allowImport"];
 const FS_TYPE: &str = "fsType";
 /// A parameter of a VolumeSnapshotClass, and of a StorageClass for its clones.
 pub const ALLOW_INCONSISTENT: &str = "allowInconsistentCopy";
+/// A parameter of a VolumeSnapshotClass or a VolumeGroupSnapshotClass.
+const BACKUP_TARGET: &str = "backupTarget";
 pub const CLAIM_NAME: &str = "csi.storage.k8s.io/pvc/name";
 pub const CLAIM_NAMESPACE: &str = "csi.storage.k8s.io/pvc/namespace";
 pub const PV_NAME: &str = "csi.storage.k8s.io/pv/name";
@@ -49,7 +51,20 @@ impl Parameters {
     pub fn parse_for_snapshot(raw: &BTreeMap<String, String>) -> Result<Self> {
         // csi-driver-nfs's and lvm-localpv's. A snapshot lies beside its volume, and takes the room that it needs.
         const WITHOUT_EFFECT: [&str; 4] = ["server", "share", "mountOptions", "snapSize"];
-        known_values(raw, &[&[ALLOW_INCONSISTENT], &WITHOUT_EFFECT[..]].concat()).map(Self)
+        known_values(raw, &[&[ALLOW_INCONSISTENT, BACKUP_TARGET], &WITHOUT_EFFECT[..]].concat()).map(Self)
+    }
+
+    /// Parses the parameters of a VolumeGroupSnapshotClass.
+    pub fn parse_for_group(raw: &BTreeMap<String, String>) -> Result<Self> {
+        known_values(raw, &[BACKUP_TARGET]).map(Self)
+    }
+
+    /// Unlike other parameters, an empty one is refused: taking it for absent would leave a backup on its node.
+    pub fn backup_target(&self) -> Result<Option<&str>> {
+        match self.0.get(&BACKUP_TARGET.to_ascii_lowercase()).map(|name| name.trim()) {
+            Some("") => Err(ModelError::invalid(BACKUP_TARGET, "it is empty; name a target, or remove the parameter")),
+            name => Ok(name),
+        }
     }
 
     pub fn pool(&self) -> Result<Option<&str>> {
@@ -73,6 +88,17 @@ impl Parameters {
             }
         };
         is_share.then(|| capabilities.iter().map(Capability::through_server).collect()).transpose()
+    }
+
+    /// Whether the class makes shares for some claims, and could for these capabilities, which do not ask for one.
+    pub fn could_share(&self, capabilities: &[Capability]) -> bool {
+        let is_for_one_node =
+            |capability: &Capability| capability.sharing != Sharing::ManyNodes && capability.through_server().is_ok();
+        self.flag("readWriteMany").unwrap_or(false) && capabilities.iter().all(is_for_one_node)
+    }
+
+    pub fn share_always(&mut self) {
+        self.0.insert("readwritemany".into(), "always".into());
     }
 
     /// The namespace and name of the claim, which the provisioner adds with `--extra-create-metadata`.

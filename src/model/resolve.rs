@@ -139,7 +139,7 @@ fn import_of(choices: &Choices, name: &str, expected: Option<Content>, storage: 
 }
 
 fn settings_of(choices: &Choices, storage: &Storage, is_share: bool, seed: &Seed) -> Result<Settings> {
-    let content = if let Storage::Local { content, .. } = storage { Some(*content) } else { None };
+    let content = storage.content();
     let is_copy = matches!(seed, Seed::Requested | Seed::CloneOf(_));
     let not_its_own = match seed {
         Seed::SharedFrom(_) => Some("the volume is another claim's"),

@@ -6,6 +6,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::{damage_log::DamageLog, error::Result, marks::Marks, membership::MembershipFile, pools::Pools};
 use crate::{
+    backup::target::Targets,
     model::{id::VolumeId, label::Label, record::Record},
     storage::nfs::{exports::Exports, history::History},
     store::Store,
@@ -21,6 +22,7 @@ pub struct NodeContext {
     pub pools: Arc<Pools>,
     pub exports: Exports,
     pub history: History,
+    pub targets: Arc<Targets>,
     pub marks: Marks,
     pub damage: DamageLog,
     /// One lock for each volume, held by whatever changes its storage or mounts until that change has really ended.

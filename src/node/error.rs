@@ -6,6 +6,7 @@
 use tokio::task::JoinError;
 
 use crate::{
+    backup::error::BackupError,
     host::error::HostError,
     kube::error::ApiError,
     model::{
@@ -49,6 +50,8 @@ pub enum NodeError {
     Storage(StorageError),
     #[error(transparent)]
     Transfer(TransferError),
+    #[error(transparent)]
+    Backup(BackupError),
 }
 
 impl Failure for NodeError {
@@ -63,6 +66,7 @@ impl Failure for NodeError {
             Self::Api(error) => error.reason(),
             Self::Storage(error) => error.reason(),
             Self::Transfer(error) => error.reason(),
+            Self::Backup(error) => error.reason(),
         }
     }
 
@@ -72,6 +76,7 @@ impl Failure for NodeError {
             Self::Model(error) => error.is_transient(),
             Self::Api(error) => error.is_transient(),
             Self::Storage(error) => error.is_transient(),
+            Self::Backup(error) => error.is_transient(),
             _ => false,
         }
     }
@@ -104,6 +109,16 @@ impl From<TransferError> for NodeError {
                 .downcast()
                 .map_or_else(|cause| Self::Transfer(TransferError::Source { reason, cause }), |own| *own),
             error => Self::Transfer(error),
+        }
+    }
+}
+
+impl From<BackupError> for NodeError {
+    fn from(error: BackupError) -> Self {
+        match error {
+            BackupError::Stopped => Self::Cancelled,
+            BackupError::Io { action, cause } => Self::Host(HostError::Io { action: action.into(), cause }),
+            error => Self::Backup(error),
         }
     }
 }

@@ -35,7 +35,7 @@ impl Document for Record {
     const VERSION: u32 = NEWEST_VERSION;
 
     fn version(&self) -> u32 {
-        version_of(&self.identity)
+        version_of(self)
     }
 
     fn inner_version(body: &serde_json::Value) -> Option<u32> {

@@ -12,11 +12,11 @@ static FREEZES_NEST: LazyLock<bool> = LazyLock::new(|| {
     fs::read_to_string("/proc/sys/kernel/osrelease").is_ok_and(|release| is_at_least(&release, [6, 8]))
 });
 
-/// Whether `copy` is in a group whose LVs are suspended together, which rules out a thin snapshot. A mirror needs thin
-/// snapshots for its increments, so its filesystems are frozen instead where the kernel allows that.
+/// Whether `copy` is in a group whose LVs are suspended together, which rules out a thin snapshot. Mirrors and backups
+/// need thin snapshots for their increments, so their filesystems are frozen instead where the kernel allows that.
 pub fn suspends_source_of(copy: &Record) -> bool {
     let is_filesystem = matches!(copy.placement.storage, Storage::Local { content, .. } if content != Content::Block);
-    let is_frozen = copy.serves().is_some() && is_filesystem && *FREEZES_NEST;
+    let is_frozen = (copy.serves().is_some() || copy.upload().is_some()) && is_filesystem && *FREEZES_NEST;
     copy.identity.is_grouped() && !is_frozen
 }
 

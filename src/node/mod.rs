@@ -49,6 +49,7 @@ use self::{
     },
 };
 use crate::{
+    backup::target::Targets,
     host::{children, freeze},
     model::size::Bytes,
     storage::{
@@ -71,6 +72,7 @@ pub struct NodeSettings<'a> {
     pub peer_address: Option<SocketAddr>,
     /// The most bytes a second that one transfer may bring to this node.
     pub transfer_rate: Option<Bytes>,
+    pub targets: Arc<Targets>,
 }
 
 pub struct Node {
@@ -93,8 +95,16 @@ impl Node {
         store: Arc<dyn Store>,
         tasks: Tasks,
     ) -> Result<Arc<Self>> {
-        let NodeSettings { name, installation, state_dir, snapshot_dir, cgroup_root, peer_address, transfer_rate } =
-            settings;
+        let NodeSettings {
+            name,
+            installation,
+            state_dir,
+            snapshot_dir,
+            cgroup_root,
+            peer_address,
+            transfer_rate,
+            targets,
+        } = settings;
         let freeze_notes = state_dir.join("holds");
         freeze::thaw_leftovers(&freeze_notes).await?;
         // Only after the thaw: a program may be waiting for a device that was left suspended.
@@ -110,6 +120,7 @@ impl Node {
             history: History::open(state_dir.join("exports"))?,
             locks: Locks::default(),
             damage: DamageLog::default(),
+            targets,
             store,
             tasks,
             pools,
@@ -138,7 +149,7 @@ impl Node {
             topology: OnceCell::new(),
         };
         Ok(Arc::new(Self {
-            reconciler: Reconciler::new(&cx, &mounter, orphans.clone(), fetcher, throttle, freeze_notes),
+            reconciler: Reconciler::new(&mounter, &peer_server, orphans.clone(), fetcher, throttle, freeze_notes),
             sweeper: Arc::new(Sweeper { cx: cx.clone(), unmounter: unmounter.clone(), index: orphans }),
             snapshot_mounter: Arc::new(SnapshotMounter {
                 cx: cx.clone(),
@@ -157,6 +168,11 @@ impl Node {
     pub async fn report_afresh(&self) -> Result<()> {
         inspect_node(&self.cx, &self.peer_server.thin).await;
         self.reporter.publish().await
+    }
+
+    /// The UID of the cluster that the node serves, or the name that stands for one in `standalone`.
+    pub async fn cluster(&self) -> Result<String> {
+        Ok(self.cx.membership.refresh(&*self.cx.store).await?.current.uid)
     }
 
     /// Starts the parts that work by themselves.

@@ -3,21 +3,19 @@
 //!
 //! A request names only its own record, and that record says what may be read, and by which node.
 
-use std::{fs::File, net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc};
 
 use async_trait::async_trait;
 
 use super::{
     context::NodeContext,
-    disk::{allocated, open_disk},
+    disk::{allocated, changes, is_blank, open_disk},
     error::{NodeError, Result},
     group_snapshot::suspends_source_of,
-    marks::mark::{Mark, MarkState},
     mounter::unmount::Unmounter,
-    pools::pool::NamedPool,
 };
 use crate::{
-    host::{device::Device, direct::Disk, error::IoContext, extents::Extents, zero},
+    host::{device::Device, direct::Disk},
     model::{
         error::ModelError,
         id::VolumeId,
@@ -26,7 +24,7 @@ use crate::{
         record::{Record, status::Phase},
         size::Bytes,
     },
-    storage::{error::StorageError, lvm::thin_metadata::ThinMetadata},
+    storage::lvm::thin_metadata::ThinMetadata,
     transfer::{
         error::TransferError,
         peer::{Caller, PeerApi},
@@ -36,7 +34,6 @@ use crate::{
         tls::PeerIdentity,
         wire::{MapRequest, Method, Order},
     },
-    work::tasks::blocking,
 };
 
 pub struct PeerServer {
@@ -140,43 +137,17 @@ impl PeerServer {
         let (pool, id) = (&self.cx.pools.of(&record)?, record.id());
         let path = pool.storage.locate(id).await?;
         let disk = open_disk(id.clone(), path.clone(), Disk::open).await?;
-        let blank = self.is_blank(pool, id).await?;
+        let blank = is_blank(&self.cx, pool, id).await?;
         let extents = match (method, Device::at(&path).filter(|_| pool.storage.tracks_changes()), base) {
             (Method::Whole | Method::Compare, ..) => Some(allocated(&self.thin, pool, &disk, &path).await?),
             // A full copy shares no chunk with its base, so the pool would list every chunk as changed.
             (Method::Changes, ..) if record.serves().is_some() && suspends_source_of(&record) => None,
-            (Method::Changes, Some(device), Some(base)) => self.changes(pool, &device, &base, blank).await?,
+            (Method::Changes, Some(device), Some(base)) => {
+                changes(&self.cx, &self.thin, pool, &device, &base, blank).await?
+            }
             (Method::Changes, ..) => None,
         };
         Ok(DiskSource { disk, extents, blank, stop: self.cx.stop_at_shutdown() })
-    }
-
-    /// The ranges in which the device `of` differs from `base`. `None` if the pool cannot tell.
-    async fn changes(&self, pool: &NamedPool, of: &Device, base: &VolumeId, blank: bool) -> Result<Option<Extents>> {
-        let path = match pool.storage.locate(base).await {
-            Err(StorageError::Model(ModelError::NoSuchVolume(_))) => return Ok(None),
-            path => path?,
-        };
-        let _base = open_disk(base.clone(), path.clone(), Disk::open).await?;
-        // A blank volume is sent as zeros, which the pool's metadata does not describe.
-        if blank && !self.is_blank(pool, base).await? {
-            return Ok(None);
-        }
-        Ok(self.thin.extents(of, Device::at(&path).as_ref()).await?)
-    }
-
-    /// Whether the volume has never been formatted. As before mkfs, a blank mark must be borne out by the bytes.
-    async fn is_blank(&self, pool: &NamedPool, id: &VolumeId) -> Result<bool> {
-        let is_unused = |mark: &Mark| matches!(mark.state, MarkState::Blank | MarkState::Formatting);
-        let Some(mark) = self.cx.marks.read(id).await?.filter(is_unused) else { return Ok(false) };
-        let Some(stored) = pool.storage.find(id).await?.filter(|stored| stored.nonce == mark.nonce) else {
-            return Ok(false);
-        };
-        let path = pool.storage.locate(id).await?;
-        let probe = move || {
-            File::open(path).and_then(|file| zero::edges_are_blank(&file, stored.size.0)).doing("read the source")
-        };
-        Ok(mark.state == MarkState::Formatting || blocking(probe).await?)
     }
 }
 

@@ -14,20 +14,15 @@ use super::source::Digests;
 use crate::host::{
     direct::{Buffer, Disk},
     extents::Extents,
+    zero::{ZEROS, is_zeros},
 };
 
 /// The unit that has one digest, and is not sent if it is all zeros. Equal to a thin pool's smallest chunk.
-pub const CHUNK: usize = 64 << 10;
+pub const CHUNK: usize = ZEROS.len();
 /// The most that is read at once, or sent in one piece.
 pub const PIECE: usize = 1 << 20;
 pub const DIGEST: usize = 32;
 const DIGESTS_AT_ONCE: usize = 64;
-
-pub static ZEROS: [u8; CHUNK] = [0; CHUNK];
-
-pub fn is_zeros(chunk: &[u8]) -> bool {
-    chunk.as_ptr() == ZEROS.as_ptr() || chunk == &ZEROS[..chunk.len()]
-}
 
 pub fn digest_of(chunk: &[u8]) -> Digest {
     static OF_ZEROS: LazyLock<Digest> = LazyLock::new(|| digest(&SHA256, &ZEROS));

@@ -5,13 +5,13 @@ use std::{ops::Range, sync::Arc};
 use prost::Message;
 
 use super::{
-    chunks::{CHUNK, PIECE, is_zeros, read_each},
+    chunks::{PIECE, read_each},
     error::{Result, TransferError},
     sink::BlockSink,
     wire::{Method, Piece, piece::Kind},
 };
 use crate::{
-    host::{direct::Buffer, error::IoContext},
+    host::{direct::Buffer, error::IoContext, zero::is_zeros},
     model::{intake::Progress, size::Bytes},
 };
 
@@ -87,7 +87,7 @@ impl Receiver {
         }
         let mut all_zeros = true;
         let look = |_, bytes: &[u8]| {
-            all_zeros &= bytes.chunks(CHUNK).all(is_zeros);
+            all_zeros &= is_zeros(bytes);
             Ok(())
         };
         read_each(|bytes, offset| self.sink.read_back(bytes, offset), &mut self.buffer, range.clone(), look)

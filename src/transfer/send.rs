@@ -7,7 +7,7 @@ use tokio::{runtime::Handle, sync::mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
-    chunks::{CHUNK, DIGEST, PIECE, ZEROS, digest_of, each_chunk, is_zeros, read_each},
+    chunks::{CHUNK, DIGEST, PIECE, digest_of, each_chunk, read_each},
     error::Result,
     source::{Answers, Digests},
     wire::{Header, Method, Order, Piece, Ranges, answer::Body, piece::Kind, ranges},
@@ -17,6 +17,7 @@ use crate::{
         direct::{Buffer, Disk},
         error::IoContext,
         extents::Extents,
+        zero::{ZEROS, is_zeros},
     },
     work::stop::Stop,
 };

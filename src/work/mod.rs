@@ -6,6 +6,8 @@ pub mod batch;
 pub mod clock;
 pub mod crash;
 pub mod locks;
+pub mod pipeline;
 pub mod queue;
+pub mod rate_limit;
 pub mod stop;
 pub mod tasks;

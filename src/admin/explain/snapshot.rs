@@ -5,13 +5,13 @@ use kube::{ResourceExt, api::DynamicObject};
 use super::{
     advice::{RETRIED, advice_on_secret},
     installation::Installation,
-    snapshot_facts::{SnapshotFacts, handle_of},
+    snapshot_facts::SnapshotFacts,
     volume::{judge_agent, place_of},
 };
 use crate::{
     admin::rows::state_of,
-    kube::snapshots::HOW_TO_INSTALL,
-    model::{DRIVER_NAME, diagnosis::Findings, id::VolumeId, parameters::Parameters, record::Record},
+    kube::snapshots::{HOW_TO_INSTALL, handle_in, parameters_of},
+    model::{DRIVER_NAME, backup::id::BackupId, diagnosis::Findings, id::VolumeId, record::Record},
 };
 
 const DEFAULT_CLASS: &str = "snapshot.storage.kubernetes.io/is-default-class";
@@ -40,7 +40,9 @@ pub fn judge_snapshot(facts: &SnapshotFacts, installation: &Installation, findin
         let fix = format!("for a volume of Cistern's, name a class whose driver is {DRIVER_NAME}; {TAKE_AGAIN}");
         return findings.fault(subject, format!("it is for the driver {driver}"), fix);
     }
-    match (&facts.record, facts.content.as_ref().and_then(handle_of)) {
+    match (&facts.record, facts.content.as_ref().and_then(handle_in)) {
+        (Some(record), _) if !record.is_uploaded() => judge_record(facts, installation, record, findings),
+        (_, Some(handle)) if BackupId::parse(handle).is_some() => judge_backup(facts, handle, is_ready, findings),
         (Some(record), _) => judge_record(facts, installation, record, findings),
         (None, Some(handle)) => findings.fault(
             format!("snapshot {handle}"),
@@ -52,6 +54,20 @@ pub fn judge_snapshot(facts: &SnapshotFacts, installation: &Installation, findin
             if findings.faults() == faults {
                 judge_progress(facts, findings);
             }
+        }
+    }
+}
+
+/// Judges a backup that has no upload under way, and that only its bucket knows.
+fn judge_backup(facts: &SnapshotFacts, handle: &str, is_ready: bool, findings: &mut Findings) {
+    let subject = format!("backup {handle}");
+    match facts.error() {
+        Some(why) => findings.error(subject, why, "see whether `cistern backups` lists it"),
+        None if is_ready => {
+            findings.ok(subject, "all of it has reached its bucket; `cistern backups` lists what is there")
+        }
+        None => {
+            findings.notice(subject, "the snapshotter has yet to see that it is ready", "run this again in a moment")
         }
     }
 }
@@ -106,9 +122,7 @@ fn judge_class(facts: &SnapshotFacts, findings: &mut Findings) {
             format!("it is for the driver {}", class.data["driver"].as_str().unwrap_or_default()),
             format!("for Cistern, its driver is {DRIVER_NAME}"),
         ),
-        [class] => match Parameters::parse_for_snapshot(
-            &serde_json::from_value(class.data["parameters"].clone()).unwrap_or_default(),
-        ) {
+        [class] => match parameters_of(class) {
             Ok(_) => return findings.ok(subject, "it is Cistern's, and its parameters are known"),
             Err(error) => (error.to_string(), "correct the class".into()),
         },
@@ -145,6 +159,9 @@ fn judge_record(facts: &SnapshotFacts, installation: &Installation, record: &Rec
     }
     match record.obstacle().map(String::from).or_else(|| installation.inventory.health()(record)) {
         Some(why) => findings.error(subject, &why, RETRIED),
+        None if record.is_upload_due() => {
+            findings.notice(subject, format!("it is {}", state_of(record)), "run this again in a moment")
+        }
         None if record.is_usable() => findings.ok(subject, format!("it is {}{}", state_of(record), place_of(record))),
         None => findings.notice(subject, "it is being copied", "run this again in a moment"),
     }

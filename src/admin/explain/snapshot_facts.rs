@@ -12,7 +12,7 @@ use crate::{
         api::{call, list_all, unless_gone},
         claims::{Claim, Claims},
         object::dynamic_api,
-        snapshots::{snapshot_class_resource, snapshot_content_resource, snapshot_resource},
+        snapshots::{handle_in, snapshot_class_resource, snapshot_content_resource, snapshot_resource},
     },
     model::{claim::ClaimName, names::is_plain_name, record::Record},
     store::Store,
@@ -53,9 +53,9 @@ impl SnapshotFacts {
         };
         // Until the content has a handle, the record is known by the name that the sidecar gave it.
         let (handle, csi_name) =
-            (content.as_ref().and_then(handle_of), format!("snapshot-{}", snapshot.uid().unwrap_or_default()));
+            (content.as_ref().and_then(handle_in), format!("snapshot-{}", snapshot.uid().unwrap_or_default()));
         let is_its = |record: &&Arc<Record>| {
-            handle.map_or(record.identity.volume_name == csi_name, |handle| record.id().to_string() == handle)
+            handle.map_or(record.identity.volume_name == csi_name, |handle| record.handle() == handle)
         };
         let record = installation.inventory.records.iter().find(is_its).cloned();
         Ok(Some(Self {
@@ -86,10 +86,6 @@ impl SnapshotFacts {
             .chain([&self.snapshot])
             .find_map(|object| object.data["status"]["error"]["message"].as_str())
     }
-}
-
-pub fn handle_of(content: &DynamicObject) -> Option<&str> {
-    content.data["status"]["snapshotHandle"].as_str().or(content.data["spec"]["source"]["snapshotHandle"].as_str())
 }
 
 async fn get<K: Clone + std::fmt::Debug + serde::de::DeserializeOwned>(

@@ -53,7 +53,7 @@ pub enum SortBy {
 
 #[derive(Args)]
 pub struct NodeConfigArgs {
-    /// The pools to check
+    /// The config whose pools and backup targets to check
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// This node's name, for a config that has pools for single nodes; by default the host name

@@ -42,7 +42,7 @@ pub enum LogFormat {
 pub struct StandaloneArgs {
     #[command(flatten)]
     pub common: CommonArgs,
-    /// The pools; without it, one file pool named "default" in the state directory
+    /// The pools and backup targets; without it, one file pool named "default" in the state directory
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// This node's name; by default the host name
@@ -59,6 +59,9 @@ pub struct ControllerArgs {
     /// The namespace that Cistern is installed in
     #[arg(long, value_name = "NS", value_parser = plain_name::<63>)]
     pub namespace: String,
+    /// The nodes' config, of which the controller uses the backup targets
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
     /// The controller's own Deployment. If that is gone when the controller stops, the controller takes Cistern's finalizer off all claims
     #[arg(long, value_name = "NAME", value_parser = plain_name::<253>)]
     pub deployment: Option<String>,
@@ -106,7 +109,7 @@ pub struct NodeArgs {
     /// This node's name in Kubernetes
     #[arg(long, value_name = "NAME", value_parser = plain_name::<253>)]
     pub node_id: String,
-    /// The pools; without it, the node serves NFS only
+    /// The pools and backup targets; without it, the node serves NFS only
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Register with kubelet through this directory, usually /var/lib/kubelet/plugins_registry

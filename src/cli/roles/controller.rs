@@ -8,8 +8,16 @@ use kube::Api;
 
 use super::{Role, metrics::start_metrics};
 use crate::{
-    cli::{args::roles::ControllerArgs, cluster::ClusterArgs, config_file::read_file, state_dir::StateDir},
+    backup::target::Targets,
+    cli::{
+        args::roles::ControllerArgs,
+        cluster::ClusterArgs,
+        config_file::{read_config, read_file},
+        reload,
+        state_dir::StateDir,
+    },
     controller::{
+        backups::{cleanup, pruning},
         changed_blocks::{ChangeTracker, Reach},
         grants,
         guard::LeakGuard,
@@ -17,13 +25,13 @@ use crate::{
         mirrors,
         node_loss::NodeLoss,
         orphan_report, pool_events,
-        provision::{Provisioner, tenants::Tenants},
+        provision::{Provisioner, backups::Backups, tenants::Tenants},
         rotation_events,
         schedules::Schedules,
         shares::{Shares, config::ShareConfig},
         tenure,
         uninstall::Uninstall,
-        watchdog,
+        velero, watchdog,
     },
     csi::server::Services,
     kube::{claim_index::ClaimIndex, claims::Claims, lease::Leadership, shared_watch::SharedWatch},
@@ -33,6 +41,7 @@ use crate::{
 
 pub async fn start(cluster: &ClusterArgs, args: ControllerArgs, tasks: Tasks) -> Result<Role> {
     let share_config = args.share_config.map(|file| read_file(&file, ShareConfig::parse)).transpose()?;
+    let config = args.config.as_deref().map(|file| read_config(file, "")).transpose()?.unwrap_or_default();
     let state = StateDir::lock(&args.common.state_dir)?;
     let (client, store) = cluster.connect_to_installation().await?;
     let metrics = start_metrics(&tasks, args.common.metrics_address, store.clone()).await?;
@@ -60,7 +69,13 @@ pub async fn start(cluster: &ClusterArgs, args: ControllerArgs, tasks: Tasks) ->
     volume_watch.start(&tasks, Api::all(client.clone()), identity);
 
     let tenants = Tenants::with_index(client.clone(), index);
-    let provisioner = Provisioner::new(store.clone(), Some(tenants), share_config.is_some());
+    let targets = Targets::new(state.holder()?, config.backup_targets.clone());
+    reload::follow(&tasks, args.config, config, targets.clone(), None);
+    let backups = Backups::new(store.clone(), targets, None);
+    cleanup::start(&tasks, store.clone(), Some(client.clone()));
+    pruning::start(&tasks, backups.clone());
+    velero::start(&tasks, client.clone(), store.clone());
+    let provisioner = Provisioner::new(backups, Some(tenants), share_config.is_some());
     watchdog::start(&tasks, store.clone(), provisioner.nfs_rota());
     start_dropping_helpers(&tasks, store.clone());
     mirrors::start(&tasks, claims, store.clone(), leadership.clone(), metrics.clone());

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use crate::{
     host::interfaces,
-    metrics::{Metrics, PoolSample, Samples},
-    model::node::PoolReport,
+    metrics::{Lag, Metrics, PoolSample, Samples},
+    model::{backup::upload::BackupAge, node::PoolReport},
     store::Store,
     work::tasks::Tasks,
 };
@@ -22,12 +22,26 @@ pub(super) async fn start_metrics(
         let nodes = store.nodes().all();
         let pools = nodes.iter().flat_map(|node| node.report.pools.iter().map(|pool| pool_sample(&node.name, pool)));
         let damaged = nodes.iter().map(|node| (node.name.clone(), node.report.damage.len()));
-        Samples { pools: pools.collect(), damaged: damaged.collect() }
+        Samples { pools: pools.collect(), damaged: damaged.collect(), backup_age: backup_age(&*store) }
     });
     if let Some(address) = address {
         metrics.clone().serve(tasks, interfaces::listen(address).await?);
     }
     Ok(metrics)
+}
+
+/// By claim. A volume that has no claim goes by its own name, in no namespace.
+fn backup_age(store: &dyn Store) -> Lag {
+    let ages = Lag::default();
+    for volume in
+        store.cache().select(|record| record.last_backup().is_some() && record.is_usable() && !record.is_fenced())
+    {
+        match volume.last_backup() {
+            Some(BackupAge { as_of, claim: Some(claim) }) => ages.set(&claim.namespace, &claim.name, Some(*as_of)),
+            age => ages.set("", &volume.identity.volume_name, age.map(|age| age.as_of)),
+        }
+    }
+    ages
 }
 
 fn pool_sample(node: &str, pool: &PoolReport) -> PoolSample {

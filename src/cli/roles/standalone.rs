@@ -6,24 +6,28 @@ use anyhow::Result;
 
 use super::{Role, metrics::start_metrics};
 use crate::{
+    backup::target::Targets,
     cli::{args::roles::StandaloneArgs, config_file::read_config, host_name::host_name, reload, state_dir::StateDir},
     controller::{
+        backups::{cleanup, pruning},
         changed_blocks::{ChangeTracker, Reach},
         helper_cleanup::start_dropping_helpers,
-        provision::Provisioner,
+        provision::{Provisioner, backups::Backups},
     },
     csi::server::Services,
-    model::config::PoolConfig,
+    model::config::{PoolConfig, parse::Config},
     node::{Node, NodeSettings, file_store::FileStore, pools::Pools},
     work::tasks::Tasks,
 };
 
 pub async fn start(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
     let name = args.node_id.map_or_else(host_name, Ok)?;
-    let configs = args.config.as_deref().map(|file| read_config(file, &name)).transpose()?;
+    let config = args.config.as_deref().map(|file| read_config(file, &name)).transpose()?;
     let (state, installation) = (StateDir::lock(&args.common.state_dir)?, &args.common.installation);
-    let configs = configs.unwrap_or_else(|| vec![PoolConfig::embedded(state.path.join("pool"))]);
-    let pools = Pools::open(&configs, installation, false);
+    let config = config
+        .unwrap_or_else(|| Config { pools: vec![PoolConfig::embedded(state.path.join("pool"))], ..Config::default() });
+    let targets = Targets::new(state.holder()?, config.backup_targets.clone());
+    let pools = Pools::open(&config.pools, installation, false);
     pools.check().await?;
 
     let store = Arc::new(FileStore::open(&state.path.join("records"), &name)?);
@@ -35,14 +39,18 @@ pub async fn start(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
         snapshot_dir: state.path.join("snapshots"),
         peer_address: None,
         transfer_rate: args.throttle.transfer_rate,
+        targets: targets.clone(),
     };
     let node = Node::open(settings, pools, store.clone(), tasks.clone()).await?;
     node.reporter.publish().await?;
     node.start(args.common.orphan_grace);
-    reload::follow(&tasks, args.config, configs, node.pool_keeper.clone());
+    reload::follow(&tasks, args.config, config, targets.clone(), Some(node.pool_keeper.clone()));
     let metrics = start_metrics(&tasks, args.common.metrics_address, store.clone()).await?;
     start_dropping_helpers(&tasks, store.clone());
-    let provisioner = Provisioner::new(store.clone(), None, false);
+    let backups = Backups::new(store.clone(), targets, Some(node.cluster().await?));
+    cleanup::start(&tasks, store.clone(), None);
+    pruning::start(&tasks, backups.clone());
+    let provisioner = Provisioner::new(backups, None, false);
     let tracker = Some(ChangeTracker { store, reach: Reach::ThisProcess(node.peer_server.clone()) });
     let services = Services { provisioner: Some(provisioner), tracker, node: Some(node), is_republished: false };
     Ok(Role { endpoint: args.common.endpoint, services, metrics, registration_dir: None, uninstall: None, state })

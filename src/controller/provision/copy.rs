@@ -1,10 +1,13 @@
 //! Where a restore, a clone or a mirror goes, and what its record says.
 
 use super::{
-    query::{get_snapshot, get_volume},
+    Provisioner,
+    placement::local_node,
+    query::get_volume,
     records::new_record,
     request::{CreateVolume, Source},
     scheduling::{NfsRota, is_in_pool, node_for_copy, topology_of},
+    snapshot_lookup::get_snapshot,
     sources::{relationship_of, volume_to_clone, volume_to_mirror},
 };
 use crate::{
@@ -25,14 +28,15 @@ use crate::{
 
 /// Returns the volume or snapshot that the request, or its claim's `cloneFromPVC`, asks to copy.
 pub(super) async fn find_source(
-    store: &dyn Store,
+    provisioner: &Provisioner,
     request: &CreateVolume,
     config: &VolumeConfig,
     claim: Option<(&Claims, &Claim)>,
 ) -> Result<Option<Record>> {
+    let store = &*provisioner.store;
     let source = match (&request.source, &config.seed, claim) {
         (Some(Source::Volume(volume)), ..) => get_volume(store, volume).await?,
-        (Some(Source::Snapshot(snapshot)), ..) => get_snapshot(store, snapshot).await?,
+        (Some(Source::Snapshot(snapshot)), ..) => get_snapshot(provisioner, snapshot).await?,
         (None, Seed::CloneOf(name), Some((claims, claim))) => {
             let id = volume_to_clone(claims, &claim.reference.namespace, name).await?;
             get_volume(store, &id.to_string()).await?
@@ -43,7 +47,7 @@ pub(super) async fn find_source(
 }
 
 /// Returns the record of a restore or a clone. A local copy stays in its source's pool if the request allows that, and
-/// is otherwise filled by a transfer.
+/// is otherwise filled by a transfer. A backup is always restored from its bucket.
 pub(super) fn copy_record(
     nodes: &Nodes,
     nfs: &NfsRota,
@@ -55,9 +59,15 @@ pub(super) fn copy_record(
     let (size, mut settings) = (size_for(request, config, source)?, config.settings.clone());
     settings.inherit_header(&source.identity.settings)?;
     let mut intake = None;
-    let (node, storage) = match (config.storage.clone(), &source.placement.storage) {
-        (directory @ Storage::Nfs(_), Storage::Nfs(_)) => (nfs.agent(nodes)?, directory),
-        (Storage::Local { pool, .. }, Storage::Local { .. }) => {
+    let first_pass = |pass| Some(Intake { pass: Some(Pass { fresh: true, ..pass }), ..Intake::default() }.into());
+    let (node, storage) = match (config.storage.clone(), source.id().is_local()) {
+        (directory @ Storage::Nfs(_), false) => (nfs.agent(nodes)?, directory),
+        (Storage::Local { pool, .. }, true) if source.upload().is_some() => {
+            intake = first_pass(Pass::new(Some(source.id().clone()), Role::Last));
+            let (needed, content) = (size.required.plus(settings.header_size()), content_for(config, source)?);
+            (local_node(&nodes.all(), pool.as_deref(), needed, &request.requirement)?, Storage::Local { pool, content })
+        }
+        (Storage::Local { pool, .. }, true) => {
             let (home, content) = (&source.placement.node, content_for(config, source)?);
             let may_stay = request.requirement.allows(&topology_of(nodes, home));
             if may_stay && pool.as_deref().is_none_or(|pool| is_in_pool(nodes, source, pool)) {
@@ -68,7 +78,7 @@ pub(super) fn copy_record(
                 } else {
                     Pass::through_snapshot(source.id(), Role::Last)
                 };
-                intake = Some(Intake { pass: Some(Pass { fresh: true, ..pass }), ..Intake::default() }.into());
+                intake = first_pass(pass);
                 // The source's node is preferred after those that were asked for, since a copy there needs no network.
                 let mut requirement = request.requirement.clone();
                 requirement.preferred.push(topology_of(nodes, home));
@@ -82,7 +92,10 @@ pub(super) fn copy_record(
     let mut record = new_record(key, &request.name, node, size, storage);
     record.identity.source = Some(source.id().clone());
     record.identity.settings = settings;
-    record.edit_volume(|volume| volume.intake = intake);
+    record.edit_volume(|volume| {
+        volume.intake = intake;
+        volume.restored_from = source.upload().map(|upload| upload.repository.clone());
+    });
     Ok(record)
 }
 
@@ -115,16 +128,15 @@ pub(super) async fn mirror_record(
 }
 
 fn size_for(request: &CreateVolume, config: &VolumeConfig, source: &Record) -> Result<SizeRange> {
-    if !source.is_usable() {
-        return Err(ModelError::Waiting(format!("snapshot {} to be ready", source.id())).into());
+    if !source.is_ready() {
+        return Err(ModelError::Waiting(format!("snapshot {} to be ready", source.handle())).into());
     }
     source.check_managed("copied").and(source.check_whole())?;
-    let original = source.identity.source.as_ref().filter(|_| source.key().kind.is_snapshot()).unwrap_or(source.id());
-    if original.is_share() && !config.is_share {
+    if is_of_share(source) && !config.is_share && !is_image_of(config, source) {
         // A share's files lie in a directory that only its server knows of, so a plain copy would seem empty.
         return Err(unusable(
             "a share can be copied only into a share; ask for ReadWriteMany or ReadOnlyMany, or use a class with \
-             readWriteMany: always",
+             readWriteMany: true",
         ));
     }
     match request.size.limit.filter(|limit| *limit < source.size()) {
@@ -133,12 +145,26 @@ fn size_for(request: &CreateVolume, config: &VolumeConfig, source: &Record) -> R
     }
 }
 
+/// Whether this is a share, or a snapshot of one.
+pub(super) fn is_of_share(source: &Record) -> bool {
+    source.identity.source.as_ref().filter(|_| source.id().is_snapshot()).unwrap_or(source.id()).is_share()
+}
+
+/// Whether a block volume is asked for, with a snapshot's bytes whatever they hold. Backup tools do that, and
+/// Kubernetes lets them only if an administrator has annotated the VolumeSnapshotContent.
+fn is_image_of(config: &VolumeConfig, source: &Record) -> bool {
+    source.id().is_snapshot() && config.storage.content() == Some(Content::Block)
+}
+
 /// Returns the source's filesystem or block mode, if that serves the request. The source's claim may have chosen
 /// another filesystem than the class's.
 fn content_for(config: &VolumeConfig, source: &Record) -> Result<Content> {
     let Storage::Local { content, .. } = source.placement.storage else {
         return Err(unusable("it is not a local volume"));
     };
+    if is_image_of(config, source) {
+        return Ok(Content::Block);
+    }
     let check = |capability: &Capability| {
         if config.names_filesystem { capability.check_local(content) } else { source.check(capability) }
     };

@@ -3,7 +3,7 @@
 use super::{
     Provisioner,
     admission::guard_claim,
-    copy::{copy_record, find_source, mirror_record},
+    copy::{copy_record, find_source, is_of_share, mirror_record},
     grant::grant_volume,
     helpers::snapshot_source_of,
     import::{Import, import_volume},
@@ -12,9 +12,11 @@ use super::{
     policies::check_policies,
     records::{create_or_join, exists_on_other_back_end, new_record},
     replay::{check_same, exists},
-    request::{CreateVolume, Created},
+    request::{CreateVolume, Created, Source},
+    restored::annotations_for,
     scheduling::{NfsRota, node_for_import},
     secrets::find_secrets,
+    snapshot_lookup::get_snapshot,
     watch::Watch,
 };
 use crate::{
@@ -37,8 +39,13 @@ pub async fn create_volume(provisioner: &Provisioner, mut request: CreateVolume)
         Some(tenants) => tenants.claim_for(&request.name, request.parameters.claim()?).await?,
         None => None,
     };
-    let annotations =
-        claim.as_ref().map(|claim| Annotations::parse(&claim.annotations)).transpose()?.unwrap_or_default();
+    let annotations = match provisioner.claims().zip(claim.as_deref()) {
+        Some((claims, claim)) => annotations_for(claims, claim, request.source.is_some()).await?,
+        None => Annotations::default(),
+    };
+    if restores_share(provisioner, &request).await? {
+        request.parameters.share_always();
+    }
     let mut config =
         resolve(&request.name, &request.capabilities, request.source.is_some(), &request.parameters, &annotations)?;
     if config.storage.kind() == Kind::Nfs {
@@ -84,6 +91,21 @@ pub async fn create_volume(provisioner: &Provisioner, mut request: CreateVolume)
         }
     };
     Ok(Created { record, granted_handle: None })
+}
+
+/// Whether a claim for one node is restored from a share's snapshot, as backup tools do it, under a class that can make
+/// shares. It gets a share too, since a share's files lie where only a server finds them.
+async fn restores_share(provisioner: &Provisioner, request: &CreateVolume) -> Result<bool> {
+    let Some(Source::Snapshot(snapshot)) = &request.source else { return Ok(false) };
+    if !request.parameters.could_share(&request.capabilities) {
+        return Ok(false);
+    }
+    for node in [None, request.requirement.only_node()] {
+        if let Some(record) = provisioner.store.get(&RecordKey::for_request(Kind::Local, &request.name, node)).await? {
+            return Ok(record.id().is_share());
+        }
+    }
+    Ok(is_of_share(&get_snapshot(provisioner, snapshot).await?))
 }
 
 /// Creates a volume with storage of its own, unlike a grant or an import. `seen` is its claim, perhaps from the cache.
@@ -166,7 +188,7 @@ async fn first_record(
         let claims = claims.ok_or(ModelError::Missing("for a mirror, a cluster"))?;
         mirror_record(store, claims, request, config, key, claim, name).await?
     } else {
-        let source = find_source(store, request, config, claims.zip(seen)).await?;
+        let source = find_source(provisioner, request, config, claims.zip(seen)).await?;
         if exists_on_other_back_end(store, &key) {
             return Err(exists(request, "another kind of storage"));
         }

@@ -1,9 +1,6 @@
-//! DeleteVolume and DeleteSnapshot: doom the record, and wait for it to go.
+//! DeleteVolume, and the deletion of any record: doom the record, and wait for it to go.
 
-use super::{
-    query::find_snapshot,
-    watch::{Watch, waiting_for_agent},
-};
+use super::watch::{Watch, waiting_for_agent};
 use crate::{
     controller::error::Result,
     kube::error::ApiError,
@@ -94,16 +91,4 @@ fn check_not_published_elsewhere(store: &dyn Store, record: &Record) -> Result<(
         Some(node) => Err(ModelError::in_use(volume, format!("a pod on node {} has it", node.name)).into()),
         None => Ok(()),
     }
-}
-
-pub async fn delete_snapshot(store: &dyn Store, snapshot: &str) -> Result<()> {
-    let Some(record) = find_snapshot(store, snapshot).await? else { return Ok(()) };
-    if let Some(group) = &record.identity.group {
-        return Err(ModelError::invalid(
-            "snapshot_id",
-            format!("it is part of group snapshot {}; delete that instead", group.id),
-        )
-        .into());
-    }
-    delete_record(store, record.id()).await
 }

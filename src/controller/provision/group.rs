@@ -3,23 +3,26 @@
 use futures::future::try_join_all;
 
 use super::{
+    Provisioner,
     delete::delete_record,
     query::{get_whole, is_taken},
     records::{create_or_join, snapshot_record},
     scheduling::NfsRota,
-    snapshot::name_in_use,
+    snapshot::{check_target, made_before, name_in_use},
+    upload::order_upload,
     watch::Watch,
 };
 use crate::{
     controller::error::{ControllerError, Result},
     model::{
+        backup::id::BackupId,
         error::ModelError,
         failure::{Failure, Reason},
-        id::{Kind, RecordKey, digest},
+        id::{Kind, RecordKey, VolumeId, digest},
         names::is_plain_name,
+        parameters::Parameters,
         record::{Record, identity::Group},
     },
-    store::Store,
 };
 
 /// Limits a group, since all its volumes stay frozen while their snapshots are taken one by one.
@@ -27,7 +30,13 @@ const MAX_MEMBERS: u8 = 32;
 
 /// Returns the members, in the order of `sources`, once all are ready. csi-snapshotter records each member's
 /// readiness from the first answer only, so until then the call says that it is still working.
-pub async fn create_group(store: &dyn Store, name: &str, sources: &[String]) -> Result<Vec<Record>> {
+pub async fn create_group(
+    provisioner: &Provisioner,
+    name: &str,
+    sources: &[String],
+    class: &Parameters,
+) -> Result<Vec<Record>> {
+    let (store, target) = (&*provisioner.store, class.backup_target()?);
     let members = u8::try_from(sources.len()).ok().filter(|count| *count <= MAX_MEMBERS);
     let members = members.ok_or_else(|| {
         ModelError::invalid("source_volume_ids", format!("a group has at most {MAX_MEMBERS} volumes"))
@@ -46,20 +55,30 @@ pub async fn create_group(store: &dyn Store, name: &str, sources: &[String]) -> 
     if !existing.iter().all(belongs) {
         return Err(name_in_use(name, "other volumes"));
     }
+    existing.iter().try_for_each(|member| check_target(member, target))?;
+    if existing.len() < sources.len() || existing.iter().any(Record::is_leaving_for_bucket) {
+        let made = made_before(provisioner, target, sources.iter().map(key_for).collect()).await?;
+        match made.into_iter().flatten().collect::<Vec<_>>() {
+            backups if backups.len() == sources.len() && backups.iter().all(belongs) => return Ok(backups),
+            backups if backups.is_empty() => {}
+            _ => return Err(name_in_use(name, "other volumes")),
+        }
+    }
     let outcome = async {
         // Every source is checked before any record is written.
         let mut drafts: Vec<Record> = Vec::new();
         for source in sources {
             let draft = match existing.iter().find(|record| *record.key() == key_for(source)) {
-                Some(record) => Record::new(record.identity.clone(), record.placement.clone(), record.desired.size),
-                None => snapshot_record(
-                    store.nodes(),
-                    &NfsRota::default(),
-                    key_for(source),
-                    name,
-                    &get_whole(store, source).await?,
-                    Some(group.clone()),
-                )?,
+                Some(record) => Record {
+                    details: record.details.clone(),
+                    ..Record::new(record.identity.clone(), record.placement.clone(), record.desired.size)
+                },
+                None => {
+                    let (volume, nfs) = (get_whole(store, source).await?, NfsRota::default());
+                    let mut draft =
+                        snapshot_record(store.nodes(), &nfs, key_for(source), name, &volume, Some(group.clone()))?;
+                    order_upload(provisioner, &mut draft, &volume, target).await.map(|()| draft)?
+                }
             };
             if drafts.first().is_some_and(|first| first.placement.node != draft.placement.node) {
                 return Err(ModelError::wrong_use(source, "the volumes of a group snapshot must be on one node").into());
@@ -67,7 +86,7 @@ pub async fn create_group(store: &dyn Store, name: &str, sources: &[String]) -> 
             drafts.push(draft);
         }
         let records = try_join_all(drafts.into_iter().map(|draft| create_or_join(store, draft))).await?;
-        let until_ready = async |(mut watch, record): (Watch, Record)| watch.until(record, Record::is_usable).await;
+        let until_ready = async |(mut watch, record): (Watch, Record)| watch.until(record, Record::is_ready).await;
         try_join_all(watches.into_iter().zip(records).map(until_ready)).await
     }
     .await;
@@ -75,14 +94,14 @@ pub async fn create_group(store: &dyn Store, name: &str, sources: &[String]) -> 
         // Only a ready group's id has been given out. The caller could not delete any other.
         let left = store.members_of(&group.id).await?;
         if left.len() != sources.len() || !left.iter().all(Record::is_usable) {
-            try_join_all(left.iter().map(|member| delete_record(store, member.id()))).await?;
+            try_join_all(left.iter().map(|member| delete_member(provisioner, member.handle()))).await?;
         }
     }
     outcome
 }
 
-pub async fn get_group(store: &dyn Store, group: &str, snapshots: &[String]) -> Result<Vec<Record>> {
-    let members = members(store, group, snapshots).await?;
+pub async fn get_group(provisioner: &Provisioner, group: &str, snapshots: &[String]) -> Result<Vec<Record>> {
+    let members = members(provisioner, group, snapshots).await?;
     let whole = members
         .first()
         .and_then(|first| first.identity.group.as_ref())
@@ -96,20 +115,36 @@ pub async fn get_group(store: &dyn Store, group: &str, snapshots: &[String]) -> 
     Ok(members)
 }
 
-pub async fn delete_group(store: &dyn Store, group: &str, snapshots: &[String]) -> Result<()> {
-    try_join_all(members(store, group, snapshots).await?.iter().map(|member| delete_record(store, member.id())))
-        .await
-        .map(drop)
+pub async fn delete_group(provisioner: &Provisioner, group: &str, snapshots: &[String]) -> Result<()> {
+    let members = members(provisioner, group, snapshots).await?;
+    try_join_all(members.iter().map(|member| delete_member(provisioner, member.handle()))).await.map(drop)
+}
+
+async fn delete_member(provisioner: &Provisioner, handle: String) -> Result<()> {
+    match (BackupId::parse(&handle), VolumeId::parse(&handle)) {
+        (Some(backup), _) => provisioner.backups.delete(&backup).await,
+        (_, Some(id)) => delete_record(&*provisioner.store, &id).await,
+        (None, None) => Ok(()),
+    }
 }
 
 /// Returns the group's records in order of id. `snapshots` may name more than are left, since a deletion can be
-/// interrupted.
-async fn members(store: &dyn Store, group: &str, snapshots: &[String]) -> Result<Vec<Record>> {
+/// interrupted. A backup that has no record is found only if `snapshots` names it.
+async fn members(provisioner: &Provisioner, group: &str, snapshots: &[String]) -> Result<Vec<Record>> {
     if !is_plain_name(group, 63) {
         return Ok(Vec::new());
     }
-    let mut members = store.members_of(group).await?;
-    if !snapshots.is_empty() && !members.iter().all(|member| snapshots.contains(&member.id().to_string())) {
+    let mut members = provisioner.store.members_of(group).await?;
+    for id in snapshots.iter().take(MAX_MEMBERS.into()).filter_map(|handle| BackupId::parse(handle)) {
+        if let Some(backup) = provisioner.backups.get(&id).await? {
+            if backup.identity.group.as_ref().is_none_or(|own| own.id != group) {
+                return Err(not_the_members());
+            }
+            members.retain(|member| member.id() != backup.id());
+            members.push(backup);
+        }
+    }
+    if !snapshots.is_empty() && !members.iter().all(|member| snapshots.contains(&member.handle())) {
         return Err(not_the_members());
     }
     members.sort_unstable_by(|a, b| a.id().cmp(b.id()));

@@ -4,6 +4,7 @@
 //! A call writes records and waits for agents, and never touches storage. A repeated call joins the first.
 
 mod admission;
+pub mod backups;
 pub mod consent;
 mod copy;
 pub mod create;
@@ -19,23 +20,27 @@ pub mod query;
 mod records;
 mod replay;
 pub mod request;
+mod restored;
 pub mod retire;
 pub mod revise;
 pub mod scheduling;
 mod secrets;
 pub mod snapshot;
+pub mod snapshot_lookup;
 pub mod sources;
 pub mod tenants;
+mod upload;
 mod watch;
 
 use std::{sync::Arc, time::Instant};
 
-use self::{scheduling::NfsRota, tenants::Tenants};
+use self::{backups::Backups, scheduling::NfsRota, tenants::Tenants};
 use crate::{kube::claims::Claims, store::Store};
 
-/// What the calls that create a record need. The other calls take only the store.
+/// What the calls that create a record, or look into a bucket, need. The other calls take only the store.
 pub struct Provisioner {
     pub store: Arc<dyn Store>,
+    pub backups: Arc<Backups>,
     /// `None` in `standalone`, which has no claims.
     tenants: Option<Tenants>,
     /// Whether anything will start the servers of shares.
@@ -45,8 +50,9 @@ pub struct Provisioner {
 }
 
 impl Provisioner {
-    pub fn new(store: Arc<dyn Store>, tenants: Option<Tenants>, has_shares: bool) -> Arc<Self> {
-        Arc::new(Self { store, tenants, has_shares, nfs: NfsRota::default(), started: Instant::now() })
+    pub fn new(backups: Arc<Backups>, tenants: Option<Tenants>, has_shares: bool) -> Arc<Self> {
+        let store = backups.store.clone();
+        Arc::new(Self { store, backups, tenants, has_shares, nfs: NfsRota::default(), started: Instant::now() })
     }
 
     /// Returns the rota that picks the agent for NFS work, for the watchdog to share.

@@ -96,23 +96,10 @@ async fn find_record(
     }
 }
 
-/// Returns the record of a user's snapshot that has been taken, or fails with `NoSuchSnapshot`.
-pub async fn get_snapshot(store: &dyn Store, snapshot: &str) -> Result<Record> {
+/// Returns the record of a user's snapshot that has been taken, or fails with `NoSuchSnapshot`. Finds no backup.
+pub async fn get_local_snapshot(store: &dyn Store, snapshot: &str) -> Result<Record> {
     let record = find_snapshot(store, snapshot).await?;
     record.filter(is_taken).ok_or_else(|| ModelError::NoSuchSnapshot(snapshot.into()).into())
-}
-
-/// Returns users' snapshots in order of id. An empty `snapshot` or `source` matches all.
-pub async fn list_snapshots(store: &dyn Store, snapshot: &str, source: &str) -> Result<Vec<Record>> {
-    let mut records = if snapshot.is_empty() {
-        store.list(Selection::Snapshots).await?
-    } else {
-        find_snapshot(store, snapshot).await?.into_iter().collect()
-    };
-    let of_source = |record: &Record| source.is_empty() || record.identity.source == VolumeId::parse(source);
-    records.retain(|record| is_taken(record) && of_source(record));
-    records.sort_unstable_by(|a, b| a.id().cmp(b.id()));
-    Ok(records)
 }
 
 /// Whether a user's snapshot has its point in time, and so may be listed.

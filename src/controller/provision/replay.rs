@@ -7,8 +7,8 @@ use super::{
 use crate::{
     controller::error::{ControllerError, Result},
     model::{
+        backup::id::record_id_in,
         error::ModelError,
-        id::VolumeId,
         record::{Record, placement::Storage},
         resolve::VolumeConfig,
     },
@@ -24,7 +24,7 @@ pub(super) fn check_same(nodes: &Nodes, record: &Record, request: &CreateVolume,
     if record.encryption().is_some() && !config.settings.is_encrypted() {
         return Err(exists(request, "encryption"));
     }
-    let source = request.source.as_ref().map(|(Source::Volume(id) | Source::Snapshot(id))| VolumeId::parse(id));
+    let source = request.source.as_ref().map(|(Source::Volume(id) | Source::Snapshot(id))| record_id_in(id));
     if source != record.identity.source.clone().map(Some) {
         return Err(exists(request, "another source"));
     }

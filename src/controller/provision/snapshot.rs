@@ -1,4 +1,4 @@
-//! CreateSnapshot. A snapshot is a record whose `source` is its volume.
+//! CreateSnapshot. A snapshot is a record whose `source` is its volume, and a backup is one that has an `upload`.
 
 use std::time::Duration;
 
@@ -6,6 +6,7 @@ use super::{
     Provisioner,
     query::get_whole,
     records::{create_or_join, exists_on_other_back_end, snapshot_record},
+    upload::order_upload,
     watch::Watch,
 };
 use crate::{
@@ -29,7 +30,7 @@ pub async fn create_snapshot(
     source: &str,
     class: &Parameters,
 ) -> Result<Record> {
-    let allow_inconsistent = class.flag(ALLOW_INCONSISTENT)?;
+    let (allow_inconsistent, target) = (class.flag(ALLOW_INCONSISTENT)?, class.backup_target()?);
     if matches!(Handle::parse(source), Handle::Granted { .. }) {
         return Err(ModelError::wrong_use(
             source,
@@ -42,16 +43,25 @@ pub async fn create_snapshot(
     let key = RecordKey::for_request(kind, name, None);
     let store = &*provisioner.store;
     let watch = Watch::start(store, &key);
-    let record = match store.get(&key).await? {
-        Some(record) => record,
-        None if exists_on_other_back_end(store, &key) => return Err(name_in_use(name, "another source")),
-        None => {
-            let mut record =
-                snapshot_record(store.nodes(), &provisioner.nfs, key, name, &get_whole(store, source).await?, None)?;
-            record.identity.settings.allow_inconsistent = allow_inconsistent && !kind.is_local();
-            create_or_join(store, record).await?
+    let record = match (store.get(&key).await?.filter(|record| !record.is_leaving_for_bucket()), target) {
+        (Some(record), _) => record,
+        (None, _) if exists_on_other_back_end(store, &key) => return Err(name_in_use(name, "another source")),
+        (None, target) => {
+            let draft = async {
+                let volume = get_whole(store, source).await?;
+                let mut record = snapshot_record(store.nodes(), &provisioner.nfs, key.clone(), name, &volume, None)?;
+                record.identity.settings.allow_inconsistent = allow_inconsistent && !kind.is_local();
+                order_upload(provisioner, &mut record, &volume, target).await.map(|()| record)
+            };
+            let draft = draft.await;
+            // The backup of an earlier call counts even if its volume has gone since.
+            match made_before(provisioner, target, vec![key]).await?.pop().flatten() {
+                Some(backup) => backup,
+                None => create_or_join(store, draft?).await?,
+            }
         }
     };
+    check_target(&record, target)?;
     if record.identity.source.as_ref().is_none_or(|id| id.to_string() != source) {
         return Err(name_in_use(name, "another source"));
     }
@@ -59,12 +69,33 @@ pub async fn create_snapshot(
 }
 
 async fn until_taken(mut watch: Watch<'_>, record: Record) -> Result<Record> {
+    if record.is_uploaded() && record.is_usable() {
+        return Ok(record);
+    }
     let taken = watch.until(record, |record| record.status.cut_at.is_some()).await?;
-    match tokio::time::timeout(READY_GRACE, watch.until(taken.clone(), Record::is_usable)).await {
+    match tokio::time::timeout(READY_GRACE, watch.until(taken.clone(), Record::is_ready)).await {
         Ok(Ok(ready)) => Ok(ready),
         // The snapshot's id must reach the caller, or nobody would delete it. A retry hears of any failure.
         _ => Ok(taken),
     }
+}
+
+/// For each key, the backup that has left its record behind. Nothing is looked for without a target.
+pub(super) async fn made_before(
+    provisioner: &Provisioner,
+    target: Option<&str>,
+    keys: Vec<RecordKey>,
+) -> Result<Vec<Option<Record>>> {
+    match target {
+        Some(target) => provisioner.backups.made_before(target, keys).await,
+        None => Ok(Vec::new()),
+    }
+}
+
+/// Fails unless the snapshot goes to the target that this call names. A local one must never pass for a backup.
+pub(super) fn check_target(snapshot: &Record, target: Option<&str>) -> Result<()> {
+    let is_same = snapshot.upload().map(|upload| upload.target.as_str()) == target;
+    if is_same { Ok(()) } else { Err(name_in_use(&snapshot.identity.volume_name, "another backupTarget")) }
 }
 
 pub(super) fn name_in_use(name: &str, difference: &str) -> ControllerError {

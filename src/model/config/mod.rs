@@ -1,6 +1,7 @@
 //! The config of one pool: its types, their fields, and the checks of each. Read by the node agent and by
 //! `cistern doctor`.
 
+pub mod backup_target;
 pub mod devices;
 pub mod parse;
 

@@ -1,24 +1,33 @@
-//! Parses the config file into a node's pools, of which no two share a name or storage. Each error names its line and
-//! its pool.
+//! Parses the config file into a node's pools, of which no two share a name or storage, and the backup targets. Each
+//! error names its line, and its pool or target.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::{Entry, PoolConfig, devices::Devices};
+use super::{Entry, PoolConfig, backup_target::TargetConfig, devices::Devices};
 use crate::model::error::{ModelError, Result};
 
 const MAX_POOLS: usize = 64;
+const MAX_TARGETS: usize = 16;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Config {
+    pub pools: Vec<PoolConfig>,
+    pub backup_targets: Vec<TargetConfig>,
+}
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct File {
     #[serde(default)]
     pools: Vec<Spanned<Entry>>,
     /// Nodes that have their own pools, in place of `pools`.
     #[serde(default)]
     nodes: BTreeMap<String, NodeEntry>,
+    #[serde(default)]
+    backup_targets: Vec<Spanned<TargetConfig>>,
 }
 
 #[derive(Deserialize)]
@@ -27,8 +36,8 @@ struct NodeEntry {
     pools: Vec<Spanned<Entry>>,
 }
 
-/// The pools of `node`. A mistake in another node's pools is an error too.
-pub fn pools_of(node: &str, text: &str) -> Result<Vec<PoolConfig>> {
+/// The config of `node`. A mistake in another node's pools is an error too.
+pub fn config_of(node: &str, text: &str) -> Result<Config> {
     let file: File = serde_saphyr::from_str(text).map_err(|problem| ModelError::invalid("config", problem))?;
     let mut own = check_all(file.pools)?;
     for (name, NodeEntry { pools }) in file.nodes {
@@ -37,7 +46,23 @@ pub fn pools_of(node: &str, text: &str) -> Result<Vec<PoolConfig>> {
             own = pools;
         }
     }
-    Ok(own)
+    Ok(Config { pools: own, backup_targets: check_targets(file.backup_targets)? })
+}
+
+fn check_targets(entries: Vec<Spanned<TargetConfig>>) -> Result<Vec<TargetConfig>> {
+    if entries.len() > MAX_TARGETS {
+        return Err(ModelError::invalid("config", format!("there can be at most {MAX_TARGETS} backup targets")));
+    }
+    let mut targets: Vec<TargetConfig> = Vec::new();
+    for Spanned { value: target, referenced, .. } in entries {
+        let field = format!("line {}, backup target {:?}", referenced.line(), target.name);
+        target.check().map_err(|problem| ModelError::invalid(&field, problem))?;
+        if targets.iter().any(|earlier| earlier.name == target.name) {
+            return Err(ModelError::invalid(field, "two targets have this name"));
+        }
+        targets.push(target);
+    }
+    Ok(targets)
 }
 
 fn check_all(entries: Vec<Spanned<Entry>>) -> Result<Vec<PoolConfig>> {
@@ -100,6 +125,27 @@ mod tests {
   - {name: bulk, type: lvm, volumeGroup: vg1, spare: 1048576}
   - {name: scratch, type: file, path: /var/lib/scratch, capacity: 100Gi}
 ";
+
+    fn pools_of(node: &str, text: &str) -> Result<Vec<PoolConfig>> {
+        config_of(node, text).map(|config| config.pools)
+    }
+
+    #[test]
+    fn a_backup_targets_mistakes_are_named() {
+        let target = "  - {name: far, repository: 's3:s3.example/b', secretDir: /keys, bandwidth: 1048576}\n";
+        let text = format!("backupTargets:\n{target}");
+        assert_eq!(config_of("a", &text).unwrap().backup_targets[0].bandwidth(), Ok(Some(Bytes::mib(1))));
+        for (text, expected) in [
+            (text.clone() + target, "line 3, backup target \"far\": two targets"),
+            (text.replace("/keys", "keys"), "secretDir must be absolute"),
+            (text.replace("1048576", "10Ki"), "less than 1Mi"),
+            (text.replace("secretDir", "secretName"), "unknown field `secretName`"),
+            (text.replace("/b'", "'"), "names no bucket"),
+        ] {
+            let message = config_of("a", &text).unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
 
     #[test]
     fn each_type_of_pool_is_read() {

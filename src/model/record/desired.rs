@@ -6,6 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
+    backup::{
+        id::RepositoryName,
+        upload::{BackupAge, Upload},
+    },
     claim::{ClaimName, Tenure},
     grant::Grant,
     id::VolumeId,
@@ -70,6 +74,11 @@ pub struct VolumeDetails {
     /// True to create the volume even if an earlier claim of the same name has storage without a record.
     #[serde(skip_serializing_if = "Not::not")]
     pub ignores_orphans: bool,
+    /// For a volume that is restored from a backup, the repository that has its `source`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restored_from: Option<RepositoryName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_backup: Option<Box<BackupAge>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -81,4 +90,6 @@ pub struct SnapshotDetails {
     /// The certificate fingerprints of the controllers that may ask which of this snapshot's blocks are in use.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub examiners: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upload: Option<Box<Upload>>,
 }

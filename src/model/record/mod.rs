@@ -21,6 +21,10 @@ use self::{
 };
 use super::{
     annotations::PREFIX,
+    backup::{
+        id::BackupId,
+        upload::{BackupAge, Upload},
+    },
     capability::{Access, Capability, Content},
     claim::{ClaimName, Tenure},
     encryption::Encryption,
@@ -131,6 +135,59 @@ impl Record {
 
     pub fn serves(&self) -> Option<&VolumeId> {
         self.snapshot()?.serves.as_ref()
+    }
+
+    pub fn upload(&self) -> Option<&Upload> {
+        self.snapshot()?.upload.as_deref()
+    }
+
+    pub fn is_uploaded(&self) -> bool {
+        self.status.upload.as_ref().is_some_and(|upload| upload.done)
+    }
+
+    /// Whether the record is about to go, and leave its backup to the bucket.
+    pub fn is_leaving_for_bucket(&self) -> bool {
+        self.is_doomed() && self.is_uploaded()
+    }
+
+    /// Whether the snapshot is uploaded, and can tell its volume's next backup which blocks have changed.
+    pub fn is_base(&self) -> bool {
+        self.is_usable() && self.status.upload.as_ref().is_some_and(|upload| upload.done && upload.is_base)
+    }
+
+    /// Whether the snapshot is whole, and has yet to reach its backup target.
+    pub fn is_upload_due(&self) -> bool {
+        self.is_usable() && !self.is_ready()
+    }
+
+    /// The id that callers know a snapshot by, if it is a backup.
+    pub fn backup_id(&self) -> Option<BackupId> {
+        Some(BackupId { repository: self.upload()?.repository.clone(), snapshot: self.id().clone() })
+    }
+
+    /// The backup that the volume is, or was, restored from.
+    pub fn restored_from(&self) -> Option<BackupId> {
+        Some(BackupId { repository: self.volume()?.restored_from.clone()?, snapshot: self.identity.source.clone()? })
+    }
+
+    /// The backup that the volume is being filled from, if its pass is that of a restore.
+    pub fn restoring(&self) -> Option<BackupId> {
+        self.restored_from()
+            .filter(|backup| self.pass().is_some_and(|pass| pass.from.as_ref() == Some(&backup.snapshot)))
+    }
+
+    pub fn last_backup(&self) -> Option<&BackupAge> {
+        self.volume()?.last_backup.as_deref()
+    }
+
+    /// The id that callers are given.
+    pub fn handle(&self) -> String {
+        self.backup_id().map_or_else(|| self.id().to_string(), |backup| backup.to_string())
+    }
+
+    /// The id by which callers know the source.
+    pub fn source_handle(&self) -> Option<String> {
+        self.restored_from().map(|backup| backup.to_string()).or_else(|| self.identity.source.clone().map(String::from))
     }
 
     pub fn obstacle(&self) -> Option<&str> {
@@ -291,6 +348,11 @@ impl Record {
         self.status.phase == Phase::Ready && matches!(self.desired.state, State::Provisional | State::Kept)
     }
 
+    /// Whether callers may be told that it can be used. A backup must be in its bucket for that.
+    pub fn is_ready(&self) -> bool {
+        self.is_usable() && (self.upload().is_none() || self.is_uploaded())
+    }
+
     pub fn is_doomed(&self) -> bool {
         self.desired.state == State::Doomed
     }
@@ -305,7 +367,7 @@ impl Record {
             (_, Phase::Pending | Phase::Creating) => {
                 self.identity.source.is_none() || self.pass().is_none_or(|pass| pass.uncut.is_none())
             }
-            (_, Phase::Ready) => self.needs_revision() || self.passes().due().is_some(),
+            (_, Phase::Ready) => self.needs_revision() || self.passes().due().is_some() || self.is_upload_due(),
         }
     }
 

@@ -45,6 +45,11 @@ impl Storage {
         }
     }
 
+    /// `None` for a directory.
+    pub fn content(&self) -> Option<Content> {
+        if let Self::Local { content, .. } = self { Some(*content) } else { None }
+    }
+
     /// The PersistentVolume's attributes: the facts about mounting the volume that never change.
     pub fn context(&self) -> BTreeMap<String, String> {
         let pairs = match self {

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::placement::Allocation;
 use crate::model::{
-    claim::Tenure, encryption::HeaderStatus, failure::Fault, intake::Progress, limits::IoLimits, size::Bytes,
+    backup::upload::UploadStatus, claim::Tenure, encryption::HeaderStatus, failure::Fault, intake::Progress,
+    limits::IoLimits, size::Bytes,
 };
 
 /// What the agent has done.
@@ -37,6 +38,9 @@ pub struct Status {
     /// How far the latest pass of the volume's intake has come.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Box<Progress>>,
+    /// For a snapshot that is a backup, how far its upload has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upload: Option<Box<UploadStatus>>,
     /// For an encrypted volume or snapshot, what its header says.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub header: Option<Box<HeaderStatus>>,

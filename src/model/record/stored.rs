@@ -12,12 +12,13 @@ use super::{
     status::Status,
 };
 
-/// The newest version. Only an encrypted volume or snapshot has it, so that a release which would take its storage for
-/// plain refuses its record. Any other record is version 1.
+/// The newest version. Only a record that is encrypted, is a backup or is restored from one has it, so that a release
+/// which would overlook that refuses the record. Any other record is version 1.
 pub const NEWEST_VERSION: u32 = 2;
 
-pub fn version_of(identity: &Identity) -> u32 {
-    if identity.settings.is_encrypted() { NEWEST_VERSION } else { 1 }
+pub fn version_of(record: &Record) -> u32 {
+    let is_newer = record.encryption().is_some() || record.upload().is_some() || record.restored_from().is_some();
+    if is_newer { NEWEST_VERSION } else { 1 }
 }
 
 /// The spec of a volume or snapshot. All kinds of record share these fields.
@@ -52,7 +53,7 @@ impl Serialize for Record {
             Details::Volume(volume) => (volume, SnapshotDetails::default()),
             Details::Snapshot(snapshot) => (VolumeDetails::default(), snapshot),
         };
-        let spec = StoredSpec { format_version: version_of(&identity), identity, placement, desired, volume, snapshot };
+        let spec = StoredSpec { format_version: version_of(self), identity, placement, desired, volume, snapshot };
         StoredRecord { spec, status }.serialize(serializer)
     }
 }
@@ -62,14 +63,16 @@ impl<'de> Deserialize<'de> for Record {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let StoredRecord { spec, status } = StoredRecord::deserialize(deserializer)?;
         let StoredSpec { format_version, identity, placement, desired, volume, snapshot } = spec;
-        if format_version > version_of(&identity) {
-            // The API server drops the fields that its definitions lack.
-            let problem = "it has lost its encryption settings; run `cistern crds | kubectl apply --server-side -f -`";
-            return Err(D::Error::custom(problem));
-        }
         let details =
             if identity.volume_id.is_snapshot() { Details::Snapshot(snapshot) } else { Details::Volume(volume) };
-        Ok(Self { revision: Revision::default(), identity, placement, desired, details, status })
+        let record = Self { revision: Revision::default(), identity, placement, desired, details, status };
+        if format_version > version_of(&record) {
+            // The API server drops the fields that its definitions lack.
+            return Err(D::Error::custom(
+                "it has lost its encryption or backup settings; run `cistern crds | kubectl apply --server-side -f -`",
+            ));
+        }
+        Ok(record)
     }
 }
 

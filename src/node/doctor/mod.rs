@@ -1,7 +1,8 @@
 //! `cistern doctor`: checks that this machine can run Cistern, with one module for each kind of check.
 //!
-//! Runs as a command of its own, on a host or in the node's pod, so the checks may block. No check changes anything.
+//! Runs as a command of its own, on a host or in the node's pod, so the checks may block. No check leaves a change.
 
+mod backup_targets;
 mod cluster;
 pub mod environment;
 mod isolation;
@@ -13,10 +14,13 @@ mod privileges;
 mod system_file;
 mod tools;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use self::{environment::Environment, needs::Needs};
-use crate::model::{config::PoolConfig, diagnosis::Findings};
+use crate::{
+    backup::target::Targets,
+    model::{config::PoolConfig, diagnosis::Findings},
+};
 
 pub struct Doctor {
     pub environment: Environment,
@@ -24,6 +28,7 @@ pub struct Doctor {
     pub kubelet_dir: PathBuf,
     /// `None` if no config was given.
     pub pools: Option<Vec<PoolConfig>>,
+    pub targets: Arc<Targets>,
     /// The cluster, if this machine is set up to reach one.
     pub client: Option<kube::Client>,
 }
@@ -54,6 +59,9 @@ impl Doctor {
                     pools::check_pool(self.environment, &self.installation, pool, &mut findings).await;
                 }
             }
+        }
+        for target in self.targets.all() {
+            backup_targets::check_target(&target, &mut findings).await;
         }
         findings
     }

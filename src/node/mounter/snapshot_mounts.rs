@@ -60,6 +60,7 @@ impl SnapshotMounter {
                 && record.identity.source.as_ref() == Some(&share)
                 && record.is_usable()
                 && record.serves().is_none()
+                && record.upload().is_none()
         });
         snapshots.sort_by_key(|snapshot| snapshot_name(snapshot));
         let mut outcome = Ok(());

@@ -23,7 +23,7 @@ enum Lane {
     /// Work that may have to zero a whole volume.
     Zeroing,
     Copy,
-    /// Transfers have turns of their own, and most of those in this lane only wait for one.
+    /// Transfers and uploads have turns of their own, and most of those in this lane only wait for one.
     Transfer,
 }
 
@@ -31,7 +31,7 @@ impl Lane {
     fn of(record: &Record) -> Self {
         match record.placement.storage {
             _ if record.is_doomed() => Self::Removal,
-            _ if record.intake().is_some() => Self::Transfer,
+            _ if record.intake().is_some() || record.is_upload_due() => Self::Transfer,
             _ if record.identity.source.is_some() && !record.is_usable() => Self::Copy,
             Storage::Local { content: Content::Block, .. } => Self::Zeroing,
             _ => Self::Brief,

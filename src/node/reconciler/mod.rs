@@ -4,6 +4,7 @@
 //! be repeated after a crash at any point. `next` makes the decision, and `docs/protocol.md` gives the order of writes.
 
 mod allocate;
+mod backup;
 mod copy;
 mod directory;
 mod grow;
@@ -21,6 +22,7 @@ use std::{ops::ControlFlow, path::PathBuf, sync::Arc};
 
 use self::{
     allocate::allocate,
+    backup::upload::Uploader,
     copy::Copier,
     directory::create_directory,
     import::import,
@@ -37,6 +39,7 @@ use super::{
     context::NodeContext,
     error::{NodeError, Result},
     mounter::{Mounter, ledger::Ledger, unmount::Unmounter},
+    peer_server::PeerServer,
     sweeper::index::{OrphanIndex, Place},
 };
 use crate::{
@@ -63,20 +66,21 @@ pub struct Reconciler {
     throttle: Throttle,
     copier: Copier,
     intake: IntakeRunner,
+    uploader: Uploader,
     lanes: Lanes,
     copy_lists: CopyLists,
 }
 
 impl Reconciler {
     pub fn new(
-        cx: &Arc<NodeContext>,
         mounter: &Mounter,
+        peer_server: &PeerServer,
         orphans: Arc<OrphanIndex>,
         fetcher: Fetcher,
         throttle: Throttle,
         freeze_notes: PathBuf,
     ) -> Arc<Self> {
-        let (ledger, unmounter) = (mounter.ledger.clone(), mounter.unmounter.clone());
+        let (cx, ledger, unmounter) = (&peer_server.cx, mounter.ledger.clone(), mounter.unmounter.clone());
         let copier = Copier::new(cx.clone(), ledger.clone(), freeze_notes);
         let intake = IntakeRunner { cx: cx.clone(), unmounter: unmounter.clone(), fetcher };
         Arc::new(Self {
@@ -87,6 +91,7 @@ impl Reconciler {
             throttle,
             copier,
             intake,
+            uploader: Uploader::new(cx.clone(), peer_server.thin.clone()),
             lanes: Lanes::default(),
             copy_lists: CopyLists::default(),
         })
@@ -105,7 +110,12 @@ impl Reconciler {
                 }
                 // The agent's own status writes must not wake the queue, or a failure would be retried with no pause.
                 let Some(record) = after.filter(|record| record.needs_agent()) else { continue };
-                if before.is_none_or(|before| !before.has_spec_of(&record) || !before.needs_agent()) {
+                let is_same_work = |before: &Record| {
+                    before.has_spec_of(&record)
+                        && before.needs_agent()
+                        && before.is_upload_due() == record.is_upload_due()
+                };
+                if !before.is_some_and(|before| is_same_work(&before)) {
                     queue.push(record.id().clone());
                 }
             }
@@ -157,6 +167,12 @@ impl Reconciler {
                     .await
                     .map(|()| ControlFlow::Break(Requeue::No));
             }
+            Action::Revise if !is_locked && record.id().is_local() => {
+                return Ok(ControlFlow::Break(Requeue::WithBackoff));
+            }
+            // An upload is long, and needs no lock. The next round runs without one, in the lane for uploads.
+            Action::Upload if is_locked => return Ok(ControlFlow::Break(Requeue::WithBackoff)),
+            Action::Upload => Box::pin(self.uploader.upload(record)).await?,
             Action::Revise => revise(&self.cx, &self.ledger, &self.throttle, record).await?,
             Action::RunPass => self.intake.run_pass(record).await?,
             Action::Create(creation) => return self.create(record, creation).await,
@@ -220,6 +236,7 @@ fn lock_name(record: &Record) -> Option<String> {
         // Of a directory's work only the removal touches mounts. The rest may hang on a dead server, and must not make
         // pods wait.
         _ if !record.id().is_local() && !record.is_doomed() => None,
+        _ if record.is_upload_due() && !record.needs_revision() => None,
         // The members of a group write each other's records until their snapshots are taken.
         Some(group) if record.status.cut_at.is_none() => Some(group.id.clone()),
         _ => Some(record.id().to_string()),

@@ -20,6 +20,8 @@ pub(super) enum Action {
     Revise,
     /// Copy data into a Ready volume: a pass of a move or of a mirror.
     RunPass,
+    /// Send a Ready snapshot to its backup target.
+    Upload,
     Remove,
 }
 
@@ -36,7 +38,7 @@ pub(super) enum Creation {
         content: Content,
         first: CopyStep,
     },
-    /// A restore or clone from another pool.
+    /// A restore or clone from another pool, or a restore from a backup.
     RemoteCopy(Content),
 }
 
@@ -62,6 +64,7 @@ pub(super) fn next(record: &Record, mark: Option<&Mark>) -> Action {
         _ if !record.needs_agent() => Action::Nothing,
         _ if record.is_doomed() => Action::Remove,
         Phase::Ready if record.needs_revision() => Action::Revise,
+        Phase::Ready if record.is_upload_due() => Action::Upload,
         Phase::Ready => Action::RunPass,
         _ => Action::Create(creation(record, mark)),
     }

@@ -67,7 +67,9 @@ pub(super) async fn remove(
     let listed = lists.join(record.id().clone(), list).await?;
     let copies: Vec<&Record> =
         listed.iter().filter(|copy| copy.identity.source.as_ref() == Some(record.id())).collect();
-    if let Some(copy) = copies.iter().find(|copy| copy.status.phase == Phase::Creating) {
+    if let Some(copy) =
+        copies.iter().find(|copy| copy.status.phase == Phase::Creating && copy.restored_from().is_none())
+    {
         let awaited = format!("its copy {} on node {} to be finished", copy.identity.volume_name, copy.placement.node);
         return Err(ModelError::Waiting(awaited).into());
     }

@@ -15,18 +15,18 @@ use sha2::{Digest, Sha256};
 use super::{
     job::Job,
     limits::Tally,
+    retry::Failure,
     version::Version,
-    web::{
-        Answer, Client, Credentials,
-        compression::{Compression, GZIP_MAGIC},
-        retry::Failure,
-        transport::Body,
-    },
+    web::{Answer, Client, Credentials},
 };
 use crate::{
     host::error::IoContext,
     model::{id::digest, source::http::Http},
     pods::error::Result,
+    web::{
+        compression::{Compression, GZIP_MAGIC},
+        transport::Body,
+    },
 };
 
 /// The file's name in the work directory.

@@ -16,7 +16,7 @@ mod git;
 mod job;
 pub mod limits;
 mod modes;
-mod network;
+mod retry;
 mod rsync;
 mod s3;
 mod ssh;

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{job::Job, network};
+use super::job::Job;
 use crate::{
     host::{
         command::{Command, Tool},
@@ -15,6 +15,7 @@ use crate::{
     },
     model::source::ssh::{SshAuth, SshServer},
     pods::error::{PodError, Result},
+    web::network,
 };
 
 const SSH: Tool = Tool { program: "ssh", package: "openssh-client" };

@@ -11,7 +11,7 @@ use crate::{
     },
     model::{
         id::{VolumeId, random_token},
-        nfs::{NfsDirectory, RESERVED_PREFIX},
+        nfs::RESERVED_PREFIX,
     },
     storage::error::{Result, StorageError},
     work::{crash, stop::Stop},
@@ -20,13 +20,25 @@ use crate::{
 const NEVER_STILL: &str = "its files never held still, so no copy would show one point in time; pause its writers, \
                            or give the copy's class the parameter allowInconsistentCopy: \"true\"";
 
+/// Fills an empty directory. The second is for the names of hard links, as in `copy_in_passes`.
+pub type Fill = Box<dyn Fn(&Dir, &Dir) -> Result<io::Result<()>> + Send>;
+
 pub struct CopySource {
+    pub id: VolumeId,
+    pub contents: Contents,
+}
+
+pub enum Contents {
+    Directory(SourceDirectory),
+    /// Anything else. Failures to write the directory are the inner result.
+    Other(Fill),
+}
+
+pub struct SourceDirectory {
     /// Opens the source's directory; `None` if it is gone. Each call must mount the export afresh: a mount that has
     /// read a file may hold a delegation for it, and would never hear of writes by this node's pods.
     pub open: Box<dyn Fn() -> Result<Option<Dir>> + Send>,
     pub consistency: Consistency,
-    pub directory: NfsDirectory,
-    pub id: VolumeId,
     pub stop: Stop,
 }
 
@@ -43,15 +55,16 @@ impl CopySource {
     }
 
     fn build_and_name(&self, parent: &Dir, name: &str, copy: &VolumeId) -> Result<io::Result<()>> {
-        let (attempt, action) = (random_token(), format!("copy {}", self.directory.source()));
-        let mut first = Some(self.still_there()?);
-        let source = || first.take().map_or_else(|| self.still_there().map_err(io::Error::other), Ok);
-        let built = clear_build_dir(parent, copy).and_then(|()| {
+        let (attempt, action) = (random_token(), format!("copy {}", self.id));
+        let made = clear_build_dir(parent, copy).and_then(|()| {
             let build_dir = parent.child_or_create(&build_dir_of(copy), 0o700)?;
             let tree = build_dir.child_or_create(&attempt, 0o700)?;
-            let links = build_dir.child_or_create(&format!("{attempt}-links"), 0o700)?;
-            copy_in_passes(source, &tree, &links, self.consistency, &self.stop).map(|whole| whole.then_some(build_dir))
+            Ok((build_dir.child_or_create(&format!("{attempt}-links"), 0o700)?, tree, build_dir))
         });
+        let built = match made {
+            Ok((links, tree, build_dir)) => self.fill(&tree, &links)?.map(|whole| whole.then_some(build_dir)),
+            Err(error) => Err(error),
+        };
         let build_dir = match built {
             Err(error) if ownership::is_refusal(&error) => {
                 return Err(
@@ -68,15 +81,28 @@ impl CopySource {
         };
         crash::point("copying the tree");
         // A removal renames the source before it deletes any file, so a source that is still at its path was whole.
-        self.still_there()?;
+        if let Contents::Directory(source) = &self.contents {
+            self.still_there(source)?;
+        }
         if parent.contains(name).doing(action)? {
             return Ok(Err(io::ErrorKind::AlreadyExists.into()));
         }
         Ok(fs::rename(build_dir.entry(attempt), parent.entry(name)))
     }
 
-    fn still_there(&self) -> Result<Dir> {
-        (self.open)()?.ok_or_else(|| self.lost("its directory is gone"))
+    /// The inner result is false if the source never stopped changing.
+    fn fill(&self, tree: &Dir, links: &Dir) -> Result<io::Result<bool>> {
+        let source = match &self.contents {
+            Contents::Directory(source) => source,
+            Contents::Other(fill) => return Ok(fill(tree, links)?.map(|()| true)),
+        };
+        let mut first = Some(self.still_there(source)?);
+        let open = || first.take().map_or_else(|| self.still_there(source).map_err(io::Error::other), Ok);
+        Ok(copy_in_passes(open, tree, links, source.consistency, &source.stop))
+    }
+
+    fn still_there(&self, source: &SourceDirectory) -> Result<Dir> {
+        (source.open)()?.ok_or_else(|| self.lost("its directory is gone"))
     }
 
     fn lost(&self, why: &'static str) -> StorageError {

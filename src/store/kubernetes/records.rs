@@ -19,12 +19,16 @@ use crate::{
         error::{ApiError, Result},
         finalizers::RECORD_FINALIZER,
         informer::inform,
+        velero::EXCLUDED,
     },
     model::{
         damage::UnreadableRecord,
         id::{Kind, RecordKey, VolumeId},
         node::short_name,
-        record::{Record, Revision, stored::NEWEST_VERSION},
+        record::{
+            Record, Revision,
+            stored::{NEWEST_VERSION, version_of},
+        },
     },
     store::{Selection, Survey, cache::Cache},
     work::tasks::Tasks,
@@ -136,13 +140,14 @@ impl Records {
         object.finalizers_mut().push(RECORD_FINALIZER.into());
         let labels = object.labels_mut();
         labels.insert(NODE_LABEL.into(), short_name(&record.placement.node));
+        labels.insert(EXCLUDED.0.into(), EXCLUDED.1.into());
         labels.insert(VOLUME_LABEL.into(), identity.volume_id.to_string());
         labels.extend(identity.group.as_ref().map(|group| (GROUP_LABEL.into(), group.id.clone())));
         labels.extend(identity.source.as_ref().map(|source| (SOURCE_LABEL.into(), source.to_string())));
         labels.extend(identity.claim.as_ref().map(|claim| (CLAIM_LABEL.into(), claim.uid.clone())));
         let (api, params) = (self.api(key.kind), PostParams::default());
-        if record.encryption().is_some() {
-            // Outdated definitions would drop the encryption, and leave a record that nothing can read.
+        if version_of(&record) > 1 {
+            // Outdated definitions would drop fields, and leave a record that nothing can read.
             let rehearsal = PostParams { dry_run: true, ..PostParams::default() };
             decode(key.kind, write("create", format!("record {key}"), api.create(&rehearsal, &object)).await?)?;
         }
@@ -152,7 +157,7 @@ impl Records {
     pub async fn update(&self, record: &Record) -> Result<Record> {
         let Revision { uid, version } = &record.revision;
         let mut patch = whole_patch(record);
-        let labels = json!({NODE_LABEL: short_name(&record.placement.node)});
+        let labels = json!({NODE_LABEL: short_name(&record.placement.node), EXCLUDED.0: EXCLUDED.1});
         patch["metadata"] = json!({"uid": uid, "resourceVersion": version, "labels": labels});
         let (key, params, patch) = (record.key(), PatchParams::default(), Patch::Merge(patch));
         let (api, what) = (self.api(key.kind), format!("record {key}"));

@@ -22,7 +22,7 @@ pub(super) fn stop_for_pass(cx: &NodeContext, record: &Record, pass: &Pass) -> S
 }
 
 /// Runs `work`, and gives up with `Cancelled` once `stop` is due.
-pub(super) async fn unless<T>(stop: &Stop, work: impl Future<Output = T>) -> Result<T> {
+pub async fn unless<T>(stop: &Stop, work: impl Future<Output = T>) -> Result<T> {
     tokio::select! {
         biased;
         () = stop.due(STOP_POLL) => Err(NodeError::Cancelled),

@@ -7,21 +7,21 @@ use futures::{StreamExt, stream};
 use super::{
     cancel::{stop_for_pass, unless},
     receive::receive,
+    restore::restore,
     turns::Turns,
 };
 use crate::{
-    host::direct::Disk,
     model::{
         capability::Content,
         error::ModelError,
         intake::{Pass, Progress},
-        record::{Record, placement::Storage},
+        record::Record,
         size::Bytes,
         size_range::SizeRange,
     },
     node::{
         context::NodeContext,
-        disk::{allocated, open_disk},
+        disk::{allocated, check_sectors, open_for_filling},
         error::Result,
         mounter::ledger::Ledger,
         peer_server::PeerServer,
@@ -66,18 +66,17 @@ impl Fetcher {
     /// that unwritten parts of the volume may not read as zeros.
     pub(super) async fn fetch(&self, record: &mut Record, pass: &Pass, has_residue: bool) -> Result<bool> {
         let stop = stop_for_pass(&self.cx, record, pass);
+        if let Some(backup) = record.restoring() {
+            let _turn = self.turns.take(&*self.cx.store, record, pass, &stop).await?;
+            return Box::pin(restore(&self.cx, record, backup, pass, has_residue, stop.clone())).await;
+        }
         let source = self.source_for(record, pass, &stop).await?;
         let _turn = self.turns.take(&*self.cx.store, record, pass, &stop).await?;
 
-        let id = record.id().clone();
         let pool = self.cx.pools.of(record)?;
-        let path = pool.storage.locate(&id).await?;
-        let open = if pool.storage.tracks_changes() && !has_residue {
-            Disk::open_thin_for_writing
-        } else {
-            Disk::open_for_writing
-        };
-        let disk = Arc::new(open_disk(id.clone(), path.clone(), open).await?);
+        let (disk, path) = open_for_filling(&pool, record.id(), has_residue).await?;
+        let disk = Arc::new(disk);
+
         let progress = Progress { pass: pass.token.clone(), ..record.passes().progress().cloned().unwrap_or_default() };
         let method = match pass {
             Pass { fresh: true, .. } => Method::Whole,
@@ -104,8 +103,11 @@ impl Fetcher {
                 opened => break opened,
             }
         };
-        let is_raw = matches!(record.placement.storage, Storage::Local { content: Content::Block, .. });
-        check_sectors(header.sector_size, disk.sector_size, is_raw)?;
+        check_sectors(
+            header.sector_size,
+            disk.sector_size,
+            record.placement.storage.content() == Some(Content::Block),
+        )?;
         receiver.progress.total = receiver.progress.read.plus(Bytes(header.to_read));
         receive(&*self.cx.store, self.rate, record, receiver, answers, &stop).await.map(|()| header.blank)
     }
@@ -145,16 +147,6 @@ impl Fetcher {
     }
 }
 
-/// Fails if the source's data could be unusable on the copy's sectors. A filesystem mounts on smaller sectors than it
-/// was made for. A raw volume may count in sectors, as a partition table does.
-fn check_sectors(theirs: u64, ours: u64, is_raw: bool) -> Result<(), ModelError> {
-    if theirs == ours || theirs > ours && !is_raw {
-        return Ok(());
-    }
-    let problem = format!("its source has sectors of {theirs} bytes, and could be unusable on these of {ours}");
-    Err(ModelError::invalid("pool", problem))
-}
-
 async fn begin(
     source: &dyn BlockSource,
     method: Method,
@@ -163,16 +155,4 @@ async fn begin(
 ) -> Result<(Header, Answers)> {
     let mut answers = source.read(method, range, digests).await?;
     Ok((header_of(&mut answers).await?, answers))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_filesystem_may_go_to_other_sectors_and_only_to_smaller_ones() {
-        let sizes = [(512, 512), (4096, 512), (512, 4096)];
-        let allowed = |is_raw| sizes.map(|(theirs, ours)| check_sectors(theirs, ours, is_raw).is_ok());
-        assert_eq!((allowed(false), allowed(true)), ([true, true, false], [true, false, false]));
-    }
 }

@@ -1,12 +1,13 @@
-//! Carries out the passes of a volume's intake: for a copy from another pool, a move or a mirror. Runs in the
-//! reconciler, on the node that receives the data.
+//! Carries out the passes of a volume's intake: for a copy from another pool or from a backup, a move or a mirror.
+//! Runs in the reconciler, on the node that receives the data.
 //!
 //! Only the volume's format mark permits the writing, whatever its record says.
 
-mod cancel;
+pub(super) mod cancel;
 pub mod fetch;
 mod last_changes;
 mod receive;
+mod restore;
 mod turns;
 
 use std::sync::Arc;
@@ -50,7 +51,7 @@ pub(super) struct IntakeRunner {
 }
 
 impl IntakeRunner {
-    /// Makes a restore or a clone whose source is in another pool. The copy is Ready only once it is whole.
+    /// Makes a restore or a clone whose source is in another pool or in a bucket. The copy is Ready only once it is whole.
     pub(super) async fn copy_from_other_pool(&self, record: &mut Record, content: Content) -> Result<Outcome> {
         if let refused @ Outcome::Refused(_) = allocate(&self.cx, record, content).await? {
             return Ok(refused);
@@ -58,7 +59,9 @@ impl IntakeRunner {
         let from = record.pass().and_then(|pass| pass.from.clone()).ok_or(ModelError::Missing("a pass"))?;
         if record.status.cut_at.is_none() {
             // Creating is written first: the deletion of the source either shows here, or will wait for this copy.
-            if !self.cx.store.find(&from).await?.is_some_and(|source| source.is_usable()) {
+            if record.restoring().is_none()
+                && !self.cx.store.find(&from).await?.is_some_and(|source| source.is_usable())
+            {
                 return Ok(Outcome::Refused(ModelError::NoSuchSnapshot(from.to_string()).into()));
             }
             save(&*self.cx.store, record, |record| record.status.cut_at = Some(clock::now())).await?;

@@ -82,7 +82,7 @@ async fn note_progress(store: &dyn Store, record: &mut Record, receiver: &Receiv
 }
 
 /// Names a full pool as the cause of a failed write, and turns an interrupted write into `Cancelled`.
-fn explain(error: NodeError, record: &Record) -> NodeError {
+pub(super) fn explain(error: NodeError, record: &Record) -> NodeError {
     match &error {
         NodeError::Host(HostError::Io { cause, .. })
             if matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) =>

@@ -10,14 +10,12 @@ mod zip;
 use std::{fs::File, io::BufReader, time::Instant};
 
 use self::reader::{Lookahead, Timed};
-use super::{
-    builder::Builder,
-    web::compression::{GZIP_MAGIC, Gunzip},
-};
+use super::builder::Builder;
 use crate::{
     host::error::IoContext,
     model::{error::ModelError, source::encoding::NameEncoding},
     pods::error::Result,
+    web::compression::{GZIP_MAGIC, Gunzip},
 };
 
 /// How the files start that people take for archives.

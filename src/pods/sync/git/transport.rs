@@ -7,11 +7,11 @@ use crate::{
         error::{PodError, Result},
         sync::{
             job::Job,
-            network,
             ssh::{self, Session},
             web::basic_authorization,
         },
     },
+    web::network,
 };
 
 pub struct Transport {

@@ -8,24 +8,21 @@ use aws_sdk_s3::{
     error::{ProvideErrorMetadata, SdkError},
     types::{self, EncodingType},
 };
-use http::StatusCode;
 use percent_encoding::percent_decode_str;
 
-use super::client::{Fetches, REGION_HEADER, client};
 use crate::{
     host::error::{HostError, IoContext},
     model::source::s3::S3,
     pods::{
         error::{PodError, Result},
-        sync::web::{
-            compression::Compression,
-            retry::{Failure, with_retries},
-            transport::{Body, Transport},
-        },
+        sync::retry::{Failure, with_retries},
+    },
+    web::{
+        compression::Compression,
+        s3::{Fetches, Rejection, client},
+        transport::{Body, Transport},
     },
 };
-
-const MAX_MESSAGE_CHARS: usize = 200;
 
 pub struct Page {
     pub objects: Vec<Object>,
@@ -127,30 +124,19 @@ impl<'a> Bucket<'a> {
         key: &str,
         error: &SdkError<impl ProvideErrorMetadata + Error + 'static, HttpResponse>,
     ) -> Failure {
-        let Some(response) = error.raw_response() else {
-            let causes = std::iter::successors(Some(error as &dyn Error), |error| (*error).source());
-            let cause = match causes.last().unwrap_or(error) {
-                last if let Some(cause) = last.downcast_ref::<io::Error>() => {
-                    io::Error::new(cause.kind(), cause.to_string())
-                }
-                last => io::Error::other(last.to_string()),
-            };
-            return HostError::Io { action: format!("fetch {}", self.name_of(key)), cause }.into();
+        let Rejection { status, problem, region, retry_after, .. } = match Rejection::of(error) {
+            Ok(rejection) => rejection,
+            Err(cause) => return HostError::Io { action: format!("fetch {}", self.name_of(key)), cause }.into(),
         };
-        let (status, header) = (response.status().as_u16(), |name| response.headers().get(name));
-        if response.status().is_success() {
+        if (200..300).contains(&status) {
             return PodError::fetch(self.name_of(key), "the answer is not a listing; check endpointUrl").into();
         }
-        let said: String = [error.code(), error.message()].into_iter().flatten().collect::<Vec<_>>().join(": ");
-        let said: String = said.chars().take(MAX_MESSAGE_CHARS).collect();
-        let hint = match header(REGION_HEADER).filter(|region| *region != self.source.region) {
+        let hint = match region.filter(|region| *region != self.source.region) {
             Some(region) => format!("; the bucket is in the region {region:?}, so check region and endpointUrl"),
-            None if said.contains("DomainForbidden") => "; set virtualHost: true".into(),
+            None if problem.contains("DomainForbidden") => "; set virtualHost: true".into(),
             None => String::new(),
         };
-        let quoted = if said.is_empty() { said } else { format!(" ({said:?})") };
-        let problem = format!("the server answered {}{quoted}{hint}", StatusCode::from(response.status()));
-        Failure::of_status(PodError::fetch(self.name_of(key), problem), status, header("retry-after"))
+        Failure::of_status(PodError::fetch(self.name_of(key), problem + &hint), status, retry_after.as_deref())
     }
 
     /// Names a key in errors.

@@ -3,6 +3,5 @@
 //! Keys reach the server byte for byte. An object is stored only if it has the ETag and the size that were listed.
 
 pub mod bucket;
-mod client;
 pub mod listing;
 pub mod objects;

@@ -21,12 +21,12 @@ use crate::{
     model::source::url::{Url, WEB_SCHEMES},
     pods::{
         error::{PodError, Result},
-        sync::web::{
-            Client, Credentials,
-            compression::{plain_body, text_of},
+        sync::{
             retry::Failure,
+            web::{Client, Credentials},
         },
     },
+    web::compression::{plain_body, text_of},
 };
 
 const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";

@@ -1,39 +1,45 @@
-//! Sets Amazon's SDK up for one bucket: with no credentials but those given, and over the sync's own connections.
+//! Sets Amazon's SDK up for one bucket: with no credentials but those given, and over a `Transport`.
 //!
 //! The smaller S3 clients put a key into a type that rewrites it, and so cannot fetch `./a` or `a//b`.
 
-use std::io::{self, Read};
+use std::{
+    error::Error,
+    io::{self, Read},
+};
 
+use aws_runtime::auth::PayloadSigningOverride;
 use aws_sdk_s3::{
     Client, Config,
     config::{
-        BehaviorVersion, Credentials, Region, ResponseChecksumValidation, StalledStreamProtectionConfig,
+        BehaviorVersion, ConfigBag, Credentials, Intercept, Region, RequestChecksumCalculation,
+        ResponseChecksumValidation, RuntimeComponents, StalledStreamProtectionConfig,
         endpoint::{Endpoint, EndpointFuture, Params, ResolveEndpoint},
         http::{HttpRequest, HttpResponse},
+        interceptors::BeforeTransmitInterceptorContextMut,
         retry::RetryConfig,
         timeout::TimeoutConfig,
     },
-    error::ConnectorError,
+    error::{BoxError, ConnectorError, ProvideErrorMetadata, SdkError},
     primitives::SdkBody,
 };
 use aws_smithy_runtime_api::client::http::{HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn};
 use aws_smithy_types::endpoint::EndpointAuthScheme;
-use http::{HeaderValue, Response, header};
-use http_body_util::Full;
+use http::{HeaderValue, Response, StatusCode, header};
+use http_body_util::BodyExt;
 
-use crate::{
-    model::source::s3::S3,
-    pods::sync::web::{compression::plain_body, transport::Transport},
-};
+use super::{compression::plain_body, transport::Transport};
+use crate::model::source::s3::S3;
 
-pub const REGION_HEADER: &str = "x-amz-bucket-region";
+const REGION_HEADER: &str = "x-amz-bucket-region";
 /// The SDK parses every header that it knows, and fails on one that an uploader has filled with nonsense.
 const USED_HEADERS: [&str; 3] = ["content-encoding", "retry-after", REGION_HEADER];
 const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
+const MAX_MESSAGE_CHARS: usize = 200;
 
 /// What a client's successful answers hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fetches {
+    /// Listings, or nothing, as for a write.
     Listings,
     Objects,
 }
@@ -47,7 +53,9 @@ pub fn client(source: &S3, transport: &Transport, fetches: Fetches) -> Client {
         .endpoint_resolver(FixedEndpoint::of(source))
         .http_client(http_client_fn(move |_, _| connector.clone()))
         .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
-        // The sync's own retries and timeouts cover a whole download, and go by its deadline.
+        // Many stores refuse the headers of Amazon's newer checksums.
+        .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+        // The caller's own retries and timeouts cover a whole download, and go by its deadline.
         .retry_config(RetryConfig::disabled())
         .timeout_config(TimeoutConfig::disabled())
         .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
@@ -58,6 +66,64 @@ pub fn client(source: &S3, transport: &Transport, fetches: Fetches) -> Client {
         None => config.allow_no_auth(),
     };
     Client::from_conf(config.build())
+}
+
+/// Signs a request with this SHA-256 of its body, in hex, which saves the SDK from computing it again.
+#[derive(Debug)]
+pub struct PayloadDigest(pub String);
+
+impl Intercept for PayloadDigest {
+    fn name(&self) -> &'static str {
+        "PayloadDigest"
+    }
+
+    fn modify_before_signing(
+        &self,
+        _: &mut BeforeTransmitInterceptorContextMut<'_>,
+        _: &RuntimeComponents,
+        config: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        config.interceptor_state().store_put(PayloadSigningOverride::Precomputed(self.0.clone()));
+        Ok(())
+    }
+}
+
+/// An answer that the SDK has taken for an error.
+pub struct Rejection {
+    pub status: u16,
+    /// S3's name for the error, if the answer has one.
+    pub code: String,
+    /// The status and the server's own words, as a clause.
+    pub problem: String,
+    /// The bucket's region, if the answer names it.
+    pub region: Option<String>,
+    pub retry_after: Option<String>,
+}
+
+impl Rejection {
+    /// Reads the answer out of an error. Fails with the cause if there was no answer.
+    pub fn of(error: &SdkError<impl ProvideErrorMetadata + Error + 'static, HttpResponse>) -> io::Result<Self> {
+        let Some(response) = error.raw_response() else {
+            let causes = std::iter::successors(Some(error as &dyn Error), |error| (*error).source());
+            return Err(match causes.last().unwrap_or(error) {
+                last if let Some(cause) = last.downcast_ref::<io::Error>() => {
+                    io::Error::new(cause.kind(), cause.to_string())
+                }
+                last => io::Error::other(last.to_string()),
+            });
+        };
+        let said: String = [error.code(), error.message()].into_iter().flatten().collect::<Vec<_>>().join(": ");
+        let said: String = said.chars().take(MAX_MESSAGE_CHARS).collect();
+        let quoted = if said.is_empty() { said } else { format!(" ({said:?})") };
+        let header = |name| response.headers().get(name).map(String::from);
+        Ok(Self {
+            status: response.status().as_u16(),
+            code: error.code().unwrap_or_default().into(),
+            problem: format!("the server answered {}{quoted}", StatusCode::from(response.status())),
+            region: header(REGION_HEADER),
+            retry_after: header("retry-after"),
+        })
+    }
 }
 
 /// Replaces the SDK's rules, which would read a meaning into the names of the bucket and the region.
@@ -94,7 +160,8 @@ impl HttpConnector for Connector {
 
 impl Connector {
     async fn exchange(self, request: HttpRequest) -> io::Result<HttpResponse> {
-        let mut request = request.try_into_http1x().map_err(io::Error::other)?.map(|_| Full::default());
+        let (head, body) = request.try_into_http1x().map_err(io::Error::other)?.into_parts();
+        let mut request = http::Request::from_parts(head, body.collect().await.map_err(io::Error::other)?.to_bytes());
         // Without this header, Google's store decompresses an object that was uploaded compressed.
         request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         let response = self.transport.send(request).await?;

@@ -1,4 +1,4 @@
-//! Resolves a source's host. Every connection goes to an address from here, so a name cannot pass the check with
+//! Resolves a server's host. Every connection goes to an address from here, so a name cannot pass the check with
 //! one address and then lead to another.
 
 use std::{

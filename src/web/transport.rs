@@ -1,21 +1,26 @@
-//! Connections to a source's servers: no proxy, only checked addresses, and no wait without end.
+//! Connections to servers: no proxy, only checked addresses, and no wait without end.
 //!
 //! An error of the kind `ConnectionAborted` means that a connection broke or fell silent, and that another may work.
 
 use std::{
+    convert::Infallible,
     error::Error,
     future::Future,
     io::{self, Read},
     pin::Pin,
+    sync::{Arc, Mutex},
     task::{Context, Poll},
     time::{Duration, Instant},
 };
 
 use bytes::{Buf, Bytes};
-use futures::future::select_ok;
+use futures::{StreamExt, future::select_ok, stream};
 use http::{HeaderValue, Request, Response, Uri, header};
-use http_body_util::{BodyExt, Full, combinators::BoxBody};
-use hyper::body::Incoming;
+use http_body_util::{
+    BodyExt, Full, StreamBody,
+    combinators::{BoxBody, UnsyncBoxBody},
+};
+use hyper::body::{Frame, Incoming};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::Client,
@@ -23,10 +28,15 @@ use hyper_util::{
 };
 use tokio::{net::TcpStream, runtime::Handle, time::timeout};
 
-use super::tls;
-use crate::{model::error::Result, pods::sync::network};
+use super::{network, tls};
+use crate::{
+    model::error::Result,
+    work::{rate_limit::RateLimit, tasks::locked},
+};
 
-const MAX_SILENCE: Duration = Duration::from_mins(2);
+pub const MAX_SILENCE: Duration = Duration::from_mins(2);
+/// A larger request is sent in pieces of this size, each of which shows that the server still reads.
+const PIECE_BYTES: usize = 256 << 10;
 const MAX_ADDRESSES: usize = 16;
 /// How long each of a host's addresses is tried alone, before the next one is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -35,9 +45,11 @@ type BoxError = Box<dyn Error + Send + Sync>;
 
 #[derive(Clone, Debug)]
 pub struct Transport {
-    client: Client<HttpsConnector<GuardedConnector>, Full<Bytes>>,
+    client: Client<HttpsConnector<GuardedConnector>, UnsyncBoxBody<Bytes, Infallible>>,
     runtime: Handle,
     pub deadline: Instant,
+    /// Paces the bodies of requests.
+    pub upload_limit: Option<Arc<RateLimit>>,
 }
 
 impl Transport {
@@ -50,14 +62,23 @@ impl Transport {
             .http1_allow_obsolete_multiline_headers_in_responses(true)
             .http1_ignore_invalid_headers_in_responses(true)
             .build(https.enable_http1().wrap_connector(GuardedConnector));
-        Ok(Self { client, runtime: Handle::current(), deadline })
+        Ok(Self { client, runtime: Handle::current(), deadline, upload_limit: None })
     }
 
     /// Sends one request, to its URL exactly as that is written.
-    pub async fn send(&self, mut request: Request<Full<Bytes>>) -> io::Result<Response<Incoming>> {
+    pub async fn send(&self, mut request: Request<Bytes>) -> io::Result<Response<Incoming>> {
         let name = HeaderValue::from_static(concat!("cistern/", env!("CARGO_PKG_VERSION")));
         request.headers_mut().insert(header::USER_AGENT, name);
-        self.in_time(self.client.request(request)).await?.map_err(|error| {
+        let last_sent = Arc::new(Mutex::new(Instant::now()));
+        let mut answer = self.client.request(request.map(|body| self.in_pieces(body, last_sent.clone())));
+        let answer = loop {
+            let waiting_since = Instant::now();
+            match self.in_time(&mut answer).await {
+                Err(_) if *locked(&last_sent) > waiting_since => {}
+                answer => break answer?,
+            }
+        };
+        answer.map_err(|error| {
             let cause = root_cause(&error);
             let is_garbled = error.source().and_then(|cause| cause.downcast_ref()).is_some_and(hyper::Error::is_parse);
             if is_garbled {
@@ -68,6 +89,25 @@ impl Transport {
                 broken(&error)
             }
         })
+    }
+
+    fn in_pieces(&self, body: Bytes, last_sent: Arc<Mutex<Instant>>) -> UnsyncBoxBody<Bytes, Infallible> {
+        if body.len() <= PIECE_BYTES {
+            return Full::new(body).boxed_unsync();
+        }
+        let limit = self.upload_limit.clone();
+        let pieces = stream::iter((0..body.len()).step_by(PIECE_BYTES)).then(move |start| {
+            let piece = body.slice(start..body.len().min(start + PIECE_BYTES));
+            let (limit, last_sent) = (limit.clone(), last_sent.clone());
+            async move {
+                if let Some(limit) = limit {
+                    limit.admit(piece.len()).await;
+                }
+                *locked(&last_sent) = Instant::now();
+                Ok(Frame::data(piece))
+            }
+        });
+        StreamBody::new(pieces).boxed_unsync()
     }
 
     /// Runs `work` to its end on the calling thread, which must not be one of the runtime's workers.

@@ -1,4 +1,4 @@
-//! Which servers a sync trusts: the system's authorities, or those in a source's `caCertificate`.
+//! Which servers a client trusts: the system's authorities, or those in its `caCertificate`.
 
 use std::sync::Arc;
 

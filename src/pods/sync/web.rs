@@ -1,20 +1,12 @@
 //! The HTTP client for tenants' sources: follows redirects, and sends no credentials but those given. Blocks.
 
-pub mod compression;
-pub mod retry;
-mod tls;
-pub mod transport;
-
 use std::{fmt::Display, time::Instant};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{Request, Response, header};
 use percent_encoding::{CONTROLS, percent_encode};
 
-use self::{
-    retry::Failure,
-    transport::{Body, Transport},
-};
+use super::retry::{Failure, with_retries};
 use crate::{
     host::error::IoContext,
     model::source::{
@@ -22,6 +14,7 @@ use crate::{
         url::Url,
     },
     pods::error::{PodError, Result},
+    web::transport::{Body, Transport},
 };
 
 const MAX_REDIRECTS: usize = 10;
@@ -75,7 +68,7 @@ impl Client {
     }
 
     pub fn with_retries<T>(&self, attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
-        retry::with_retries(self.0.deadline, attempt)
+        with_retries(self.0.deadline, attempt)
     }
 
     /// Sends one GET, or a POST of `body`. `what` stands for the URL in errors.

@@ -1,17 +1,9 @@
 //! Repeats a request whose failure may pass, with back-off or after the time that the server names. Blocks.
 
-use std::{
-    io,
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use k8s_openapi::jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
-
-use crate::{
-    host::error::HostError,
-    pods::error::{PodError, Result},
-};
 
 /// With these, a request is given up after about a minute.
 const MAX_RETRIES: usize = 9;
@@ -19,33 +11,16 @@ const FIRST_DELAY: Duration = Duration::from_millis(100);
 const MAX_DELAY: Duration = Duration::from_secs(15);
 
 /// Why one attempt failed.
-pub enum Failure {
-    Final(PodError),
+pub enum Failure<E> {
+    Final(E),
     /// With the delay that the server asks for.
-    Passing(PodError, Option<Duration>),
+    Passing(E, Option<Duration>),
 }
 
-impl Failure {
+impl<E> Failure<E> {
     /// Judges an answer by its status and its header `Retry-After`.
-    pub fn of_status(error: PodError, status: u16, retry_after: Option<&str>) -> Self {
+    pub fn of_status(error: E, status: u16, retry_after: Option<&str>) -> Self {
         if is_passing(status) { Self::Passing(error, retry_after.and_then(delay_of)) } else { Self::Final(error) }
-    }
-}
-
-impl From<PodError> for Failure {
-    fn from(error: PodError) -> Self {
-        match &error {
-            PodError::Host(HostError::Io { cause, .. }) if cause.kind() == io::ErrorKind::ConnectionAborted => {
-                Self::Passing(error, None)
-            }
-            _ => Self::Final(error),
-        }
-    }
-}
-
-impl From<HostError> for Failure {
-    fn from(error: HostError) -> Self {
-        PodError::from(error).into()
     }
 }
 
@@ -53,8 +28,11 @@ pub fn is_passing(status: u16) -> bool {
     matches!(status, 408 | 429 | 500 | 502..=504)
 }
 
-/// Gives up early if a delay would run past `deadline`, so that the error is the server's and not a timeout.
-pub fn with_retries<T>(deadline: Instant, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+/// `pause` waits for a delay, or returns false to give up.
+pub fn with_retries<T, E>(
+    pause: impl Fn(Duration) -> bool,
+    mut attempt: impl FnMut() -> Result<T, Failure<E>>,
+) -> Result<T, E> {
     let backoff = ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_delay(MAX_DELAY);
     let mut delays = backoff.with_max_times(MAX_RETRIES).with_jitter().build();
     loop {
@@ -63,9 +41,8 @@ pub fn with_retries<T>(deadline: Instant, mut attempt: impl FnMut() -> Result<T,
             Err(Failure::Final(error)) => return Err(error),
             Err(Failure::Passing(error, asked)) => (error, asked),
         };
-        match delays.next().map(|own| asked.unwrap_or(own)) {
-            Some(delay) if delay < deadline.saturating_duration_since(Instant::now()) => std::thread::sleep(delay),
-            _ => return Err(error),
+        if !delays.next().is_some_and(|own| pause(asked.unwrap_or(own))) {
+            return Err(error);
         }
     }
 }
