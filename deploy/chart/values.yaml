@@ -31,9 +31,15 @@ storageClasses: []
 #  - {name: shared, parameters: {pool: fast, readWriteMany: "true"}}
 #  - {name: nfs, parameters: {server: nas.example, share: /export}, mountOptions: [vers=4.2]}
 
-# These also take default and deletionPolicy, and need the snapshot CRDs.
+# These also take default and deletionPolicy, and need the snapshot CRDs. A class with a backupTarget retains by default.
 volumeSnapshotClasses: []
 #  - {name: cistern, default: true}
+#  - {name: backup, parameters: {backupTarget: offsite}}
+
+# Where backups go, as in docs/backups.md. Each Secret is in Cistern's namespace, and has accessKey, secretKey and password.
+# These also take region, readOnly, bandwidth and nodeSecretName.
+backupTargets: []
+#  - {name: offsite, repository: "s3:https://s3.example/bucket/cistern", secretName: cistern-backups}
 
 # I/O limits, which need Kubernetes 1.34.
 volumeAttributesClasses: []
@@ -124,7 +130,8 @@ monitoring:
   prometheusRule:
     enabled: false
     labels: {}
-    # Keep these above the longest interval of your mirrors and syncs.
+    # Keep these above the longest interval of your backups, mirrors and syncs.
+    backupAgeSeconds: 93600
     mirrorLagSeconds: 3600
     syncLagSeconds: 3600
     # Where the alerts' links lead. A packaged chart names the page of its release.

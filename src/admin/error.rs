@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    controller::error::ControllerError,
+    backup::error::BackupError,
+controller::error::ControllerError,
     kube::error::ApiError,
     model::{
         error::ModelError,
@@ -28,6 +29,8 @@ pub enum AdminError {
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error(transparent)]
+    Backup(#[from] BackupError),
+    #[error(transparent)]
     Controller(ControllerError),
 }
 
@@ -39,7 +42,8 @@ impl Failure for AdminError {
             Self::Refused(_) => Reason::Refused,
             Self::Model(error) => error.reason(),
             Self::Api(error) => error.reason(),
-            Self::Controller(error) => error.reason(),
+            Self::Backup(error) => error.reason(),
+Self::Controller(error) => error.reason(),
         }
     }
 
@@ -49,6 +53,7 @@ impl Failure for AdminError {
             Self::Timeout { .. } | Self::Refused(_) | Self::Controller(_) => false,
             Self::Model(error) => error.is_transient(),
             Self::Api(error) => error.is_transient(),
+Self::Backup(error) => error.is_transient(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! What an administrator's commands do: list, explain, find orphans, recover, retire, import, adopt and move.
+//! What an administrator's commands do: list, explain, find orphans, recover, retire, import, adopt, move and restore.
 //!
 //! Runs in the command's process, often on a laptop, and so reaches no Linux-only code and touches no storage itself:
 //! it writes to the API server, and the nodes' agents act. Nothing here prints or asks; `cli` does.
@@ -14,7 +14,10 @@ pub mod moves;
 pub mod orphans;
 pub mod passphrases;
 mod persistent_volume;
+pub mod backups;
+pub mod progress;
 pub mod recover;
+pub mod restore;
 pub mod retire;
 pub mod rows;
 pub mod shared_volumes;

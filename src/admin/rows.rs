@@ -170,6 +170,8 @@ pub fn state_of(record: &Record) -> &'static str {
         (State::Doomed, _) | (_, Phase::Removing) => "Deleting",
         (_, Phase::Pending | Phase::Creating) => "Creating",
         (State::Provisional, _) => "Binding",
+        _ if record.is_uploaded() => "Base",
+        _ if record.upload().is_some() => "Uploading",
         _ if record.mirror().is_some() => "Mirror",
         _ if record.intake().is_some() => "Filling",
         _ if record.is_fenced() => "Fenced",

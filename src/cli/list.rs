@@ -1,15 +1,15 @@
 //! `cistern pools`, `volumes`, `snapshots`, `shares`, `passphrases` and `disks`.
 
-use std::{cmp::Reverse, collections::HashMap, fmt::Display, fs, io::Write, path::Path};
+use std::{cmp::Reverse, collections::HashMap, fs, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail};
-use serde::Serialize;
 
 use super::{
-    args::commands::{DisksArgs, ListArgs, Output, PassphrasesArgs, SortBy},
+    args::commands::{DisksArgs, ListArgs, PassphrasesArgs, SortBy},
     cluster::ClusterArgs,
     config_file::read_own_config,
     console::{self, Colour},
+table::{Cell, plain, show, size},
 };
 use crate::{
     admin::{
@@ -26,8 +26,6 @@ use crate::{
     node::disk_preview::{DiskRow, preview},
     storage::lvm::executor::Lvm,
 };
-
-type Cell = (String, Option<Colour>);
 
 const BAR_WIDTH: usize = 10;
 
@@ -200,37 +198,6 @@ async fn read(cluster: &ClusterArgs, args: &ListArgs) -> Result<(Inventory, Opti
     }
     let (client, store) = cluster.connect_to_installation().await?;
     Ok((Inventory::of_cluster(&client, &*store).await?, Some(client)))
-}
-
-/// Prints the rows in the chosen format. The last `wide` of the heading's columns are only for `-o wide`.
-fn show<R: Serialize>(
-    rows: &[R],
-    output: Option<Output>,
-    (heading, wide): (&[&str], usize),
-    cells: impl Fn(&R) -> Vec<Cell>,
-    nothing: &str,
-) -> Result<()> {
-    #[derive(Serialize)]
-    struct List<'a, R> {
-        items: &'a [R],
-    }
-    match output {
-        Some(Output::Json) => console::say(serde_json::to_string_pretty(&List { items: rows })?),
-        Some(Output::Yaml) => {
-            Ok(std::io::stdout().write_all(serde_saphyr::to_string(&List { items: rows })?.as_bytes())?)
-        }
-        _ if rows.is_empty() => Ok(writeln!(std::io::stderr(), "{nothing}")?),
-        Some(Output::Wide) => console::painted_table(heading, rows.iter().map(cells)),
-        None => console::painted_table(&heading[..heading.len() - wide], rows.iter().map(cells)),
-    }
-}
-
-fn plain(text: Option<impl Display>) -> Cell {
-    (text.map_or_else(|| "-".into(), |text| text.to_string()), None)
-}
-
-fn size(size: Option<Bytes>) -> Cell {
-    plain(size.map(Bytes::roughly))
 }
 
 fn bar(percent: Option<u8>) -> Cell {

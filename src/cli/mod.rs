@@ -16,7 +16,10 @@ mod import;
 mod lifetime;
 mod list;
 mod move_claim;
-mod move_progress;
+mod progress;
+mod backups;
+mod restore;
+mod table;
 mod orphans;
 mod plugin;
 mod recover;
@@ -44,6 +47,8 @@ pub fn run() -> Result<()> {
         Command::Volumes(args) => run_once(list::volumes(cluster, args, Listing::Volumes)),
         Command::Snapshots(args) => run_once(list::volumes(cluster, args, Listing::Snapshots)),
         Command::Shares(args) => run_once(list::volumes(cluster, args, Listing::Shares)),
+        Command::Backups(args) => run_once(backups::run(cluster, args)),
+        Command::Restore(args) => run_once(Box::pin(restore::run(cluster, args))),
         Command::Passphrases(args) => run_once(list::passphrases(cluster, args)),
         Command::Explain { name } => run_once(Box::pin(explain::run(cluster, &name))),
         Command::Disks(args) => run_once(list::disks(args)),

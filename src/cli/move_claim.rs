@@ -6,7 +6,7 @@ use super::{
     args::commands::{MoveArgs, MovingArgs},
     cluster::{ClusterArgs, claim_name},
     console,
-    move_progress::MoveProgress,
+    progress::ProgressDisplay,
 };
 use crate::admin::moves::{
     abort::abort,
@@ -38,7 +38,7 @@ pub async fn run(cluster: &ClusterArgs, args: MoveArgs) -> Result<()> {
 
 pub async fn connect_mover(cluster: &ClusterArgs, args: &MovingArgs) -> Result<Mover> {
     let (client, store) = cluster.connect_and_follow().await?;
-    let observer = Box::new(MoveProgress::new()?);
+    let observer = Box::new(ProgressDisplay::new()?);
     Ok(Mover { client, copier: Copier { store, rate: args.bandwidth, stall_timeout: args.timeout, observer } })
 }
 

@@ -8,7 +8,7 @@ use crate::{
     admin::{
         agents::Agents,
         definitions::{damaged_definitions, restore_definitions},
-        recover::{Options, Summary, recover},
+        recover::{Options, Summary, recover, restored_records::remove_records_without_status},
     },
     store::kubernetes::KubernetesStore,
 };
@@ -23,6 +23,13 @@ pub async fn run(cluster: &ClusterArgs, args: RecoverArgs) -> Result<()> {
         return console::say("Nothing was changed. The agents can report their storage only once these exist.");
     }
     restore_definitions(&client, &damaged).await?;
+    let incomplete = remove_records_without_status(&client, args.dry_run).await?;
+    for key in &incomplete {
+        console::say(format_args!("{key}: record removed, since it was restored without its status"))?;
+    }
+    if args.dry_run && !incomplete.is_empty() {
+        return console::say("Nothing was changed. The agents can report that storage only once these have gone.");
+    }
 
     let store = KubernetesStore::new(client.clone(), Vec::new());
     let agents = Agents { client, timeout: args.asking.timeout };

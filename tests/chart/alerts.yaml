@@ -105,6 +105,21 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'cistern_backup_age_seconds{namespace="team", name="old", pod="a"}', values: 172800x20}
+      - {series: 'cistern_backup_age_seconds{namespace="team", name="old", pod="b"}', values: 172800x20}
+      - {series: 'cistern_backup_age_seconds{namespace="team", name="daily", pod="a"}', values: 87000x20}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CisternBackupOld, exp_alerts: []}
+      - eval_time: 11m
+        alertname: CisternBackupOld
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, name: old}
+            exp_annotations:
+              summary: Claim team/old has had no good backup for 2d 0h 0m 0s.
+              runbook_url: docs/runbooks.md#an-old-backup
+
+  - interval: 1m
+    input_series:
       - {series: 'cistern_mirror_lag_seconds{namespace="team", name="late", pod="a"}', values: 7200x20}
       - {series: 'cistern_mirror_lag_seconds{namespace="team", name="late", pod="b"}', values: 7200x20}
       - {series: 'cistern_mirror_lag_seconds{namespace="team", name="fresh", pod="a"}', values: 3000x20}

@@ -25,6 +25,10 @@ storageClasses:
 volumeSnapshotClasses:
   - {name: usual, default: true}
   - {name: kept, deletionPolicy: Retain, parameters: {allowInconsistentCopy: "true"}, labels: {velero.io/csi-volumesnapshot-class: "true"}}
+  - {name: backup, parameters: {backupTarget: offsite}}
+backupTargets:
+  - {name: offsite, repository: "s3:https://s3.example/bucket/a", region: eu-west-1, secretName: keys, nodeSecretName: lesser.keys, bandwidth: 10485760}
+  - {name: again, repository: "s3:s3.example/bucket/b", secretName: keys, nodeSecretName: lesser.keys, readOnly: true}
 volumeAttributesClasses:
   - {name: slow, parameters: {writeBandwidth: 10485760, readIops: "500"}, annotations: {example.com/owner: storage}}
 snapshots: {groups: true}

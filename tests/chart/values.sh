@@ -4,7 +4,7 @@
 the_schema_accepts_what_is_documented() {
   local values
   # The examples in the comments of values.yaml, and those in the manual.
-  sed -E 's/^(pools|nodePools|[a-zA-Z]+Classes|  externalServers): (\[\]|\{\})$/\1:/; s/^( *)#  /\1  /' \
+  sed -E 's/^(pools|nodePools|backupTargets|[a-zA-Z]+Classes|  externalServers): (\[\]|\{\})$/\1:/; s/^( *)#  /\1  /' \
     "$CHART/values.yaml" >"$LAB/comments.yaml"
   sed -n '/^pools:$/,/^```$/p' "$REPO/docs/pools.md" | sed '/^```$/,$d' >"$LAB/manual.yaml"
   for values in "$LAB"/{comments,manual}.yaml "$REPO"/{tests/lab,deploy/examples}/values.yaml "$REPO/tests/chart/everything.yaml"; do
@@ -46,6 +46,10 @@ maxSurge     node: {updateStrategy: {rollingUpdate: {maxSurge: 1}}}
 pol          storageClasses: [{name: a, parameters: {pol: fast}}]
 quotes       storageClasses: [{name: a, parameters: {mountPermissions: 0770}}]
 enabled      {snapshots: {enabled: false}, volumeSnapshotClasses: [{name: a}]}
+secretName   backupTargets: [{name: a, repository: "s3:h/b"}]
+repository   backupTargets: [{name: a, repository: "https://h/b", secretName: a}]
+repository   backupTargets: [{name: a, repository: "s3:https://key:secret@h/b", secretName: a}]
+offsite      volumeSnapshotClasses: [{name: a, parameters: {backupTarget: offsite}}]
 minProp      pools: [{name: a, type: lvm, volumeGroup: vg, deviceSelector: {}}]
 minsize      pools: [{name: a, type: lvm, volumeGroup: vg, deviceSelector: {minsize: 1Gi}}]
 topologykey  webhook: {affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologykey: a}]}}}
@@ -94,6 +98,17 @@ a_node_can_have_its_own_pools() {
   # Helm reads large numbers as floats, and would print them with an exponent.
   objects "${EVERYTHING[@]}" | holds '(container("node").args | any(. == "--transfer-rate=209715200")) and
     (object("ConfigMap"; "cistern-node").data["config.yaml"] | contains("capacity: 107374182400"))'
+}
+
+# shellcheck disable=SC2016 # jq's variables
+backup_targets_reach_both_roles_and_their_classes_retain() {
+  node_config "${EVERYTHING[@]}" | holds '.backupTargets[0] == {name: "offsite", repository: "s3:https://s3.example/bucket/a",
+    region: "eu-west-1", bandwidth: 10485760, secretDir: "/etc/cistern-secrets/keys"} and .backupTargets[1].readOnly'
+  objects "${EVERYTHING[@]}" | holds '[("controller", "node") as $role |
+    (container($role).volumeMounts[] | select(.mountPath == "/etc/cistern-secrets/keys").name) as $name |
+    pod($role).spec.volumes[] | select(.name == $name).secret] ==
+      [{secretName: "keys", optional: true}, {secretName: "lesser.keys", optional: true}] and
+    object("VolumeSnapshotClass"; "backup").deletionPolicy == "Retain"'
 }
 
 a_change_of_pools_restarts_no_agent() {

@@ -150,3 +150,32 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 1 }}, name: {{ i
 subjects:
   - {kind: ServiceAccount, name: {{ index . 3 }}, namespace: {{ $namespace }}}
 {{- end }}
+
+{{/* The config's backupTargets. Commands find a target's Secret by the last part of its secretDir. */}}
+{{- define "cistern.backupTargets" -}}
+{{- range .Values.backupTargets }}
+- {{ set (omit . "secretName" "nodeSecretName") "secretDir" (print "/etc/cistern-secrets/" .secretName) | toJson }}
+{{- end }}
+{{- end }}
+
+{{- define "cistern.backupSecretMounts" -}}
+{{- $names := list }}
+{{- range .Values.backupTargets }}{{ $names = append $names .secretName }}{{ end }}
+{{- range uniq $names }}
+- {name: backup-{{ sha256sum . | trunc 8 }}, mountPath: /etc/cistern-secrets/{{ . }}, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{/* Optional, so that a missing Secret stops only backups. Called with (list $ keyThatNamesTheSecret). */}}
+{{- define "cistern.backupSecrets" -}}
+{{- $key := index . 1 }}
+{{- $secrets := dict }}
+{{- range (index . 0).Values.backupTargets }}
+{{- $own := get . $key | default .secretName }}
+{{- if ne (get $secrets .secretName | default $own) $own }}{{ fail "backupTargets with one secretName need one nodeSecretName" }}{{ end }}
+{{- $_ := set $secrets .secretName $own }}
+{{- end }}
+{{- range $name, $own := $secrets }}
+- {name: backup-{{ sha256sum $name | trunc 8 }}, secret: {secretName: {{ quote $own }}, optional: true}}
+{{- end }}
+{{- end }}

@@ -71,6 +71,13 @@ spec:
           annotations:
             summary: Calls of {{ "{{ $labels.method }}" }} are failing on {{ $node }}.
             runbook_url: {{ print $rule.runbookUrl "#failing-calls" | quote }}
+        - alert: CisternBackupOld
+          expr: max by (namespace, name) (cistern_backup_age_seconds) > {{ int $rule.backupAgeSeconds }}
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Claim {{ $object }} has had no good backup for {{ $time }}.
+            runbook_url: {{ print $rule.runbookUrl "#an-old-backup" | quote }}
         - alert: CisternMirrorBehind
           expr: max by (namespace, name) (cistern_mirror_lag_seconds) > {{ int $rule.mirrorLagSeconds }}
           for: 10m

@@ -38,12 +38,17 @@ allowedTopologies: {{ toJson . }}
 
 {{- range .Values.volumeSnapshotClasses }}
 {{- if not $.Values.snapshots.enabled }}{{ fail "volumeSnapshotClasses need snapshots.enabled" }}{{ end }}
+{{- $target := "" }}
+{{- range $key, $value := .parameters }}{{ if eq (lower $key) "backuptarget" }}{{ $target = toString $value }}{{ end }}{{ end }}
+{{- $isKnown := empty $target }}
+{{- range $.Values.backupTargets }}{{ $isKnown = or $isKnown (eq .name $target) }}{{ end }}
+{{- if not $isKnown }}{{ fail (printf "class %s names the backupTarget %s, which is not in backupTargets" .name $target) }}{{ end }}
 ---
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
 metadata: {{- include "cistern.classMetadata" (list . "snapshot.storage.kubernetes.io/is-default-class") | nindent 2 }}
 driver: csi.cistern.dev
-deletionPolicy: {{ .deletionPolicy | default "Delete" }}
+deletionPolicy: {{ .deletionPolicy | default (ternary "Delete" "Retain" (empty $target)) }}
 parameters: {{ include "cistern.parameters" .parameters }}
 {{- end }}
 

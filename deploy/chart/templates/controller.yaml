@@ -29,6 +29,7 @@ spec:
             - --installation={{ .Values.installation }}
             - --orphan-grace={{ .Values.orphanGrace }}
             - --share-config=/etc/cistern/shares.yaml
+            - --config=/etc/cistern-node/config.yaml
             - --log-format={{ .Values.logFormat }}
             {{- if .Values.nodeFinalize }}
             - --node-finalize
@@ -44,6 +45,8 @@ spec:
           volumeMounts:
             - {name: socket, mountPath: /csi}
             - {name: config, mountPath: /etc/cistern}
+            - {name: node-config, mountPath: /etc/cistern-node}
+            {{- with include "cistern.backupSecretMounts" . }}{{ trim . | nindent 12 }}{{ end }}
         {{- /* The leak guard finds the claim through --extra-create-metadata. */}}
         {{- include "cistern.sidecar" (list . "provisioner" "--extra-create-metadata" "--strict-topology"
               "--immediate-topology=false" "--enable-capacity" "--capacity-ownerref-level=2") | nindent 8 }}
@@ -79,3 +82,5 @@ spec:
         {{- end }}
         - {name: socket, emptyDir: {}}
         - {name: config, configMap: {name: cistern-shares}}
+        - {name: node-config, configMap: {name: cistern-node}}
+        {{- with include "cistern.backupSecrets" (list . "secretName") }}{{ trim . | nindent 8 }}{{ end }}

@@ -6,6 +6,7 @@
 {{- $_ := set $config "nodes" $nodes }}
 {{- $pools = concat $pools $own }}
 {{- end }}
+{{- if .Values.backupTargets }}{{ $_ := set $config "backupTargets" (include "cistern.backupTargets" . | fromYamlArray) }}{{ end }}
 {{- /* All nodes run the same pod, so it mounts the file pools of them all. */}}
 {{- $paths := list }}
 {{- range $pools }}{{ with .path }}{{ $paths = append $paths (clean .) }}{{ end }}{{ end }}
@@ -94,6 +95,7 @@ spec:
             {{- range $index, $path := $paths }}
             - {name: pool-{{ $index }}, mountPath: {{ quote $path }}}
             {{- end }}
+            {{- with include "cistern.backupSecretMounts" . }}{{ trim . | nindent 12 }}{{ end }}
       volumes:
         - {name: config, configMap: {name: cistern-node}}
         # The cgroups, for I/O limits, and selinuxfs where the host has it, for mount.nfs.
@@ -104,3 +106,4 @@ spec:
         {{- range $index, $path := $paths }}
         - {name: pool-{{ $index }}, hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}}
         {{- end }}
+        {{- with include "cistern.backupSecrets" (list . "nodeSecretName") }}{{ trim . | nindent 8 }}{{ end }}

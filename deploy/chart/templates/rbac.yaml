@@ -46,6 +46,10 @@ rules:
   - {apiGroups: [cistern.dev], resources: [exportpolicies, snapshotpolicies, volumereferences], verbs: [get, list, watch]}
   - {apiGroups: [cistern.dev], resources: [mirrorrelationships], verbs: [get, list, watch]}
   - {apiGroups: [cistern.dev], resources: [mirrorrelationships/status], verbs: [patch]}
+  # Its UID is the cluster's identity, which backups are marked with.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  # To find the claim that a volume of Velero's data mover is for
+  - {apiGroups: [velero.io], resources: [datadownloads], verbs: [get]}
   # To end the pods whose access is withdrawn, past any disruption budget
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}

@@ -3,12 +3,12 @@
 use kube::{Client, ResourceExt};
 use serde_json::json;
 
+use crate::admin::progress::ProgressObserver;
 use super::{
     ending::{has_only_its_copy, is_lost},
     fence::{amend_if_there, unfence},
     journal::VolumeMove,
     plan::MoveGroup,
-    progress::ProgressObserver,
 };
 use crate::{
     admin::{error::Result, workload::refuse},

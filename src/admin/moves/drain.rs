@@ -107,6 +107,14 @@ async fn claims_on(client: &Client, store: &dyn Store, node: &str) -> Result<(Ve
             left.extend(why_helper_stays(&record, store.find(served).await?.as_ref()));
             continue;
         }
+        // The base of a backup goes with its volume.
+        if record.is_uploaded() {
+            continue;
+        }
+        if record.upload().is_some() {
+            left.push(format!("snapshot {name} stays until it has reached its backup target"));
+            continue;
+        }
         if id.is_snapshot() {
             left.push(format!("snapshot {name} stays, since snapshots are not moved; it can be restored on any node"));
             continue;

@@ -3,7 +3,8 @@
 use kube::{Client, ResourceExt};
 use serde_json::json;
 
-use super::{journal::VolumeMove, progress::ProgressObserver};
+use crate::admin::progress::ProgressObserver;
+use super::journal::VolumeMove;
 use crate::{
     admin::{
         error::Result,

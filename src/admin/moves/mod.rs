@@ -14,4 +14,3 @@ mod journal;
 pub mod mover;
 pub mod passes;
 pub mod plan;
-pub mod progress;

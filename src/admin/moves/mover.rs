@@ -6,6 +6,7 @@ use std::{slice, time::Duration};
 use kube::Client;
 use serde_json::json;
 
+use crate::admin::progress::ProgressObserver;
 use super::{
     companions::check_pods,
     ending::{has_only_its_copy, remove_source},
@@ -13,7 +14,6 @@ use super::{
     journal::VolumeMove,
     passes::Copier,
     plan::MoveGroup,
-    progress::ProgressObserver,
 };
 use crate::{
     admin::{

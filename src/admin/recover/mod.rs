@@ -6,6 +6,7 @@
 mod apply;
 mod binding;
 mod plan;
+pub mod restored_records;
 mod step;
 mod verdict;
 

@@ -1,6 +1,7 @@
 //! The commands and their flags, for every process. The doc comments in this folder are the `--help` text. Each value
 //! is checked as it is parsed, before any command starts.
 
+pub mod backups;
 pub mod commands;
 pub mod roles;
 pub mod values;
@@ -10,6 +11,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Parser, Subcommand};
 
 use self::{
+backups::{BackupsArgs, RestoreArgs},
     commands::{
         AdoptArgs, DisksArgs, DoctorArgs, DrainArgs, ImportArgs, ListArgs, MoveArgs, OrphansArgs, PassphrasesArgs,
         RecoverArgs, RetireArgs, SyncArgs,
@@ -39,6 +41,10 @@ pub enum Command {
     Snapshots(ListArgs),
     /// List the volumes that Cistern serves over NFS itself, and shared volumes
     Shares(ListArgs),
+    /// List the backups in the backup targets, and forget or prune them on request
+    Backups(BackupsArgs),
+    /// Bring back a claim, or all claims of a namespace, from their backups
+    Restore(RestoreArgs),
     /// Show which passphrase each encrypted volume and snapshot needs: the current one, or an old one
     Passphrases(PassphrasesArgs),
     /// Say what is wrong with a claim, a VolumeSnapshot or a shared volume, and what to do about it

@@ -2,12 +2,18 @@
 
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
+use k8s_openapi::jiff::Timestamp;
+
 use crate::model::{config::parse_duration, id::VolumeId, names::is_plain_name};
 
 pub const DEFAULT_INSTALLATION: &str = "default";
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text).ok_or("write a time such as 90s, 30m or 24h")
+}
+
+pub fn time(text: &str) -> Result<Timestamp, &'static str> {
+    text.trim().parse().map_err(|_| "write a time with its zone, such as 2026-05-01T12:00:00Z or 2026-05-01T14:00+02")
 }
 
 pub fn peer_ip(text: &str) -> Result<IpAddr, &'static str> {

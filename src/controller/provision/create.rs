@@ -24,6 +24,7 @@ use crate::{
     kube::claims::Claim,
     model::{
         annotations::Annotations,
+backup::id::BackupId,
         claim::{ClaimRef, Terms},
         error::ModelError,
         id::{Kind, RecordKey},
@@ -83,7 +84,8 @@ pub async fn create_volume(provisioner: &Provisioner, mut request: CreateVolume)
                     "shares need a cluster, and a controller that runs with --share-config, as the chart's does";
                 return Err(ModelError::invalid("readWriteMany", problem).into());
             }
-            if config.is_share && config.seed != Seed::Nothing {
+            let is_from_backup = matches!(&request.source, Some(Source::Snapshot(id)) if BackupId::parse(id).is_some());
+            if config.is_share && config.seed != Seed::Nothing && !is_from_backup {
                 // A copy is made beside its source, and its pods can be anywhere.
                 request.requirement = Requirement::default();
             }

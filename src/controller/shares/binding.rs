@@ -16,7 +16,7 @@ use serde_json::json;
 use super::cluster::{Cluster, remove, remove_as_read};
 use crate::{
     controller::error::Result,
-    kube::object::Object,
+    kube::object::{Object, label},
     model::{DRIVER_NAME, error::ModelError, mount_options::MountOptions, size::Bytes},
 };
 
@@ -67,7 +67,12 @@ impl StaticBinding {
             let unbind = json!({"spec": {"claimRef": {"uid": null, "resourceVersion": null}}});
             self.volume.patch(&volume.metadata, unbind).await?;
         }
-        if claim.is_none() {
+        if let Some(claim) = claim {
+            let mut labels = metadata.labels.iter().flatten();
+            if labels.any(|(key, value)| label(&claim.metadata, key) != Some(value)) {
+                self.claim.patch(&claim.metadata, json!({"metadata": {"labels": metadata.labels}})).await?;
+            }
+        } else {
             let spec = PersistentVolumeClaimSpec {
                 storage_class_name: Some(String::new()),
                 volume_name: Some(self.volume.name.clone()),

@@ -11,6 +11,7 @@ use crate::{
         api::list_all,
         error::ApiError,
         object::{Object, ObjectKind, label},
+velero::EXCLUDED,
     },
     model::{error::ModelError, share::LABEL, share_key::ShareKey},
 };
@@ -45,9 +46,14 @@ impl Component {
         [(LABEL.into(), key.to_string()), (COMPONENT_LABEL.into(), self.name().into())].into()
     }
 
-    /// Returns metadata that has only the labels.
+    /// Returns metadata that has only the labels. Cistern makes all but a shared volume's data again by itself, so
+    /// Velero is to leave those objects out.
     pub fn metadata(self, key: &ShareKey) -> ObjectMeta {
-        ObjectMeta { labels: Some(self.labels(key)), ..ObjectMeta::default() }
+        let mut labels = self.labels(key);
+        if !matches!(self, Self::Data) {
+            labels.insert(EXCLUDED.0.into(), EXCLUDED.1.into());
+        }
+        ObjectMeta { labels: Some(labels), ..ObjectMeta::default() }
     }
 
     /// Returns the label selector for this component of every share.

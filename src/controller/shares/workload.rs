@@ -49,14 +49,14 @@ impl Workload<'_> {
         pod.security_context.get_or_insert_default().seccomp_profile = Some(seccomp_profile("RuntimeDefault"));
         let has_tolerations = pod.tolerations.is_some();
 
-        let metadata = component.metadata(key);
+        let (metadata, labels) = (component.metadata(key), Some(component.labels(key)));
         let spec = StatefulSetSpec {
             replicas: Some(1),
             // With the default policy, a pod that never became ready would never be replaced.
             pod_management_policy: Some("Parallel".into()),
-            selector: LabelSelector { match_labels: metadata.labels.clone(), match_expressions: None },
+            selector: LabelSelector { match_labels: labels.clone(), match_expressions: None },
             template: PodTemplateSpec {
-                metadata: Some(ObjectMeta { annotations, ..metadata.clone() }),
+                metadata: Some(ObjectMeta { annotations, labels, ..ObjectMeta::default() }),
                 spec: Some(pod),
             },
             ..StatefulSetSpec::default()

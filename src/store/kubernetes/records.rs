@@ -192,6 +192,9 @@ fn decode(kind: Kind, object: DynamicObject) -> Result<Record> {
     if !version.as_u64().is_some_and(|version| (1..=NEWEST_VERSION.into()).contains(&version)) {
         return Err(unreadable(format!("its format is version {version}; upgrade Cistern to read it")));
     }
+    if object.data["status"].is_null() {
+        return Err(unreadable("it has no status, as after a restore by a backup tool; run `cistern recover`".into()));
+    }
     let revision =
         Revision { uid: object.uid().unwrap_or_default(), version: object.resource_version().unwrap_or_default() };
     let record: Record = serde_json::from_value(object.data).map_err(|error| unreadable(error.to_string()))?;

@@ -16,6 +16,7 @@ use crate::{
         error::Result,
         informer::inform,
         nodes::is_unready,
+velero::EXCLUDED,
     },
     model::{agent_request::AgentRequest, node::NodeReport},
     store::nodes::Nodes,
@@ -96,8 +97,10 @@ impl Reports {
             return Ok(());
         }
         let mut pools = NodePools::new(node, NodePoolsSpec { report: report.clone() });
-        if let Some(stored) = stored {
-            pools.metadata = stored.metadata;
+        let exists = stored.is_some();
+        pools.metadata = stored.map_or(pools.metadata, |stored| stored.metadata);
+        pools.labels_mut().insert(EXCLUDED.0.into(), EXCLUDED.1.into());
+        if exists {
             return call("update", &what, api.replace(node, &params, &pools)).await.map(drop);
         }
         // The Node owns the report, so that a node which leaves the cluster gets no more volumes.

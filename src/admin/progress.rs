@@ -1,10 +1,10 @@
-//! How a move tells its command what it is doing.
+//! How a move or a restore tells its command what it is doing.
 
 use crate::model::{claim::ClaimName, intake::Progress};
 
 pub trait ProgressObserver: Send + Sync {
-    /// A claim's move has begun the step that `step` describes.
+    /// The work on a claim has begun the step that `step` describes.
     fn step(&self, claim: &ClaimName, step: &str);
-    /// How far the current pass has got, and what holds it up, if anything does.
+    /// How far the current step has got, and what holds it up, if anything does.
     fn progress(&self, progress: &Progress, obstacle: Option<&str>);
 }

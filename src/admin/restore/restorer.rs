@@ -1,0 +1,125 @@
+//! Starts the restores of a plan, which then run side by side, and follows them to their end.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Event;
+use kube::{Api, Client, api::ListParams};
+use tokio::time::{Instant, sleep};
+
+use super::{objects, plan::Restore};
+use crate::{
+    admin::{
+        error::{AdminError, Result},
+        progress::ProgressObserver,
+    },
+    kube::{
+        api::call,
+        claims::{Claim, SELECTED_NODE},
+    },
+    model::{failure::Failure, intake::Progress, record::Record, size::Bytes},
+    store::Store,
+};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// The codes, as the provisioner's events spell them, of the failures that trying again does not mend.
+const FINAL_CODES: [&str; 3] = ["code = InvalidArgument", "code = NotFound", "code = OutOfRange"];
+
+pub struct Restorer<'a> {
+    pub client: &'a Client,
+    /// Must be following the records.
+    pub store: &'a dyn Store,
+    /// How long all restores together may go without progress.
+    pub stall_timeout: Duration,
+    pub observer: &'a dyn ProgressObserver,
+}
+
+enum Standing {
+    Bound,
+    Failed(String),
+    Going { progress: Progress, obstacle: Option<String> },
+}
+
+impl Restorer<'_> {
+    /// Returns a line for each claim that has not been restored.
+    pub async fn carry_out(&self, restores: &[Restore]) -> Result<Vec<String>> {
+        for restore in restores {
+            objects::create(self.client, restore).await?;
+            self.observer.step(&restore.claim, &format!("restoring its backup of {}", restore.backup.time));
+        }
+        let (mut waiting, mut problems): (Vec<&Restore>, _) = (restores.iter().collect(), Vec::new());
+        let (mut since, mut reached) = (Instant::now(), (Bytes(0), waiting.len()));
+        while !waiting.is_empty() {
+            sleep(POLL_INTERVAL).await;
+            let (mut sum, mut first_obstacle) = (Progress::default(), None);
+            for restore in std::mem::take(&mut waiting) {
+                let claim = &restore.claim;
+                let standing = match self.standing_of(restore).await {
+                    Err(error) if error.is_transient() => Standing::Going { progress: Progress::default(), obstacle: Some(error.to_string()) },
+                    standing => standing?,
+                };
+                match standing {
+                    Standing::Bound => {
+                        objects::remove_source(self.client, restore).await?;
+                        self.observer.step(claim, "restored");
+                    }
+                    Standing::Failed(why) => problems.push(format!("claim {claim} cannot be restored: {why}")),
+                    Standing::Going { obstacle, .. } if since.elapsed() >= self.stall_timeout => {
+                        let why = obstacle.unwrap_or_else(|| format!("`cistern explain {claim}` may say why"));
+                        problems.push(format!("claim {claim} does not get on, though Cistern keeps trying: {why}"));
+                    }
+                    Standing::Going { progress, obstacle } => {
+                        (sum.read, sum.total) = (sum.read.plus(progress.read), sum.total.plus(progress.total));
+                        first_obstacle = first_obstacle.or(obstacle);
+                        waiting.push(restore);
+                    }
+                }
+            }
+            sum.done = waiting.is_empty();
+            self.observer.progress(&sum, first_obstacle.as_deref());
+            if std::mem::replace(&mut reached, (sum.read, waiting.len())) != reached {
+                since = Instant::now();
+            }
+        }
+        Ok(problems)
+    }
+
+    async fn standing_of(&self, restore: &Restore) -> Result<Standing> {
+        let object = restore.claim_object(self.client).get().await?;
+        let object = object.ok_or_else(|| AdminError::Refused(format!("claim {} has been deleted", restore.claim)))?;
+        let has_node = object.metadata.annotations.iter().any(|all| all.contains_key(SELECTED_NODE));
+        let claim = Claim::from(object);
+        if claim.bound_to.is_some() {
+            return Ok(Standing::Bound);
+        }
+        let is_its_own = |record: &Record| record.identity.claim.as_ref() == Some(&claim.reference) && !record.is_doomed();
+        let record = self.store.cache().select(is_its_own).pop();
+        let failure = self.latest_failure(&claim).await?;
+        // The provisioner puts gRPC's framing in front of Cistern's words.
+        let words = failure.as_deref().and_then(|message| message.rsplit(" desc = ").next()).map(String::from);
+        let is_final = failure.is_some_and(|message| FINAL_CODES.iter().any(|code| message.contains(code)));
+        if is_final || restore.node.is_some() && !has_node {
+            return Ok(Standing::Failed(words.unwrap_or_else(|| "its node has no room for it".into())));
+        }
+        Ok(match record {
+            Some(record) => Standing::Going {
+                progress: record.status.progress.as_deref().cloned().unwrap_or_default(),
+                obstacle: record.obstacle().map(String::from),
+            },
+            None => Standing::Going { progress: Progress::default(), obstacle: self.snapshot_error(restore).await?.or(words) },
+        })
+    }
+
+    async fn latest_failure(&self, claim: &Claim) -> Result<Option<String>> {
+        let api = Api::<Event>::namespaced(self.client.clone(), &claim.reference.namespace);
+        let wanted = ListParams::default().fields(&format!("involvedObject.uid={},reason=ProvisioningFailed", claim.reference.uid));
+        let events = call("list the events of claim", &claim.reference, api.list(&wanted)).await?.items;
+        let latest = events.into_iter().max_by_key(|event| event.last_timestamp.clone()).and_then(|event| event.message);
+        // Any other failure is the provisioner's own wait for the VolumeSnapshot to be ready.
+        Ok(latest.filter(|message| message.contains(" desc = ")))
+    }
+
+    async fn snapshot_error(&self, restore: &Restore) -> Result<Option<String>> {
+        let snapshot = objects::source_of(self.client, restore).0.get().await?;
+        Ok(snapshot.and_then(|snapshot| snapshot.data["status"]["error"]["message"].as_str().map(String::from)))
+    }
+}
