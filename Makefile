@@ -18,7 +18,7 @@ ARM64 := aarch64-unknown-linux-gnu
 AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
-.PHONY: demo test test-long storage-long reliability-long matrix disasters encryption conformance upgrade check lint unit host-tests sync-tests \
+.PHONY: demo test test-long storage-long reliability-long matrix backups disasters encryption conformance upgrade check lint unit host-tests sync-tests \
         reliability soak crash-points storage damage sanity e2e bench image manifests \
         dist publish dist-tests get-started chart-tests packages deny lab-up lab-down debug release release-arm64 test-programs go-tools roots
 
@@ -36,7 +36,7 @@ test:
 
 # Many hours under emulation. Each part is a target of its own, and all run even if one fails.
 test-long:
-	$(MAKE) --keep-going get-started dist-tests sanity matrix disasters encryption upgrade conformance soak crash-points reliability-long storage-long
+	$(MAKE) --keep-going get-started dist-tests sanity matrix backups disasters encryption upgrade conformance soak crash-points reliability-long storage-long
 
 check: lint unit host-tests
 
@@ -81,38 +81,38 @@ sync-tests: test-programs
 
 # Kubernetes' own controllers, the crash points of a create, and a short soak.
 reliability: test-programs go-tools
-	@$(INSTALL) storage kubernetes
+	@$(INSTALL) storage kubernetes s3
 	$(ROOT) tests/lab/reliability-tests
 
 # The other crash points on file pools, and more ways for a move or a mirror to break.
 reliability-long: test-programs go-tools
-	@$(INSTALL) storage kubernetes
+	@$(INSTALL) storage kubernetes s3
 	$(ROOT) tests/lab/reliability-tests --long
 
 # The full soak, with a new seed each time unless SOAK_SEED is given.
 soak: release test-programs go-tools
-	@$(INSTALL) storage kubernetes
+	@$(INSTALL) storage kubernetes s3
 	$(ROOT) env CISTERN_BIN=$(CARGO_TARGET_DIR)/release/cistern SOAK_SEED=$(or $(SOAK_SEED),$$RANDOM) \
 	  SOAK_OPERATIONS=$(or $(SOAK_OPERATIONS),10000) SOAK_KILLS=$(or $(SOAK_KILLS),200) tests/lab/host-tests slow::soak --nocapture
 
 # Every crash point on thick LVM, thin LVM and NFS.
 crash-points: release test-programs
-	@$(INSTALL) guest kubernetes
-	$(ROOT) tests/lab/storage-tests slow::crashes::guest slow::crashes::encryption --show-output
+	@$(INSTALL) guest kubernetes s3
+	$(ROOT) tests/lab/storage-tests slow::crashes::guest slow::crashes::encryption slow::crashes::backups::guest --show-output
 
 # The rest of the tests on real LVM and NFS.
 storage-long: release test-programs
-	@$(INSTALL) guest kubernetes
+	@$(INSTALL) guest kubernetes s3
 	$(ROOT) tests/lab/storage-tests --long
 
 # Real LVM and NFS, in the guest.
 storage: release test-programs
-	@$(INSTALL) guest kubernetes
+	@$(INSTALL) guest kubernetes s3
 	$(ROOT) tests/lab/storage-tests
 
 # Every stored thing, damaged in each way.
 damage: release test-programs
-	@$(INSTALL) storage guest kubernetes
+	@$(INSTALL) storage guest kubernetes s3
 	$(ROOT) tests/lab/host-tests damage::
 	$(ROOT) tests/lab/storage-tests damage::labels::guest::
 
@@ -130,8 +130,8 @@ matrix: release go-tools test-programs
 	@$(INSTALL) guest image kubernetes
 	$(ROOT) tests/e2e/matrix $(SETUPS)
 
-disasters encryption upgrade: release go-tools test-programs
-	@$(INSTALL) guest image kubernetes git
+backups disasters encryption upgrade: release go-tools test-programs
+	@$(INSTALL) guest image kubernetes git s3
 	$(ROOT) tests/e2e/run $@
 
 # CLASSES and FOCUS pick a part, and a run goes on where the last one stopped; see tests/conformance/run.

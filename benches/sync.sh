@@ -5,14 +5,11 @@ SYNC_OBJECTS=${SYNC_OBJECTS:-10000}
 SYNC_ROUNDS=7
 
 start_bucket() {
-  mkdir "$LAB"/{weed,objects}
-  echo '{"identities": [{"name": "a", "credentials": [{"accessKey": "a", "secretKey": "b"}], "actions": ["Admin", "Read", "Write", "List"]}]}' \
-    >"$LAB/s3.json"
-  daemon weed weed server -dir="$LAB/weed" -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.config="$LAB/s3.json" \
-    -master.volumeSizeLimitMB=256 -master.raftHashicorp -master.electionTimeout=1s -volume.minFreeSpace=0
-  export RCLONE_CONFIG=/dev/null RCLONE_S3_PROVIDER=SeaweedFS RCLONE_S3_ENDPOINT=http://127.0.0.1:8333 \
-    RCLONE_S3_ACCESS_KEY_ID=a RCLONE_S3_SECRET_ACCESS_KEY=b RCLONE_LOG_LEVEL=ERROR
-  echo "s3: {endpointUrl: '$RCLONE_S3_ENDPOINT', bucketName: bench, region: any, accessKey: a, secretKey: b}" >"$LAB/source.yaml"
+  mkdir "$LAB/objects"
+  start_s3
+  export RCLONE_CONFIG=/dev/null RCLONE_S3_PROVIDER=SeaweedFS RCLONE_S3_ENDPOINT=http://$CISTERN_S3 \
+    RCLONE_S3_ACCESS_KEY_ID=me RCLONE_S3_SECRET_ACCESS_KEY=hunter2 RCLONE_LOG_LEVEL=ERROR
+  echo "s3: {endpointUrl: '$RCLONE_S3_ENDPOINT', bucketName: bench, region: any, accessKey: me, secretKey: hunter2}" >"$LAB/source.yaml"
   local folder
   for folder in {1..100}; do
     mkdir "$LAB/objects/$folder"

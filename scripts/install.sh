@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named groups: build, storage, image, lint, go, kubernetes, guest, git, servers, bench,
+# Installs what is missing for the named groups: build, storage, image, lint, go, kubernetes, guest, git, servers, s3, bench,
 # promtool, deny, actionlint, cross, publish.
 # Debian packages go to the system; everything else goes to the cache.
 source "$(dirname "$0")/common.sh"
@@ -11,6 +11,7 @@ ETCD_VERSION=3.5.21
 HELM_VERSION=4.2.0
 SEAWEEDFS_VERSION=4.18
 RCLONE_VERSION=1.73
+RESTIC_VERSION=0.18.1
 CARGO_DENY_VERSION=0.19.0
 ACTIONLINT_VERSION=1.7.12
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
@@ -45,6 +46,9 @@ install_bench() {
   packages fio
   # Debian's rclone is years older than the one that people run.
   if have micromamba; then program rclone "$RCLONE_VERSION" ""; else have rclone || packages rclone; fi
+  # So is its restic. The tests keep that one, and only the benchmark looks here.
+  [[ -d $CISTERN_CACHE/restic ]] || ! have micromamba ||
+    micromamba create -y -q -p "$CISTERN_CACHE/restic" -c conda-forge "restic=$RESTIC_VERSION"
 }
 
 install_publish() { packages skopeo; }
@@ -112,6 +116,11 @@ install_servers() {
     for package in "$root.new"/*.deb; do dpkg-deb --extract "$package" "$root.new"; done
     mv "$root.new" "$root"
   fi
+  install_s3
+}
+
+install_s3() {
+  packages restic
   have weed && return
   say "installing SeaweedFS"
   if have micromamba; then

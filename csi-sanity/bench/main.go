@@ -15,6 +15,7 @@ var (
 	cistern = flag.String("cistern", "cistern", "the program to measure")
 	lab     = flag.String("lab", "/lab", "the directory with the API server's credentials and audit log")
 	server  = flag.String("server", "", "the API server's URL")
+	s3      = flag.String("s3", "", "the S3 server's address")
 
 	seededClaims = flag.Int("claims", 100_000, "how many claims the case controller seeds")
 )
@@ -31,6 +32,9 @@ var cases = map[string]func(){
 	"io-file":     func() { readAndWrite(file) },
 	"io-crypt":    readAndWriteEncrypted,
 	"encryption":  func() { scoped(stageEncrypted); stageManyEncrypted() },
+	"backup":      backUpBesideRestic,
+	"backup-size": backupMemory,
+	"backup-thin": backUpChanges,
 	"full-pool":   createInFullPool,
 	"node":        nodeFootprint,
 	"controller":  controllerAtScale,

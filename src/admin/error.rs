@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     backup::error::BackupError,
-controller::error::ControllerError,
+    controller::error::ControllerError,
     kube::error::ApiError,
     model::{
         error::ModelError,
@@ -43,7 +43,7 @@ impl Failure for AdminError {
             Self::Model(error) => error.reason(),
             Self::Api(error) => error.reason(),
             Self::Backup(error) => error.reason(),
-Self::Controller(error) => error.reason(),
+            Self::Controller(error) => error.reason(),
         }
     }
 
@@ -53,7 +53,7 @@ Self::Controller(error) => error.reason(),
             Self::Timeout { .. } | Self::Refused(_) | Self::Controller(_) => false,
             Self::Model(error) => error.is_transient(),
             Self::Api(error) => error.is_transient(),
-Self::Backup(error) => error.is_transient(),
+            Self::Backup(error) => error.is_transient(),
         }
     }
 

@@ -5,6 +5,7 @@
 
 pub mod adopt;
 pub mod agents;
+pub mod backups;
 pub mod definitions;
 mod error;
 pub mod explain;
@@ -14,7 +15,6 @@ pub mod moves;
 pub mod orphans;
 pub mod passphrases;
 mod persistent_volume;
-pub mod backups;
 pub mod progress;
 pub mod recover;
 pub mod restore;

@@ -45,6 +45,11 @@ impl Patience {
         Self { stop, deadline: None }
     }
 
+    /// For a command, whose work may be long. Each request is still given up by itself.
+    pub fn endless() -> Self {
+        Self::until(Stop::when(|| false))
+    }
+
     pub fn at_most(time: Duration) -> Self {
         Self { stop: Stop::when(|| false), deadline: Some(Instant::now() + time) }
     }
@@ -153,7 +158,7 @@ impl Bucket {
 
     /// `None` if there is no such object, or it ends before the range does.
     pub(super) fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Vec<u8>>> {
-        let bytes = self.fetch(name, Some(format!("bytes={}-{}", range.start, range.end.saturating_sub(1))))?;
+        let bytes = self.fetch(name, Some(&format!("bytes={}-{}", range.start, range.end.saturating_sub(1))))?;
         match bytes.as_ref().map(|bytes| (bytes.len() as u64).cmp(&(range.end - range.start))) {
             Some(std::cmp::Ordering::Greater) => Err(self.unusable("it does not serve parts of objects")),
             Some(std::cmp::Ordering::Equal) => Ok(bytes),
@@ -161,11 +166,11 @@ impl Bucket {
         }
     }
 
-    fn fetch(&self, name: &str, range: Option<String>) -> Result<Option<Vec<u8>>> {
+    fn fetch(&self, name: &str, range: Option<&str>) -> Result<Option<Vec<u8>>> {
         let broken = || Failure::Passing(self.unavailable(format!("the download of {name} broke off")), None);
         self.repeat(async || {
             let call = self.connection.objects.get_object().bucket(&self.connection.bucket).key(self.key(name));
-            let mut body = match call.set_range(range.clone()).send().await {
+            let mut body = match call.set_range(range.map(String::from)).send().await {
                 Err(error) if is_missing(&error) => return Ok(None),
                 answer => answer.map_err(|error| self.failure("read", &error))?.body,
             };

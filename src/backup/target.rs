@@ -23,6 +23,8 @@ const MAX_SECRET_BYTES: u64 = 1 << 20;
 /// The transport wants a deadline, and a bucket's `Patience` has the real one.
 const FAR_AWAY: Duration = Duration::from_hours(24 * 365);
 
+type SecretData = BTreeMap<String, Vec<u8>>;
+
 pub struct Targets {
     holder: String,
     all: Mutex<Vec<Arc<Target>>>,
@@ -31,7 +33,7 @@ pub struct Targets {
 pub struct Target {
     pub config: TargetConfig,
     /// The Secret's data, for a command that runs where `secretDir` is not.
-    secret: Option<BTreeMap<String, Vec<u8>>>,
+    secret: Option<SecretData>,
     limit: Option<Arc<RateLimit>>,
     holder: String,
 }
@@ -54,7 +56,7 @@ impl Targets {
     }
 
     /// The targets of a command, each perhaps with the data of its Secret.
-    pub fn for_command(targets: Vec<(TargetConfig, Option<BTreeMap<String, Vec<u8>>>)>) -> Arc<Self> {
+    pub fn for_command(targets: Vec<(TargetConfig, Option<SecretData>)>) -> Arc<Self> {
         let holder = random_token();
         let all = targets.into_iter().map(|(config, secret)| Target::new(config, secret, &holder)).collect();
         Arc::new(Self { holder, all: Mutex::new(all) })
@@ -84,7 +86,7 @@ impl Targets {
 }
 
 impl Target {
-    fn new(config: TargetConfig, secret: Option<BTreeMap<String, Vec<u8>>>, holder: &str) -> Arc<Self> {
+    fn new(config: TargetConfig, secret: Option<SecretData>, holder: &str) -> Arc<Self> {
         let limit = config.bandwidth().ok().flatten().map(|rate| Arc::new(RateLimit::new(rate.0)));
         Arc::new(Self { config, secret, limit, holder: holder.into() })
     }

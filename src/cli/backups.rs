@@ -27,7 +27,9 @@ const HEADING: [&str; 9] = ["NAMESPACE", "CLAIM", "TIME", "SIZE", "ID", "ADDED",
 
 pub async fn run(cluster: &ClusterArgs, args: BackupsArgs) -> Result<()> {
     let (targets, driver) = match (&args.endpoint, &args.config) {
-        (Some(socket), _) => backup_targets_at(socket).await.map(|(name, configs)| (with_own_secrets(configs), Some(name)))?,
+        (Some(socket), _) => {
+            backup_targets_at(socket).await.map(|(name, configs)| (with_own_secrets(configs), Some(name)))?
+        }
         (None, Some(file)) => (targets_in(file)?, None),
         (None, None) => (installed_targets(&cluster.connect().await?).await?, None),
     };

@@ -9,7 +9,7 @@ use super::{
     cluster::ClusterArgs,
     config_file::read_own_config,
     console::{self, Colour},
-table::{Cell, plain, show, size},
+    table::{Cell, plain, show, size},
 };
 use crate::{
     admin::{
@@ -162,7 +162,7 @@ fn read_secret(directory: &Path) -> Result<Secret> {
 }
 
 pub async fn disks(DisksArgs { node, host_lvm, output }: DisksArgs) -> Result<()> {
-    let rows = preview(&Lvm::detect(host_lvm), &read_own_config(node)?.unwrap_or_default()).await?;
+    let rows = preview(&Lvm::detect(host_lvm), &read_own_config(node)?.unwrap_or_default().pools).await?;
     let cells = |row: &DiskRow| {
         vec![
             plain(Some(row.path.display())),

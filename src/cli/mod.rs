@@ -4,6 +4,7 @@
 
 mod adopt;
 mod args;
+mod backups;
 mod cluster;
 mod config_file;
 mod console;
@@ -16,18 +17,17 @@ mod import;
 mod lifetime;
 mod list;
 mod move_claim;
-mod progress;
-mod backups;
-mod restore;
-mod table;
 mod orphans;
 mod plugin;
+mod progress;
 mod recover;
 mod reload;
+mod restore;
 mod retire_node;
 mod roles;
 mod state_dir;
 mod sync;
+mod table;
 
 use std::io::Write;
 

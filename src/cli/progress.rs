@@ -36,9 +36,13 @@ impl ProgressObserver for ProgressDisplay {
     fn progress(&self, progress: &Progress, obstacle: Option<&str>) {
         let (bar, obstacle) = (locked(&self.bar), console::harmless(obstacle.unwrap_or_default()));
         let tenth = |read: u64| read.saturating_mul(10).checked_div(progress.total.0);
-        let is_news = tenth(progress.read.0) > tenth(bar.position()) || !obstacle.is_empty() && obstacle != bar.message();
+        let is_news =
+            tenth(progress.read.0) > tenth(bar.position()) || !obstacle.is_empty() && obstacle != bar.message();
         if bar.is_hidden() && is_news && !progress.done {
-            eprintln!("  {}", format!("{} of {} {obstacle}", progress.read.roughly(), progress.total.roughly()).trim_end());
+            eprintln!(
+                "  {}",
+                format!("{} of {} {obstacle}", progress.read.roughly(), progress.total.roughly()).trim_end()
+            );
         }
         // A pass that is resumed starts with a leap, which says nothing about its pace.
         let is_first = bar.length().is_none_or(|length| length == 0);

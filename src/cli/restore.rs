@@ -29,7 +29,9 @@ pub async fn run(cluster: &ClusterArgs, args: RestoreArgs) -> Result<()> {
     console::warn(&found.problems);
     let backups = match &args.backup {
         Some(name) => vec![found.named(name)?],
-        None if !found.problems.is_empty() => bail!("the latest backup may be one that cannot be read; mend that, or name one with --backup"),
+        None if !found.problems.is_empty() => {
+            bail!("the latest backup may be one that cannot be read; mend that, or name one with --backup")
+        }
         None => {
             let wanted = Wanted {
                 namespace: claim.as_ref().map_or(client.default_namespace(), |claim| &claim.namespace),
@@ -41,8 +43,13 @@ pub async fn run(cluster: &ClusterArgs, args: RestoreArgs) -> Result<()> {
         }
     };
     for (backup, claim) in backups.iter().zip(&claim) {
-        let is_of_claim = backup.namespace.as_ref() == Some(&claim.namespace) && backup.claim.as_ref() == Some(&claim.name);
-        ensure!(is_of_claim, "backup {} is not of claim {claim}; --as and --to-namespace name the claim to make", backup.short_id());
+        let is_of_claim =
+            backup.namespace.as_ref() == Some(&claim.namespace) && backup.claim.as_ref() == Some(&claim.name);
+        ensure!(
+            is_of_claim,
+            "backup {} is not of claim {claim}; --as and --to-namespace name the claim to make",
+            backup.short_id()
+        );
     }
     let changes = Changes { namespace: args.to_namespace, name: args.name, class: args.class, node: args.node };
     let Plan { restores, mut left } = plan_restore(&client, &*store, &backups, &changes).await?;

@@ -5,7 +5,10 @@ use std::{fmt::Display, io::Write};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{args::commands::Output, console::{self, Colour}};
+use super::{
+    args::commands::Output,
+    console::{self, Colour},
+};
 use crate::model::size::Bytes;
 
 pub type Cell = (String, Option<Colour>);
@@ -40,4 +43,3 @@ pub fn plain(text: Option<impl Display>) -> Cell {
 pub fn size(size: Option<Bytes>) -> Cell {
     plain(size.map(Bytes::roughly))
 }
-

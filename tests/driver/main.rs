@@ -3,6 +3,7 @@
 //! A module `long`, inside `slow` or directly inside `guest`, is left to `make test-long`.
 //! A test that makes a mount namespace goes in `alone`: it would keep a copy of the mounts of any test beside it.
 
+mod backups;
 mod changes;
 mod cluster;
 mod contract;

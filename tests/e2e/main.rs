@@ -3,6 +3,7 @@
 //! count all storage on a node, so only one runs at a time.
 
 mod adoption;
+mod backups;
 mod claims_deleted_mid_create;
 mod disasters;
 mod encryption;

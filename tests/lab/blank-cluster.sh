@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What docs/get-started.md begins with: a release's files, and a cluster with blank disks and no snapshot CRDs.
+# Clusters that can run PostgreSQL. docs/get-started.md begins with a release's files, blank disks and no snapshot CRDs.
 
 # Debian's PostgreSQL, under the name and with the user of the usual image.
 build_postgres_image() {
@@ -19,6 +19,16 @@ build_postgres_image() {
   # shellcheck disable=SC2016 # for the container's shell
   oci_archive docker.io/library/postgres:17 "$1/postgres.tar" \
     '["sh", "-ec", "[ -s $PGDATA/PG_VERSION ] || initdb; exec postgres"]' "$root" "$work.tar"
+}
+
+# A cluster that has PostgreSQL's image, beside an S3 server that outlives it.
+start_cluster_for_backups() {
+  [[ -d $LAB/weed ]] || start_s3
+  mkdir "$LAB/more-images"
+  build_postgres_image "$LAB/more-images"
+  MORE_IMAGES=$LAB/more-images start_cluster --set controller.replicas=1,webhook.enabled=false
+  rm -r "$LAB"/{more-images,postgres,postgres.tar}
+  await_s3
 }
 
 start_blank_cluster() {

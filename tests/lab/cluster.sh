@@ -111,3 +111,17 @@ install_chart() {
   kubectl -n cistern-system rollout status daemonset,deployment --timeout 12m
   wait_for 120 "the driver to register with kubelet" node_has_driver
 }
+
+# Ends the guests and the control plane, and removes their disks and etcd's data. Only the S3 server stays.
+destroy_cluster() {
+  local file
+  for file in "$LAB"/pids/*; do
+    [[ $file != */weed ]] || continue
+    end_daemon "$(<"$file")"
+    rm "$file"
+  done
+  for file in "$LAB"/disks/node-*; do ip -n "$NETNS" link delete "${file##*/}"; done
+  ip -n "$NETNS" route flush root "$POD_NETWORKS"
+  rm -r "$LAB"/{etcd,disks,images} "$LAB"/share/*
+  mkdir "$LAB/share/bin"
+}

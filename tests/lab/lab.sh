@@ -20,6 +20,7 @@ source "$REPO/tests/lab/guest-kernel.sh"
 source "$REPO/tests/lab/guest-selinux.sh"
 source "$REPO/tests/lab/guest.sh"
 source "$REPO/tests/lab/cluster.sh"
+source "$REPO/tests/lab/s3.sh"
 
 in_lab() { ip netns exec "$NETNS" "$@"; }
 kubectl() { in_lab kubectl "$@"; }
@@ -57,7 +58,7 @@ lab_down() {
     end_daemon "$pid"
   done
   ip netns delete "$NETNS"
-  rm -rf "$LAB"/{pids,etcd,disks,share,images}
+  rm -rf "$LAB"/{pids,etcd,disks,share,images,weed}
 }
 
 # A lab that lasts as long as the calling script.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{PATIENCE, listing::BackupRow};
+use super::listing::BackupRow;
 use crate::{
     admin::error::{AdminError, Result},
     backup::{
@@ -28,7 +28,10 @@ pub fn check_forgettable(targets: &Targets, backup: &BackupRow, cluster: Option<
         return refuse(format!("target {} is readOnly", backup.target));
     }
     if cluster != Some(&backup.cluster) && !force {
-        return refuse(format!("cluster {} wrote it, and may still need it; --force forgets it all the same", backup.cluster));
+        return refuse(format!(
+            "cluster {} wrote it, and may still need it; --force forgets it all the same",
+            backup.cluster
+        ));
     }
     Ok(())
 }
@@ -37,7 +40,7 @@ pub fn check_forgettable(targets: &Targets, backup: &BackupRow, cluster: Option<
 pub async fn forget(targets: &Targets, backup: &BackupRow, cluster: Option<&str>) -> Result<()> {
     let id = BackupId::parse(&backup.id).ok_or_else(|| BackupError::NoSuchBackup(backup.id.clone()))?;
     let cluster = cluster.unwrap_or(&backup.cluster).to_owned();
-    let forget = move |target: &Target| catalog::forget(&target.open(Patience::at_most(PATIENCE))?, &id, &cluster);
+    let forget = move |target: &Target| catalog::forget(&target.open(Patience::endless())?, &id, &cluster);
     Ok(blocking_with(&targets.named(&backup.target)?, forget).await?)
 }
 
@@ -46,9 +49,9 @@ pub async fn prune(targets: &Arc<Targets>) -> Result<Pruned> {
     let prune_all = |targets: &Targets| {
         let mut pruned = Pruned::default();
         for target in targets.all().iter().filter(|target| !target.config.read_only) {
-            let open = || target.open(Patience::at_most(PATIENCE));
-            for repository in catalog::prunes_due(&open()?, None)? {
-                match catalog::prune(&open()?, &repository) {
+            let session = target.open(Patience::endless())?;
+            for repository in catalog::prunes_due(&session, None)? {
+                match catalog::prune(&session, &repository) {
                     Ok(freed) => pruned.freed = pruned.freed.plus(freed),
                     Err(error) => pruned.problems.push(format!("cannot prune now: {error}")),
                 }

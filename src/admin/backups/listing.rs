@@ -5,7 +5,6 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::PATIENCE;
 use crate::{
     admin::error::{AdminError, Result},
     backup::{
@@ -87,7 +86,7 @@ impl Found {
         // A bucket may be named twice, and only the target that can write may forget a backup.
         all.sort_by_key(|target| target.config.read_only);
         for target in all {
-            let list = blocking_with(&target, |target| catalog::list(&target.open(Patience::at_most(PATIENCE))?));
+            let list = blocking_with(&target, |target| catalog::list(&target.open(Patience::endless())?));
             match list.await {
                 Ok(listing) => {
                     found.rows.extend(listing.backups.iter().map(BackupRow::of));
@@ -111,8 +110,12 @@ impl Found {
         };
         match self.rows.iter().filter(is_it).collect::<Vec<_>>().as_slice() {
             [only] => Ok(only),
-            [] => Err(AdminError::Refused(format!("there is no backup {name:?}; write an ID as `cistern backups` lists it"))),
-            _ => Err(AdminError::Refused(format!("{name:?} stands for several backups; write the HANDLE from `cistern backups -o wide`"))),
+            [] => Err(AdminError::Refused(format!(
+                "there is no backup {name:?}; write an ID as `cistern backups` lists it"
+            ))),
+            _ => Err(AdminError::Refused(format!(
+                "{name:?} stands for several backups; write the HANDLE from `cistern backups -o wide`"
+            ))),
         }
     }
 }

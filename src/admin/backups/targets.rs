@@ -32,12 +32,16 @@ pub async fn installed_targets(client: &Client) -> Result<Arc<Targets>> {
 
 /// Any tenant can make a ConfigMap of that name, so two are refused, and neither is believed.
 async fn installation_namespace(client: &Client) -> Result<String> {
-    let wanted = ListParams::default().fields(&format!("metadata.name={CONFIG_MAP}")).labels("app.kubernetes.io/name=cistern");
-    let found = call("list", "Cistern's ConfigMaps", Api::<ConfigMap>::all(client.clone()).list_metadata(&wanted)).await?;
+    let wanted =
+        ListParams::default().fields(&format!("metadata.name={CONFIG_MAP}")).labels("app.kubernetes.io/name=cistern");
+    let found =
+        call("list", "Cistern's ConfigMaps", Api::<ConfigMap>::all(client.clone()).list_metadata(&wanted)).await?;
     let namespaces: Vec<String> = found.iter().filter_map(ResourceExt::namespace).collect();
     match namespaces.as_slice() {
         [only] => Ok(only.clone()),
-        [] => Err(AdminError::Refused("Cistern's chart is not installed here; name the backup targets with --config".into())),
+        [] => Err(AdminError::Refused(
+            "Cistern's chart is not installed here; name the backup targets with --config".into(),
+        )),
         _ => Err(AdminError::Refused(format!(
             "the namespaces {} each have a ConfigMap {CONFIG_MAP}; name the backup targets with --config",
             namespaces.join(" and ")

@@ -64,10 +64,10 @@ fn judge_backup(facts: &SnapshotFacts, handle: &str, is_ready: bool, findings: &
     match facts.error() {
         Some(why) => findings.error(subject, why, "see whether `cistern backups` lists it"),
         None if is_ready => {
-            findings.ok(subject, "all of it has reached its bucket; `cistern backups` lists what is there")
+            findings.ok(subject, "all of it has reached its bucket; `cistern backups` lists what is there");
         }
         None => {
-            findings.notice(subject, "the snapshotter has yet to see that it is ready", "run this again in a moment")
+            findings.notice(subject, "the snapshotter has yet to see that it is ready", "run this again in a moment");
         }
     }
 }
@@ -160,7 +160,7 @@ fn judge_record(facts: &SnapshotFacts, installation: &Installation, record: &Rec
     match record.obstacle().map(String::from).or_else(|| installation.inventory.health()(record)) {
         Some(why) => findings.error(subject, &why, RETRIED),
         None if record.is_upload_due() => {
-            findings.notice(subject, format!("it is {}", state_of(record)), "run this again in a moment")
+            findings.notice(subject, format!("it is {}", state_of(record)), "run this again in a moment");
         }
         None if record.is_usable() => findings.ok(subject, format!("it is {}{}", state_of(record), place_of(record))),
         None => findings.notice(subject, "it is being copied", "run this again in a moment"),

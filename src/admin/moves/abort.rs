@@ -3,13 +3,13 @@
 use kube::{Client, ResourceExt};
 use serde_json::json;
 
-use crate::admin::progress::ProgressObserver;
 use super::{
     ending::{has_only_its_copy, is_lost},
     fence::{amend_if_there, unfence},
     journal::VolumeMove,
     plan::MoveGroup,
 };
+use crate::admin::progress::ProgressObserver;
 use crate::{
     admin::{error::Result, workload::refuse},
     kube::{claims::Claims, crds::journals::MoveStep},

@@ -3,8 +3,8 @@
 use kube::{Client, ResourceExt};
 use serde_json::json;
 
-use crate::admin::progress::ProgressObserver;
 use super::journal::VolumeMove;
+use crate::admin::progress::ProgressObserver;
 use crate::{
     admin::{
         error::Result,

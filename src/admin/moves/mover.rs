@@ -6,7 +6,6 @@ use std::{slice, time::Duration};
 use kube::Client;
 use serde_json::json;
 
-use crate::admin::progress::ProgressObserver;
 use super::{
     companions::check_pods,
     ending::{has_only_its_copy, remove_source},
@@ -15,6 +14,7 @@ use super::{
     passes::Copier,
     plan::MoveGroup,
 };
+use crate::admin::progress::ProgressObserver;
 use crate::{
     admin::{
         error::Result,

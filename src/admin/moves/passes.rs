@@ -8,8 +8,8 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout};
 
-use crate::admin::progress::ProgressObserver;
 use super::journal::VolumeMove;
+use crate::admin::progress::ProgressObserver;
 use crate::{
     admin::error::{AdminError, Result},
     controller::provision::{helpers::open_pass, query::get_volume},
@@ -121,7 +121,7 @@ impl Copier {
                     copy.edit_volume(|volume| {
                         volume.limits = source.limits();
                         volume.replaced_by = source.replaced_by().into();
-volume.last_backup = source.last_backup().cloned().map(Box::new);
+                        volume.last_backup = source.last_backup().cloned().map(Box::new);
                     });
                 };
                 self.store.amend(id, &close).await?;

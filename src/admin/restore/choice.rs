@@ -29,7 +29,9 @@ pub fn latest_backups<'a>(all: &'a [BackupRow], wanted: &Wanted<'_>) -> Result<V
             None => format!("a claim in namespace {}", wanted.namespace),
         };
         let such = if wanted.before.is_some() || wanted.from_cluster.is_some() { "such " } else { "" };
-        return Err(AdminError::Refused(format!("there is no {such}backup of {what}; `cistern backups` lists them all")));
+        return Err(AdminError::Refused(format!(
+            "there is no {such}backup of {what}; `cistern backups` lists them all"
+        )));
     }
     // The members of a group belong together, so one whose fellows never reached the bucket is a last resort.
     let is_whole = |backup: &BackupRow| {

@@ -27,7 +27,10 @@ pub async fn create(client: &Client, restore: &Restore) -> Result<()> {
     if let Some(existing) = restore.claim_object(client).get().await? {
         // The provisioner takes the node off a claim that did not fit there.
         let is_pending = existing.spec.is_some_and(|spec| spec.volume_name.is_none());
-        if is_pending && node.is_some() && existing.metadata.annotations.iter().all(|all| !all.contains_key(SELECTED_NODE)) {
+        if is_pending
+            && node.is_some()
+            && existing.metadata.annotations.iter().all(|all| !all.contains_key(SELECTED_NODE))
+        {
             let patch = json!({"metadata": {"annotations": {SELECTED_NODE: node}}});
             restore.claim_object(client).patch(&existing.metadata, patch).await?;
         }

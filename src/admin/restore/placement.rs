@@ -52,15 +52,19 @@ pub async fn choose_nodes(
         }
     }
     for (origin, mut volumes) in by_origin {
-        let begun = volumes.iter().find_map(|(restore, _)| restore.node.clone());
+        let earlier = volumes.iter().find_map(|(restore, _)| restore.node.clone());
         volumes.retain(|(restore, _)| restore.node.is_none());
-        let (restores, needs): (Vec<_>, Vec<_>) = volumes.into_iter().unzip();
-        let Some(claim) = restores.first().map(|first| &first.claim) else { continue };
-        let node = room.take(&needs, &origin, named.or(begun.as_deref())).map_err(|problem| {
-            let others = if restores.len() > 1 { " and the others of its node, which can also be restored one by one" } else { "" };
+        let (together, needs): (Vec<_>, Vec<_>) = volumes.into_iter().unzip();
+        let Some(claim) = together.first().map(|first| &first.claim) else { continue };
+        let node = room.take(&needs, &origin, named.or(earlier.as_deref())).map_err(|problem| {
+            let others = if together.len() > 1 {
+                " and the others of its node, which can also be restored one by one"
+            } else {
+                ""
+            };
             AdminError::Refused(format!("no node can take claim {claim}{others}: {problem}"))
         })?;
-        for restore in restores {
+        for restore in together {
             restore.node = Some(node.clone());
         }
     }
@@ -90,7 +94,9 @@ impl Room {
             (!self.reserved.contains(&node.name), node.name == origin, is_unused, available)
         };
         let Some((node, taken)) = fitting.into_iter().max_by_key(|(node, _)| rank(node)) else {
-            let absent = || format!("no agent has reported from {}", named.map_or("any node".into(), |name| format!("node {name}")));
+            let absent = || {
+                format!("no agent has reported from {}", named.map_or("any node".into(), |name| format!("node {name}")))
+            };
             return Err(if objections.is_empty() { absent() } else { objections.join("; ") });
         };
         let name = node.name.clone();
@@ -113,11 +119,17 @@ impl Room {
                 return Err("is outside the class's allowedTopologies".into());
             }
             let Some((name, size)) = pool else { continue };
-            let pool = node.report.pool(*name).ok_or_else(|| format!("has no pool {}", name.unwrap_or("that is the default")))?;
+            let pool = node
+                .report
+                .pool(*name)
+                .ok_or_else(|| format!("has no pool {}", name.unwrap_or("that is the default")))?;
             let needed = taken.entry((node.name.clone(), pool.name.clone())).or_default();
             *needed = needed.plus(size.round_up(pool.space.unit));
             if *needed > pool.space.available {
-                return Err(format!("has {} available in pool {}, and {needed} is needed", pool.space.available, pool.name));
+                return Err(format!(
+                    "has {} available in pool {}, and {needed} is needed",
+                    pool.space.available, pool.name
+                ));
             }
         }
         Ok(taken)

@@ -11,11 +11,14 @@ use crate::{
     },
     kube::{
         claims::SELECTED_NODE,
-classes::class_named,
+        classes::class_named,
         object::{Object, is_terminating},
         snapshots::{HOW_TO_INSTALL, has_snapshot_api},
     },
-    model::{DRIVER_NAME, backup::upload::SavedClaim, claim::ClaimName, id::digest, names::is_plain_name, parameters::Parameters},
+    model::{
+        DRIVER_NAME, backup::upload::SavedClaim, claim::ClaimName, id::digest, names::is_plain_name,
+        parameters::Parameters,
+    },
     store::Store,
 };
 
@@ -54,7 +57,12 @@ impl Restore {
     }
 }
 
-pub async fn plan_restore(client: &Client, store: &dyn Store, backups: &[&BackupRow], changes: &Changes) -> Result<Plan> {
+pub async fn plan_restore(
+    client: &Client,
+    store: &dyn Store,
+    backups: &[&BackupRow],
+    changes: &Changes,
+) -> Result<Plan> {
     if !has_snapshot_api(client).await? {
         return Err(AdminError::Refused(format!("a restore needs the snapshot CRDs; {HOW_TO_INSTALL}")));
     }
@@ -64,10 +72,12 @@ pub async fn plan_restore(client: &Client, store: &dyn Store, backups: &[&Backup
         if let Some(existing) = restore.claim_object(client).get().await? {
             let source = existing.spec.and_then(|spec| spec.data_source);
             // An earlier run of this same restore may have made it.
-let has_begun = source.is_some_and(|source| source.name == restore.source_name());
+            let has_begun = source.is_some_and(|source| source.name == restore.source_name());
             if !has_begun || is_terminating(&existing.metadata) {
                 let claim = restore.claim;
-                plan.left.push(format!("claim {claim} exists, and is left as it is; delete it, or restore with --as or --to-namespace"));
+                plan.left.push(format!(
+                    "claim {claim} exists, and is left as it is; delete it, or restore with --as or --to-namespace"
+                ));
                 continue;
             }
             restore.node = existing.metadata.annotations.and_then(|mut all| all.remove(SELECTED_NODE));
@@ -83,7 +93,8 @@ fn restore_of(backup: &BackupRow, changes: &Changes) -> Result<Restore> {
     let (saved, id) = (backup.description.saved_claim().unwrap_or_default(), backup.short_id());
     let (namespace, name) = (changes.namespace.as_ref(), changes.name.as_ref());
     let claim = ClaimName::parse(&format!("{}/{}", namespace.unwrap_or(&saved.namespace), name.unwrap_or(&saved.name)));
-    let claim = claim.ok_or_else(|| AdminError::Refused(format!("backup {id} names no claim; give --to-namespace and --as")))?;
+    let claim = claim
+        .ok_or_else(|| AdminError::Refused(format!("backup {id} names no claim; give --to-namespace and --as")))?;
     let class = changes.class.clone().or(saved.storage_class.clone()).filter(|name| is_plain_name(name, 253));
     let class = class.ok_or_else(|| AdminError::Refused(format!("backup {id} names no StorageClass; give --class")))?;
     Ok(Restore { backup: backup.clone(), claim, class, node: None, saved })
@@ -91,13 +102,17 @@ fn restore_of(backup: &BackupRow, changes: &Changes) -> Result<Restore> {
 
 async fn class_for(client: &Client, restore: &Restore) -> Result<(StorageClass, Parameters)> {
     let Restore { claim, class: name, backup, .. } = restore;
-    let refuse = |problem: &str| AdminError::Refused(format!("claim {claim} needs StorageClass {name}, {problem}; or give --class"));
+    let refuse = |problem: &str| {
+        AdminError::Refused(format!("claim {claim} needs StorageClass {name}, {problem}; or give --class"))
+    };
     let class = class_named(client, name).await?.filter(|class| class.provisioner == DRIVER_NAME);
     let class = class.ok_or_else(|| refuse("which Cistern does not have here; create it"))?;
     let parameters = Parameters::parse(&class.parameters.clone().unwrap_or_default())?;
     match (backup.description.content.is_some(), parameters.is_nfs()) {
         (true, true) => Err(refuse("which is for NFS; make it a class for a pool, as the backup is of a local volume")),
-        (false, false) => Err(refuse("which is for a pool; make it a class for NFS, as the backup is of an NFS volume")),
+        (false, false) => {
+            Err(refuse("which is for a pool; make it a class for NFS, as the backup is of an NFS volume"))
+        }
         _ => Ok((class, parameters)),
     }
 }

@@ -54,7 +54,9 @@ impl Restorer<'_> {
             for restore in std::mem::take(&mut waiting) {
                 let claim = &restore.claim;
                 let standing = match self.standing_of(restore).await {
-                    Err(error) if error.is_transient() => Standing::Going { progress: Progress::default(), obstacle: Some(error.to_string()) },
+                    Err(error) if error.is_transient() => {
+                        Standing::Going { progress: Progress::default(), obstacle: Some(error.to_string()) }
+                    }
                     standing => standing?,
                 };
                 match standing {
@@ -91,7 +93,8 @@ impl Restorer<'_> {
         if claim.bound_to.is_some() {
             return Ok(Standing::Bound);
         }
-        let is_its_own = |record: &Record| record.identity.claim.as_ref() == Some(&claim.reference) && !record.is_doomed();
+        let is_its_own =
+            |record: &Record| record.identity.claim.as_ref() == Some(&claim.reference) && !record.is_doomed();
         let record = self.store.cache().select(is_its_own).pop();
         let failure = self.latest_failure(&claim).await?;
         // The provisioner puts gRPC's framing in front of Cistern's words.
@@ -105,15 +108,20 @@ impl Restorer<'_> {
                 progress: record.status.progress.as_deref().cloned().unwrap_or_default(),
                 obstacle: record.obstacle().map(String::from),
             },
-            None => Standing::Going { progress: Progress::default(), obstacle: self.snapshot_error(restore).await?.or(words) },
+            None => Standing::Going {
+                progress: Progress::default(),
+                obstacle: self.snapshot_error(restore).await?.or(words),
+            },
         })
     }
 
     async fn latest_failure(&self, claim: &Claim) -> Result<Option<String>> {
         let api = Api::<Event>::namespaced(self.client.clone(), &claim.reference.namespace);
-        let wanted = ListParams::default().fields(&format!("involvedObject.uid={},reason=ProvisioningFailed", claim.reference.uid));
+        let wanted = ListParams::default()
+            .fields(&format!("involvedObject.uid={},reason=ProvisioningFailed", claim.reference.uid));
         let events = call("list the events of claim", &claim.reference, api.list(&wanted)).await?.items;
-        let latest = events.into_iter().max_by_key(|event| event.last_timestamp.clone()).and_then(|event| event.message);
+        let latest =
+            events.into_iter().max_by_key(|event| event.last_timestamp.clone()).and_then(|event| event.message);
         // Any other failure is the provisioner's own wait for the VolumeSnapshot to be ready.
         Ok(latest.filter(|message| message.contains(" desc = ")))
     }

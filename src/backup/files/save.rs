@@ -171,8 +171,9 @@ impl Trees<'_> {
             Step::Enter => self.open.push(Vec::new()),
             Step::Entry(node) => self.add(*node)?,
             Step::Chunk(id) => {
-                let content = self.open.last_mut().and_then(|nodes| nodes.last_mut()?.content.as_mut());
-                content.into_iter().for_each(|content| content.push(id));
+                if let Some(content) = self.open.last_mut().and_then(|nodes| nodes.last_mut()?.content.as_mut()) {
+                    content.push(id);
+                }
             }
             Step::Leave(mut node) => {
                 let nodes = self.open.pop().unwrap_or_default();

@@ -97,10 +97,10 @@ impl Lock {
         let written = Mutex::new((Instant::now(), clock::now()));
         let current = Mutex::new(repository.save(LOCKS, &file)?);
         let held = Arc::new(Held { repository: repository.clone(), file, current, written });
-        let ((sender, released), refreshed) = (mpsc::channel(), held.clone());
+        let ((sender, released), shared) = (mpsc::channel(), held.clone());
         let refresher = thread::spawn(move || {
             while released.recv_timeout(REFRESH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                if let Err(error) = refreshed.refresh() {
+                if let Err(error) = shared.refresh() {
                     tracing::warn!("cannot refresh a lock: {error}");
                 }
             }

@@ -11,7 +11,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Parser, Subcommand};
 
 use self::{
-backups::{BackupsArgs, RestoreArgs},
+    backups::{BackupsArgs, RestoreArgs},
     commands::{
         AdoptArgs, DisksArgs, DoctorArgs, DrainArgs, ImportArgs, ListArgs, MoveArgs, OrphansArgs, PassphrasesArgs,
         RecoverArgs, RetireArgs, SyncArgs,

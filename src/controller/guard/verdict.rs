@@ -36,6 +36,7 @@ mod tests {
             bound_to: bound_to.map(String::from),
             finalizers: vec![],
             version: "1".into(),
+            restored: None,
         }
     }
 

@@ -24,7 +24,7 @@ use crate::{
     kube::claims::Claim,
     model::{
         annotations::Annotations,
-backup::id::BackupId,
+        backup::id::BackupId,
         claim::{ClaimRef, Terms},
         error::ModelError,
         id::{Kind, RecordKey},

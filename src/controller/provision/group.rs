@@ -68,17 +68,16 @@ pub async fn create_group(
         // Every source is checked before any record is written.
         let mut drafts: Vec<Record> = Vec::new();
         for source in sources {
-            let draft = match existing.iter().find(|record| *record.key() == key_for(source)) {
-                Some(record) => Record {
+            let draft = if let Some(record) = existing.iter().find(|record| *record.key() == key_for(source)) {
+                Record {
                     details: record.details.clone(),
                     ..Record::new(record.identity.clone(), record.placement.clone(), record.desired.size)
-                },
-                None => {
-                    let (volume, nfs) = (get_whole(store, source).await?, NfsRota::default());
-                    let mut draft =
-                        snapshot_record(store.nodes(), &nfs, key_for(source), name, &volume, Some(group.clone()))?;
-                    order_upload(provisioner, &mut draft, &volume, target).await.map(|()| draft)?
                 }
+            } else {
+                let (volume, nfs) = (get_whole(store, source).await?, NfsRota::default());
+                let mut draft =
+                    snapshot_record(store.nodes(), &nfs, key_for(source), name, &volume, Some(group.clone()))?;
+                order_upload(provisioner, &mut draft, &volume, target).await.map(|()| draft)?
             };
             if drafts.first().is_some_and(|first| first.placement.node != draft.placement.node) {
                 return Err(ModelError::wrong_use(source, "the volumes of a group snapshot must be on one node").into());

@@ -11,7 +11,7 @@ use crate::{
         api::list_all,
         error::ApiError,
         object::{Object, ObjectKind, label},
-velero::EXCLUDED,
+        velero::EXCLUDED,
     },
     model::{error::ModelError, share::LABEL, share_key::ShareKey},
 };

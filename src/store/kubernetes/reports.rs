@@ -16,7 +16,7 @@ use crate::{
         error::Result,
         informer::inform,
         nodes::is_unready,
-velero::EXCLUDED,
+        velero::EXCLUDED,
     },
     model::{agent_request::AgentRequest, node::NodeReport},
     store::nodes::Nodes,

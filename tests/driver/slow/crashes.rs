@@ -1,5 +1,6 @@
 //! Kills the process after each durable step of each operation. The call is then either retried or abandoned.
 
+mod backups;
 mod encryption;
 
 use std::fs;

@@ -1,5 +1,6 @@
 //! The long proofs: crash points, Kubernetes' own controllers, and the soak.
 
+mod backups;
 mod controllers;
 mod crashes;
 mod explain;

@@ -50,6 +50,23 @@ impl Service {
 
     /// Without the claim's name in its calls, Cistern's leak guard is off.
     pub fn provisioner(controller: &Driver, guarded: bool) -> Self {
+        let mut command = Self::provisioner_command(controller, guarded);
+        command.args([
+            "--leader-election",
+            "--leader-election-namespace=cistern-system",
+            "--leader-election-lease-duration=3s",
+            "--leader-election-renew-deadline=2s",
+            "--leader-election-retry-period=400ms",
+        ]);
+        Self::start(command, controller.path("provisioner"))
+    }
+
+    /// It has no lease to lose.
+    pub fn lone_provisioner(controller: &Driver) -> Self {
+        Self::start(Self::provisioner_command(controller, true), controller.path("provisioner"))
+    }
+
+    fn provisioner_command(controller: &Driver, guarded: bool) -> Command {
         // Its name in the lease is its host's.
         let mut command = Command::new("unshare");
         command.args([
@@ -66,13 +83,8 @@ impl Service {
             "--retry-interval-max=2s",
             "--kube-api-qps=200",
             "--kube-api-burst=200",
-            "--leader-election",
-            "--leader-election-namespace=cistern-system",
-            "--leader-election-lease-duration=3s",
-            "--leader-election-renew-deadline=2s",
-            "--leader-election-retry-period=400ms",
         ]);
-        Self::start(command, controller.path("provisioner"))
+        command
     }
 
     pub fn signal(&self, signal: Signal) {

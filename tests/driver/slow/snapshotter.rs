@@ -20,7 +20,8 @@ impl Definitions {
 
     /// Needs the controller and the sidecar, if there are snapshots.
     pub fn remove(self) {
-        sh(&format!("kubectl delete volumesnapshots --all --timeout 1m; kubectl delete -k {} --timeout 1m", self.0));
+        sh("kubectl delete volumesnapshots,volumesnapshotcontents --all --all-namespaces --timeout 1m");
+        sh(&format!("kubectl delete -k {} --timeout 1m", self.0));
     }
 }
 

@@ -30,9 +30,10 @@ async fn api(kind: &str) -> (Api<DynamicObject>, ApiResource) {
         "StatefulSet" | "Deployment" => ("apps", "v1"),
         "Lease" => ("coordination.k8s.io", "v1"),
         "PodDisruptionBudget" => ("policy", "v1"),
+        "DataDownload" => ("velero.io", "v2alpha1"),
         "ClusterRole" => ("rbac.authorization.k8s.io", "v1"),
         "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
-        "VolumeSnapshot" => ("snapshot.storage.k8s.io", "v1"),
+        "VolumeSnapshot" | "VolumeSnapshotContent" => ("snapshot.storage.k8s.io", "v1"),
         "NodePools" | "ExportPolicy" | "SnapshotPolicy" | "VolumeReference" | "MirrorRelationship" | "Adoption"
         | "Move" => ("cistern.dev", "v1alpha1"),
         _ if kind.ends_with("SharedVolume") || RECORDS.contains(&kind) => ("cistern.dev", "v1alpha1"),

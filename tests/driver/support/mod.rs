@@ -1,10 +1,12 @@
 pub mod api;
 mod backend;
 mod blocks;
+pub mod bucket;
 pub mod cluster;
 mod copies;
 mod driver;
 pub mod examples;
+pub mod link;
 pub mod luks;
 pub mod pair;
 pub mod pods;

@@ -55,6 +55,12 @@ pub fn install_chart(helm_options: &[&str]) {
     control(&[&["install-chart"], helm_options].concat());
 }
 
+/// Destroys the cluster with its disks and etcd, and starts an empty one.
+pub fn replace_cluster() {
+    control(&["destroy-cluster"]);
+    control(&["start-cluster-for-backups"]);
+}
+
 pub fn nodes() -> Vec<Node> {
     api::all(NODE).names().iter().map(|name| Node::named(name)).collect()
 }

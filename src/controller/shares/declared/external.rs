@@ -67,7 +67,7 @@ impl ExternalStorage {
                 limits: IoLimits::default(),
             };
             status.note_volume(None);
-            create_volume(&self.provisioner, request).await?.record
+            Box::pin(create_volume(&self.provisioner, request)).await?.record
         };
         let destination = Destination {
             handle: None,

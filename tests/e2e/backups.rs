@@ -1,0 +1,120 @@
+//! A running PostgreSQL is backed up twice, and comes back in a new cluster after the old one has been destroyed.
+//! `tests/e2e/run backups` starts the first cluster.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    NODE_1, Namespace, Pod, Scenario,
+    api::{self, CLAIM, LOGICAL_SNAPSHOT, SNAPSHOT},
+    cistern::{self, SYSTEM},
+    examples, lab,
+    objects::{Edit, claim, pod, share},
+    wait_for, wait_for_eq, wait_for_ok,
+};
+
+const DATA: &str = "data-postgres-0";
+const OTHERS: [&str; 2] = ["many", "files"];
+const ROWS: &str = "select count(*), sum(n), md5(string_agg(text, '' order by n)) from kept";
+
+#[test]
+#[ignore = "needs the lab: make backups"]
+fn a_database_outlives_its_cluster() {
+    let scenario = Scenario::start();
+    let shop = scenario.namespace("shop");
+    add_target(false);
+    let [class, example] = examples::load("backup");
+    scenario.apply([class]);
+    shop.apply([share("many", "thick").with_size("32Mi"), claim("files", "nfs4"), pod("web", NODE_1, &OTHERS)]);
+    let database = start_database(shop);
+    sql(
+        &database,
+        "create table kept as select n, md5(n::text) as text from generate_series(1, 20000) n; create table busy (n serial)",
+    );
+    let busy = database.start_writer("while :; do psql -Atqc 'insert into busy default values returning n'; done");
+    let hashes = shop.await_pod("web").write_samples(&OTHERS);
+    let back_up = |name: &str, claim: &str| {
+        shop.apply([example.clone().named(name).with_spec(json!({"source": {"persistentVolumeClaimName": claim}}))]);
+        shop.objects(SNAPSHOT).await_field(name, "/status/readyToUse", true);
+    };
+    back_up("first", DATA);
+    sql(&database, "insert into kept select n, 'later' from generate_series(20001, 21000) n");
+    let (rows, committed) = (sql(&database, ROWS), busy.acknowledged().len());
+    back_up("second", DATA);
+    for claim in OTHERS {
+        back_up(claim, claim);
+    }
+    busy.await_progress();
+    wait_for_eq(600, "only the thin volume's base to stay", &1, || api::all(LOGICAL_SNAPSHOT).list().len());
+    drop(busy);
+    std::mem::forget(scenario);
+
+    lab::replace_cluster();
+    let _scenario = Scenario::start();
+    assert_eq!(NODE_1.storage(), [""; 0], "the new cluster has nothing of the old");
+    add_target(true);
+    cistern::cli(&["backups"]);
+    let listed: Value = cistern::try_cli(&["backups", "-o", "json"]).parse().unwrap();
+    let listed = api::items(&listed["items"]);
+    assert_eq!(
+        listed.iter().map(|backup| api::text(&backup["claim"])).collect::<Vec<_>>(),
+        [DATA, DATA, "files", "many"]
+    );
+    assert!(listed[1]["added"].as_u64() < listed[0]["added"].as_u64().map(|full| full / 2), "{listed:?}");
+    cistern::cli(&["restore", "--all", "-n", "shop"]);
+    assert_eq!(shop.objects(CLAIM).names(), [DATA, "files", "many"]);
+    assert_eq!(shop.objects(SNAPSHOT).names(), [""; 0]);
+
+    let database = start_database(shop);
+    assert_eq!(sql(&database, ROWS), rows);
+    assert!(rows.starts_with("21000|"));
+    assert!(sql(&database, "select count(*) from busy").parse::<usize>().unwrap() >= committed);
+    shop.start_pod(pod("web", NODE_1, &OTHERS)).assert_samples(&OTHERS, &hashes);
+    for backup in &listed[1..] {
+        let mut restic = Command::new("restic");
+        restic.args([
+            "check",
+            "--read-data",
+            "--no-cache",
+            "-r",
+            &format!("{}/{}", repository(), api::text(&backup["repository"])),
+        ]);
+        restic.envs([("AWS_ACCESS_KEY_ID", "me"), ("AWS_SECRET_ACCESS_KEY", "hunter2"), ("RESTIC_PASSWORD", "sesame")]);
+        assert!(restic.status().unwrap().success());
+    }
+}
+
+fn repository() -> String {
+    format!("s3:http://{}/backups/cluster", lab::setting("CISTERN_S3"))
+}
+
+fn secret(name: &str, data: &Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
+}
+
+fn add_target(read_only: bool) {
+    lab::start_kube_proxy();
+    SYSTEM.apply([secret("backups", &json!({"accessKey": "me", "secretKey": "hunter2", "password": "sesame"}))]);
+    let target = json!({"name": "offsite", "repository": repository(), "secretName": "backups", "readOnly": read_only});
+    lab::install_chart(&[
+        "--set=controller.replicas=1,webhook.enabled=false",
+        &format!("--set-json=backupTargets=[{target}]"),
+    ]);
+    let report = cistern::agent_on(NODE_1).run("cistern doctor --host-lvm --config /etc/cistern/config.yaml");
+    assert!(report.contains("backup target offsite") && report.ends_with("No fault was found."), "{report}");
+}
+
+fn start_database(namespace: Namespace) -> Pod {
+    wait_for(60, "the default service account", || !namespace.objects(api::SERVICE_ACCOUNT).find("default").is_null());
+    let [mut set] = examples::load("postgres");
+    set["spec"]["volumeClaimTemplates"][0]["spec"]["storageClassName"] = "thin".into();
+    namespace.apply([secret("postgres", &json!({"password": "unused"})), set]);
+    let database = namespace.await_pod("postgres-0");
+    wait_for_ok(600, "PostgreSQL to answer", || database.try_run("pg_isready"));
+    database
+}
+
+fn sql(database: &Pod, statements: &str) -> String {
+    database.run(&format!("psql -Atq -v ON_ERROR_STOP=1 -c \"{statements}\""))
+}

@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# An S3 server for the lab: SeaweedFS, with the bucket `backups`. It admits the access key `me` with the secret key `hunter2`.
+
+CISTERN_S3=$(as_host "$HOST_IP"):8333
+export CISTERN_S3
+
+start_s3() {
+  mkdir "$LAB/weed"
+  jq -n '{identities: [{name: "me", credentials: [{accessKey: "me", secretKey: "hunter2"}], actions: ["Admin", "Read", "Write", "List"]}]}' \
+    >"$LAB/s3.json"
+  daemon weed weed server -dir="$LAB/weed" -ip="$HOST_IP" -ip.bind="$HOST_IP" -s3 -s3.config="$LAB/s3.json" -volume.max=0 \
+    -master.volumeSizeLimitMB=1024 -master.raftHashicorp -master.electionTimeout=1s -volume.minFreeSpace=0
+}
+
+s3_put() {
+  in_lab curl -sf --noproxy '*' --max-time 10 --aws-sigv4 aws:amz:us-east-1:s3 --user me:hunter2 \
+    -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' -X PUT --data-binary "${2:-}" "http://$CISTERN_S3/$1"
+}
+
+# Apart from start_s3, so that other things can start meanwhile.
+await_s3() {
+  wait_for 120 "the S3 server" s3_put backups
+  wait_for 120 "the S3 server to take data" s3_put backups/probe data
+}
