@@ -326,6 +326,34 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              lastBackup:
+                description: How old the volume's last good backup is.
+                nullable: true
+                properties:
+                  asOf:
+                    description: >-
+                      The point in time that the backup holds or, until there is one, when the first
+                      was asked for. In Unix seconds.
+                    format: int64
+                    type: integer
+                  claim:
+                    description: The claim that had the volume at the latest attempt.
+                    nullable: true
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    - uid
+                    type: object
+                required:
+                - asOf
+                type: object
               limits:
                 description: >-
                   I/O limits, in operations or bytes a second. An absent or null field means no
@@ -395,6 +423,12 @@ spec:
                   - namespace
                   type: object
                 type: array
+              restoredFrom:
+                description: >-
+                  For a volume that is restored from a backup, the repository that has its
+                  `source`.
+                nullable: true
+                type: string
               serves:
                 description: >-
                   For a snapshot that Cistern has taken for a transfer, the id of the volume
@@ -620,6 +654,48 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              upload:
+                description: "Makes the snapshot a backup: its agent is to upload it."
+                nullable: true
+                properties:
+                  claim:
+                    description: The claim that had the volume when the snapshot was taken.
+                    nullable: true
+                    properties:
+                      accessModes:
+                        default: []
+                        items:
+                          type: string
+                        type: array
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Only those of Cistern's annotations that apply to a restored volume.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      name:
+                        default: ""
+                        type: string
+                      namespace:
+                        default: ""
+                        type: string
+                      storageClass:
+                        nullable: true
+                        type: string
+                    type: object
+                  repository:
+                    description: The volume's repository within that target.
+                    type: string
+                  target:
+                    description: The name of the backup target.
+                    type: string
+                required:
+                - repository
+                - target
+                type: object
               volumeId:
                 description: |-
                   The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
@@ -829,6 +905,58 @@ spec:
                     default: false
                     description: True if the reclaim policy is Retain.
                     type: boolean
+                type: object
+              upload:
+                description: For a snapshot that is a backup, how far its upload has come.
+                nullable: true
+                properties:
+                  checkpoint:
+                    description: Where an interrupted upload goes on.
+                    nullable: true
+                    properties:
+                      chunk:
+                        description: The size of that tree's chunks.
+                        format: int64
+                        type: integer
+                      offset:
+                        description: The bytes before this offset have been read.
+                        format: int64
+                        type: integer
+                      tree:
+                        description: The id of the tree, in the repository, that lists those bytes.
+                        type: string
+                    required:
+                    - chunk
+                    - offset
+                    - tree
+                    type: object
+                  done:
+                    default: false
+                    description: True once all of the backup is in the bucket.
+                    type: boolean
+                  isBase:
+                    default: false
+                    description: >-
+                      True if the snapshot can tell the volume's next backup which blocks have
+                      changed.
+                    type: boolean
+                  read:
+                    default: 0
+                    description: The bytes of the snapshot that have been read, out of `total`.
+                    format: int64
+                    type: integer
+                  sent:
+                    default: 0
+                    description: The bytes that have been sent to the bucket.
+                    format: int64
+                    type: integer
+                  total:
+                    default: 0
+                    description: >-
+                      The bytes that have to be read. Zero for an NFS snapshot, whose size is not
+                      known beforehand.
+                    format: int64
+                    type: integer
                 type: object
             type: object
         required:
@@ -1159,6 +1287,34 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              lastBackup:
+                description: How old the volume's last good backup is.
+                nullable: true
+                properties:
+                  asOf:
+                    description: >-
+                      The point in time that the backup holds or, until there is one, when the first
+                      was asked for. In Unix seconds.
+                    format: int64
+                    type: integer
+                  claim:
+                    description: The claim that had the volume at the latest attempt.
+                    nullable: true
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    - uid
+                    type: object
+                required:
+                - asOf
+                type: object
               limits:
                 description: >-
                   I/O limits, in operations or bytes a second. An absent or null field means no
@@ -1228,6 +1384,12 @@ spec:
                   - namespace
                   type: object
                 type: array
+              restoredFrom:
+                description: >-
+                  For a volume that is restored from a backup, the repository that has its
+                  `source`.
+                nullable: true
+                type: string
               serves:
                 description: >-
                   For a snapshot that Cistern has taken for a transfer, the id of the volume
@@ -1453,6 +1615,48 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              upload:
+                description: "Makes the snapshot a backup: its agent is to upload it."
+                nullable: true
+                properties:
+                  claim:
+                    description: The claim that had the volume when the snapshot was taken.
+                    nullable: true
+                    properties:
+                      accessModes:
+                        default: []
+                        items:
+                          type: string
+                        type: array
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Only those of Cistern's annotations that apply to a restored volume.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      name:
+                        default: ""
+                        type: string
+                      namespace:
+                        default: ""
+                        type: string
+                      storageClass:
+                        nullable: true
+                        type: string
+                    type: object
+                  repository:
+                    description: The volume's repository within that target.
+                    type: string
+                  target:
+                    description: The name of the backup target.
+                    type: string
+                required:
+                - repository
+                - target
+                type: object
               volumeId:
                 description: |-
                   The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
@@ -1662,6 +1866,58 @@ spec:
                     default: false
                     description: True if the reclaim policy is Retain.
                     type: boolean
+                type: object
+              upload:
+                description: For a snapshot that is a backup, how far its upload has come.
+                nullable: true
+                properties:
+                  checkpoint:
+                    description: Where an interrupted upload goes on.
+                    nullable: true
+                    properties:
+                      chunk:
+                        description: The size of that tree's chunks.
+                        format: int64
+                        type: integer
+                      offset:
+                        description: The bytes before this offset have been read.
+                        format: int64
+                        type: integer
+                      tree:
+                        description: The id of the tree, in the repository, that lists those bytes.
+                        type: string
+                    required:
+                    - chunk
+                    - offset
+                    - tree
+                    type: object
+                  done:
+                    default: false
+                    description: True once all of the backup is in the bucket.
+                    type: boolean
+                  isBase:
+                    default: false
+                    description: >-
+                      True if the snapshot can tell the volume's next backup which blocks have
+                      changed.
+                    type: boolean
+                  read:
+                    default: 0
+                    description: The bytes of the snapshot that have been read, out of `total`.
+                    format: int64
+                    type: integer
+                  sent:
+                    default: 0
+                    description: The bytes that have been sent to the bucket.
+                    format: int64
+                    type: integer
+                  total:
+                    default: 0
+                    description: >-
+                      The bytes that have to be read. Zero for an NFS snapshot, whose size is not
+                      known beforehand.
+                    format: int64
+                    type: integer
                 type: object
             type: object
         required:
@@ -1992,6 +2248,34 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              lastBackup:
+                description: How old the volume's last good backup is.
+                nullable: true
+                properties:
+                  asOf:
+                    description: >-
+                      The point in time that the backup holds or, until there is one, when the first
+                      was asked for. In Unix seconds.
+                    format: int64
+                    type: integer
+                  claim:
+                    description: The claim that had the volume at the latest attempt.
+                    nullable: true
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    - uid
+                    type: object
+                required:
+                - asOf
+                type: object
               limits:
                 description: >-
                   I/O limits, in operations or bytes a second. An absent or null field means no
@@ -2061,6 +2345,12 @@ spec:
                   - namespace
                   type: object
                 type: array
+              restoredFrom:
+                description: >-
+                  For a volume that is restored from a backup, the repository that has its
+                  `source`.
+                nullable: true
+                type: string
               serves:
                 description: >-
                   For a snapshot that Cistern has taken for a transfer, the id of the volume
@@ -2286,6 +2576,48 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              upload:
+                description: "Makes the snapshot a backup: its agent is to upload it."
+                nullable: true
+                properties:
+                  claim:
+                    description: The claim that had the volume when the snapshot was taken.
+                    nullable: true
+                    properties:
+                      accessModes:
+                        default: []
+                        items:
+                          type: string
+                        type: array
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Only those of Cistern's annotations that apply to a restored volume.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      name:
+                        default: ""
+                        type: string
+                      namespace:
+                        default: ""
+                        type: string
+                      storageClass:
+                        nullable: true
+                        type: string
+                    type: object
+                  repository:
+                    description: The volume's repository within that target.
+                    type: string
+                  target:
+                    description: The name of the backup target.
+                    type: string
+                required:
+                - repository
+                - target
+                type: object
               volumeId:
                 description: |-
                   The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
@@ -2495,6 +2827,58 @@ spec:
                     default: false
                     description: True if the reclaim policy is Retain.
                     type: boolean
+                type: object
+              upload:
+                description: For a snapshot that is a backup, how far its upload has come.
+                nullable: true
+                properties:
+                  checkpoint:
+                    description: Where an interrupted upload goes on.
+                    nullable: true
+                    properties:
+                      chunk:
+                        description: The size of that tree's chunks.
+                        format: int64
+                        type: integer
+                      offset:
+                        description: The bytes before this offset have been read.
+                        format: int64
+                        type: integer
+                      tree:
+                        description: The id of the tree, in the repository, that lists those bytes.
+                        type: string
+                    required:
+                    - chunk
+                    - offset
+                    - tree
+                    type: object
+                  done:
+                    default: false
+                    description: True once all of the backup is in the bucket.
+                    type: boolean
+                  isBase:
+                    default: false
+                    description: >-
+                      True if the snapshot can tell the volume's next backup which blocks have
+                      changed.
+                    type: boolean
+                  read:
+                    default: 0
+                    description: The bytes of the snapshot that have been read, out of `total`.
+                    format: int64
+                    type: integer
+                  sent:
+                    default: 0
+                    description: The bytes that have been sent to the bucket.
+                    format: int64
+                    type: integer
+                  total:
+                    default: 0
+                    description: >-
+                      The bytes that have to be read. Zero for an NFS snapshot, whose size is not
+                      known beforehand.
+                    format: int64
+                    type: integer
                 type: object
             type: object
         required:
@@ -2825,6 +3209,34 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              lastBackup:
+                description: How old the volume's last good backup is.
+                nullable: true
+                properties:
+                  asOf:
+                    description: >-
+                      The point in time that the backup holds or, until there is one, when the first
+                      was asked for. In Unix seconds.
+                    format: int64
+                    type: integer
+                  claim:
+                    description: The claim that had the volume at the latest attempt.
+                    nullable: true
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    - uid
+                    type: object
+                required:
+                - asOf
+                type: object
               limits:
                 description: >-
                   I/O limits, in operations or bytes a second. An absent or null field means no
@@ -2894,6 +3306,12 @@ spec:
                   - namespace
                   type: object
                 type: array
+              restoredFrom:
+                description: >-
+                  For a volume that is restored from a backup, the repository that has its
+                  `source`.
+                nullable: true
+                type: string
               serves:
                 description: >-
                   For a snapshot that Cistern has taken for a transfer, the id of the volume
@@ -3119,6 +3537,48 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              upload:
+                description: "Makes the snapshot a backup: its agent is to upload it."
+                nullable: true
+                properties:
+                  claim:
+                    description: The claim that had the volume when the snapshot was taken.
+                    nullable: true
+                    properties:
+                      accessModes:
+                        default: []
+                        items:
+                          type: string
+                        type: array
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Only those of Cistern's annotations that apply to a restored volume.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      name:
+                        default: ""
+                        type: string
+                      namespace:
+                        default: ""
+                        type: string
+                      storageClass:
+                        nullable: true
+                        type: string
+                    type: object
+                  repository:
+                    description: The volume's repository within that target.
+                    type: string
+                  target:
+                    description: The name of the backup target.
+                    type: string
+                required:
+                - repository
+                - target
+                type: object
               volumeId:
                 description: |-
                   The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
@@ -3328,6 +3788,58 @@ spec:
                     default: false
                     description: True if the reclaim policy is Retain.
                     type: boolean
+                type: object
+              upload:
+                description: For a snapshot that is a backup, how far its upload has come.
+                nullable: true
+                properties:
+                  checkpoint:
+                    description: Where an interrupted upload goes on.
+                    nullable: true
+                    properties:
+                      chunk:
+                        description: The size of that tree's chunks.
+                        format: int64
+                        type: integer
+                      offset:
+                        description: The bytes before this offset have been read.
+                        format: int64
+                        type: integer
+                      tree:
+                        description: The id of the tree, in the repository, that lists those bytes.
+                        type: string
+                    required:
+                    - chunk
+                    - offset
+                    - tree
+                    type: object
+                  done:
+                    default: false
+                    description: True once all of the backup is in the bucket.
+                    type: boolean
+                  isBase:
+                    default: false
+                    description: >-
+                      True if the snapshot can tell the volume's next backup which blocks have
+                      changed.
+                    type: boolean
+                  read:
+                    default: 0
+                    description: The bytes of the snapshot that have been read, out of `total`.
+                    format: int64
+                    type: integer
+                  sent:
+                    default: 0
+                    description: The bytes that have been sent to the bucket.
+                    format: int64
+                    type: integer
+                  total:
+                    default: 0
+                    description: >-
+                      The bytes that have to be read. Zero for an NFS snapshot, whose size is not
+                      known beforehand.
+                    format: int64
+                    type: integer
                 type: object
             type: object
         required:
@@ -5548,6 +6060,10 @@ rules:
   - {apiGroups: [cistern.dev], resources: [exportpolicies, snapshotpolicies, volumereferences], verbs: [get, list, watch]}
   - {apiGroups: [cistern.dev], resources: [mirrorrelationships], verbs: [get, list, watch]}
   - {apiGroups: [cistern.dev], resources: [mirrorrelationships/status], verbs: [patch]}
+  # Its UID is the cluster's identity, which backups are marked with.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  # To find the claim that a volume of Velero's data mover is for
+  - {apiGroups: [velero.io], resources: [datadownloads], verbs: [get]}
   # To end the pods whose access is withdrawn, past any disruption budget
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -5835,6 +6351,7 @@ spec:
             - --installation=default
             - --orphan-grace=1h
             - --share-config=/etc/cistern/shares.yaml
+            - --config=/etc/cistern-node/config.yaml
             - --log-format=text
             - "--metrics-address=[::]:9808"
           ports:
@@ -5859,6 +6376,7 @@ spec:
           volumeMounts:
             - {name: socket, mountPath: /csi}
             - {name: config, mountPath: /etc/cistern}
+            - {name: node-config, mountPath: /etc/cistern-node}
         - name: provisioner
           image: "registry.k8s.io/sig-storage/csi-provisioner:v6.3.0"
           args:
@@ -5923,6 +6441,7 @@ spec:
       volumes:
         - {name: socket, emptyDir: {}}
         - {name: config, configMap: {name: cistern-shares}}
+        - {name: node-config, configMap: {name: cistern-node}}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -320,6 +320,34 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              lastBackup:
+                description: How old the volume's last good backup is.
+                nullable: true
+                properties:
+                  asOf:
+                    description: >-
+                      The point in time that the backup holds or, until there is one, when the first
+                      was asked for. In Unix seconds.
+                    format: int64
+                    type: integer
+                  claim:
+                    description: The claim that had the volume at the latest attempt.
+                    nullable: true
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    - uid
+                    type: object
+                required:
+                - asOf
+                type: object
               limits:
                 description: >-
                   I/O limits, in operations or bytes a second. An absent or null field means no
@@ -389,6 +417,12 @@ spec:
                   - namespace
                   type: object
                 type: array
+              restoredFrom:
+                description: >-
+                  For a volume that is restored from a backup, the repository that has its
+                  `source`.
+                nullable: true
+                type: string
               serves:
                 description: >-
                   For a snapshot that Cistern has taken for a transfer, the id of the volume
@@ -614,6 +648,48 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              upload:
+                description: "Makes the snapshot a backup: its agent is to upload it."
+                nullable: true
+                properties:
+                  claim:
+                    description: The claim that had the volume when the snapshot was taken.
+                    nullable: true
+                    properties:
+                      accessModes:
+                        default: []
+                        items:
+                          type: string
+                        type: array
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Only those of Cistern's annotations that apply to a restored volume.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      name:
+                        default: ""
+                        type: string
+                      namespace:
+                        default: ""
+                        type: string
+                      storageClass:
+                        nullable: true
+                        type: string
+                    type: object
+                  repository:
+                    description: The volume's repository within that target.
+                    type: string
+                  target:
+                    description: The name of the backup target.
+                    type: string
+                required:
+                - repository
+                - target
+                type: object
               volumeId:
                 description: |-
                   The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
@@ -823,6 +899,58 @@ spec:
                     default: false
                     description: True if the reclaim policy is Retain.
                     type: boolean
+                type: object
+              upload:
+                description: For a snapshot that is a backup, how far its upload has come.
+                nullable: true
+                properties:
+                  checkpoint:
+                    description: Where an interrupted upload goes on.
+                    nullable: true
+                    properties:
+                      chunk:
+                        description: The size of that tree's chunks.
+                        format: int64
+                        type: integer
+                      offset:
+                        description: The bytes before this offset have been read.
+                        format: int64
+                        type: integer
+                      tree:
+                        description: The id of the tree, in the repository, that lists those bytes.
+                        type: string
+                    required:
+                    - chunk
+                    - offset
+                    - tree
+                    type: object
+                  done:
+                    default: false
+                    description: True once all of the backup is in the bucket.
+                    type: boolean
+                  isBase:
+                    default: false
+                    description: >-
+                      True if the snapshot can tell the volume's next backup which blocks have
+                      changed.
+                    type: boolean
+                  read:
+                    default: 0
+                    description: The bytes of the snapshot that have been read, out of `total`.
+                    format: int64
+                    type: integer
+                  sent:
+                    default: 0
+                    description: The bytes that have been sent to the bucket.
+                    format: int64
+                    type: integer
+                  total:
+                    default: 0
+                    description: >-
+                      The bytes that have to be read. Zero for an NFS snapshot, whose size is not
+                      known beforehand.
+                    format: int64
+                    type: integer
                 type: object
             type: object
         required:
@@ -1153,6 +1281,34 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              lastBackup:
+                description: How old the volume's last good backup is.
+                nullable: true
+                properties:
+                  asOf:
+                    description: >-
+                      The point in time that the backup holds or, until there is one, when the first
+                      was asked for. In Unix seconds.
+                    format: int64
+                    type: integer
+                  claim:
+                    description: The claim that had the volume at the latest attempt.
+                    nullable: true
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    - uid
+                    type: object
+                required:
+                - asOf
+                type: object
               limits:
                 description: >-
                   I/O limits, in operations or bytes a second. An absent or null field means no
@@ -1222,6 +1378,12 @@ spec:
                   - namespace
                   type: object
                 type: array
+              restoredFrom:
+                description: >-
+                  For a volume that is restored from a backup, the repository that has its
+                  `source`.
+                nullable: true
+                type: string
               serves:
                 description: >-
                   For a snapshot that Cistern has taken for a transfer, the id of the volume
@@ -1447,6 +1609,48 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              upload:
+                description: "Makes the snapshot a backup: its agent is to upload it."
+                nullable: true
+                properties:
+                  claim:
+                    description: The claim that had the volume when the snapshot was taken.
+                    nullable: true
+                    properties:
+                      accessModes:
+                        default: []
+                        items:
+                          type: string
+                        type: array
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Only those of Cistern's annotations that apply to a restored volume.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      name:
+                        default: ""
+                        type: string
+                      namespace:
+                        default: ""
+                        type: string
+                      storageClass:
+                        nullable: true
+                        type: string
+                    type: object
+                  repository:
+                    description: The volume's repository within that target.
+                    type: string
+                  target:
+                    description: The name of the backup target.
+                    type: string
+                required:
+                - repository
+                - target
+                type: object
               volumeId:
                 description: |-
                   The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
@@ -1656,6 +1860,58 @@ spec:
                     default: false
                     description: True if the reclaim policy is Retain.
                     type: boolean
+                type: object
+              upload:
+                description: For a snapshot that is a backup, how far its upload has come.
+                nullable: true
+                properties:
+                  checkpoint:
+                    description: Where an interrupted upload goes on.
+                    nullable: true
+                    properties:
+                      chunk:
+                        description: The size of that tree's chunks.
+                        format: int64
+                        type: integer
+                      offset:
+                        description: The bytes before this offset have been read.
+                        format: int64
+                        type: integer
+                      tree:
+                        description: The id of the tree, in the repository, that lists those bytes.
+                        type: string
+                    required:
+                    - chunk
+                    - offset
+                    - tree
+                    type: object
+                  done:
+                    default: false
+                    description: True once all of the backup is in the bucket.
+                    type: boolean
+                  isBase:
+                    default: false
+                    description: >-
+                      True if the snapshot can tell the volume's next backup which blocks have
+                      changed.
+                    type: boolean
+                  read:
+                    default: 0
+                    description: The bytes of the snapshot that have been read, out of `total`.
+                    format: int64
+                    type: integer
+                  sent:
+                    default: 0
+                    description: The bytes that have been sent to the bucket.
+                    format: int64
+                    type: integer
+                  total:
+                    default: 0
+                    description: >-
+                      The bytes that have to be read. Zero for an NFS snapshot, whose size is not
+                      known beforehand.
+                    format: int64
+                    type: integer
                 type: object
             type: object
         required:
@@ -1986,6 +2242,34 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              lastBackup:
+                description: How old the volume's last good backup is.
+                nullable: true
+                properties:
+                  asOf:
+                    description: >-
+                      The point in time that the backup holds or, until there is one, when the first
+                      was asked for. In Unix seconds.
+                    format: int64
+                    type: integer
+                  claim:
+                    description: The claim that had the volume at the latest attempt.
+                    nullable: true
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    - uid
+                    type: object
+                required:
+                - asOf
+                type: object
               limits:
                 description: >-
                   I/O limits, in operations or bytes a second. An absent or null field means no
@@ -2055,6 +2339,12 @@ spec:
                   - namespace
                   type: object
                 type: array
+              restoredFrom:
+                description: >-
+                  For a volume that is restored from a backup, the repository that has its
+                  `source`.
+                nullable: true
+                type: string
               serves:
                 description: >-
                   For a snapshot that Cistern has taken for a transfer, the id of the volume
@@ -2280,6 +2570,48 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              upload:
+                description: "Makes the snapshot a backup: its agent is to upload it."
+                nullable: true
+                properties:
+                  claim:
+                    description: The claim that had the volume when the snapshot was taken.
+                    nullable: true
+                    properties:
+                      accessModes:
+                        default: []
+                        items:
+                          type: string
+                        type: array
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Only those of Cistern's annotations that apply to a restored volume.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      name:
+                        default: ""
+                        type: string
+                      namespace:
+                        default: ""
+                        type: string
+                      storageClass:
+                        nullable: true
+                        type: string
+                    type: object
+                  repository:
+                    description: The volume's repository within that target.
+                    type: string
+                  target:
+                    description: The name of the backup target.
+                    type: string
+                required:
+                - repository
+                - target
+                type: object
               volumeId:
                 description: |-
                   The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
@@ -2489,6 +2821,58 @@ spec:
                     default: false
                     description: True if the reclaim policy is Retain.
                     type: boolean
+                type: object
+              upload:
+                description: For a snapshot that is a backup, how far its upload has come.
+                nullable: true
+                properties:
+                  checkpoint:
+                    description: Where an interrupted upload goes on.
+                    nullable: true
+                    properties:
+                      chunk:
+                        description: The size of that tree's chunks.
+                        format: int64
+                        type: integer
+                      offset:
+                        description: The bytes before this offset have been read.
+                        format: int64
+                        type: integer
+                      tree:
+                        description: The id of the tree, in the repository, that lists those bytes.
+                        type: string
+                    required:
+                    - chunk
+                    - offset
+                    - tree
+                    type: object
+                  done:
+                    default: false
+                    description: True once all of the backup is in the bucket.
+                    type: boolean
+                  isBase:
+                    default: false
+                    description: >-
+                      True if the snapshot can tell the volume's next backup which blocks have
+                      changed.
+                    type: boolean
+                  read:
+                    default: 0
+                    description: The bytes of the snapshot that have been read, out of `total`.
+                    format: int64
+                    type: integer
+                  sent:
+                    default: 0
+                    description: The bytes that have been sent to the bucket.
+                    format: int64
+                    type: integer
+                  total:
+                    default: 0
+                    description: >-
+                      The bytes that have to be read. Zero for an NFS snapshot, whose size is not
+                      known beforehand.
+                    format: int64
+                    type: integer
                 type: object
             type: object
         required:
@@ -2819,6 +3203,34 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              lastBackup:
+                description: How old the volume's last good backup is.
+                nullable: true
+                properties:
+                  asOf:
+                    description: >-
+                      The point in time that the backup holds or, until there is one, when the first
+                      was asked for. In Unix seconds.
+                    format: int64
+                    type: integer
+                  claim:
+                    description: The claim that had the volume at the latest attempt.
+                    nullable: true
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    - uid
+                    type: object
+                required:
+                - asOf
+                type: object
               limits:
                 description: >-
                   I/O limits, in operations or bytes a second. An absent or null field means no
@@ -2888,6 +3300,12 @@ spec:
                   - namespace
                   type: object
                 type: array
+              restoredFrom:
+                description: >-
+                  For a volume that is restored from a backup, the repository that has its
+                  `source`.
+                nullable: true
+                type: string
               serves:
                 description: >-
                   For a snapshot that Cistern has taken for a transfer, the id of the volume
@@ -3113,6 +3531,48 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              upload:
+                description: "Makes the snapshot a backup: its agent is to upload it."
+                nullable: true
+                properties:
+                  claim:
+                    description: The claim that had the volume when the snapshot was taken.
+                    nullable: true
+                    properties:
+                      accessModes:
+                        default: []
+                        items:
+                          type: string
+                        type: array
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Only those of Cistern's annotations that apply to a restored volume.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      name:
+                        default: ""
+                        type: string
+                      namespace:
+                        default: ""
+                        type: string
+                      storageClass:
+                        nullable: true
+                        type: string
+                    type: object
+                  repository:
+                    description: The volume's repository within that target.
+                    type: string
+                  target:
+                    description: The name of the backup target.
+                    type: string
+                required:
+                - repository
+                - target
+                type: object
               volumeId:
                 description: |-
                   The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
@@ -3322,6 +3782,58 @@ spec:
                     default: false
                     description: True if the reclaim policy is Retain.
                     type: boolean
+                type: object
+              upload:
+                description: For a snapshot that is a backup, how far its upload has come.
+                nullable: true
+                properties:
+                  checkpoint:
+                    description: Where an interrupted upload goes on.
+                    nullable: true
+                    properties:
+                      chunk:
+                        description: The size of that tree's chunks.
+                        format: int64
+                        type: integer
+                      offset:
+                        description: The bytes before this offset have been read.
+                        format: int64
+                        type: integer
+                      tree:
+                        description: The id of the tree, in the repository, that lists those bytes.
+                        type: string
+                    required:
+                    - chunk
+                    - offset
+                    - tree
+                    type: object
+                  done:
+                    default: false
+                    description: True once all of the backup is in the bucket.
+                    type: boolean
+                  isBase:
+                    default: false
+                    description: >-
+                      True if the snapshot can tell the volume's next backup which blocks have
+                      changed.
+                    type: boolean
+                  read:
+                    default: 0
+                    description: The bytes of the snapshot that have been read, out of `total`.
+                    format: int64
+                    type: integer
+                  sent:
+                    default: 0
+                    description: The bytes that have been sent to the bucket.
+                    format: int64
+                    type: integer
+                  total:
+                    default: 0
+                    description: >-
+                      The bytes that have to be read. Zero for an NFS snapshot, whose size is not
+                      known beforehand.
+                    format: int64
+                    type: integer
                 type: object
             type: object
         required:

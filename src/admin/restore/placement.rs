@@ -38,7 +38,7 @@ pub async fn choose_nodes(
     store: &dyn Store,
     restores: &mut [Restore],
     classes: &[(StorageClass, Parameters)],
-    named: Option<&str>,
+    wanted_node: Option<&str>,
 ) -> Result<()> {
     let mut room = Room { nodes: store.nodes().all(), reserved: Vec::new(), taken: HashMap::new() };
     let note = |node: Node| room.reserved.extend(is_reserved(&node).then(|| node.name_any()));
@@ -56,7 +56,7 @@ pub async fn choose_nodes(
         volumes.retain(|(restore, _)| restore.node.is_none());
         let (together, needs): (Vec<_>, Vec<_>) = volumes.into_iter().unzip();
         let Some(claim) = together.first().map(|first| &first.claim) else { continue };
-        let node = room.take(&needs, &origin, named.or(earlier.as_deref())).map_err(|problem| {
+        let node = room.take(&needs, &origin, wanted_node.or(earlier.as_deref())).map_err(|problem| {
             let others = if together.len() > 1 {
                 " and the others of its node, which can also be restored one by one"
             } else {
