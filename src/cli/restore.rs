@@ -13,7 +13,8 @@ use crate::admin::{
     backups::{listing::Found, targets::installed_targets},
     restore::{
         choice::{Wanted, latest_backups},
-        plan::{Changes, Plan, Restore, plan_restore},
+        claim::Restore,
+        plan::{Changes, Plan, plan_restore},
         restorer::Restorer,
     },
 };

@@ -61,7 +61,7 @@ pub fn judge_snapshot(facts: &SnapshotFacts, installation: &Installation, findin
 /// Judges a backup that has no upload under way, and that only its bucket knows.
 fn judge_backup(facts: &SnapshotFacts, handle: &str, is_ready: bool, findings: &mut Findings) {
     let subject = format!("backup {handle}");
-    match facts.error() {
+    match facts.error().as_deref() {
         Some(why) => findings.error(subject, why, "see whether `cistern backups` lists it"),
         None if is_ready => {
             findings.ok(subject, "all of it has reached its bucket; `cistern backups` lists what is there");
@@ -136,7 +136,7 @@ fn judge_class(facts: &SnapshotFacts, findings: &mut Findings) {
 
 /// Says why a snapshot whose request is in order has no record.
 fn judge_progress(facts: &SnapshotFacts, findings: &mut Findings) {
-    match (facts.error(), &facts.content) {
+    match (facts.error().as_deref(), &facts.content) {
         (Some(why), _) if let Some(fix) = advice_on_secret(why) => findings.fault("taking it", why, fix),
         (Some(why), _) if facts.has_no_room() => findings.fault("taking it", why, "delete volumes or snapshots, or add a disk; see `cistern pools`"),
 (Some(why), _) => findings.error("taking it", why, RETRIED),

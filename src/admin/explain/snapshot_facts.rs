@@ -70,9 +70,10 @@ impl SnapshotFacts {
         }))
     }
 
-    /// The last error, without gRPC's framing.
-    pub fn error(&self) -> Option<&str> {
-        Some(self.whole_error()?.rsplit(" desc = ").next()?.trim_end_matches('"'))
+    /// The last error, without gRPC's framing and the sidecar's quoting.
+    pub fn error(&self) -> Option<String> {
+        let words = self.whole_error()?.rsplit(" desc = ").next()?;
+        Some(words.strip_suffix('"').unwrap_or(words).replace("\\\"", "\""))
     }
 
     pub fn has_no_room(&self) -> bool {

@@ -3,6 +3,7 @@
 //! cut short harms nothing, and the next goes on waiting.
 
 pub mod choice;
+pub mod claim;
 mod objects;
 mod placement;
 pub mod plan;

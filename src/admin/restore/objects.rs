@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Client, api::DynamicObject};
 use serde_json::json;
 
-use super::plan::Restore;
+use super::claim::Restore;
 use crate::{
     admin::{
         error::Result,

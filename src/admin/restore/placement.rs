@@ -8,7 +8,7 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, ResourceExt};
 
-use super::plan::Restore;
+use super::claim::Restore;
 use crate::{
     admin::error::{AdminError, Result},
     kube::api::list_each,

@@ -1,9 +1,9 @@
 //! Works out the claim that each backup becomes, and checks that the cluster can take it. Only reads.
 
-use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
+use k8s_openapi::api::storage::v1::StorageClass;
 use kube::Client;
 
-use super::placement::choose_nodes;
+use super::{claim::Restore, placement::choose_nodes};
 use crate::{
     admin::{
         backups::listing::BackupRow,
@@ -12,13 +12,10 @@ use crate::{
     kube::{
         claims::SELECTED_NODE,
         classes::class_named,
-        object::{Object, is_terminating},
+        object::is_terminating,
         snapshots::{HOW_TO_INSTALL, has_snapshot_api},
     },
-    model::{
-        DRIVER_NAME, backup::upload::SavedClaim, claim::ClaimName, id::digest, names::is_plain_name,
-        parameters::Parameters,
-    },
+    model::{DRIVER_NAME, claim::ClaimName, names::is_plain_name, parameters::Parameters},
     store::Store,
 };
 
@@ -30,31 +27,11 @@ pub struct Changes {
     pub node: Option<String>,
 }
 
-pub struct Restore {
-    pub backup: BackupRow,
-    pub claim: ClaimName,
-    pub class: String,
-    /// Absent for a volume on NFS whose class does not wait for a pod.
-    pub node: Option<String>,
-    pub(super) saved: SavedClaim,
-}
-
 #[derive(Default)]
 pub struct Plan {
     pub restores: Vec<Restore>,
     /// A line for each claim that is in the way.
     pub left: Vec<String>,
-}
-
-impl Restore {
-    /// The name of the VolumeSnapshot and of its content.
-    pub(super) fn source_name(&self) -> String {
-        format!("cistern-restore-{}", digest(&[&self.backup.id, &self.claim.to_string()]))
-    }
-
-    pub(super) fn claim_object(&self, client: &Client) -> Object<PersistentVolumeClaim> {
-        Object::namespaced(client, &self.claim.namespace, &self.claim.name)
-    }
 }
 
 pub async fn plan_restore(

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Event;
 use kube::{Api, Client, api::ListParams};
 use tokio::time::{Instant, sleep};
 
-use super::{objects, plan::Restore};
+use super::{claim::Restore, objects};
 use crate::{
     admin::{
         error::{AdminError, Result},

@@ -43,7 +43,7 @@ impl Bucket {
     }
 
     pub async fn driver(&self, backend: Backend) -> Driver {
-        self.start(Driver::prepare(backend, 512), "").await
+        self.start(Driver::for_snapshots(backend), "").await
     }
 
     pub async fn start(&self, mut driver: Driver, more: &str) -> Driver {
@@ -160,6 +160,15 @@ impl Volume {
 }
 
 impl Driver {
+    /// A driver that can snapshot a published block volume, which in a file pool takes reflinks.
+    pub fn for_snapshots(backend: Backend) -> Self {
+        let driver = Self::prepare(backend, 384);
+        if backend == Backend::File {
+            driver.own_filesystem("pool", "xfs");
+        }
+        driver
+    }
+
     pub fn backups(&self) -> Vec<Value> {
         serde_json::from_value(self.list("backups -o json").parse::<Value>().unwrap()["items"].take()).unwrap()
     }

@@ -163,7 +163,7 @@ mod long {
     async fn a_schedule_forgets_its_old_backups_although_their_class_retains() {
         let bucket = Bucket::new();
         let site = Site::start(&bucket).await;
-        let changes = [("0 3 * * *", "*/4 * * * * *"), ("keep: 7", "keep: 2"), ("10Gi", "16Mi")];
+        let changes = [("0 3 * * *", "*/4 * * * * *"), ("keep: 7", "keep: 2")];
         let [mut policy, claim] = examples::objects(examples::SNAPSHOT_POLICY, &changes);
         policy["spec"]["volumeSnapshotClassName"] = "backup".into();
         api::create("SnapshotPolicy", policy);

@@ -73,7 +73,7 @@ mod long {
     #[ignore = "needs the lab: make reliability-long"]
     async fn a_full_bucket_still_gives_its_backups_and_an_abandoned_one_leaves_nothing() {
         let bucket = Bucket::new();
-        let driver = bucket.start(Driver::prepare(Backend::File, 512), "bandwidth: 16Mi").await;
+        let driver = bucket.start(Driver::for_snapshots(Backend::File), "bandwidth: 16Mi").await;
         let volume = noisy_volume(&driver, 1).await;
         let (first, bytes) = (volume.back_up(&driver, "first").await, volume.bytes());
         volume.scribble(0..64 << 10, 2);

@@ -40,6 +40,7 @@ fn of_another_cluster() -> Driver {
 async fn backups_are_incremental_stand_alone_and_come_back_with_or_without_cistern() {
     let bucket = Bucket::new();
     let driver = bucket.driver(Backend::File).await;
+    let empty = driver.belongings();
     let volume = noisy_volume(&driver, 4).await;
     volume.scribble(40_001..41_000, 2);
     let (first, first_bytes) = (volume.back_up(&driver, "first").await, volume.bytes());
@@ -50,7 +51,7 @@ async fn backups_are_incremental_stand_alone_and_come_back_with_or_without_ciste
     let (second, second_bytes) = (volume.back_up(&driver, "second").await, volume.bytes());
     assert!(bucket.link.sent() - sent < 3 << 19, "only the change is sent");
     volume.discard(&driver).await;
-    eventually("nothing left on the node", async || driver.belongings().is_empty()).await;
+    eventually("nothing left on the node", async || driver.belongings() == empty).await;
     assert_eq!(volume.begin_backup(&driver, "first").await.unwrap(), first, "a late repeat finds the backup");
 
     bucket.with_restic(&second, &format!("cd {}\n{}", driver.home, manuals_commands()));
@@ -153,7 +154,7 @@ async fn a_group_is_backed_up_at_one_instant_and_forgotten_as_one() {
     let group = call().await;
     for (volume, seed) in [(&data, Some(1)), (&log, Some(2)), (&blank, None)] {
         let member = group.snapshots.iter().find(|member| member.source_volume_id == volume.id).unwrap();
-        let restored = driver.restore(member, "restored", 48, volume).await.unwrap();
+        let restored = driver.restore(member, "restored", 32, volume).await.unwrap();
         restored.mount(&driver).await;
         seed.inspect(|seed| restored.assert_canary(*seed));
         restored.discard(&driver).await;

@@ -1,6 +1,10 @@
 //! The steps of a backup, a restore, a forget and a prune. Each write to the bucket is one.
 
-use super::{at_every_step, delete_all_but, with_crash_points};
+use std::{fs, time::Duration};
+
+use tonic::Status;
+
+use super::{at_every_step, delete_all_but, place_of_death, with_crash_points};
 use crate::support::{
     Backend, Driver, Volume, block,
     bucket::Bucket,
@@ -19,7 +23,7 @@ struct Scene {
 impl Scene {
     async fn start(backend: Backend) -> (Driver, Self) {
         let bucket = Bucket::new();
-        let driver = bucket.start(with_crash_points(Driver::prepare(backend, 256)), "").await;
+        let driver = bucket.start(with_crash_points(Driver::for_snapshots(backend)), "").await;
         let volume = driver.create("data", 4, block()).await;
         volume.mount(&driver).await;
         volume.scribble(0..1024, 0);
@@ -50,15 +54,20 @@ impl Scene {
     }
 }
 
+/// Waits for the steps that follow a call's answer, such as the removal of an uploaded snapshot.
+async fn settle(driver: &Driver) -> Result<(), Status> {
+    let (countdown, mut seen) = (|| fs::read_to_string(driver.path("countdown")).ok(), None);
+    while place_of_death(driver).is_none() && std::mem::replace(&mut seen, countdown()) != seen {
+        tokio::time::sleep(Duration::from_secs(if driver.backend == Backend::File { 1 } else { 5 })).await;
+    }
+    Ok(())
+}
+
 async fn backup(backend: Backend) {
     let (mut driver, scene) = Scene::start(backend).await;
-    let call = async |driver: &Driver, name: &String| {
-        scene.volume.try_back_up(driver, name).await?;
-        // The removal of the local snapshot is part of the work.
-        scene.volume.begin_backup(driver, name).await.map(drop)
-    };
+    let call =
+        async |driver: &Driver, name: &String| scene.volume.try_back_up(driver, name).await.and(settle(driver).await);
     let check = async |driver: &Driver, name: String, done| {
-        // It would hang if the volume were still suspended.
         let bytes = scene.volume.bytes();
         let backup = if done {
             scene.volume.back_up(driver, &name).await
@@ -78,8 +87,9 @@ async fn backup(backend: Backend) {
 
 async fn restore(backend: Backend) {
     let (mut driver, scene) = Scene::start(backend).await;
-    let call =
-        async |driver: &Driver, (): &()| driver.restore(&scene.kept.0, "restored", 4, &scene.volume).await.map(drop);
+    let call = async |driver: &Driver, (): &()| {
+        driver.restore(&scene.kept.0, "restored", 4, &scene.volume).await.and(settle(driver).await)
+    };
     let check = async |driver: &Driver, (), done| {
         if done {
             scene.assert_restores(driver, &scene.kept.0, &scene.kept.1).await;
