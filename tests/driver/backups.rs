@@ -78,6 +78,7 @@ mod guest {
             let third = volume.back_up(&driver, "third").await;
             assert_eq!(driver.last_read(), 256 << 10);
             driver.delete_snapshot(&second).await.unwrap();
+            eventually("the prune", async || driver.log().contains("pruned repository")).await;
             assert!(
                 driver.restore(&third, "restored", 32, &volume).await.unwrap().bytes_on(&driver).await
                     == volume.bytes()

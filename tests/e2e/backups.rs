@@ -64,7 +64,7 @@ fn a_database_outlives_its_cluster() {
     assert!(listed[1]["added"].as_u64() < listed[0]["added"].as_u64().map(|full| full / 2), "{listed:?}");
     cistern::cli(&["restore", "--all", "-n", "shop"]);
     assert_eq!(shop.objects(CLAIM).names(), [DATA, "files", "many"]);
-    assert_eq!(shop.objects(SNAPSHOT).names(), [""; 0]);
+    shop.objects(SNAPSHOT).await_none(600);
 
     let database = start_database(shop);
     assert_eq!(sql(&database, ROWS), rows);

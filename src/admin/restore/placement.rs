@@ -56,7 +56,7 @@ pub async fn choose_nodes(
         volumes.retain(|(restore, _)| restore.node.is_none());
         let (together, needs): (Vec<_>, Vec<_>) = volumes.into_iter().unzip();
         let Some(claim) = together.first().map(|first| &first.claim) else { continue };
-        let node = room.take(&needs, &origin, wanted_node.or(earlier.as_deref())).map_err(|problem| {
+        let chosen = room.take(&needs, &origin, wanted_node.or(earlier.as_deref())).map_err(|problem| {
             let others = if together.len() > 1 {
                 " and the others of its node, which can also be restored one by one"
             } else {
@@ -65,7 +65,7 @@ pub async fn choose_nodes(
             AdminError::Refused(format!("no node can take claim {claim}{others}: {problem}"))
         })?;
         for restore in together {
-            restore.node = Some(node.clone());
+            restore.node = Some(chosen.clone());
         }
     }
     Ok(())

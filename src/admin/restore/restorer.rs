@@ -16,7 +16,7 @@ use crate::{
         api::call,
         claims::{Claim, SELECTED_NODE},
     },
-    model::{failure::Failure, intake::Progress, record::Record, size::Bytes},
+    model::{claim::ClaimName, failure::Failure, intake::Progress, record::Record, size::Bytes},
     store::Store,
 };
 
@@ -42,7 +42,11 @@ enum Standing {
 impl Restorer<'_> {
     /// Returns a line for each claim that has not been restored.
     pub async fn carry_out(&self, restores: &[Restore]) -> Result<Vec<String>> {
+        let mut earlier = Vec::new();
         for restore in restores {
+            if let Some(claim) = restore.claim_object(self.client).get().await? {
+                earlier.extend(self.latest_failure(&claim.into()).await?);
+            }
             objects::create(self.client, restore).await?;
             self.observer.step(&restore.claim, &format!("restoring its backup of {}", restore.backup.time));
         }
@@ -53,7 +57,7 @@ impl Restorer<'_> {
             let (mut sum, mut first_obstacle) = (Progress::default(), None);
             for restore in std::mem::take(&mut waiting) {
                 let claim = &restore.claim;
-                let standing = match self.standing_of(restore).await {
+                let standing = match self.standing_of(restore, &earlier).await {
                     Err(error) if error.is_transient() => {
                         Standing::Going { progress: Progress::default(), obstacle: Some(error.to_string()) }
                     }
@@ -64,7 +68,7 @@ impl Restorer<'_> {
                         objects::remove_source(self.client, restore).await?;
                         self.observer.step(claim, "restored");
                     }
-                    Standing::Failed(why) => problems.push(format!("claim {claim} cannot be restored: {why}")),
+                    Standing::Failed(why) => problems.push(describe_failure(restore, &why)),
                     Standing::Going { obstacle, .. } if since.elapsed() >= self.stall_timeout => {
                         let why = obstacle.unwrap_or_else(|| format!("`cistern explain {claim}` may say why"));
                         problems.push(format!("claim {claim} does not get on, though Cistern keeps trying: {why}"));
@@ -85,7 +89,8 @@ impl Restorer<'_> {
         Ok(problems)
     }
 
-    async fn standing_of(&self, restore: &Restore) -> Result<Standing> {
+    /// The failures in `earlier` came before this run, and say nothing about it.
+    async fn standing_of(&self, restore: &Restore, earlier: &[Event]) -> Result<Standing> {
         let object = restore.claim_object(self.client).get().await?;
         let object = object.ok_or_else(|| AdminError::Refused(format!("claim {} has been deleted", restore.claim)))?;
         let has_node = object.metadata.annotations.iter().any(|all| all.contains_key(SELECTED_NODE));
@@ -96,7 +101,8 @@ impl Restorer<'_> {
         let is_its_own =
             |record: &Record| record.identity.claim.as_ref() == Some(&claim.reference) && !record.is_doomed();
         let record = self.store.cache().select(is_its_own).pop();
-        let failure = self.latest_failure(&claim).await?;
+        let failure =
+            self.latest_failure(&claim).await?.filter(|event| !earlier.contains(event)).and_then(|event| event.message);
         // The provisioner puts gRPC's framing in front of Cistern's words.
         let words = failure.as_deref().and_then(|message| message.rsplit(" desc = ").next()).map(String::from);
         let is_final = failure.is_some_and(|message| FINAL_CODES.iter().any(|code| message.contains(code)));
@@ -115,19 +121,27 @@ impl Restorer<'_> {
         })
     }
 
-    async fn latest_failure(&self, claim: &Claim) -> Result<Option<String>> {
+    async fn latest_failure(&self, claim: &Claim) -> Result<Option<Event>> {
         let api = Api::<Event>::namespaced(self.client.clone(), &claim.reference.namespace);
         let wanted = ListParams::default()
             .fields(&format!("involvedObject.uid={},reason=ProvisioningFailed", claim.reference.uid));
         let events = call("list the events of claim", &claim.reference, api.list(&wanted)).await?.items;
-        let latest =
-            events.into_iter().max_by_key(|event| event.last_timestamp.clone()).and_then(|event| event.message);
         // Any other failure is the provisioner's own wait for the VolumeSnapshot to be ready.
-        Ok(latest.filter(|message| message.contains(" desc = ")))
+        let is_cisterns = |event: &Event| event.message.as_ref().is_some_and(|message| message.contains(" desc = "));
+        Ok(events.into_iter().filter(is_cisterns).max_by_key(|event| event.last_timestamp.clone()))
     }
 
     async fn snapshot_error(&self, restore: &Restore) -> Result<Option<String>> {
         let snapshot = objects::source_of(self.client, restore).0.get().await?;
         Ok(snapshot.and_then(|snapshot| snapshot.data["status"]["error"]["message"].as_str().map(String::from)))
     }
+}
+
+/// The claim stays, since a StatefulSet would put an empty one in its place.
+fn describe_failure(restore: &Restore, why: &str) -> String {
+    let (ClaimName { namespace, name }, source) = (&restore.claim, restore.source_name());
+    format!(
+        "claim {namespace}/{name} cannot be restored: {why}\n  Mend that and run this again, or give up with: \
+         kubectl -n {namespace} delete pvc/{name} volumesnapshot/{source} volumesnapshotcontent/{source}"
+    )
 }

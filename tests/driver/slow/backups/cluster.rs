@@ -47,7 +47,7 @@ impl Site {
         claim["metadata"]["annotations"]["volume.kubernetes.io/selected-node"] = self.cluster.node.name.clone().into();
         let claim = Claim::from(&api::create(&format!("{namespace}/{CLAIM}"), claim));
         eventually("the claim bound", async || claim.object().unwrap()["status"]["phase"] == "Bound").await;
-        volume_of(&self.cluster.node, namespace, &claim.name)
+        volume_of(&self.cluster.node, namespace, &claim.name).await
     }
 
     pub async fn filled(&self, claim: Value, seed: u8) -> Volume {
@@ -62,14 +62,13 @@ impl Site {
     }
 }
 
-pub fn volume_of(node: &Driver, namespace: &str, claim: &str) -> Volume {
+pub async fn volume_of(node: &Driver, namespace: &str, claim: &str) -> Volume {
     let name = api::get(&format!("{namespace}/{CLAIM}"), claim).unwrap()["spec"]["volumeName"].take();
     let handle = api::get(VOLUME, name.as_str().unwrap()).unwrap()["spec"]["csi"]["volumeHandle"].take();
-    Volume::new(
-        node,
-        csi::Volume { volume_id: handle.as_str().unwrap().into(), ..Default::default() },
-        filesystem("", &[]),
-    )
+    let made = csi::Volume { volume_id: handle.as_str().unwrap().into(), ..Default::default() };
+    let volume = Volume::new(node, made, filesystem("", &[]));
+    volume.await_state("Kept").await;
+    volume
 }
 
 /// Returns the VolumeSnapshotContent, once it is ready.
@@ -134,7 +133,7 @@ async fn a_namespace_comes_back_on_another_node_from_nothing_but_the_bucket() {
     assert!(is_killed_after(4, "restore --all"));
     assert_says("restore --all", true, &["default/db: restored", "default/log: restored"]);
     for claim in ["db", "log"] {
-        volume_of(&heir, "default", claim).assert_intact(&heir).await;
+        volume_of(&heir, "default", claim).await.assert_intact(&heir).await;
     }
     assert_eq!(api::get(CLAIM, "db").unwrap()["metadata"]["labels"], json!({"app": "shop"}));
 
@@ -144,7 +143,7 @@ async fn a_namespace_comes_back_on_another_node_from_nothing_but_the_bucket() {
         true,
         &[],
     );
-    let drill = volume_of(&heir, "kube-public", "drill");
+    let drill = volume_of(&heir, "kube-public", "drill").await;
     drill.mount(&heir).await;
     drill.assert_canary(7);
     drill.unmount(&heir).await;
@@ -177,11 +176,13 @@ mod long {
         eventually("a backup", async || !ids().is_empty()).await;
         let first = ids().remove(0);
         eventually("the first forgotten", async || !ids().contains(&first)).await;
-        api::patch("SnapshotPolicy", "nightly", json!({"spec": {"schedule": "0 0 1 1 *"}}));
-        eventually("two left", async || api::list("VolumeSnapshot").len() == 2 && ids().len() == 2).await;
         api::delete("SnapshotPolicy", "nightly");
+        let is_settled =
+            |found: &Value| found["status"]["readyToUse"] == true && found["metadata"]["deletionTimestamp"].is_null();
+        eventually("the schedule at rest", async || api::list("VolumeSnapshot").iter().all(is_settled)).await;
+        let kept = ids();
         sh("kubectl delete volumesnapshots --all --timeout 1m");
-        assert_eq!(ids().len(), 2, "only the schedule itself forgets them");
+        assert!(kept.len() >= 2 && ids() == kept, "only the schedule itself forgets them");
         site.end();
     }
 
@@ -193,7 +194,8 @@ mod long {
         let config = format!("--config {}", site.cluster.node.path("config"));
         site.filled(Claim::manifest("db"), 1).await;
         snapshot("first", "db", "backup").await;
-        bucket.flip_a_bit(&bucket.largest_pack());
+        let pack = bucket.largest_pack();
+        bucket.flip_a_bit(&pack);
         assert_says(
             &format!("restore db --as copy {config}"),
             false,
@@ -206,7 +208,8 @@ mod long {
         );
         assert_says(&format!("restore db --before 2020-01-01T00:00Z {config}"), false, &["no such backup"]);
         assert_says(&format!("restore db --before yesterday {config}"), false, &["with its zone"]);
-        api::delete(CLAIM, "copy");
+        bucket.flip_a_bit(&pack);
+        assert_says(&format!("restore db --as copy {config}"), true, &["default/copy: restored"]);
 
         create_snapshot_class("astray", &json!({"parameters": {"backupTarget": "misspelt"}}));
         let spec = json!({"volumeSnapshotClassName": "astray", "source": {"persistentVolumeClaimName": "db"}});
