@@ -8,7 +8,10 @@ start_s3() {
   mkdir "$LAB/weed"
   jq -n '{identities: [{name: "me", credentials: [{accessKey: "me", secretKey: "hunter2"}], actions: ["Admin", "Read", "Write", "List"]}]}' \
     >"$LAB/s3.json"
-  daemon weed weed server -dir="$LAB/weed" -ip="$HOST_IP" -ip.bind="$HOST_IP" -s3 -s3.config="$LAB/s3.json" -volume.max=0 \
+  # Its parts talk through sockets in /tmp, whose names are the same in every lab.
+  # shellcheck disable=SC2016 # for the inner shell
+  daemon weed unshare --mount sh -c 'mount -t tmpfs tmp /tmp && exec weed server "$@"' sh \
+    -dir="$LAB/weed" -ip="$HOST_IP" -ip.bind="$HOST_IP" -s3 -s3.config="$LAB/s3.json" -volume.max=0 \
     -master.volumeSizeLimitMB=1024 -master.raftHashicorp -master.electionTimeout=1s -volume.minFreeSpace=0
 }
 
@@ -17,8 +20,10 @@ s3_put() {
     -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' -X PUT --data-binary "${2:-}" "http://$CISTERN_S3/$1"
 }
 
-# Apart from start_s3, so that other things can start meanwhile.
-await_s3() {
-  wait_for 120 "the S3 server" s3_put backups
-  wait_for 120 "the S3 server to take data" s3_put backups/probe data
+takes_data() {
+  s3_put backups || true
+  s3_put backups/probe data
 }
+
+# Apart from start_s3, so that other things can start meanwhile.
+await_s3() { wait_for 120 "the S3 server" takes_data; }
