@@ -24,6 +24,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// The codes, as the provisioner's events spell them, of the failures that trying again does not mend.
 const FINAL_CODES: [&str; 3] = ["code = InvalidArgument", "code = NotFound", "code = OutOfRange"];
 
+const AFTER_A_FAILURE: &str = "after a failure, the provisioner takes up to five minutes to try again";
+
 pub struct Restorer<'a> {
     pub client: &'a Client,
     /// Must be following the records.
@@ -101,8 +103,9 @@ impl Restorer<'_> {
         let is_its_own =
             |record: &Record| record.identity.claim.as_ref() == Some(&claim.reference) && !record.is_doomed();
         let record = self.store.cache().select(is_its_own).pop();
-        let failure =
-            self.latest_failure(&claim).await?.filter(|event| !earlier.contains(event)).and_then(|event| event.message);
+        let latest = self.latest_failure(&claim).await?;
+        let pause = latest.as_ref().filter(|event| earlier.contains(event)).map(|_| AFTER_A_FAILURE.to_owned());
+        let failure = latest.filter(|_| pause.is_none()).and_then(|event| event.message);
         // The provisioner puts gRPC's framing in front of Cistern's words.
         let words = failure.as_deref().and_then(|message| message.rsplit(" desc = ").next()).map(String::from);
         let is_final = failure.is_some_and(|message| FINAL_CODES.iter().any(|code| message.contains(code)));
@@ -116,7 +119,7 @@ impl Restorer<'_> {
             },
             None => Standing::Going {
                 progress: Progress::default(),
-                obstacle: self.snapshot_error(restore).await?.or(words),
+                obstacle: self.snapshot_error(restore).await?.or(words).or(pause),
             },
         })
     }

@@ -72,7 +72,7 @@ pub struct RestoreArgs {
     #[arg(long)]
     pub dry_run: bool,
     /// How long a restore may fail to get on before the command stops waiting for it
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
     pub timeout: Duration,
     /// Take the backup targets from this file, and not from the cluster
     #[arg(long, value_name = "FILE")]

@@ -1,6 +1,6 @@
 //! A blocking client for the lab's API server, as its administrator. Objects are JSON values, and any error panics.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use kube::{
     Api, Client,
@@ -44,11 +44,18 @@ pub const CLUSTER_SHARED_VOLUME: Kind = Kind(CISTERN, "ClusterSharedVolume");
 
 pub static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
-static CLIENT: LazyLock<Client> = LazyLock::new(|| {
+static CLIENT: Mutex<Option<Client>> = Mutex::new(None);
+
+fn client() -> Client {
     // Outside the lab, the default kubeconfig could be a real cluster's.
     super::lab::setting("LAB");
-    RUNTIME.block_on(Client::try_default()).unwrap()
-});
+    CLIENT.lock().unwrap().get_or_insert_with(|| RUNTIME.block_on(Client::try_default()).unwrap()).clone()
+}
+
+/// For when the cluster has been replaced by one with other credentials.
+pub(super) fn disconnect() {
+    CLIENT.lock().unwrap().take();
+}
 
 impl<'a> Kind<'a> {
     pub fn of(object: &'a Value) -> Self {
@@ -77,11 +84,11 @@ pub fn name_of(object: &Value) -> &str {
 
 /// The objects of a cluster-scoped kind, or those of all namespaces.
 pub fn all(kind: Kind) -> Objects {
-    Objects::new(Api::all_with(CLIENT.clone(), &kind.resource()), kind)
+    Objects::new(Api::all_with(client(), &kind.resource()), kind)
 }
 
 pub(super) fn namespaced(namespace: &str, kind: Kind) -> Objects {
-    Objects::new(Api::namespaced_with(CLIENT.clone(), namespace, &kind.resource()), kind)
+    Objects::new(Api::namespaced_with(client(), namespace, &kind.resource()), kind)
 }
 
 /// The objects of one kind, in one scope.

@@ -58,6 +58,7 @@ pub fn install_chart(helm_options: &[&str]) {
 /// Destroys the cluster with its disks and etcd, and starts an empty one.
 pub fn replace_cluster() {
     control(&["destroy-cluster"]);
+    api::disconnect();
     control(&["start-cluster-for-backups"]);
 }
 
