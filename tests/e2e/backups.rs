@@ -1,4 +1,4 @@
-//! A running PostgreSQL is backed up twice, and comes back in a new cluster after the old one has been destroyed.
+//! A running PostgreSQL is backed up twice, once through a power cut, and comes back in a new cluster after the old one has been destroyed.
 //! `tests/e2e/run backups` starts the first cluster.
 
 use std::process::Command;
@@ -26,19 +26,34 @@ fn a_database_outlives_its_cluster() {
     add_target(false);
     let [class, example] = examples::load("backup");
     scenario.apply([class]);
-    shop.apply([share("many", "thick").with_size("32Mi"), claim("files", "nfs4"), pod("web", NODE_1, &OTHERS)]);
     let database = start_database(shop);
     sql(
         &database,
         "create table kept as select n, md5(n::text) as text from generate_series(1, 20000) n; create table busy (n serial)",
     );
-    let busy = database.start_writer("while :; do psql -Atqc 'insert into busy default values returning n'; done");
-    let hashes = shop.await_pod("web").write_samples(&OTHERS);
-    let back_up = |name: &str, claim: &str| {
+    let begin = |name: &str, claim: &str| {
         shop.apply([example.clone().named(name).with_spec(json!({"source": {"persistentVolumeClaimName": claim}}))]);
+    };
+    let back_up = |name: &str, claim: &str| {
+        begin(name, claim);
         shop.objects(SNAPSHOT).await_field(name, "/status/readyToUse", true);
     };
+    // The lab's own files must survive the power cut.
+    NODE_1.run("sync");
+    begin("first", DATA);
+    let upload = || api::all(LOGICAL_SNAPSHOT).list().pop().unwrap_or_default()["status"]["upload"].take();
+    wait_for(600, "the upload to begin", || upload()["read"].as_u64() > Some(0));
+    NODE_1.power_off();
+    assert_eq!(upload()["done"], false, "the power is cut during the upload");
+    NODE_1.power_on();
+    wait_for_ok(720, "PostgreSQL to answer again", || database.try_run("pg_isready"));
     back_up("first", DATA);
+
+    lab::start_kube_proxy();
+    shop.apply([share("many", "thick").with_size("32Mi"), claim("files", "nfs4"), pod("web", NODE_1, &OTHERS)]);
+    let hashes = shop.await_pod("web").write_samples(&OTHERS);
+    let busy = database.start_writer("while :; do psql -Atqc 'insert into busy default values returning n'; done");
+    busy.await_progress();
     sql(&database, "insert into kept select n, 'later' from generate_series(20001, 21000) n");
     let (rows, committed) = (sql(&database, ROWS), busy.acknowledged().len());
     back_up("second", DATA);
@@ -54,6 +69,7 @@ fn a_database_outlives_its_cluster() {
     let _scenario = Scenario::start();
     assert_eq!(NODE_1.storage(), [""; 0], "the new cluster has nothing of the old");
     add_target(true);
+    lab::start_kube_proxy();
     cistern::cli(&["backups"]);
     let listed: Value = cistern::try_cli(&["backups", "-o", "json"]).parse().unwrap();
     let listed = api::items(&listed["items"]);
@@ -77,6 +93,7 @@ fn a_database_outlives_its_cluster() {
             "check",
             "--read-data",
             "--no-cache",
+            "--no-lock",
             "-r",
             &format!("{}/{}", repository(), api::text(&backup["repository"])),
         ]);
@@ -94,7 +111,6 @@ fn secret(name: &str, data: &Value) -> Value {
 }
 
 fn add_target(read_only: bool) {
-    lab::start_kube_proxy();
     SYSTEM.apply([secret("backups", &json!({"accessKey": "me", "secretKey": "hunter2", "password": "sesame"}))]);
     let target = json!({"name": "offsite", "repository": repository(), "secretName": "backups", "readOnly": read_only});
     lab::install_chart(&[

@@ -24,8 +24,9 @@ use crate::{
 /// A pack is uploaded once it has this many bytes. Packs of trees are smaller, since they are read whole.
 const DATA_PACK_BYTES: usize = 12 << 20;
 const TREE_PACK_BYTES: usize = 2 << 20;
-/// Room for the last blob and the header, so that a pack's buffer need not be moved.
-const SLACK_BYTES: usize = 5 << 20;
+/// Far more than a pack needs. glibc maps a buffer of this size by itself, so its unused part costs nothing and all of it
+/// is given back. Smaller ones would pile up in the threads' heaps.
+const BUFFER_BYTES: usize = 33 << 20;
 /// The blobs that fill a pack, however small they are, and that make an index file due.
 const MAX_BLOBS: usize = 10_000;
 
@@ -71,7 +72,7 @@ impl<'a> Writer<'a> {
         let limit = if kind == Kind::Data { DATA_PACK_BYTES } else { TREE_PACK_BYTES };
         let mut open = locked(&self.open[kind as usize]);
         if open.blobs.is_empty() {
-            open.bytes.reserve_exact(limit + SLACK_BYTES);
+            open.bytes.reserve_exact(BUFFER_BYTES);
         }
         open.add(blob, &sealed);
         if open.bytes.len() < limit && open.blobs.len() < MAX_BLOBS {
