@@ -84,7 +84,6 @@ pub async fn snapshot(name: &str, claim: &str, class: &str) -> Value {
 fn install_target(node: &Driver) {
     sh(&format!(
         "kubectl -n cistern-system create configmap cistern-node --from-file config.yaml={}
-         kubectl -n cistern-system label configmap cistern-node app.kubernetes.io/name=cistern
          kubectl -n cistern-system create secret generic backup-secret --from-literal 'password={PASSWORD}' \
            --from-literal accessKey=me --from-literal secretKey=hunter2",
         node.path("config")
