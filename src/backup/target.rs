@@ -55,10 +55,15 @@ impl Targets {
         Arc::new(targets)
     }
 
-    /// The targets of a command, each perhaps with the data of its Secret.
-    pub fn for_command(targets: Vec<(TargetConfig, Option<SecretData>)>) -> Arc<Self> {
+    /// The targets of a command that finds each one's secrets in its `secretDir`.
+    pub fn for_command_with_files(configs: Vec<TargetConfig>) -> Arc<Self> {
+        Self::new(random_token(), configs)
+    }
+
+    /// The targets of a command, each with the data of its Secret.
+    pub fn for_command(targets: Vec<(TargetConfig, SecretData)>) -> Arc<Self> {
         let holder = random_token();
-        let all = targets.into_iter().map(|(config, secret)| Target::new(config, secret, &holder)).collect();
+        let all = targets.into_iter().map(|(config, secret)| Target::new(config, Some(secret), &holder)).collect();
         Arc::new(Self { holder, all: Mutex::new(all) })
     }
 

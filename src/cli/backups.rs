@@ -19,7 +19,6 @@ use crate::{
     },
     backup::target::Targets,
     csi::inventory_client::backup_targets_at,
-    model::config::backup_target::TargetConfig,
     store::{Store, kubernetes::KubernetesStore},
 };
 
@@ -27,9 +26,9 @@ const HEADING: [&str; 9] = ["NAMESPACE", "CLAIM", "TIME", "SIZE", "ID", "ADDED",
 
 pub async fn run(cluster: &ClusterArgs, args: BackupsArgs) -> Result<()> {
     let (targets, driver) = match (&args.endpoint, &args.config) {
-        (Some(socket), _) => {
-            backup_targets_at(socket).await.map(|(name, configs)| (with_own_secrets(configs), Some(name)))?
-        }
+        (Some(socket), _) => backup_targets_at(socket)
+            .await
+            .map(|(name, configs)| (Targets::for_command_with_files(configs), Some(name)))?,
         (None, Some(file)) => (targets_in(file)?, None),
         (None, None) => (installed_targets(&cluster.connect().await?).await?, None),
     };
@@ -63,11 +62,7 @@ pub async fn run(cluster: &ClusterArgs, args: BackupsArgs) -> Result<()> {
 
 /// The targets of a config file, whose secrets are in files on this machine.
 pub fn targets_in(file: &Path) -> Result<Arc<Targets>> {
-    Ok(with_own_secrets(read_config(file, "")?.backup_targets))
-}
-
-fn with_own_secrets(configs: Vec<TargetConfig>) -> Arc<Targets> {
-    Targets::for_command(configs.into_iter().map(|config| (config, None)).collect())
+    Ok(Targets::for_command_with_files(read_config(file, "")?.backup_targets))
 }
 
 async fn own_uid(cluster: &ClusterArgs, may_lack_cluster: bool) -> Result<Option<String>> {

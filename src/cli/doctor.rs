@@ -5,14 +5,13 @@ use anyhow::Result;
 use super::{args::commands::DoctorArgs, cluster::ClusterArgs, config_file::read_own_config, findings::print_findings};
 use crate::{
     backup::target::Targets,
-    model::id::random_token,
     node::doctor::{Doctor, environment::Environment},
 };
 
 pub async fn run(cluster: &ClusterArgs, args: DoctorArgs) -> Result<()> {
     let DoctorArgs { node, installation, kubelet_dir, host_lvm, standalone } = args;
     let (pools, targets) = read_own_config(node)?.map(|config| (config.pools, config.backup_targets)).unzip();
-    let targets = Targets::new(random_token(), targets.unwrap_or_default());
+    let targets = Targets::for_command_with_files(targets.unwrap_or_default());
     let environment = match (standalone, host_lvm) {
         (true, _) => Environment::Standalone,
         (_, true) => Environment::InPod,

@@ -58,6 +58,12 @@ impl Notice {
     }
 }
 
+/// Returns Cistern's own words from a message of a sidecar or of kubelet, which put gRPC's framing in front of them.
+/// `None` if the message does not come from a call.
+pub fn words_of_call(message: &str) -> Option<&str> {
+    message.rsplit_once(" desc = ").map(|(_, words)| words)
+}
+
 pub fn about_claim(ClaimRef { namespace, name, uid }: ClaimRef) -> ObjectReference {
     ObjectReference {
         api_version: Some("v1".into()),

@@ -31,7 +31,7 @@ pub async fn installed_targets(client: &Client) -> Result<Arc<Targets>> {
         let name = target.secret_dir.file_name().unwrap_or_default().to_string_lossy();
         let secret = Object::<Secret>::namespaced(client, &namespace, name).get().await?;
         let data = secret.and_then(|secret| secret.data).unwrap_or_default();
-        targets.push((target, Some(data.into_iter().map(|(key, value)| (key, value.0)).collect())));
+        targets.push((target, data.into_iter().map(|(key, value)| (key, value.0)).collect()));
     }
     Ok(Targets::for_command(targets))
 }

@@ -20,6 +20,7 @@ use crate::{
         claims::{Claim, Claims, SELECTED_NODE},
         classes::class_of,
         crds::{journals::Move, mirrors::MirrorRelationship},
+        events::words_of_call,
         object::dynamic_api,
         pods,
     },
@@ -122,8 +123,8 @@ impl Facts {
             .iter()
             .filter(is_wanted)
             .max_by_key(|event| event.last_timestamp.clone().or(event.creation_timestamp()));
-        // The sidecars and kubelet put gRPC's framing in front of Cistern's words.
-        latest?.message.as_deref()?.rsplit(" desc = ").next()
+        let message = latest?.message.as_deref()?;
+        words_of_call(message).or(Some(message))
     }
 
     /// The class's parameters, or `None` if the claim has no class.

@@ -11,6 +11,7 @@ use crate::{
     kube::{
         api::{call, list_all, unless_gone},
         claims::{Claim, Claims},
+        events::words_of_call,
         object::dynamic_api,
         snapshots::{handle_in, snapshot_class_resource, snapshot_content_resource, snapshot_resource},
     },
@@ -72,7 +73,8 @@ impl SnapshotFacts {
 
     /// The last error, without gRPC's framing and the sidecar's quoting.
     pub fn error(&self) -> Option<String> {
-        let words = self.whole_error()?.rsplit(" desc = ").next()?;
+        let message = self.whole_error()?;
+        let words = words_of_call(message).unwrap_or(message);
         Some(words.strip_suffix('"').unwrap_or(words).replace("\\\"", "\""))
     }
 

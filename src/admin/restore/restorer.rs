@@ -15,6 +15,7 @@ use crate::{
     kube::{
         api::call,
         claims::{Claim, SELECTED_NODE},
+        events::words_of_call,
     },
     model::{claim::ClaimName, failure::Failure, intake::Progress, record::Record, size::Bytes},
     store::Store,
@@ -106,8 +107,7 @@ impl Restorer<'_> {
         let latest = self.latest_failure(&claim).await?;
         let pause = latest.as_ref().filter(|event| earlier.contains(event)).map(|_| AFTER_A_FAILURE.to_owned());
         let failure = latest.filter(|_| pause.is_none()).and_then(|event| event.message);
-        // The provisioner puts gRPC's framing in front of Cistern's words.
-        let words = failure.as_deref().and_then(|message| message.rsplit(" desc = ").next()).map(String::from);
+        let words = failure.as_deref().and_then(words_of_call).map(String::from);
         let is_final = failure.is_some_and(|message| FINAL_CODES.iter().any(|code| message.contains(code)));
         if is_final || restore.node.is_some() && !has_node {
             return Ok(Standing::Failed(words.unwrap_or_else(|| "its node has no room for it".into())));
@@ -130,7 +130,7 @@ impl Restorer<'_> {
             .fields(&format!("involvedObject.uid={},reason=ProvisioningFailed", claim.reference.uid));
         let events = call("list the events of claim", &claim.reference, api.list(&wanted)).await?.items;
         // Any other failure is the provisioner's own wait for the VolumeSnapshot to be ready.
-        let is_cisterns = |event: &Event| event.message.as_ref().is_some_and(|message| message.contains(" desc = "));
+        let is_cisterns = |event: &Event| event.message.as_deref().and_then(words_of_call).is_some();
         Ok(events.into_iter().filter(is_cisterns).max_by_key(|event| event.last_timestamp.clone()))
     }
 
