@@ -1,7 +1,7 @@
 //! Creates the objects of a restore, and removes those that were only its way in.
 
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{Client, api::DynamicObject};
+use kube::{Client, ResourceExt, api::DynamicObject};
 use serde_json::json;
 
 use super::claim::Restore;
@@ -18,6 +18,10 @@ use crate::{
     },
     model::{DRIVER_NAME, capability::Content},
 };
+
+/// The provisioner puts this on a snapshot for each try, even for a stray one after the claim is bound. If it then loses
+/// a race to take it off, it looks again only after five minutes.
+const SOURCE_FINALIZER: &str = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection";
 
 /// Can be repeated, also after a failure whose cause has been mended.
 pub async fn create(client: &Client, restore: &Restore) -> Result<()> {
@@ -86,6 +90,10 @@ pub async fn remove_source(client: &Client, restore: &Restore) -> Result<()> {
     for object in [snapshot, content] {
         let is_gone = async || {
             let Some(found) = object.get().await? else { return Ok(true) };
+            let (left, others): (Vec<_>, Vec<_>) = found.finalizers().iter().partition(|it| *it == SOURCE_FINALIZER);
+            if is_terminating(&found.metadata) && !left.is_empty() {
+                object.patch(&found.metadata, json!({"metadata": {"finalizers": others}})).await?;
+            }
             Ok(object.delete(&found.metadata).await?)
         };
         until(&format!("{object} to go"), is_gone).await?;

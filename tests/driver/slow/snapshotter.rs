@@ -5,7 +5,10 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::service::Service;
-use crate::support::{Driver, cluster::account, sh};
+use crate::support::{Driver, api, cluster::account, sh};
+
+/// The provisioner now and then leaves this on a snapshot that it has restored, for five minutes.
+pub const SOURCE_FINALIZER: &str = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection";
 
 /// The other tests count on a cluster without these CRDs.
 pub struct Definitions(String);
@@ -20,6 +23,12 @@ impl Definitions {
 
     /// Needs the controller and the sidecar, if there are snapshots.
     pub fn remove(self) {
+        for mut snapshot in api::list("VolumeSnapshot") {
+            let Value::Array(mut finalizers) = snapshot["metadata"]["finalizers"].take() else { continue };
+            if finalizers.extract_if(.., |finalizer| finalizer == SOURCE_FINALIZER).count() > 0 {
+                api::patch("VolumeSnapshot", api::name_of(&snapshot), json!({"metadata": {"finalizers": finalizers}}));
+            }
+        }
         sh("kubectl delete volumesnapshots,volumesnapshotcontents --all --all-namespaces --timeout 1m");
         sh(&format!("kubectl delete -k {} --timeout 1m", self.0));
     }

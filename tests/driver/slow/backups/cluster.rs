@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     slow::{
         service::Service,
-        snapshotter::{Definitions, create_snapshot_class, start_controller, start_sidecar},
+        snapshotter::{Definitions, SOURCE_FINALIZER, create_snapshot_class, start_controller, start_sidecar},
     },
     support::{
         Driver, Volume,
@@ -130,6 +130,10 @@ async fn a_namespace_comes_back_on_another_node_from_nothing_but_the_bucket() {
     assert_says("restore --all --dry-run", true, &[&heir.name, "Nothing was changed"]);
     assert!(api::list(CLAIM).is_empty());
     assert!(is_killed_after(4, "restore --all"));
+    eventually("the first claim bound", async || api::get(CLAIM, "db").unwrap()["status"]["phase"] == "Bound").await;
+    let source = api::get(CLAIM, "db").unwrap()["spec"]["dataSource"]["name"].take();
+    let finalizers = [SOURCE_FINALIZER, "snapshot.storage.kubernetes.io/volumesnapshot-as-source-protection"];
+    api::patch("VolumeSnapshot", source.as_str().unwrap(), json!({"metadata": {"finalizers": finalizers}}));
     assert_says("restore --all", true, &["default/db: restored", "default/log: restored"]);
     for claim in ["db", "log"] {
         volume_of(&heir, "default", claim).await.assert_intact(&heir).await;
