@@ -19,7 +19,7 @@ AND_THAT_TOO = status=$$?; wait $$! && exit $$status
 
 .NOTPARALLEL:
 .PHONY: demo test test-long storage-long reliability-long matrix backups disasters encryption conformance upgrade check lint unit host-tests sync-tests \
-        reliability soak crash-points storage damage sanity e2e bench image manifests \
+        reliability soak crash-points storage damage failover replicas chaos protocol sanity e2e bench image manifests \
         dist publish dist-tests get-started chart-tests packages deny lab-up lab-down debug release release-arm64 test-programs go-tools roots
 
 demo: debug
@@ -32,11 +32,12 @@ test:
 	@$(INSTALL) build storage image lint go kubernetes guest servers promtool actionlint
 	$(MAKE) release & $(MAKE) roots go-tools test-programs lint unit; $(AND_THAT_TOO)
 	$(ROOT) tests/e2e/run & $(MAKE) host-tests chart-tests sync-tests reliability; $(AND_THAT_TOO)
-	$(MAKE) storage sanity SANITY=--quick
+	$(MAKE) storage failover sanity SANITY=--quick
 
 # Many hours under emulation. Each part is a target of its own, and all run even if one fails.
 test-long:
-	$(MAKE) --keep-going get-started dist-tests sanity matrix backups disasters encryption upgrade conformance soak crash-points reliability-long storage-long
+	$(MAKE) --keep-going get-started dist-tests sanity matrix backups disasters encryption upgrade conformance soak crash-points reliability-long \
+	  storage-long protocol replicas chaos
 
 check: lint unit host-tests
 
@@ -116,6 +117,24 @@ damage: release test-programs
 	$(ROOT) tests/lab/host-tests damage::
 	$(ROOT) tests/lab/storage-tests damage::labels::guest::
 
+# A replicated volume outlives the power of its node.
+failover: release test-programs
+	@$(INSTALL) guest kubernetes
+	$(ROOT) env NODES=2 CISTERN_BIN=$(CARGO_TARGET_DIR)/release/cistern tests/lab/replica-tests failover::
+
+replicas: test-programs
+	@$(INSTALL) guest kubernetes
+	$(ROOT) tests/lab/replica-tests features:: repairs::
+
+# Faults against replicated volumes, with a new seed each time unless CHAOS_SEED is given; see docs/testing.md.
+chaos: test-programs
+	@$(INSTALL) guest kubernetes
+	$(ROOT) env CHAOS_SEED=$(or $(CHAOS_SEED),$$RANDOM) tests/lab/replica-tests chaos::
+
+# The model of the replication protocol, in longer histories than `make unit` tries.
+protocol: debug
+	cargo test --locked --bin cistern model::replication::tests -- --include-ignored --nocapture
+
 sanity: release go-tools
 	@$(INSTALL) storage guest kubernetes
 	$(ROOT) tests/lab/sanity $(SANITY)
@@ -184,7 +203,7 @@ lab-down:
 # With the example, dependencies get the features that the tests use, and are built once for both.
 debug:
 	@$(INSTALL) build
-	cargo build --locked --bin cistern --example demo
+	cargo build --locked --bin cistern --example demo --example writer
 
 release:
 	@$(INSTALL) build
@@ -196,7 +215,7 @@ release-arm64:
 
 # The integration tests run as root and in the guest, where cargo is not, so their programs get fixed names.
 test-programs: debug
-	set -o pipefail; cargo test --locked --no-run --test driver --test sync --test e2e --message-format json-render-diagnostics | \
+	set -o pipefail; cargo test --locked --no-run --test driver --test sync --test e2e --test replicas --message-format json-render-diagnostics | \
 	  jq -r 'select(.profile.test and .executable) | .executable, "$(CISTERN_CACHE)/bin/" + .target.name + "-tests"' | \
 	  xargs -d '\n' -n 2 ln -sf
 

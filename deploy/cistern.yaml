@@ -423,6 +423,92 @@ spec:
                   - namespace
                   type: object
                 type: array
+              replication:
+                description: For a volume with replicas, its legs and its primary.
+                nullable: true
+                properties:
+                  deposed:
+                    description: A node whose pods have lost the volume, and have yet to be replaced.
+                    nullable: true
+                    type: string
+                  epoch:
+                    default: 0
+                    description: Grows with each change of the primary or of a leg.
+                    format: int64
+                    type: integer
+                  era:
+                    default: 0
+                    description: How often a person has chosen a stale leg over the current ones.
+                    format: int64
+                    type: integer
+                  formatted:
+                    description: True once the volume may hold data. Each leg then closes its format mark.
+                    type: boolean
+                  legs:
+                    default: []
+                    items:
+                      properties:
+                        link:
+                          description: >-
+                            Names the primary's connection to the leg. No name is used twice, and the leg
+                            serves no other.
+                          nullable: true
+                          type: string
+                        node:
+                          type: string
+                        since:
+                          description: The epoch at which it got its state.
+                          format: int64
+                          type: integer
+                        state:
+                          description: |-
+                            Current: it has every acknowledged write. Stale: the legs' bitmaps say what it lacks. Blank: it is new, and lacks
+                            everything. Leaving: its agent is to remove it.
+                          enum:
+                          - Current
+                          - Stale
+                          - Blank
+                          - Leaving
+                          type: string
+                      required:
+                      - node
+                      - since
+                      - state
+                      type: object
+                    type: array
+                  needsScrub:
+                    description: True until the primary has compared the legs.
+                    type: boolean
+                  needsUpkeep:
+                    description: >-
+                      True while a resync or a scrub is due. If no pod has the volume, the node in
+                      `spec.node` becomes primary for it.
+                    type: boolean
+                  primary:
+                    description: The one node that writes to the legs. It need not have a leg itself.
+                    nullable: true
+                    properties:
+                      address:
+                        description: The address that it connects from.
+                        type: string
+                      forPods:
+                        description: >-
+                          False if it is there only for a resync or a scrub, and gives way to any node
+                          that has a pod.
+                        type: boolean
+                      node:
+                        type: string
+                    required:
+                    - address
+                    - forPods
+                    - node
+                    type: object
+                  wanted:
+                    default: 0
+                    description: How many legs the volume is to have.
+                    format: int32
+                    type: integer
+                type: object
               restoredFrom:
                 description: >-
                   For a volume that is restored from a backup, the repository that has its
@@ -753,6 +839,39 @@ spec:
                 required:
                 - size
                 type: object
+              array:
+                description: For a volume with replicas, its resyncs and scrubs.
+                nullable: true
+                properties:
+                  activity:
+                    enum:
+                    - Resync
+                    - Scrub
+                    - null
+                    nullable: true
+                    type: string
+                  differences:
+                    default: 0
+                    description: The bytes in which that scrub found the legs to differ.
+                    format: int64
+                    type: integer
+                  disputedBy:
+                    description: A node whose own notes contradict the record.
+                    nullable: true
+                    type: string
+                  percent:
+                    default: 0
+                    description: How far the activity has come.
+                    format: int32
+                    type: integer
+                  scrubbedAt:
+                    description: >-
+                      When the last scrub ended, or else when the volume got its replicas, in Unix
+                      seconds.
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
               cutAt:
                 description: >-
                   For a snapshot, restore or clone, the point in time that it holds, in Unix
@@ -821,6 +940,148 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              legs:
+                description: For a volume with replicas, an entry for each leg.
+                items:
+                  properties:
+                    awaySince:
+                      description: Since when it has been out of service, in Unix seconds.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    cutAt:
+                      description: The last such time, in Unix seconds.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    cuts:
+                      default: 0
+                      description: How often the primary has gone on without the leg since it was last current.
+                      format: int32
+                      type: integer
+                    halfSynced:
+                      description: >-
+                        True from the start of a resync to its end. The leg then holds a mix of old and
+                        new data.
+                      type: boolean
+                    isDown:
+                      description: True while its node is not ready.
+                      type: boolean
+                    isMoving:
+                      description: True if it is to go as soon as enough other legs are current.
+                      type: boolean
+                    node:
+                      default: ""
+                      type: string
+                    prepared:
+                      description: True once the leg has its bitmap.
+                      type: boolean
+                    serving:
+                      description: A leg's word that it serves this link and no other.
+                      nullable: true
+                      properties:
+                        address:
+                          type: string
+                        link:
+                          type: string
+                        size:
+                          description: The size of the leg, in bytes.
+                          format: int64
+                          type: integer
+                        unformatted:
+                          description: True if the leg's format mark permits a format.
+                          type: boolean
+                      required:
+                      - address
+                      - link
+                      - size
+                      - unformatted
+                      type: object
+                    storage:
+                      description: >-
+                        Absent for the leg on `spec.node`, whose storage the volume's own status
+                        describes.
+                      nullable: true
+                      properties:
+                        allocation:
+                          nullable: true
+                          properties:
+                            pool:
+                              description: The pool that holds the storage. Absent for NFS.
+                              nullable: true
+                              type: string
+                            poolIdentity:
+                              description: >-
+                                Identifies the pool, so that another pool with the same name or path is not
+                                mistaken for it.
+                              nullable: true
+                              type: string
+                            size:
+                              description: The size of the storage in bytes, with the header of an encrypted volume.
+                              format: int64
+                              type: integer
+                          required:
+                          - size
+                          type: object
+                        failure:
+                          description: A failure's reason and message.
+                          nullable: true
+                          properties:
+                            message:
+                              type: string
+                            reason:
+                              description: |-
+                                What the error means to the caller. Busy and Unavailable mean that work may still be under way. Every other reason
+                                means that nothing was left behind.
+                              enum:
+                              - Invalid
+                              - NotFound
+                              - AlreadyExists
+                              - OutOfRange
+                              - Exhausted
+                              - Refused
+                              - Busy
+                              - Unavailable
+                              - Internal
+                              type: string
+                          required:
+                          - message
+                          - reason
+                          type: object
+                        obstacle:
+                          nullable: true
+                          type: string
+                        phase:
+                          default: Pending
+                          description: |-
+                            Pending: no storage has been touched. Creating: storage may exist where `allocation` says. Ready: the storage
+                            exists. Failed: the storage could not be created. Removing: its removal has begun.
+                          enum:
+                          - Pending
+                          - Creating
+                          - Ready
+                          - Failed
+                          - Removing
+                          type: string
+                        tenure:
+                          description: >-
+                            Facts about the PersistentVolume that are kept in the storage's label, so that
+                            they outlast it.
+                          properties:
+                            rebound:
+                              default: false
+                              description: >-
+                                True if the volume has been bound to a claim other than the one that it was
+                                made for, going by name.
+                              type: boolean
+                            retain:
+                              default: false
+                              description: True if the reclaim policy is Retain.
+                              type: boolean
+                          type: object
+                      type: object
+                  type: object
+                type: array
               limits:
                 description: The I/O limits that the agent has accepted.
                 properties:
@@ -1384,6 +1645,92 @@ spec:
                   - namespace
                   type: object
                 type: array
+              replication:
+                description: For a volume with replicas, its legs and its primary.
+                nullable: true
+                properties:
+                  deposed:
+                    description: A node whose pods have lost the volume, and have yet to be replaced.
+                    nullable: true
+                    type: string
+                  epoch:
+                    default: 0
+                    description: Grows with each change of the primary or of a leg.
+                    format: int64
+                    type: integer
+                  era:
+                    default: 0
+                    description: How often a person has chosen a stale leg over the current ones.
+                    format: int64
+                    type: integer
+                  formatted:
+                    description: True once the volume may hold data. Each leg then closes its format mark.
+                    type: boolean
+                  legs:
+                    default: []
+                    items:
+                      properties:
+                        link:
+                          description: >-
+                            Names the primary's connection to the leg. No name is used twice, and the leg
+                            serves no other.
+                          nullable: true
+                          type: string
+                        node:
+                          type: string
+                        since:
+                          description: The epoch at which it got its state.
+                          format: int64
+                          type: integer
+                        state:
+                          description: |-
+                            Current: it has every acknowledged write. Stale: the legs' bitmaps say what it lacks. Blank: it is new, and lacks
+                            everything. Leaving: its agent is to remove it.
+                          enum:
+                          - Current
+                          - Stale
+                          - Blank
+                          - Leaving
+                          type: string
+                      required:
+                      - node
+                      - since
+                      - state
+                      type: object
+                    type: array
+                  needsScrub:
+                    description: True until the primary has compared the legs.
+                    type: boolean
+                  needsUpkeep:
+                    description: >-
+                      True while a resync or a scrub is due. If no pod has the volume, the node in
+                      `spec.node` becomes primary for it.
+                    type: boolean
+                  primary:
+                    description: The one node that writes to the legs. It need not have a leg itself.
+                    nullable: true
+                    properties:
+                      address:
+                        description: The address that it connects from.
+                        type: string
+                      forPods:
+                        description: >-
+                          False if it is there only for a resync or a scrub, and gives way to any node
+                          that has a pod.
+                        type: boolean
+                      node:
+                        type: string
+                    required:
+                    - address
+                    - forPods
+                    - node
+                    type: object
+                  wanted:
+                    default: 0
+                    description: How many legs the volume is to have.
+                    format: int32
+                    type: integer
+                type: object
               restoredFrom:
                 description: >-
                   For a volume that is restored from a backup, the repository that has its
@@ -1714,6 +2061,39 @@ spec:
                 required:
                 - size
                 type: object
+              array:
+                description: For a volume with replicas, its resyncs and scrubs.
+                nullable: true
+                properties:
+                  activity:
+                    enum:
+                    - Resync
+                    - Scrub
+                    - null
+                    nullable: true
+                    type: string
+                  differences:
+                    default: 0
+                    description: The bytes in which that scrub found the legs to differ.
+                    format: int64
+                    type: integer
+                  disputedBy:
+                    description: A node whose own notes contradict the record.
+                    nullable: true
+                    type: string
+                  percent:
+                    default: 0
+                    description: How far the activity has come.
+                    format: int32
+                    type: integer
+                  scrubbedAt:
+                    description: >-
+                      When the last scrub ended, or else when the volume got its replicas, in Unix
+                      seconds.
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
               cutAt:
                 description: >-
                   For a snapshot, restore or clone, the point in time that it holds, in Unix
@@ -1782,6 +2162,148 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              legs:
+                description: For a volume with replicas, an entry for each leg.
+                items:
+                  properties:
+                    awaySince:
+                      description: Since when it has been out of service, in Unix seconds.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    cutAt:
+                      description: The last such time, in Unix seconds.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    cuts:
+                      default: 0
+                      description: How often the primary has gone on without the leg since it was last current.
+                      format: int32
+                      type: integer
+                    halfSynced:
+                      description: >-
+                        True from the start of a resync to its end. The leg then holds a mix of old and
+                        new data.
+                      type: boolean
+                    isDown:
+                      description: True while its node is not ready.
+                      type: boolean
+                    isMoving:
+                      description: True if it is to go as soon as enough other legs are current.
+                      type: boolean
+                    node:
+                      default: ""
+                      type: string
+                    prepared:
+                      description: True once the leg has its bitmap.
+                      type: boolean
+                    serving:
+                      description: A leg's word that it serves this link and no other.
+                      nullable: true
+                      properties:
+                        address:
+                          type: string
+                        link:
+                          type: string
+                        size:
+                          description: The size of the leg, in bytes.
+                          format: int64
+                          type: integer
+                        unformatted:
+                          description: True if the leg's format mark permits a format.
+                          type: boolean
+                      required:
+                      - address
+                      - link
+                      - size
+                      - unformatted
+                      type: object
+                    storage:
+                      description: >-
+                        Absent for the leg on `spec.node`, whose storage the volume's own status
+                        describes.
+                      nullable: true
+                      properties:
+                        allocation:
+                          nullable: true
+                          properties:
+                            pool:
+                              description: The pool that holds the storage. Absent for NFS.
+                              nullable: true
+                              type: string
+                            poolIdentity:
+                              description: >-
+                                Identifies the pool, so that another pool with the same name or path is not
+                                mistaken for it.
+                              nullable: true
+                              type: string
+                            size:
+                              description: The size of the storage in bytes, with the header of an encrypted volume.
+                              format: int64
+                              type: integer
+                          required:
+                          - size
+                          type: object
+                        failure:
+                          description: A failure's reason and message.
+                          nullable: true
+                          properties:
+                            message:
+                              type: string
+                            reason:
+                              description: |-
+                                What the error means to the caller. Busy and Unavailable mean that work may still be under way. Every other reason
+                                means that nothing was left behind.
+                              enum:
+                              - Invalid
+                              - NotFound
+                              - AlreadyExists
+                              - OutOfRange
+                              - Exhausted
+                              - Refused
+                              - Busy
+                              - Unavailable
+                              - Internal
+                              type: string
+                          required:
+                          - message
+                          - reason
+                          type: object
+                        obstacle:
+                          nullable: true
+                          type: string
+                        phase:
+                          default: Pending
+                          description: |-
+                            Pending: no storage has been touched. Creating: storage may exist where `allocation` says. Ready: the storage
+                            exists. Failed: the storage could not be created. Removing: its removal has begun.
+                          enum:
+                          - Pending
+                          - Creating
+                          - Ready
+                          - Failed
+                          - Removing
+                          type: string
+                        tenure:
+                          description: >-
+                            Facts about the PersistentVolume that are kept in the storage's label, so that
+                            they outlast it.
+                          properties:
+                            rebound:
+                              default: false
+                              description: >-
+                                True if the volume has been bound to a claim other than the one that it was
+                                made for, going by name.
+                              type: boolean
+                            retain:
+                              default: false
+                              description: True if the reclaim policy is Retain.
+                              type: boolean
+                          type: object
+                      type: object
+                  type: object
+                type: array
               limits:
                 description: The I/O limits that the agent has accepted.
                 properties:
@@ -2345,6 +2867,92 @@ spec:
                   - namespace
                   type: object
                 type: array
+              replication:
+                description: For a volume with replicas, its legs and its primary.
+                nullable: true
+                properties:
+                  deposed:
+                    description: A node whose pods have lost the volume, and have yet to be replaced.
+                    nullable: true
+                    type: string
+                  epoch:
+                    default: 0
+                    description: Grows with each change of the primary or of a leg.
+                    format: int64
+                    type: integer
+                  era:
+                    default: 0
+                    description: How often a person has chosen a stale leg over the current ones.
+                    format: int64
+                    type: integer
+                  formatted:
+                    description: True once the volume may hold data. Each leg then closes its format mark.
+                    type: boolean
+                  legs:
+                    default: []
+                    items:
+                      properties:
+                        link:
+                          description: >-
+                            Names the primary's connection to the leg. No name is used twice, and the leg
+                            serves no other.
+                          nullable: true
+                          type: string
+                        node:
+                          type: string
+                        since:
+                          description: The epoch at which it got its state.
+                          format: int64
+                          type: integer
+                        state:
+                          description: |-
+                            Current: it has every acknowledged write. Stale: the legs' bitmaps say what it lacks. Blank: it is new, and lacks
+                            everything. Leaving: its agent is to remove it.
+                          enum:
+                          - Current
+                          - Stale
+                          - Blank
+                          - Leaving
+                          type: string
+                      required:
+                      - node
+                      - since
+                      - state
+                      type: object
+                    type: array
+                  needsScrub:
+                    description: True until the primary has compared the legs.
+                    type: boolean
+                  needsUpkeep:
+                    description: >-
+                      True while a resync or a scrub is due. If no pod has the volume, the node in
+                      `spec.node` becomes primary for it.
+                    type: boolean
+                  primary:
+                    description: The one node that writes to the legs. It need not have a leg itself.
+                    nullable: true
+                    properties:
+                      address:
+                        description: The address that it connects from.
+                        type: string
+                      forPods:
+                        description: >-
+                          False if it is there only for a resync or a scrub, and gives way to any node
+                          that has a pod.
+                        type: boolean
+                      node:
+                        type: string
+                    required:
+                    - address
+                    - forPods
+                    - node
+                    type: object
+                  wanted:
+                    default: 0
+                    description: How many legs the volume is to have.
+                    format: int32
+                    type: integer
+                type: object
               restoredFrom:
                 description: >-
                   For a volume that is restored from a backup, the repository that has its
@@ -2675,6 +3283,39 @@ spec:
                 required:
                 - size
                 type: object
+              array:
+                description: For a volume with replicas, its resyncs and scrubs.
+                nullable: true
+                properties:
+                  activity:
+                    enum:
+                    - Resync
+                    - Scrub
+                    - null
+                    nullable: true
+                    type: string
+                  differences:
+                    default: 0
+                    description: The bytes in which that scrub found the legs to differ.
+                    format: int64
+                    type: integer
+                  disputedBy:
+                    description: A node whose own notes contradict the record.
+                    nullable: true
+                    type: string
+                  percent:
+                    default: 0
+                    description: How far the activity has come.
+                    format: int32
+                    type: integer
+                  scrubbedAt:
+                    description: >-
+                      When the last scrub ended, or else when the volume got its replicas, in Unix
+                      seconds.
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
               cutAt:
                 description: >-
                   For a snapshot, restore or clone, the point in time that it holds, in Unix
@@ -2743,6 +3384,148 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              legs:
+                description: For a volume with replicas, an entry for each leg.
+                items:
+                  properties:
+                    awaySince:
+                      description: Since when it has been out of service, in Unix seconds.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    cutAt:
+                      description: The last such time, in Unix seconds.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    cuts:
+                      default: 0
+                      description: How often the primary has gone on without the leg since it was last current.
+                      format: int32
+                      type: integer
+                    halfSynced:
+                      description: >-
+                        True from the start of a resync to its end. The leg then holds a mix of old and
+                        new data.
+                      type: boolean
+                    isDown:
+                      description: True while its node is not ready.
+                      type: boolean
+                    isMoving:
+                      description: True if it is to go as soon as enough other legs are current.
+                      type: boolean
+                    node:
+                      default: ""
+                      type: string
+                    prepared:
+                      description: True once the leg has its bitmap.
+                      type: boolean
+                    serving:
+                      description: A leg's word that it serves this link and no other.
+                      nullable: true
+                      properties:
+                        address:
+                          type: string
+                        link:
+                          type: string
+                        size:
+                          description: The size of the leg, in bytes.
+                          format: int64
+                          type: integer
+                        unformatted:
+                          description: True if the leg's format mark permits a format.
+                          type: boolean
+                      required:
+                      - address
+                      - link
+                      - size
+                      - unformatted
+                      type: object
+                    storage:
+                      description: >-
+                        Absent for the leg on `spec.node`, whose storage the volume's own status
+                        describes.
+                      nullable: true
+                      properties:
+                        allocation:
+                          nullable: true
+                          properties:
+                            pool:
+                              description: The pool that holds the storage. Absent for NFS.
+                              nullable: true
+                              type: string
+                            poolIdentity:
+                              description: >-
+                                Identifies the pool, so that another pool with the same name or path is not
+                                mistaken for it.
+                              nullable: true
+                              type: string
+                            size:
+                              description: The size of the storage in bytes, with the header of an encrypted volume.
+                              format: int64
+                              type: integer
+                          required:
+                          - size
+                          type: object
+                        failure:
+                          description: A failure's reason and message.
+                          nullable: true
+                          properties:
+                            message:
+                              type: string
+                            reason:
+                              description: |-
+                                What the error means to the caller. Busy and Unavailable mean that work may still be under way. Every other reason
+                                means that nothing was left behind.
+                              enum:
+                              - Invalid
+                              - NotFound
+                              - AlreadyExists
+                              - OutOfRange
+                              - Exhausted
+                              - Refused
+                              - Busy
+                              - Unavailable
+                              - Internal
+                              type: string
+                          required:
+                          - message
+                          - reason
+                          type: object
+                        obstacle:
+                          nullable: true
+                          type: string
+                        phase:
+                          default: Pending
+                          description: |-
+                            Pending: no storage has been touched. Creating: storage may exist where `allocation` says. Ready: the storage
+                            exists. Failed: the storage could not be created. Removing: its removal has begun.
+                          enum:
+                          - Pending
+                          - Creating
+                          - Ready
+                          - Failed
+                          - Removing
+                          type: string
+                        tenure:
+                          description: >-
+                            Facts about the PersistentVolume that are kept in the storage's label, so that
+                            they outlast it.
+                          properties:
+                            rebound:
+                              default: false
+                              description: >-
+                                True if the volume has been bound to a claim other than the one that it was
+                                made for, going by name.
+                              type: boolean
+                            retain:
+                              default: false
+                              description: True if the reclaim policy is Retain.
+                              type: boolean
+                          type: object
+                      type: object
+                  type: object
+                type: array
               limits:
                 description: The I/O limits that the agent has accepted.
                 properties:
@@ -3306,6 +4089,92 @@ spec:
                   - namespace
                   type: object
                 type: array
+              replication:
+                description: For a volume with replicas, its legs and its primary.
+                nullable: true
+                properties:
+                  deposed:
+                    description: A node whose pods have lost the volume, and have yet to be replaced.
+                    nullable: true
+                    type: string
+                  epoch:
+                    default: 0
+                    description: Grows with each change of the primary or of a leg.
+                    format: int64
+                    type: integer
+                  era:
+                    default: 0
+                    description: How often a person has chosen a stale leg over the current ones.
+                    format: int64
+                    type: integer
+                  formatted:
+                    description: True once the volume may hold data. Each leg then closes its format mark.
+                    type: boolean
+                  legs:
+                    default: []
+                    items:
+                      properties:
+                        link:
+                          description: >-
+                            Names the primary's connection to the leg. No name is used twice, and the leg
+                            serves no other.
+                          nullable: true
+                          type: string
+                        node:
+                          type: string
+                        since:
+                          description: The epoch at which it got its state.
+                          format: int64
+                          type: integer
+                        state:
+                          description: |-
+                            Current: it has every acknowledged write. Stale: the legs' bitmaps say what it lacks. Blank: it is new, and lacks
+                            everything. Leaving: its agent is to remove it.
+                          enum:
+                          - Current
+                          - Stale
+                          - Blank
+                          - Leaving
+                          type: string
+                      required:
+                      - node
+                      - since
+                      - state
+                      type: object
+                    type: array
+                  needsScrub:
+                    description: True until the primary has compared the legs.
+                    type: boolean
+                  needsUpkeep:
+                    description: >-
+                      True while a resync or a scrub is due. If no pod has the volume, the node in
+                      `spec.node` becomes primary for it.
+                    type: boolean
+                  primary:
+                    description: The one node that writes to the legs. It need not have a leg itself.
+                    nullable: true
+                    properties:
+                      address:
+                        description: The address that it connects from.
+                        type: string
+                      forPods:
+                        description: >-
+                          False if it is there only for a resync or a scrub, and gives way to any node
+                          that has a pod.
+                        type: boolean
+                      node:
+                        type: string
+                    required:
+                    - address
+                    - forPods
+                    - node
+                    type: object
+                  wanted:
+                    default: 0
+                    description: How many legs the volume is to have.
+                    format: int32
+                    type: integer
+                type: object
               restoredFrom:
                 description: >-
                   For a volume that is restored from a backup, the repository that has its
@@ -3636,6 +4505,39 @@ spec:
                 required:
                 - size
                 type: object
+              array:
+                description: For a volume with replicas, its resyncs and scrubs.
+                nullable: true
+                properties:
+                  activity:
+                    enum:
+                    - Resync
+                    - Scrub
+                    - null
+                    nullable: true
+                    type: string
+                  differences:
+                    default: 0
+                    description: The bytes in which that scrub found the legs to differ.
+                    format: int64
+                    type: integer
+                  disputedBy:
+                    description: A node whose own notes contradict the record.
+                    nullable: true
+                    type: string
+                  percent:
+                    default: 0
+                    description: How far the activity has come.
+                    format: int32
+                    type: integer
+                  scrubbedAt:
+                    description: >-
+                      When the last scrub ended, or else when the volume got its replicas, in Unix
+                      seconds.
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
               cutAt:
                 description: >-
                   For a snapshot, restore or clone, the point in time that it holds, in Unix
@@ -3704,6 +4606,148 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              legs:
+                description: For a volume with replicas, an entry for each leg.
+                items:
+                  properties:
+                    awaySince:
+                      description: Since when it has been out of service, in Unix seconds.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    cutAt:
+                      description: The last such time, in Unix seconds.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    cuts:
+                      default: 0
+                      description: How often the primary has gone on without the leg since it was last current.
+                      format: int32
+                      type: integer
+                    halfSynced:
+                      description: >-
+                        True from the start of a resync to its end. The leg then holds a mix of old and
+                        new data.
+                      type: boolean
+                    isDown:
+                      description: True while its node is not ready.
+                      type: boolean
+                    isMoving:
+                      description: True if it is to go as soon as enough other legs are current.
+                      type: boolean
+                    node:
+                      default: ""
+                      type: string
+                    prepared:
+                      description: True once the leg has its bitmap.
+                      type: boolean
+                    serving:
+                      description: A leg's word that it serves this link and no other.
+                      nullable: true
+                      properties:
+                        address:
+                          type: string
+                        link:
+                          type: string
+                        size:
+                          description: The size of the leg, in bytes.
+                          format: int64
+                          type: integer
+                        unformatted:
+                          description: True if the leg's format mark permits a format.
+                          type: boolean
+                      required:
+                      - address
+                      - link
+                      - size
+                      - unformatted
+                      type: object
+                    storage:
+                      description: >-
+                        Absent for the leg on `spec.node`, whose storage the volume's own status
+                        describes.
+                      nullable: true
+                      properties:
+                        allocation:
+                          nullable: true
+                          properties:
+                            pool:
+                              description: The pool that holds the storage. Absent for NFS.
+                              nullable: true
+                              type: string
+                            poolIdentity:
+                              description: >-
+                                Identifies the pool, so that another pool with the same name or path is not
+                                mistaken for it.
+                              nullable: true
+                              type: string
+                            size:
+                              description: The size of the storage in bytes, with the header of an encrypted volume.
+                              format: int64
+                              type: integer
+                          required:
+                          - size
+                          type: object
+                        failure:
+                          description: A failure's reason and message.
+                          nullable: true
+                          properties:
+                            message:
+                              type: string
+                            reason:
+                              description: |-
+                                What the error means to the caller. Busy and Unavailable mean that work may still be under way. Every other reason
+                                means that nothing was left behind.
+                              enum:
+                              - Invalid
+                              - NotFound
+                              - AlreadyExists
+                              - OutOfRange
+                              - Exhausted
+                              - Refused
+                              - Busy
+                              - Unavailable
+                              - Internal
+                              type: string
+                          required:
+                          - message
+                          - reason
+                          type: object
+                        obstacle:
+                          nullable: true
+                          type: string
+                        phase:
+                          default: Pending
+                          description: |-
+                            Pending: no storage has been touched. Creating: storage may exist where `allocation` says. Ready: the storage
+                            exists. Failed: the storage could not be created. Removing: its removal has begun.
+                          enum:
+                          - Pending
+                          - Creating
+                          - Ready
+                          - Failed
+                          - Removing
+                          type: string
+                        tenure:
+                          description: >-
+                            Facts about the PersistentVolume that are kept in the storage's label, so that
+                            they outlast it.
+                          properties:
+                            rebound:
+                              default: false
+                              description: >-
+                                True if the volume has been bound to a claim other than the one that it was
+                                made for, going by name.
+                              type: boolean
+                            retain:
+                              default: false
+                              description: True if the reclaim policy is Retain.
+                              type: boolean
+                          type: object
+                      type: object
+                  type: object
+                type: array
               limits:
                 description: The I/O limits that the agent has accepted.
                 properties:
@@ -3966,6 +5010,11 @@ spec:
                       description: Why the pool takes no new volumes. Absent if the pool is usable.
                       nullable: true
                       type: string
+                    takesLegs:
+                      description: >-
+                        True if the pool can hold a leg of a replicated volume, and its node can serve
+                        one.
+                      type: boolean
                     tracksChanges:
                       description: True for a thin pool, whose metadata says where two snapshots differ.
                       type: boolean
@@ -4369,6 +5418,94 @@ spec:
                           - UnknownCluster
                           - LiveCluster
                           type: string
+                        replication:
+                          description: >-
+                            For a leg of a replicated volume, what its node has last seen of the legs.
+                            Empty if those notes are lost.
+                          nullable: true
+                          properties:
+                            deposed:
+                              description: A node whose pods have lost the volume, and have yet to be replaced.
+                              nullable: true
+                              type: string
+                            epoch:
+                              default: 0
+                              description: Grows with each change of the primary or of a leg.
+                              format: int64
+                              type: integer
+                            era:
+                              default: 0
+                              description: How often a person has chosen a stale leg over the current ones.
+                              format: int64
+                              type: integer
+                            formatted:
+                              description: True once the volume may hold data. Each leg then closes its format mark.
+                              type: boolean
+                            legs:
+                              default: []
+                              items:
+                                properties:
+                                  link:
+                                    description: >-
+                                      Names the primary's connection to the leg. No name is used twice, and the leg
+                                      serves no other.
+                                    nullable: true
+                                    type: string
+                                  node:
+                                    type: string
+                                  since:
+                                    description: The epoch at which it got its state.
+                                    format: int64
+                                    type: integer
+                                  state:
+                                    description: |-
+                                      Current: it has every acknowledged write. Stale: the legs' bitmaps say what it lacks. Blank: it is new, and lacks
+                                      everything. Leaving: its agent is to remove it.
+                                    enum:
+                                    - Current
+                                    - Stale
+                                    - Blank
+                                    - Leaving
+                                    type: string
+                                required:
+                                - node
+                                - since
+                                - state
+                                type: object
+                              type: array
+                            needsScrub:
+                              description: True until the primary has compared the legs.
+                              type: boolean
+                            needsUpkeep:
+                              description: >-
+                                True while a resync or a scrub is due. If no pod has the volume, the node in
+                                `spec.node` becomes primary for it.
+                              type: boolean
+                            primary:
+                              description: The one node that writes to the legs. It need not have a leg itself.
+                              nullable: true
+                              properties:
+                                address:
+                                  description: The address that it connects from.
+                                  type: string
+                                forPods:
+                                  description: >-
+                                    False if it is there only for a resync or a scrub, and gives way to any node
+                                    that has a pod.
+                                  type: boolean
+                                node:
+                                  type: string
+                              required:
+                              - address
+                              - forPods
+                              - node
+                              type: object
+                            wanted:
+                              default: 0
+                              description: How many legs the volume is to have.
+                              format: int32
+                              type: integer
+                          type: object
                         unlabelled:
                           description: >-
                             True if the storage's own label is damaged. `label` then has only the id, from

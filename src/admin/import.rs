@@ -60,6 +60,13 @@ impl ImportAsClaim {
         let class = class_named(client, &self.class).await?.filter(|class| class.provisioner == DRIVER_NAME);
         let class = class
             .ok_or_else(|| ModelError::invalid("--class", format!("Cistern has no StorageClass {:?}", self.class)))?;
+        if Parameters::parse(&class.parameters.clone().unwrap_or_default())?.replicas()? > 1 {
+            return Err(ModelError::invalid(
+                "--class",
+                "an import gets replicas afterwards; name a class without them",
+            )
+            .into());
+        }
         let mut import = self.import(name.clone(), &class, provisioner)?;
         if let Some(encryption) = &mut import.settings.encryption {
             name_secrets(encryption, &class, &name, claim, &BTreeMap::new())?;

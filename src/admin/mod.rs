@@ -9,6 +9,7 @@ pub mod backups;
 pub mod definitions;
 mod error;
 pub mod explain;
+pub mod failover;
 pub mod import;
 pub mod inventory;
 pub mod moves;

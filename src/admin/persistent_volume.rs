@@ -65,12 +65,13 @@ pub async fn create(client: &Client, name: &str, record: &Record, claim: ObjectR
     save(client, ObjectMeta { name: Some(name.into()), annotations, ..ObjectMeta::default() }, spec).await
 }
 
-/// Returns the short name of the node that the PersistentVolume is pinned to, if that is not the record's node.
+/// Returns the short name of the node that the PersistentVolume is pinned to, if that is not the record's node, or
+/// if the volume has got replicas.
 pub fn other_node<'a>(volume: &'a PersistentVolume, record: &Record) -> Option<&'a String> {
     let terms = &volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
     let mut expressions = terms.iter().flat_map(|term| term.match_expressions.iter().flatten());
     let nodes = expressions.find(|found| found.key == NODE_KEY)?.values.as_ref()?;
-    nodes.first().filter(|_| !nodes.contains(&short_name(&record.placement.node)))
+    nodes.first().filter(|_| record.replication().is_some() || !nodes.contains(&short_name(&record.placement.node)))
 }
 
 pub fn source(record: &Record) -> CSIPersistentVolumeSource {
@@ -136,5 +137,5 @@ pub fn affinity(record: &Record) -> Option<VolumeNodeAffinity> {
     let values = Some(vec![short_name(&record.placement.node)]);
     let on_node = NodeSelectorRequirement { key: NODE_KEY.into(), operator: "In".into(), values };
     let node_selector_terms = vec![NodeSelectorTerm { match_expressions: Some(vec![on_node]), match_fields: None }];
-    record.is_pinned().then_some(VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms }) })
+    record.has_node_affinity().then_some(VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms }) })
 }

@@ -48,7 +48,14 @@ impl RetirePlan {
         let lost = lost_volumes(agents, &target, warn).await?;
         let is_lost = |record: &Record| lost.as_ref().is_none_or(|lost| lost.contains_key(&record.id().to_string()));
         let retirement = Retirement::plan(&agents.client, store, node, is_lost).await?;
-        if retirement.records.is_empty() {
+        if let Some(record) = retirement.stranded.first() {
+            let (volume, claim) =
+                (&record.identity.volume_name, if target.pool.is_some() { " --claim CLAIM" } else { "" });
+            return Err(AdminError::Refused(format!(
+                "volume {volume} has its only current leg there; run `cistern failover {node}{claim}` first"
+            )));
+        }
+        if retirement.records.is_empty() && retirement.legs.is_empty() {
             return Err(AdminError::Refused(match &target.pool {
                 Some(pool) => {
                     format!(

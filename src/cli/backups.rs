@@ -68,7 +68,7 @@ pub fn targets_in(file: &Path) -> Result<Arc<Targets>> {
 async fn own_uid(cluster: &ClusterArgs, may_lack_cluster: bool) -> Result<Option<String>> {
     match cluster.connect().await {
         Err(_) if may_lack_cluster => Ok(None),
-        client => Ok(KubernetesStore::new(client?, Vec::new()).cluster().await?.map(|own| own.uid)),
+        client => Ok(KubernetesStore::new(client?, Vec::new(), None).cluster().await?.map(|own| own.uid)),
     }
 }
 

@@ -35,7 +35,7 @@ pub struct ClusterArgs {
 impl ClusterArgs {
     /// Connects, and fails unless Cistern is installed in the cluster.
     pub async fn connect_to_installation(&self) -> Result<(Client, Arc<KubernetesStore>)> {
-        self.connect_as_node(Vec::new()).await
+        self.connect_as_node(Vec::new(), None).await
     }
 
     /// Connects, and fills the store's caches of records and nodes, for a command that waits on agents.
@@ -59,9 +59,13 @@ impl ClusterArgs {
         Ok((client, provisioner))
     }
 
-    pub async fn connect_as_node(&self, topology_labels: Vec<String>) -> Result<(Client, Arc<KubernetesStore>)> {
+    pub async fn connect_as_node(
+        &self,
+        topology_labels: Vec<String>,
+        leg_node: Option<String>,
+    ) -> Result<(Client, Arc<KubernetesStore>)> {
         let client = self.connect().await?;
-        let store = KubernetesStore::new(client.clone(), topology_labels);
+        let store = KubernetesStore::new(client.clone(), topology_labels, leg_node);
         store.check_installation().await?;
         Ok((client, store))
     }

@@ -11,6 +11,7 @@ mod console;
 mod doctor;
 mod drain;
 mod explain;
+mod failover;
 mod findings;
 mod host_name;
 mod import;
@@ -74,6 +75,7 @@ pub fn run() -> Result<()> {
         Command::Adopt(args) => run_once(adopt::run(cluster, args)),
         Command::Move(args) => run_once(Box::pin(move_claim::run(cluster, args))),
         Command::Drain(args) => run_once(Box::pin(drain::run(cluster, args))),
+        Command::Failover(args) => run_once(Box::pin(failover::run(cluster, args))),
         Command::Orphans(args) => run_once(orphans::run(cluster, args)),
         Command::Recover(args) => run_once(recover::run(cluster, args)),
         Command::RetireNode(args) => run_once(retire_node::run(cluster, args)),

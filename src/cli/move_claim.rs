@@ -11,6 +11,7 @@ use super::{
 use crate::admin::moves::{
     abort::abort,
     destination::Destination,
+    legs::{LegMove, replicated_volume_of},
     mover::Mover,
     passes::Copier,
     plan::{MoveGroup, plan_move, under_way},
@@ -25,9 +26,18 @@ pub async fn run(cluster: &ClusterArgs, args: MoveArgs) -> Result<()> {
         let group = under_way(client, &claim).await?;
         return Box::pin(abort(client, store, mover.observer(), group)).await?.into_iter().try_for_each(console::say);
     }
-    let Some(group) = plan_move(client, store, &claim, &Destination { node: to, pool: moving.pool }).await? else {
-        return console::say(format_args!("Claim {claim} is there already."));
-    };
+    let destination = Destination { node: to, pool: moving.pool.clone() };
+    let is_there = || console::say(format_args!("Claim {claim} is there already."));
+    if let Some(record) = replicated_volume_of(client, store, &claim).await {
+        let Some(leg) = LegMove::plan(store, &claim, &record, None, &destination)? else { return is_there() };
+        console::say(leg.summary())?;
+        if moving.dry_run {
+            return console::say("Nothing was changed.");
+        }
+        console::confirm("Go ahead?", moving.yes).await?;
+        return move_leg(&mover, &leg).await;
+    }
+    let Some(group) = plan_move(client, store, &claim, &destination).await? else { return is_there() };
     print_group(&group)?;
     if moving.dry_run {
         return console::say("Nothing was changed.");
@@ -62,4 +72,9 @@ pub async fn move_group(mover: &Mover, group: MoveGroup) -> Result<()> {
         claims.join(", "),
         downtime.as_secs_f64()
     ))
+}
+
+pub async fn move_leg(mover: &Mover, leg: &LegMove) -> Result<()> {
+    Box::pin(leg.carry_out(&mover.copier)).await?;
+    console::say(format_args!("Moved a leg of {}, with no downtime.", leg.claim))
 }

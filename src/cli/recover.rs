@@ -31,7 +31,7 @@ pub async fn run(cluster: &ClusterArgs, args: RecoverArgs) -> Result<()> {
         return console::say("Nothing was changed. The agents can report that storage only once these have gone.");
     }
 
-    let store = KubernetesStore::new(client.clone(), Vec::new());
+    let store = KubernetesStore::new(client.clone(), Vec::new(), None);
     let agents = Agents { client, timeout: args.asking.timeout };
     let options = Options { from_clusters: args.from_cluster, dry_run: args.dry_run };
     let Summary { recovered, left, search } = recover(&agents, &*store, options, |step| console::say(step)).await?;

@@ -32,5 +32,7 @@ fn show(plan: &RetirePlan) -> Result<()> {
     let records = plan.retirement.records.iter().map(|record| {
         ["record".into(), record.id().to_string(), plan.why_lost(record.id()).unwrap_or_default().into()]
     });
-    console::table(["DELETES", "NAME", "NOTE"], claims.chain(pods).chain(records))
+    let legs =
+        plan.retirement.legs.iter().map(|record| ["leg".into(), record.id().to_string(), "its volume stays".into()]);
+    console::table(["DELETES", "NAME", "NOTE"], claims.chain(pods).chain(records).chain(legs))
 }

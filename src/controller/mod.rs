@@ -15,6 +15,7 @@ pub mod node_loss;
 pub mod orphan_report;
 pub mod pool_events;
 pub mod provision;
+pub mod replicas;
 pub mod rotation_events;
 pub mod schedules;
 pub mod shares;

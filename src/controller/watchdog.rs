@@ -79,7 +79,9 @@ fn decide(record: &Record, is_node_up: bool, unchanged_for: Duration) -> Option<
         Some(Rescue::Remove)
     } else if record.id().is_local() {
         let limit = if is_node_up { LOCAL_STALLED_AFTER } else { STALLED_AFTER };
-        (!has_storage && unchanged_for >= limit).then_some(Rescue::Fail)
+        // After a restore of etcd, a leg that has data can be Pending again.
+        let is_new = record.members().is_none_or(|members| members.epoch == 0);
+        (is_new && !has_storage && unchanged_for >= limit).then_some(Rescue::Fail)
     } else {
         Some(Rescue::HandOver)
     }

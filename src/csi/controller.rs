@@ -22,8 +22,8 @@ use crate::{
         snapshot_lookup::{delete_snapshot, get_snapshot, list_snapshots},
     },
     model::{
+        attributes::Attributes,
         error::{ModelError, Result},
-        limits::IoLimits,
         parameters::Parameters,
     },
 };
@@ -59,14 +59,17 @@ impl Controller for ControllerService {
     async fn create_volume(&self, call: Request<wire::CreateVolumeRequest>) -> Reply<wire::CreateVolumeResponse> {
         let call = call.get_ref();
         reply("CreateVolume", &call.name, async {
+            let (parameters, attributes) =
+                (Parameters::parse(&call.parameters)?, Attributes::parse(&call.mutable_parameters)?);
             let create = CreateVolume {
                 name: request::name(&call.name)?,
                 capabilities: request::capabilities(&call.volume_capabilities)?,
                 size: request::size(call.capacity_range.as_ref())?,
-                parameters: Parameters::parse(&call.parameters)?,
+                replicas: attributes.replicas.unwrap_or(parameters.replicas()?),
+                parameters,
                 requirement: request::requirement(call.accessibility_requirements.as_ref()),
                 source: request::source(call.volume_content_source.as_ref())?,
-                limits: IoLimits::parse(&call.mutable_parameters)?,
+                limits: attributes.limits,
             };
             let Created { record, granted_handle } = Box::pin(create_volume(&self.0, create)).await?;
             let mut volume = reply::volume(&record);
@@ -166,8 +169,8 @@ impl Controller for ControllerService {
     ) -> Reply<wire::ControllerModifyVolumeResponse> {
         let call = call.get_ref();
         reply("ControllerModifyVolume", &call.volume_id, async {
-            let (volume, limits) = (request::volume_id(&call.volume_id)?, IoLimits::parse(&call.mutable_parameters)?);
-            modify_volume(&*self.0.store, &volume, limits).await?;
+            let volume = request::volume_id(&call.volume_id)?;
+            Box::pin(modify_volume(&*self.0.store, &volume, Attributes::parse(&call.mutable_parameters)?)).await?;
             Ok(wire::ControllerModifyVolumeResponse {})
         })
         .await

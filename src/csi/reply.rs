@@ -59,7 +59,7 @@ pub fn volume(record: &Record) -> wire::Volume {
         volume_context: record.placement.storage.context(),
         content_source: content_source(record),
         accessible_topology: record
-            .is_pinned()
+            .has_node_affinity()
             .then(|| wire::Topology { segments: node_topology(&record.placement.node) })
             .into_iter()
             .collect(),

@@ -35,6 +35,15 @@ pub fn kill_pod(cgroup_root: &Path, pod: Uuid) -> Result<bool> {
     search().doing(format_args!("kill the processes of pod {pod}"))
 }
 
+/// Whether kubelet's cgroups are beneath `cgroup_root`. Blocks.
+pub fn has_pods(cgroup_root: &Path) -> bool {
+    let below = |cgroups: &[PathBuf]| cgroups.iter().filter_map(|cgroup| children(cgroup).ok()).flatten().collect();
+    std::iter::successors(Some(vec![cgroup_root.to_owned()]), |level: &Vec<PathBuf>| Some(below(level)))
+        .take(MAX_POD_DEPTH - 2)
+        .flatten()
+        .any(|cgroup| cgroup.file_name().is_some_and(|name| name.to_string_lossy().contains("kubepods")))
+}
+
 fn kill_all(top: &Path) -> io::Result<bool> {
     let (mut unvisited, mut processes) = (vec![top.to_owned()], Vec::new());
     while let Some(cgroup) = unvisited.pop() {

@@ -66,8 +66,19 @@ impl Device {
         Self::at_node(&nodes.find(|node| node.file_name().as_encoded_bytes().ends_with(suffix.as_bytes()))?.path())
     }
 
+    /// The device-mapper device with this minor number.
+    pub fn mapped(minor: u64) -> Self {
+        Self(format!("dm-{minor}"))
+    }
+
+    /// The device of this name, if it has a node in /dev/mapper.
+    pub fn published_as(name: &str) -> Option<Self> {
+        Self::at_node(&Path::new("/dev/mapper").join(name))
+            .filter(|device| device.mapper_name().as_deref() == Some(name))
+    }
+
     fn at_node(node: &Path) -> Option<Self> {
-        Some(Self(format!("dm-{}", nix::sys::stat::minor(node.metadata().ok()?.rdev()))))
+        Some(Self::mapped(nix::sys::stat::minor(node.metadata().ok()?.rdev())))
     }
 
     /// Finds the `wanted` device. The node in /dev/mapper usually saves a scan of all devices, but is only a hint.

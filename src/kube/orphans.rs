@@ -136,7 +136,9 @@ pub fn find<'a>(
         for storage in &report.sweep.orphans {
             let record = storage.record(node);
             let problem = match recorded.get(storage.id()) {
-                Some(found) if found.id().is_local() && found.placement.node != *node => Problem::Moved,
+                // A leg that was retired with its node, which has come back.
+                Some(found) if found.replication().is_some() && !found.is_on(node) => Problem::NoRecord,
+                Some(found) if found.id().is_local() && !found.is_on(node) => Problem::Moved,
                 Some(_) => continue,
                 None if owners.own(&record) == Some(true) || is_published(reports, storage.id()) => Problem::RecordLost,
                 None if storage.owner == Owner::LiveCluster => Problem::OtherCluster,

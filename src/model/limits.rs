@@ -11,7 +11,7 @@ use super::{
     size::Bytes,
 };
 
-const KEYS: [&str; 4] = ["readIops", "writeIops", "readBandwidth", "writeBandwidth"];
+pub const KEYS: [&str; 4] = ["readIops", "writeIops", "readBandwidth", "writeBandwidth"];
 
 /// I/O limits, in operations or bytes a second. An absent or null field means no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -136,6 +136,9 @@ pub struct PoolReport {
     /// True for a thin pool, whose metadata says where two snapshots differ.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub tracks_changes: bool,
+    /// True if the pool can hold a leg of a replicated volume, and its node can serve one.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub takes_legs: bool,
     #[serde(flatten)]
     pub space: Space,
     #[serde(default, skip_serializing_if = "Option::is_none")]

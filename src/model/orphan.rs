@@ -16,6 +16,7 @@ use super::{
         placement::{Allocation, Placement},
         status::{Phase, Status},
     },
+    replication::Replication,
     size_range::SizeRange,
 };
 
@@ -34,6 +35,9 @@ pub struct OrphanStorage {
     /// True if the storage's own label is damaged. `label` then has only the id, from the storage's name.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub unlabelled: bool,
+    /// For a leg of a replicated volume, what its node has last seen of the legs. Empty if those notes are lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replication: Option<Box<Replication>>,
 }
 
 /// What the storage holds. Unknown: possibly data. Blank: nothing, since it was never formatted. Unfinished: nothing,
@@ -108,6 +112,7 @@ impl OrphanStorage {
             owner: Owner::ThisCluster,
             damaged: false,
             unlabelled: false,
+            replication: None,
         }
     }
 }

@@ -10,11 +10,12 @@ use super::{
     names::{is_plain_name, known_values},
     nfs::{NfsDirectory, OnDelete, Server, Share, SubDir},
     record::placement::Storage,
+    replication::{REPLICAS, parse_replicas},
     settings::SETTING_KEYS,
     template::expand,
 };
 
-const LOCAL_KEYS: [&str; 2] = ["pool", "readWriteMany"];
+const LOCAL_KEYS: [&str; 3] = ["pool", "readWriteMany", REPLICAS];
 const NFS_KEYS: [&str; 5] = ["server", "share", "subDir", "onDelete", "mountPermissions"];
 /// The parameters that restrict what annotations may ask for.
 const PERMISSION_KEYS: [&str; 2] = ["allowedAnnotations", "allowImport"];
@@ -74,6 +75,10 @@ impl Parameters {
             }
             name => Ok(name),
         }
+    }
+
+    pub fn replicas(&self) -> Result<u8> {
+        self.get(REPLICAS).map_or(Ok(1), parse_replicas)
     }
 
     /// If the volume is to be a share, the capabilities that its server needs of the local volume behind it.

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use tokio::sync::OwnedMutexGuard;
 
-use super::{damage_log::DamageLog, error::Result, marks::Marks, membership::MembershipFile, pools::Pools};
+use super::{
+    damage_log::DamageLog, error::Result, marks::Marks, membership::MembershipFile, pools::Pools,
+    replicas::records::ReplicaRecords,
+};
 use crate::{
     backup::target::Targets,
     model::{id::VolumeId, label::Label, record::Record},
@@ -25,6 +28,8 @@ pub struct NodeContext {
     pub targets: Arc<Targets>,
     pub marks: Marks,
     pub damage: DamageLog,
+    /// Absent on a node that serves no replicas.
+    pub replicas: Option<Arc<ReplicaRecords>>,
     /// One lock for each volume, held by whatever changes its storage or mounts until that change has really ended.
     pub locks: Locks,
 }
@@ -33,6 +38,16 @@ impl NodeContext {
     /// The label for the new storage of `record`.
     pub fn label(&self, record: &Record, nonce: &str) -> Label {
         Label { cluster: self.membership.cluster(), ..Label::new(&self.installation, record, nonce, clock::now()) }
+    }
+
+    /// Fails if this node has seen a later record of a replicated volume, as after a restore of etcd.
+    pub fn check_not_outdated(&self, record: &Record) -> Result<()> {
+        self.replicas.as_ref().map_or(Ok(()), |replicas| replicas.check(record))
+    }
+
+    /// Drops this node's notes on a volume whose storage it has removed.
+    pub async fn forget_replicas(&self, id: &VolumeId) -> Result<()> {
+        if let Some(replicas) = &self.replicas { replicas.forget(id).await } else { Ok(()) }
     }
 
     /// Runs `work` under the volume's lock. A task holds the lock, so a cancelled call cannot let a second call in

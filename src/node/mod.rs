@@ -18,6 +18,7 @@ pub mod mounter;
 mod peer_server;
 pub mod pools;
 mod reconciler;
+pub mod replicas;
 mod reporter;
 pub mod share_firewall;
 mod sweeper;
@@ -41,6 +42,14 @@ use self::{
     peer_server::PeerServer,
     pools::{Pools, keeper::PoolKeeper},
     reconciler::{Reconciler, intake::fetch::Fetcher},
+    replicas::{
+        guard::Guard,
+        host::{ReplicaHost, ReplicaSettings},
+        keeper::Keeper,
+        leg_server::LegServer,
+        primary::Promoter,
+        records::ReplicaRecords,
+    },
     reporter::Reporter,
     sweeper::{
         Sweeper,
@@ -73,6 +82,8 @@ pub struct NodeSettings<'a> {
     /// The most bytes a second that one transfer may bring to this node.
     pub transfer_rate: Option<Bytes>,
     pub targets: Arc<Targets>,
+    /// Absent if the node serves no replicas.
+    pub replicas: Option<ReplicaSettings>,
 }
 
 pub struct Node {
@@ -83,6 +94,7 @@ pub struct Node {
     pub pool_keeper: Arc<PoolKeeper>,
     reconciler: Arc<Reconciler>,
     sweeper: Arc<Sweeper>,
+    keeper: Option<Arc<Keeper>>,
     snapshot_mounter: Arc<SnapshotMounter>,
 }
 
@@ -104,7 +116,14 @@ impl Node {
             peer_address,
             transfer_rate,
             targets,
+            replicas,
         } = settings;
+        let open_records = |_| ReplicaRecords::open(name, store.clone(), state_dir.join("replicas"));
+        let records = replicas.as_ref().map(open_records).transpose()?;
+        // First of all, since what the last agent left may be waiting at a gate.
+        if let Some(records) = records.clone() {
+            Arc::new(Guard { records, cgroup_root: cgroup_root.clone() }).start(&tasks);
+        }
         let freeze_notes = state_dir.join("holds");
         freeze::thaw_leftovers(&freeze_notes).await?;
         // Only after the thaw: a program may be waiting for a device that was left suspended.
@@ -120,14 +139,19 @@ impl Node {
             history: History::open(state_dir.join("exports"))?,
             locks: Locks::default(),
             damage: DamageLog::default(),
+            replicas: records.clone(),
             targets,
             store,
             tasks,
             pools,
         });
+        let host = replicas.map(|settings| Arc::new(ReplicaHost::new(settings, cgroup_root.clone())));
+        let legs =
+            records.zip(host.clone()).map(|(records, host)| Arc::new(LegServer { cx: cx.clone(), records, host }));
+        let promoter = legs.map(|legs| Arc::new(Promoter { legs }));
         let (throttle, snapshots) = (Throttle { cgroup_root }, SnapshotDir(snapshot_dir));
-        let mounter =
-            Mounter::new(&cx, Ledger::open(state_dir.join("mounts"))?, scratch, throttle.clone(), snapshots.clone());
+        let ledger = Ledger::open(state_dir.join("mounts"))?;
+        let mounter = Mounter::new(&cx, ledger, scratch, throttle.clone(), snapshots.clone(), promoter.clone());
         let (ledger, unmounter, orphans) = (&mounter.ledger, &mounter.unmounter, Arc::<OrphanIndex>::default());
 
         let thin = Arc::new(ThinMetadata::open(state_dir.join("thin-maps"))?);
@@ -146,9 +170,12 @@ impl Node {
             health,
             orphans: orphans.clone(),
             peer,
+            replicas: host,
             topology: OnceCell::new(),
         };
         Ok(Arc::new(Self {
+            keeper: promoter
+                .map(|promoter| Keeper::new(promoter, &mounter, peer_server.thin.clone(), throttle.clone())),
             reconciler: Reconciler::new(&mounter, &peer_server, orphans.clone(), fetcher, throttle, freeze_notes),
             sweeper: Arc::new(Sweeper { cx: cx.clone(), unmounter: unmounter.clone(), index: orphans }),
             snapshot_mounter: Arc::new(SnapshotMounter {
@@ -177,6 +204,7 @@ impl Node {
 
     /// Starts the parts that work by themselves.
     pub fn start(&self, orphan_grace: Duration) {
+        self.keeper.iter().for_each(|keeper| keeper.clone().start());
         self.reconciler.clone().start();
         self.reporter.clone().start(self.pool_keeper.start());
         self.snapshot_mounter.clone().start();

@@ -10,6 +10,7 @@ use super::{
     context::NodeContext,
     error::Result,
     mounter::{health::MountHealth, ledger::Ledger},
+    replicas::host::ReplicaHost,
     sweeper::index::OrphanIndex,
 };
 use crate::{
@@ -35,6 +36,7 @@ pub struct Reporter {
     pub(super) orphans: Arc<OrphanIndex>,
     /// Where the node serves other nodes, if it does.
     pub(super) peer: Option<Peer>,
+    pub(super) replicas: Option<Arc<ReplicaHost>>,
     pub(super) topology: OnceCell<Topology>,
 }
 
@@ -72,11 +74,16 @@ impl Reporter {
         }
         let topology = self.topology().await?.clone();
         let addresses = blocking(interfaces::addresses).await?;
+        let serves_legs = self.serves_legs().await;
+        let mut pools = self.cx.pools.reports().borrow().clone();
+        for pool in &mut pools {
+            pool.takes_legs &= serves_legs;
+        }
         let report = NodeReport {
             addresses,
             format_version: NodeReport::FORMAT_VERSION,
             topology,
-            pools: self.cx.pools.reports().borrow().clone(),
+            pools,
             conditions: self.health.conditions().borrow().clone(),
             used: self.health.used(),
             published: self.ledger.published().borrow().clone(),
@@ -86,6 +93,11 @@ impl Reporter {
         };
         self.cx.store.publish(&self.cx.name, &report).await?;
         Ok(())
+    }
+
+    async fn serves_legs(&self) -> bool {
+        let Some(host) = &self.replicas else { return false };
+        host.ensure_ready().await.inspect_err(|error| tracing::warn!("this node takes no legs: {error}")).is_ok()
     }
 
     pub async fn topology(&self) -> Result<&Topology> {

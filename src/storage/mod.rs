@@ -15,6 +15,7 @@ pub mod mount;
 pub mod nfs;
 pub mod pool;
 pub mod pool_status;
+pub mod replica;
 pub mod stack;
 pub mod throttle;
 

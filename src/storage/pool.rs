@@ -16,6 +16,7 @@ use crate::{
         capability::Content,
         claim::Tenure,
         config::PoolConfig,
+        error::ModelError,
         id::VolumeId,
         label::{Label, Stamp},
         size::Bytes,
@@ -106,6 +107,24 @@ pub trait Pool: Send + Sync {
     /// Removes a volume that nothing is using. Returns true if it is known to be gone now, and false if it was not
     /// there. `blank_nonce` is the nonce of a mark which says that the volume holds nothing that needs wiping.
     async fn remove(&self, id: &VolumeId, blank_nonce: Option<&str>) -> Result<bool>;
+
+    /// Whether the pool's volumes can be legs of a replicated volume.
+    fn takes_legs(&self) -> bool {
+        false
+    }
+
+    /// The device for the replica metadata of a leg, which is made if it does not exist.
+    async fn attach_leg_metadata(&self, id: &VolumeId) -> Result<Device> {
+        Err(ModelError::wrong_use(id, "only an LVM pool can hold a leg").into())
+    }
+
+    async fn has_leg_metadata(&self, _id: &VolumeId) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn remove_leg_metadata(&self, _id: &VolumeId) -> Result<()> {
+        Ok(())
+    }
 
     /// How the pool makes a copy. `apart` is true if the copy must share no blocks, or if its source is
     /// suspended with a group.

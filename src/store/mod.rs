@@ -60,12 +60,11 @@ impl Selection<'_> {
     }
 
     pub fn includes(self, record: &Record) -> bool {
-        let (Identity { group, source, .. }, node) = (&record.identity, &record.placement.node);
+        let Identity { group, source, .. } = &record.identity;
         self.covers(record.key().kind)
             && match self {
                 Self::Volumes | Self::Snapshots | Self::Nfs | Self::All => true,
-                Self::Node(name) => node == name,
-
+                Self::Node(name) => record.is_on(name),
                 Self::Group(id) => group.as_ref().is_some_and(|group| group.id == id),
                 Self::CopiesOf(ids) => source.as_ref().is_some_and(|source| ids.contains(source)),
             }
@@ -93,7 +92,8 @@ pub trait Store: Send + Sync {
     /// Writes the record whole.
     async fn update(&self, record: &Record) -> Result<Record>;
 
-    /// Removes a record that no longer has any storage, or is Retired.
+    /// Removes a record that no longer has any storage, or is Retired. Of a replicated volume it removes the leg on the
+    /// record's node, and the record only with its last leg.
     async fn remove(&self, record: &Record) -> Result<()>;
 
     /// Returns the cached records, which may lag. The cache says when to look, not what to destroy.

@@ -39,6 +39,11 @@ impl Nodes {
         locked(&self.reports).contains_key(node) && !locked(&self.down).contains(node)
     }
 
+    /// Whether the Node is not ready, or is gone. A node that only lacks its agent is not lost.
+    pub fn is_lost(&self, node: &str) -> bool {
+        !locked(&self.ready).contains(node)
+    }
+
     /// The nodes that are ready and have no report: their agent is starting, or they have none.
     pub fn unreported(&self) -> BTreeSet<String> {
         let reports = locked(&self.reports);
@@ -61,7 +66,7 @@ impl Nodes {
         }
     }
 
-    pub(super) fn set_down(&self, node: &str, down: bool) {
+    pub fn set_down(&self, node: &str, down: bool) {
         if down {
             locked(&self.down).insert(node.into());
             locked(&self.ready).remove(node);

@@ -33,3 +33,8 @@ fn obey(step: &str, left_after: impl Fn(&str) -> Option<u32>) {
 
 #[cfg(not(all(debug_assertions, unix)))]
 fn obey(_step: &str, _left_after: impl Fn(&str) -> Option<u32>) {}
+
+/// Whether a test has taken this safeguard out, to show that its checks then fail. Never true in a release build.
+pub fn is_taken_out(safeguard: &str) -> bool {
+    cfg!(debug_assertions) && std::env::var_os("CISTERN_WITHOUT").is_some_and(|name| name == safeguard)
+}

@@ -40,6 +40,11 @@ impl Tasks {
         });
     }
 
+    /// For loops that running work depends on, and that must therefore last as long as the process.
+    pub fn beyond_shutdown(&self) -> Self {
+        Self { crashed: self.crashed.clone(), ..Self::default() }
+    }
+
     pub async fn stopping(&self) {
         self.stopping.cancelled().await;
     }

@@ -20,6 +20,7 @@ source "$REPO/tests/lab/guest-kernel.sh"
 source "$REPO/tests/lab/guest-selinux.sh"
 source "$REPO/tests/lab/guest.sh"
 source "$REPO/tests/lab/cluster.sh"
+source "$REPO/tests/lab/agents.sh"
 source "$REPO/tests/lab/s3.sh"
 
 in_lab() { ip netns exec "$NETNS" "$@"; }

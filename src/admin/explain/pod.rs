@@ -39,7 +39,7 @@ fn advice_on_scheduling(facts: &Facts, why: &str) -> &'static str {
     if why.contains("free storage") {
         "the scheduler learns of room from the controller's provisioner, up to a minute late; if this lasts, check \
          that container, and the pod's other claims"
-    } else if facts.record.as_ref().is_some_and(|record| record.is_pinned()) {
+    } else if facts.record.as_ref().is_some_and(|record| record.has_node_affinity()) {
         "let it run where its volume is, or see `cistern move`"
     } else {
         "give it a node that meets those needs"

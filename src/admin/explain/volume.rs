@@ -6,6 +6,7 @@ use crate::{
     kube::crds::mirrors::Condition,
     model::{
         diagnosis::Findings,
+        health::of_replicas,
         id::VolumeId,
         record::{Record, desired::State},
     },
@@ -72,12 +73,19 @@ pub fn judge_agent(
 }
 
 pub fn place_of(record: &Record) -> String {
+    if let Some(members) = record.members() {
+        let nodes: Vec<&str> = members.current().map(|leg| leg.node.as_str()).collect();
+        return format!(", with current legs on {}", nodes.join(", "));
+    }
     record.pool().map(|pool| format!(", in pool {pool} on node {}", record.placement.node)).unwrap_or_default()
 }
 
 fn judge_record(facts: &Facts, record: &Record, findings: &mut Findings) {
     let (subject, node) = (format!("volume {}", record.id()), &record.placement.node);
     let mount_advice = advice_on(facts, "mount");
+    if let Some(why) = of_replicas(record) {
+        return findings.error(subject, &why, "it heals by itself once that has passed");
+    }
     if !judge_agent(&facts.installation, record, facts.is_ignored, &mount_advice, findings) {
         return;
     }

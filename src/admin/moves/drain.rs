@@ -8,6 +8,7 @@ use kube::Client;
 use super::{
     destination::Destination,
     journal::{VolumeMove, read_journals},
+    legs::{LegMove, replicated_volume_of},
     plan::{MoveGroup, plan_move},
 };
 use crate::{
@@ -24,6 +25,8 @@ pub struct Drain {
     destination: Destination,
     /// One claim of each move group.
     leaders: Vec<ClaimName>,
+    /// The replicated volumes, which move one leg each.
+    pub legs: Vec<LegMove>,
     /// A line for each thing that stays on the node, with the reason.
     pub left: Vec<String>,
 }
@@ -45,9 +48,17 @@ impl Drain {
         if !is_known && claims.is_empty() && left.is_empty() {
             return Err(AdminError::Refused(format!("no agent has reported from node {node}")).into());
         }
-        let (mut leaders, mut seen) = (Vec::new(), HashSet::new());
+        let (mut leaders, mut legs, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         for claim in claims {
             if seen.contains(&claim) {
+                continue;
+            }
+            if let Some(record) = replicated_volume_of(client, store, &claim).await {
+                match LegMove::plan(store, &claim, &record, Some(node), &destination) {
+                    Ok(Some(leg)) => legs.push(leg),
+                    Ok(None) => left.push(format!("claim {claim} stays: --to names a node that has a leg of it")),
+                    Err(error) => left.push(format!("claim {claim} stays: {error}")),
+                }
                 continue;
             }
             match plan_move(client, store, &claim, &destination).await {
@@ -60,21 +71,25 @@ impl Drain {
                 Err(error) => left.push(format!("claim {claim} stays: {error}")),
             }
         }
-        Ok(Self { destination, leaders, left })
+        Ok(Self { destination, leaders, legs, left })
     }
 
     pub fn has_moves(&self) -> bool {
-        !self.leaders.is_empty()
+        !self.leaders.is_empty() || !self.legs.is_empty()
     }
 
-    /// Passes each group in turn to `move_group`. Returns a line for each thing that stays on the node.
+    /// Passes each leg in turn to `move_leg`, and each group to `move_group`. Returns a line for each thing that stays on the node.
     pub async fn carry_out<E: From<AdminError> + Display>(
         self,
         client: &Client,
         store: &dyn Store,
+        move_leg: impl AsyncFn(&LegMove) -> Result<(), E>,
         move_group: impl AsyncFn(MoveGroup) -> Result<(), E>,
     ) -> Vec<String> {
-        let Self { destination, leaders, mut left } = self;
+        let Self { destination, leaders, legs, mut left } = self;
+        for leg in &legs {
+            left.extend(move_leg(leg).await.err().map(|error| format!("claim {} stays: {error:#}", leg.claim)));
+        }
         for claim in leaders {
             // Each group is planned again, since the groups before it have taken room.
             let outcome = async {

@@ -11,6 +11,7 @@ pub mod drain;
 mod ending;
 mod fence;
 mod journal;
+pub mod legs;
 pub mod mover;
 pub mod passes;
 pub mod plan;

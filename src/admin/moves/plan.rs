@@ -68,6 +68,8 @@ pub async fn plan_move(
         };
         let id = handle_of(&volume).and_then(VolumeId::parse).filter(|id| id.key().kind == Kind::Local);
         match id {
+            // A replicated volume follows its pods to any node.
+            Some(id) if store.find(&id).await?.is_some_and(|record| record.replication().is_some()) => {}
             Some(id) if !id.is_share() => new.push((volume, get_volume(store, &id.to_string()).await?)),
             _ if companion != name => {}
             Some(_) => return Err(refuse(name, "it is a share, and shares cannot be moved; clone it instead")),

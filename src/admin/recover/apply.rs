@@ -11,6 +11,7 @@ use super::{
     plan::Plan,
     step::{RecordChange, Step, VolumeChange, placed},
 };
+use crate::model::attributes::Attributes;
 use crate::{
     admin::{agents::Agents, error::Result, persistent_volume, wait::until},
     kube::api::call,
@@ -85,7 +86,7 @@ async fn limits_of(client: &Client, record: &Record) -> IoLimits {
         let api = Api::<DynamicObject>::all_with(client.clone(), &kind);
         if let Ok(class) = call("read class", name, api.get(name)).await {
             let parameters = serde_json::from_value(class.data["parameters"].clone()).unwrap_or_default();
-            return IoLimits::parse(&parameters).unwrap_or_default();
+            return Attributes::parse(&parameters).unwrap_or_default().limits;
         }
     }
     IoLimits::default()

@@ -5,6 +5,7 @@
 
 mod apply;
 mod binding;
+mod legs;
 mod plan;
 pub mod restored_records;
 mod step;

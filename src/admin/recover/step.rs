@@ -87,6 +87,9 @@ impl fmt::Display for Step {
                 format!("new PersistentVolume {} for claim {claim}", binding.name)
             }
             (VolumeChange::New(binding), _) => format!("new PersistentVolume {}, released", binding.name),
+            (VolumeChange::Moved(volume), _) if record.replication().is_some() => {
+                format!("PersistentVolume {} freed from its node", volume.name_any())
+            }
             (VolumeChange::Moved(volume), _) => {
                 format!("PersistentVolume {} moved to node {}", volume.name_any(), record.placement.node)
             }

@@ -6,6 +6,7 @@ use kube::{Api, Client};
 
 use super::{
     binding::Volumes,
+    legs::rebuild,
     step::{RecordChange, placed},
 };
 use crate::{
@@ -41,6 +42,9 @@ pub(super) async fn place(
     search: &Search,
 ) -> Result<Verdict> {
     let id = seen[0].1.id();
+    if seen.iter().any(|(_, orphan)| orphan.replication.is_some()) {
+        return Ok(place_legs(seen, old));
+    }
     let (volume, is_local) = (volumes.get(&id.to_string()), id.is_local());
     let pinned_elsewhere = |found: &Record| persistent_volume::other_node(volume?, found);
     let at_home = seen
@@ -76,6 +80,22 @@ pub(super) async fn place(
             }
         }
     })
+}
+
+fn place_legs(seen: &[(&String, &OrphanStorage)], old: Option<&Record>) -> Verdict {
+    let whole: Vec<_> = seen.iter().copied().filter(|(_, orphan)| !orphan.unlabelled).collect();
+    match (old, rebuild(&whole)) {
+        (Some(old), _) => match seen.iter().find(|(node, orphan)| old.id() != orphan.id() || !old.is_on(node)) {
+            Some((node, _)) => {
+                Verdict::Leave(format!("on node {node} is a leg that is no longer used; see `cistern orphans`"))
+            }
+            None => Verdict::InOrder,
+        },
+        (None, Some(record)) => Verdict::Write(record.into(), RecordChange::NewRecord),
+        (None, None) => {
+            Verdict::Leave("has replicas, and no node knows which leg is current; see docs/replicas.md".into())
+        }
+    }
 }
 
 /// Whether the storage is known to be gone from the record's node. Finding it elsewhere is no proof: two nodes can see

@@ -88,6 +88,9 @@ pub struct DoctorArgs {
     /// Check for `cistern standalone`, which needs no kubelet, and every tool on the machine itself
     #[arg(long)]
     pub standalone: bool,
+    /// Also check for serving replicas on this port
+    #[arg(long, value_name = "PORT", conflicts_with = "standalone", hide = true)]
+    pub replica_port: Option<u16>,
 }
 
 #[derive(Args)]
@@ -159,6 +162,19 @@ pub struct DrainArgs {
     pub to: Option<String>,
     #[command(flatten)]
     pub moving: MovingArgs,
+}
+
+#[derive(Args)]
+pub struct FailoverArgs {
+    /// The node whose writes are given up
+    #[arg(value_name = "NODE", value_parser = plain_name::<253>)]
+    pub node: String,
+    /// Only this claim's volume; the node may then be ready
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    pub claim: Option<String>,
+    /// Go ahead; without this, only show what would be lost
+    #[arg(long)]
+    pub accept_data_loss: bool,
 }
 
 #[derive(Args)]

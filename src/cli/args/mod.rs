@@ -13,8 +13,8 @@ use clap::{Parser, Subcommand};
 use self::{
     backups::{BackupsArgs, RestoreArgs},
     commands::{
-        AdoptArgs, DisksArgs, DoctorArgs, DrainArgs, ImportArgs, ListArgs, MoveArgs, OrphansArgs, PassphrasesArgs,
-        RecoverArgs, RetireArgs, SyncArgs,
+        AdoptArgs, DisksArgs, DoctorArgs, DrainArgs, FailoverArgs, ImportArgs, ListArgs, MoveArgs, OrphansArgs,
+        PassphrasesArgs, RecoverArgs, RetireArgs, SyncArgs,
     },
     roles::{ControllerArgs, NodeArgs, ServeShareArgs, StandaloneArgs, WebhookArgs},
     values::duration,
@@ -72,6 +72,9 @@ pub enum Command {
     Move(MoveArgs),
     /// Move every local volume off a node
     Drain(DrainArgs),
+    /// Let the replicated volumes that wait for a lost node go on from stale legs
+    #[command(hide = true)]
+    Failover(FailoverArgs),
     /// List storage that has no record and records that have no owner, and delete them on request
     Orphans(OrphansArgs),
     /// Rebuild records and PersistentVolumes from what the storage says about itself

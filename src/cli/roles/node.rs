@@ -9,7 +9,9 @@ use crate::{
     backup::target::Targets,
     cli::{args::roles::NodeArgs, cluster::ClusterArgs, config_file::read_config, reload, state_dir::StateDir},
     csi::server::Services,
-    node::{Node, NodeSettings, mounter::revocation::Revoker, pools::Pools, share_firewall},
+    node::{
+        Node, NodeSettings, mounter::revocation::Revoker, pools::Pools, replicas::host::ReplicaSettings, share_firewall,
+    },
     work::tasks::Tasks,
 };
 
@@ -17,7 +19,10 @@ use crate::{
 pub async fn start(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Result<Role> {
     let config = args.config.as_deref().map(|file| read_config(file, &args.node_id)).transpose()?.unwrap_or_default();
     let (state, installation) = (StateDir::lock(&args.common.state_dir)?, &args.common.installation);
-    let (client, store) = cluster.connect_as_node(args.topology_label).await?;
+    let replicas = (args.peer_ip.zip(args.replica_port))
+        .map(|address| ReplicaSettings { address: address.into(), resync_rate: args.resync_rate });
+    let leg_node = replicas.as_ref().map(|_| args.node_id.clone());
+    let (client, store) = cluster.connect_as_node(args.topology_label, leg_node).await?;
     let metrics = start_metrics(&tasks, args.common.metrics_address, store.clone()).await?;
     store.follow_records(&tasks, Some(&args.node_id));
     store.follow_requests(&tasks, &args.node_id);
@@ -33,6 +38,7 @@ pub async fn start(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Resul
         peer_address: args.peer_ip.map(|ip| (ip, args.peer_port).into()),
         transfer_rate: args.throttle.transfer_rate,
         targets: targets.clone(),
+        replicas,
     };
     let node = Node::open(settings, pools, store, tasks.clone()).await?;
     // The firewall must be up before the first report, which makes share servers admit this node's addresses.

@@ -40,6 +40,7 @@ pub async fn start(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
         peer_address: None,
         transfer_rate: args.throttle.transfer_rate,
         targets: targets.clone(),
+        replicas: None,
     };
     let node = Node::open(settings, pools, store.clone(), tasks.clone()).await?;
     node.reporter.publish().await?;

@@ -141,6 +141,11 @@ impl Relationships {
             );
         }
         let record = seen.insert(get_volume(&*self.store, &handle).await?);
+        if record.replication().is_some() {
+            return Err(
+                ModelError::invalid("localPVCName", format!("claim {local} has replicas, and so no mirror")).into()
+            );
+        }
         match (record.mirror().map(|mirror| &mirror.relationship), spec.state) {
             _ if record.desired.state != State::Kept || record.is_fenced() => Err(waiting("be bound").into()),
             (Some(own), _) if own == name => {

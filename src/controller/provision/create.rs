@@ -7,6 +7,7 @@ use super::{
     grant::grant_volume,
     helpers::snapshot_source_of,
     import::{Import, import_volume},
+    legs::{check_offered, replicate},
     namesake::check_no_namesake,
     placement::{self, Requirement},
     policies::check_policies,
@@ -29,7 +30,8 @@ use crate::{
         error::ModelError,
         id::{Kind, RecordKey},
         parameters::parse_flag,
-        record::{Record, desired::State, placement::Storage},
+        record::{Record, desired::State, legs, placement::Storage},
+        replication::REPLICAS,
         resolve::{Seed, VolumeConfig, resolve},
     },
     store::nodes::Nodes,
@@ -51,6 +53,14 @@ pub async fn create_volume(provisioner: &Provisioner, mut request: CreateVolume)
         resolve(&request.name, &request.capabilities, request.source.is_some(), &request.parameters, &annotations)?;
     if config.storage.kind() == Kind::Nfs {
         request.limits.check_nfs()?;
+    }
+    if request.replicas > 1 {
+        check_offered(&provisioner.store.nodes().all())?;
+        if matches!(config.seed, Seed::Import { .. }) {
+            return Err(
+                ModelError::invalid(REPLICAS, "an import gets them afterwards, by a VolumeAttributesClass").into()
+            );
+        }
     }
     if !matches!(config.seed, Seed::SharedFrom(_)) {
         find_secrets(&mut config.settings, &request.name, provisioner.claims().zip(claim.as_deref())).await?;
@@ -89,7 +99,7 @@ pub async fn create_volume(provisioner: &Provisioner, mut request: CreateVolume)
                 // A copy is made beside its source, and its pods can be anywhere.
                 request.requirement = Requirement::default();
             }
-            create_own(provisioner, &request, &config, claim.as_deref()).await?
+            Box::pin(create_own(provisioner, &request, &config, claim.as_deref())).await?
         }
     };
     Ok(Created { record, granted_handle: None })
@@ -153,11 +163,12 @@ async fn create_own(
         check_same(store.nodes(), &record, request, config)?;
     }
     let record = snapshot_source_of(store, record, watch.time_left()).await?;
-    let record = watch.until(record, Record::is_usable).await.inspect_err(|error| {
-        if kind == Kind::Nfs && matches!(error, ControllerError::Model(ModelError::Reported(_))) {
-            provisioner.nfs.advance();
-        }
-    })?;
+    let record =
+        watch.until(record, |record| record.is_usable() && legs::are_made(record)).await.inspect_err(|error| {
+            if kind == Kind::Nfs && matches!(error, ControllerError::Model(ModelError::Reported(_))) {
+                provisioner.nfs.advance();
+            }
+        })?;
     if !request.size.accepts(record.size()) {
         return Err(exists(request, &format!("a size of {}", record.size())));
     }
@@ -210,6 +221,9 @@ async fn first_record(
         volume.limits = request.limits;
         volume.ignores_orphans = ignores_orphans;
     });
+    if request.replicas > 1 {
+        replicate(&store.nodes().all(), &mut record, request.replicas)?;
+    }
     Ok(record)
 }
 

@@ -13,6 +13,7 @@ mod grant;
 pub mod group;
 pub mod helpers;
 pub mod import;
+pub mod legs;
 mod namesake;
 pub mod placement;
 mod policies;

@@ -1,5 +1,6 @@
 //! The controller's read-only calls.
 
+use super::legs::check_offered;
 use crate::{
     controller::error::Result,
     kube::error::ApiError,
@@ -73,6 +74,9 @@ pub fn capacity(
     let nodes = store.nodes().all();
     let reports =
         nodes.iter().filter(|node| within(&node.report.topology, place)).filter_map(|node| node.report.pool(pool));
+    // Too few nodes are left to CreateVolume, whose refusal names the cause.
+    let needs_legs = parameters.replicas()? > 1 && check_offered(&nodes).is_ok();
+    let reports = reports.filter(|pool| pool.takes_legs || !needs_legs);
     let header = if parameters.flag("encrypted")? { HEADER_SIZE } else { Bytes(0) };
     let rooms: Vec<Bytes> =
         reports.map(|pool| pool.space.available.minus(header)).filter(|room| *room >= content.minimum_size()).collect();

@@ -41,7 +41,7 @@ pub(super) fn check_same(nodes: &Nodes, record: &Record, request: &CreateVolume,
     if pool != asked_for && pool.as_deref().is_none_or(|pool| !is_in_pool(nodes, record, pool)) && !follows_source {
         return Err(exists(request, "its storage in another pool"));
     }
-    if !request.requirement.allows(&topology_of(nodes, &record.placement.node)) {
+    if record.replication().is_none() && !request.requirement.allows(&topology_of(nodes, &record.placement.node)) {
         return Err(exists(request, &format!("its storage on node {}", record.placement.node)));
     }
     Ok(())

@@ -13,6 +13,8 @@ pub struct CreateVolume {
     pub requirement: Requirement,
     pub source: Option<Source>,
     pub limits: IoLimits,
+    /// How many legs the volume is to have.
+    pub replicas: u8,
 }
 
 pub enum Source {

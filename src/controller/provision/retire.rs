@@ -18,7 +18,8 @@ use crate::{
     },
     model::{
         handle::Handle,
-        record::{Record, desired::State},
+        record::{Record, desired::State, legs},
+        replication::Replication,
         share,
     },
     store::{Selection, Store},
@@ -29,6 +30,10 @@ const CONFLICT_ATTEMPTS: usize = 5;
 pub struct Retirement {
     node: String,
     pub records: Vec<Record>,
+    /// The replicated volumes that lose only their leg on the node.
+    pub legs: Vec<Record>,
+    /// The replicated volumes whose only current leg is on the node. They wait for `cistern failover`, and keep it.
+    pub stranded: Vec<Record>,
     pub claims: Vec<PersistentVolumeClaim>,
     pub pods: Vec<Pod>,
 }
@@ -39,6 +44,8 @@ impl Retirement {
     pub async fn plan(client: &Client, store: &dyn Store, node: &str, lost: impl Fn(&Record) -> bool) -> Result<Self> {
         let mut records = store.list(Selection::Node(node)).await?;
         records.retain(lost);
+        let has_others = |record: &mut Record| legs::without(record, node).is_some();
+        let (legs, stranded) = records.extract_if(.., has_others).partition(|record| can_spare(record, node));
         let handles = |record: &Record| [record.id().to_string(), Handle::Backing(record.id().clone()).to_string()];
         let ids: HashSet<String> = records.iter().flat_map(handles).collect();
         let mut volumes = list_all("PersistentVolumes", &Api::<PersistentVolume>::all(client.clone()), None).await?;
@@ -58,7 +65,7 @@ impl Retirement {
             let all = list_all("pods", &Api::<Pod>::namespaced(client.clone(), &namespace), None).await?;
             pods.extend(all.into_iter().filter(|pod| claims_of(pod).any(|claim| names.contains(&claim))));
         }
-        Ok(Self { node: node.into(), records, claims, pods })
+        Ok(Self { node: node.into(), records, legs, stranded, claims, pods })
     }
 
     /// Retires the records, deletes the claims and pods, and removes the records. `node_is_dead` says that no kubelet
@@ -67,6 +74,17 @@ impl Retirement {
     /// Retired comes first, so that deleting the claims destroys nothing. The records go last, so that an interrupted
     /// run can be repeated.
     pub async fn carry_out(&self, client: &Client, store: &dyn Store, node_is_dead: bool) -> Result<()> {
+        let drop_leg = |record: &mut Record| {
+            if let Some(rest) = legs::without(record, &self.node).filter(|_| can_spare(record, &self.node)) {
+                *record = rest;
+            }
+            if node_is_dead && record.members().is_some_and(|members| members.primary_on(&self.node).is_some()) {
+                record.edit_replication(Replication::depose);
+            }
+        };
+        for record in &self.legs {
+            store.amend(record.id(), &drop_leg).await?;
+        }
         for record in &self.records {
             let retire = |record: Record| async move {
                 store.update(&record.with(|record| record.desired.state = State::Retired)).await.map(drop)
@@ -92,6 +110,11 @@ impl Retirement {
         }
         Ok(())
     }
+}
+
+/// Whether a replicated volume loses no write with its leg on `node`.
+fn can_spare(record: &Record, node: &str) -> bool {
+    record.is_on(node) && (record.is_doomed() || record.members().is_some_and(|members| !members.is_last_current(node)))
 }
 
 /// Removes the label by which a shared volume finds its retained data, for which it would otherwise wait for ever.

@@ -2,13 +2,22 @@
 
 use super::{
     grant::check_size,
+    legs::replicate,
     query::get_volume,
     watch::{Watch, waiting_for_agent},
 };
 use crate::{
     controller::error::{ControllerError, Result},
     kube::error::ApiError,
-    model::{error::ModelError, handle::Handle, id::VolumeId, limits::IoLimits, record::Record, size_range::SizeRange},
+    model::{
+        attributes::Attributes,
+        error::ModelError,
+        handle::Handle,
+        id::VolumeId,
+        record::{Record, legs},
+        replication::check_size as check_size_of_legs,
+        size_range::SizeRange,
+    },
     store::Store,
 };
 
@@ -21,11 +30,31 @@ pub async fn expand_volume(store: &dyn Store, volume: &str, size: SizeRange) -> 
     if let Some(limit) = size.limit.filter(|limit| *limit < record.size()) {
         return Err(ModelError::SizeOutOfRange { smallest: record.size(), limit }.into());
     }
-    revise(store, &record, |record| record.desired.size = size, |record| record.size() >= size.required).await
+    if record.replication().is_some() {
+        check_size_of_legs(size.required)?;
+    }
+    let is_grown = |record: &Record| record.size() >= size.required && legs::are_made(record);
+    revise(store, &record, |record| ask_to_grow(record, size), is_grown).await
 }
 
-pub async fn modify_volume(store: &dyn Store, volume: &str, limits: IoLimits) -> Result<()> {
-    let record = get_volume(store, volume).await?;
+/// Also has each leg try again that found no room for an earlier growth.
+fn ask_to_grow(record: &mut Record, size: SizeRange) {
+    if std::mem::replace(&mut record.desired.size, size) != size {
+        for storage in record.status.legs.iter_mut().filter_map(|leg| leg.storage.as_mut()) {
+            storage.failure.take_if(|_| storage.allocation.is_some());
+        }
+    }
+}
+
+/// Returns once the limits apply. Legs come and go afterwards.
+pub async fn modify_volume(store: &dyn Store, volume: &str, Attributes { limits, replicas }: Attributes) -> Result<()> {
+    let mut record = get_volume(store, volume).await?;
+    if let Some(wanted) = replicas.filter(|wanted| *wanted != record.replication().map_or(1, |it| it.wanted)) {
+        if record.edit_replication(|replication| replication.wanted = wanted).is_none() {
+            replicate(&store.nodes().all(), &mut record, wanted)?;
+        }
+        record = store.update(&record).await?;
+    }
     if !record.id().is_local() {
         limits.check_nfs()?;
     }

@@ -83,7 +83,7 @@ impl ClaimedShares {
         let server = Server {
             key,
             image: &self.config.image,
-            node: Some(record.placement.node.as_str()),
+            node: record.replication().is_none().then_some(record.placement.node.as_str()),
             adopt: record.identity.source.is_some(),
             settings: &record.identity.settings,
         };

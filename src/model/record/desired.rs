@@ -15,6 +15,7 @@ use crate::model::{
     id::VolumeId,
     intake::Intake,
     limits::IoLimits,
+    replication::Replication,
     settings::Origin,
     size_range::SizeRange,
 };
@@ -79,6 +80,9 @@ pub struct VolumeDetails {
     pub restored_from: Option<RepositoryName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_backup: Option<Box<BackupAge>>,
+    /// For a volume with replicas, its legs and its primary.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replication: Option<Box<Replication>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

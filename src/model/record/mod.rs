@@ -5,11 +5,14 @@
 
 pub mod desired;
 pub mod identity;
+pub mod legs;
 mod passes;
 pub mod placement;
 pub mod provenance;
 pub mod status;
 pub mod stored;
+
+use std::sync::Arc;
 
 use self::{
     desired::{Desired, Details, SnapshotDetails, State, VolumeDetails},
@@ -34,6 +37,7 @@ use super::{
     id::{RecordKey, VolumeId},
     intake::{DIVERGE_FROM, Intake, Mirror, Pass},
     limits::IoLimits,
+    replication::{Replication, membership::Membership},
     settings::Origin,
     size::Bytes,
     size_range::SizeRange,
@@ -54,6 +58,8 @@ pub struct Record {
 pub struct Revision {
     pub uid: String,
     pub version: String,
+    /// Set if the record is one agent's [view](legs::view) of a replicated volume: the record as it is stored.
+    pub whole: Option<Arc<Record>>,
 }
 
 impl Record {
@@ -96,7 +102,34 @@ impl Record {
         }
     }
 
+    pub fn replication(&self) -> Option<&Replication> {
+        self.volume()?.replication.as_deref()
+    }
+
+    pub fn members(&self) -> Option<&Membership> {
+        Some(&self.replication()?.members)
+    }
+
+    /// Applies `edit` if the volume is replicated.
+    pub fn edit_replication<T>(&mut self, edit: impl FnOnce(&mut Replication) -> T) -> Option<T> {
+        let Details::Volume(volume) = &mut self.details else { return None };
+        volume.replication.as_deref_mut().map(edit)
+    }
+
+    /// Whether this is the view of a leg that is not on the stored record's own node.
+    pub fn is_further_leg(&self) -> bool {
+        self.revision.whole.as_ref().is_some_and(|whole| whole.placement.node != self.placement.node)
+    }
+
+    /// Whether `node` has some of its storage, or is to get some.
+    pub fn is_on(&self, node: &str) -> bool {
+        self.placement.node == node || self.members().is_some_and(|members| members.leg(node).is_some())
+    }
+
     pub fn provenance(&self) -> Provenance<'_> {
+        if self.is_further_leg() {
+            return Provenance::Empty;
+        }
         Provenance::of(self.identity.source.as_ref(), self.origin(), self.intake())
     }
 
@@ -276,6 +309,11 @@ impl Record {
 
     pub fn is_pinned(&self) -> bool {
         self.id().is_pinned()
+    }
+
+    /// Whether its pods can run only on its node.
+    pub fn has_node_affinity(&self) -> bool {
+        self.is_pinned() && self.replication().is_none()
     }
 
     /// Fails unless pods can use the volume with `capability`.

@@ -7,8 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::placement::Allocation;
 use crate::model::{
-    backup::upload::UploadStatus, claim::Tenure, encryption::HeaderStatus, failure::Fault, intake::Progress,
-    limits::IoLimits, size::Bytes,
+    backup::upload::UploadStatus,
+    claim::Tenure,
+    encryption::HeaderStatus,
+    failure::Fault,
+    intake::Progress,
+    limits::IoLimits,
+    replication::reports::{ArrayReport, LegReport},
+    size::Bytes,
 };
 
 /// What the agent has done.
@@ -44,10 +50,77 @@ pub struct Status {
     /// For an encrypted volume or snapshot, what its header says.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub header: Option<Box<HeaderStatus>>,
+    /// For a volume with replicas, an entry for each leg.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub legs: Vec<LegStatus>,
+    /// For a volume with replicas, its resyncs and scrubs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub array: Option<Box<ArrayReport>>,
     /// Why the storage could not be created, or why the last change to the spec was rejected.
     pub failure: Option<Fault>,
     /// What is holding up the agent's current work, or why a deletion was rejected.
     pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LegStatus {
+    pub node: String,
+    /// Absent for the leg on `spec.node`, whose storage the volume's own status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<LegStorage>,
+    #[serde(flatten)]
+    pub report: LegReport,
+}
+
+/// The fields of a volume's status that each leg has for itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LegStorage {
+    pub phase: Phase,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocation: Option<Allocation>,
+    #[serde(skip_serializing_if = "Tenure::is_plain")]
+    pub tenure: Tenure,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Fault>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<Obstacle>,
+}
+
+impl Status {
+    pub fn storage(&self) -> LegStorage {
+        let Self { phase, allocation, tenure, failure, obstacle, .. } = self;
+        LegStorage {
+            phase: *phase,
+            allocation: allocation.clone(),
+            tenure: *tenure,
+            failure: failure.clone(),
+            obstacle: obstacle.clone(),
+        }
+    }
+
+    pub fn set_storage(&mut self, LegStorage { phase, allocation, tenure, failure, obstacle }: LegStorage) {
+        (self.phase, self.allocation, self.tenure) = (phase, allocation, tenure);
+        (self.failure, self.obstacle) = (failure, obstacle);
+    }
+
+    pub fn leg(&self, node: &str) -> Option<&LegStatus> {
+        self.legs.iter().find(|leg| leg.node == node)
+    }
+
+    /// Makes the entry if there is none.
+    pub fn leg_mut(&mut self, node: &str) -> &mut LegStatus {
+        let index = self.legs.iter().position(|leg| leg.node == node).unwrap_or_else(|| {
+            self.legs.push(LegStatus { node: node.into(), ..LegStatus::default() });
+            self.legs.len() - 1
+        });
+        &mut self.legs[index]
+    }
+
+    pub fn report_of(&self, node: &str) -> LegReport {
+        self.leg(node).map(|leg| leg.report.clone()).unwrap_or_default()
+    }
 }
 
 /// Pending: no storage has been touched. Creating: storage may exist where `allocation` says. Ready: the storage

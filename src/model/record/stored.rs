@@ -12,13 +12,13 @@ use super::{
     status::Status,
 };
 
-/// The newest version. Only a record that is encrypted, is a backup or is restored from one has it, so that a release
-/// which would overlook that refuses the record. Any other record is version 1.
+/// The newest version. Only a record that is encrypted, is replicated, is a backup or is restored from one has it, so
+/// that a release which would overlook that refuses the record. Any other record is version 1.
 pub const NEWEST_VERSION: u32 = 2;
 
 pub fn version_of(record: &Record) -> u32 {
     let is_newer = record.encryption().is_some() || record.upload().is_some() || record.restored_from().is_some();
-    if is_newer { NEWEST_VERSION } else { 1 }
+    if is_newer || record.replication().is_some() { NEWEST_VERSION } else { 1 }
 }
 
 /// The spec of a volume or snapshot. All kinds of record share these fields.
@@ -69,7 +69,7 @@ impl<'de> Deserialize<'de> for Record {
         if format_version > version_of(&record) {
             // The API server drops the fields that its definitions lack.
             return Err(D::Error::custom(
-                "it has lost its encryption or backup settings; run `cistern crds | kubectl apply --server-side -f -`",
+                "it has lost its encryption, replicas or backup settings; run `cistern crds | kubectl apply --server-side -f -`",
             ));
         }
         Ok(record)

@@ -7,11 +7,11 @@ use super::{
     needs::{Needs, report_missing},
     system_file::read_or_empty,
 };
-use crate::model::diagnosis::Findings;
+use crate::{model::diagnosis::Findings, node::replicas::host::MODULES};
 
 const OLDEST_KERNEL: (u32, u32) = (5, 10);
 
-pub fn check_kernel(environment: Environment, needs: Needs, findings: &mut Findings) {
+pub fn check_kernel(environment: Environment, needs: Needs, has_replicas: bool, findings: &mut Findings) {
     let release = read_or_empty("/proc/sys/kernel/osrelease").trim().to_owned();
     let mut numbers = release.split(['.', '-']).map(|part| part.parse().unwrap_or(0));
     if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_KERNEL {
@@ -41,7 +41,9 @@ pub fn check_kernel(environment: Environment, needs: Needs, findings: &mut Findi
         ("dm_raid", raid),
         ("dm_crypt", ("encrypted volumes", false)),
     ];
-    let (found, missing): (Vec<_>, Vec<_>) = modules.into_iter().partition(|(module, _)| exists(module));
+    let for_replicas = MODULES.into_iter().filter(|_| has_replicas).map(|module| (module, ("replicas", true)));
+    let (found, missing): (Vec<_>, Vec<_>) =
+        modules.into_iter().chain(for_replicas).partition(|(module, _)| exists(module));
     findings.ok("kernel features", found.iter().map(|(module, _)| *module).collect::<Vec<_>>().join(", "));
     for (module, need) in missing {
         let fix = format!("install your distribution's extra kernel modules, and try `modprobe {module}`");

@@ -11,6 +11,7 @@ mod kubelet;
 mod needs;
 mod pools;
 mod privileges;
+mod replicas;
 mod system_file;
 mod tools;
 
@@ -29,6 +30,8 @@ pub struct Doctor {
     /// `None` if no config was given.
     pub pools: Option<Vec<PoolConfig>>,
     pub targets: Arc<Targets>,
+    /// Absent if the node is to serve no replicas.
+    pub replica_port: Option<u16>,
     /// The cluster, if this machine is set up to reach one.
     pub client: Option<kube::Client>,
 }
@@ -38,10 +41,13 @@ impl Doctor {
         let mut findings = Findings::default();
         let is_privileged = privileges::check_privileges(&mut findings);
         let needs = Needs::of(self.pools.as_deref(), self.environment);
-        kernel::check_kernel(self.environment, needs, &mut findings);
+        kernel::check_kernel(self.environment, needs, self.replica_port.is_some(), &mut findings);
         tools::check_tools(self.environment, needs, &mut findings);
         if self.environment != Environment::Standalone {
             kubelet::check_kubelet(self.environment, &self.kubelet_dir, &mut findings);
+        }
+        if let Some(port) = self.replica_port {
+            replicas::check_replicas(self.environment, port, &mut findings);
         }
         if let Some(client) = &self.client {
             cluster::check_limits(client, &mut findings).await;

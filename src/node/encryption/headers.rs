@@ -9,8 +9,14 @@ use super::token::Token;
 use crate::{
     host::luks::Luks,
     model::{encryption::HeaderStatus, id::VolumeId, record::Record},
-    node::{context::NodeContext, error::Result},
-    storage::stack::DeviceStack,
+    node::{
+        context::NodeContext,
+        error::{NodeError, Result},
+    },
+    storage::{
+        replica::array::Array,
+        stack::{DeviceStack, layer::is_abandoned},
+    },
     store::{cache::Change, reconcile::reconcile_queue},
     work::{
         queue::Queue,
@@ -81,7 +87,15 @@ async fn report(cx: Arc<NodeContext>, outcomes: Arc<Outcomes>, id: VolumeId) -> 
     let Some(record) = cx.store.cache().find(&id).filter(|record| is_readable(record) && record.is_managed()) else {
         return Ok(());
     };
-    let luks = Luks::read(&cx.pools.of(&record)?.storage.locate(&id).await?).await?;
+    let array = Array(id.clone());
+    let top = blocking::<_, NodeError>(move || Ok(array.top_device().filter(|top| !is_abandoned(top)))).await?;
+    let path = match top {
+        Some(top) => top.path(),
+        // Another leg may lack the latest header.
+        None if record.is_further_leg() || !record.is_on(&cx.name) => return Ok(()),
+        None => cx.pools.of(&record)?.storage.locate(&id).await?,
+    };
+    let luks = Luks::read(&path).await?;
     drop(lock);
     let (exists, fingerprint) = (luks.is_some(), luks.and_then(|luks| Token::of(&luks.header).fingerprint));
     let outcome = locked(&outcomes).get(&id).cloned();

@@ -4,6 +4,7 @@
 
 pub mod mark;
 pub mod rules;
+pub mod usage;
 
 use std::{
     collections::HashMap,

@@ -16,7 +16,7 @@ use crate::{
         error::{NodeError, Result},
         marks::{Marks, mark::Mark},
     },
-    storage::filesystem,
+    storage::{filesystem, replica::array::Array},
 };
 
 /// NodeExpandVolume. The reconciler has grown the device already. Returns the volume's size.
@@ -63,6 +63,9 @@ pub(super) async fn expand_locked(
                 return Err(ModelError::wrong_use(id, problem).into());
             }
         };
+        if Bytes(device.size()?) < required && Array(id.clone()).top_device().is_some() {
+            return Err(ModelError::Waiting(format!("the legs of {id} to grow")).into());
+        }
         Ok(Some((id.clone(), Bytes(device.size()?), device, filesystem)))
     });
     let Some((id, size, device, filesystem)) = found.await? else { return Ok(required) };

@@ -1,4 +1,4 @@
-//! Formats a new volume, if and only if its format mark permits that.
+//! Formats a new volume whose format mark permits that.
 
 use std::{
     fs::{File, Permissions},
@@ -8,47 +8,17 @@ use std::{
 
 use crate::{
     host::error::IoContext,
-    model::{capability::Content, error::ModelError, id::VolumeId, record::Record, size::Bytes},
+    model::{capability::Content, id::VolumeId, record::Record, size::Bytes},
     node::{
         error::Result,
         marks::{
             Marks,
             mark::{Mark, MarkState},
-            rules::{Formatting, formatting},
         },
     },
-    storage::{filesystem, pool::Pool, stack::DeviceStack},
+    storage::{filesystem, stack::DeviceStack},
     work::tasks::blocking,
 };
-
-/// Returns the mark, in the state `Formatting`, if the volume is to be formatted. Otherwise the mark is durably closed,
-/// or does not count, so nothing will ever format the volume.
-pub(super) async fn permit_format(
-    marks: &Marks,
-    pool: &dyn Pool,
-    record: &Record,
-    stack: &DeviceStack,
-) -> Result<Option<Mark>> {
-    let id = record.id();
-    let Some(mark) = marks.read(id).await?.filter(|mark| mark.state != MarkState::Closed) else { return Ok(None) };
-    let stored = pool.find(id).await?.ok_or_else(|| ModelError::NoSuchVolume(id.to_string()))?;
-    match formatting(&mark, &stored, record.is_bare()) {
-        Formatting::Ignore => {
-            tracing::warn!(volume = %id, "its format mark was made for other storage, and does not count");
-            return Ok(None);
-        }
-        Formatting::Wait => return Err(ModelError::Waiting(format!("volume {id} to be filled")).into()),
-        Formatting::Format => return Ok(Some(mark)),
-        Formatting::FormatIfBlank if stack.edges_are_blank().await? => {
-            return marks.write(id, Mark { state: MarkState::Formatting, ..mark }).await.map(Some);
-        }
-        Formatting::FormatIfBlank => {
-            tracing::warn!(volume = %id, "it should be empty but holds data, so it will never be formatted");
-        }
-        Formatting::Close => {}
-    }
-    marks.write(id, Mark { state: MarkState::Closed, ..mark }).await.map(|_| None)
-}
 
 /// Makes the filesystem, if the volume has one, and closes the mark that `permit_format` has returned.
 pub(super) async fn format(

@@ -51,6 +51,9 @@ pub struct Entry {
     /// For a staging, whether its volume is of use only while it is unlocked.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub encrypted: bool,
+    /// For a staging, whether its volume is of use only through all its legs.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub replicated: bool,
 }
 
 impl Entry {
@@ -68,12 +71,14 @@ impl Entry {
             context: options.context().map(String::from),
             source: None,
             encrypted: false,
+            replicated: false,
         }
     }
 
     /// Whether this is the entry that `wanted` became when it was mounted.
     pub fn is_mount_of(&self, wanted: &Self) -> bool {
-        Self { source: wanted.source.clone(), encrypted: wanted.encrypted, ..self.clone() } == *wanted
+        let Self { encrypted, replicated, .. } = *wanted;
+        Self { source: wanted.source.clone(), encrypted, replicated, ..self.clone() } == *wanted
     }
 
     pub fn context_mismatch(&self, wanted: &Self) -> NodeError {
@@ -90,10 +95,11 @@ impl Entry {
         })
     }
 
-    /// The stack of a staged block volume, if it is open. An LV outlasts a reboot, and its mapping does not. Blocks.
+    /// The stack of a staged block volume, if it is open. An LV outlasts a reboot, and the layers on it do not. Blocks.
     pub fn staged_stack(&self) -> Result<Option<DeviceStack>> {
         let stack = self.volume.own_id().map(DeviceStack::find).transpose()?.flatten();
-        Ok(stack.filter(|stack| stack.is_unlocked() || !self.encrypted))
+        Ok(stack
+            .filter(|stack| (stack.is_unlocked() || !self.encrypted) && (stack.is_replicated() || !self.replicated)))
     }
 
     /// The id of the volume, if this is a pod's mount of one that another node may be asked to delete.

@@ -33,7 +33,7 @@ use self::{
     flush::Flusher, health::MountHealth, ledger::Ledger, local::LocalMounter, nfs::NfsMounter, points::Scratch,
     probes::Probes, publish::Publisher, snapshot_dir::SnapshotDir, stage::Stager, stats::Stats, unmount::Unmounter,
 };
-use super::{context::NodeContext, encryption::Unlocker};
+use super::{context::NodeContext, encryption::Unlocker, replicas::primary::Promoter};
 use crate::storage::throttle::Throttle;
 
 pub struct Mounter {
@@ -52,6 +52,7 @@ impl Mounter {
         scratch: Scratch,
         throttle: Throttle,
         snapshots: SnapshotDir,
+        promoter: Option<Arc<Promoter>>,
     ) -> Self {
         let (ledger, probes, health) = (Arc::new(ledger), Arc::<Probes>::default(), Arc::<MountHealth>::default());
         let unlocker = Arc::new(Unlocker::new(cx));
@@ -69,7 +70,13 @@ impl Mounter {
             cx: cx.clone(),
             ledger: ledger.clone(),
             probes: probes.clone(),
-            local: LocalMounter { cx: cx.clone(), ledger: ledger.clone(), throttle, unlocker: unlocker.clone() },
+            local: LocalMounter {
+                cx: cx.clone(),
+                ledger: ledger.clone(),
+                throttle,
+                unlocker: unlocker.clone(),
+                promoter,
+            },
             nfs: NfsMounter { ledger: ledger.clone(), probes: probes.clone(), flusher },
             unmounter: unmounter.clone(),
         });

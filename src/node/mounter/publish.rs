@@ -35,7 +35,7 @@ use crate::{
         encryption::Unlocker,
         error::{NodeError, Result},
     },
-    storage::stack::DeviceStack,
+    storage::stack::{DeviceStack, layer::is_abandoned},
     work::tasks::{blocking, blocking_with},
 };
 
@@ -145,6 +145,7 @@ impl Publisher {
                 _ => None,
             };
             stack
+                .filter(|stack| !is_abandoned(stack.top()))
                 .ok_or_else(|| NodeError::NotStaged { volume: volume.to_string(), path: staging.display().to_string() })
         });
         let stack = stack.await?;

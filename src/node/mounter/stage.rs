@@ -16,6 +16,7 @@ use super::{
     unmount::Unmounter,
     volume_mounts::{Occupant, VolumeMounts, with_mounts},
 };
+use crate::storage::stack::layer::is_abandoned;
 use crate::{
     host::{
         device::Device,
@@ -187,6 +188,9 @@ impl Stager {
             }
             _ => return Ok(Sighting::NotStaged),
         };
+        if Device::of(&mount).is_some_and(|device| is_abandoned(&device)) {
+            return Ok(Sighting::Abandoned);
+        }
         let outgrown = match volume.own_id().zip(Device::of(&mount)).filter(|_| !mount.is_read_only()) {
             Some((id, device)) => self.cx.marks.fitted(id)? != Some(Bytes(device.size()?)),
             None => false,

@@ -9,7 +9,7 @@ use crate::{
         id::VolumeId,
         mount_key::MountKey,
         mount_options::MountOptions,
-        record::{Record, desired::State, placement::Storage, status::Phase},
+        record::{Record, desired::State, legs, placement::Storage, status::Phase},
         share::client_options,
     },
     node::error::Result,
@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub(super) async fn record_to_stage(store: &dyn Store, id: &VolumeId) -> Result<Record> {
-    let record = store.find(id).await?.filter(|_| !id.is_snapshot());
+    let record = store.find(id).await?.as_ref().map(legs::whole).filter(|_| !id.is_snapshot());
     let record = record.ok_or_else(|| ModelError::NoSuchVolume(id.to_string()))?;
     check_stageable(&record)?;
     Ok(record)

@@ -18,6 +18,8 @@ pub(super) enum Sighting {
     },
     /// The ledger has the staging, and the kernel has no mount there.
     Gone,
+    /// The volume is replicated, and this node has lost it.
+    Abandoned,
     NotStaged,
 }
 
@@ -43,6 +45,7 @@ impl Sighting {
         let (mount, outgrown) = match self {
             Self::Mounted { mount, outgrown } => (mount, outgrown),
             Self::Gone => return Ok(Standing::NeedsRemount("its staging mount has gone".into())),
+            Self::Abandoned => return Ok(Standing::NeedsRemount("it has failed over".into())),
             Self::NotStaged => return Ok(Standing::NotStaged),
         };
         match probe_failure {

@@ -15,6 +15,7 @@ use crate::{
         health::{self, Condition},
         id::VolumeId,
         mount_key::MountKey,
+        record::legs,
         size::Bytes,
     },
     node::{
@@ -88,8 +89,10 @@ impl Stats {
         let (id, cache) = (volume.own_id()?, self.cx.store.cache());
         let record = cache.find(id)?;
         let pools = self.cx.pools.reports().borrow().clone();
+        let is_here = record.replication().is_none() || record.placement.node == self.cx.name;
         health::of_damage(id, &self.cx.damage.all())
-            .or_else(|| health::of_storage(&record, &pools, &cache.indexed(Index::CopiesOf(id))))
+            .or_else(|| health::of_replicas(&legs::whole(&record)))
+            .or_else(|| health::of_storage(&record, &pools, &cache.indexed(Index::CopiesOf(id))).filter(|_| is_here))
     }
 }
 

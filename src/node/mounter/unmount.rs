@@ -205,7 +205,9 @@ impl Unmounter {
             _ => Ok(()),
         })
         .await?;
-        Ok(stack::close(id).await?)
+        let closed = stack::close(id).await;
+        self.cx.replicas.iter().for_each(|records| records.wake(id));
+        Ok(closed?)
     }
 }
 

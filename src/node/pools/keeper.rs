@@ -29,7 +29,7 @@ pub struct PoolKeeper {
 impl PoolKeeper {
     /// Starts maintaining the pools. The returned future resolves once every pool has been checked.
     pub fn start(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
-        start_keeping_reserves(&self.cx.tasks, self.cx.store.clone(), self.cx.pools.clone());
+        start_keeping_reserves(&self.cx.tasks, self.cx.store.clone(), self.cx.pools.clone(), self.cx.name.clone());
         let first_checks: Vec<_> = self.cx.pools.all().into_iter().map(|pool| self.look_after(pool)).collect();
         async { drop(join_all(first_checks).await) }
     }
@@ -38,7 +38,7 @@ impl PoolKeeper {
     pub async fn configure(self: &Arc<Self>, configs: Vec<PoolConfig>) -> Result<()> {
         let pools = self.cx.pools.clone();
         for pool in blocking::<_, NodeError>(move || Ok(pools.configure(&configs))).await? {
-            restore_reserves(self.cx.store.cache(), &pool);
+            restore_reserves(self.cx.store.cache(), &pool, &self.cx.name);
             drop(self.look_after(pool));
         }
         Ok(())

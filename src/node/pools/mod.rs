@@ -128,6 +128,7 @@ fn report_for(config: &PoolConfig, pool: &NamedPool, earlier: &[PoolReport]) -> 
         default: config.default,
         alias: config.alias(),
         tracks_changes: pool.storage.tracks_changes(),
+        takes_legs: pool.storage.takes_legs(),
         ..earlier.iter().find(|report| report.name == config.name).cloned().unwrap_or(unseen)
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     work::tasks::Tasks,
 };
 
-pub(super) fn start_keeping_reserves(tasks: &Tasks, store: Arc<dyn Store>, pools: Arc<Pools>) {
+pub(super) fn start_keeping_reserves(tasks: &Tasks, store: Arc<dyn Store>, pools: Arc<Pools>, node: String) {
     let (spawner, mut changes) = (tasks.clone(), store.cache().follow_all());
     tasks.background(async move {
         while let Some(Change { before, after }) = changes.recv().await {
@@ -24,6 +24,7 @@ pub(super) fn start_keeping_reserves(tasks: &Tasks, store: Arc<dyn Store>, pools
             // Until the volume's allocation shows in the cache, its reserve stays as the reconciler set it.
             if volume.identity.settings.snapshot_reserve.is_some()
                 && volume.status.allocation.is_some()
+                && volume.is_on(&node)
                 && let Ok(pool) = pools.of(&volume)
                 && pool.set_aside(volume.id(), unused_reserve(cache, &pool, volume.id()))
             {
@@ -35,10 +36,10 @@ pub(super) fn start_keeping_reserves(tasks: &Tasks, store: Arc<dyn Store>, pools
 }
 
 /// Sets the reserves of a pool that is opened when its volumes are in the cache already.
-pub(super) fn restore_reserves(cache: &Cache, pool: &NamedPool) {
+pub(super) fn restore_reserves(cache: &Cache, pool: &NamedPool, node: &str) {
     let has_one =
         |record: &Record| record.identity.settings.snapshot_reserve.is_some() && record.pool() == Some(&pool.name);
-    for volume in cache.select(has_one) {
+    for volume in cache.select(|record| record.is_on(node) && has_one(record)) {
         pool.set_aside(volume.id(), unused_reserve(cache, pool, volume.id()));
     }
 }

@@ -82,13 +82,18 @@ pub(super) async fn allocate(cx: &NodeContext, record: &mut Record, content: Con
         mark
     };
     if mark.state == MarkState::Filling && !is_filled_later {
-        scrub(&*pool.storage, &id, content, cx.stop_for(&id)).await?;
+        scrub(&*pool.storage, &id, visible_content(record, content), cx.stop_for(&id)).await?;
         if content == Content::Block {
             pool.storage.set_unfinished(&id, false).await?;
         }
         cx.marks.write(&id, Mark { state: empty, ..mark }).await?;
     }
     Ok(Outcome::Made)
+}
+
+/// How much of its storage must read as zeros. Legs must be equal even where nothing has been written.
+pub(super) fn visible_content(record: &Record, content: Content) -> Content {
+    if record.replication().is_some() { Content::Block } else { content }
 }
 
 /// Zeroes what an earlier volume may have left. A pod can read every byte of a block volume. A filesystem shows only

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::allocate::visible_content;
 use crate::{
     model::{capability::Content, error::ModelError, record::Record, size::Bytes, size_range::SizeRange},
     node::{
@@ -22,7 +23,7 @@ pub(super) async fn grow(
     content: Content,
 ) -> Result<Bytes> {
     // A pass assumes zeros past the end of its source, so the new part is zeroed as a block volume's is.
-    let content = if record.intake().is_some() { Content::Block } else { content };
+    let content = if record.intake().is_some() { Content::Block } else { visible_content(record, content) };
     let (pool, id) = (&cx.pools.of(record)?, record.id());
     pool.storage.tidy(id).await?;
     let admission = admit(pool).await;

@@ -8,7 +8,7 @@ use crate::{
     model::{
         error::ModelError,
         id::VolumeId,
-        record::{Record, desired::State, placement::Storage, status::Phase},
+        record::{Record, desired::State, legs, placement::Storage, status::Phase},
     },
     node::{
         context::NodeContext, error::Result, marks::mark::MarkState, mounter::unmount::Unmounter,
@@ -18,6 +18,7 @@ use crate::{
         copy::CopyMethod,
         error::StorageError,
         nfs::{directory, exports::Work},
+        replica::removal::release_leg,
     },
     store::Selection,
     work::batch::Batch,
@@ -47,7 +48,12 @@ pub(super) async fn remove(
     if record.status.allocation.is_none() {
         return Ok(store.remove(record).await?);
     }
-    if record.status.phase != Phase::Removing {
+    cx.check_not_outdated(record)?;
+    // The volume lives on in its other legs, and its pod may be on this very node.
+    let is_leaving = legs::is_leaving(record);
+    if is_leaving && record.status.phase != Phase::Removing {
+        save(store, record, begin_removal).await?;
+    } else if record.status.phase != Phase::Removing {
         let user = unmounter.user_of(record.id()).await?;
         if user.is_none() {
             mend_directory_label(cx, record).await?;
@@ -76,10 +82,13 @@ pub(super) async fn remove(
     for checkpoint in copies.iter().filter(|copy| copy.is_checkpoint() && !copy.is_doomed()) {
         store.update(&checkpoint.with(Record::doom)).await?;
     }
-    unmounter.release(record.id()).await?;
+    if !is_leaving {
+        unmounter.release(record.id()).await?;
+    }
     remove_storage(cx, record).await?;
     tracing::info!(volume = %record.id(), name = record.identity.volume_name, "removed");
-    Ok(store.remove(record).await?)
+    store.remove(record).await?;
+    cx.forget_replicas(record.id()).await
 }
 
 /// `user` says who has the volume mounted on this node, and `was_used` whether its storage shows earlier use.
@@ -152,6 +161,9 @@ async fn remove_local(cx: &NodeContext, record: &Record) -> Result<()> {
     let is_apart = identity.is_grouped() || identity.settings.split;
     if identity.source.is_some() && pool.storage.copying(is_apart) == CopyMethod::ThroughSnapshot {
         pool.storage.tidy(id).await?;
+    }
+    if record.replication().is_some() {
+        release_leg(&*pool.storage, id).await?;
     }
     let blank = cx.marks.peek(id).await?.filter(|mark| mark.state == MarkState::Blank && !mark.staged);
     let existed = pool.storage.remove(id, blank.as_ref().map(|mark| mark.nonce.as_str())).await?;

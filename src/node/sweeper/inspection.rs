@@ -76,7 +76,9 @@ pub(super) async fn inspect(cx: &NodeContext, place: &Place<'_>, inventory: &Inv
     let stored: HashSet<_> = stored.map(|found| found.label.id()).collect();
     let (mut found, mut bad_labels): (Vec<Damage>, Vec<&BadLabel>) =
         (Vec::new(), inventory.bad_labels.iter().collect());
-    for record in cx.store.cache().select(|record| should_be_in(place, record) && !stored.contains(record.id())) {
+    let is_missing =
+        |record: &Record| record.is_on(&cx.name) && should_be_in(place, record) && !stored.contains(record.id());
+    for record in cx.store.cache().select(is_missing) {
         let own = bad_labels.iter().position(|bad| bad.volume.as_ref() == Some(record.id()));
         match look_closer(cx, &record, own.map(|index| bad_labels.swap_remove(index))).await {
             Ok(Verdict::Sound) => {}

@@ -175,8 +175,13 @@ impl Sweeper {
             return Ok(());
         }
         let in_use = self.cx.store.volumes_in_use().await?;
-        for (orphan, is_named) in candidates.into_iter().filter(|(orphan, _)| !in_use.contains(orphan.id())) {
+        for (orphan, is_named) in candidates {
             let id = orphan.id();
+            // The PersistentVolume of a leg that has been given up goes on with the other legs.
+            let is_spare = is_named && orphan.replication.is_some() && self.cx.store.find(id).await?.is_some();
+            if in_use.contains(id) && !is_spare {
+                continue;
+            }
             let since = earlier.get(id).copied().unwrap_or_else(Instant::now);
             probation.since.insert(id.clone(), since);
             if is_named || since.elapsed() >= probation.grace {

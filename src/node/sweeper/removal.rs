@@ -23,6 +23,7 @@ use crate::{
     },
     storage::{
         nfs::{directory, exports::Work},
+        replica::removal::release_leg,
         stack::{self, DeviceStack},
     },
 };
@@ -37,7 +38,9 @@ pub(super) async fn remove_orphan(
 ) -> Result<()> {
     let (id, record) = (orphan.id().clone(), orphan.record(&cx.name));
     let _lock = cx.locks.acquire(&id.to_string()).await?;
-    if let Some(record) = cx.store.find(&id).await? {
+    // A leg that its record has given up is an orphan, although the volume lives on.
+    let is_given_up = |record: &Record| record.replication().is_some() && !record.is_on(&cx.name);
+    if let Some(record) = cx.store.find(&id).await?.filter(|record| !is_given_up(record)) {
         return Err(ModelError::in_use(&id, format!("it has a record, on node {}", record.placement.node)).into());
     }
     unmounter.release_unused(&id).await?;
@@ -48,8 +51,10 @@ pub(super) async fn remove_orphan(
             }
             let pool = &cx.pools.of(&record)?;
             pool.storage.tidy(&id).await?;
+            release_leg(&*pool.storage, &id).await?;
             pool.storage.remove(&id, None).await?;
             cx.marks.remove(&id).await?;
+            cx.forget_replicas(&id).await?;
             refresh(pool).await?;
         }
         Storage::Nfs(nfs) => {

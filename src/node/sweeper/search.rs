@@ -134,7 +134,10 @@ async fn orphans_in(cx: &NodeContext, place: &Place<'_>) -> Result<Search> {
                 Some(_) => contents_of(&cx.marks, &label).await.unwrap_or(Contents::Unknown),
                 None => Contents::Unfinished,
             };
+            let noted = cx.replicas.as_ref().and_then(|replicas| replicas.noted(label.id()));
+            let is_leg = matches!(place, Place::Pool(pool) if pool.storage.has_leg_metadata(label.id()).await?);
             let orphan = OrphanStorage {
+                replication: noted.or_else(|| is_leg.then(Default::default)).map(Box::new),
                 allocation: Allocation { size: size.unwrap_or_default(), ..allocation.clone() },
                 contents,
                 owner: if label.cluster.is_some() { Owner::UnknownCluster } else { Owner::Unmarked },

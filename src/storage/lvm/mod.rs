@@ -9,6 +9,7 @@ mod filter;
 pub mod group;
 pub mod host_config;
 mod inventory;
+mod leg_metadata;
 mod metadata_area;
 pub mod preflight;
 mod report;

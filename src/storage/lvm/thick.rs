@@ -7,13 +7,14 @@ use async_trait::async_trait;
 use super::{
     disks,
     group::{IS_UNUSED, VolumeGroup, exactly},
-    inventory, metadata_area,
+    inventory, leg_metadata, metadata_area,
     preflight::examine_group,
     report::{Report, Volume},
     snapshot_copy, tags,
     unmanaged::UnmanagedLvs,
     wipe::{self, Wiper, addition_to},
 };
+use crate::storage::replica::leg::METADATA_SIZE;
 use crate::{
     host::{
         device::Device,
@@ -148,6 +149,22 @@ impl Pool for ThickPool {
 
     async fn attach(&self, id: &VolumeId) -> Result<Device> {
         self.group.attach(id).await
+    }
+
+    fn takes_legs(&self) -> bool {
+        true
+    }
+
+    async fn attach_leg_metadata(&self, id: &VolumeId) -> Result<Device> {
+        leg_metadata::attach(&self.group, id, self.place(METADATA_SIZE)).await
+    }
+
+    async fn has_leg_metadata(&self, id: &VolumeId) -> Result<bool> {
+        leg_metadata::exists(&self.group, id).await
+    }
+
+    async fn remove_leg_metadata(&self, id: &VolumeId) -> Result<()> {
+        leg_metadata::remove(&self.group, id).await
     }
 
     async fn grow(&self, id: &VolumeId, size: Bytes, content: Content, stop: &Stop) -> Result<()> {

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use super::{
     disks,
     group::{VolumeGroup, exactly},
-    inventory, metadata_area,
+    inventory, leg_metadata, metadata_area,
     preflight::examine_group,
     report::{Report, Volume},
     snapshot_copy, tags, thin_snapshots,
@@ -16,6 +16,7 @@ use super::{
     thin_watch::grow_as_it_fills,
     unmanaged::UnmanagedLvs,
 };
+use crate::storage::replica::leg::METADATA_SIZE;
 use crate::{
     host::{copy, device::Device},
     model::{
@@ -167,18 +168,7 @@ impl Pool for ThinPool {
     }
 
     async fn allocate(&self, label: &Label, size: Bytes) -> Result<()> {
-        let place = [
-            "--virtualsize",
-            &exactly(size),
-            "--thinpool",
-            &self.name,
-            "--wipesignatures",
-            "n",
-            "--yes",
-            &self.group.name,
-        ];
-        let mut args = place.map(String::from).to_vec();
-
+        let mut args = self.place(size);
         // The snapshot of a volume that was never formatted is empty, and nothing will be copied into it.
         if label.id().is_snapshot() && !label.unfinished {
             args.extend(["--addtag".into(), tags::of_size(tags::HOLDS, Bytes(0))]);
@@ -192,6 +182,22 @@ impl Pool for ThinPool {
 
     fn tracks_changes(&self) -> bool {
         true
+    }
+
+    fn takes_legs(&self) -> bool {
+        true
+    }
+
+    async fn attach_leg_metadata(&self, id: &VolumeId) -> Result<Device> {
+        leg_metadata::attach(&self.group, id, self.place(METADATA_SIZE)).await
+    }
+
+    async fn has_leg_metadata(&self, id: &VolumeId) -> Result<bool> {
+        leg_metadata::exists(&self.group, id).await
+    }
+
+    async fn remove_leg_metadata(&self, id: &VolumeId) -> Result<()> {
+        leg_metadata::remove(&self.group, id).await
     }
 
     async fn grow(&self, id: &VolumeId, size: Bytes, content: Content, _: &Stop) -> Result<()> {
@@ -266,6 +272,13 @@ impl Pool for ThinPool {
 }
 
 impl ThinPool {
+    /// The arguments of `lvcreate` for an LV of this size.
+    fn place(&self, size: Bytes) -> Vec<String> {
+        ["--virtualsize", &exactly(size), "--thinpool", &self.name, "--wipesignatures", "n", "--yes", &self.group.name]
+            .map(String::from)
+            .into()
+    }
+
     fn upkeep(&self) -> Upkeep<'_> {
         Upkeep { group: &self.group, name: &self.name, config: locked(&self.config).clone(), withheld: &*self.withheld }
     }

@@ -6,7 +6,10 @@ use std::{fs::File, path::PathBuf};
 use crate::{
     host::{device::Device, error::IoContext, freeze::FreezeTarget, loop_device, luks::mapping},
     model::{error::ModelError, id::VolumeId},
-    storage::error::Result,
+    storage::{
+        error::Result,
+        replica::{array::Array, names::volume_of_top},
+    },
     work::tasks::blocking,
 };
 
@@ -32,6 +35,8 @@ pub enum LayerKind {
     LogicalVolume,
     /// A loop device whose backing file is named by the volume's id: an image, or the alias of an unmanaged LV.
     Loop,
+    /// The top device of a replicated volume, on its primary. It takes the place of the LV, which is then one leg.
+    Replicated,
     /// A dm-crypt mapping that is named after the volume's id, and shows the plaintext.
     Crypt,
     /// A loop device that refuses writes, over another layer.
@@ -62,7 +67,8 @@ impl Layer {
             Some(base) => Some(base.clone()),
             None => Self::base_of(volume)?,
         };
-        layers.extend(base.and_then(|base| base.mapping()));
+        layers.extend(base.as_ref().and_then(Self::mapping));
+        layers.extend(base.filter(|base| base.kind == LayerKind::Replicated));
         layers.sort_by_key(|layer| layer.kind);
         Ok(layers)
     }
@@ -79,7 +85,9 @@ impl Layer {
             let (volume, kind) = identify_base(&device).filter(|(found, _)| found == volume)?;
             Some(Self { volume, kind, device })
         };
-        match Device::likely_of_logical_volume(&volume.to_string()).and_then(as_base) {
+        let likely =
+            Array(volume.clone()).top_device().or_else(|| Device::likely_of_logical_volume(&volume.to_string()));
+        match likely.and_then(as_base) {
             Some(layer) => Ok(Some(layer)),
             None => Ok(Device::all()?.into_iter().find_map(as_base)),
         }
@@ -89,6 +97,10 @@ impl Layer {
     pub async fn close(&self) -> Result<()> {
         match self.kind {
             LayerKind::LogicalVolume => Ok(()),
+            LayerKind::Replicated => {
+                let array = Array(self.volume.clone());
+                Ok(blocking(move || array.dismantle()).await.map(drop)?)
+            }
             LayerKind::Crypt => Ok(mapping::close(&mapping_name(&self.volume)).await?),
             LayerKind::Loop | LayerKind::ReadOnlyView => {
                 let Ok(_pin) = self.pin().await else { return Ok(()) };
@@ -97,10 +109,10 @@ impl Layer {
         }
     }
 
-    /// Grows the layer to the size of what lies beneath. `lvextend` has already done so for an LV.
+    /// Grows the layer to the size of what lies beneath. `lvextend` does so for an LV, and an assembly for replicas.
     pub async fn grow(&self) -> Result<()> {
         match self.kind {
-            LayerKind::LogicalVolume => Ok(()),
+            LayerKind::LogicalVolume | LayerKind::Replicated => Ok(()),
             LayerKind::Crypt => Ok(mapping::resize(&self.device).await?),
             LayerKind::Loop | LayerKind::ReadOnlyView => Ok(loop_device::resize(&self.device).await?),
         }
@@ -129,7 +141,9 @@ fn identify_base(device: &Device) -> Option<(VolumeId, LayerKind)> {
     if let Some(name) = device.logical_volume() {
         return Some((VolumeId::parse(&name)?, LayerKind::LogicalVolume));
     }
-    let file = device.backing_file()?;
+    let Some(file) = device.backing_file() else {
+        return Some((volume_of_top(&device.mapper_name()?)?, LayerKind::Replicated));
+    };
     let stem = file.file_name()?.to_str()?.strip_suffix(IMAGE_EXTENSION)?.strip_suffix('.')?;
     Some((VolumeId::parse(stem)?, LayerKind::Loop))
 }
@@ -137,6 +151,12 @@ fn identify_base(device: &Device) -> Option<(VolumeId, LayerKind)> {
 /// The volume that `device` is a layer of. Blocks.
 pub fn volume_on(device: &Device) -> Option<VolumeId> {
     Layer::identify(device).map(|layer| layer.volume)
+}
+
+/// Whether `device` is a layer of a replicated volume that this node has lost, so that all its I/O fails. Blocks.
+pub fn is_abandoned(device: &Device) -> bool {
+    let top = volume_on(device).and_then(|volume| Array(volume).top_device());
+    top.is_some_and(|top| top.beneath().is_none())
 }
 
 /// Whether `device` is, or lies on, a loop device whose image has been removed from its pool. The data then lasts only

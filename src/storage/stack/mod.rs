@@ -67,6 +67,10 @@ impl DeviceStack {
         self.upper.iter().any(|layer| layer.kind == LayerKind::Crypt)
     }
 
+    pub fn is_replicated(&self) -> bool {
+        self.base.kind == LayerKind::Replicated
+    }
+
     /// Closes the dm-crypt mapping, if there is one, and fails if something still has it open.
     pub async fn locked(self) -> Result<Self> {
         let Some(mapping) = self.upper.first().filter(|_| self.is_unlocked()).cloned() else { return Ok(self) };

@@ -38,9 +38,10 @@ pub struct KubernetesStore {
 }
 
 impl KubernetesStore {
-    pub fn new(client: Client, topology_labels: Vec<String>) -> Arc<Self> {
+    /// `leg_node` is the node of an agent that serves replicas.
+    pub fn new(client: Client, topology_labels: Vec<String>, leg_node: Option<String>) -> Arc<Self> {
         Arc::new(Self {
-            records: Records::new(client.clone()),
+            records: Records::new(client.clone(), leg_node),
             reports: Reports::new(client.clone()),
             client,
             cache: Arc::default(),

@@ -26,7 +26,7 @@ use crate::{
         id::{Kind, RecordKey, VolumeId},
         node::short_name,
         record::{
-            Record, Revision,
+            Record, Revision, legs,
             stored::{NEWEST_VERSION, version_of},
         },
     },
@@ -39,15 +39,18 @@ const CLAIM_LABEL: &str = "cistern.dev/claim-uid";
 const GROUP_LABEL: &str = "cistern.dev/group";
 const SOURCE_LABEL: &str = "cistern.dev/source";
 const VOLUME_LABEL: &str = "cistern.dev/volume-id";
+const REPLICATED_LABEL: &str = "cistern.dev/replicated";
 const INSTALLATION_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Records {
     client: Client,
+    /// For an agent that serves replicas, its node. It sees each replicated volume as its own leg.
+    viewer: Option<String>,
 }
 
 impl Records {
-    pub fn new(client: Client) -> Self {
-        Self { client }
+    pub fn new(client: Client, viewer: Option<String>) -> Self {
+        Self { client, viewer }
     }
 
     /// Fails if the API server says that the CRDs or the rights to them are missing. An unreachable API server is no
@@ -77,26 +80,29 @@ impl Records {
     /// Keeps `cache` filled with one node's records, or with all. Each receiver resolves once one kind has been listed.
     pub fn follow(&self, tasks: &Tasks, node: Option<&str>, cache: &Arc<Cache>) -> Vec<oneshot::Receiver<()>> {
         let selector = node.map(|node| format!("{NODE_LABEL}={}", short_name(node)));
-        let config = watcher::Config { label_selector: selector, ..watcher::Config::default() };
-        let follow = |kind| {
-            let cache = cache.clone();
-            inform(tasks, self.api(kind), config.clone(), move |name, object| {
+        let follow = |kind, label_selector, is_for_replicas: bool| {
+            let (cache, viewer) = (cache.clone(), self.viewer.clone());
+            let config = watcher::Config { label_selector, ..watcher::Config::default() };
+            inform(tasks, self.api(kind), config, move |name, object| {
                 let key = RecordKey { kind, name: name.name.clone() };
-                match object.map(|object| decode(kind, object)).transpose() {
-                    Ok(record) => cache.set(&key, record),
-                    Err(error) => {
+                match (object.map(|object| decode(kind, object)).transpose(), &viewer) {
+                    (Ok(record), None) => cache.set(&key, record),
+                    (Ok(record), Some(node)) => cache_for_leg(&cache, &key, record, node, is_for_replicas),
+                    (Err(_), _) if is_for_replicas && cache.get(&key).is_none() => {}
+                    (Err(error), _) => {
                         tracing::error!("{error}");
                         cache.set_unreadable(UnreadableRecord { key, problem: error.to_string() });
                     }
                 }
             })
         };
-        Kind::ALL.map(follow).into()
+        let replicas = self.viewer.is_some().then(|| follow(Kind::Local, Some(REPLICATED_LABEL.into()), true));
+        Kind::ALL.map(|kind| follow(kind, selector.clone(), false)).into_iter().chain(replicas).collect()
     }
 
     pub async fn get(&self, key: &RecordKey) -> Result<Option<Record>> {
         let object = call("read record", key, unless_gone(self.api(key.kind).get(&key.name))).await?;
-        object.map(|object| decode(key.kind, object)).transpose()
+        object.map(|object| self.decode_view(key.kind, object)).transpose()
     }
 
     pub async fn survey(&self, selection: Selection<'_>) -> Result<Survey> {
@@ -118,6 +124,14 @@ impl Records {
             all.records.extend(records);
             all.unreadable.extend(unreadable);
         }
+        // A label names only the node of a volume's home.
+        if let Selection::Node(name) = selection {
+            let Survey { records, unreadable } = self.survey_kind(Kind::Local, Some(REPLICATED_LABEL.into())).await?;
+            all.records.retain(|own| !records.iter().any(|replicated| replicated.key() == own.key()));
+            all.records.extend(records.into_iter().filter(|record| record.is_on(name)));
+            all.unreadable.retain(|own| !unreadable.iter().any(|replicated| replicated.key == own.key));
+            all.unreadable.extend(unreadable);
+        }
         Ok(all)
     }
 
@@ -125,7 +139,7 @@ impl Records {
         let mut survey = Survey::default();
         let note = |object: DynamicObject| {
             let key = RecordKey { kind, name: object.name_any() };
-            match decode(kind, object) {
+            match self.decode_view(kind, object) {
                 Ok(record) => survey.records.push(record),
                 Err(error) => survey.unreadable.push(UnreadableRecord { key, problem: error.to_string() }),
             }
@@ -141,6 +155,7 @@ impl Records {
         let labels = object.labels_mut();
         labels.insert(NODE_LABEL.into(), short_name(&record.placement.node));
         labels.insert(EXCLUDED.0.into(), EXCLUDED.1.into());
+        labels.extend(record.replication().map(|_| (REPLICATED_LABEL.into(), "true".into())));
         labels.insert(VOLUME_LABEL.into(), identity.volume_id.to_string());
         labels.extend(identity.group.as_ref().map(|group| (GROUP_LABEL.into(), group.id.clone())));
         labels.extend(identity.source.as_ref().map(|source| (SOURCE_LABEL.into(), source.to_string())));
@@ -154,19 +169,37 @@ impl Records {
         decode(key.kind, write("create", format!("record {key}"), api.create(&params, &object)).await?)
     }
 
+    /// The agents of a volume's legs report at the same time, and need not repeat their work for each other's writes.
     pub async fn update(&self, record: &Record) -> Result<Record> {
-        let Revision { uid, version } = &record.revision;
+        let mut rebased = None;
+        loop {
+            let record = rebased.as_ref().unwrap_or(record);
+            let conflict = match self.update_whole(&legs::whole(record)).await {
+                Err(conflict @ ApiError::Conflict(_)) if record.revision.whole.is_some() => conflict,
+                outcome => return outcome,
+            };
+            let latest = Box::pin(self.get(record.key())).await?;
+            rebased = Some(latest.and_then(|latest| legs::rebased(record, legs::whole(&latest))).ok_or(conflict)?);
+        }
+    }
+
+    async fn update_whole(&self, record: &Record) -> Result<Record> {
+        let Revision { uid, version, .. } = &record.revision;
         let mut patch = whole_patch(record);
-        let labels = json!({NODE_LABEL: short_name(&record.placement.node), EXCLUDED.0: EXCLUDED.1});
+        let (node, replicated) = (short_name(&record.placement.node), record.replication().map(|_| "true"));
+        let labels = json!({NODE_LABEL: node, REPLICATED_LABEL: replicated, EXCLUDED.0: EXCLUDED.1});
         patch["metadata"] = json!({"uid": uid, "resourceVersion": version, "labels": labels});
         let (key, params, patch) = (record.key(), PatchParams::default(), Patch::Merge(patch));
         let (api, what) = (self.api(key.kind), format!("record {key}"));
         let written = write("update", &what, unless_gone(api.patch(&key.name, &params, &patch))).await?;
-        decode(key.kind, written.ok_or(ApiError::Conflict(what))?)
+        self.decode_view(key.kind, written.ok_or(ApiError::Conflict(what))?)
     }
 
     pub async fn remove(&self, record: &Record) -> Result<()> {
-        let (key, Revision { uid, version }) = (record.key(), record.revision.clone());
+        if let Some(rest) = legs::after_removal(record) {
+            return self.update(&rest).await.map(drop);
+        }
+        let (key, Revision { uid, version, .. }) = (record.key(), record.revision.clone());
         let params =
             DeleteParams::default().preconditions(Preconditions { uid: Some(uid), resource_version: Some(version) });
         let deleted =
@@ -176,8 +209,33 @@ impl Records {
         set_finalizer("record", &self.api(key.kind), &held, RECORD_FINALIZER, false).await
     }
 
+    fn decode_view(&self, kind: Kind, object: DynamicObject) -> Result<Record> {
+        let record = decode(kind, object)?;
+        Ok(if let Some(node) = &self.viewer { legs::view(record, node) } else { record })
+    }
+
     fn api(&self, kind: Kind) -> Api<DynamicObject> {
         Api::all_with(self.client.clone(), &crds::resource(kind))
+    }
+}
+
+/// Feeds the cache of an agent from one of its two watches: that of its node's records, or that of all replicated
+/// volumes. A volume can be in both, and their events come in any order, so only the second speaks for a replicated one.
+fn cache_for_leg(cache: &Cache, key: &RecordKey, record: Option<Record>, node: &str, is_for_replicas: bool) {
+    let replicated = cache.get(key).filter(|cached| cached.replication().is_some());
+    if is_for_replicas {
+        let own = record.filter(|record| record.members().is_some_and(|members| members.involves(node)));
+        if own.is_some() || replicated.is_some() {
+            cache.set(key, own.map(|record| legs::view(record, node)));
+        }
+        return;
+    }
+    let is_outdated = |record: &Record| {
+        let is_same_object = |cached: &Arc<Record>| cached.revision.uid == record.revision.uid;
+        record.replication().is_some() || replicated.as_ref().is_some_and(is_same_object)
+    };
+    if !record.as_ref().map_or(replicated.is_some(), is_outdated) {
+        cache.set(key, record);
     }
 }
 
@@ -195,8 +253,8 @@ fn decode(kind: Kind, object: DynamicObject) -> Result<Record> {
     if object.data["status"].is_null() {
         return Err(unreadable("it has no status, as after a restore by a backup tool; run `cistern recover`".into()));
     }
-    let revision =
-        Revision { uid: object.uid().unwrap_or_default(), version: object.resource_version().unwrap_or_default() };
+    let (uid, version) = (object.uid().unwrap_or_default(), object.resource_version().unwrap_or_default());
+    let revision = Revision { uid, version, whole: None };
     let record: Record = serde_json::from_value(object.data).map_err(|error| unreadable(error.to_string()))?;
     if *record.key() != key || record.placement.storage.kind().is_local() != kind.is_local() {
         return Err(unreadable("its name, id and storage do not belong together".into()));

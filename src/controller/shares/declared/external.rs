@@ -58,6 +58,7 @@ impl ExternalStorage {
             ];
             let access = Access::Mount { fs_type: None, options: mount_options.clone(), group: None };
             let request = CreateVolume {
+                replicas: 1,
                 name: key.name(),
                 size: SizeRange { required: size, limit: None },
                 capabilities: vec![Capability { access, sharing: Sharing::ManyNodes, read_only: false }],

@@ -11,7 +11,7 @@ use std::{
 use super::rules::{Freezing, Holding, freezing};
 use crate::{
     host::freeze::{self, Freeze, FreezeTarget},
-    model::{error::ModelError, id::VolumeId, size::Bytes},
+    model::{error::ModelError, id::VolumeId, record::Record, size::Bytes},
     node::{
         error::{NodeError, Result},
         mounter::{ledger::Ledger, volume_mounts::any_mount_of},
@@ -20,6 +20,7 @@ use crate::{
     storage::{
         copy::{CopyMethod, CopyRequest},
         error::StorageError,
+        replica::leg::LocalLeg,
         stack::DeviceStack,
     },
     store::Store,
@@ -46,12 +47,19 @@ pub(super) struct Overruns(Mutex<HashMap<VolumeId, Instant>>);
 /// What to freeze for a snapshot of `source`, and whether some writes will get through all the same.
 pub(super) async fn freeze_targets(
     ledger: &Arc<Ledger>,
-    source: &VolumeId,
+    source: &Record,
     holding: Holding,
     method: CopyMethod,
     grouped: bool,
 ) -> Result<(Vec<FreezeTarget>, bool)> {
+    let (source, is_replicated) = (source.id(), source.replication().is_some());
     let mounted = any_mount_of(ledger, source).await?.filter(|_| !source.is_snapshot());
+    let leg = LocalLeg(source.clone());
+    // A leg's writes come from its primary, which may be another node.
+    if is_replicated && let Some(leg) = blocking(move || leg.path()).await? {
+        let filesystem = mounted.filter(|_| holding != Holding::Block).map(FreezeTarget::Filesystem);
+        return Ok((filesystem.into_iter().chain(grouped.then_some(FreezeTarget::Device(leg))).collect(), false));
+    }
     let Freezing { filesystem, suspends_device, is_live } = freezing(mounted, holding, method, grouped);
     let mut targets = Vec::from_iter(filesystem.map(FreezeTarget::Filesystem));
     if suspends_device {

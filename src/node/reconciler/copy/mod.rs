@@ -88,11 +88,15 @@ impl Copier {
             for source in sources {
                 locks.push(self.cx.locks.acquire(&source).await?);
             }
+            let legs = self.current_legs(members).await?;
             let (mut planned, count) = (Vec::new(), members.len());
             for (index, member) in members.iter_mut().enumerate() {
                 planned.extend(plan(&self.cx, &self.ledger, member, count - index).await?);
             }
             snapshot_planned(&*self.cx.store, &self.freeze_notes, &self.overruns, planned).await?;
+            if !legs.is_empty() && self.current_legs(members).await? != legs {
+                return Err(ModelError::Waiting("its source's leg on this node to stay current".into()).into());
+            }
             cut_at = Some(now());
         }
         for member in members.iter_mut().filter(|member| member.status.cut_at.is_none()) {
@@ -103,6 +107,24 @@ impl Copier {
             save(&*self.cx.store, member, taken).await?;
         }
         Ok(())
+    }
+
+    /// The epochs since which the members' replicated sources have been current on this node. Fails if one is not: its copy
+    /// would lack acknowledged writes.
+    async fn current_legs(&self, members: &[Record]) -> Result<Vec<i64>> {
+        let mut epochs = Vec::new();
+        let sources = members.iter().filter_map(|member| member.identity.source.as_ref());
+        for id in sources.filter(|id| self.cx.replicas.is_some() && !id.is_snapshot()) {
+            let Some(source) = self.cx.store.find(id).await? else { continue };
+            self.cx.check_not_outdated(&source)?;
+            let Some(members) = source.members() else { continue };
+            let own = members.leg(&self.cx.name).ok_or_else(|| ModelError::NoSuchVolume(id.to_string()))?;
+            if !own.is_current() {
+                return Err(ModelError::Waiting(format!("the leg of {id} on this node to be current")).into());
+            }
+            epochs.push(own.since);
+        }
+        Ok(epochs)
     }
 }
 

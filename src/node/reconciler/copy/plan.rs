@@ -50,7 +50,7 @@ pub(super) async fn plan(
     let (pool, id) = (&cx.pools.of(member)?, member.id().clone());
     discard_unfinished(&cx.marks, pool, member).await?;
     let missing = || ModelError::NoSuchVolume(source.to_string());
-    cx.store.find(&source).await?.filter(Record::is_usable).ok_or_else(missing)?;
+    let source_record = cx.store.find(&source).await?.filter(Record::is_usable).ok_or_else(missing)?;
 
     let copying = pool.storage.copying(is_apart(member));
     let costs_what_it_holds = id.is_snapshot() && pool.storage.is_sparse() && copying != CopyMethod::ThroughSnapshot;
@@ -109,7 +109,8 @@ pub(super) async fn plan(
     }
 
     let (targets, live) =
-        freeze_targets(ledger, &source, Holding::of(content, member.encryption().is_some()), copying, grouped).await?;
+        freeze_targets(ledger, &source_record, Holding::of(content, member.encryption().is_some()), copying, grouped)
+            .await?;
     let request = CopyRequest {
         source,
         label,
