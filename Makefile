@@ -122,9 +122,10 @@ failover: release test-programs
 	@$(INSTALL) guest kubernetes
 	$(ROOT) env NODES=2 CISTERN_BIN=$(CARGO_TARGET_DIR)/release/cistern tests/lab/replica-tests failover::
 
-replicas: test-programs
-	@$(INSTALL) guest kubernetes
+replicas: release go-tools test-programs
+	@$(INSTALL) guest image kubernetes
 	$(ROOT) tests/lab/replica-tests features:: repairs::
+	$(ROOT) tests/e2e/run replicas
 
 # Faults against replicated volumes, with a new seed each time unless CHAOS_SEED is given; see docs/testing.md.
 chaos: test-programs

@@ -94,3 +94,18 @@ an_agent_cannot_widen_access() {
   update node-1 logicalvolume/full '{"intake": null}'
   update controller logicalvolume/full '{"intake": {}, "examiners": [], "grants": []}'
 }
+
+only_the_agents_of_its_legs_and_its_primary_write_a_replicated_record() {
+  local one='{"node": "node-1", "state": "Current", "since": 0}' two='{"node": "node-2", "state": "Blank", "since": 0}'
+  local primary='{"node": "node-2", "address": "192.0.2.2", "forPods": true}'
+  record LogicalVolume copied
+  fails_with "may not give a volume replicas" update node-1 logicalvolume/copied "{\"replication\": {\"legs\": [$one, $two]}}"
+  update controller logicalvolume/copied "{\"replication\": {\"legs\": [$one]}}"
+  fails_with "only its own records" update node-2 logicalvolume/copied
+  fails_with "only its own records" update node-2 logicalvolume/copied "{\"replication\": {\"legs\": [$one, $two]}}"
+  update node-2 logicalvolume/copied "{\"replication\": {\"primary\": $primary}}"
+  update node-2 logicalvolume/copied '{"replication": {"primary": null}}'
+  update controller logicalvolume/copied "{\"replication\": {\"legs\": [$one, $two]}}"
+  fails_with "only its own records" as node-2 delete logicalvolume/copied --wait=false
+  update node-2 logicalvolume/copied '{"node": "node-2"}'
+}

@@ -6,11 +6,12 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::{
-    NODE_1, Namespace, Pod, Scenario,
+    NODE_1, Scenario,
     api::{self, CLAIM, LOGICAL_SNAPSHOT, SNAPSHOT},
     cistern::{self, SYSTEM},
     examples, lab,
-    objects::{Edit, claim, pod, share},
+    objects::{Edit, claim, pod, secret, share},
+    postgres::{self, sql},
     wait_for, wait_for_eq, wait_for_ok,
 };
 
@@ -26,7 +27,7 @@ fn a_database_outlives_its_cluster() {
     add_target(false);
     let [class, example] = examples::load("backup");
     scenario.apply([class]);
-    let database = start_database(shop);
+    let database = postgres::start(shop, "thin");
     sql(
         &database,
         "create table kept as select n, md5(n::text) as text from generate_series(1, 20000) n; create table busy (n serial)",
@@ -82,7 +83,7 @@ fn a_database_outlives_its_cluster() {
     assert_eq!(shop.objects(CLAIM).names(), [DATA, "files", "many"]);
     shop.objects(SNAPSHOT).await_none(600);
 
-    let database = start_database(shop);
+    let database = postgres::start(shop, "thin");
     assert_eq!(sql(&database, ROWS), rows);
     assert!(rows.starts_with("21000|"));
     assert!(sql(&database, "select count(*) from busy").parse::<usize>().unwrap() >= committed);
@@ -106,10 +107,6 @@ fn repository() -> String {
     format!("s3:http://{}/backups/cluster", lab::setting("CISTERN_S3"))
 }
 
-fn secret(name: &str, data: &Value) -> Value {
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
-}
-
 fn add_target(read_only: bool) {
     SYSTEM.apply([secret("backups", &json!({"accessKey": "me", "secretKey": "hunter2", "password": "sesame"}))]);
     let target = json!({"name": "offsite", "repository": repository(), "secretName": "backups", "readOnly": read_only});
@@ -119,18 +116,4 @@ fn add_target(read_only: bool) {
     ]);
     let report = cistern::agent_on(NODE_1).run("cistern doctor --host-lvm --config /etc/cistern/config.yaml");
     assert!(report.contains("backup target offsite") && report.ends_with("No fault was found."), "{report}");
-}
-
-fn start_database(namespace: Namespace) -> Pod {
-    wait_for(60, "the default service account", || !namespace.objects(api::SERVICE_ACCOUNT).find("default").is_null());
-    let [mut set] = examples::load("postgres");
-    set["spec"]["volumeClaimTemplates"][0]["spec"]["storageClassName"] = "thin".into();
-    namespace.apply([secret("postgres", &json!({"password": "unused"})), set]);
-    let database = namespace.await_pod("postgres-0");
-    wait_for_ok(600, "PostgreSQL to answer", || database.try_run("pg_isready"));
-    database
-}
-
-fn sql(database: &Pod, statements: &str) -> String {
-    database.run(&format!("psql -Atq -v ON_ERROR_STOP=1 -c \"{statements}\""))
 }

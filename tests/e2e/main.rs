@@ -13,6 +13,7 @@ mod leaving_a_node;
 mod main_job;
 mod no_leaks;
 mod read_write_many;
+mod replicas;
 mod round_trip;
 mod selinux;
 mod share_access;

@@ -21,13 +21,17 @@ build_postgres_image() {
     '["sh", "-ec", "[ -s $PGDATA/PG_VERSION ] || initdb; exec postgres"]' "$root" "$work.tar"
 }
 
-# A cluster that has PostgreSQL's image, beside an S3 server that outlives it.
-start_cluster_for_backups() {
-  [[ -d $LAB/weed ]] || start_s3
+start_cluster_for_postgres() {
   mkdir "$LAB/more-images"
   build_postgres_image "$LAB/more-images"
   MORE_IMAGES=$LAB/more-images start_cluster --set controller.replicas=1,webhook.enabled=false
   rm -r "$LAB"/{more-images,postgres,postgres.tar}
+}
+
+# The S3 server outlives the cluster.
+start_cluster_for_backups() {
+  [[ -d $LAB/weed ]] || start_s3
+  start_cluster_for_postgres
   await_s3
 }
 

@@ -136,13 +136,16 @@ fn only_the_primarys_kernel_reaches_a_leg() {
          ip -n pod address add 192.168.9.2/24 dev inside; ip -n pod link set inside up; ip -n pod route add default via 192.168.9.1
          nft 'table ip pods { chain out { type nat hook postrouting priority 100; ip saddr 192.168.9.2 masquerade; }; }'",
     );
-    let pod = volume.start(primary);
     let connects = |from: Node, launcher: &str, port: u16| {
         let attempt = format!("{launcher} socat -u /dev/null TCP:{},connect-timeout=2 2>/dev/null", leg.address(port));
         from.run(&format!("{attempt} && echo yes || true")) == "yes"
     };
     let (in_pod, as_user) = ("ip netns exec pod", "setpriv --reuid 1000");
-    assert!(!connects(primary, in_pod, 9810) && !connects(primary, as_user, 9810) && !connects(bystander, "", 9810));
+    // It may just have been the primary of another test's volume.
+    leg.run("nft flush set ip cistern_replicas primaries");
+    let pod = volume.start(primary);
+    let reached = [(primary, in_pod), (primary, as_user), (bystander, "")].map(|(from, by)| connects(from, by, 9810));
+    assert_eq!(reached, [false; 3]);
     assert!(connects(primary, "", 9810), "the leg no longer admitted even its primary, so that proves nothing");
     assert!(connects(primary, in_pod, 7000) && connects(primary, as_user, 7000) && connects(bystander, "", 7000));
 

@@ -97,8 +97,9 @@ fn with_no_pod_a_leg_that_stays_away_is_replaced_and_a_scrub_finds_a_difference(
     volume.await_equal_legs();
     assert_says("orphans", true, &["No orphans"]);
 
+    // No write has been near that block, so no bitmap has it, and only a scrub looks there.
     let damage =
-        format!("dd if=/dev/urandom of=$(echo {}) bs=4k seek=16000 count=1 oflag=direct status=none", volume.lv());
+        format!("dd if=/dev/urandom of=$(echo {}) bs=4k seek=9400 count=1 oflag=direct status=none", volume.lv());
     Node::all()[2].run(&damage);
     volume.edit_record(|record| record["status"]["array"]["scrubbedAt"] = json!(1));
     eventually("a scrub", || volume.record()["status"]["array"]["scrubbedAt"] != 1);

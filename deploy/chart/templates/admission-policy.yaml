@@ -24,6 +24,13 @@ spec:
       expression: variables.isRecord && request.operation == 'UPDATE'
     - name: versions
       expression: '[oldObject, object].filter(version, version != null)'
+    - name: wasReplicated
+      expression: oldObject != null && oldObject.spec.?replication.orValue(null) != null
+    {{- /* A node needs no leg to become a volume's primary. */}}
+    - name: takesPart
+      expression: >-
+        variables.wasReplicated && (oldObject.spec.replication.?legs.orValue([]).exists(leg, leg.node == variables.node) ||
+          variables.versions.exists(version, version.spec.?replication.?primary.?node.orValue('') == variables.node))
     {{- /* An agent's merge patch turns absent lists into empty ones and drops nulls, and neither is a change. */}}
     - name: access
       expression: >-
@@ -43,8 +50,13 @@ spec:
     - expression: variables.isRecord || variables.versions.all(version, version.metadata.name == variables.node)
       messageExpression: "'the agent of ' + variables.node + ' may write only its own NodePools'"
       reason: Forbidden
-    - expression: "!variables.isRecord || variables.versions.all(version, version.spec.node == variables.node)"
+    - expression: >-
+        !variables.isRecord || variables.versions.all(version, version.spec.node == variables.node) ||
+          variables.isChange && variables.takesPart
       messageExpression: "'the agent of ' + variables.node + ' may write only its own records'"
+      reason: Forbidden
+    - expression: object == null || variables.wasReplicated || object.spec.?replication.orValue(null) == null
+      message: an agent may not give a volume replicas
       reason: Forbidden
     {{- /* These decide whose data a node may read. */}}
     - expression: "!variables.isChange || variables.access[0] == variables.access[1]"

@@ -84,7 +84,7 @@ fn judge_record(facts: &Facts, record: &Record, findings: &mut Findings) {
     let (subject, node) = (format!("volume {}", record.id()), &record.placement.node);
     let mount_advice = advice_on(facts, "mount");
     if let Some(why) = of_replicas(record) {
-        return findings.error(subject, &why, "it heals by itself once that has passed");
+        return findings.error(subject, &why, "see docs/replicas.md");
     }
     if !judge_agent(&facts.installation, record, facts.is_ignored, &mount_advice, findings) {
         return;

@@ -9,6 +9,7 @@ pub mod leaks;
 mod namespace;
 pub mod objects;
 mod pod;
+pub mod postgres;
 mod scenario;
 pub mod share_access;
 pub mod shares;

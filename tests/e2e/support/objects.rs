@@ -83,6 +83,10 @@ pub fn share(name: &str, class: &str) -> Value {
     claim(name, class).with_access_mode("ReadWriteMany")
 }
 
+pub fn secret(name: &str, data: &Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
+}
+
 pub fn container(name: &str, script: &str) -> Value {
     json!({"name": name, "image": IMAGE, "args": ["-c", script]})
 }
