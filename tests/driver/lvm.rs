@@ -119,8 +119,9 @@ mod guest {
 
         driver.wrap("lvm", "echo nonsense");
         assert_refused(volume.delete(&driver).await, Code::Unavailable, "unreadable");
-        fs::remove_file(driver.path("bin/lvm")).unwrap();
         assert_eq!(driver.stored(), std::slice::from_ref(&volume.id));
+        // The agent may finish the deletion by itself from here on.
+        fs::remove_file(driver.path("bin/lvm")).unwrap();
         driver.restart().await;
         eventually("the deletion", async || volume.delete(&driver).await.is_ok()).await;
         driver.assert_clean();
