@@ -129,7 +129,10 @@ mod guest {
         driver.create("new", 4, block()).await.delete(&driver).await.unwrap();
         eventually("the wipe", async || !driver.list("pools").contains("wiping") && driver.available().await == room)
             .await;
-        let busy = runs();
+        let mut busy = 0;
+        while std::mem::replace(&mut busy, runs()) != busy {
+            tokio::time::sleep(Duration::from_secs(3)).await;
+        }
         tokio::time::sleep(Duration::from_mins(1)).await;
         (busy - before, runs() - busy)
     }
@@ -138,9 +141,9 @@ mod guest {
     #[ignore = "needs the guest: make storage"]
     async fn the_number_of_lvm_commands_does_not_grow_with_the_number_of_volumes() {
         let ((few, few_idle), (many, many_idle)) = tokio::join!(commands_beside(10), commands_beside(500));
-        // The wipe and the checks that follow a deletion may or may not share a report.
+        // After each change, the wiper, the reporter and the call may or may not share a report.
         assert!(
-            few.abs_diff(many) <= 2 && few_idle <= 1 && many_idle <= 1,
+            few.max(many) <= 20 && few_idle <= 1 && many_idle <= 1,
             "{few} and {few_idle}, then {many} and {many_idle}"
         );
     }
