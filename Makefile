@@ -16,6 +16,10 @@ INSTALL := scripts/install.sh
 ARM64 := aarch64-unknown-linux-gnu
 # Waits for the command in the background, and fails if it or the last one did.
 AND_THAT_TOO = status=$$?; wait $$! && exit $$status
+# Tests and benchmarks run as root and in the guest, where cargo is not, so their programs get fixed names.
+link_programs = set -o pipefail; cargo test --locked --no-run $(1) --message-format json-render-diagnostics | \
+  jq -r 'select(.profile.test and .executable) | .executable, "$(CISTERN_CACHE)/bin/" + .target.name + "-tests"' | \
+  xargs -d '\n' -n 2 ln -sf
 
 .NOTPARALLEL:
 .PHONY: demo test test-long storage-long reliability-long matrix backups disasters encryption conformance upgrade check lint unit host-tests sync-tests \
@@ -123,7 +127,7 @@ failover: release test-programs
 	$(ROOT) env NODES=2 CISTERN_BIN=$(CARGO_TARGET_DIR)/release/cistern tests/lab/replica-tests failover::
 
 replicas: release go-tools test-programs
-	@$(INSTALL) guest image kubernetes
+	@$(INSTALL) guest image kubernetes s3
 	$(ROOT) tests/lab/replica-tests features:: repairs::
 	$(ROOT) tests/e2e/run replicas
 
@@ -165,6 +169,7 @@ conformance: release go-tools test-programs
 bench: release go-tools
 	@$(INSTALL) storage guest image kubernetes servers bench
 	cd csi-sanity && go build -o $(CISTERN_CACHE)/bin/ ./bench
+	$(call link_programs,--bench replication)
 	$(ROOT) benches/run $(CASES)
 
 image: release
@@ -214,11 +219,8 @@ release-arm64:
 	@$(INSTALL) build cross
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc cargo build --locked --release --target $(ARM64)
 
-# The integration tests run as root and in the guest, where cargo is not, so their programs get fixed names.
 test-programs: debug
-	set -o pipefail; cargo test --locked --no-run --test driver --test sync --test e2e --test replicas --message-format json-render-diagnostics | \
-	  jq -r 'select(.profile.test and .executable) | .executable, "$(CISTERN_CACHE)/bin/" + .target.name + "-tests"' | \
-	  xargs -d '\n' -n 2 ln -sf
+	$(call link_programs,--test driver --test sync --test e2e --test replicas)
 
 go-tools:
 	@$(INSTALL) build go

@@ -427,6 +427,13 @@ spec:
                 description: For a volume with replicas, its legs and its primary.
                 nullable: true
                 properties:
+                  allowedTopologies:
+                    description: From its class. If there are any, a new leg's node must lie within one of them.
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    type: array
                   deposed:
                     description: A node whose pods have lost the volume, and have yet to be replaced.
                     nullable: true
@@ -443,6 +450,11 @@ spec:
                     type: integer
                   formatted:
                     description: True once the volume may hold data. Each leg then closes its format mark.
+                    type: boolean
+                  isPinned:
+                    description: >-
+                      True until its PersistentVolume has lost the node affinity from before it had
+                      replicas.
                     type: boolean
                   legs:
                     default: []
@@ -1649,6 +1661,13 @@ spec:
                 description: For a volume with replicas, its legs and its primary.
                 nullable: true
                 properties:
+                  allowedTopologies:
+                    description: From its class. If there are any, a new leg's node must lie within one of them.
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    type: array
                   deposed:
                     description: A node whose pods have lost the volume, and have yet to be replaced.
                     nullable: true
@@ -1665,6 +1684,11 @@ spec:
                     type: integer
                   formatted:
                     description: True once the volume may hold data. Each leg then closes its format mark.
+                    type: boolean
+                  isPinned:
+                    description: >-
+                      True until its PersistentVolume has lost the node affinity from before it had
+                      replicas.
                     type: boolean
                   legs:
                     default: []
@@ -2871,6 +2895,13 @@ spec:
                 description: For a volume with replicas, its legs and its primary.
                 nullable: true
                 properties:
+                  allowedTopologies:
+                    description: From its class. If there are any, a new leg's node must lie within one of them.
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    type: array
                   deposed:
                     description: A node whose pods have lost the volume, and have yet to be replaced.
                     nullable: true
@@ -2887,6 +2918,11 @@ spec:
                     type: integer
                   formatted:
                     description: True once the volume may hold data. Each leg then closes its format mark.
+                    type: boolean
+                  isPinned:
+                    description: >-
+                      True until its PersistentVolume has lost the node affinity from before it had
+                      replicas.
                     type: boolean
                   legs:
                     default: []
@@ -4093,6 +4129,13 @@ spec:
                 description: For a volume with replicas, its legs and its primary.
                 nullable: true
                 properties:
+                  allowedTopologies:
+                    description: From its class. If there are any, a new leg's node must lie within one of them.
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    type: array
                   deposed:
                     description: A node whose pods have lost the volume, and have yet to be replaced.
                     nullable: true
@@ -4109,6 +4152,11 @@ spec:
                     type: integer
                   formatted:
                     description: True once the volume may hold data. Each leg then closes its format mark.
+                    type: boolean
+                  isPinned:
+                    description: >-
+                      True until its PersistentVolume has lost the node affinity from before it had
+                      replicas.
                     type: boolean
                   legs:
                     default: []
@@ -5424,6 +5472,13 @@ spec:
                             Empty if those notes are lost.
                           nullable: true
                           properties:
+                            allowedTopologies:
+                              description: From its class. If there are any, a new leg's node must lie within one of them.
+                              items:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                              type: array
                             deposed:
                               description: A node whose pods have lost the volume, and have yet to be replaced.
                               nullable: true
@@ -5440,6 +5495,11 @@ spec:
                               type: integer
                             formatted:
                               description: True once the volume may hold data. Each leg then closes its format mark.
+                              type: boolean
+                            isPinned:
+                              description: >-
+                                True until its PersistentVolume has lost the node affinity from before it had
+                                replicas.
                               type: boolean
                             legs:
                               default: []
@@ -7693,10 +7753,12 @@ spec:
       expression: '[oldObject, object].filter(version, version != null)'
     - name: wasReplicated
       expression: oldObject != null && oldObject.spec.?replication.orValue(null) != null
+    - name: primaries
+      expression: variables.versions.map(version, version.spec.?replication.?primary.?node.orValue(''))
     - name: takesPart
       expression: >-
         variables.wasReplicated && (oldObject.spec.replication.?legs.orValue([]).exists(leg, leg.node == variables.node) ||
-          variables.versions.exists(version, version.spec.?replication.?primary.?node.orValue('') == variables.node))
+          variables.primaries[0] == variables.node || variables.primaries == ['', variables.node])
     - name: access
       expression: >-
         variables.versions.map(version, [

@@ -43,7 +43,7 @@ install_build() {
 
 install_storage() { packages e2fsprogs xfsprogs btrfs-progs mount util-linux; }
 install_bench() {
-  packages fio
+  packages fio drbd-utils
   # Debian's rclone is years older than the one that people run.
   if have micromamba; then program rclone "$RCLONE_VERSION" ""; else have rclone || packages rclone; fi
   # So is its restic. The tests keep that one, and only the benchmark looks here.

@@ -60,12 +60,23 @@ pub struct PoolSample {
     pub is_usable: bool,
 }
 
+/// One replicated volume.
+pub struct ReplicaSample {
+    pub namespace: String,
+    pub name: String,
+    pub wanted: u8,
+    pub in_service: u8,
+    pub resync_percent: Option<u8>,
+    pub differences: u64,
+}
+
 /// What the nodes have last reported, and what the records say.
 pub struct Samples {
     pub pools: Vec<PoolSample>,
     /// For each node, how many stored things are damaged.
     pub damaged: Vec<(String, usize)>,
     pub backup_age: Lag,
+    pub replicas: Vec<ReplicaSample>,
 }
 
 pub struct Metrics {
@@ -83,7 +94,7 @@ pub struct Lag(Mutex<HashMap<Pair, i64>>);
 
 impl Lag {
     pub fn set(&self, namespace: &str, name: &str, since: Option<i64>) {
-        let (mut all, labels) = (locked(&self.0), [("namespace", label(namespace)), ("name", label(name))]);
+        let (mut all, labels) = (locked(&self.0), named(namespace, name));
         match since {
             Some(since) => all.insert(labels, since),
             None => all.remove(&labels),
@@ -133,7 +144,7 @@ impl Metrics {
 
     /// Builds a registry for one scrape, so that a pool or a mirror that has gone leaves no series behind.
     fn registry(&self) -> Registry {
-        let (mut registry, Samples { pools, damaged, backup_age }) =
+        let (mut registry, Samples { pools, damaged, backup_age, replicas }) =
             (Registry::with_prefix("cistern"), (self.samples)());
         let by_node = Family::<[(&str, String); 1], Gauge>::default();
         for (node, count) in damaged {
@@ -147,7 +158,11 @@ impl Metrics {
         registry.register("sync_lag_seconds", "The time since a sync last succeeded", self.sync_lag.now());
         registry.register("backup_age_seconds", "The age of what a volume's last good backup holds", backup_age.now());
         let mut of_pools = |name, help, figure: fn(&PoolSample) -> Option<f64>| {
-            registry.register(name, help, by_pool(&pools, figure));
+            registry.register(
+                name,
+                help,
+                gauges(&pools, |it| [("node", label(&it.node)), ("pool", label(&it.pool))], figure),
+            );
         };
         of_pools("pool_size_bytes", "The size of a pool", |pool| pool.size.map(float));
         of_pools("pool_available_bytes", "The largest volume that it can make", |pool| Some(float(pool.available)));
@@ -159,14 +174,25 @@ impl Metrics {
             pool.metadata_percent.map(ratio)
         });
         of_pools("pool_usable", "Whether it takes new volumes", |pool| Some(pool.is_usable.into()));
+        let mut of_replicas = |name, help, figure: fn(&ReplicaSample) -> Option<f64>| {
+            registry.register(name, help, gauges(&replicas, |it| named(&it.namespace, &it.name), figure));
+        };
+        of_replicas("legs_wanted", "How many legs a replicated volume should have", |it| Some(it.wanted.into()));
+        of_replicas("legs_in_service", "Its current legs on ready nodes", |it| Some(it.in_service.into()));
+        of_replicas("resync_ratio", "How far its resync has come", |it| it.resync_percent.map(ratio));
+        of_replicas("scrub_differences_bytes", "What its last scrub found to differ", |it| Some(float(it.differences)));
         registry
     }
 }
 
-fn by_pool(pools: &[PoolSample], figure: fn(&PoolSample) -> Option<f64>) -> ByPair {
+fn named(namespace: &str, name: &str) -> Pair {
+    [("namespace", label(namespace)), ("name", label(name))]
+}
+
+fn gauges<S>(samples: &[S], labels: fn(&S) -> Pair, figure: fn(&S) -> Option<f64>) -> ByPair {
     let family = ByPair::default();
-    for (sample, figure) in pools.iter().filter_map(|sample| Some((sample, figure(sample)?))) {
-        family.get_or_create(&[("node", label(&sample.node)), ("pool", label(&sample.pool))]).set(figure);
+    for (sample, figure) in samples.iter().filter_map(|sample| Some((sample, figure(sample)?))) {
+        family.get_or_create(&labels(sample)).set(figure);
     }
     family
 }

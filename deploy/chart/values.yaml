@@ -41,7 +41,7 @@ volumeSnapshotClasses: []
 backupTargets: []
 #  - {name: offsite, repository: "s3:https://s3.example/bucket/cistern", secretName: cistern-backups}
 
-# I/O limits, which need Kubernetes 1.34.
+# I/O limits and numbers of replicas, which need Kubernetes 1.34.
 volumeAttributesClasses: []
 #  - {name: slow, parameters: {writeBandwidth: 10Mi, readIops: 500}}
 
@@ -64,6 +64,15 @@ transfers:
   port: 9809
   rate: ""  # the most bytes a second for each, such as 200Mi
 
+# Synchronous copies on several nodes, for classes with the parameter replicas; see docs/replicas.md.
+# The agents then load kernel modules, and listen on the nodes' own addresses. It needs transfers.
+replicas:
+  enabled: false
+  port: 9811
+  resyncRate: 200Mi  # the most bytes a second for each volume's resync or scrub
+  replaceAfter: 10m  # how long a leg may be away before another node gets one
+  scrubInterval: 720h
+
 encryption:
   # Has kubelet repeat each pod's mounts about once a minute, which is how a changed passphrase reaches a running pod's
   # volume. Without it, a passphrase changes only when the volume is next mounted.
@@ -84,8 +93,8 @@ sharedVolumes:
   #  - {server: nas.example, path: /export/shared, mountOptions: [vers=4.2]}
   tolerations: []  # of their servers and syncs
 
-# Gives pods the shared volumes that their annotations name. It lets the controller watch pods,
-# and make claims, in every namespace.
+# Gives pods the shared volumes that their annotations name, and a preference for the nodes that have their replicas.
+# It lets the controller watch pods, and make claims, in every namespace.
 webhook:
   enabled: true
   replicas: 2

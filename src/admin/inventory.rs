@@ -12,7 +12,7 @@ use crate::{
         api::{handle_of, list_all, list_each},
         claims::bound_claim,
         crds::NodePools,
-        nodes::is_unready,
+        nodes::{is_cordoned, is_unready},
     },
     model::{
         claim::ClaimName,
@@ -61,11 +61,15 @@ impl Inventory {
 
     /// Like `of_cluster`, but leaves `claims` empty, which saves listing every PersistentVolume.
     pub async fn without_claims(client: &Client, store: &dyn Store) -> Result<Self> {
-        let mut down = Vec::new();
-        let note = |node: Node| down.extend(is_unready(&node).then(|| node.name_any()));
+        let (mut down, mut cordoned) = (Vec::new(), Vec::new());
+        let note = |node: Node| {
+            down.extend(is_unready(&node).then(|| node.name_any()));
+            cordoned.extend(is_cordoned(&node).then(|| node.name_any()));
+        };
         list_each("nodes", &Api::all(client.clone()), None, note).await?;
         let view = |pools: NodePools| NodeView {
             up: !down.contains(&pools.name_any()),
+            is_cordoned: cordoned.contains(&pools.name_any()),
             name: pools.name_any(),
             report: pools.spec.report.into(),
         };

@@ -170,7 +170,7 @@ impl Controller for ControllerService {
         let call = call.get_ref();
         reply("ControllerModifyVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
-            Box::pin(modify_volume(&*self.0.store, &volume, Attributes::parse(&call.mutable_parameters)?)).await?;
+            Box::pin(modify_volume(&self.0, &volume, Attributes::parse(&call.mutable_parameters)?)).await?;
             Ok(wire::ControllerModifyVolumeResponse {})
         })
         .await

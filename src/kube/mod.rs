@@ -19,6 +19,7 @@ pub mod nodes;
 pub mod object;
 pub mod orphans;
 pub mod owners;
+pub mod persistent_volume;
 pub mod pods;
 pub mod retry;
 pub mod shared_volume;

@@ -1,4 +1,4 @@
-//! Reads a Node's conditions.
+//! Reads a Node's state.
 
 use k8s_openapi::api::core::v1::Node;
 
@@ -6,4 +6,8 @@ use k8s_openapi::api::core::v1::Node;
 pub fn is_unready(node: &Node) -> bool {
     let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True")
+}
+
+pub fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
 }

@@ -42,6 +42,15 @@ impl Handle {
         }
     }
 
+    /// The local volume whose device a pod gets by this handle, and not through an NFS server.
+    pub fn attached_volume(self) -> Option<VolumeId> {
+        match self {
+            Self::Own(volume) if volume.is_pinned() => Some(volume),
+            Self::Backing(volume) => Some(volume),
+            _ => None,
+        }
+    }
+
     pub fn is_grant_of(&self, id: &VolumeId) -> bool {
         matches!(self, Self::Granted { volume, .. } if volume == id)
     }

@@ -41,6 +41,8 @@ pub struct NodeView {
     pub name: String,
     /// False if Kubernetes has marked the node as not ready.
     pub up: bool,
+    #[serde(skip)]
+    pub is_cordoned: bool,
     pub report: Arc<NodeReport>,
 }
 

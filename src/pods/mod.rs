@@ -1,6 +1,6 @@
 //! The programs that run in pods of their own: a share's NFS server, a shared volume's sync, and the webhook.
 //!
-//! None of them reads or writes a volume's record. Only the webhook has credentials for the API server.
+//! None of them writes a volume's record. Only the webhook has credentials for the API server.
 
 mod error;
 pub mod share_server;

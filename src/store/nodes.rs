@@ -15,16 +15,18 @@ pub struct Nodes {
     reports: Mutex<BTreeMap<String, Arc<NodeReport>>>,
     down: Mutex<BTreeSet<String>>,
     ready: Mutex<BTreeSet<String>>,
+    cordoned: Mutex<BTreeSet<String>>,
     readdressed: tokio::sync::Notify,
 }
 
 impl Nodes {
     /// Returns the nodes that have a report, in order of name.
     pub fn all(&self) -> Vec<NodeView> {
-        let (reports, down) = (locked(&self.reports), locked(&self.down));
+        let (reports, down, cordoned) = (locked(&self.reports), locked(&self.down), locked(&self.cordoned));
         let view = |(name, report): (&String, &Arc<NodeReport>)| NodeView {
             name: name.clone(),
             up: !down.contains(name),
+            is_cordoned: cordoned.contains(name),
             report: report.clone(),
         };
         reports.iter().map(view).collect()
@@ -63,6 +65,14 @@ impl Nodes {
         };
         if before.as_ref().map(|before| &before.addresses) != addresses.as_ref() {
             self.readdressed.notify_one();
+        }
+    }
+
+    pub fn set_cordoned(&self, node: &str, is_cordoned: bool) {
+        if is_cordoned {
+            locked(&self.cordoned).insert(node.into());
+        } else {
+            locked(&self.cordoned).remove(node);
         }
     }
 

@@ -103,6 +103,9 @@ only_the_agents_of_its_legs_and_its_primary_write_a_replicated_record() {
   update controller logicalvolume/copied "{\"replication\": {\"legs\": [$one]}}"
   fails_with "only its own records" update node-2 logicalvolume/copied
   fails_with "only its own records" update node-2 logicalvolume/copied "{\"replication\": {\"legs\": [$one, $two]}}"
+  update node-1 logicalvolume/copied "{\"replication\": {\"primary\": ${primary/node-2/node-1}}}"
+  fails_with "only its own records" update node-2 logicalvolume/copied "{\"replication\": {\"primary\": $primary}}"
+  update node-1 logicalvolume/copied '{"replication": {"primary": null}}'
   update node-2 logicalvolume/copied "{\"replication\": {\"primary\": $primary}}"
   update node-2 logicalvolume/copied '{"replication": {"primary": null}}'
   update controller logicalvolume/copied "{\"replication\": {\"legs\": [$one, $two]}}"

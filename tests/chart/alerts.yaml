@@ -120,6 +120,30 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'cistern_legs_wanted{namespace="team", name="whole", pod="a"}', values: 2x20}
+      - {series: 'cistern_legs_in_service{namespace="team", name="whole", pod="a"}', values: 2x20}
+      - {series: 'cistern_legs_wanted{namespace="team", name="down", pod="a"}', values: 2x20}
+      - {series: 'cistern_legs_in_service{namespace="team", name="down", pod="a"}', values: 1x9 0x10}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: CisternReplicasDegraded, exp_alerts: []}
+      - eval_time: 16m
+        alertname: CisternReplicasDegraded
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, name: down}
+            exp_annotations:
+              summary: Claim team/down has fewer legs in service than it should.
+              runbook_url: docs/runbooks.md#too-few-legs
+      - {eval_time: 11m, alertname: CisternReplicasUnavailable, exp_alerts: []}
+      - eval_time: 13m
+        alertname: CisternReplicasUnavailable
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, name: down}
+            exp_annotations:
+              summary: Claim team/down has no leg in service, and its pods wait.
+              runbook_url: docs/runbooks.md#too-few-legs
+
+  - interval: 1m
+    input_series:
       - {series: 'cistern_mirror_lag_seconds{namespace="team", name="late", pod="a"}', values: 7200x20}
       - {series: 'cistern_mirror_lag_seconds{namespace="team", name="late", pod="b"}', values: 7200x20}
       - {series: 'cistern_mirror_lag_seconds{namespace="team", name="fresh", pod="a"}', values: 3000x20}

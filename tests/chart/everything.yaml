@@ -34,6 +34,7 @@ volumeAttributesClasses:
 snapshots: {groups: true}
 snapshotMetadata: {enabled: true, tlsSecret: metadata-tls, caCert: a certificate}
 transfers: {port: "9909", rate: 209715200}
+replicas: {enabled: true, port: "9911", resyncRate: 104857600, replaceAfter: 30m, scrubInterval: 168h}
 shares: {clientNetworks: [192.0.2.0/24]}
 sharedVolumes:
   serverImages: [example.com/server:1]

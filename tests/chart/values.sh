@@ -29,6 +29,10 @@ metricsPort  node: {metricsPort: 65536}
 metricsPort  node: {metricsPort: none}
 port         transfers: {port: 0}
 orphanGrace  orphanGrace: 1d
+differ       replicas: {enabled: true, port: 9810}
+transfers    {replicas: {enabled: true}, transfers: {enabled: false}}
+enabled      storageClasses: [{name: a, parameters: {Replicas: "2"}}]
+enabled      volumeAttributesClasses: [{name: a, parameters: {replicas: 3}}]
 reclaim      storageClasses: [{name: a, reclaim: Retain}]
 volumegroup  pools: [{name: a, type: lvm, volumeGroup: vg, volumegroup: vg}]
 thinPool     pools: [{name: a, type: lvm-thin, volumeGroup: vg}]

@@ -8,14 +8,15 @@ use serde_json::{Value, json};
 use crate::support::{
     NODE_1, Scenario,
     api::{self, CLAIM, LOGICAL_SNAPSHOT, SNAPSHOT},
-    cistern::{self, SYSTEM},
-    examples, lab,
-    objects::{Edit, claim, pod, secret, share},
+    backups::{add_target, repository},
+    cistern, examples, lab,
+    objects::{Edit, claim, pod, share},
     postgres::{self, sql},
     wait_for, wait_for_eq, wait_for_ok,
 };
 
 const DATA: &str = "data-postgres-0";
+const NO_WEBHOOK: &str = "webhook.enabled=false";
 const OTHERS: [&str; 2] = ["many", "files"];
 const ROWS: &str = "select count(*), sum(n), md5(string_agg(text, '' order by n)) from kept";
 
@@ -24,7 +25,7 @@ const ROWS: &str = "select count(*), sum(n), md5(string_agg(text, '' order by n)
 fn a_database_outlives_its_cluster() {
     let scenario = Scenario::start();
     let shop = scenario.namespace("shop");
-    add_target(false);
+    add_target(false, NO_WEBHOOK);
     let [class, example] = examples::load("backup");
     scenario.apply([class]);
     let database = postgres::start(shop, "thin");
@@ -69,7 +70,7 @@ fn a_database_outlives_its_cluster() {
     lab::replace_cluster();
     let _scenario = Scenario::start();
     assert_eq!(NODE_1.storage(), [""; 0], "the new cluster has nothing of the old");
-    add_target(true);
+    add_target(true, NO_WEBHOOK);
     lab::start_kube_proxy();
     cistern::cli(&["backups"]);
     let listed: Value = cistern::try_cli(&["backups", "-o", "json"]).parse().unwrap();
@@ -101,19 +102,4 @@ fn a_database_outlives_its_cluster() {
         restic.envs([("AWS_ACCESS_KEY_ID", "me"), ("AWS_SECRET_ACCESS_KEY", "hunter2"), ("RESTIC_PASSWORD", "sesame")]);
         assert!(restic.status().unwrap().success());
     }
-}
-
-fn repository() -> String {
-    format!("s3:http://{}/backups/cluster", lab::setting("CISTERN_S3"))
-}
-
-fn add_target(read_only: bool) {
-    SYSTEM.apply([secret("backups", &json!({"accessKey": "me", "secretKey": "hunter2", "password": "sesame"}))]);
-    let target = json!({"name": "offsite", "repository": repository(), "secretName": "backups", "readOnly": read_only});
-    lab::install_chart(&[
-        "--set=controller.replicas=1,webhook.enabled=false",
-        &format!("--set-json=backupTargets=[{target}]"),
-    ]);
-    let report = cistern::agent_on(NODE_1).run("cistern doctor --host-lvm --config /etc/cistern/config.yaml");
-    assert!(report.contains("backup target offsite") && report.ends_with("No fault was found."), "{report}");
 }

@@ -1,16 +1,16 @@
 //! PostgreSQL under pgbench and a share's server lose their node's power, and come back on the other node by themselves.
-//! `tests/e2e/run replicas` starts a cluster for it alone.
+//! A third volume is backed up before and after that, and restored. `tests/e2e/run replicas` starts a cluster for it alone.
 
 use serde_json::{Value, json};
 
 use crate::support::{
     NODE_1, NODE_2, Scenario,
-    api::{self, NODE},
-    cistern,
-    command::{self, kubectl},
+    api::{self, CLAIM, NODE, POD, SNAPSHOT},
+    backups::add_target,
+    cistern, examples,
     lab::Node,
     leaks,
-    objects::{Edit, pod, share},
+    objects::{Edit, claim, pod, share},
     postgres::{self, sql},
     shares, wait_for, wait_for_eq, wait_for_ok,
 };
@@ -24,10 +24,24 @@ const SUMS_AGREE: &str =
 fn a_database_and_a_share_outlive_their_node() {
     let scenario = Scenario::start();
     let namespace = scenario.namespace("replicas");
-    serve_replicas();
-    let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "provisioner": "csi.cistern.dev"});
-    let parameters = json!({"pool": "thin", "replicas": "2", "readWriteMany": "true", "fsType": "ext4"});
-    scenario.apply([class.named("two").merged(json!({"parameters": parameters}))]);
+    add_target(false, "replicas.enabled=true");
+    shares::prepare_nodes();
+    let [class, _] = examples::load("replicas");
+    let parameters = json!({"readWriteMany": "true"});
+    let [backup_class, backup] = examples::load("backup");
+    scenario.apply([class.named("two").merged(json!({"parameters": parameters})), backup_class]);
+    let back_up = |name: &str| {
+        namespace.apply([backup.clone().named(name)]);
+        namespace.objects(SNAPSHOT).await_field(name, "/status/readyToUse", true);
+    };
+    let fill_on = |node: Node| {
+        let hashes = namespace.start_pod(pod("filler", node, &["data"])).write_samples(&["data"]);
+        namespace.objects(POD).delete_and_wait("filler");
+        hashes
+    };
+    namespace.apply([claim("data", "two").with_size("32Mi")]);
+    fill_on(NODE_2);
+    back_up("whole");
 
     set_cordoned(NODE_1, true);
     namespace.apply([share("many", "two").with_size("32Mi")]);
@@ -56,20 +70,18 @@ fn a_database_and_a_share_outlive_their_node() {
     client.run("touch /many/stop");
     assert_eq!(appender.finish(), client.run("cat /many/client"));
 
+    let affinity = namespace.objects(POD).get("postgres-0")["spec"]["affinity"]["nodeAffinity"].to_string();
+    assert!(affinity.contains("preferredDuring") && affinity.contains("node-1"), "{affinity}");
+    let hashes = fill_on(NODE_1);
+    back_up("degraded");
+
     NODE_2.power_on();
+    namespace.objects(CLAIM).delete_and_wait("data");
+    namespace.apply([claim("data", "two").with_size("32Mi").restored_from("degraded")]);
+    namespace.start_pod(pod("reader", NODE_2, &["data"])).assert_samples(&["data"], &hashes);
     wait_for(900, "all legs to be current", || cistern::volume_records().iter().all(is_whole));
     drop((writer, scenario));
     leaks::assert_none();
-}
-
-/// The chart has no value for that yet.
-fn serve_replicas() {
-    let patch =
-        json!([{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--replica-port=9811"}]);
-    let in_system = |args: &[&str]| command::run(&kubectl([&["-n", cistern::SYSTEM.0], args].concat()));
-    in_system(&["patch", "daemonset/cistern-node", "--type=json", "--patch", &patch.to_string()]);
-    in_system(&["rollout", "status", "daemonset/cistern-node"]);
-    shares::prepare_nodes();
 }
 
 fn set_cordoned(node: Node, is_cordoned: bool) {

@@ -58,7 +58,8 @@ start_controllers() {
 install_accounts() {
   local role
   kubectl create namespace cistern-system >/dev/null
-  helm template cistern "$REPO/deploy/chart" --namespace cistern-system --set nodeFinalize=true,sync.enabled=true --show-only 'templates/rbac*' |
+  helm template cistern "$REPO/deploy/chart" --namespace cistern-system --set nodeFinalize=true,sync.enabled=true,replicas.enabled=true \
+    --show-only 'templates/rbac*' |
     kubectl apply -f "$REPO/deploy/chart/crds" -f - >/dev/null
   kubectl wait --for condition=Established crd --all >/dev/null
   for role in controller node webhook; do

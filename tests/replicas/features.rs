@@ -1,6 +1,7 @@
 //! What works for a plain volume works for a replicated one.
 
 use crate::{
+    api::{self, VOLUME},
     csi::{
         self,
         volume_content_source::{SnapshotSource, Type},
@@ -83,7 +84,9 @@ fn a_plain_volume_gains_legs_with_one_restart_and_then_gains_loses_and_moves_the
     let second = volume.legs().into_keys().last().unwrap();
     let percent: f64 = second.run(&format!("lvs --noheadings -o data_percent thin/{}", volume.id)).parse().unwrap();
     assert!(percent < 60.0, "a new thin leg is {percent}% full");
-    assert_says("recover", true, &["PersistentVolume plain freed from its node"]);
+    eventually("its PersistentVolume freed", || volume.record()["spec"]["replication"]["isPinned"].is_null());
+    let freed = api::get(VOLUME, "plain").unwrap()["spec"].take();
+    assert!(freed["nodeAffinity"].is_null() && freed["persistentVolumeReclaimPolicy"] == "Delete", "{freed}");
 
     for count in ["3", "2"] {
         volume.modify(&[("replicas", count)]);

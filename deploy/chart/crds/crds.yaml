@@ -421,6 +421,13 @@ spec:
                 description: For a volume with replicas, its legs and its primary.
                 nullable: true
                 properties:
+                  allowedTopologies:
+                    description: From its class. If there are any, a new leg's node must lie within one of them.
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    type: array
                   deposed:
                     description: A node whose pods have lost the volume, and have yet to be replaced.
                     nullable: true
@@ -437,6 +444,11 @@ spec:
                     type: integer
                   formatted:
                     description: True once the volume may hold data. Each leg then closes its format mark.
+                    type: boolean
+                  isPinned:
+                    description: >-
+                      True until its PersistentVolume has lost the node affinity from before it had
+                      replicas.
                     type: boolean
                   legs:
                     default: []
@@ -1643,6 +1655,13 @@ spec:
                 description: For a volume with replicas, its legs and its primary.
                 nullable: true
                 properties:
+                  allowedTopologies:
+                    description: From its class. If there are any, a new leg's node must lie within one of them.
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    type: array
                   deposed:
                     description: A node whose pods have lost the volume, and have yet to be replaced.
                     nullable: true
@@ -1659,6 +1678,11 @@ spec:
                     type: integer
                   formatted:
                     description: True once the volume may hold data. Each leg then closes its format mark.
+                    type: boolean
+                  isPinned:
+                    description: >-
+                      True until its PersistentVolume has lost the node affinity from before it had
+                      replicas.
                     type: boolean
                   legs:
                     default: []
@@ -2865,6 +2889,13 @@ spec:
                 description: For a volume with replicas, its legs and its primary.
                 nullable: true
                 properties:
+                  allowedTopologies:
+                    description: From its class. If there are any, a new leg's node must lie within one of them.
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    type: array
                   deposed:
                     description: A node whose pods have lost the volume, and have yet to be replaced.
                     nullable: true
@@ -2881,6 +2912,11 @@ spec:
                     type: integer
                   formatted:
                     description: True once the volume may hold data. Each leg then closes its format mark.
+                    type: boolean
+                  isPinned:
+                    description: >-
+                      True until its PersistentVolume has lost the node affinity from before it had
+                      replicas.
                     type: boolean
                   legs:
                     default: []
@@ -4087,6 +4123,13 @@ spec:
                 description: For a volume with replicas, its legs and its primary.
                 nullable: true
                 properties:
+                  allowedTopologies:
+                    description: From its class. If there are any, a new leg's node must lie within one of them.
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    type: array
                   deposed:
                     description: A node whose pods have lost the volume, and have yet to be replaced.
                     nullable: true
@@ -4103,6 +4146,11 @@ spec:
                     type: integer
                   formatted:
                     description: True once the volume may hold data. Each leg then closes its format mark.
+                    type: boolean
+                  isPinned:
+                    description: >-
+                      True until its PersistentVolume has lost the node affinity from before it had
+                      replicas.
                     type: boolean
                   legs:
                     default: []
@@ -5418,6 +5466,13 @@ spec:
                             Empty if those notes are lost.
                           nullable: true
                           properties:
+                            allowedTopologies:
+                              description: From its class. If there are any, a new leg's node must lie within one of them.
+                              items:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                              type: array
                             deposed:
                               description: A node whose pods have lost the volume, and have yet to be replaced.
                               nullable: true
@@ -5434,6 +5489,11 @@ spec:
                               type: integer
                             formatted:
                               description: True once the volume may hold data. Each leg then closes its format mark.
+                              type: boolean
+                            isPinned:
+                              description: >-
+                                True until its PersistentVolume has lost the node affinity from before it had
+                                replicas.
                               type: boolean
                             legs:
                               default: []

@@ -26,11 +26,13 @@ spec:
       expression: '[oldObject, object].filter(version, version != null)'
     - name: wasReplicated
       expression: oldObject != null && oldObject.spec.?replication.orValue(null) != null
-    {{- /* A node needs no leg to become a volume's primary. */}}
+    - name: primaries
+      expression: variables.versions.map(version, version.spec.?replication.?primary.?node.orValue(''))
+    {{- /* A node needs no leg to become the primary of a volume that has none. */}}
     - name: takesPart
       expression: >-
         variables.wasReplicated && (oldObject.spec.replication.?legs.orValue([]).exists(leg, leg.node == variables.node) ||
-          variables.versions.exists(version, version.spec.?replication.?primary.?node.orValue('') == variables.node))
+          variables.primaries[0] == variables.node || variables.primaries == ['', variables.node])
     {{- /* An agent's merge patch turns absent lists into empty ones and drops nulls, and neither is a change. */}}
     - name: access
       expression: >-

@@ -78,6 +78,20 @@ spec:
           annotations:
             summary: Claim {{ $object }} has had no good backup for {{ $time }}.
             runbook_url: {{ print $rule.runbookUrl "#an-old-backup" | quote }}
+        - alert: CisternReplicasDegraded
+          expr: max by (namespace, name) (cistern_legs_in_service) < max by (namespace, name) (cistern_legs_wanted)
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Claim {{ $object }} has fewer legs in service than it should.
+            runbook_url: {{ print $rule.runbookUrl "#too-few-legs" | quote }}
+        - alert: CisternReplicasUnavailable
+          expr: max by (namespace, name) (cistern_legs_in_service) == 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: Claim {{ $object }} has no leg in service, and its pods wait.
+            runbook_url: {{ print $rule.runbookUrl "#too-few-legs" | quote }}
         - alert: CisternMirrorBehind
           expr: max by (namespace, name) (cistern_mirror_lag_seconds) > {{ int $rule.mirrorLagSeconds }}
           for: 10m

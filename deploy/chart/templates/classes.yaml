@@ -18,6 +18,14 @@ annotations: {{ toJson . }}
 {{- toJson (. | default dict) }}
 {{- end }}
 
+{{- range $class := concat (.Values.storageClasses | default list) (.Values.volumeAttributesClasses | default list) }}
+{{- range $key, $value := .parameters }}
+{{- if and (eq (lower $key) "replicas") (gt (int $value) 1) (not $.Values.replicas.enabled) }}
+{{- fail (printf "class %s has replicas, which need replicas.enabled" $class.name) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- range .Values.storageClasses }}
 {{- $nfs := false }}
 {{- range $key, $_ := .parameters }}{{ if eq (lower $key) "server" }}{{ $nfs = true }}{{ end }}{{ end }}

@@ -31,6 +31,10 @@ spec:
             - --share-config=/etc/cistern/shares.yaml
             - --config=/etc/cistern-node/config.yaml
             - --log-format={{ .Values.logFormat }}
+            {{- if .Values.replicas.enabled }}
+            - --replace-legs-after={{ .Values.replicas.replaceAfter }}
+            - --scrub-interval={{ .Values.replicas.scrubInterval }}
+            {{- end }}
             {{- if .Values.nodeFinalize }}
             - --node-finalize
             {{- end }}

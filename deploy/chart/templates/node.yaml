@@ -66,6 +66,14 @@ spec:
             {{- with .Values.transfers.rate }}
             - --transfer-rate={{ toJson . | trimAll "\"" }}
             {{- end }}
+            {{- if .Values.replicas.enabled }}
+            {{- if not .Values.transfers.enabled }}{{ fail "replicas.enabled needs transfers.enabled" }}{{ end }}
+            {{- if has (int .Values.replicas.port) (list (int .Values.transfers.port) (int .Values.node.metricsPort)) }}
+            {{- fail "replicas.port must differ from transfers.port and node.metricsPort" }}
+            {{- end }}
+            - --replica-port={{ .Values.replicas.port }}
+            - --resync-rate={{ toJson .Values.replicas.resyncRate | trimAll "\"" }}
+            {{- end }}
             {{- if .Values.encryption.rotateWhileRunning }}
             - --requires-republish
             {{- end }}

@@ -11,6 +11,10 @@ metadata:
   name: cistern-webhook
 rules:
   - {apiGroups: [cistern.dev], resources: [sharedvolumes, clustersharedvolumes], verbs: [get]}
+  {{- if .Values.replicas.enabled }}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
+  - {apiGroups: [cistern.dev], resources: [logicalvolumes], verbs: [get]}
+  {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [cistern-webhook]

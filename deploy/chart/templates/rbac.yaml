@@ -90,6 +90,10 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cistern-share-clients], verbs: [get, create, patch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [cistern-share-clients], verbs: [get, create, patch]}
   - {apiGroups: [cilium.io], resources: [ciliumnetworkpolicies], resourceNames: [cistern-share-clients], verbs: [get, create, patch]}
+  {{- if .Values.replicas.enabled }}
+  # To hold a PersistentVolume while it is made again without its node affinity
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, delete]}
+  {{- end }}
   # The sidecars
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [get, list, watch, create, update, delete]}
   # To find the Deployment that owns the capacity objects.

@@ -19,6 +19,22 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     clientConfig:
       service: {namespace: {{ .Release.Namespace }}, name: cistern-webhook, port: 9443, path: /pods}
+  {{- if .Values.replicas.enabled }}
+  - name: legs.cistern.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # It adds only a preference, and a failover must not wait for a webhook that was on the lost node.
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    matchConditions:
+      - name: has-a-claim-and-no-node
+        expression: >-
+          object.spec.?nodeName.orValue('') == '' && object.spec.?volumes.orValue([]).exists(it, has(it.persistentVolumeClaim))
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    clientConfig:
+      service: {namespace: {{ .Release.Namespace }}, name: cistern-webhook, port: 9443, path: /legs}
+  {{- end }}
 ---
 # The webhook keeps its certificates here.
 apiVersion: v1

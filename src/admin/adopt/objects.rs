@@ -16,7 +16,10 @@ use crate::{
         persistent_volume::{self, PROVISIONED_BY},
         wait::{unless_there, until},
     },
-    kube::api::{call, delete_exactly, patch_exactly},
+    kube::{
+        api::{call, delete_exactly, patch_exactly},
+        persistent_volume::{affinity, save},
+    },
     model::{DRIVER_NAME, error::ModelError, record::placement::Storage},
     store::Store,
 };
@@ -32,7 +35,7 @@ pub async fn save_new_volume(client: &Client, store: &dyn Store, plan: &Plan) ->
         _ => {
             let record =
                 adopted_record(store, plan).await?.ok_or_else(|| ModelError::NoSuchVolume(plan.original.name_any()))?;
-            spec.node_affinity = persistent_volume::affinity(&record);
+            spec.node_affinity = affinity(&record);
             persistent_volume::source(&record)
         }
     };
@@ -42,7 +45,7 @@ pub async fn save_new_volume(client: &Client, store: &dyn Store, plan: &Plan) ->
     }
     let annotations = Some([(PROVISIONED_BY.into(), DRIVER_NAME.into())].into());
     let metadata = ObjectMeta { name, labels, annotations, ..ObjectMeta::default() };
-    unless_there(persistent_volume::save(client, metadata, spec).await)
+    unless_there(save(client, metadata, spec).await)
 }
 
 /// The source of a PersistentVolume that has no record, and that Cistern only mounts.

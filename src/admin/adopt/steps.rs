@@ -15,6 +15,7 @@ use crate::{
     kube::{
         crds::journals::AdoptionStep,
         events::{Notice, about_claim},
+        persistent_volume::save,
     },
     model::{error::ModelError, failure::Failure},
     store::Store,
@@ -94,6 +95,6 @@ pub async fn roll_back(client: &Client, store: &dyn Store, mut plan: Plan) -> Re
     persistent_volume::withdraw(client, &plan.original).await?;
     let ObjectMeta { name, labels, annotations, finalizers, .. } = plan.original.metadata;
     let metadata = ObjectMeta { name, labels, annotations, finalizers, ..ObjectMeta::default() };
-    unless_there(persistent_volume::save(client, metadata, plan.original.spec.unwrap_or_default()).await)?;
+    unless_there(save(client, metadata, plan.original.spec.unwrap_or_default()).await)?;
     delete_journal(client, &plan.journal).await
 }

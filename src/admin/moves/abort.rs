@@ -9,9 +9,8 @@ use super::{
     journal::VolumeMove,
     plan::MoveGroup,
 };
-use crate::admin::progress::ProgressObserver;
 use crate::{
-    admin::{error::Result, workload::refuse},
+    admin::{error::Result, progress::ProgressObserver, workload::refuse},
     kube::{claims::Claims, crds::journals::MoveStep},
     model::record::{Record, desired::State},
     store::Store,

@@ -4,15 +4,11 @@ use kube::{Client, ResourceExt};
 use serde_json::json;
 
 use super::journal::VolumeMove;
-use crate::admin::progress::ProgressObserver;
 use crate::{
     admin::{
-        error::Result,
-        persistent_volume::{save_again, withdraw},
-        wait::unless_there,
-        workload::refuse,
+        error::Result, persistent_volume::withdraw, progress::ProgressObserver, wait::unless_there, workload::refuse,
     },
-    kube::{claims::Claims, crds::journals::MoveStep, error::ApiError},
+    kube::{claims::Claims, crds::journals::MoveStep, error::ApiError, persistent_volume::save_again},
     model::{id::VolumeId, record::Record},
     store::Store,
 };

@@ -14,10 +14,10 @@ use super::{
     passes::Copier,
     plan::MoveGroup,
 };
-use crate::admin::progress::ProgressObserver;
 use crate::{
     admin::{
         error::Result,
+        progress::ProgressObserver,
         workload::{refuse, stop_pods, volume_of},
     },
     kube::{api::handle_of, crds::journals::MoveStep},

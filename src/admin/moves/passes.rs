@@ -9,9 +9,11 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use super::journal::VolumeMove;
-use crate::admin::progress::ProgressObserver;
 use crate::{
-    admin::error::{AdminError, Result},
+    admin::{
+        error::{AdminError, Result},
+        progress::ProgressObserver,
+    },
     controller::provision::{helpers::open_pass, query::get_volume},
     model::{
         claim::Tenure,

@@ -11,11 +11,10 @@ use super::{
     plan::Plan,
     step::{RecordChange, Step, VolumeChange, placed},
 };
-use crate::model::attributes::Attributes;
 use crate::{
     admin::{agents::Agents, error::Result, persistent_volume, wait::until},
     kube::api::call,
-    model::{agent_request::AgentRequest, error::ModelError, limits::IoLimits, record::Record},
+    model::{agent_request::AgentRequest, attributes::Attributes, error::ModelError, limits::IoLimits, record::Record},
     store::Store,
 };
 

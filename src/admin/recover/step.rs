@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use super::binding::{Binding, Taken, Volumes};
 use crate::{
-    admin::persistent_volume,
+    kube::persistent_volume,
     kube::{claims::bound_claim, owners::Owners, tenure::tenure_of},
     model::{
         claim::ClaimName,

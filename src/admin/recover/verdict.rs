@@ -13,9 +13,11 @@ use crate::{
     admin::{
         agents::{Agents, Search},
         error::Result,
+    },
+    kube::{
+        api::{call, unless_gone},
         persistent_volume,
     },
-    kube::api::{call, unless_gone},
     model::{
         agent_request::AgentRequest,
         node::short_name,

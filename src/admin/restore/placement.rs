@@ -146,7 +146,7 @@ mod tests {
             let space = Space::new(Bytes::mib(*mib), Bytes::mib(4));
             let pools = vec![PoolReport { name: "fast".into(), default: true, space, ..PoolReport::default() }];
             let report = NodeReport { pools, topology: node_topology(name), ..NodeReport::default() };
-            NodeView { name: (*name).into(), up: true, report: report.into() }
+            NodeView { name: (*name).into(), up: true, is_cordoned: false, report: report.into() }
         };
         Room { nodes: nodes.iter().map(node).collect(), reserved: Vec::new(), taken: HashMap::new() }
     }

@@ -89,7 +89,7 @@ pub struct DoctorArgs {
     #[arg(long)]
     pub standalone: bool,
     /// Also check for serving replicas on this port
-    #[arg(long, value_name = "PORT", conflicts_with = "standalone", hide = true)]
+    #[arg(long, value_name = "PORT", conflicts_with = "standalone")]
     pub replica_port: Option<u16>,
 }
 

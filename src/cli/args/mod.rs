@@ -73,7 +73,6 @@ pub enum Command {
     /// Move every local volume off a node
     Drain(DrainArgs),
     /// Let the replicated volumes that wait for a lost node go on from stale legs
-    #[command(hide = true)]
     Failover(FailoverArgs),
     /// List storage that has no record and records that have no owner, and delete them on request
     Orphans(OrphansArgs),

@@ -72,10 +72,10 @@ pub struct ControllerArgs {
     #[arg(long, value_name = "FILE")]
     pub share_config: Option<PathBuf>,
     /// How long a leg of a replicated volume may be out of service before another node gets one
-    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration, hide = true)]
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
     pub replace_legs_after: Duration,
     /// How often the legs of each replicated volume are compared
-    #[arg(long, value_name = "TIME", default_value = "720h", value_parser = duration, hide = true)]
+    #[arg(long, value_name = "TIME", default_value = "720h", value_parser = duration)]
     pub scrub_interval: Duration,
 }
 
@@ -142,11 +142,11 @@ pub struct NodeArgs {
     /// The port for that; 0 for any that is free
     #[arg(long, value_name = "PORT", default_value_t = 9809, requires = "peer_ip")]
     pub peer_port: u16,
-    /// Serve the legs of replicated volumes on this port, which must be the same on every node; not yet for real data
-    #[arg(long, value_name = "PORT", requires = "peer_ip", value_parser = clap::value_parser!(u16).range(1..), hide = true)]
+    /// Serve the legs of replicated volumes on this port, which must be the same on every node
+    #[arg(long, value_name = "PORT", requires = "peer_ip", value_parser = clap::value_parser!(u16).range(1..))]
     pub replica_port: Option<u16>,
     /// The most bytes a second for the resync or the scrub of each replicated volume
-    #[arg(long, value_name = "SIZE", default_value = "200Mi", value_parser = parse_rate, hide = true)]
+    #[arg(long, value_name = "SIZE", default_value = "200Mi", value_parser = parse_rate)]
     pub resync_rate: Bytes,
     #[command(flatten)]
     pub throttle: ThrottleArgs,

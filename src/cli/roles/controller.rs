@@ -55,7 +55,7 @@ pub async fn start(cluster: &ClusterArgs, args: ControllerArgs, tasks: Tasks) ->
     orphan_report::start(&tasks, client.clone(), store.clone(), metrics.clone(), args.common.orphan_grace);
     NodeLoss { client: client.clone(), store: store.clone(), finalize: args.node_finalize }.start(&tasks);
     let policy = Policy { replace_after: args.replace_legs_after, scrub_interval: args.scrub_interval };
-    replicas::start(&tasks, client.clone(), store.clone(), policy);
+    replicas::start(&tasks, client.clone(), args.namespace.clone(), store.clone(), policy);
     pool_events::start(&tasks, client.clone());
     rotation_events::start(&tasks, client.clone(), &*store);
     let leadership = Leadership::contend(&tasks, client.clone(), args.namespace.clone());

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use crate::{
     host::interfaces,
-    metrics::{Lag, Metrics, PoolSample, Samples},
-    model::{backup::upload::BackupAge, node::PoolReport},
+    metrics::{Lag, Metrics, PoolSample, ReplicaSample, Samples},
+    model::{backup::upload::BackupAge, node::PoolReport, record::Record, replication::reports::Activity},
     store::Store,
     work::tasks::Tasks,
 };
@@ -22,7 +22,14 @@ pub(super) async fn start_metrics(
         let nodes = store.nodes().all();
         let pools = nodes.iter().flat_map(|node| node.report.pools.iter().map(|pool| pool_sample(&node.name, pool)));
         let damaged = nodes.iter().map(|node| (node.name.clone(), node.report.damage.len()));
-        Samples { pools: pools.collect(), damaged: damaged.collect(), backup_age: backup_age(&*store) }
+        // An agent knows no nodes, and leaves the replicas to the controller.
+        let replicas = store.cache().select(|record| !nodes.is_empty() && record.replication().is_some());
+        Samples {
+            pools: pools.collect(),
+            damaged: damaged.collect(),
+            backup_age: backup_age(&*store),
+            replicas: replicas.iter().filter_map(|record| replica_sample(record)).collect(),
+        }
     });
     if let Some(address) = address {
         metrics.clone().serve(tasks, interfaces::listen(address).await?);
@@ -42,6 +49,20 @@ fn backup_age(store: &dyn Store) -> Lag {
         }
     }
     ages
+}
+
+fn replica_sample(record: &Record) -> Option<ReplicaSample> {
+    let replication = record.replication().filter(|_| record.is_usable())?;
+    let (claim, array) = (record.identity.claim.as_ref(), record.status.array.as_deref().cloned().unwrap_or_default());
+    let in_service = replication.members.current().filter(|leg| !record.status.report_of(&leg.node).is_down);
+    Some(ReplicaSample {
+        namespace: claim.map(|claim| claim.namespace.clone()).unwrap_or_default(),
+        name: claim.map_or(&record.identity.volume_name, |claim| &claim.name).clone(),
+        wanted: replication.wanted,
+        in_service: if array.disputed_by.is_some() { 0 } else { in_service.count().try_into().ok()? },
+        resync_percent: (array.activity == Some(Activity::Resync)).then_some(array.percent),
+        differences: array.differences.0,
+    })
 }
 
 fn pool_sample(node: &str, pool: &PoolReport) -> PoolSample {

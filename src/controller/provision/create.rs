@@ -7,7 +7,7 @@ use super::{
     grant::grant_volume,
     helpers::snapshot_source_of,
     import::{Import, import_volume},
-    legs::{check_offered, replicate},
+    legs::check_offered,
     namesake::check_no_namesake,
     placement::{self, Requirement},
     policies::check_policies,
@@ -15,6 +15,7 @@ use super::{
     replay::{check_same, exists},
     request::{CreateVolume, Created, Source},
     restored::annotations_for,
+    revise::add_replicas,
     scheduling::{NfsRota, node_for_import},
     secrets::find_secrets,
     snapshot_lookup::get_snapshot,
@@ -222,7 +223,7 @@ async fn first_record(
         volume.ignores_orphans = ignores_orphans;
     });
     if request.replicas > 1 {
-        replicate(&store.nodes().all(), &mut record, request.replicas)?;
+        add_replicas(provisioner, &mut record, request.replicas).await?;
     }
     Ok(record)
 }

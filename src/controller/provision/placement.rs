@@ -92,7 +92,7 @@ mod tests {
             let space = Space::new(Bytes(available), Bytes(1));
             let pools = vec![PoolReport { name: pool.into(), default: true, space, ..PoolReport::default() }];
             let report = NodeReport { topology: node_topology(name), pools, ..NodeReport::default() };
-            NodeView { name: name.into(), up, report: Arc::new(report) }
+            NodeView { name: name.into(), up, is_cordoned: false, report: Arc::new(report) }
         };
         vec![
             node("a", true, "fast", 10),

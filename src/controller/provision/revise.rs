@@ -1,6 +1,7 @@
 //! ControllerExpandVolume and ControllerModifyVolume: change the record, and wait for its agent to follow.
 
 use super::{
+    Provisioner,
     grant::check_size,
     legs::replicate,
     query::get_volume,
@@ -8,7 +9,7 @@ use super::{
 };
 use crate::{
     controller::error::{ControllerError, Result},
-    kube::error::ApiError,
+    kube::{classes::allowed_topologies, error::ApiError},
     model::{
         attributes::Attributes,
         error::ModelError,
@@ -47,11 +48,14 @@ fn ask_to_grow(record: &mut Record, size: SizeRange) {
 }
 
 /// Returns once the limits apply. Legs come and go afterwards.
-pub async fn modify_volume(store: &dyn Store, volume: &str, Attributes { limits, replicas }: Attributes) -> Result<()> {
+pub async fn modify_volume(provisioner: &Provisioner, volume: &str, attributes: Attributes) -> Result<()> {
+    let (store, Attributes { limits, replicas }) = (&*provisioner.store, attributes);
     let mut record = get_volume(store, volume).await?;
     if let Some(wanted) = replicas.filter(|wanted| *wanted != record.replication().map_or(1, |it| it.wanted)) {
         if record.edit_replication(|replication| replication.wanted = wanted).is_none() {
-            replicate(&store.nodes().all(), &mut record, wanted)?;
+            let is_pinned = record.has_node_affinity();
+            add_replicas(provisioner, &mut record, wanted).await?;
+            record.edit_replication(|replication| replication.is_pinned = is_pinned);
         }
         record = store.update(&record).await?;
     }
@@ -60,6 +64,15 @@ pub async fn modify_volume(store: &dyn Store, volume: &str, Attributes { limits,
     }
     let applied = |record: &Record| record.limits() == limits && record.status.limits == limits;
     revise(store, &record, |record| record.edit_volume(|volume| volume.limits = limits), applied).await.map(drop)
+}
+
+/// Gives the record of a plain volume `wanted` legs, where its class allows them.
+pub(super) async fn add_replicas(provisioner: &Provisioner, record: &mut Record, wanted: u8) -> Result<()> {
+    let allowed = match provisioner.claims() {
+        Some(claims) => allowed_topologies(claims.client(), &record.identity.terms).await?,
+        None => Vec::new(),
+    };
+    replicate(&provisioner.store.nodes().all(), record, wanted, allowed)
 }
 
 /// Writes the change that `ask` makes, and waits until the record is `done`.

@@ -131,11 +131,7 @@ impl Failover {
 
     /// The replicated volume whose device the PersistentVolume stands for.
     fn record_behind(&self, volume: &PersistentVolume) -> Option<Arc<Record>> {
-        let id = match Handle::parse(handle_of(volume)?) {
-            Handle::Own(id) if id.is_pinned() => id,
-            Handle::Backing(id) => id,
-            _ => return None,
-        };
+        let id = Handle::parse(handle_of(volume)?).attached_volume()?;
         self.store.cache().find(&id).filter(|record| record.replication().is_some())
     }
 

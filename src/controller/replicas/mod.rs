@@ -2,6 +2,7 @@
 //! runs this, and each write is conditional on the revision that it was decided on.
 
 mod failover;
+mod unpin;
 pub mod upkeep;
 
 use std::{
@@ -14,6 +15,7 @@ use kube::Client;
 
 use self::{
     failover::Failover,
+    unpin::Unpinner,
     upkeep::{Policy, upkeep},
 };
 use crate::{
@@ -27,7 +29,8 @@ use crate::{
 const INTERVAL: Duration = Duration::from_millis(500);
 const CONCURRENCY: usize = 8;
 
-pub fn start(tasks: &Tasks, client: Client, store: Arc<dyn Store>, policy: Policy) {
+pub fn start(tasks: &Tasks, client: Client, namespace: String, store: Arc<dyn Store>, policy: Policy) {
+    Unpinner { client: client.clone(), namespace, store: store.clone() }.start(tasks);
     let failover = Arc::new(Failover { client: client.clone(), store: store.clone() });
     let failovers = reconcile_queue(tasks, CONCURRENCY, move |node| failover.clone().replace_pods(node));
     let mut changes = store.cache().follow_all();

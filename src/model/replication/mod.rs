@@ -1,6 +1,6 @@
 //! Synchronous replicas: a volume that has a copy, called a leg, on each of several nodes.
 //!
-//! `docs/replicas.md` has the protocol, and `tests.rs` checks it in every order of events.
+//! `docs/replication.md` has the protocol, and `tests.rs` checks it in every order of events.
 
 pub mod membership;
 pub mod reports;
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::membership::Membership;
 use super::{
     error::{ModelError, Result},
+    node::Topology,
     size::Bytes,
 };
 
@@ -43,6 +44,12 @@ pub struct Replication {
     /// True until the primary has compared the legs.
     #[serde(skip_serializing_if = "Not::not")]
     pub needs_scrub: bool,
+    /// True until its PersistentVolume has lost the node affinity from before it had replicas.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_pinned: bool,
+    /// From its class. If there are any, a new leg's node must lie within one of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allowed_topologies: Vec<Topology>,
 }
 
 impl Replication {

@@ -22,7 +22,11 @@ pub fn check_replicas(environment: Environment, port: u16, findings: &mut Findin
     }
     let is_serving = Path::new(&format!("/sys/kernel/config/nvmet/ports/{port}")).exists();
     if !is_serving && let Err(error) = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)) {
-        findings.fault(SUBJECT, format!("port {port} cannot be used: {error}"), "choose another for all nodes");
+        findings.fault(
+            SUBJECT,
+            format!("port {port} cannot be used: {error}"),
+            "choose another as replicas.port in the chart",
+        );
     }
     if Path::new(&format!("{root}/run/multipathd.pid")).exists() {
         let fix = r#"add `blacklist { protocol "nvme:tcp" }` to /etc/multipath.conf"#;

@@ -16,7 +16,6 @@ use super::{
     unmount::Unmounter,
     volume_mounts::{Occupant, VolumeMounts, with_mounts},
 };
-use crate::storage::stack::layer::is_abandoned;
 use crate::{
     host::{
         device::Device,
@@ -30,6 +29,7 @@ use crate::{
         context::NodeContext,
         error::{NodeError, Result},
     },
+    storage::stack::layer::is_abandoned,
     work::tasks::{blocking, blocking_with},
 };
 

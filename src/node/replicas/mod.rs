@@ -1,4 +1,4 @@
-//! Synchronous replicas on a node: serving its legs, and being a volume's primary. `docs/replicas.md` has the protocol.
+//! Synchronous replicas on a node: serving its legs, and being a volume's primary. `docs/replication.md` has the protocol.
 //!
 //! The guard answers a held gate at once, and takes no lock. All else runs under the volume's lock, in the keeper or in
 //! a staging.

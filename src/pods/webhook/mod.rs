@@ -1,29 +1,32 @@
-//! The admission webhook that gives annotated pods their shared volumes. Runs as `cistern webhook`.
+//! The admission webhook that gives annotated pods their shared volumes, and has pods prefer the nodes of their
+//! replicated volumes' legs. Runs as `cistern webhook`.
 //!
 //! A review only reads from the cluster: the controller makes the claims. The webhook listens only once the API server
 //! has been told to trust its certificate.
 
 mod certificate;
 mod inject;
+mod locality;
 mod review;
 mod rotation;
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
     Router,
     body::Bytes,
     extract::DefaultBodyLimit,
     http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
     routing::post,
 };
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Client,
-    core::admission::{AdmissionRequest, AdmissionReview},
+    core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
 };
 
-use self::rotation::Rotation;
+use self::{locality::Locality, rotation::Rotation};
 use super::error::Result;
 use crate::{
     host::{error::IoContext, interfaces},
@@ -41,13 +44,11 @@ impl Webhook {
     pub async fn serve(self, tasks: &Tasks, address: SocketAddr) -> Result<()> {
         let Self { client, namespace } = self;
         let tls = Rotation::new(client.clone(), namespace).start(tasks).await?;
-        let answer = async move |body: Bytes| {
-            let request = parse_request(&body).ok_or(StatusCode::BAD_REQUEST)?;
-            let review = review::answer(&client, &request).await.into_review();
-            let body = serde_json::to_string(&review).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-            Ok::<_, StatusCode>(([(CONTENT_TYPE, "application/json")], body))
-        };
-        let routes = Router::new().route("/pods", post(answer)).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES));
+        let locality = Arc::new(Locality::new(client.clone()));
+        let mount = async move |body: Bytes| reply(review::answer(&client, &parse_request(&body)?).await);
+        let attract = async move |body: Bytes| reply(locality.answer(&parse_request(&body)?).await);
+        let routes = Router::new().route("/pods", post(mount)).route("/legs", post(attract));
+        let routes = routes.layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES));
         tracing::info!(%address, "serving");
         let listener = interfaces::listen(address).await?.into_std();
         let server = listener
@@ -58,6 +59,12 @@ impl Webhook {
     }
 }
 
-fn parse_request(body: &[u8]) -> Option<AdmissionRequest<Pod>> {
-    serde_json::from_slice::<AdmissionReview<Pod>>(body).ok()?.try_into().ok()
+fn parse_request(body: &[u8]) -> Result<AdmissionRequest<Pod>, StatusCode> {
+    let review = serde_json::from_slice::<AdmissionReview<Pod>>(body).ok();
+    review.and_then(|review| review.try_into().ok()).ok_or(StatusCode::BAD_REQUEST)
+}
+
+fn reply(response: AdmissionResponse) -> Result<impl IntoResponse, StatusCode> {
+    let body = serde_json::to_string(&response.into_review()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(CONTENT_TYPE, "application/json")], body))
 }

@@ -14,7 +14,6 @@ use super::{
     unmanaged::UnmanagedLvs,
     wipe::{self, Wiper, addition_to},
 };
-use crate::storage::replica::leg::METADATA_SIZE;
 use crate::{
     host::{
         device::Device,
@@ -37,6 +36,7 @@ use crate::{
         error::Result,
         pool::Pool,
         pool_status::{Examination, Inventory, PoolStatus, StoredVolume},
+        replica::leg::METADATA_SIZE,
     },
     work::{
         stop::Stop,

@@ -16,7 +16,6 @@ use super::{
     thin_watch::grow_as_it_fills,
     unmanaged::UnmanagedLvs,
 };
-use crate::storage::replica::leg::METADATA_SIZE;
 use crate::{
     host::{copy, device::Device},
     model::{
@@ -35,6 +34,7 @@ use crate::{
         error::{Result, StorageError},
         pool::Pool,
         pool_status::{Examination, Inventory, PoolStatus, Pressure, StoredVolume},
+        replica::leg::METADATA_SIZE,
         stack::DeviceStack,
     },
     work::{

@@ -15,7 +15,7 @@ use crate::{
         crds::{NodePools, NodePoolsSpec},
         error::Result,
         informer::inform,
-        nodes::is_unready,
+        nodes::{is_cordoned, is_unready},
         velero::EXCLUDED,
     },
     model::{agent_request::AgentRequest, node::NodeReport},
@@ -52,6 +52,7 @@ impl Reports {
         let health =
             inform(tasks, Api::<Node>::all(self.client.clone()), watcher::Config::default(), move |name, node| {
                 view.set_down(&name.name, node.as_ref().is_none_or(is_unready));
+                view.set_cordoned(&name.name, node.as_ref().is_some_and(is_cordoned));
             });
         vec![reports, health]
     }

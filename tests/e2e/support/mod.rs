@@ -1,6 +1,7 @@
 //! What the scenarios share.
 
 pub mod api;
+pub mod backups;
 pub mod cistern;
 pub mod command;
 pub mod examples;
