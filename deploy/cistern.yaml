@@ -7259,6 +7259,8 @@ rules:
   - {apiGroups: [cistern.dev], resources: [mirrorrelationships/status], verbs: [patch]}
   # Its UID is the cluster's identity, which backups are marked with.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  # To count snapshot reserves against them
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
   # To find the claim that a volume of Velero's data mover is for
   - {apiGroups: [velero.io], resources: [datadownloads], verbs: [get]}
   # To end the pods whose access is withdrawn, past any disruption budget

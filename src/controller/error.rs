@@ -6,6 +6,7 @@ use crate::{
     model::{
         error::ModelError,
         failure::{Failure, Reason},
+        size::Bytes,
     },
 };
 
@@ -17,6 +18,11 @@ pub enum ControllerError {
     NoNode(String),
     #[error("claim {claim} {problem}, so no volume is made for it")]
     ClaimUnusable { claim: String, problem: String },
+    #[error(
+        "ResourceQuota {quota} allows {hard}, and the namespace's claims ask for {claims} and set aside {reserved} \
+         more by the annotation snapshotReserve; lower that, delete a claim, or raise the quota"
+    )]
+    OverQuota { quota: String, hard: Bytes, claims: Bytes, reserved: Bytes },
     /// Another call has replaced a change before the agent made it.
     #[error("volume {0} changed while it was being updated; try again")]
     Superseded(String),
@@ -35,7 +41,7 @@ impl Failure for ControllerError {
     fn reason(&self) -> Reason {
         match self {
             // Only this reason lets the scheduler try another node.
-            Self::NoNode(_) => Reason::Exhausted,
+            Self::NoNode(_) | Self::OverQuota { .. } => Reason::Exhausted,
             Self::ClaimUnusable { .. } => Reason::Refused,
             Self::Superseded(_) | Self::NamespaceLocked(_) => Reason::Busy,
             Self::Model(error) => error.reason(),

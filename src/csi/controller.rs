@@ -155,7 +155,7 @@ impl Controller for ControllerService {
         reply("ControllerExpandVolume", &call.volume_id, async {
             let volume = request::volume_id(&call.volume_id)?;
             let size = request::size(Some(call.capacity_range.as_ref().ok_or(ModelError::Missing("capacity_range"))?))?;
-            let record = expand_volume(&*self.0.store, &volume, size).await?;
+            let record = Box::pin(expand_volume(&self.0, &volume, size)).await?;
             // Asked for even on a replay: only the node knows whether the filesystem has followed.
             let node_expansion_required = record.is_pinned();
             Ok(wire::ControllerExpandVolumeResponse { capacity_bytes: record.size().signed(), node_expansion_required })

@@ -21,6 +21,7 @@ pub mod orphans;
 pub mod owners;
 pub mod persistent_volume;
 pub mod pods;
+pub mod quotas;
 pub mod retry;
 pub mod shared_volume;
 pub mod shared_watch;

@@ -99,6 +99,11 @@ impl Settings {
         Err(ModelError::invalid("encrypted", problem))
     }
 
+    /// Whether its reserve may have come from an annotation, and not from its class.
+    pub fn may_have_own_reserve(&self) -> bool {
+        self.individual && self.snapshot_reserve.is_some()
+    }
+
     /// The space that is reserved for the snapshots of a volume of `size`.
     pub fn reserve_for(&self, size: Bytes) -> Bytes {
         let percent = f64::from(self.snapshot_reserve.unwrap_or_default());

@@ -32,6 +32,8 @@ pub enum Index<'a> {
     MadeFor(&'a str, &'a str),
     CopiesOf(&'a VolumeId),
     WithGrants,
+    /// The volumes of this namespace whose claims may have asked for a snapshot reserve.
+    ReservingIn(&'a str),
 }
 
 impl<'a> Index<'a> {
@@ -42,7 +44,9 @@ impl<'a> Index<'a> {
     fn all_of(record: &'a Record) -> impl Iterator<Item = Self> {
         let (claim, source) = (record.identity.claim.as_ref(), record.identity.source.as_ref());
         let grants = (!record.grants().is_empty()).then_some(Self::WithGrants);
-        [claim.map(Self::namesakes), source.map(Self::CopiesOf), grants].into_iter().flatten()
+        let reserving = claim.filter(|_| record.identity.settings.may_have_own_reserve());
+        let reserving = reserving.map(|claim| Self::ReservingIn(&claim.namespace));
+        [claim.map(Self::namesakes), source.map(Self::CopiesOf), grants, reserving].into_iter().flatten()
     }
 
     /// Only the hash is stored, which saves a copy of each name.

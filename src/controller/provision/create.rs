@@ -11,6 +11,7 @@ use super::{
     namesake::check_no_namesake,
     placement::{self, Requirement},
     policies::check_policies,
+    quota::within_quota,
     records::{create_or_join, exists_on_other_back_end, new_record},
     replay::{check_same, exists},
     request::{CreateVolume, Created, Source},
@@ -146,7 +147,8 @@ async fn create_own(
         (Ok(_), Some(record)) => record,
         (Ok(guarded), None) => {
             let record = first_record(provisioner, request, config, key, seen, guarded).await?;
-            create_or_join(store, record).await?
+            let insert = async { Ok(create_or_join(store, record.clone()).await?) };
+            Box::pin(within_quota(provisioner, &record, insert)).await?
         }
     };
     if record.origin().is_some() {

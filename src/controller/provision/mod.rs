@@ -18,6 +18,7 @@ mod namesake;
 pub mod placement;
 mod policies;
 pub mod query;
+mod quota;
 mod records;
 mod replay;
 pub mod request;
@@ -36,9 +37,9 @@ mod watch;
 use std::{sync::Arc, time::Instant};
 
 use self::{backups::Backups, scheduling::NfsRota, tenants::Tenants};
-use crate::{kube::claims::Claims, store::Store};
+use crate::{kube::claims::Claims, store::Store, work::locks::Locks};
 
-/// What the calls that create a record, or look into a bucket, need. The other calls take only the store.
+/// What the calls that create or change a record, or look into a bucket, need. The other calls take only the store.
 pub struct Provisioner {
     pub store: Arc<dyn Store>,
     pub backups: Arc<Backups>,
@@ -47,13 +48,23 @@ pub struct Provisioner {
     /// Whether anything will start the servers of shares.
     has_shares: bool,
     nfs: NfsRota,
+    /// For counting against quotas.
+    namespaces: Locks,
     started: Instant,
 }
 
 impl Provisioner {
     pub fn new(backups: Arc<Backups>, tenants: Option<Tenants>, has_shares: bool) -> Arc<Self> {
         let store = backups.store.clone();
-        Arc::new(Self { store, backups, tenants, has_shares, nfs: NfsRota::default(), started: Instant::now() })
+        Arc::new(Self {
+            store,
+            backups,
+            tenants,
+            has_shares,
+            nfs: NfsRota::default(),
+            namespaces: Locks::default(),
+            started: Instant::now(),
+        })
     }
 
     /// Returns the rota that picks the agent for NFS work, for the watchdog to share.

@@ -5,6 +5,7 @@ use super::{
     grant::check_size,
     legs::replicate,
     query::get_volume,
+    quota::within_quota,
     watch::{Watch, waiting_for_agent},
 };
 use crate::{
@@ -22,7 +23,8 @@ use crate::{
     store::Store,
 };
 
-pub async fn expand_volume(store: &dyn Store, volume: &str, size: SizeRange) -> Result<Record> {
+pub async fn expand_volume(provisioner: &Provisioner, volume: &str, size: SizeRange) -> Result<Record> {
+    let store = &*provisioner.store;
     if let Handle::Granted { volume: id, .. } = Handle::parse(volume) {
         return expand_granted(store, &id, size).await;
     }
@@ -35,7 +37,11 @@ pub async fn expand_volume(store: &dyn Store, volume: &str, size: SizeRange) -> 
         check_size_of_legs(size.required)?;
     }
     let is_grown = |record: &Record| record.size() >= size.required && legs::are_made(record);
-    revise(store, &record, |record| ask_to_grow(record, size), is_grown).await
+    let grow = Box::pin(revise(store, &record, |record| ask_to_grow(record, size), is_grown));
+    if size.required <= record.desired.size.required {
+        return grow.await;
+    }
+    within_quota(provisioner, &record.with(|record| record.desired.size = size), grow).await
 }
 
 /// Also has each leg try again that found no room for an earlier growth.

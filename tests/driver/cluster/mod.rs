@@ -12,6 +12,7 @@ pub mod mirrors;
 mod moves;
 mod node_loss;
 mod orphans;
+mod quotas;
 mod records;
 mod recovery;
 mod restores;

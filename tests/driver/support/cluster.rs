@@ -73,7 +73,7 @@ pub async fn take_turn() -> MutexGuard<'static, ()> {
     let turn = TURN.lock().await;
     api::erase_all(&["MutatingWebhookConfiguration", "SharedVolume", "ClusterSharedVolume", "kube-public/Pod"]);
     api::erase_all(&["StatefulSet", "Pod", "NodePools", "Node", "CSINode", "StorageClass", "Lease"]);
-    api::erase_all(&["MirrorRelationship", "Move"]);
+    api::erase_all(&["MirrorRelationship", "Move", "kube-public/ResourceQuota"]);
     api::erase_all(&[
         "cistern-system/StatefulSet",
         "cistern-system/Pod",
