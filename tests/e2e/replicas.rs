@@ -27,9 +27,9 @@ fn a_database_and_a_share_outlive_their_node() {
     add_target(false, "replicas.enabled=true");
     shares::prepare_nodes();
     let [class, _] = examples::load("replicas");
-    let parameters = json!({"readWriteMany": "true"});
+    let changes = json!({"parameters": {"readWriteMany": "true"}, "volumeBindingMode": "Immediate"});
     let [backup_class, backup] = examples::load("backup");
-    scenario.apply([class.named("two").merged(json!({"parameters": parameters})), backup_class]);
+    scenario.apply([class.named("two").merged(changes), backup_class]);
     let back_up = |name: &str| {
         namespace.apply([backup.clone().named(name)]);
         namespace.objects(SNAPSHOT).await_field(name, "/status/readyToUse", true);

@@ -12,7 +12,7 @@ start_agents() {
     pids+=("$!")
   done
   daemon controller env "KUBECONFIG=$LAB/share/controller.kubeconfig" "$CISTERN_BIN" controller \
-    --endpoint "unix://$LAB/csi.sock" --state-dir "$LAB/controller" --namespace cistern-system
+    --endpoint "unix://$LAB/csi.sock" --state-dir "$LAB/controller" --namespace cistern-system --metrics-address 127.0.0.1:9808
   for number in "${pids[@]}"; do wait "$number"; done
 }
 

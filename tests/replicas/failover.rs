@@ -1,5 +1,7 @@
 //! The one short failover of `make test`. It leaves node-1 off.
 
+use std::process::Command;
+
 use crate::{
     api,
     lab::{Node, assert_says, eventually},
@@ -20,4 +22,9 @@ fn a_filesystem_outlives_the_power_of_its_primary() {
     pod.write("after");
     assert_eq!(pod.lines(), "before after");
     assert_says("explain data", false, &["1 of its 2 legs are in service", "node-1: its node is not ready"]);
+    let page = Command::new("curl").args(["-sf", "--noproxy", "*", "http://127.0.0.1:9808/metrics"]).output().unwrap();
+    let page = String::from_utf8(page.stdout).unwrap();
+    for line in [r#"legs_wanted{namespace="",name="data"} 2"#, r#"legs_in_service{namespace="",name="data"} 1"#] {
+        assert!(page.contains(line), "{line} in {page}");
+    }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    api,
+    api::{self, VOLUME},
     lab::{Node, assert_says, eventually},
     volume::{Pod, Volume},
 };
@@ -104,5 +104,21 @@ fn with_no_pod_a_leg_that_stays_away_is_replaced_and_a_scrub_finds_a_difference(
     volume.edit_record(|record| record["status"]["array"]["scrubbedAt"] = json!(1));
     eventually("a scrub", || volume.record()["status"]["array"]["scrubbedAt"] != 1);
     assert_says("explain idle", false, &["its legs differ"]);
+    volume.delete();
+}
+
+#[test]
+#[ignore = "needs the lab: make replicas"]
+fn a_persistent_volume_that_a_dead_controller_had_withdrawn_is_made_again() {
+    const STASHES: &str = "cistern-system/ConfigMap";
+    let volume = Volume::create("withdrawn", &[("replicas", "2")]);
+    let (before, stash) =
+        (api::get(VOLUME, "withdrawn").unwrap(), format!("cistern-unpin-local1-{}", volume.record_name()));
+    api::create(STASHES, json!({"metadata": {"name": stash}, "data": {"persistentVolume": before.to_string()}}));
+    api::erase(VOLUME, "withdrawn");
+    volume.edit_record(|record| record["spec"]["replication"]["isPinned"] = true.into());
+    eventually("the job finished", || volume.record()["spec"]["replication"]["isPinned"].is_null());
+    assert_eq!(api::get(VOLUME, "withdrawn").unwrap()["spec"], before["spec"]);
+    assert!(api::get(STASHES, &stash).is_none());
     volume.delete();
 }
