@@ -29,6 +29,7 @@ use self::{
 };
 
 const ROUNDS: usize = 15;
+const PROFILE_ROUNDS: usize = 5;
 const FAILOVERS: usize = 3;
 const IDLE: Duration = Duration::from_mins(1);
 const SMALL_READS: &str = "--rw=randread --bs=4k --iodepth=16";
@@ -60,7 +61,7 @@ fn main() {
     ] {
         compare(name, first, job, [&pod.path, baseline]);
     }
-    profile(&pod, &plain);
+    profile(&volume, first, &plain);
 
     for round in 0..FAILOVERS {
         pod = time_failover(&volume, &pod, nodes[(round + 1) % 2]);
@@ -95,13 +96,25 @@ fn compare(name: &str, node: Node, job: &str, devices: [&str; 2]) {
     println!("{name}: {ratio:.2}x ({low:.2}-{high:.2}), {ours:.0} against {theirs:.0} a second");
 }
 
-/// What a small read costs at each layer between the pod and its local leg.
-fn profile(pod: &Pod, plain: &str) {
-    let layers = pod
-        .node
-        .run("dmsetup ls --tree --options nodevice,notrunc,ascii | grep -oE 'cistern[^ ]+' | awk '!seen[$0]++'");
-    for device in layers.lines().map(|name| format!("/dev/mapper/{name}")).chain([plain.into()]) {
-        let [_, rate, _] = quartiles((0..3).map(|_| fio(pod.node, &format!("--readonly {SMALL_READS}"), &device)));
+/// What a small read costs from each layer down, between the pod and its local leg.
+fn profile(volume: &Volume, node: Node, plain: &str) {
+    let legs = volume.record()["spec"]["replication"]["legs"].take();
+    let own = legs.as_array().unwrap().iter().find(|leg| leg["node"] == node.to_string()).unwrap();
+    let of_gate =
+        ["data", "outer", "converter", "inner"].map(|part| format!("{}-{part}", own["link"].as_str().unwrap()));
+    let parts = ["top", "array"].into_iter().chain(of_gate.iter().map(String::as_str)).chain(["leg"]);
+    let device_of = |part: &str| {
+        let numbers =
+            format!("dmsetup info -c --noheadings --separator ' ' -o major,minor cistern-{}-{part}", volume.id);
+        node.run(&format!("mknod /dev/{part} b $({numbers})"));
+        format!("/dev/{part}")
+    };
+    let devices: Vec<String> = parts.map(device_of).chain([plain.into()]).collect();
+    let job = format!("--readonly {SMALL_READS}");
+    let round = |_| devices.iter().map(|device| fio(node, &job, device)).collect::<Vec<_>>();
+    let rounds: Vec<_> = (0..PROFILE_ROUNDS).map(round).collect();
+    for (index, device) in devices.iter().enumerate() {
+        let [_, rate, _] = quartiles(rounds.iter().map(|rates| rates[index]));
         println!("  {:.0} microseconds for a read of {device}", 1e6 / rate);
     }
 }

@@ -28,10 +28,10 @@ fn a_database_and_a_share_outlive_their_node() {
     shares::prepare_nodes();
     let [class, _] = examples::load("replicas");
     let changes = json!({"parameters": {"readWriteMany": "true"}, "volumeBindingMode": "Immediate"});
-    let [backup_class, backup] = examples::load("backup");
+    let [backup_class, example] = examples::load("backup");
     scenario.apply([class.named("two").merged(changes), backup_class]);
     let back_up = |name: &str| {
-        namespace.apply([backup.clone().named(name)]);
+        namespace.apply([example.clone().named(name)]);
         namespace.objects(SNAPSHOT).await_field(name, "/status/readyToUse", true);
     };
     let fill_on = |node: Node| {
