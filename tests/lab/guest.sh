@@ -82,7 +82,9 @@ boot_guest() {
   drives+=(-drive "file=$GUEST_KERNEL/modules.img,format=raw,if=virtio,readonly=on")
   [[ $SELINUX == off ]] || security=security=selinux
   # Without norandmaps, emulation translates each program anew every time it starts.
-  daemon "$NODE" qemu-system-x86_64 "${accel[@]}" -smp "$GUEST_CORES" -m 4G -nodefaults -display none -serial stdio -no-reboot \
+  # With room for only one core it leaves out the guest's atomic operations, and a busy virtio queue can stop for good.
+  daemon "$NODE" qemu-system-x86_64 "${accel[@]}" -smp "$GUEST_CORES,maxcpus=$((GUEST_CORES > 1 ? GUEST_CORES : 2))" -m 4G \
+    -nodefaults -display none -serial stdio -no-reboot \
     -kernel "$GUEST_KERNEL/kernel" -initrd "$GUEST_KERNEL/initrd" "${drives[@]}" \
     -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps transparent_hugepage=never init_on_alloc=0 net.ifnames=0 $security DEVICES=$1 DISKS=${DISKS:-pools} NODE=$NODE GUEST_IP=$GUEST_IP LAB_BITS=$LAB_BITS HOST_IP=$HOST_IP" \
     -virtfs "local,path=$LAB/share,mount_tag=share,security_model=none" -device virtio-rng-pci \

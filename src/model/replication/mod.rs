@@ -7,7 +7,7 @@ pub mod reports;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Not;
+use std::{collections::BTreeMap, ops::Not};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,6 @@ use serde::{Deserialize, Serialize};
 use self::membership::Membership;
 use super::{
     error::{ModelError, Result},
-    node::Topology,
     size::Bytes,
 };
 
@@ -49,7 +48,7 @@ pub struct Replication {
     pub is_pinned: bool,
     /// From its class. If there are any, a new leg's node must lie within one of them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub allowed_topologies: Vec<Topology>,
+    pub allowed_topologies: Vec<BTreeMap<String, String>>,
 }
 
 impl Replication {
