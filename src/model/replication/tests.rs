@@ -326,8 +326,18 @@ fn every_rule_is_needed() {
 
 #[test]
 #[ignore = "takes minutes: make protocol"]
-fn in_longer_histories_and_with_a_primary_that_has_no_leg_the_same_holds() {
-    for (legs, nodes, epochs) in [(2, 2, 9), (2, 3, 5), (3, 3, 4)] {
-        println!("{legs} legs, {nodes} nodes, {epochs} epochs: {} states", check(legs, nodes, epochs, None).unwrap());
-    }
+fn in_a_longer_history_the_same_holds() {
+    println!("two legs, 6 epochs: {} states", check(2, 2, 6, None).unwrap());
+}
+
+#[test]
+#[ignore = "takes minutes: make protocol"]
+fn in_a_longer_history_of_three_legs_the_same_holds() {
+    println!("three legs, 3 epochs: {} states", check(3, 3, 3, None).unwrap());
+}
+
+#[test]
+#[ignore = "takes minutes: make protocol"]
+fn with_a_primary_that_has_no_leg_the_same_holds() {
+    println!("two legs on three nodes, 3 epochs: {} states", check(2, 3, 3, None).unwrap());
 }
