@@ -36,6 +36,11 @@ pub fn within(topology: &Topology, segment: &Topology) -> bool {
     segment.iter().all(|(key, value)| topology.get(key) == Some(value))
 }
 
+/// Whether a node with `topology` lies within one of the `allowed` segments. Without any, every node is allowed.
+pub fn is_allowed(topology: &Topology, allowed: &[Topology]) -> bool {
+    allowed.is_empty() || allowed.iter().any(|segment| within(topology, segment))
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeView {
     pub name: String,

@@ -9,6 +9,7 @@ use crate::{
     kube::{
         api::{call, unless_gone},
         claims::{Claims, bound_claim},
+        nodes::is_cordoned,
         pods,
     },
     model::{node::NodeView, record::Record, size::Bytes},
@@ -90,7 +91,7 @@ pub async fn nodes_with_mirrors_of(
 async fn objection_of_pods(client: &Client, name: &str, pods: &[Pod]) -> Result<Option<String>> {
     let node = call("read node", name, unless_gone(Api::<Node>::all(client.clone()).get(name))).await?;
     let Some(node) = node else { return Ok(None) };
-    if node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)) {
+    if is_cordoned(&node) {
         return Ok(Some("is cordoned".into()));
     }
     Ok(pods.iter().find_map(|pod| Some(format!("cannot run pod {}: {}", pod.name_any(), pods::misfit(pod, &node)?))))

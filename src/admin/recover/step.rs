@@ -7,8 +7,7 @@ use kube::ResourceExt;
 
 use super::binding::{Binding, Taken, Volumes};
 use crate::{
-    kube::persistent_volume,
-    kube::{claims::bound_claim, owners::Owners, tenure::tenure_of},
+    kube::{claims::bound_claim, owners::Owners, persistent_volume, tenure::tenure_of},
     model::{
         claim::ClaimName,
         grant::{Grant, Right},

@@ -7,7 +7,7 @@ use crate::{
     model::{
         DRIVER_NAME,
         error::ModelError,
-        node::{NodeView, Topology, within},
+        node::{NodeView, Topology, is_allowed},
         record::{Record, placement::Storage, provenance::Provenance, status::Phase},
         replication::{REPLICAS, Replication, check_size, membership::Membership},
     },
@@ -80,10 +80,9 @@ fn pool_of(record: &Record) -> Option<&str> {
 pub fn can_take_leg(node: &NodeView, record: &Record) -> bool {
     let size = record.stored_size().max(record.desired.size.required.plus(record.identity.settings.header_size()));
     let pool = node.report.pool(pool_of(record));
-    let allowed = record.replication().map_or(&[][..], |replication| &replication.allowed_topologies);
-    let is_allowed = allowed.is_empty() || allowed.iter().any(|place| within(&node.report.topology, place));
+    let is_in_bounds = record.replication().is_none_or(|it| is_allowed(&node.report.topology, &it.allowed_topologies));
     let has_room = pool.is_some_and(|pool| pool.takes_legs && pool.space.available > size);
-    node.up && is_allowed && has_room && !record.is_on(&node.name)
+    node.up && is_in_bounds && has_room && !record.is_on(&node.name)
 }
 
 /// Prefers a zone that none of the `staying` legs is in, then a node that is not cordoned, then the primary's node, then

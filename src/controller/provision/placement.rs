@@ -4,7 +4,7 @@ use crate::{
     controller::error::{ControllerError, Result},
     model::{
         error::ModelError,
-        node::{NODE_KEY, NodeView, Topology, within},
+        node::{NODE_KEY, NodeView, Topology, is_allowed, within},
         size::Bytes,
     },
 };
@@ -18,7 +18,7 @@ pub struct Requirement {
 
 impl Requirement {
     pub fn allows(&self, node: &Topology) -> bool {
-        self.requisite.is_empty() || self.requisite.iter().any(|segment| within(node, segment))
+        is_allowed(node, &self.requisite)
     }
 
     /// The node, if the scheduler has already chosen one.
