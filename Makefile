@@ -23,7 +23,7 @@ link_programs = set -o pipefail; cargo test --locked --no-run $(1) --message-for
 
 .NOTPARALLEL:
 .PHONY: demo test test-long storage-long reliability-long matrix backups disasters encryption conformance upgrade check lint unit host-tests sync-tests \
-        reliability soak crash-points storage damage failover replicas chaos protocol sanity e2e bench image manifests \
+        reliability soak soak-lvm second-year crash-points storage damage failover replicas chaos protocol sanity e2e bench image manifests \
         dist publish dist-tests get-started chart-tests packages deny lab-up lab-down debug release release-arm64 test-programs go-tools roots
 
 demo: debug
@@ -40,8 +40,8 @@ test:
 
 # Many hours under emulation. Each part is a target of its own, and all run even if one fails.
 test-long:
-	$(MAKE) --keep-going get-started dist-tests sanity matrix backups disasters encryption upgrade conformance soak crash-points reliability-long \
-	  storage-long protocol replicas chaos
+	$(MAKE) --keep-going get-started dist-tests sanity matrix backups disasters encryption upgrade conformance soak soak-lvm crash-points \
+	  second-year reliability-long storage-long protocol replicas chaos
 
 check: lint unit host-tests
 
@@ -100,6 +100,11 @@ soak: release test-programs go-tools
 	$(ROOT) env CISTERN_BIN=$(CARGO_TARGET_DIR)/release/cistern SOAK_SEED=$(or $(SOAK_SEED),$$RANDOM) \
 	  SOAK_OPERATIONS=$(or $(SOAK_OPERATIONS),10000) SOAK_KILLS=$(or $(SOAK_KILLS),200) tests/lab/host-tests slow::soak --nocapture
 
+# The soak with encrypted volumes on LVM, in the guest.
+soak-lvm: release test-programs go-tools
+	@$(INSTALL) guest kubernetes s3
+	$(ROOT) env SOAK_SEED=$(or $(SOAK_SEED),$$RANDOM) tests/lab/storage-tests slow::soak::guest --nocapture
+
 # Every crash point on thick LVM, thin LVM and NFS.
 crash-points: release test-programs
 	@$(INSTALL) guest kubernetes s3
@@ -157,6 +162,11 @@ matrix: release go-tools test-programs
 backups disasters encryption upgrade: release go-tools test-programs
 	@$(INSTALL) guest image kubernetes git s3
 	$(ROOT) tests/e2e/run $@
+
+# Growth, reverts, ephemeral volumes and pods with several claims; then a share's move, and a dead node's failover.
+second-year: release go-tools test-programs
+	@$(INSTALL) guest image kubernetes
+	$(ROOT) tests/e2e/run self_care operations
 
 # CLASSES and FOCUS pick a part, and a run goes on where the last one stopped; see tests/conformance/run.
 conformance: release go-tools test-programs

@@ -69,6 +69,12 @@ spec:
           spec:
             description: What should exist.
             properties:
+              annotations:
+                description: The annotations of its claim that have been dealt with.
+                items:
+                  type: string
+                nullable: true
+                type: array
               claim:
                 description: The claim that the volume was made for, if the leak guard covers it.
                 nullable: true
@@ -171,6 +177,13 @@ spec:
                 - id
                 - members
                 type: object
+              heldSince:
+                description: >-
+                  Since when, in Unix seconds, it has waited for its pod's other claims. No call
+                  has given it out yet.
+                format: int64
+                nullable: true
+                type: integer
               ignoresOrphans:
                 description: >-
                   True to create the volume even if an earlier claim of the same name has storage
@@ -273,7 +286,7 @@ spec:
                         default: Interim
                         description: |-
                           What follows the pass. Interim: another pass. Fenced: another pass, and this one needs the source to be fenced and
-                          unused. Last: the intake ends, and pods can mount the volume.
+                          unused, or without a source the volume itself. Last: the intake ends, and pods can mount the volume.
                         enum:
                         - Interim
                         - Fenced
@@ -325,6 +338,10 @@ spec:
                     format: int64
                     nullable: true
                     type: integer
+                  revert:
+                    description: If the volume is being reverted, the UID of its Revert.
+                    nullable: true
+                    type: string
                 type: object
               lastBackup:
                 description: How old the volume's last good backup is.
@@ -534,7 +551,9 @@ spec:
                 nullable: true
                 type: string
               settings:
-                description: What the claim and its class chose for the volume. Settings never change.
+                description: |-
+                  What the claim and its class chose for the volume. Only its policies change: the export policy, the snapshot
+                  policy and growth.
                 properties:
                   allowInconsistent:
                     description: >-
@@ -594,11 +613,25 @@ spec:
                     description: The name of the export policy that limits the clients of a share.
                     nullable: true
                     type: string
+                  growAt:
+                    description: How full the filesystem may get before its claim is grown, in percent.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  growLimit:
+                    description: The size in bytes past which the claim is not grown.
+                    format: int64
+                    nullable: true
+                    type: integer
                   individual:
                     description: |-
                       True if the claim had annotations or the volume was imported, so that the volume can differ from what its class
                       and its PersistentVolume say.
                     type: boolean
+                  mkfsOptions:
+                    description: The class's options for mkfs.
+                    nullable: true
+                    type: string
                   private:
                     description: True if the class does not allow `shareToNamespace`.
                     type: boolean
@@ -718,6 +751,10 @@ spec:
                     - subDir
                     type: object
                 type: object
+              tenant:
+                description: The namespace whose allowance it counts against. If absent, that of its claim.
+                nullable: true
+                type: string
               tenure:
                 description: >-
                   Facts about the PersistentVolume that are kept in the storage's label, so that
@@ -1303,6 +1340,12 @@ spec:
           spec:
             description: What should exist.
             properties:
+              annotations:
+                description: The annotations of its claim that have been dealt with.
+                items:
+                  type: string
+                nullable: true
+                type: array
               claim:
                 description: The claim that the volume was made for, if the leak guard covers it.
                 nullable: true
@@ -1405,6 +1448,13 @@ spec:
                 - id
                 - members
                 type: object
+              heldSince:
+                description: >-
+                  Since when, in Unix seconds, it has waited for its pod's other claims. No call
+                  has given it out yet.
+                format: int64
+                nullable: true
+                type: integer
               ignoresOrphans:
                 description: >-
                   True to create the volume even if an earlier claim of the same name has storage
@@ -1507,7 +1557,7 @@ spec:
                         default: Interim
                         description: |-
                           What follows the pass. Interim: another pass. Fenced: another pass, and this one needs the source to be fenced and
-                          unused. Last: the intake ends, and pods can mount the volume.
+                          unused, or without a source the volume itself. Last: the intake ends, and pods can mount the volume.
                         enum:
                         - Interim
                         - Fenced
@@ -1559,6 +1609,10 @@ spec:
                     format: int64
                     nullable: true
                     type: integer
+                  revert:
+                    description: If the volume is being reverted, the UID of its Revert.
+                    nullable: true
+                    type: string
                 type: object
               lastBackup:
                 description: How old the volume's last good backup is.
@@ -1768,7 +1822,9 @@ spec:
                 nullable: true
                 type: string
               settings:
-                description: What the claim and its class chose for the volume. Settings never change.
+                description: |-
+                  What the claim and its class chose for the volume. Only its policies change: the export policy, the snapshot
+                  policy and growth.
                 properties:
                   allowInconsistent:
                     description: >-
@@ -1828,11 +1884,25 @@ spec:
                     description: The name of the export policy that limits the clients of a share.
                     nullable: true
                     type: string
+                  growAt:
+                    description: How full the filesystem may get before its claim is grown, in percent.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  growLimit:
+                    description: The size in bytes past which the claim is not grown.
+                    format: int64
+                    nullable: true
+                    type: integer
                   individual:
                     description: |-
                       True if the claim had annotations or the volume was imported, so that the volume can differ from what its class
                       and its PersistentVolume say.
                     type: boolean
+                  mkfsOptions:
+                    description: The class's options for mkfs.
+                    nullable: true
+                    type: string
                   private:
                     description: True if the class does not allow `shareToNamespace`.
                     type: boolean
@@ -1952,6 +2022,10 @@ spec:
                     - subDir
                     type: object
                 type: object
+              tenant:
+                description: The namespace whose allowance it counts against. If absent, that of its claim.
+                nullable: true
+                type: string
               tenure:
                 description: >-
                   Facts about the PersistentVolume that are kept in the storage's label, so that
@@ -2537,6 +2611,12 @@ spec:
           spec:
             description: What should exist.
             properties:
+              annotations:
+                description: The annotations of its claim that have been dealt with.
+                items:
+                  type: string
+                nullable: true
+                type: array
               claim:
                 description: The claim that the volume was made for, if the leak guard covers it.
                 nullable: true
@@ -2639,6 +2719,13 @@ spec:
                 - id
                 - members
                 type: object
+              heldSince:
+                description: >-
+                  Since when, in Unix seconds, it has waited for its pod's other claims. No call
+                  has given it out yet.
+                format: int64
+                nullable: true
+                type: integer
               ignoresOrphans:
                 description: >-
                   True to create the volume even if an earlier claim of the same name has storage
@@ -2741,7 +2828,7 @@ spec:
                         default: Interim
                         description: |-
                           What follows the pass. Interim: another pass. Fenced: another pass, and this one needs the source to be fenced and
-                          unused. Last: the intake ends, and pods can mount the volume.
+                          unused, or without a source the volume itself. Last: the intake ends, and pods can mount the volume.
                         enum:
                         - Interim
                         - Fenced
@@ -2793,6 +2880,10 @@ spec:
                     format: int64
                     nullable: true
                     type: integer
+                  revert:
+                    description: If the volume is being reverted, the UID of its Revert.
+                    nullable: true
+                    type: string
                 type: object
               lastBackup:
                 description: How old the volume's last good backup is.
@@ -3002,7 +3093,9 @@ spec:
                 nullable: true
                 type: string
               settings:
-                description: What the claim and its class chose for the volume. Settings never change.
+                description: |-
+                  What the claim and its class chose for the volume. Only its policies change: the export policy, the snapshot
+                  policy and growth.
                 properties:
                   allowInconsistent:
                     description: >-
@@ -3062,11 +3155,25 @@ spec:
                     description: The name of the export policy that limits the clients of a share.
                     nullable: true
                     type: string
+                  growAt:
+                    description: How full the filesystem may get before its claim is grown, in percent.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  growLimit:
+                    description: The size in bytes past which the claim is not grown.
+                    format: int64
+                    nullable: true
+                    type: integer
                   individual:
                     description: |-
                       True if the claim had annotations or the volume was imported, so that the volume can differ from what its class
                       and its PersistentVolume say.
                     type: boolean
+                  mkfsOptions:
+                    description: The class's options for mkfs.
+                    nullable: true
+                    type: string
                   private:
                     description: True if the class does not allow `shareToNamespace`.
                     type: boolean
@@ -3186,6 +3293,10 @@ spec:
                     - subDir
                     type: object
                 type: object
+              tenant:
+                description: The namespace whose allowance it counts against. If absent, that of its claim.
+                nullable: true
+                type: string
               tenure:
                 description: >-
                   Facts about the PersistentVolume that are kept in the storage's label, so that
@@ -3771,6 +3882,12 @@ spec:
           spec:
             description: What should exist.
             properties:
+              annotations:
+                description: The annotations of its claim that have been dealt with.
+                items:
+                  type: string
+                nullable: true
+                type: array
               claim:
                 description: The claim that the volume was made for, if the leak guard covers it.
                 nullable: true
@@ -3873,6 +3990,13 @@ spec:
                 - id
                 - members
                 type: object
+              heldSince:
+                description: >-
+                  Since when, in Unix seconds, it has waited for its pod's other claims. No call
+                  has given it out yet.
+                format: int64
+                nullable: true
+                type: integer
               ignoresOrphans:
                 description: >-
                   True to create the volume even if an earlier claim of the same name has storage
@@ -3975,7 +4099,7 @@ spec:
                         default: Interim
                         description: |-
                           What follows the pass. Interim: another pass. Fenced: another pass, and this one needs the source to be fenced and
-                          unused. Last: the intake ends, and pods can mount the volume.
+                          unused, or without a source the volume itself. Last: the intake ends, and pods can mount the volume.
                         enum:
                         - Interim
                         - Fenced
@@ -4027,6 +4151,10 @@ spec:
                     format: int64
                     nullable: true
                     type: integer
+                  revert:
+                    description: If the volume is being reverted, the UID of its Revert.
+                    nullable: true
+                    type: string
                 type: object
               lastBackup:
                 description: How old the volume's last good backup is.
@@ -4236,7 +4364,9 @@ spec:
                 nullable: true
                 type: string
               settings:
-                description: What the claim and its class chose for the volume. Settings never change.
+                description: |-
+                  What the claim and its class chose for the volume. Only its policies change: the export policy, the snapshot
+                  policy and growth.
                 properties:
                   allowInconsistent:
                     description: >-
@@ -4296,11 +4426,25 @@ spec:
                     description: The name of the export policy that limits the clients of a share.
                     nullable: true
                     type: string
+                  growAt:
+                    description: How full the filesystem may get before its claim is grown, in percent.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  growLimit:
+                    description: The size in bytes past which the claim is not grown.
+                    format: int64
+                    nullable: true
+                    type: integer
                   individual:
                     description: |-
                       True if the claim had annotations or the volume was imported, so that the volume can differ from what its class
                       and its PersistentVolume say.
                     type: boolean
+                  mkfsOptions:
+                    description: The class's options for mkfs.
+                    nullable: true
+                    type: string
                   private:
                     description: True if the class does not allow `shareToNamespace`.
                     type: boolean
@@ -4420,6 +4564,10 @@ spec:
                     - subDir
                     type: object
                 type: object
+              tenant:
+                description: The namespace whose allowance it counts against. If absent, that of its claim.
+                nullable: true
+                type: string
               tenure:
                 description: >-
                   Facts about the PersistentVolume that are kept in the storage's label, so that
@@ -4982,6 +5130,14 @@ spec:
                   type: string
                 description: What is wrong with the volumes that are mounted on this node, by volume id.
                 type: object
+              crowded:
+                additionalProperties:
+                  format: int64
+                  type: integer
+                description: >-
+                  The filesystems that are as full as their growAt, each with the size in bytes
+                  that it was last grown to.
+                type: object
               damage:
                 description: What is stored on this node or its exports, and is missing or cannot be read.
                 items:
@@ -5001,6 +5157,49 @@ spec:
                 description: The version of the report's format.
                 format: int32
                 type: integer
+              io:
+                additionalProperties:
+                  properties:
+                    read:
+                      properties:
+                        bytesPerSecond:
+                          format: int64
+                          type: integer
+                        iops:
+                          format: int64
+                          type: integer
+                        latencyMicros:
+                          description: The mean time of a request, in microseconds.
+                          format: int64
+                          type: integer
+                      required:
+                      - bytesPerSecond
+                      - iops
+                      - latencyMicros
+                      type: object
+                    write:
+                      properties:
+                        bytesPerSecond:
+                          format: int64
+                          type: integer
+                        iops:
+                          format: int64
+                          type: integer
+                        latencyMicros:
+                          description: The mean time of a request, in microseconds.
+                          format: int64
+                          type: integer
+                      required:
+                      - bytesPerSecond
+                      - iops
+                      - latencyMicros
+                      type: object
+                  required:
+                  - read
+                  - write
+                  type: object
+                description: The I/O of each mounted local volume, between the last two samples.
+                type: object
               peer:
                 description: Where this agent serves transfers to other nodes. Absent if it serves none.
                 nullable: true
@@ -5229,7 +5428,9 @@ spec:
                               nullable: true
                               type: integer
                             settings:
-                              description: What the claim and its class chose for the volume. Settings never change.
+                              description: |-
+                                What the claim and its class chose for the volume. Only its policies change: the export policy, the snapshot
+                                policy and growth.
                               properties:
                                 allowInconsistent:
                                   description: >-
@@ -5289,11 +5490,25 @@ spec:
                                   description: The name of the export policy that limits the clients of a share.
                                   nullable: true
                                   type: string
+                                growAt:
+                                  description: How full the filesystem may get before its claim is grown, in percent.
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                growLimit:
+                                  description: The size in bytes past which the claim is not grown.
+                                  format: int64
+                                  nullable: true
+                                  type: integer
                                 individual:
                                   description: |-
                                     True if the claim had annotations or the volume was imported, so that the volume can differ from what its class
                                     and its PersistentVolume say.
                                   type: boolean
+                                mkfsOptions:
+                                  description: The class's options for mkfs.
+                                  nullable: true
+                                  type: string
                                 private:
                                   description: True if the class does not allow `shareToNamespace`.
                                   type: boolean
@@ -5592,7 +5807,7 @@ spec:
                 additionalProperties:
                   format: int32
                   type: integer
-                description: How full each mounted local filesystem was when kubelet last asked, in percent.
+                description: How full each mounted local filesystem is, in percent.
                 type: object
             required:
             - formatVersion
@@ -5939,6 +6154,148 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: volumereports.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: VolumeReport
+    plural: volumereports
+    singular: volumereport
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.stored
+      name: Stored
+      type: integer
+    - jsonPath: .spec.allowance
+      name: Allowance
+      type: integer
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A namespace's volumes and snapshots, as the controller last saw them.
+        properties:
+          spec:
+            properties:
+              allowance:
+                format: int64
+                nullable: true
+                type: integer
+              formatVersion:
+                default: 0
+                format: int32
+                type: integer
+              omitted:
+                default: 0
+                description: How many more rows there are than the report has room for.
+                format: int32
+                type: integer
+              rows:
+                default: []
+                description: The volumes, and then the snapshots.
+                items:
+                  properties:
+                    claim:
+                      description: >-
+                        For a snapshot, the claim of its source. For a shared volume, that volume's own
+                        name.
+                      nullable: true
+                      type: string
+                    id:
+                      description: |-
+                        The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                        from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
+                      nullable: true
+                      type: string
+                    io:
+                      description: Absent unless it is a local volume that is mounted.
+                      nullable: true
+                      properties:
+                        read:
+                          properties:
+                            bytesPerSecond:
+                              format: int64
+                              type: integer
+                            iops:
+                              format: int64
+                              type: integer
+                            latencyMicros:
+                              description: The mean time of a request, in microseconds.
+                              format: int64
+                              type: integer
+                          required:
+                          - bytesPerSecond
+                          - iops
+                          - latencyMicros
+                          type: object
+                        write:
+                          properties:
+                            bytesPerSecond:
+                              format: int64
+                              type: integer
+                            iops:
+                              format: int64
+                              type: integer
+                            latencyMicros:
+                              description: The mean time of a request, in microseconds.
+                              format: int64
+                              type: integer
+                          required:
+                          - bytesPerSecond
+                          - iops
+                          - latencyMicros
+                          type: object
+                      required:
+                      - read
+                      - write
+                      type: object
+                    name:
+                      default: ""
+                      type: string
+                    namespace:
+                      nullable: true
+                      type: string
+                    node:
+                      nullable: true
+                      type: string
+                    place:
+                      description: The volume's pool, or its directory on an export.
+                      nullable: true
+                      type: string
+                    problem:
+                      nullable: true
+                      type: string
+                    size:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    state:
+                      default: ""
+                      type: string
+                    usedPercent:
+                      format: int32
+                      nullable: true
+                      type: integer
+                  type: object
+                type: array
+              stored:
+                default: 0
+                description: The bytes that count against the allowance.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: VolumeReport
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: adoptions.cistern.dev
 spec:
   group: cistern.dev
@@ -5954,12 +6311,19 @@ spec:
     - jsonPath: .spec.step
       name: Next step
       type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .status.error
+      name: Error
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: >-
-          The journal of a `cistern adopt` that has not ended. It has the name of the
-          PersistentVolume.
+        description: A `cistern adopt`. It has the name of the PersistentVolume.
         properties:
           spec:
             properties:
@@ -5993,6 +6357,53 @@ spec:
             - mountOnly
             - original
             - step
+            type: object
+          status:
+            nullable: true
+            properties:
+              endedAt:
+                description: In Unix seconds.
+                format: int64
+                nullable: true
+                type: integer
+              error:
+                description: Why the controller's last try failed. It tries again.
+                nullable: true
+                type: string
+              log:
+                default: []
+                description: The latest steps, oldest first.
+                items:
+                  type: string
+                type: array
+              logged:
+                default: 0
+                description: How many steps there have been.
+                format: int64
+                type: integer
+              message:
+                description: What holds up the current step, or else the outcome.
+                nullable: true
+                type: string
+              phase:
+                default: Running
+                description: "Stopped: a move has given its source back, and keeps its copy until it is run again or cancelled."
+                enum:
+                - Running
+                - Stopped
+                - Succeeded
+                - Failed
+                - Cancelled
+                type: string
+              read:
+                default: 0
+                description: The bytes that the current step has read, out of `total`.
+                format: int64
+                type: integer
+              total:
+                default: 0
+                format: int64
+                type: integer
             type: object
         required:
         - spec
@@ -6028,22 +6439,43 @@ spec:
     - jsonPath: .spec.step
       name: Next step
       type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .status.error
+      name: Error
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: >-
-          The journal of a `cistern move` that has not ended. It has the name of the
-          PersistentVolume.
+        description: The move of one claim. It has the name of the PersistentVolume.
         properties:
           spec:
             properties:
+              bandwidth:
+                description: The most bytes a second, while its pods run.
+                format: int64
+                nullable: true
+                type: integer
               claim:
                 description: The claim's namespace and name.
                 type: string
+              companions:
+                description: The names of the claims that move together with this one.
+                items:
+                  type: string
+                type: array
               copy:
                 description: |-
                   The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
                   from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
+                type: string
+              drain:
+                description: The Drain that it is part of.
+                nullable: true
                 type: string
               fencedAt:
                 description: When the source was fenced, in milliseconds since 1970.
@@ -6076,6 +6508,11 @@ spec:
                 - Switch
                 - RemoveSource
                 type: string
+              timeoutSeconds:
+                description: How long it may go without progress before it stops.
+                format: int64
+                nullable: true
+                type: integer
               to:
                 type: string
             required:
@@ -6089,9 +6526,838 @@ spec:
             - step
             - to
             type: object
+          status:
+            nullable: true
+            properties:
+              endedAt:
+                description: In Unix seconds.
+                format: int64
+                nullable: true
+                type: integer
+              error:
+                description: Why the controller's last try failed. It tries again.
+                nullable: true
+                type: string
+              log:
+                default: []
+                description: The latest steps, oldest first.
+                items:
+                  type: string
+                type: array
+              logged:
+                default: 0
+                description: How many steps there have been.
+                format: int64
+                type: integer
+              message:
+                description: What holds up the current step, or else the outcome.
+                nullable: true
+                type: string
+              phase:
+                default: Running
+                description: "Stopped: a move has given its source back, and keeps its copy until it is run again or cancelled."
+                enum:
+                - Running
+                - Stopped
+                - Succeeded
+                - Failed
+                - Cancelled
+                type: string
+              read:
+                default: 0
+                description: The bytes that the current step has read, out of `total`.
+                format: int64
+                type: integer
+              total:
+                default: 0
+                format: int64
+                type: integer
+            type: object
         required:
         - spec
         title: Move
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: drains.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: Drain
+    plural: drains
+    singular: drain
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.node
+      name: Node
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .status.error
+      name: Error
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Moves every local volume off a node.
+        properties:
+          spec:
+            properties:
+              bandwidth:
+                description: The most bytes a second, while pods run.
+                format: int64
+                minimum: 1048576.0
+                nullable: true
+                type: integer
+              formatVersion:
+                default: 1
+                format: int32
+                type: integer
+              node:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+              pool:
+                description: The pool that they go to. If absent, one of the same name.
+                nullable: true
+                type: string
+              timeoutSeconds:
+                default: 120
+                description: How long each move may go without progress, or wait for a disruption budget.
+                format: int64
+                minimum: 0.0
+                type: integer
+              to:
+                description: >-
+                  The node that they go to. If absent, for each pod's volumes, the one with the
+                  most room.
+                nullable: true
+                type: string
+            required:
+            - node
+            type: object
+          status:
+            nullable: true
+            properties:
+              endedAt:
+                description: In Unix seconds.
+                format: int64
+                nullable: true
+                type: integer
+              error:
+                description: Why the controller's last try failed. It tries again.
+                nullable: true
+                type: string
+              log:
+                default: []
+                description: The latest steps, oldest first.
+                items:
+                  type: string
+                type: array
+              logged:
+                default: 0
+                description: How many steps there have been.
+                format: int64
+                type: integer
+              message:
+                description: What holds up the current step, or else the outcome.
+                nullable: true
+                type: string
+              phase:
+                default: Running
+                description: "Stopped: a move has given its source back, and keeps its copy until it is run again or cancelled."
+                enum:
+                - Running
+                - Stopped
+                - Succeeded
+                - Failed
+                - Cancelled
+                type: string
+              read:
+                default: 0
+                description: The bytes that the current step has read, out of `total`.
+                format: int64
+                type: integer
+              total:
+                default: 0
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Drain
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: reverts.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: Revert
+    plural: reverts
+    singular: revert
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.members[0].claim.name
+      name: Claim
+      type: string
+    - jsonPath: .spec.step
+      name: Next step
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .status.error
+      name: Error
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A `cistern revert`. It has the id of its first volume as its name.
+        properties:
+          spec:
+            properties:
+              failure:
+                description: Why it is being given up.
+                nullable: true
+                type: string
+              formatVersion:
+                format: int32
+                type: integer
+              members:
+                items:
+                  properties:
+                    claim:
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        uid:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      - uid
+                      type: object
+                    snapshot:
+                      description: |-
+                        The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                        from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
+                      type: string
+                    undo:
+                      description: The id to give the snapshot of the volume's present state.
+                      type: string
+                    volume:
+                      description: |-
+                        The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                        from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
+                      type: string
+                  required:
+                  - claim
+                  - snapshot
+                  - undo
+                  - volume
+                  type: object
+                type: array
+              step:
+                description: >-
+                  A revert that is given up goes to Release if nothing has been overwritten, and
+                  else to GoBack.
+                enum:
+                - Stop
+                - Snapshot
+                - Overwrite
+                - GoBack
+                - Close
+                - Release
+                type: string
+              stopPods:
+                description: The claims' pods may be evicted.
+                type: boolean
+              timeoutSeconds:
+                description: How long it may go without progress before it is given up.
+                format: int64
+                type: integer
+              to:
+                description: The name of the snapshot, or of the group, that the volumes go back to.
+                type: string
+              undo:
+                description: The name of the group of snapshots that undoes the revert.
+                type: string
+            required:
+            - formatVersion
+            - members
+            - step
+            - stopPods
+            - timeoutSeconds
+            - to
+            - undo
+            type: object
+          status:
+            nullable: true
+            properties:
+              endedAt:
+                description: In Unix seconds.
+                format: int64
+                nullable: true
+                type: integer
+              error:
+                description: Why the controller's last try failed. It tries again.
+                nullable: true
+                type: string
+              log:
+                default: []
+                description: The latest steps, oldest first.
+                items:
+                  type: string
+                type: array
+              logged:
+                default: 0
+                description: How many steps there have been.
+                format: int64
+                type: integer
+              message:
+                description: What holds up the current step, or else the outcome.
+                nullable: true
+                type: string
+              phase:
+                default: Running
+                description: "Stopped: a move has given its source back, and keeps its copy until it is run again or cancelled."
+                enum:
+                - Running
+                - Stopped
+                - Succeeded
+                - Failed
+                - Cancelled
+                type: string
+              read:
+                default: 0
+                description: The bytes that the current step has read, out of `total`.
+                format: int64
+                type: integer
+              total:
+                default: 0
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Revert
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: failovers.cistern.dev
+spec:
+  group: cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: Failover
+    plural: failovers
+    singular: failover
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.claim
+      name: Claim
+      type: string
+    - jsonPath: .spec.step
+      name: Next step
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .status.error
+      name: Error
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Gives one claim its mirror's volume. It has the name of the PersistentVolume.
+        properties:
+          spec:
+            properties:
+              claim:
+                description: The claim's namespace and name.
+                type: string
+              formatVersion:
+                format: int32
+                type: integer
+              mirror:
+                description: One of the two volumes, as it was.
+                properties:
+                  identity:
+                    properties:
+                      claim:
+                        description: The claim that the volume was made for, if the leak guard covers it.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                          uid:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        - uid
+                        type: object
+                      group:
+                        description: The group snapshot that this snapshot is a member of.
+                        nullable: true
+                        properties:
+                          id:
+                            description: The group snapshot's id.
+                            type: string
+                          members:
+                            description: How many snapshots the group has.
+                            format: int32
+                            type: integer
+                        required:
+                        - id
+                        - members
+                        type: object
+                      settings:
+                        description: |-
+                          What the claim and its class chose for the volume. Only its policies change: the export policy, the snapshot
+                          policy and growth.
+                        properties:
+                          allowInconsistent:
+                            description: >-
+                              True if this NFS copy may hold files from different times, should its source
+                              never stop changing.
+                            type: boolean
+                          blockSize:
+                            description: The filesystem's block size, in bytes.
+                            format: int32
+                            nullable: true
+                            type: integer
+                          encryption:
+                            description: >-
+                              Present if the storage starts with a LUKS2 header, and holds ciphertext behind
+                              it.
+                            nullable: true
+                            properties:
+                              headerSize:
+                                description: The bytes that the header takes, on top of the volume's size.
+                                format: int64
+                                type: integer
+                              imported:
+                                description: >-
+                                  True if the header came with an import, which could not see the filesystem
+                                  behind it.
+                                type: boolean
+                              publishSecret:
+                                description: >-
+                                  The Secret that the class names for publishing, which the header follows while
+                                  pods run.
+                                nullable: true
+                                properties:
+                                  name:
+                                    type: string
+                                  namespace:
+                                    type: string
+                                required:
+                                - name
+                                - namespace
+                                type: object
+                              stageSecret:
+                                description: The Secret that the class names for staging, which has the passphrase.
+                                nullable: true
+                                properties:
+                                  name:
+                                    type: string
+                                  namespace:
+                                    type: string
+                                required:
+                                - name
+                                - namespace
+                                type: object
+                            required:
+                            - headerSize
+                            type: object
+                          exportPolicy:
+                            description: The name of the export policy that limits the clients of a share.
+                            nullable: true
+                            type: string
+                          growAt:
+                            description: How full the filesystem may get before its claim is grown, in percent.
+                            format: int32
+                            nullable: true
+                            type: integer
+                          growLimit:
+                            description: The size in bytes past which the claim is not grown.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          individual:
+                            description: |-
+                              True if the claim had annotations or the volume was imported, so that the volume can differ from what its class
+                              and its PersistentVolume say.
+                            type: boolean
+                          mkfsOptions:
+                            description: The class's options for mkfs.
+                            nullable: true
+                            type: string
+                          private:
+                            description: True if the class does not allow `shareToNamespace`.
+                            type: boolean
+                          rootMode:
+                            description: The permission bits of the filesystem's root, shown in decimal.
+                            format: int32
+                            nullable: true
+                            type: integer
+                          snapshotDirectory:
+                            description: True if the share's server shows its snapshots in `.snapshot`.
+                            type: boolean
+                          snapshotPolicy:
+                            description: The name of the policy that schedules snapshots of the volume.
+                            nullable: true
+                            type: string
+                          snapshotReserve:
+                            description: >-
+                              The space reserved for snapshots, as a percentage of the volume and the reserve
+                              together.
+                            format: int32
+                            nullable: true
+                            type: integer
+                          split:
+                            description: True if this copy shares no blocks with its source.
+                            type: boolean
+                        type: object
+                      source:
+                        description: The id of the volume or snapshot that this one is a copy of.
+                        nullable: true
+                        type: string
+                      terms:
+                        description: What the claim asked for, for rebuilding a lost PersistentVolume.
+                        properties:
+                          accessModes:
+                            default: []
+                            description: The claim's access modes.
+                            items:
+                              type: string
+                            type: array
+                          attributesClass:
+                            description: The name of the claim's VolumeAttributesClass.
+                            nullable: true
+                            type: string
+                          storageClass:
+                            description: The name of the claim's StorageClass.
+                            nullable: true
+                            type: string
+                        type: object
+                      volumeId:
+                        description: |-
+                          The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                          from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
+                        type: string
+                      volumeName:
+                        description: >-
+                          The name in CreateVolume or CreateSnapshot. For a volume, also the name of its
+                          PersistentVolume.
+                        type: string
+                    required:
+                    - volumeId
+                    - volumeName
+                    type: object
+                  original:
+                    description: Its PersistentVolume, in JSON.
+                    type: string
+                required:
+                - identity
+                - original
+                type: object
+              node:
+                description: The node that is lost.
+                type: string
+              relationship:
+                description: The name of the mirror's MirrorRelationship.
+                type: string
+              source:
+                description: One of the two volumes, as it was.
+                properties:
+                  identity:
+                    properties:
+                      claim:
+                        description: The claim that the volume was made for, if the leak guard covers it.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                          uid:
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        - uid
+                        type: object
+                      group:
+                        description: The group snapshot that this snapshot is a member of.
+                        nullable: true
+                        properties:
+                          id:
+                            description: The group snapshot's id.
+                            type: string
+                          members:
+                            description: How many snapshots the group has.
+                            format: int32
+                            type: integer
+                        required:
+                        - id
+                        - members
+                        type: object
+                      settings:
+                        description: |-
+                          What the claim and its class chose for the volume. Only its policies change: the export policy, the snapshot
+                          policy and growth.
+                        properties:
+                          allowInconsistent:
+                            description: >-
+                              True if this NFS copy may hold files from different times, should its source
+                              never stop changing.
+                            type: boolean
+                          blockSize:
+                            description: The filesystem's block size, in bytes.
+                            format: int32
+                            nullable: true
+                            type: integer
+                          encryption:
+                            description: >-
+                              Present if the storage starts with a LUKS2 header, and holds ciphertext behind
+                              it.
+                            nullable: true
+                            properties:
+                              headerSize:
+                                description: The bytes that the header takes, on top of the volume's size.
+                                format: int64
+                                type: integer
+                              imported:
+                                description: >-
+                                  True if the header came with an import, which could not see the filesystem
+                                  behind it.
+                                type: boolean
+                              publishSecret:
+                                description: >-
+                                  The Secret that the class names for publishing, which the header follows while
+                                  pods run.
+                                nullable: true
+                                properties:
+                                  name:
+                                    type: string
+                                  namespace:
+                                    type: string
+                                required:
+                                - name
+                                - namespace
+                                type: object
+                              stageSecret:
+                                description: The Secret that the class names for staging, which has the passphrase.
+                                nullable: true
+                                properties:
+                                  name:
+                                    type: string
+                                  namespace:
+                                    type: string
+                                required:
+                                - name
+                                - namespace
+                                type: object
+                            required:
+                            - headerSize
+                            type: object
+                          exportPolicy:
+                            description: The name of the export policy that limits the clients of a share.
+                            nullable: true
+                            type: string
+                          growAt:
+                            description: How full the filesystem may get before its claim is grown, in percent.
+                            format: int32
+                            nullable: true
+                            type: integer
+                          growLimit:
+                            description: The size in bytes past which the claim is not grown.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          individual:
+                            description: |-
+                              True if the claim had annotations or the volume was imported, so that the volume can differ from what its class
+                              and its PersistentVolume say.
+                            type: boolean
+                          mkfsOptions:
+                            description: The class's options for mkfs.
+                            nullable: true
+                            type: string
+                          private:
+                            description: True if the class does not allow `shareToNamespace`.
+                            type: boolean
+                          rootMode:
+                            description: The permission bits of the filesystem's root, shown in decimal.
+                            format: int32
+                            nullable: true
+                            type: integer
+                          snapshotDirectory:
+                            description: True if the share's server shows its snapshots in `.snapshot`.
+                            type: boolean
+                          snapshotPolicy:
+                            description: The name of the policy that schedules snapshots of the volume.
+                            nullable: true
+                            type: string
+                          snapshotReserve:
+                            description: >-
+                              The space reserved for snapshots, as a percentage of the volume and the reserve
+                              together.
+                            format: int32
+                            nullable: true
+                            type: integer
+                          split:
+                            description: True if this copy shares no blocks with its source.
+                            type: boolean
+                        type: object
+                      source:
+                        description: The id of the volume or snapshot that this one is a copy of.
+                        nullable: true
+                        type: string
+                      terms:
+                        description: What the claim asked for, for rebuilding a lost PersistentVolume.
+                        properties:
+                          accessModes:
+                            default: []
+                            description: The claim's access modes.
+                            items:
+                              type: string
+                            type: array
+                          attributesClass:
+                            description: The name of the claim's VolumeAttributesClass.
+                            nullable: true
+                            type: string
+                          storageClass:
+                            description: The name of the claim's StorageClass.
+                            nullable: true
+                            type: string
+                        type: object
+                      volumeId:
+                        description: |-
+                          The id of a volume or snapshot, as `KIND1-RECORD-RANDOM`. The random part keeps a late call for a deleted volume
+                          from reaching a new one of the same name. An id is safe as a file name, an LV name and a label value.
+                        type: string
+                      volumeName:
+                        description: >-
+                          The name in CreateVolume or CreateSnapshot. For a volume, also the name of its
+                          PersistentVolume.
+                        type: string
+                    required:
+                    - volumeId
+                    - volumeName
+                    type: object
+                  original:
+                    description: Its PersistentVolume, in JSON.
+                    type: string
+                required:
+                - identity
+                - original
+                type: object
+              step:
+                description: From Withdraw on, there is no way back.
+                enum:
+                - Promote
+                - Withdraw
+                - Exchange
+                - SaveVolumes
+                - RemovePods
+                type: string
+            required:
+            - claim
+            - formatVersion
+            - mirror
+            - node
+            - relationship
+            - source
+            - step
+            type: object
+          status:
+            nullable: true
+            properties:
+              endedAt:
+                description: In Unix seconds.
+                format: int64
+                nullable: true
+                type: integer
+              error:
+                description: Why the controller's last try failed. It tries again.
+                nullable: true
+                type: string
+              log:
+                default: []
+                description: The latest steps, oldest first.
+                items:
+                  type: string
+                type: array
+              logged:
+                default: 0
+                description: How many steps there have been.
+                format: int64
+                type: integer
+              message:
+                description: What holds up the current step, or else the outcome.
+                nullable: true
+                type: string
+              phase:
+                default: Running
+                description: "Stopped: a move has given its source back, and keeps its copy until it is run again or cancelled."
+                enum:
+                - Running
+                - Stopped
+                - Succeeded
+                - Failed
+                - Cancelled
+                type: string
+              read:
+                default: 0
+                description: The bytes that the current step has read, out of `total`.
+                format: int64
+                type: integer
+              total:
+                default: 0
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Failover
         type: object
     served: true
     storage: true
@@ -7192,6 +8458,34 @@ data:
       serverResources: {"requests":{"cpu":"10m","memory":"128Mi"}}
       syncResources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"10m","memory":"32Mi"}}
 ---
+# Kubernetes adds these rules to its roles view, edit and admin. They name only resources that have a namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cistern-view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [cistern.dev]
+    resources: [volumereports, sharedvolumes, mirrorrelationships, volumereferences]
+    verbs: [get, list, watch]
+  # For `explain`
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cistern-edit
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [cistern.dev]
+    resources: [mirrorrelationships, volumereferences]
+    verbs: [create, update, patch, delete, deletecollection]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -7220,7 +8514,6 @@ kind: ClusterRole
 metadata:
   name: cistern-consumers
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -7255,18 +8548,25 @@ rules:
     resourceNames: [sharedvolumes.cistern.dev, clustersharedvolumes.cistern.dev]
     verbs: [get]
   - {apiGroups: [cistern.dev], resources: [exportpolicies, snapshotpolicies, volumereferences], verbs: [get, list, watch]}
-  - {apiGroups: [cistern.dev], resources: [mirrorrelationships], verbs: [get, list, watch]}
+  - {apiGroups: [cistern.dev], resources: [mirrorrelationships], verbs: [get, list, watch, patch]}
   - {apiGroups: [cistern.dev], resources: [mirrorrelationships/status], verbs: [patch]}
   # Its UID is the cluster's identity, which backups are marked with.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
-  # To count snapshot reserves against them
-  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+  # Tenants' limits and reports, and the pods whose claims must fit on one node
+  - {apiGroups: [""], resources: [resourcequotas, pods], verbs: [list, watch]}
+  - {apiGroups: [cistern.dev], resources: [volumereports], verbs: [get, list, watch, create, patch, delete]}
+  # Operations
+  - {apiGroups: [cistern.dev], resources: [moves, drains, adoptions, reverts, failovers], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [topolvm.io, topolvm.cybozu.com], resources: [logicalvolumes], verbs: [list, patch, delete]}
+  - {apiGroups: [local.openebs.io], resources: [lvmvolumes], verbs: [list, patch, delete]}
   # To find the claim that a volume of Velero's data mover is for
   - {apiGroups: [velero.io], resources: [datadownloads], verbs: [get]}
   # To end the pods whose access is withdrawn, past any disruption budget
-  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, create, delete]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [create]}
   # The sidecars, which share its pod
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
   - {apiGroups: [""], resources: [events], verbs: [patch]}
@@ -7347,7 +8647,7 @@ metadata:
   name: cistern-controller
   namespace: cistern-system
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch, delete]}
   # The servers of shares
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}
@@ -7458,6 +8758,7 @@ spec:
             - --peer-ip=$(HOST_IP)
             - --peer-port=9809
             - --requires-republish
+            - --sample-interval=10s
             - --host-lvm
             - --share-firewall
             - --cgroup-root=/host/sys/fs/cgroup

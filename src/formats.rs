@@ -10,8 +10,8 @@ use crate::{
     host::document::{self, Document},
     kube::crds::{
         NodePools,
-        journals::{Adoption, Move},
         mirrors::MirrorRelationship,
+        operations::{Adoption, Move},
     },
     model::{agent_request::AgentRequest, handle::Handle, id::VolumeId, label::Label, nfs::Export, record::Record},
 };

@@ -12,6 +12,7 @@ mod csi;
 #[cfg(test)]
 mod formats;
 mod host;
+mod inventory;
 mod kube;
 mod metrics;
 mod model;

@@ -21,6 +21,7 @@ use axum::{
 use prometheus_client::{
     encoding::text::encode,
     metrics::{
+        counter::Counter,
         family::Family,
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
@@ -70,6 +71,21 @@ pub struct ReplicaSample {
     pub differences: u64,
 }
 
+/// One volume that is mounted on this node.
+pub struct VolumeSample {
+    pub namespace: String,
+    pub name: String,
+    pub used_percent: Option<u8>,
+    /// Its reads and its writes.
+    pub io: Option<[TransferSample; 2]>,
+}
+
+pub struct TransferSample {
+    pub requests: u64,
+    pub bytes: u64,
+    pub millis: u64,
+}
+
 /// What the nodes have last reported, and what the records say.
 pub struct Samples {
     pub pools: Vec<PoolSample>,
@@ -84,6 +100,7 @@ pub struct Metrics {
     is_ready: AtomicBool,
     orphans: ByProblem,
     orphan_bytes: ByProblem,
+    volumes: Mutex<Vec<VolumeSample>>,
     pub mirror_lag: Lag,
     pub sync_lag: Lag,
 }
@@ -118,6 +135,7 @@ impl Metrics {
             is_ready: AtomicBool::new(false),
             orphans: ByProblem::default(),
             orphan_bytes: ByProblem::default(),
+            volumes: Mutex::default(),
             mirror_lag: Lag::default(),
             sync_lag: Lag::default(),
         })
@@ -140,6 +158,29 @@ impl Metrics {
     pub fn set_orphans(&self, problem: &'static str, count: usize, bytes: i64) {
         self.orphans.get_or_create(&[("problem", problem)]).set(count.try_into().unwrap_or(i64::MAX));
         self.orphan_bytes.get_or_create(&[("problem", problem)]).set(bytes);
+    }
+
+    pub fn set_volumes(&self, volumes: Vec<VolumeSample>) {
+        *locked(&self.volumes) = volumes;
+    }
+
+    fn register_volumes(&self, registry: &mut Registry) {
+        let volumes = locked(&self.volumes);
+        let used = gauges(&volumes, |it| named(&it.namespace, &it.name), |it| it.used_percent.map(ratio));
+        registry.register("volume_used_ratio", "How full a mounted filesystem is", used);
+        let mut of_io = |name, help, figure: fn(&TransferSample) -> f64| {
+            let family = Family::<[(&str, String); 3], Counter<f64, AtomicU64>>::default();
+            for volume in volumes.iter() {
+                for (direction, transfers) in ["read", "write"].into_iter().zip(volume.io.iter().flatten()) {
+                    let [namespace, name] = named(&volume.namespace, &volume.name);
+                    family.get_or_create(&[namespace, name, ("direction", direction.into())]).inc_by(figure(transfers));
+                }
+            }
+            registry.register(name, help, family);
+        };
+        of_io("volume_io_requests", "The requests that a volume's device has completed", |it| float(it.requests));
+        of_io("volume_io_bytes", "Their size", |it| float(it.bytes));
+        of_io("volume_io_seconds", "The time that they took", |it| float(it.millis) / 1000.0);
     }
 
     /// Builds a registry for one scrape, so that a pool or a mirror that has gone leaves no series behind.
@@ -181,6 +222,7 @@ impl Metrics {
         of_replicas("legs_in_service", "Its current legs on ready nodes", |it| Some(it.in_service.into()));
         of_replicas("resync_ratio", "How far its resync has come", |it| it.resync_percent.map(ratio));
         of_replicas("scrub_differences_bytes", "What its last scrub found to differ", |it| Some(float(it.differences)));
+        self.register_volumes(&mut registry);
         registry
     }
 }

@@ -94,7 +94,7 @@ sharedVolumes:
   tolerations: []  # of their servers and syncs
 
 # Gives pods the shared volumes that their annotations name, and a preference for the nodes that have their replicas.
-# It lets the controller watch pods, and make claims, in every namespace.
+# It lets the controller make claims in every namespace.
 webhook:
   enabled: true
   replicas: 2
@@ -114,6 +114,15 @@ sync:
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 1Gi}
+
+# See docs/tenants.md.
+tenants:
+  # The most that each namespace may cause to be stored, such as 500Gi, unless a ResourceQuota gives it its own allowance.
+  allowance: ""
+  # Adds Cistern's namespaced resources to the roles view, edit and admin.
+  roles: true
+  # Lets edit and admin make SharedVolumes too. Only an allowance limits those, and no ResourceQuota.
+  sharedVolumes: false
 
 # When a Node is deleted, delete its local claims and their pods, so that StatefulSets start again elsewhere
 # with empty volumes. Leave it off if nodes are ever deleted and return with their disks.
@@ -164,6 +173,8 @@ controller:
 node:
   kubeletDir: /var/lib/kubelet
   metricsPort: 9810  # on the host's network; 0 for none, and then no probes
+  # How often the fill and the I/O of volumes are sampled. A busy node writes its report that often.
+  sampleInterval: 10s
   # Labels of Nodes for allowedTopologies to use: example.com/rack becomes csi.cistern.dev/rack.
   topologyLabels: []
   # Holds the format marks. It must survive reboots.

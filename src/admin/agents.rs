@@ -15,11 +15,9 @@ use kube::{
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    error::{AdminError, Result},
-    wait::POLL_INTERVAL,
-};
+use super::error::{AdminError, Result};
 use crate::{
+    controller::operations::wait::POLL_INTERVAL,
     kube::{
         api::{call, handle_of, list_all, unless_gone},
         crds::NodePools,

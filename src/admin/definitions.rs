@@ -1,6 +1,6 @@
 //! Finds and brings back custom resource definitions that were deleted, or that are stuck on their way out.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Mutex};
 
 use futures::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -9,15 +9,16 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, PostParams},
 };
 
-use super::{
-    error::Result,
-    wait::{unless_there, until},
-};
-use crate::kube::{
-    api::{call, list_all, set_finalizer, unless_gone},
-    crds::{self, shared_volumes::Scope},
-    error::ApiError,
-    finalizers::{NODE_FINALIZER, RECORD_FINALIZER},
+use super::error::Result;
+use crate::{
+    controller::operations::wait::{unless_there, until},
+    kube::{
+        api::{call, list_all, set_finalizer, unless_gone},
+        crds::{self, shared_volumes::Scope},
+        error::ApiError,
+        finalizers::{NODE_FINALIZER, RECORD_FINALIZER},
+    },
+    work::tasks::locked,
 };
 
 /// Returns those of Cistern's CRDs that are missing or being deleted, as they should be.
@@ -55,7 +56,7 @@ async fn restore_definition(client: &Client, wanted: &CustomResourceDefinition) 
     let kind = GroupVersionKind::gvk(&spec.group, crds::VERSION, &spec.names.kind);
     let api =
         Api::<DynamicObject>::all_with(client.clone(), &ApiResource::from_gvk_with_plural(&kind, &spec.names.plural));
-    let mut records = HashMap::new();
+    let records = Mutex::new(HashMap::new());
     until(&format!("{name} to go; has anything else a finalizer on its objects?"), async || {
         // Something else may have made the CRD anew meanwhile, and then its objects are live.
         if read(client, wanted).await?.is_none_or(|found| found.metadata.deletion_timestamp.is_none()) {
@@ -64,7 +65,7 @@ async fn restore_definition(client: &Client, wanted: &CustomResourceDefinition) 
         let objects = list_all(&name, &api, None).await.unwrap_or_default();
         for object in objects.into_iter().filter(|object| object.metadata.deletion_timestamp.is_some()) {
             if object.finalizers().iter().any(|finalizer| finalizer == RECORD_FINALIZER) {
-                records.insert(object.name_any(), object.clone());
+                locked(&records).insert(object.name_any(), object.clone());
             }
             for finalizer in [RECORD_FINALIZER, NODE_FINALIZER] {
                 set_finalizer(&name, &api, &object, finalizer, false).await?;
@@ -75,6 +76,7 @@ async fn restore_definition(client: &Client, wanted: &CustomResourceDefinition) 
     .await?;
     unless_there(call("create", &name, Api::all(client.clone()).create(&params, wanted)).await)?;
     until(&format!("{name} to be served"), async || Ok(list_all(&name, &api, None).await.is_ok())).await?;
+    let records = std::mem::take(&mut *locked(&records));
     for record in records.into_values() {
         let ObjectMeta { name, labels, finalizers, .. } = record.metadata;
         let record =

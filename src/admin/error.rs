@@ -1,7 +1,5 @@
 //! Failures of an administrator's commands.
 
-use std::time::Duration;
-
 use crate::{
     backup::error::BackupError,
     controller::error::ControllerError,
@@ -16,8 +14,6 @@ pub type Result<T, E = AdminError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdminError {
-    #[error("{what} did not finish within {}s", .limit.as_secs())]
-    Timeout { what: String, limit: Duration },
     /// Another run of a command has taken over, or finished with, the object that this run was working on.
     #[error("{0} changed while it was being updated; try again")]
     Superseded(String),
@@ -37,7 +33,6 @@ pub enum AdminError {
 impl Failure for AdminError {
     fn reason(&self) -> Reason {
         match self {
-            Self::Timeout { .. } => Reason::Unavailable,
             Self::Superseded(_) => Reason::Busy,
             Self::Refused(_) => Reason::Refused,
             Self::Model(error) => error.reason(),
@@ -50,7 +45,7 @@ impl Failure for AdminError {
     fn is_transient(&self) -> bool {
         match self {
             Self::Superseded(_) => true,
-            Self::Timeout { .. } | Self::Refused(_) | Self::Controller(_) => false,
+            Self::Refused(_) | Self::Controller(_) => false,
             Self::Model(error) => error.is_transient(),
             Self::Api(error) => error.is_transient(),
             Self::Backup(error) => error.is_transient(),

@@ -7,13 +7,16 @@ use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClas
 use kube::{Api, Client, api::PostParams};
 use serde_json::json;
 
-use super::{error::Result, persistent_volume, wait::unless_there};
+use super::error::Result;
 use crate::{
-    controller::provision::{
-        Provisioner,
-        import::{Import, import_volume},
-        placement::Requirement,
-        scheduling::node_for_import,
+    controller::{
+        operations::{persistent_volume, wait::unless_there},
+        provision::{
+            Provisioner,
+            import::{Import, import_volume},
+            placement::Requirement,
+            scheduling::node_for_import,
+        },
     },
     kube::{
         api::write, claims::Claims, class_secrets::name_secrets, classes::class_named, error::ApiError,

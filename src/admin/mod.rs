@@ -1,4 +1,5 @@
-//! What an administrator's commands do: list, explain, find orphans, recover, retire, import, adopt, move and restore.
+//! What an administrator's commands do: list, explain, find orphans, recover, retire, import and restore. They plan
+//! adoptions and failovers, which the controller carries out.
 //!
 //! Runs in the command's process, often on a laptop, and so reaches no Linux-only code and touches no storage itself:
 //! it writes to the API server, and the nodes' agents act. Nothing here prints or asks; `cli` does.
@@ -11,16 +12,9 @@ mod error;
 pub mod explain;
 pub mod failover;
 pub mod import;
-pub mod inventory;
-pub mod moves;
 pub mod orphans;
 pub mod passphrases;
-mod persistent_volume;
-pub mod progress;
 pub mod recover;
 pub mod restore;
 pub mod retire;
-pub mod rows;
-pub mod shared_volumes;
-mod wait;
-mod workload;
+pub mod tenant_view;

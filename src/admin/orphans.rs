@@ -10,9 +10,9 @@ use tokio::time::{Instant, sleep};
 use super::{
     agents::{Agents, Search},
     error::{AdminError, Result},
-    wait::POLL_INTERVAL,
 };
 use crate::{
+    controller::operations::wait::POLL_INTERVAL,
     kube::{
         orphans::{
             Fate, Orphan, Problem, {self},

@@ -8,9 +8,9 @@ use k8s_openapi::api::core::v1 as core;
 use kube::{Api, Client};
 use serde::Serialize;
 
-use super::rows::VolumeRow;
 use crate::{
     kube::api::call,
+    model::row::VolumeRow,
     model::{
         encryption::{HeaderStatus, SecretName},
         passphrase::{Fingerprint, Passphrases, Secret},

@@ -6,45 +6,47 @@ use super::{
     args::commands::AdoptArgs,
     cluster::{ClusterArgs, claim_name},
     console,
+    operation::{show_pods, watch},
 };
-use crate::admin::{
-    adopt::{
-        plan::{Plan, plan_adoption},
-        steps,
+use crate::{
+    admin::{
+        adopt::{Preview, plan_adoption},
+        agents::Agents,
     },
-    agents::Agents,
+    controller::operations::adoption::steps::can_roll_back,
+    kube::crds::operations::Phase,
 };
 
 pub async fn run(cluster: &ClusterArgs, AdoptArgs { claim, dry_run, roll_back, yes, asking }: AdoptArgs) -> Result<()> {
-    let (client, provisioner) = cluster.connect_as_provisioner().await?;
+    let (client, store) = cluster.connect_to_installation().await?;
     let claim = claim_name(&client, &claim)?;
     let agents = Agents { client, timeout: asking.timeout };
-    let Some(plan) = Box::pin(plan_adoption(&agents, &claim)).await? else {
+    let Some(preview) = Box::pin(plan_adoption(&agents, &claim)).await? else {
         ensure!(!roll_back, "the volume of claim {claim} is Cistern's, and no adoption of it is under way");
         return console::say(format_args!("The volume of claim {claim} is Cistern's already."));
     };
+    let summary = preview.summary();
+    let Preview { mut plan, pods, snapshots } = preview;
     if roll_back {
-        ensure!(plan.is_begun, "no adoption of claim {claim} is under way");
-        Box::pin(steps::roll_back(&agents.client, &*provisioner.store, plan)).await?;
-        return console::say("Rolled back.");
+        ensure!(plan.journal.is_saved(), "no adoption of claim {claim} is under way");
+        ensure!(
+            can_roll_back(&*store, &plan).await?,
+            "the storage of claim {claim} has been taken over, so its adoption goes on"
+        );
+        plan.journal.cancel().await?;
+        return watch([&plan.journal], Phase::Cancelled, asking.timeout).await;
     }
-    show(&plan)?;
+    console::say(summary)?;
+    show_pods(&pods)?;
+    if !snapshots.is_empty() {
+        console::say(format_args!("These snapshots stay with the old driver: {}", snapshots.join(", ")))?;
+    }
     if dry_run {
         return console::say("Nothing was changed.");
     }
     console::confirm("Go ahead?", yes).await?;
-    Box::pin(steps::carry_out(&agents.client, &provisioner, plan, |step| eprintln!("{step}"))).await?;
-    console::say("Adopted.")
-}
-
-fn show(plan: &Plan) -> Result<()> {
-    console::say(plan.summary())?;
-    for (what, names) in
-        [("These pods must restart", &plan.pods), ("These snapshots stay with the old driver", &plan.snapshots)]
-    {
-        if !names.is_empty() {
-            console::say(format_args!("{what}: {}", names.join(", ")))?;
-        }
+    if !plan.journal.is_saved() {
+        plan.journal.submit(|_| true).await?;
     }
-    Ok(())
+    watch([&plan.journal], Phase::Succeeded, asking.timeout).await
 }

@@ -11,6 +11,7 @@ use kube::{
 
 use super::args::values::plain_name;
 use crate::{
+    admin::tenant_view::is_tenant,
     backup::target::Targets,
     controller::provision::{Provisioner, backups::Backups, tenants::Tenants},
     model::claim::ClaimName,
@@ -38,6 +39,16 @@ impl ClusterArgs {
         self.connect_as_node(Vec::new(), None).await
     }
 
+    /// Connects for a command that tenants can run too. A tenant gets no store.
+    pub async fn connect_as_reader(&self) -> Result<(Client, Option<Arc<KubernetesStore>>)> {
+        let client = self.connect().await?;
+        let store = KubernetesStore::new(client.clone(), Vec::new(), None);
+        match store.check_installation().await {
+            Err(_) if is_tenant(&client).await => Ok((client, None)),
+            checked => Ok((client, Some(checked.map(|()| store)?))),
+        }
+    }
+
     /// Connects, and fills the store's caches of records and nodes, for a command that waits on agents.
     pub async fn connect_and_follow(&self) -> Result<(Client, Arc<KubernetesStore>)> {
         let (client, store) = self.connect_to_installation().await?;
@@ -53,7 +64,7 @@ impl ClusterArgs {
         let (client, store) = self.connect_and_follow().await?;
         let provisioner = Provisioner::new(
             Backups::new(store, Targets::for_command(Vec::new()), None),
-            Some(Tenants::new(client.clone())),
+            Some(Tenants::for_command(client.clone())),
             false,
         );
         Ok((client, provisioner))

@@ -1,8 +1,15 @@
 //! `cistern pools`, `volumes`, `snapshots`, `shares`, `passphrases` and `disks`.
 
-use std::{cmp::Reverse, collections::HashMap, fs, path::Path};
+use std::{
+    cmp::Reverse,
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, anyhow, bail};
+use kube::Client;
 
 use super::{
     args::commands::{DisksArgs, ListArgs, PassphrasesArgs, SortBy},
@@ -13,18 +20,23 @@ use super::{
 };
 use crate::{
     admin::{
-        inventory::Inventory,
         passphrases::{Need, PassphraseRow, Source, passphrase_rows},
-        rows::{Listing, PoolRow, VolumeRow, pool_rows, volume_rows},
-        shared_volumes::shared_volumes,
+        tenant_view::tenant_rows,
     },
     csi::inventory_client::inventory_at,
+    inventory::{
+        Inventory,
+        rows::{Listing, PoolRow, pool_rows, volume_rows},
+        shared_volumes::shared_volumes,
+    },
     model::{
         passphrase::{Passphrases, SECRET_KEYS, Secret},
+        row::VolumeRow,
         size::Bytes,
     },
     node::disk_preview::{DiskRow, preview},
     storage::lvm::executor::Lvm,
+    store::kubernetes::KubernetesStore,
 };
 
 const BAR_WIDTH: usize = 10;
@@ -33,7 +45,8 @@ pub async fn pools(cluster: &ClusterArgs, args: ListArgs) -> Result<()> {
     let inventory = if let Some(socket) = &args.endpoint {
         inventory_at(socket).await?
     } else {
-        let (client, store) = cluster.connect_to_installation().await?;
+        let (client, store) = cluster.connect_as_reader().await?;
+        let store = store.context("pools have no namespace, and only administrators may list them")?;
         Inventory::without_claims(&client, &*store).await?
     };
     let mut rows = pool_rows(&inventory);
@@ -61,19 +74,57 @@ pub async fn pools(cluster: &ClusterArgs, args: ListArgs) -> Result<()> {
     Ok(())
 }
 
+/// Where the rows of volumes come from.
+pub enum Lister {
+    Standalone(PathBuf),
+    Administrator(Client, Arc<KubernetesStore>),
+    Tenant(Client),
+}
+
+impl Lister {
+    pub async fn connect(cluster: &ClusterArgs, args: &ListArgs) -> Result<Self> {
+        if let Some(socket) = &args.endpoint {
+            return Ok(Self::Standalone(socket.clone()));
+        }
+        Ok(match cluster.connect_as_reader().await? {
+            (client, Some(store)) => Self::Administrator(client, store),
+            (client, None) => Self::Tenant(client),
+        })
+    }
+
+    /// The namespace that the listing keeps to, if any.
+    fn namespace(&self, args: &ListArgs) -> Option<&str> {
+        let (Self::Administrator(client, _) | Self::Tenant(client)) = self else { return None };
+        (!args.all_namespaces).then(|| client.default_namespace())
+    }
+
+    pub async fn rows(&self, args: &ListArgs, listing: Listing) -> Result<Vec<VolumeRow>> {
+        let namespace = self.namespace(args);
+        let mut rows = match self {
+            Self::Standalone(socket) => volume_rows(&inventory_at(socket).await?, listing, &[]),
+            Self::Administrator(client, store) => {
+                let shared = if listing == Listing::Shares { shared_volumes(client).await? } else { Vec::new() };
+                volume_rows(&Inventory::of_cluster(client, &**store).await?, listing, &shared)
+            }
+            Self::Tenant(client) => {
+                let (rows, warning) = tenant_rows(client, namespace, listing).await?;
+                console::warn(warning.as_slice());
+                rows
+            }
+        };
+        rows.retain(|row| namespace.is_none() || row.namespace.as_deref() == namespace);
+        narrow(&mut rows, args, |row| (row.node.as_ref(), row.place.as_ref()), |row| (row.size, row.used_percent));
+        Ok(rows)
+    }
+}
+
 pub async fn volumes(cluster: &ClusterArgs, args: ListArgs, listing: Listing) -> Result<()> {
-    let (inventory, client) = read(cluster, &args).await?;
-    let shared = match client.as_ref().filter(|_| listing == Listing::Shares) {
-        Some(client) => shared_volumes(client).await?,
-        None => Vec::new(),
-    };
-    let namespace = client.as_ref().map(kube::Client::default_namespace).filter(|_| !args.all_namespaces);
-    let mut rows = volume_rows(&inventory, listing, &shared);
-    rows.retain(|row| namespace.is_none() || row.namespace.as_deref() == namespace);
-    narrow(&mut rows, &args, |row| (row.node.as_ref(), row.place.as_ref()), |row| (row.size, row.used_percent));
+    let lister = Lister::connect(cluster, &args).await?;
+    let (rows, namespace) = (lister.rows(&args, listing).await?, lister.namespace(&args));
 
     // A standalone driver has no claims, and a claim can have many snapshots.
-    let (has_claims, is_named) = (client.is_some(), client.is_none() || listing == Listing::Snapshots);
+    let has_claims = args.endpoint.is_none();
+    let is_named = !has_claims || listing == Listing::Snapshots;
     let is_shown =
         [has_claims && namespace.is_none(), has_claims, is_named, true, true, listing != Listing::Snapshots, true];
     let shown = || is_shown.into_iter().chain([!is_named, true, true]);
@@ -88,7 +139,7 @@ pub async fn volumes(cluster: &ClusterArgs, args: ListArgs, listing: Listing) ->
             plain(row.node.as_ref()),
             size(row.size),
             bar(row.used_percent),
-            health(row.state, row.problem.as_deref()),
+            health(&row.state, row.problem.as_deref()),
             name(),
             plain(row.place.as_ref()),
             plain(row.id.as_ref()),
@@ -200,7 +251,7 @@ async fn read(cluster: &ClusterArgs, args: &ListArgs) -> Result<(Inventory, Opti
     Ok((Inventory::of_cluster(&client, &*store).await?, Some(client)))
 }
 
-fn bar(percent: Option<u8>) -> Cell {
+pub fn bar(percent: Option<u8>) -> Cell {
     let Some(percent) = percent else { return plain(None::<u8>) };
     let full = "#".repeat((usize::from(percent.min(100)) * BAR_WIDTH).div_ceil(100));
     let colour = match percent {

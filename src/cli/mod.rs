@@ -18,6 +18,7 @@ mod import;
 mod lifetime;
 mod list;
 mod move_claim;
+mod operation;
 mod orphans;
 mod plugin;
 mod progress;
@@ -25,10 +26,12 @@ mod recover;
 mod reload;
 mod restore;
 mod retire_node;
+mod revert;
 mod roles;
 mod state_dir;
 mod sync;
 mod table;
+mod top;
 
 use std::io::Write;
 
@@ -36,7 +39,7 @@ use anyhow::Result;
 
 use self::args::{Cli, Command, roles::ServeShareArgs};
 use crate::{
-    admin::rows::Listing,
+    inventory::rows::Listing,
     pods::share_server::{self, options::ServerOptions},
 };
 
@@ -48,6 +51,7 @@ pub fn run() -> Result<()> {
         Command::Volumes(args) => run_once(list::volumes(cluster, args, Listing::Volumes)),
         Command::Snapshots(args) => run_once(list::volumes(cluster, args, Listing::Snapshots)),
         Command::Shares(args) => run_once(list::volumes(cluster, args, Listing::Shares)),
+        Command::Top(args) => run_once(top::run(cluster, args)),
         Command::Backups(args) => run_once(backups::run(cluster, args)),
         Command::Restore(args) => run_once(Box::pin(restore::run(cluster, args))),
         Command::Passphrases(args) => run_once(list::passphrases(cluster, args)),
@@ -75,6 +79,7 @@ pub fn run() -> Result<()> {
         Command::Adopt(args) => run_once(adopt::run(cluster, args)),
         Command::Move(args) => run_once(Box::pin(move_claim::run(cluster, args))),
         Command::Drain(args) => run_once(Box::pin(drain::run(cluster, args))),
+        Command::Revert(args) => run_once(Box::pin(revert::run(cluster, args))),
         Command::Failover(args) => run_once(Box::pin(failover::run(cluster, args))),
         Command::Orphans(args) => run_once(orphans::run(cluster, args)),
         Command::Recover(args) => run_once(recover::run(cluster, args)),

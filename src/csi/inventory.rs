@@ -9,7 +9,7 @@ use super::{
     reply::{Reply, reply},
     wire::inventory::{ListRequest, ListResponse, inventory_server},
 };
-use crate::{admin::inventory::Inventory, node::Node};
+use crate::{inventory::Inventory, node::Node};
 
 pub struct InventoryService(pub Arc<Node>);
 

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use serde::de::DeserializeOwned;
 
 use super::wire::inventory::{ListRequest, inventory_client::InventoryClient};
-use crate::{admin::inventory::Inventory, model::config::backup_target::TargetConfig};
+use crate::{inventory::Inventory, model::config::backup_target::TargetConfig};
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
 

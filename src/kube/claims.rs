@@ -16,8 +16,9 @@ use super::{
 };
 use crate::model::{
     annotations::Annotations,
-    claim::{ClaimRef, Terms},
+    claim::{ClaimName, ClaimRef, Terms},
     names::is_plain_name,
+    share::OWNER,
 };
 
 const FINALIZER: &str = "csi.cistern.dev/csi-leak-protection";
@@ -42,6 +43,10 @@ pub struct Claim {
     /// Only the annotations that concern Cistern.
     pub annotations: BTreeMap<String, String>,
     pub restored: Option<Restored>,
+    /// The node that the scheduler has chosen, until the claim is bound.
+    pub selected_node: Option<String>,
+    /// The shared volume whose data it says it has. Only a claim in Cistern's own namespace can be believed.
+    pub shared_volume: Option<ClaimName>,
 }
 
 impl Claim {
@@ -60,6 +65,9 @@ impl From<PersistentVolumeClaim> for Claim {
         let spec = claim.spec.take().unwrap_or_default();
         let mut annotations = claim.metadata.annotations.take().unwrap_or_default();
         let storage_class = annotations.remove(LEGACY_CLASS).or(spec.storage_class_name);
+        let bound_to = spec.volume_name.filter(|name| !name.is_empty());
+        let selected_node = annotations.remove(SELECTED_NODE).filter(|_| bound_to.is_none());
+        let shared_volume = annotations.get(OWNER).and_then(|name| ClaimName::parse(name));
         annotations.retain(|name, _| Annotations::concerns_cistern(name));
         Self {
             restored: Restored::of(&claim.metadata),
@@ -69,7 +77,9 @@ impl From<PersistentVolumeClaim> for Claim {
                 uid: claim.uid().unwrap_or_default(),
             },
             terminating: claim.metadata.deletion_timestamp.is_some(),
-            bound_to: spec.volume_name.filter(|name| !name.is_empty()),
+            bound_to,
+            selected_node,
+            shared_volume,
             terms: Terms {
                 storage_class,
                 attributes_class: spec.volume_attributes_class_name,

@@ -46,6 +46,11 @@ impl Leadership {
         *self.0.borrow()
     }
 
+    /// Resolves once the lease is not held.
+    pub async fn lost(mut self) {
+        drop(self.0.wait_for(|is_held| !is_held).await);
+    }
+
     /// Resolves when the lease is gained or lost.
     pub async fn changed(&mut self) {
         if self.0.changed().await.is_err() {

@@ -4,6 +4,7 @@
 //! Every call through `api` has a timeout. An object counts as gone only when the API server says so of that very
 //! object, and a lost conditional write is always `ApiError::Conflict`.
 
+pub mod allowances;
 pub mod api;
 pub mod claim_index;
 pub mod claims;
@@ -15,6 +16,7 @@ pub mod events;
 pub mod finalizers;
 pub mod informer;
 pub mod lease;
+pub mod lease_lock;
 pub mod nodes;
 pub mod object;
 pub mod orphans;
@@ -27,4 +29,5 @@ pub mod shared_volume;
 pub mod shared_watch;
 pub mod snapshots;
 pub mod tenure;
+pub mod unscheduled_pods;
 pub mod velero;

@@ -17,6 +17,12 @@ pub fn claims_of(pod: &Pod) -> impl Iterator<Item = String> {
     })
 }
 
+/// Whether the claim is one of the pod's generic ephemeral volumes, and so is deleted with the pod.
+pub fn is_ephemeral_of(pod: &Pod, claim: &str) -> bool {
+    let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    volumes.any(|volume| volume.ephemeral.is_some() && claim == format!("{}-{}", pod.name_any(), volume.name))
+}
+
 pub async fn with_claim(client: &Client, namespace: &str, claim: &str) -> Result<Vec<Pod>> {
     let mut pods = list_all("pods", &Api::<Pod>::namespaced(client.clone(), namespace), None).await?;
     pods.retain(|pod| claims_of(pod).any(|name| name == claim));
@@ -26,6 +32,10 @@ pub async fn with_claim(client: &Client, namespace: &str, claim: &str) -> Result
 /// Whether the pod is on a node and has not ended.
 pub fn may_have_mounts(pod: &Pod) -> bool {
     pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) && !has_ended(pod)
+}
+
+pub fn is_running(pod: &Pod) -> bool {
+    pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running")
 }
 
 pub fn has_ended(pod: &Pod) -> bool {

@@ -32,7 +32,7 @@ fn limits_of(quota: &ResourceQuota) -> impl Iterator<Item = StorageQuota> {
 }
 
 /// The API server writes 1.4Gi in thousandths, and keeps an exponent. It has checked the text, so what cannot be read is too large.
-fn bytes(Quantity(text): &Quantity) -> Bytes {
+pub fn bytes(Quantity(text): &Quantity) -> Bytes {
     let (number, scale) = text.strip_suffix('m').map_or((text.as_str(), 1.0), |number| (number, 1000.0));
     text.parse().unwrap_or_else(|_| number.parse().map_or(Bytes::MAX, |number: f64| Bytes(1).times(number / scale)))
 }

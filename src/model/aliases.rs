@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{
     error::{ModelError, Result},
+    mkfs_options::MKFS_OPTIONS,
     names::is_plain_name,
 };
 
@@ -43,7 +44,7 @@ pub fn translate(raw: &BTreeMap<String, String>) -> Result<BTreeMap<String, Stri
             ("scheduler", _) => return refuse("Cistern places volumes only by free space; remove it"),
             ("pathpattern", text) => drop(own.insert("subDir".into(), sub_dir_template(key, text)?)),
             ("archiveondelete", text) => archives = Some(go_bool(key, text)?),
-("formatoptions", _) => return refuse("Cistern takes no mkfs options but blockSize; remove it"),
+            ("formatoptions", text) => drop(own.insert(MKFS_OPTIONS.into(), text.into())),
             ("topolvm.io/lvcreate-option-class", _) => {
                 return refuse("Cistern takes no lvcreate options; use a pool with stripes or raid");
             }
@@ -56,8 +57,10 @@ pub fn translate(raw: &BTreeMap<String, String>) -> Result<BTreeMap<String, Stri
         own.retain(|key, _| !key.eq_ignore_ascii_case("onDelete"));
         own.insert("onDelete".into(), if archives { "archive" } else { "delete" }.into());
     }
-    if is_given("pathPattern") && is_given("subDir") {
-        return Err(ModelError::invalid("parameters", "give only one of subDir and pathPattern"));
+    for (own, alias) in [("subDir", "pathPattern"), (MKFS_OPTIONS, "formatOptions")] {
+        if is_given(own) && is_given(alias) {
+            return Err(ModelError::invalid("parameters", format!("give only one of {own} and {alias}")));
+        }
     }
     if let (None, Some((key, pattern))) = (group, pattern) {
         let name =
@@ -119,13 +122,13 @@ mod tests {
             [("storage", "lvm"), ("volgroup", "vg0"), ("vgpattern", ".*"), ("shared", "yes"), ("fsType", "xfs")];
         assert_eq!(translated(&openebs).unwrap(), "fsType=xfs pool=lvm:vg0");
         assert_eq!(translated(&[("vgpattern", "^vg0$"), ("thinProvision", "yes")]).unwrap(), "pool=lvm-thin:vg0");
+        assert_eq!(translated(&[("formatOptions", "-b 1024")]).unwrap(), "mkfsOptions=-b 1024");
         for pair in [
             ("vgpattern", "vg.*"),
             ("thinProvision", "true"),
             ("scheduler", "Random"),
             ("pathPattern", "${.PVC.labels.team}"),
             ("archiveOnDelete", "maybe"),
-            ("formatOptions", "-b 1024"),
             ("topolvm.io/lvcreate-option-class", "raid1"),
         ] {
             assert!(translated(&[pair]).unwrap_err().to_string().starts_with(pair.0), "{pair:?}");

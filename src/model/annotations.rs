@@ -1,7 +1,13 @@
 //! The annotations with which a claim configures its volume. They are a tenant's input, so every key
 //! and size is checked.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{
     error::{ModelError, Result},
@@ -29,6 +35,8 @@ const CLAIM_ONLY_KEYS: [&str; 11] = [
 /// The keys that describe how a claim's first volume came about.
 const SEED_KEYS: [&str; 6] =
     ["cloneFromPVC", "importOriginalName", "importBackendUUID", "notManaged", "mirrorRelationship", "divergeFrom"];
+/// The keys that are read from the claim whenever they matter.
+const LIVE_KEYS: [&str; 3] = ["shareToNamespace", "mirrorRelationship", "divergeFrom"];
 static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| [SETTING_KEYS, &CLAIM_ONLY_KEYS].concat());
 const MAX_VALUE_BYTES: usize = 4096;
 
@@ -100,6 +108,37 @@ impl Annotations {
         };
         list.split(',').map(str::trim).filter(|name| !name.is_empty() && *name != "none").map(known).collect()
     }
+}
+
+/// A claim's annotations, each as `KEY=VALUE`, for finding edits. A list, since a merge patch would keep a map's old keys.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(with = "Vec<String>")]
+pub struct SeenAnnotations(BTreeSet<String>);
+
+impl SeenAnnotations {
+    pub fn of(all: &BTreeMap<String, String>) -> Self {
+        let entry = |(name, value): (&String, &String)| {
+            let (key, value) = (Annotations::key_of(name).filter(|key| !LIVE_KEYS.contains(key))?, value.trim());
+            (1..=MAX_VALUE_BYTES).contains(&value.len()).then(|| format!("{key}={value}"))
+        };
+        Self(all.iter().filter_map(entry).collect())
+    }
+
+    /// The keys that `later` has added, changed or removed.
+    pub fn changes_in(&self, later: &Self) -> BTreeSet<&'static str> {
+        let known = |entry: &String| KEYS.iter().copied().find(|key| is_entry_of(entry, key));
+        self.0.symmetric_difference(&later.0).filter_map(known).collect()
+    }
+
+    /// Makes `key` as it is in `later`.
+    pub fn take(&mut self, key: &str, later: &Self) {
+        self.0.retain(|entry| !is_entry_of(entry, key));
+        self.0.extend(later.0.iter().filter(|entry| is_entry_of(entry, key)).cloned());
+    }
+}
+
+fn is_entry_of(entry: &str, key: &str) -> bool {
+    entry.split_once('=').is_some_and(|(own, _)| own == key)
 }
 
 fn key_in(name: &str) -> Option<&str> {

@@ -1,4 +1,4 @@
-//! Reads a new volume's settings from its claim's annotations and its class's parameters. The claim wins.
+//! Reads a volume's settings from its claim's annotations and its class's parameters. The claim wins.
 
 use super::{
     annotations::{Annotations, PREFIX},
@@ -29,6 +29,14 @@ impl Choices<'_> {
             (Some(text), None) => parse(text).map(Some).map_err(|problem| reject(key, problem)),
             (None, _) => Ok(default.filter(|_| obstacle.is_none())),
         }
+    }
+
+    /// Fails for the first of `keys` that the class's `allowedAnnotations` leave out.
+    pub fn check_allowed<'k>(&self, keys: impl IntoIterator<Item = &'k str>) -> Result<()> {
+        let Some(list) = self.class.get("allowedAnnotations") else { return Ok(()) };
+        let allowed = Annotations::parse_allowed(list)?;
+        let forbidden = keys.into_iter().find(|key| !allowed.contains(key));
+        forbidden.map_or(Ok(()), |key| Err(reject(key, "the class's allowedAnnotations do not include it")))
     }
 
     /// The filesystem that the claim names, which also replaces the one in `capabilities`.

@@ -49,6 +49,12 @@ impl Findings {
         self.fault(subject, text, fix);
     }
 
+    /// Adds the fault that `explain` has found nothing to explain.
+    pub fn nothing_named(&mut self, name: impl std::fmt::Display) {
+        let text = "it does not exist, nor does a snapshot or a shared volume of that name";
+        self.fault(format!("claim {name}"), text, "check its name, and give its namespace with -n");
+    }
+
     pub fn faults(&self) -> usize {
         self.0.iter().filter(|finding| finding.verdict == Verdict::Fault).count()
     }

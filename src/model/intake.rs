@@ -1,5 +1,5 @@
-//! Intake: how a volume is filled from other storage, for a copy in another pool, a move or a mirror. The controller or
-//! `cistern move` orders one pass at a time, and the volume's own agent fetches the data. See `docs/transfers.md`.
+//! Intake: how a volume is filled from other storage, for a copy in another pool, a move, a mirror or a revert. The
+//! controller orders one pass at a time, and the volume's own agent fetches the data. See `docs/transfers.md`.
 //!
 //! Absent fields are written as null, so that a merge patch clears them.
 
@@ -24,6 +24,9 @@ pub struct Intake {
     pub reopened_at: Option<i64>,
     /// Set if the volume is a mirror.
     pub mirror: Option<Mirror>,
+    /// If the volume is being reverted, the UID of its Revert.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revert: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -60,7 +63,7 @@ pub struct Round {
 }
 
 /// What follows the pass. Interim: another pass. Fenced: another pass, and this one needs the source to be fenced and
-/// unused. Last: the intake ends, and pods can mount the volume.
+/// unused, or without a source the volume itself. Last: the intake ends, and pods can mount the volume.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Role {
     #[default]

@@ -2,6 +2,7 @@
 //!
 //! Used by every process. Nothing here does I/O or is specific to Linux, so all of it is tested without root.
 
+pub mod activity;
 pub mod address;
 pub mod agent_request;
 mod aliases;
@@ -9,7 +10,7 @@ pub mod annotations;
 pub mod attributes;
 pub mod backup;
 pub mod capability;
-mod choices;
+pub mod choices;
 pub mod claim;
 pub mod cluster;
 pub mod config;
@@ -19,6 +20,7 @@ pub mod encryption;
 pub mod error;
 pub mod export_policy;
 pub mod failure;
+pub mod footprint;
 pub mod grant;
 pub mod handle;
 pub mod health;
@@ -26,6 +28,7 @@ pub mod id;
 pub mod intake;
 pub mod label;
 pub mod limits;
+pub mod mkfs_options;
 pub mod mount_key;
 pub mod mount_options;
 pub mod names;
@@ -34,9 +37,11 @@ pub mod node;
 pub mod orphan;
 pub mod parameters;
 pub mod passphrase;
+pub mod policies;
 pub mod record;
 pub mod replication;
 pub mod resolve;
+pub mod row;
 pub mod settings;
 pub mod share;
 pub mod share_clients;

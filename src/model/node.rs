@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{damage::Damage, id::digest, size::Bytes, sweep::SweepReport};
+use super::{activity::Activity, damage::Damage, id::digest, size::Bytes, sweep::SweepReport};
 
 pub const NODE_KEY: &str = "csi.cistern.dev/node";
 
@@ -69,10 +69,8 @@ pub struct NodeReport {
     /// What is wrong with the volumes that are mounted on this node, by volume id.
     #[serde(rename = "ailments", default, skip_serializing_if = "BTreeMap::is_empty")]
     pub conditions: BTreeMap<String, String>,
-    /// How full each mounted local filesystem was when kubelet last asked, in percent.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(with = "BTreeMap<String, i32>")]
-    pub used: BTreeMap<String, u8>,
+    #[serde(flatten)]
+    pub activity: Activity,
     /// The NFS volumes and shares that are mounted by pods on this node. Their own agents, on other
     /// nodes, cannot see those mounts.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]

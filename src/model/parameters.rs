@@ -6,6 +6,7 @@ use super::{
     aliases,
     capability::{Capability, Content, Sharing, choose_content},
     error::{ModelError, Result},
+    mkfs_options::MKFS_OPTIONS,
     mount_options::MountOptions,
     names::{is_plain_name, known_values},
     nfs::{NfsDirectory, OnDelete, Server, Share, SubDir},
@@ -15,7 +16,7 @@ use super::{
     template::expand,
 };
 
-const LOCAL_KEYS: [&str; 3] = ["pool", "readWriteMany", REPLICAS];
+const LOCAL_KEYS: [&str; 4] = ["pool", "readWriteMany", REPLICAS, MKFS_OPTIONS];
 const NFS_KEYS: [&str; 5] = ["server", "share", "subDir", "onDelete", "mountPermissions"];
 /// The parameters that restrict what annotations may ask for.
 const PERMISSION_KEYS: [&str; 2] = ["allowedAnnotations", "allowImport"];

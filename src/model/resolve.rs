@@ -7,9 +7,11 @@ use super::{
     choices::{Choices, reject},
     claim::ClaimName,
     error::{ModelError, Result},
+    mkfs_options::{self, MKFS_OPTIONS},
     names::is_plain_name,
     nfs::SubDir,
     parameters::{ALLOW_INCONSISTENT, Parameters, parse_flag, parse_mode},
+    policies::{NOT_MANAGED, ONLY_FOR_FILESYSTEMS, ONLY_FOR_SHARES, POLICY_KEYS, VolumeKind, choose},
     record::placement::Storage,
     settings::{Origin, Settings},
 };
@@ -50,14 +52,11 @@ pub fn resolve(
     claim: &Annotations,
 ) -> Result<VolumeConfig> {
     let choices = Choices { class, claim };
-    let allowed = class.get("allowedAnnotations").map(Annotations::parse_allowed).transpose()?;
-    let is_allowed = |key: &str| allowed.as_ref().is_none_or(|allowed| allowed.contains(&key));
-    if let Some(key) = claim.keys().find(|key| !is_allowed(key)) {
-        return Err(reject(key, "the class's allowedAnnotations do not include it"));
-    }
+    choices.check_allowed(claim.keys())?;
 
     let behind = class.behind_share(capabilities)?;
     let (is_share, mut capabilities) = (behind.is_some(), behind.unwrap_or_else(|| capabilities.to_vec()));
+    let usual = class.content(&capabilities).ok();
     let filesystem = choices.filesystem(&mut capabilities)?;
     let mut storage = class.storage(csi_name, &capabilities)?;
     let seed = seed_of(&choices, has_source, filesystem, &mut storage)?;
@@ -74,7 +73,10 @@ pub fn resolve(
         let own = claim.get("unixPermissions").is_some() || directory.mount_permissions.is_none();
         directory.mount_permissions = settings.root_mode.take().filter(|_| own).or(directory.mount_permissions);
     }
-    settings.private = !is_allowed("shareToNamespace");
+    settings.private = choices.check_allowed(["shareToNamespace"]).is_err();
+    // The class's options are for its own filesystem, and the claim may have chosen another.
+    let formats_as_usual = usual.is_some_and(|usual| usual != Content::Block && storage.content() == Some(usual));
+    settings.mkfs_options = class.get(MKFS_OPTIONS).map(mkfs_options::parse).transpose()?.filter(|_| formats_as_usual);
     Ok(VolumeConfig { storage, capabilities, is_share, names_filesystem: filesystem.is_some(), settings, seed })
 }
 
@@ -143,14 +145,14 @@ fn settings_of(choices: &Choices, storage: &Storage, is_share: bool, seed: &Seed
     let is_copy = matches!(seed, Seed::Requested | Seed::CloneOf(_));
     let not_its_own = match seed {
         Seed::SharedFrom(_) => Some("the volume is another claim's"),
-        Seed::Import { origin, .. } if !origin.managed => Some("the volume is not managed"),
+        Seed::Import { origin, .. } if !origin.managed => Some(NOT_MANAGED),
         _ => None,
     };
     let unless = |applies: bool, why: &'static str| not_its_own.or((!applies).then_some(why));
     let has_contents = (*seed != Seed::Nothing).then_some("the volume keeps that of its source");
     let is_raw = content == Some(Content::Block);
 
-    let has_filesystem = unless(content.is_some() && !is_raw, "it is for a local filesystem");
+    let has_filesystem = unless(content.is_some() && !is_raw, ONLY_FOR_FILESYSTEMS);
     let block_size = choices.setting("blockSize", has_filesystem.or(has_contents), |text| match text.parse() {
         Ok(size @ (1024 | 2048 | 4096)) => Ok(size),
         _ => Err(format!("{text:?} is not 1024, 2048 or 4096")),
@@ -158,21 +160,12 @@ fn settings_of(choices: &Choices, storage: &Storage, is_share: bool, seed: &Seed
     if content == Some(Content::Btrfs) && block_size.is_some_and(|size| size != 4096) {
         return Err(ModelError::invalid("blockSize", "btrfs takes only 4096"));
     }
-    let policy = |none: &'static str| {
-        move |text: &str| match text {
-            _ if text == none => Ok(None),
-            _ if is_plain_name(text, 63) => Ok(Some(text.to_owned())),
-            _ => Err(format!("{text:?} is not the name of a policy")),
-        }
-    };
     // Manifests spell out these defaults for any kind of volume, so a default is never rejected.
     let unless_default =
         |key, default, obstacle: Option<&'static str>| obstacle.filter(|_| choices.claim.get(key) != Some(default));
-    let on_share =
-        unless_default("exportPolicy", "default", unless(is_share, "it is for a ReadWriteMany claim of a local class"));
     let in_pool =
         unless_default("snapshotReserve", "0", unless(content.is_some(), "an NFS server's room cannot be set aside"));
-    let can_show = unless(is_share, "it is for a ReadWriteMany claim of a local class")
+    let can_show = unless(is_share, ONLY_FOR_SHARES)
         .or((content == Some(Content::Btrfs)).then_some("a btrfs snapshot cannot be mounted beside its source"));
     let can_show = unless_default("snapshotDirectory", "false", can_show);
     let snapshot_directory = choices.setting("snapshotDirectory", can_show, parse_flag)? == Some(true);
@@ -181,7 +174,7 @@ fn settings_of(choices: &Choices, storage: &Storage, is_share: bool, seed: &Seed
         let problem = "it cannot be combined with encrypted, since a snapshot is mounted without a passphrase at hand";
         return Err(ModelError::invalid("snapshotDirectory", problem));
     }
-    Ok(Settings {
+    let mut settings = Settings {
         individual: choices.claim.keys().next().is_some(),
         block_size,
         root_mode: choices.setting(
@@ -189,10 +182,6 @@ fn settings_of(choices: &Choices, storage: &Storage, is_share: bool, seed: &Seed
             unless(!is_raw, "a block volume has no root").or(has_contents),
             parse_mode,
         )?,
-        export_policy: choices.setting("exportPolicy", on_share, policy("default"))?.flatten(),
-        snapshot_policy: choices
-            .setting("snapshotPolicy", unless_default("snapshotPolicy", "none", not_its_own), policy("none"))?
-            .flatten(),
         snapshot_reserve: choices
             .setting("snapshotReserve", in_pool, |text| {
                 text.parse().ok().filter(|percent| *percent <= 90).ok_or(format!("{text:?} is not 0 to 90"))
@@ -201,9 +190,13 @@ fn settings_of(choices: &Choices, storage: &Storage, is_share: bool, seed: &Seed
         snapshot_directory,
         split: choices.setting("splitOnClone", None, parse_flag)? == Some(true) && is_copy,
         allow_inconsistent: choices.class.flag(ALLOW_INCONSISTENT)? && is_copy && content.is_none(),
-        private: false,
         encryption: is_encrypted.then(Box::default),
-    })
+        ..Settings::default()
+    };
+    for key in POLICY_KEYS {
+        choose(key, choices, VolumeKind { is_share, content, obstacle: not_its_own }, &mut settings)?;
+    }
+    Ok(settings)
 }
 
 /// Unlike other settings, a class's `encrypted` is never ignored, and a claim cannot turn it off.
@@ -325,6 +318,18 @@ mod tests {
     }
 
     #[test]
+    fn growth_and_mkfs_options_reach_the_volumes_that_they_suit() {
+        let chosen = |class: &str, claim| {
+            let Settings { grow_at, grow_limit, mkfs_options, .. } = resolved(class, claim).unwrap().settings;
+            (grow_at, grow_limit.map(|limit| limit.0), mkfs_options.is_some())
+        };
+        let class = "growAt=80 growLimit=1Ki mkfsOptions=-m1";
+        assert_eq!(chosen(class, "growAt=70%"), (Some(70), Some(1024), true));
+        assert_eq!(chosen(class, "growAt=none growLimit=none fileSystem=xfs"), (None, None, false));
+        assert_eq!(chosen(&format!("{NFS} growAt=80"), ""), (None, None, false));
+    }
+
+    #[test]
     fn tridents_defaults_suit_every_volume() {
         let defaults =
             "exportPolicy=default snapshotPolicy=none snapshotReserve=0 snapshotDirectory=false splitOnClone=false";
@@ -360,6 +365,11 @@ mod tests {
             (NFS, "exportPolicy=strict", "ReadWriteMany claim of a local class"),
             (NFS, "snapshotReserve=10", "cannot be set aside"),
             ("", "snapshotReserve=100", "0 to 90"),
+            ("", "growAt=100", "1 to 99"),
+            ("growLimit=big", "", "not a size"),
+            (NFS, "growAt=80", "for a local filesystem"),
+            ("", "mkfsOptions=-n", "it is unknown"),
+            ("mkfsOptions=/dev/sda", "", "mkfsOptions: they hold"),
             ("", "snapshotDirectory=true", "ReadWriteMany claim of a local class"),
             ("readWriteMany=true", "snapshotDirectory=true fileSystem=btrfs", "beside its source"),
             ("", "cloneFromPVC=other/a", "same namespace"),

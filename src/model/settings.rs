@@ -22,9 +22,12 @@ pub const SETTING_KEYS: &[&str] = &[
     "snapshotDirectory",
     "splitOnClone",
     "encrypted",
+    "growAt",
+    "growLimit",
 ];
 
-/// What the claim and its class chose for the volume. Settings never change.
+/// What the claim and its class chose for the volume. Only its policies change: the export policy, the snapshot
+/// policy and growth.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[expect(clippy::struct_excessive_bools, reason = "each is a choice of its own, and a field of the stored format")]
@@ -51,6 +54,16 @@ pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub snapshot_reserve: Option<u8>,
+    /// How full the filesystem may get before its claim is grown, in percent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>")]
+    pub grow_at: Option<u8>,
+    /// The size in bytes past which the claim is not grown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grow_limit: Option<Bytes>,
+    /// The class's options for mkfs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mkfs_options: Option<String>,
     /// True if the share's server shows its snapshots in `.snapshot`.
     #[serde(skip_serializing_if = "Not::not")]
     pub snapshot_directory: bool,
@@ -74,6 +87,13 @@ impl Settings {
 
     pub fn is_encrypted(&self) -> bool {
         self.encryption.is_some()
+    }
+
+    /// Takes on the policies of a volume whose place this one takes.
+    pub fn inherit_policies(&mut self, other: &Self) {
+        self.export_policy.clone_from(&other.export_policy);
+        self.snapshot_policy.clone_from(&other.snapshot_policy);
+        (self.grow_at, self.grow_limit) = (other.grow_at, other.grow_limit);
     }
 
     /// What the storage has in front of the bytes that pods see.

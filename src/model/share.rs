@@ -9,6 +9,9 @@ use uuid::Uuid;
 
 use super::{id::VolumeId, mount_options::MountOptions, nfs::Server, record::Record};
 
+/// The annotation, on the data claim and its PersistentVolume, that holds the shared volume's full name.
+/// Under `cistern.dev/` it would be read as a setting of the claim.
+pub const OWNER: &str = "csi.cistern.dev/shared-volume";
 /// The label on every object that serves a share. The value is the share's `ShareKey`.
 pub const LABEL: &str = "cistern.dev/share";
 /// The label that the webhook puts on the pods that it changes, so that the controller need watch no others.

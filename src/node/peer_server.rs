@@ -71,7 +71,7 @@ impl PeerServer {
         let record = self.cx.store.find(from).await?.filter(|record| record.placement.node == self.cx.name);
         let record = record.filter(|record| record.is_usable() || has_begun && record.status.phase != Phase::Failed);
         let record = record.ok_or_else(|| ModelError::NoSuchVolume(from.to_string()))?;
-        if pass.role == Role::Fenced {
+        if pass.role == Role::Fenced && !from.is_snapshot() {
             self.confirm_out_of_use(&record).await?;
         }
         let tasks = self.cx.tasks.clone();

@@ -48,6 +48,7 @@ impl Reporter {
             let (mut pools, mut conditions) = (self.cx.pools.reports(), self.health.conditions());
             let (mut sweep, mut published) = (self.orphans.report.subscribe(), self.ledger.published());
             let (mut requests, mut damage) = (self.cx.store.requests(), self.cx.damage.changes());
+            let mut activity = self.health.activity();
             loop {
                 pools.mark_unchanged();
                 conditions.mark_unchanged();
@@ -55,6 +56,7 @@ impl Reporter {
                     tokio::select! {
                         _ = pools.changed() => {}
                         _ = conditions.changed() => {}
+                        _ = activity.changed() => {}
                         _ = sweep.changed() => {}
                         _ = published.changed() => {}
                         _ = requests.changed() => {}
@@ -85,7 +87,7 @@ impl Reporter {
             topology,
             pools,
             conditions: self.health.conditions().borrow().clone(),
-            used: self.health.used(),
+            activity: self.health.activity().borrow().clone(),
             published: self.ledger.published().borrow().clone(),
             peer: self.peer.clone(),
             sweep: self.orphans.report.borrow().clone(),

@@ -14,7 +14,7 @@ use crate::{
         device::Device,
         error::{HostError, IoContext},
     },
-    model::{capability::Content, error::ModelError, id::VolumeId},
+    model::{capability::Content, error::ModelError, id::VolumeId, settings::Settings},
     work::tasks::blocking,
 };
 
@@ -38,17 +38,41 @@ pub fn mkfs_tool(content: Content) -> Option<Tool> {
 }
 
 /// Runs mkfs, overwriting whatever is there. Only the volume's format mark may permit this call.
-pub async fn format(device: &Device, content: Content, block_size: Option<u16>) -> Result<()> {
+pub async fn format(device: &Device, content: Content, settings: &Settings) -> Result<()> {
     let Some(tool) = mkfs_tool(content) else { return Ok(()) };
     let version = if content == Content::Ext4 { (0, 0) } else { version_of(tool).await? };
-    let block_size = block_size.unwrap_or(4096);
-    let sized = match content {
-        Content::Ext4 => vec!["-b".into(), block_size.to_string()],
-        Content::Xfs => vec!["-b".into(), format!("size={block_size}")],
+    let arguments = all_arguments(content, version, settings);
+    tool.command().args(arguments).arg(device.path()).deadline(DEADLINE).run().await?;
+    Ok(())
+}
+
+/// The class's options win over Cistern's defaults, and a `blockSize` that was chosen wins over both.
+fn all_arguments(content: Content, version: Version, settings: &Settings) -> Vec<String> {
+    let sized = |size: u16| match content {
+        Content::Ext4 => vec!["-b".into(), size.to_string()],
+        Content::Xfs => vec!["-b".into(), format!("size={size}")],
         Content::Btrfs | Content::Block => Vec::new(),
     };
-    tool.command().args(arguments(content, version)).args(sized).arg(device.path()).deadline(DEADLINE).run().await?;
-    Ok(())
+    let mut all: Vec<String> = arguments(content, version).into_iter().map(String::from).chain(sized(4096)).collect();
+    all.extend(settings.mkfs_options.iter().flat_map(|options| options.split(' ')).map(String::from));
+    all.extend(settings.block_size.into_iter().flat_map(sized));
+    if content == Content::Xfs { without_repeats(&all) } else { all }
+}
+
+/// Keeps the last value of each `-FLAG KEY=VALUE`. The other tools do that themselves, and mkfs.xfs refuses a repeat.
+fn without_repeats(words: &[String]) -> Vec<String> {
+    let (mut options, mut words): (Vec<(&str, Option<&str>)>, _) = (Vec::new(), words.iter().peekable());
+    while let Some(word) = words.next() {
+        let (flag, joined) = word.split_at_checked(2).filter(|_| word.starts_with('-')).unwrap_or((word, ""));
+        let values =
+            if joined.is_empty() { words.next_if(|next| !next.starts_with('-')).map(|it| &**it) } else { Some(joined) };
+        let key = |value: Option<&str>| value.and_then(|value| value.split('=').next().map(String::from));
+        for value in values.map_or(vec![None], |values| values.split(',').map(Some).collect()) {
+            options.retain(|earlier| (earlier.0, key(earlier.1)) != (flag, key(value)));
+            options.push((flag, value));
+        }
+    }
+    options.into_iter().flat_map(|(flag, value)| [Some(flag), value]).flatten().map(String::from).collect()
 }
 
 /// The filesystem on a device, if it is one that Cistern mounts. `None` never permits a format.
@@ -161,6 +185,16 @@ mod tests {
         assert_eq!(parse_version("mkfs.xfs version 6.13.0\n"), Some((6, 13)));
         assert_eq!(parse_version("mkfs.btrfs, part of btrfs-progs v6.2\n"), Some((6, 2)));
         assert_eq!(parse_version("usage: mkfs.xfs"), None);
+    }
+
+    #[test]
+    fn a_classs_options_replace_the_defaults_of_xfs_that_they_name() {
+        let mkfs_options = Some("-mreflink=0 -b size=2048 -i size=512,maxpct=5 -f".into());
+        let settings = Settings { mkfs_options, block_size: Some(1024), ..Settings::default() };
+        assert_eq!(
+            all_arguments(Content::Xfs, (5, 0), &settings).join(" "),
+            "-q -K -m crc=1 -m finobt=1 -m rmapbt=0 -m reflink=0 -i size=512 -i maxpct=5 -f -b size=1024"
+        );
     }
 
     #[test]

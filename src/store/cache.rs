@@ -85,6 +85,19 @@ impl Cache {
         locked(&self.0).records.values().filter(|record| wanted(record)).cloned().collect()
     }
 
+    /// The records that count against each namespace's allowance. Looks at every record.
+    pub fn by_tenant(&self) -> HashMap<String, Vec<Arc<Record>>> {
+        let (inner, mut found) = (locked(&self.0), HashMap::<_, Vec<_>>::new());
+        for record in inner.records.values() {
+            // A snapshot that an earlier release took names no tenant.
+            let source = record.identity.source.as_ref().filter(|_| record.id().is_snapshot());
+            if let Some(tenant) = record.tenant().or_else(|| inner.records.get(source?.key())?.tenant()) {
+                found.entry(tenant.into()).or_default().push(record.clone());
+            }
+        }
+        found
+    }
+
     pub fn indexed(&self, index: Index<'_>) -> Vec<Arc<Record>> {
         let mut found = locked(&self.0).buckets.get(&index.bucket()).cloned().unwrap_or_default();
         found.retain(|record| Index::all_of(record).any(|own| own == index));

@@ -35,7 +35,8 @@ const CONFLICT_ATTEMPTS: usize = 8;
 pub enum Selection<'a> {
     Volumes,
     Snapshots,
-
+    /// What counts against the allowance of a namespace.
+    Tenant(&'a str),
     Group(&'a str),
     /// The copies of any of these.
     CopiesOf(&'a [VolumeId]),
@@ -55,7 +56,7 @@ impl Selection<'_> {
             Self::CopiesOf(sources) => sources.iter().any(|source| kind.is_local() == source.is_local()),
             Self::Node(_) => kind.is_local(),
             Self::Nfs => !kind.is_local(),
-            Self::All => true,
+            Self::Tenant(_) | Self::All => true,
         }
     }
 
@@ -64,6 +65,7 @@ impl Selection<'_> {
         self.covers(record.key().kind)
             && match self {
                 Self::Volumes | Self::Snapshots | Self::Nfs | Self::All => true,
+                Self::Tenant(namespace) => record.tenant() == Some(namespace),
                 Self::Node(name) => record.is_on(name),
                 Self::Group(id) => group.as_ref().is_some_and(|group| group.id == id),
                 Self::CopiesOf(ids) => source.as_ref().is_some_and(|source| ids.contains(source)),
@@ -154,6 +156,14 @@ pub trait Store: Send + Sync {
             if changed == record { Ok(record) } else { self.update(&changed).await }
         })
         .await
+    }
+
+    /// `amend`, for a record that may have gone.
+    async fn amend_if_there(&self, id: &VolumeId, change: &(dyn for<'a> Fn(&'a mut Record) + Sync)) -> Result<()> {
+        match self.amend(id, change).await {
+            Ok(_) | Err(ApiError::Gone(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     /// Returns the record with exactly this id, and not a later one of the same name.

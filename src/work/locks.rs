@@ -27,6 +27,10 @@ impl Locks {
             .map_err(|_| LockBusy(volume.into()))
     }
 
+    pub fn try_acquire(&self, volume: &str) -> Option<OwnedMutexGuard<()>> {
+        self.lock_of(volume).try_lock_owned().ok()
+    }
+
     fn lock_of(&self, volume: &str) -> Arc<tokio::sync::Mutex<()>> {
         let mut locks = locked(&self.0);
         locks.retain(|_, lock| lock.strong_count() > 0);

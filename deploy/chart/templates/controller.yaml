@@ -35,6 +35,9 @@ spec:
             - --replace-legs-after={{ .Values.replicas.replaceAfter }}
             - --scrub-interval={{ .Values.replicas.scrubInterval }}
             {{- end }}
+            {{- with .Values.tenants.allowance }}
+            - --default-allowance={{ toJson . | trimAll "\"" }}
+            {{- end }}
             {{- if .Values.nodeFinalize }}
             - --node-finalize
             {{- end }}

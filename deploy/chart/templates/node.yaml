@@ -77,6 +77,7 @@ spec:
             {{- if .Values.encryption.rotateWhileRunning }}
             - --requires-republish
             {{- end }}
+            - --sample-interval={{ .Values.node.sampleInterval }}
             - --host-lvm
             - --share-firewall
             - --cgroup-root=/host/sys/fs/cgroup

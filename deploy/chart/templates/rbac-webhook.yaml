@@ -38,7 +38,6 @@ kind: ClusterRole
 metadata:
   name: cistern-consumers
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
 ---
 {{ include "cistern.binding" (list . "ClusterRole" "cistern-consumers" "cistern-controller") }}

@@ -44,19 +44,26 @@ rules:
     resourceNames: [sharedvolumes.cistern.dev, clustersharedvolumes.cistern.dev]
     verbs: [get]
   - {apiGroups: [cistern.dev], resources: [exportpolicies, snapshotpolicies, volumereferences], verbs: [get, list, watch]}
-  - {apiGroups: [cistern.dev], resources: [mirrorrelationships], verbs: [get, list, watch]}
+  - {apiGroups: [cistern.dev], resources: [mirrorrelationships], verbs: [get, list, watch, patch]}
   - {apiGroups: [cistern.dev], resources: [mirrorrelationships/status], verbs: [patch]}
   # Its UID is the cluster's identity, which backups are marked with.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
-  # To count snapshot reserves against them
-  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+  # Tenants' limits and reports, and the pods whose claims must fit on one node
+  - {apiGroups: [""], resources: [resourcequotas, pods], verbs: [list, watch]}
+  - {apiGroups: [cistern.dev], resources: [volumereports], verbs: [get, list, watch, create, patch, delete]}
+  # Operations
+  - {apiGroups: [cistern.dev], resources: [moves, drains, adoptions, reverts, failovers], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [topolvm.io, topolvm.cybozu.com], resources: [logicalvolumes], verbs: [list, patch, delete]}
+  - {apiGroups: [local.openebs.io], resources: [lvmvolumes], verbs: [list, patch, delete]}
   # To find the claim that a volume of Velero's data mover is for
   - {apiGroups: [velero.io], resources: [datadownloads], verbs: [get]}
   # To end the pods whose access is withdrawn, past any disruption budget
-  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- if .Values.snapshots.enabled }}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, create, delete]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [create]}
   {{- end }}
   {{- if .Values.nodeFinalize }}
   - {apiGroups: [cistern.dev], resources: [nodepools], verbs: [delete]}
@@ -84,7 +91,7 @@ metadata:
   name: cistern-controller
   namespace: {{ .Release.Namespace }}
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch, delete]}
   # The servers of shares
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}

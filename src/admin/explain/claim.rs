@@ -1,14 +1,18 @@
 //! Judges a claim: its binding or deletion, then its volume, and then, if those are in order, its pods.
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::{facts::Facts, pending::judge_pending, pod::judge_pod, volume::judge_volume};
-use crate::{kube::pods, model::diagnosis::Findings};
+use crate::{
+    kube::{claims::Claim, pods},
+    model::diagnosis::Findings,
+};
 
 pub fn judge_claim(facts: &Facts, findings: &mut Findings) {
     let subject = format!("claim {}", facts.claim.reference);
     match &facts.claim.bound_to {
-        _ if facts.claim.terminating => judge_deletion(facts, &subject, findings),
+        _ if facts.claim.terminating => judge_deletion(&facts.claim, &facts.pods, &subject, findings),
         Some(name) if facts.handle.is_some() => findings.ok(subject, format!("it is bound to {name}")),
         Some(_) if facts.journal.is_some() => {}
         Some(name) => {
@@ -34,17 +38,17 @@ pub fn judge_claim(facts: &Facts, findings: &mut Findings) {
     }
 }
 
-fn judge_deletion(facts: &Facts, subject: &str, findings: &mut Findings) {
+pub fn judge_deletion(claim: &Claim, pods: &[Pod], subject: &str, findings: &mut Findings) {
     let holders: Vec<String> =
-        facts.pods.iter().filter(|pod| pods::may_have_mounts(pod)).map(ResourceExt::name_any).collect();
+        pods.iter().filter(|pod| pods::may_have_mounts(pod)).map(ResourceExt::name_any).collect();
     if !holders.is_empty() {
         let fix = format!(
             "stop what owns them, or run `kubectl -n {} delete pod {}`",
-            facts.claim.reference.namespace,
+            claim.reference.namespace,
             holders.join(" ")
         );
         findings.fault(subject, format!("its deletion waits for the pods that have it: {}", holders.join(", ")), fix);
-    } else if facts.claim.is_guarded() {
+    } else if claim.is_guarded() {
         findings.fault(
             subject,
             "its deletion waits for the leak guard",
@@ -52,7 +56,7 @@ fn judge_deletion(facts: &Facts, subject: &str, findings: &mut Findings) {
              csi.cistern.dev/csi-leak-protection off the claim with `kubectl edit`",
         );
     } else {
-        let text = format!("its deletion waits for the finalizers {}", facts.claim.finalizers.join(", "));
+        let text = format!("its deletion waits for the finalizers {}", claim.finalizers.join(", "));
         findings.fault(
             subject,
             text,

@@ -3,24 +3,29 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::{
-    core::v1::{Event, PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod},
+    core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod},
     storage::v1::StorageClass,
 };
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client,
     api::{ApiResource, GroupVersionKind},
     core::DeserializeGuard,
 };
 
-use super::installation::{Installation, is_ignored};
+use super::{
+    installation::{Installation, is_ignored},
+    warnings::Warnings,
+};
 use crate::{
     admin::error::Result,
     kube::{
-        api::{call, list_all, list_each, unless_gone},
-        claims::{Claim, Claims, SELECTED_NODE},
+        api::{call, list_all, unless_gone},
+        claims::{Claim, Claims},
         classes::class_of,
-        crds::{journals::Move, mirrors::MirrorRelationship},
-        events::words_of_call,
+        crds::{
+            mirrors::MirrorRelationship,
+            operations::{Move, Operation},
+        },
         object::dynamic_api,
         pods,
     },
@@ -40,7 +45,6 @@ pub enum DataSource {
 pub struct Facts {
     pub claim: Claim,
     pub size: Bytes,
-    pub selected_node: Option<String>,
     pub class: Option<StorageClass>,
     /// The handle of the claim's PersistentVolume. Empty for another driver's volume.
     pub handle: Option<String>,
@@ -56,7 +60,7 @@ pub struct Facts {
     pub source: Option<DataSource>,
     /// The VolumeAttributesClass that the claim names, if there is none of that name.
     pub missing_attributes_class: Option<String>,
-    warnings: Vec<Event>,
+    pub warnings: Warnings,
 }
 
 impl Facts {
@@ -72,7 +76,7 @@ impl Facts {
         let requests = object.spec.as_ref().and_then(|spec| spec.resources.as_ref()?.requests.as_ref()?.get("storage"));
         let size = requests.and_then(|quantity| quantity.0.parse().ok()).unwrap_or_default();
         let spec = object.spec.clone().unwrap_or_default();
-        let (selected_node, claim) = (object.annotations().get(SELECTED_NODE).cloned(), Claim::from(object));
+        let claim = Claim::from(object);
         let class = class_of(client, &claim.terms).await?;
         let handle = Claims::new(client.clone()).bound_handle(&claim).await?;
         let id = handle.as_deref().and_then(|handle| Handle::parse(handle).claimed_volume());
@@ -85,9 +89,7 @@ impl Facts {
         let is_ignored = is_ignored(store, record.as_deref()).await?;
         let mut pods = pods::with_claim(client, &name.namespace, &name.name).await?;
         pods.retain(|pod| !pods::has_ended(pod));
-        let mut warnings = Vec::new();
-        let note = |event: Event| warnings.extend((event.type_.as_deref() == Some("Warning")).then_some(event));
-        list_each("events", &Api::namespaced(client.clone(), &name.namespace), None, note).await?;
+        let warnings = Warnings::read(client, &name.namespace).await?;
         let journals: Vec<DeserializeGuard<Move>> = list_all("Moves", &Api::all(client.clone()), None).await?;
         let relationships: Vec<MirrorRelationship> =
             list_all("MirrorRelationships", &Api::namespaced(client.clone(), &name.namespace), None).await?;
@@ -95,13 +97,12 @@ impl Facts {
             journal: journals
                 .into_iter()
                 .filter_map(|journal| journal.0.ok())
-                .find(|journal| journal.spec.claim == name.to_string()),
+                .find(|journal| journal.spec.claim == name.to_string() && !journal.phase().has_ended()),
             relationship: relationships.into_iter().find(|found| found.spec.local() == name.name),
             source: if claim.bound_to.is_none() { data_source(&api, &spec).await? } else { None },
             missing_attributes_class: missing_attributes_class(client, spec).await?,
             claim,
             size,
-            selected_node,
             class,
             handle,
             record,
@@ -110,21 +111,6 @@ impl Facts {
             installation,
             warnings,
         }))
-    }
-
-    /// The message of the newest Warning event about that object, with one of `reasons`.
-    pub fn latest_warning(&self, about_uid: Option<&str>, reasons: &[&str]) -> Option<&str> {
-        let is_wanted = |event: &&Event| {
-            event.involved_object.uid.as_deref() == about_uid
-                && reasons.contains(&event.reason.as_deref().unwrap_or_default())
-        };
-        let latest = self
-            .warnings
-            .iter()
-            .filter(is_wanted)
-            .max_by_key(|event| event.last_timestamp.clone().or(event.creation_timestamp()));
-        let message = latest?.message.as_deref()?;
-        words_of_call(message).or(Some(message))
     }
 
     /// The class's parameters, or `None` if the claim has no class.

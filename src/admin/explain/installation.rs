@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client, ResourceExt};
 
 use crate::{
-    admin::{error::Result, inventory::Inventory},
+    admin::error::Result,
+    inventory::Inventory,
     kube::api::list_all,
     model::record::{Record, status::Phase},
     store::Store,

@@ -1,7 +1,8 @@
 //! `cistern explain`: follows a claim or a VolumeSnapshot through its class, the nodes' room, its record, its node and
 //! its pods, and says what is wrong. Runs in the command's process, and changes nothing.
 //!
-//! `facts`, `snapshot_facts` and `installation` do the reading. The other modules are pure functions of what they have read.
+//! `facts`, `snapshot_facts`, `installation` and `warnings` do the reading, and `tenant` reads the little that a tenant may.
+//! The other modules are pure functions of what they have read.
 
 mod advice;
 mod claim;
@@ -9,9 +10,12 @@ mod facts;
 mod installation;
 mod pending;
 mod pod;
+mod shared_volume;
 mod snapshot;
 mod snapshot_facts;
+pub mod tenant;
 mod volume;
+mod warnings;
 
 use std::sync::Arc;
 
@@ -21,12 +25,13 @@ use self::{
     claim::judge_claim,
     facts::{DataSource, Facts},
     installation::Installation,
+    shared_volume::judge_shared_volume,
     snapshot::judge_snapshot,
     snapshot_facts::SnapshotFacts,
 };
 use super::{definitions::missing_definitions, error::Result};
 use crate::{
-    admin::shared_volumes::{SharedVolumeSummary, shared_volumes},
+    inventory::shared_volumes::{SharedVolumeSummary, shared_volumes},
     kube::snapshots::{HOW_TO_INSTALL, has_snapshot_api},
     model::{claim::ClaimName, diagnosis::Findings},
     store::Store,
@@ -70,8 +75,7 @@ pub async fn explain(client: &Client, store: &dyn Store, name: &ClaimName) -> Re
             findings.fault(format!("snapshot {source}"), "the cluster has no snapshot CRDs", HOW_TO_INSTALL);
         }
         (None, None) if facts.is_none() && shared.is_none() => {
-            let text = "it does not exist, nor does a snapshot or a shared volume of that name";
-            findings.fault(format!("claim {name}"), text, "check its name, and give its namespace with -n");
+            findings.nothing_named(name);
             if !has_snapshots {
                 findings.notice("snapshots", "the cluster has no snapshot CRDs", HOW_TO_INSTALL);
             }
@@ -85,21 +89,4 @@ pub async fn explain(client: &Client, store: &dyn Store, name: &ClaimName) -> Re
         judge_shared_volume(volume, &mut findings);
     }
     Ok(findings)
-}
-
-fn judge_shared_volume(volume: SharedVolumeSummary, findings: &mut Findings) {
-    let subject = format!("shared volume {}", volume.name);
-    match &volume.problem {
-        Some(problem) => findings.error(&subject, problem, "look at the pods and claims of Cistern's namespace"),
-        None => findings.ok(&subject, "it is ready"),
-    }
-    if let Some(warning) = &volume.sync_warning {
-        findings.notice(&subject, warning, "syncs go on; remove what the reader left, or end the pod that holds it");
-    }
-    let held = volume.synced_at.map_or_else(|| "nothing yet".into(), |time| format!("what was synced at {time}"));
-    if let Some(error) = volume.sync_error {
-        let fix =
-            format!("correct its source or that source's Secret; it is tried again by itself, and pods see {held}");
-        findings.fault(subject, format!("its sync fails: {error}"), fix);
-    }
 }

@@ -42,10 +42,10 @@ pub fn judge_pending(facts: &Facts, findings: &mut Findings) {
     }
     let waits_for_a_pod =
         facts.class.as_ref().and_then(|class| class.volume_binding_mode.as_deref()) == Some("WaitForFirstConsumer");
-    match facts.latest_warning(Some(&facts.claim.reference.uid), &["ProvisioningFailed"]) {
+    match facts.warnings.latest(Some(&facts.claim.reference.uid), &["ProvisioningFailed"]) {
         _ if findings.faults() > 0 => {}
         Some(why) => findings.error("provisioning", why, &advice_on(facts, why)),
-        None if waits_for_a_pod && facts.selected_node.is_none() => {
+        None if waits_for_a_pod && facts.claim.selected_node.is_none() => {
             if facts.pods.is_empty() && facts.relationship.is_none() {
                 findings.notice(
                     "provisioning",
@@ -128,7 +128,7 @@ fn judge_room(facts: &Facts, pool: Option<&str>, findings: &mut Findings) {
             format!("add it to the chart's pools{}", near.unwrap_or_default()),
         );
     }
-    if let Some(node) = &facts.selected_node
+    if let Some(node) = &facts.claim.selected_node
         && let Some(why) = facts.installation.absence_of_agent(node)
     {
         return findings.fault("node", why, facts.installation.how_to_revive(node));

@@ -3,20 +3,18 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::{advice::advice_on, facts::Facts};
-use crate::model::diagnosis::Findings;
+use super::{advice::advice_on, facts::Facts, warnings::MOUNT_FAILURES};
+use crate::{kube::pods, model::diagnosis::Findings};
 
 pub fn judge_pod(facts: &Facts, pod: &Pod, findings: &mut Findings) {
-    let (subject, status) = (format!("pod {}", pod.name_any()), pod.status.clone().unwrap_or_default());
-    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
-    let unscheduled = status.conditions.iter().flatten().find(|it| it.type_ == "PodScheduled" && it.status == "False");
-    match (node, facts.latest_warning(pod.uid().as_deref(), &["FailedMount", "FailedMapVolume"])) {
+    let (subject, node) =
+        (format!("pod {}", pod.name_any()), pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()));
+    match (node, facts.warnings.latest(pod.uid().as_deref(), &MOUNT_FAILURES)) {
         (None, _) => {
-            let why =
-                unscheduled.and_then(|condition| condition.message.as_deref()).unwrap_or("no reason is given yet");
+            let why = why_unscheduled(pod).unwrap_or_default();
             findings.fault(subject, format!("it is not scheduled: {why}"), advice_on_scheduling(facts, why));
         }
-        (Some(node), _) if status.phase.as_deref() == Some("Running") => {
+        (Some(node), _) if pods::is_running(pod) => {
             findings.ok(subject, format!("it runs on node {node}"));
         }
         (Some(node), _) if let Some(why) = facts.installation.absence_of_agent(node) => {
@@ -33,6 +31,14 @@ pub fn judge_pod(facts: &Facts, pod: &Pod, findings: &mut Findings) {
             findings.notice(subject, format!("it has not started on node {node}"), "run this again in a moment");
         }
     }
+}
+
+/// `None` if the pod has a node.
+pub fn why_unscheduled(pod: &Pod) -> Option<&str> {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let unscheduled = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False");
+    let why = unscheduled.and_then(|condition| condition.message.as_deref()).unwrap_or("no reason is given yet");
+    pod.spec.as_ref().is_none_or(|spec| spec.node_name.is_none()).then_some(why)
 }
 
 fn advice_on_scheduling(facts: &Facts, why: &str) -> &'static str {

@@ -9,7 +9,7 @@ use super::{
     volume::{judge_agent, place_of},
 };
 use crate::{
-    admin::rows::state_of,
+    inventory::rows::state_of,
     kube::snapshots::{HOW_TO_INSTALL, handle_in, parameters_of},
     model::{DRIVER_NAME, backup::id::BackupId, diagnosis::Findings, id::VolumeId, record::Record},
 };

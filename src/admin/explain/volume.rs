@@ -2,8 +2,11 @@
 
 use super::{advice::advice_on, facts::Facts, installation::Installation};
 use crate::{
-    admin::rows::state_of,
-    kube::crds::mirrors::Condition,
+    inventory::rows::state_of,
+    kube::crds::{
+        mirrors::{Condition, MirrorRelationship},
+        operations::{Operation, Phase},
+    },
     model::{
         diagnosis::Findings,
         health::of_replicas,
@@ -18,23 +21,14 @@ pub fn judge_volume(facts: &Facts, findings: &mut Findings) {
     if let Some(journal) = &facts.journal {
         let (spec, claim) = (&journal.spec, &facts.claim.reference);
         let text = format!("it is being moved to node {}, and is at the step {:?}", spec.to, spec.step);
-        findings.notice(
-            "move",
-            text,
-            format!("if that command has ended, run `cistern move {claim} --to {}` again", spec.to),
-        );
+        let status = journal.status.clone().unwrap_or_default();
+        let again = format!("run `cistern move {claim} --to {}` to go on, or give it up with --abort", spec.to);
+        let fix = if journal.phase() == Phase::Stopped { again } else { "see `kubectl get moves`".into() };
+        let why = status.error.or(status.message).map(|why| format!(": {why}")).unwrap_or_default();
+        findings.notice("move", text + &why, fix);
     }
-    if let Some(status) = facts.relationship.as_ref().and_then(|relationship| relationship.status.as_ref()) {
-        let state = status.state.map(|state| format!("{state:?}").to_lowercase()).unwrap_or_default();
-        match &status.message {
-            Some(message) if matches!(status.state, Some(Condition::Failed | Condition::Invalid)) => {
-                findings.error("mirror", message, "correct its MirrorRelationship");
-            }
-            Some(message) => {
-                findings.notice("mirror", format!("it is {state}: {message}"), "it is tried again by itself");
-            }
-            None => findings.ok("mirror", format!("it is {state}")),
-        }
+    if let Some(relationship) = &facts.relationship {
+        judge_mirror(relationship, findings);
     }
     match (&facts.record, facts.handle.as_deref()) {
         (Some(record), _) => judge_record(facts, record, findings),
@@ -43,6 +37,20 @@ pub fn judge_volume(facts: &Facts, findings: &mut Findings) {
             findings.fault(format!("volume {id}"), "it has no record", "run `cistern recover`");
         }
         (None, _) => {}
+    }
+}
+
+pub fn judge_mirror(relationship: &MirrorRelationship, findings: &mut Findings) {
+    let Some(status) = &relationship.status else { return };
+    let state = status.state.map(|state| format!("{state:?}").to_lowercase()).unwrap_or_default();
+    match &status.message {
+        Some(message) if matches!(status.state, Some(Condition::Failed | Condition::Invalid)) => {
+            findings.error("mirror", message, "correct its MirrorRelationship");
+        }
+        Some(message) => {
+            findings.notice("mirror", format!("it is {state}: {message}"), "it is tried again by itself");
+        }
+        None => findings.ok("mirror", format!("it is {state}")),
     }
 }
 
@@ -81,7 +89,7 @@ pub fn place_of(record: &Record) -> String {
 }
 
 fn judge_record(facts: &Facts, record: &Record, findings: &mut Findings) {
-    let (subject, node) = (format!("volume {}", record.id()), &record.placement.node);
+    let subject = format!("volume {}", record.id());
     let mount_advice = advice_on(facts, "mount");
     if let Some(why) = of_replicas(record) {
         return findings.error(subject, &why, "see docs/replicas.md");
@@ -113,8 +121,12 @@ fn judge_record(facts: &Facts, record: &Record, findings: &mut Findings) {
             None => findings.ok("encryption", format!("its passphrase is in {}", encryption.describe_secret())),
         }
     }
-    let used = facts.installation.inventory.node(node).and_then(|node| node.report.used.get(&record.id().to_string()));
-    if let Some(percent) = used.filter(|percent| **percent >= NEARLY_FULL_PERCENT) {
+    let activity = facts.installation.inventory.activity(record);
+    judge_fill(&subject, activity.and_then(|it| it.used.get(&record.id().to_string()).copied()), findings);
+}
+
+pub fn judge_fill(subject: &str, percent: Option<u8>, findings: &mut Findings) {
+    if let Some(percent) = percent.filter(|percent| *percent >= NEARLY_FULL_PERCENT) {
         findings.fault(
             subject,
             format!("its filesystem is {percent}% full"),

@@ -12,7 +12,8 @@ use super::{
     step::{RecordChange, Step, VolumeChange, placed},
 };
 use crate::{
-    admin::{agents::Agents, error::Result, persistent_volume, wait::until},
+    admin::{agents::Agents, error::Result},
+    controller::operations::{persistent_volume, wait::until},
     kube::api::call,
     model::{agent_request::AgentRequest, attributes::Attributes, error::ModelError, limits::IoLimits, record::Record},
     store::Store,
@@ -71,7 +72,7 @@ pub async fn carry_out(client: &Client, store: &dyn Store, Step { record, change
                 }
                 Ok(true)
             };
-            until(&format!("record {} to stay unchanged", record.key()), write).await
+            Ok(until(&format!("record {} to stay unchanged", record.key()), write).await?)
         }
     }
 }

@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use super::binding::{Binding, Taken, Volumes};
 use crate::{
     kube::{claims::bound_claim, owners::Owners, persistent_volume, tenure::tenure_of},
+    model::annotations::SeenAnnotations,
     model::{
         claim::ClaimName,
         grant::{Grant, Right},
@@ -50,11 +51,17 @@ impl Step {
     ) -> Self {
         if change == RecordChange::NewRecord {
             let grants = grants_of(&record, volumes);
-            record.edit_volume(|volume| volume.grants = grants);
+            record.edit_volume(|volume| {
+                volume.grants = grants;
+                // The label has the policies that the volume was made with, so its claim's are applied again.
+                volume.annotations = Some(SeenAnnotations::default());
+            });
         }
         let volume = match volumes.get(&record.id().to_string()) {
             Some(volume) => {
                 record.desired.tenure = tenure_of(volume, &record);
+                // After a failover, the label names the PersistentVolume that the volume had before.
+                record.identity.volume_name = volume.name_any();
                 record.identity.terms.attributes_class =
                     volume.spec.as_ref().and_then(|spec| spec.volume_attributes_class_name.clone());
                 persistent_volume::other_node(volume, &record).map(|_| VolumeChange::Moved(volume.clone().into()))

@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::claim::Restore;
 use crate::{
-    admin::{
+    controller::{
         error::Result,
-        wait::{unless_there, until},
+        operations::wait::{unless_there, until},
     },
     kube::{
         claims::SELECTED_NODE,

@@ -8,10 +8,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{claim::Restore, objects};
 use crate::{
-    admin::{
-        error::{AdminError, Result},
-        progress::ProgressObserver,
-    },
+    admin::error::{AdminError, Result},
+    controller::operations::observer::Observer,
     kube::{
         api::call,
         claims::{Claim, SELECTED_NODE},
@@ -33,7 +31,7 @@ pub struct Restorer<'a> {
     pub store: &'a dyn Store,
     /// How long all restores together may go without progress.
     pub stall_timeout: Duration,
-    pub observer: &'a dyn ProgressObserver,
+    pub observer: &'a dyn Observer,
 }
 
 enum Standing {
@@ -51,7 +49,7 @@ impl Restorer<'_> {
                 earlier.extend(self.latest_failure(&claim.into()).await?);
             }
             objects::create(self.client, restore).await?;
-            self.observer.step(&restore.claim, &format!("restoring its backup of {}", restore.backup.time));
+            self.observer.say(&format!("{}: restoring its backup of {}", restore.claim, restore.backup.time)).await?;
         }
         let (mut waiting, mut problems): (Vec<&Restore>, _) = (restores.iter().collect(), Vec::new());
         let (mut since, mut reached) = (Instant::now(), (Bytes(0), waiting.len()));
@@ -69,7 +67,7 @@ impl Restorer<'_> {
                 match standing {
                     Standing::Bound => {
                         objects::remove_source(self.client, restore).await?;
-                        self.observer.step(claim, "restored");
+                        self.observer.say(&format!("{claim}: restored")).await?;
                     }
                     Standing::Failed(why) => problems.push(describe_failure(restore, &why)),
                     Standing::Going { obstacle, .. } if since.elapsed() >= self.stall_timeout => {
@@ -84,7 +82,7 @@ impl Restorer<'_> {
                 }
             }
             sum.done = waiting.is_empty();
-            self.observer.progress(&sum, first_obstacle.as_deref());
+            self.observer.show(&sum, first_obstacle.as_deref()).await?;
             if std::mem::replace(&mut reached, (sum.read, waiting.len())) != reached {
                 since = Instant::now();
             }

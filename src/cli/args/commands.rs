@@ -29,6 +29,15 @@ pub struct ListArgs {
 }
 
 #[derive(Args)]
+pub struct TopArgs {
+    #[command(flatten)]
+    pub list: ListArgs,
+    /// Print the figures once, as it does when its output is no terminal
+    #[arg(long)]
+    pub once: bool,
+}
+
+#[derive(Args)]
 pub struct PassphrasesArgs {
     #[command(flatten)]
     pub list: ListArgs,
@@ -129,7 +138,7 @@ pub struct AdoptArgs {
     /// Only show what would be done
     #[arg(long, conflicts_with = "roll_back")]
     pub dry_run: bool,
-    /// Undo an adoption that was cut short
+    /// Cancel an adoption that has not taken the storage over
     #[arg(long)]
     pub roll_back: bool,
     /// Do not ask first
@@ -146,7 +155,7 @@ pub struct MoveArgs {
     /// The node that it goes to
     #[arg(long, value_name = "NODE", value_parser = plain_name::<253>, required_unless_present = "abort")]
     pub to: Option<String>,
-    /// Give up a move that was cut short, and delete its copy
+    /// Cancel the move, and delete its copy
     #[arg(long, conflicts_with_all = ["to", "dry_run"])]
     pub abort: bool,
     #[command(flatten)]
@@ -160,8 +169,33 @@ pub struct DrainArgs {
     /// The node that they go to; by default, for each pod's volumes, the one with the most room
     #[arg(long, value_name = "NODE", value_parser = plain_name::<253>)]
     pub to: Option<String>,
+    /// Cancel the drain, and the move that it is at
+    #[arg(long, conflicts_with_all = ["to", "dry_run"])]
+    pub abort: bool,
     #[command(flatten)]
     pub moving: MovingArgs,
+}
+
+#[derive(Args)]
+pub struct RevertArgs {
+    /// The claim; by default the one that the snapshot was taken of
+    #[arg(value_name = "[NAMESPACE/]CLAIM")]
+    pub claim: Option<String>,
+    /// A VolumeSnapshot of the claim, or a VolumeGroupSnapshot, all of whose claims then go back
+    #[arg(long, value_name = "SNAPSHOT", value_parser = plain_name::<253>)]
+    pub to: String,
+    /// Evict the pods that have the volume; without this, such a pod is a refusal
+    #[arg(long)]
+    pub stop_pods: bool,
+    /// Only show what would be done
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+    /// How long it may fail to get on before the volume is given back as it was
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
+    pub timeout: Duration,
 }
 
 #[derive(Args)]

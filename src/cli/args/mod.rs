@@ -14,7 +14,7 @@ use self::{
     backups::{BackupsArgs, RestoreArgs},
     commands::{
         AdoptArgs, DisksArgs, DoctorArgs, DrainArgs, FailoverArgs, ImportArgs, ListArgs, MoveArgs, OrphansArgs,
-        PassphrasesArgs, RecoverArgs, RetireArgs, SyncArgs,
+        PassphrasesArgs, RecoverArgs, RetireArgs, RevertArgs, SyncArgs, TopArgs,
     },
     roles::{ControllerArgs, NodeArgs, ServeShareArgs, StandaloneArgs, WebhookArgs},
     values::duration,
@@ -41,6 +41,8 @@ pub enum Command {
     Snapshots(ListArgs),
     /// List the volumes that Cistern serves over NFS itself, and shared volumes
     Shares(ListArgs),
+    /// Show each mounted local volume's IOPS, throughput, latency and fill, live
+    Top(TopArgs),
     /// List the backups in the backup targets, and forget or prune them on request
     Backups(BackupsArgs),
     /// Bring back a claim, or all claims of a namespace, from their backups
@@ -72,7 +74,9 @@ pub enum Command {
     Move(MoveArgs),
     /// Move every local volume off a node
     Drain(DrainArgs),
-    /// Let the replicated volumes that wait for a lost node go on from stale legs
+    /// Roll a claim's volume back to a snapshot, or several to a group snapshot, in place
+    Revert(RevertArgs),
+    /// Let the claims of a lost node go on from their mirrors, or from stale legs
     Failover(FailoverArgs),
     /// List storage that has no record and records that have no owner, and delete them on request
     Orphans(OrphansArgs),

@@ -49,7 +49,7 @@ pub struct StandaloneArgs {
     #[arg(long, value_name = "NAME", value_parser = plain_name::<253>)]
     pub node_id: Option<String>,
     #[command(flatten)]
-    pub throttle: ThrottleArgs,
+    pub agent: AgentArgs,
 }
 
 #[derive(Args)]
@@ -71,6 +71,9 @@ pub struct ControllerArgs {
     /// Serve ReadWriteMany claims and shared volumes, with the settings in this file
     #[arg(long, value_name = "FILE")]
     pub share_config: Option<PathBuf>,
+    /// The most that a namespace may cause to be stored, unless a ResourceQuota gives it an allowance of its own
+    #[arg(long, value_name = "SIZE")]
+    pub default_allowance: Option<Bytes>,
     /// How long a leg of a replicated volume may be out of service before another node gets one
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
     pub replace_legs_after: Duration,
@@ -149,15 +152,18 @@ pub struct NodeArgs {
     #[arg(long, value_name = "SIZE", default_value = "200Mi", value_parser = parse_rate)]
     pub resync_rate: Bytes,
     #[command(flatten)]
-    pub throttle: ThrottleArgs,
+    pub agent: AgentArgs,
 }
 
 #[derive(Args)]
-pub struct ThrottleArgs {
+pub struct AgentArgs {
     /// Where the host's cgroups are, for I/O limits
     #[arg(long, value_name = "DIR", default_value = "/sys/fs/cgroup")]
     pub cgroup_root: PathBuf,
     /// The most bytes a second that each transfer into a pool here may bring, such as 200Mi
     #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
     pub transfer_rate: Option<Bytes>,
+    /// How often to sample the fill and the I/O of mounted volumes, for growAt, `top` and the metrics
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    pub sample_interval: Duration,
 }

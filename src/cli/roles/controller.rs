@@ -17,13 +17,16 @@ use crate::{
         state_dir::StateDir,
     },
     controller::{
+        annotation_edits::AnnotationEdits,
         backups::{cleanup, pruning},
         changed_blocks::{ChangeTracker, Reach},
         grants,
+        growth::Growth,
         guard::LeakGuard,
         helper_cleanup::start_dropping_helpers,
         mirrors,
         node_loss::NodeLoss,
+        operations::{self, context::Context},
         orphan_report, pool_events,
         provision::{Provisioner, backups::Backups, tenants::Tenants},
         replicas::{self, upkeep::Policy},
@@ -32,12 +35,17 @@ use crate::{
         shares::{Shares, config::ShareConfig},
         tenure,
         uninstall::Uninstall,
-        velero, watchdog,
+        velero,
+        volume_reports::VolumeReports,
+        watchdog,
     },
     csi::server::Services,
-    kube::{claim_index::ClaimIndex, claims::Claims, lease::Leadership, shared_watch::SharedWatch},
+    kube::{
+        allowances::Allowances, claim_index::ClaimIndex, claims::Claims, lease::Leadership, shared_watch::SharedWatch,
+        unscheduled_pods::UnscheduledPods,
+    },
     transfer::tls::PeerIdentity,
-    work::tasks::Tasks,
+    work::{locks::Locks, tasks::Tasks},
 };
 
 pub async fn start(cluster: &ClusterArgs, args: ControllerArgs, tasks: Tasks) -> Result<Role> {
@@ -47,8 +55,11 @@ pub async fn start(cluster: &ClusterArgs, args: ControllerArgs, tasks: Tasks) ->
     let (client, store) = cluster.connect_to_installation().await?;
     let metrics = start_metrics(&tasks, args.common.metrics_address, store.clone()).await?;
     tracing::info!(namespace = args.namespace, "reading records and nodes");
-    // A half-loaded view would place volumes wrongly and report no capacity.
-    for synced in store.follow_records(&tasks, None).into_iter().chain(store.follow_nodes(&tasks)) {
+    let (allowances, quotas_synced) = Allowances::follow(&tasks, client.clone(), args.default_allowance);
+    let (unscheduled, pods_synced) = UnscheduledPods::follow(&tasks, client.clone());
+    let of_store = store.follow_records(&tasks, None).into_iter().chain(store.follow_nodes(&tasks));
+    // A half-loaded view would place volumes wrongly, report no capacity and let tenants past their limits.
+    for synced in of_store.chain([quotas_synced, pods_synced]) {
         synced.await?;
     }
 
@@ -68,10 +79,13 @@ pub async fn start(cluster: &ClusterArgs, args: ControllerArgs, tasks: Tasks) ->
     LeakGuard::start(&tasks, claims.clone(), store.clone(), &mut claim_watch, &mut volume_watch);
     grants::start(&tasks, claims.clone(), store.clone(), &index);
     tenure::start(&tasks, claims.clone(), store.clone(), &mut volume_watch);
+    AnnotationEdits { claims: claims.clone(), store: store.clone() }.start(&tasks, &index, &mut claim_watch);
+    let reports = VolumeReports::new(client.clone(), store.clone(), allowances.clone());
+    reports.start(&tasks, leadership.clone(), &mut volume_watch);
     claim_watch.start(&tasks, Api::<PersistentVolumeClaim>::all(client.clone()), |claim| Arc::new(claim.into()));
     volume_watch.start(&tasks, Api::all(client.clone()), identity);
 
-    let tenants = Tenants::with_index(client.clone(), index);
+    let tenants = Tenants { claims: claims.clone(), index, allowances, unscheduled, home: args.namespace.clone() };
     let targets = Targets::new(state.holder()?, config.backup_targets.clone());
     reload::follow(&tasks, args.config, config, targets.clone(), None);
     let backups = Backups::new(store.clone(), targets, None);
@@ -79,6 +93,10 @@ pub async fn start(cluster: &ClusterArgs, args: ControllerArgs, tasks: Tasks) ->
     pruning::start(&tasks, backups.clone());
     velero::start(&tasks, client.clone(), store.clone());
     let provisioner = Provisioner::new(backups, Some(tenants), share_config.is_some());
+    Growth { client: client.clone(), provisioner: provisioner.clone() }.start(&tasks, leadership.clone());
+    let (home, locks) = (args.namespace.clone(), Locks::default());
+    let context = Context { client: client.clone(), provisioner: provisioner.clone(), home, claims: locks };
+    operations::start(&tasks, &Arc::new(context), &leadership);
     watchdog::start(&tasks, store.clone(), provisioner.nfs_rota());
     start_dropping_helpers(&tasks, store.clone());
     mirrors::start(&tasks, claims, store.clone(), leadership.clone(), metrics.clone());

@@ -53,11 +53,12 @@ fn backup_age(store: &dyn Store) -> Lag {
 
 fn replica_sample(record: &Record) -> Option<ReplicaSample> {
     let replication = record.replication().filter(|_| record.is_usable())?;
-    let (claim, array) = (record.identity.claim.as_ref(), record.status.array.as_deref().cloned().unwrap_or_default());
+    let ((namespace, name), array) =
+        (record.identity.metric_labels(), record.status.array.as_deref().cloned().unwrap_or_default());
     let in_service = replication.members.current().filter(|leg| !record.status.report_of(&leg.node).is_down);
     Some(ReplicaSample {
-        namespace: claim.map(|claim| claim.namespace.clone()).unwrap_or_default(),
-        name: claim.map_or(&record.identity.volume_name, |claim| &claim.name).clone(),
+        namespace,
+        name,
         wanted: replication.wanted,
         in_service: if array.disputed_by.is_some() { 0 } else { in_service.count().try_into().ok()? },
         resync_percent: (array.activity == Some(Activity::Resync)).then_some(array.percent),

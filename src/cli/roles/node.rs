@@ -10,7 +10,11 @@ use crate::{
     cli::{args::roles::NodeArgs, cluster::ClusterArgs, config_file::read_config, reload, state_dir::StateDir},
     csi::server::Services,
     node::{
-        Node, NodeSettings, mounter::revocation::Revoker, pools::Pools, replicas::host::ReplicaSettings, share_firewall,
+        Node, NodeSettings,
+        mounter::{revocation::Revoker, sampler::Sampler},
+        pools::Pools,
+        replicas::host::ReplicaSettings,
+        share_firewall,
     },
     work::tasks::Tasks,
 };
@@ -30,13 +34,13 @@ pub async fn start(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Resul
     let pools = Pools::open(&config.pools, installation, args.host_lvm);
     let targets = Targets::new(state.holder()?, config.backup_targets.clone());
     let settings = NodeSettings {
-        cgroup_root: args.throttle.cgroup_root.clone(),
+        cgroup_root: args.agent.cgroup_root.clone(),
         name: &args.node_id,
         installation,
         state_dir: &state.path,
         snapshot_dir: args.snapshot_dir,
         peer_address: args.peer_ip.map(|ip| (ip, args.peer_port).into()),
-        transfer_rate: args.throttle.transfer_rate,
+        transfer_rate: args.agent.transfer_rate,
         targets: targets.clone(),
         replicas,
     };
@@ -47,8 +51,9 @@ pub async fn start(cluster: &ClusterArgs, args: NodeArgs, tasks: Tasks) -> Resul
     }
 
     node.start(args.common.orphan_grace);
+    Sampler::start(node.mounter.stats.clone(), metrics.clone(), args.agent.sample_interval);
     let (store, ledger) = (node.cx.store.clone(), node.mounter.ledger.clone());
-    Arc::new(Revoker { client, store, ledger, cgroup_root: args.throttle.cgroup_root }).start(&tasks);
+    Arc::new(Revoker { client, store, ledger, cgroup_root: args.agent.cgroup_root }).start(&tasks);
     reload::follow(&tasks, args.config, config, targets, Some(node.pool_keeper.clone()));
     let services = Services { node: Some(node), is_republished: args.requires_republish, ..Services::default() };
     Ok(Role {

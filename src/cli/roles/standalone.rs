@@ -16,7 +16,7 @@ use crate::{
     },
     csi::server::Services,
     model::config::{PoolConfig, parse::Config},
-    node::{Node, NodeSettings, file_store::FileStore, pools::Pools},
+    node::{Node, NodeSettings, file_store::FileStore, mounter::sampler::Sampler, pools::Pools},
     work::tasks::Tasks,
 };
 
@@ -32,13 +32,13 @@ pub async fn start(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
 
     let store = Arc::new(FileStore::open(&state.path.join("records"), &name)?);
     let settings = NodeSettings {
-        cgroup_root: args.throttle.cgroup_root.clone(),
+        cgroup_root: args.agent.cgroup_root.clone(),
         name: &name,
         installation,
         state_dir: &state.path,
         snapshot_dir: state.path.join("snapshots"),
         peer_address: None,
-        transfer_rate: args.throttle.transfer_rate,
+        transfer_rate: args.agent.transfer_rate,
         targets: targets.clone(),
         replicas: None,
     };
@@ -47,6 +47,7 @@ pub async fn start(args: StandaloneArgs, tasks: Tasks) -> Result<Role> {
     node.start(args.common.orphan_grace);
     reload::follow(&tasks, args.config, config, targets.clone(), Some(node.pool_keeper.clone()));
     let metrics = start_metrics(&tasks, args.common.metrics_address, store.clone()).await?;
+    Sampler::start(node.mounter.stats.clone(), metrics.clone(), args.agent.sample_interval);
     start_dropping_helpers(&tasks, store.clone());
     let backups = Backups::new(store.clone(), targets, Some(node.cluster().await?));
     cleanup::start(&tasks, store.clone(), None);

@@ -31,6 +31,7 @@ use crate::{
         reconcile::reconcile_queue,
     },
     work::{
+        clock,
         queue::{Queue, Requeue},
         tasks::{Tasks, locked},
     },
@@ -110,7 +111,10 @@ impl LeakGuard {
             // Claim and PersistentVolume may both have been deleted between the two reads.
             claim = self.claims.get(reference).await?;
         }
-        let state = verdict::judge(&record, claim.as_ref(), handle.as_deref());
+        let state = match verdict::judge(&record, claim.as_ref(), handle.as_deref()) {
+            State::Provisional if verdict::is_given_up(&record, claim.as_ref(), clock::now()) => State::Doomed,
+            state => state,
+        };
         if state != State::Provisional {
             let decided = record.with(|record| {
                 record.desired.state = state;

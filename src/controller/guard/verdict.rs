@@ -22,6 +22,16 @@ pub fn judge(record: &Record, claim: Option<&Claim>, handle: Option<&str>) -> St
     }
 }
 
+/// How long a volume keeps its room after its claim has given up its node, which keeps the scheduler from that node.
+const HOLD_SECONDS: u64 = 300;
+
+/// Whether the volume was never given out, and its claim no longer wants it. A copy may be the last, and waits for `judge`.
+pub fn is_given_up(record: &Record, claim: Option<&Claim>, now: i64) -> bool {
+    let is_wanted_here = claim.is_none_or(|claim| claim.selected_node.as_ref() == Some(&record.placement.node));
+    let has_waited = record.held_since().is_some_and(|since| since.abs_diff(now) > HOLD_SECONDS);
+    has_waited && !is_wanted_here && record.identity.source.is_none()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -37,7 +47,20 @@ mod tests {
             finalizers: vec![],
             version: "1".into(),
             restored: None,
+            selected_node: None,
+            shared_volume: None,
         }
+    }
+
+    #[test]
+    fn only_a_volume_that_was_never_given_out_is_given_up_with_its_node() {
+        let (given_out, elsewhere) = (Record::example(), claim(None, false));
+        let held = given_out.with(|record| record.edit_volume(|volume| volume.held_since = Some(1000)));
+        let here = Claim { selected_node: Some(held.placement.node.clone()), ..claim(None, false) };
+        let copy = held.with(|record| record.identity.source = Some(record.id().clone()));
+        assert!(is_given_up(&held, Some(&elsewhere), 1301));
+        assert!(!is_given_up(&held, Some(&elsewhere), 1300) && !is_given_up(&held, Some(&here), 9000));
+        assert!(!is_given_up(&given_out, Some(&elsewhere), 9000) && !is_given_up(&copy, Some(&elsewhere), 9000));
     }
 
     #[test]

@@ -131,6 +131,7 @@ impl Follower<'_> {
             rate: terms.rate,
             reopened_at: Some(clock::now_in_millis()),
             mirror: Some(Mirror { remote_uid, as_of, ..mirror }),
+            revert: None,
         };
         update_record(self.store, record, |record| record.edit_volume(|volume| volume.intake = Some(intake.into())))
             .await?;

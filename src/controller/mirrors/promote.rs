@@ -17,7 +17,6 @@ use crate::{
     controller::error::Result,
     kube::{
         claims::{Claim, Claims},
-        error::ApiError,
         events::{Notice, about_claim},
     },
     model::{
@@ -137,10 +136,7 @@ impl Promoter<'_> {
             }
         };
         for id in record.passes().round().into_iter().flat_map(|round| &round.mirrors).filter(|id| *id != record.id()) {
-            match self.store.amend(id, &hold).await {
-                Ok(_) | Err(ApiError::Gone(_)) => {}
-                Err(error) => return Err(error.into()),
-            }
+            self.store.amend_if_there(id, &hold).await?;
         }
         Ok(())
     }

@@ -28,7 +28,7 @@ pub fn namespace_of(mirror: &Record) -> String {
     mirror.mirror().map(|mirror| mirror.relationship.namespace.clone()).unwrap_or_default()
 }
 
-/// Whether the mirror can be in a round: not if it is held back, is being closed, or is not yet open for its first
+/// Whether the mirror can be in a round: not if it is held back, is being closed or moved, or is not yet open for its first
 /// transfer.
 pub fn can_join(record: &Record) -> bool {
     let has_source = record.pass().is_some_and(|pass| pass.from.is_some());
@@ -36,6 +36,7 @@ pub fn can_join(record: &Record) -> bool {
     record.mirror().is_some_and(|mirror| mirror.held_by.is_none())
         && record.desired.state == State::Kept
         && is_open
+        && !record.is_fenced()
         && !record.passes().has_role(Role::Last)
 }
 

@@ -147,7 +147,9 @@ impl Relationships {
             );
         }
         match (record.mirror().map(|mirror| &mirror.relationship), spec.state) {
-            _ if record.desired.state != State::Kept || record.is_fenced() => Err(waiting("be bound").into()),
+            _ if record.desired.state != State::Kept || record.is_fenced() || record.is_reverting() => {
+                Err(waiting("be bound").into())
+            }
             (Some(own), _) if own == name => {
                 Box::pin(self.follower().follow(record, Terms::of(spec), Goal::of(spec))).await
             }

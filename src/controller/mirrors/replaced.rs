@@ -107,8 +107,7 @@ impl ReplacedSources {
         let (client, reference) = (self.claims.client(), &claim.reference);
         let mut outcome = Ok(());
         for pod in pods::with_claim(client, &reference.namespace, &reference.name).await? {
-            let is_running = pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running");
-            if is_running {
+            if pods::is_running(&pod) {
                 let message =
                     format!("pod {} is being evicted, since claim {promoted} has replaced this one", pod.name_any());
                 Notice::warning(about_claim(reference.clone()), "Replaced", message).post(client).await;

@@ -3,16 +3,17 @@
 use super::{
     Provisioner,
     admission::guard_claim,
+    companions::{await_companions, companions_of},
     copy::{copy_record, find_source, is_of_share, mirror_record},
     grant::grant_volume,
     helpers::snapshot_source_of,
     import::{Import, import_volume},
     legs::check_offered,
+    limits::insert_within_limits,
     namesake::check_no_namesake,
     placement::{self, Requirement},
     policies::check_policies,
-    quota::within_quota,
-    records::{create_or_join, exists_on_other_back_end, new_record},
+    records::{exists_on_other_back_end, new_record},
     replay::{check_same, exists},
     request::{CreateVolume, Created, Source},
     restored::annotations_for,
@@ -26,7 +27,7 @@ use crate::{
     controller::error::{ControllerError, Result},
     kube::claims::Claim,
     model::{
-        annotations::Annotations,
+        annotations::{Annotations, SeenAnnotations},
         backup::id::BackupId,
         claim::{ClaimRef, Terms},
         error::ModelError,
@@ -37,6 +38,7 @@ use crate::{
         resolve::{Seed, VolumeConfig, resolve},
     },
     store::nodes::Nodes,
+    work::clock,
 };
 
 pub async fn create_volume(provisioner: &Provisioner, mut request: CreateVolume) -> Result<Created> {
@@ -147,8 +149,7 @@ async fn create_own(
         (Ok(_), Some(record)) => record,
         (Ok(guarded), None) => {
             let record = first_record(provisioner, request, config, key, seen, guarded).await?;
-            let insert = async { Ok(create_or_join(store, record.clone()).await?) };
-            Box::pin(within_quota(provisioner, &record, insert)).await?
+            Box::pin(insert_within_limits(provisioner, record)).await?
         }
     };
     if record.origin().is_some() {
@@ -175,7 +176,10 @@ async fn create_own(
     if !request.size.accepts(record.size()) {
         return Err(exists(request, &format!("a size of {}", record.size())));
     }
-    Ok(record)
+    match &provisioner.tenants {
+        Some(tenants) => Box::pin(await_companions(store, tenants, record)).await,
+        None => Ok(record),
+    }
 }
 
 /// Makes the checks that only a first try needs, and returns the record to insert. `guarded` is the claim that has the
@@ -220,7 +224,18 @@ async fn first_record(
     let (claim, terms) = guarded.unzip();
     record.identity.claim = claim;
     record.identity.terms = terms.unwrap_or_default();
+    let mut held_since = None;
+    if let Some((tenants, claim)) = provisioner.tenants.as_ref().zip(seen) {
+        let shared_volume = claim.shared_volume.as_ref().filter(|_| claim.reference.namespace == tenants.home);
+        record.desired.tenant = shared_volume.map(|volume| volume.namespace.clone());
+        let is_scheduled = record.id().is_local() && request.requirement.only_node().is_some();
+        if is_scheduled && !companions_of(tenants, &claim.reference).await?.is_empty() {
+            held_since = Some(clock::now());
+        }
+    }
     record.edit_volume(|volume| {
+        volume.annotations = seen.map(|claim| SeenAnnotations::of(&claim.annotations));
+        volume.held_since = held_since;
         volume.limits = request.limits;
         volume.ignores_orphans = ignores_orphans;
     });

@@ -5,6 +5,7 @@ use futures::future::try_join_all;
 use super::{
     Provisioner,
     delete::delete_record,
+    limits::within_limits,
     query::{get_whole, is_taken},
     records::{create_or_join, snapshot_record},
     scheduling::NfsRota,
@@ -84,7 +85,9 @@ pub async fn create_group(
             }
             drafts.push(draft);
         }
-        let records = try_join_all(drafts.into_iter().map(|draft| create_or_join(store, draft))).await?;
+        let insert = try_join_all(drafts.clone().into_iter().map(|draft| create_or_join(store, draft)));
+        drafts.retain(|draft| existing.iter().all(|record| record.key() != draft.key()));
+        let records = Box::pin(within_limits(provisioner, &drafts, insert)).await?;
         let until_ready = async |(mut watch, record): (Watch, Record)| watch.until(record, Record::is_ready).await;
         try_join_all(watches.into_iter().zip(records).map(until_ready)).await
     }

@@ -5,6 +5,7 @@
 
 mod admission;
 pub mod backups;
+mod companions;
 pub mod consent;
 mod copy;
 pub mod create;
@@ -14,9 +15,10 @@ pub mod group;
 pub mod helpers;
 pub mod import;
 pub mod legs;
+pub mod limits;
 mod namesake;
 pub mod placement;
-mod policies;
+pub mod policies;
 pub mod query;
 mod quota;
 mod records;
@@ -48,7 +50,7 @@ pub struct Provisioner {
     /// Whether anything will start the servers of shares.
     has_shares: bool,
     nfs: NfsRota,
-    /// For counting against quotas.
+    /// Puts the calls that count against a namespace's limits in line.
     namespaces: Locks,
     started: Instant,
 }

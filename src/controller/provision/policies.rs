@@ -1,4 +1,4 @@
-//! Checks that the policies which a new volume names can be applied.
+//! Checks that the policies which a volume names can be applied.
 
 use kube::{Api, Client};
 
@@ -14,7 +14,7 @@ use crate::{
 
 /// Fails unless each policy exists and is usable. A missing policy may be about to be applied, so that error is
 /// `Waiting`.
-pub(super) async fn check_policies(client: &Client, settings: &Settings) -> Result<()> {
+pub async fn check_policies(client: &Client, settings: &Settings) -> Result<()> {
     let missing = |kind: &str, name: &str| ModelError::Waiting(format!("{kind} {name} to exist"));
     if let Some(name) = &settings.export_policy {
         let api = Api::<ExportPolicy>::all(client.clone());

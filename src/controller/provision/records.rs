@@ -77,5 +77,6 @@ pub(super) fn snapshot_record(
     let settings = Settings { individual, encryption, ..Settings::default() };
     let mut record = new_record(key, name, node, size, storage);
     record.identity = Identity { source: Some(source.id().clone()), group, settings, ..record.identity };
+    record.desired.tenant = source.tenant().map(String::from);
     Ok(record)
 }

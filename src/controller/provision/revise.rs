@@ -4,8 +4,8 @@ use super::{
     Provisioner,
     grant::check_size,
     legs::replicate,
+    limits::within_limits,
     query::get_volume,
-    quota::within_quota,
     watch::{Watch, waiting_for_agent},
 };
 use crate::{
@@ -37,11 +37,7 @@ pub async fn expand_volume(provisioner: &Provisioner, volume: &str, size: SizeRa
         check_size_of_legs(size.required)?;
     }
     let is_grown = |record: &Record| record.size() >= size.required && legs::are_made(record);
-    let grow = Box::pin(revise(store, &record, |record| ask_to_grow(record, size), is_grown));
-    if size.required <= record.desired.size.required {
-        return grow.await;
-    }
-    within_quota(provisioner, &record.with(|record| record.desired.size = size), grow).await
+    Box::pin(revise(provisioner, &record, |record| ask_to_grow(record, size), is_grown)).await
 }
 
 /// Also has each leg try again that found no room for an earlier growth.
@@ -63,13 +59,13 @@ pub async fn modify_volume(provisioner: &Provisioner, volume: &str, attributes: 
             add_replicas(provisioner, &mut record, wanted).await?;
             record.edit_replication(|replication| replication.is_pinned = is_pinned);
         }
-        record = store.update(&record).await?;
+        record = Box::pin(within_limits(provisioner, std::slice::from_ref(&record), store.update(&record))).await?;
     }
     if !record.id().is_local() {
         limits.check_nfs()?;
     }
     let applied = |record: &Record| record.limits() == limits && record.status.limits == limits;
-    revise(store, &record, |record| record.edit_volume(|volume| volume.limits = limits), applied).await.map(drop)
+    revise(provisioner, &record, |record| record.edit_volume(|volume| volume.limits = limits), applied).await.map(drop)
 }
 
 /// Gives the record of a plain volume `wanted` legs, where its class allows them.
@@ -83,11 +79,12 @@ pub(super) async fn add_replicas(provisioner: &Provisioner, record: &mut Record,
 
 /// Writes the change that `ask` makes, and waits until the record is `done`.
 async fn revise(
-    store: &dyn Store,
+    provisioner: &Provisioner,
     first: &Record,
     ask: impl Fn(&mut Record),
     done: impl Fn(&Record) -> bool,
 ) -> Result<Record> {
+    let store = &*provisioner.store;
     let (mut watch, volume) = (Watch::start(store, first.key()), first.id().to_string());
     let mut asked = false;
     loop {
@@ -102,15 +99,16 @@ async fn revise(
             }
         } else if asked {
             // The agent has taken the change back, or another call has replaced it.
-            return Err(record
-                .status
-                .failure
-                .map_or_else(|| ControllerError::Superseded(volume), |fault| ModelError::Reported(fault).into()));
+            return Err(record.status.failure.map_or_else(
+                || ControllerError::Superseded(format!("volume {volume}")),
+                |fault| ModelError::Reported(fault).into(),
+            ));
         } else {
             wanted.status.failure = None;
             wanted.status.obstacle = None;
-            match store.update(&wanted).await {
-                Err(ApiError::Conflict(_)) => continue,
+            let grown = Vec::from_iter((wanted.desired.size.required > record.size()).then(|| wanted.clone()));
+            match Box::pin(within_limits(provisioner, &grown, store.update(&wanted))).await {
+                Err(ControllerError::Api(ApiError::Conflict(_))) => continue,
                 outcome => drop(outcome?),
             }
         }

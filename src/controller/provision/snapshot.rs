@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::{
     Provisioner,
-    query::get_whole,
-    records::{create_or_join, exists_on_other_back_end, snapshot_record},
+    limits::insert_within_limits,
+    query::{get_volume, get_whole},
+    records::{exists_on_other_back_end, snapshot_record},
     upload::order_upload,
     watch::Watch,
 };
@@ -55,9 +56,10 @@ pub async fn create_snapshot(
             };
             let draft = draft.await;
             // The backup of an earlier call counts even if its volume has gone since.
-            match made_before(provisioner, target, vec![key]).await?.pop().flatten() {
-                Some(backup) => backup,
-                None => create_or_join(store, draft?).await?,
+            if let Some(backup) = made_before(provisioner, target, vec![key]).await?.pop().flatten() {
+                backup
+            } else {
+                Box::pin(insert_within_limits(provisioner, draft?)).await?
             }
         }
     };
@@ -66,6 +68,21 @@ pub async fn create_snapshot(
         return Err(name_in_use(name, "another source"));
     }
     until_taken(watch, record).await
+}
+
+/// Takes the snapshot `id` of a volume that its caller keeps from pods, and returns once it is ready.
+pub async fn snapshot_as(provisioner: &Provisioner, id: &VolumeId, name: &str, volume: &VolumeId) -> Result<()> {
+    let store = &*provisioner.store;
+    let mut watch = Watch::start(store, id.key());
+    let record = if let Some(record) = store.find(id).await? {
+        record
+    } else {
+        let volume = get_volume(store, &volume.to_string()).await?;
+        let mut record = snapshot_record(store.nodes(), &provisioner.nfs, id.key().clone(), name, &volume, None)?;
+        record.identity.volume_id = id.clone();
+        Box::pin(insert_within_limits(provisioner, record)).await?
+    };
+    watch.until(record, Record::is_usable).await.map(drop)
 }
 
 async fn until_taken(mut watch: Watch<'_>, record: Record) -> Result<Record> {

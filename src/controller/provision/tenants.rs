@@ -1,31 +1,34 @@
-//! Finds the claim that a CreateVolume is for, whose annotations can override its class.
+//! What provisioning knows of tenants: their claims, whose annotations can override a class, their pods and their limits.
 
 use std::sync::Arc;
 
 use kube::Client;
 
 use crate::kube::{
+    allowances::Allowances,
     claim_index::ClaimIndex,
     claims::{Claim, Claims},
     error::Result,
+    unscheduled_pods::UnscheduledPods,
 };
 
 const UID_BYTES: usize = 36;
 
 #[derive(Clone)]
 pub struct Tenants {
-    claims: Claims,
-    index: ClaimIndex,
+    pub claims: Claims,
+    pub index: ClaimIndex,
+    pub allowances: Allowances,
+    pub unscheduled: UnscheduledPods,
+    /// The namespace that Cistern is installed in.
+    pub home: String,
 }
 
 impl Tenants {
-    /// For a command, which has no watch: claims are read live.
-    pub fn new(client: Client) -> Self {
-        Self::with_index(client, ClaimIndex::default())
-    }
-
-    pub fn with_index(client: Client, index: ClaimIndex) -> Self {
-        Self { claims: Claims::new(client), index }
+    /// For an administrator's command, which has no watch and no limit: claims are read live.
+    pub fn for_command(client: Client) -> Self {
+        let (index, allowances, unscheduled) = Default::default();
+        Self { home: client.default_namespace().into(), claims: Claims::new(client), index, allowances, unscheduled }
     }
 
     pub(super) fn claims(&self) -> &Claims {

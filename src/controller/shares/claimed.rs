@@ -44,8 +44,14 @@ impl ClaimedShares {
     pub async fn reconcile(&self, key: &ShareKey, id: &VolumeId) -> Result<()> {
         let Some(record) = self.store.find(id).await? else { return self.remove_leftovers(key, id).await };
         match (record.desired.state, record.status.phase) {
+            // A move or a revert stops the server itself, once its clients have gone.
+            (State::Kept, _) if record.is_fenced() || record.intake().is_some() => Ok(()),
             (State::Kept, Phase::Ready) => {
-                let served = self.serve(key, &record).await;
+                let volume = self.cluster.global::<PersistentVolume>(&record.identity.volume_name).get().await?;
+                if volume.is_none() && record.identity.claim.is_some() && record.status.address.is_none() {
+                    return Err(ModelError::Waiting("its PersistentVolume, which has its mount options".into()).into());
+                }
+                let served = Box::pin(self.serve(key, &record, volume)).await;
                 if let (Err(error), Some(claim)) = (&served, record.identity.claim)
                     && !error.is_conflict()
                 {
@@ -67,8 +73,7 @@ impl ClaimedShares {
         }
     }
 
-    async fn serve(&self, key: &ShareKey, record: &Record) -> Result<()> {
-        let volume = self.cluster.global::<PersistentVolume>(&record.identity.volume_name).get().await?;
+    async fn serve(&self, key: &ShareKey, record: &Record, volume: Option<PersistentVolume>) -> Result<()> {
         let options = volume.and_then(|volume| volume.spec?.mount_options).unwrap_or_default();
         let local = Destination {
             handle: Some(Handle::Backing(record.id().clone()).to_string()),

@@ -3,12 +3,13 @@
 //! Each schema is derived from the type that every process reads and writes, so the two cannot differ. Doc comments on
 //! those types become the schemas' descriptions.
 
-pub mod journals;
 pub mod mirrors;
+pub mod operations;
 pub mod policies;
 pub mod shared_volume_source;
 pub mod shared_volume_status;
 pub mod shared_volumes;
+pub mod volume_report;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps};
 use kube::{
@@ -20,9 +21,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
 use self::{
-    journals::{Adoption, Move},
     mirrors::MirrorRelationship,
+    operations::{Adoption, Drain, Failover, Move, Revert},
     policies::{ExportPolicy, SnapshotPolicy, VolumeReference},
+    volume_report::VolumeReport,
 };
 use crate::model::{
     id::Kind,
@@ -78,19 +80,24 @@ pub fn all() -> serde_json::Result<Vec<CustomResourceDefinition>> {
         .into_iter()
         .map(record_crd)
         .chain([NodePools::crd(), ExportPolicy::crd(), SnapshotPolicy::crd(), VolumeReference::crd()].map(Ok))
-        .chain([MirrorRelationship::crd(), Adoption::crd(), Move::crd()].map(Ok))
+        .chain([MirrorRelationship::crd(), VolumeReport::crd()].map(Ok))
+        .chain([Adoption::crd(), Move::crd(), Drain::crd(), Revert::crd(), Failover::crd()].map(written_whole).map(Ok))
         .collect()
+}
+
+/// Spec and status then change together in one conditional write, which a status subresource would split.
+fn written_whole(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    crd.spec.versions.iter_mut().for_each(|version| version.subresources = None);
+    crd
 }
 
 fn record_crd(kind: Kind) -> serde_json::Result<CustomResourceDefinition> {
     let resource = resource(kind);
-    let mut crd = serde_json::to_value(AnyRecord::crd())?;
+    let mut crd = serde_json::to_value(written_whole(AnyRecord::crd()))?;
     crd["metadata"]["name"] = json!(format!("{}.{GROUP}", resource.plural));
     crd["spec"]["names"] = json!({"kind": resource.kind, "plural": resource.plural, "categories": ["cistern"]});
 
     let version = &mut crd["spec"]["versions"][0];
-    // State and status change together in one conditional write, which a status subresource would split.
-    version["subresources"] = Value::Null;
     version["additionalPrinterColumns"] = columns(kind);
 
     let schema = &mut version["schema"]["openAPIV3Schema"];

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
+    annotations::SeenAnnotations,
     backup::{
         id::RepositoryName,
         upload::{BackupAge, Upload},
@@ -30,6 +31,9 @@ pub struct Desired {
     /// True if the record was Doomed because no pod can have used the volume. Any sign of use makes it Kept again.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub doomed_as_unused: bool,
+    /// The namespace whose allowance it counts against. If absent, that of its claim.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
 }
 
 /// Provisional: no PersistentVolume has taken the volume over yet. Kept: the storage may hold data.
@@ -83,6 +87,12 @@ pub struct VolumeDetails {
     /// For a volume with replicas, its legs and its primary.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replication: Option<Box<Replication>>,
+    /// The annotations of its claim that have been dealt with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub annotations: Option<SeenAnnotations>,
+    /// Since when, in Unix seconds, it has waited for its pod's other claims. No call has given it out yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_since: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

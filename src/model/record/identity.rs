@@ -46,6 +46,12 @@ impl Identity {
         }
     }
 
+    /// The claim's namespace and name. A volume that has no claim goes by its own name, in no namespace.
+    pub fn metric_labels(&self) -> (String, String) {
+        let claim = self.claim.clone().map(|claim| (claim.namespace, claim.name));
+        claim.unwrap_or_else(|| (String::new(), self.volume_name.clone()))
+    }
+
     /// Whether other snapshots are taken at the same point in time as this one.
     pub fn is_grouped(&self) -> bool {
         self.group.as_ref().is_some_and(|group| group.members > 1)

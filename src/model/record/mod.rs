@@ -23,7 +23,7 @@ use self::{
     status::{Obstacle, Phase, Status},
 };
 use super::{
-    annotations::PREFIX,
+    annotations::{PREFIX, SeenAnnotations},
     backup::{
         id::BackupId,
         upload::{BackupAge, Upload},
@@ -70,7 +70,8 @@ impl Record {
         } else {
             Details::Volume(VolumeDetails::default())
         };
-        let desired = Desired { state: State::Kept, size, tenure: Tenure::default(), doomed_as_unused: false };
+        let desired =
+            Desired { state: State::Kept, size, tenure: Tenure::default(), doomed_as_unused: false, tenant: None };
         Self { revision: Revision::default(), identity, placement, desired, details, status: Status::default() }
     }
 
@@ -162,8 +163,25 @@ impl Record {
         self.volume().map_or(&[], |volume| &volume.replaced_by)
     }
 
+    pub fn seen_annotations(&self) -> Option<&SeenAnnotations> {
+        self.volume()?.annotations.as_ref()
+    }
+
+    pub fn held_since(&self) -> Option<i64> {
+        self.volume()?.held_since
+    }
+
+    /// The namespace whose allowance it counts against.
+    pub fn tenant(&self) -> Option<&str> {
+        self.desired.tenant.as_deref().or(self.identity.claim.as_ref().map(|claim| &*claim.namespace))
+    }
+
     pub fn is_fenced(&self) -> bool {
         self.volume().is_some_and(|volume| volume.fenced)
+    }
+
+    pub fn is_reverting(&self) -> bool {
+        self.intake().is_some_and(|intake| intake.revert.is_some())
     }
 
     pub fn serves(&self) -> Option<&VolumeId> {
@@ -353,6 +371,7 @@ impl Record {
                 self.id(),
                 format!("it is a mirror; set the state of MirrorRelationship {} to promoted", mirror.relationship),
             ),
+            None if self.is_reverting() => ModelError::Waiting(format!("the revert of volume {} to end", self.id())),
             None => ModelError::Waiting(format!("volume {} to be filled", self.id())),
         })
     }

@@ -27,6 +27,7 @@ impl<'a> Provenance<'a> {
     pub(super) fn of(source: Option<&'a VolumeId>, origin: Option<&'a Origin>, intake: Option<&'a Intake>) -> Self {
         match (intake, origin, source) {
             (Some(Intake { mirror: Some(mirror), .. }), ..) => Self::Mirror(mirror),
+            (Some(Intake { revert: Some(_), .. }), ..) => Self::of(source, origin, None),
             (_, Some(origin), _) => Self::Import(origin),
             (Some(_), None, Some(source)) => Self::RemoteCopy(source),
             (Some(_), None, None) => Self::Move,

@@ -29,7 +29,7 @@ pub(super) async fn format(
     mark: Mark,
 ) -> Result<()> {
     let (id, settings, pin, device) = (record.id(), &record.identity.settings, stack.pin().await?, stack.top().clone());
-    filesystem::format(&device, content, settings.block_size).await?;
+    filesystem::format(&device, content, settings).await?;
     let size = blocking(move || pin.sync_all().doing("flush the new filesystem").and_then(|()| device.size())).await?;
     tracing::info!(volume = %id, "formatted as {content}");
     // A share's server makes the root that its pods see.

@@ -1,19 +1,15 @@
 //! What only this node can see of its mounted volumes. The node's report passes it on to the controller.
 
-use std::{collections::BTreeMap, sync::Mutex};
+use std::collections::BTreeMap;
 
 use tokio::sync::watch;
 
-use crate::{
-    model::{health::Condition, mount_key::MountKey},
-    work::tasks::locked,
-};
+use crate::model::{activity::Activity, health::Condition, mount_key::MountKey};
 
 #[derive(Default)]
 pub struct MountHealth {
     conditions: watch::Sender<BTreeMap<String, String>>,
-    /// How full each local filesystem is, in percent. A change triggers no report, and goes out with the next one.
-    used: Mutex<BTreeMap<String, u8>>,
+    activity: watch::Sender<Activity>,
 }
 
 impl MountHealth {
@@ -21,8 +17,8 @@ impl MountHealth {
         self.conditions.subscribe()
     }
 
-    pub fn used(&self) -> BTreeMap<String, u8> {
-        locked(&self.used).clone()
+    pub fn activity(&self) -> watch::Receiver<Activity> {
+        self.activity.subscribe()
     }
 
     pub(super) fn set_condition(&self, volume: &MountKey, condition: Condition) {
@@ -32,12 +28,24 @@ impl MountHealth {
         });
     }
 
+    pub(super) fn set_activity(&self, activity: Activity) {
+        self.activity.send_if_modified(|known| std::mem::replace(known, activity) != *known);
+    }
+
     pub(super) fn set_used(&self, volume: &MountKey, percent: u8) {
-        locked(&self.used).insert(volume.to_string(), percent);
+        self.edit_quietly(|activity| _ = activity.used.insert(volume.to_string(), percent));
     }
 
     pub(super) fn forget(&self, volume: &MountKey) {
         self.set_condition(volume, None);
-        locked(&self.used).remove(&volume.to_string());
+        self.edit_quietly(|activity| _ = activity.used.remove(&volume.to_string()));
+    }
+
+    /// The change goes out with the next report, so that a burst of calls causes no burst of reports.
+    fn edit_quietly(&self, edit: impl FnOnce(&mut Activity)) {
+        self.activity.send_if_modified(|activity| {
+            edit(activity);
+            false
+        });
     }
 }

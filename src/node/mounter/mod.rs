@@ -17,6 +17,7 @@ mod probes;
 mod publish;
 pub mod request;
 pub mod revocation;
+pub mod sampler;
 pub mod snapshot_dir;
 pub mod snapshot_mounts;
 mod stage;

@@ -116,9 +116,12 @@ impl Publisher {
         if mounts.has(&entry, options.read_only())? {
             return Ok(None);
         }
-        // The volume may have been staged before its mirror was promoted.
+        // The volume may have been staged before its mirror was promoted, or its revert began.
         if let Some(record) = volume.own_id().and_then(|id| self.cx.store.cache().find(id)) {
             record.check_not_replaced()?;
+            if record.is_reverting() {
+                record.check_whole()?;
+            }
         }
         if capability.sharing == Sharing::OneTarget
             && let Some(other) = mounts.holders(&staging).first()

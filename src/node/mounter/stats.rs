@@ -35,12 +35,21 @@ pub enum Usage {
     Unknown,
 }
 
+impl Usage {
+    /// How full a filesystem is, as `df` shows it.
+    pub(super) fn percent(&self) -> Option<u8> {
+        let &Self::Filesystem { bytes: Count { used, available, .. }, .. } = self else { return None };
+        Some(Bytes(used).percent_of(Bytes(used).plus(Bytes(available))))
+    }
+}
+
 pub struct Count {
     pub total: u64,
     pub used: u64,
     pub available: u64,
 }
 
+#[derive(Clone)]
 pub struct Stats {
     pub(super) cx: Arc<NodeContext>,
     pub(super) ledger: Arc<Ledger>,
@@ -77,10 +86,8 @@ impl Stats {
             Err(error) => (Usage::Unknown, Some(format!("{what} is broken: {error}"))),
         };
         self.health.set_condition(&volume, condition.clone());
-        if let Usage::Filesystem { bytes: Count { used, available, .. }, .. } = usage
-            && volume.own_id().is_some_and(VolumeId::is_local)
-        {
-            self.health.set_used(&volume, Bytes(used).percent_of(Bytes(used).plus(Bytes(available))));
+        if let Some(percent) = usage.percent().filter(|_| volume.own_id().is_some_and(VolumeId::is_local)) {
+            self.health.set_used(&volume, percent);
         }
         Ok((usage, condition.or_else(|| self.storage_condition(&volume))))
     }

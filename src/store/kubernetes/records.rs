@@ -38,6 +38,7 @@ const NODE_LABEL: &str = "cistern.dev/node";
 const CLAIM_LABEL: &str = "cistern.dev/claim-uid";
 const GROUP_LABEL: &str = "cistern.dev/group";
 const SOURCE_LABEL: &str = "cistern.dev/source";
+const TENANT_LABEL: &str = "cistern.dev/tenant";
 const VOLUME_LABEL: &str = "cistern.dev/volume-id";
 const REPLICATED_LABEL: &str = "cistern.dev/replicated";
 const INSTALLATION_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -109,7 +110,7 @@ impl Records {
         let label_selector = match selection {
             Selection::Volumes | Selection::Snapshots | Selection::Nfs | Selection::All => None,
             Selection::Node(name) => Some(format!("{NODE_LABEL}={}", short_name(name))),
-
+            Selection::Tenant(namespace) => Some(format!("{TENANT_LABEL}={namespace}")),
             Selection::Group(id) => Some(format!("{GROUP_LABEL}={id}")),
             Selection::CopiesOf(ids) => Some(format!(
                 "{SOURCE_LABEL} in ({})",
@@ -156,6 +157,7 @@ impl Records {
         labels.insert(NODE_LABEL.into(), short_name(&record.placement.node));
         labels.insert(EXCLUDED.0.into(), EXCLUDED.1.into());
         labels.extend(record.replication().map(|_| (REPLICATED_LABEL.into(), "true".into())));
+        labels.extend(record.tenant().map(|tenant| (TENANT_LABEL.into(), tenant.into())));
         labels.insert(VOLUME_LABEL.into(), identity.volume_id.to_string());
         labels.extend(identity.group.as_ref().map(|group| (GROUP_LABEL.into(), group.id.clone())));
         labels.extend(identity.source.as_ref().map(|source| (SOURCE_LABEL.into(), source.to_string())));
@@ -187,7 +189,7 @@ impl Records {
         let Revision { uid, version, .. } = &record.revision;
         let mut patch = whole_patch(record);
         let (node, replicated) = (short_name(&record.placement.node), record.replication().map(|_| "true"));
-        let labels = json!({NODE_LABEL: node, REPLICATED_LABEL: replicated, EXCLUDED.0: EXCLUDED.1});
+        let labels = json!({NODE_LABEL: node, REPLICATED_LABEL: replicated, TENANT_LABEL: record.tenant(), EXCLUDED.0: EXCLUDED.1});
         patch["metadata"] = json!({"uid": uid, "resourceVersion": version, "labels": labels});
         let (key, params, patch) = (record.key(), PatchParams::default(), Patch::Merge(patch));
         let (api, what) = (self.api(key.kind), format!("record {key}"));

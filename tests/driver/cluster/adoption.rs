@@ -1,10 +1,12 @@
-//! `cistern adopt`, killed after each of its writes.
+//! `cistern adopt`, whose controller is killed after each of its writes.
 
 use serde_json::{Value, json};
 
 use crate::support::{
     api::{self, CLAIM, VOLUME},
-    cluster::{Claim, Cluster, assert_says, is_killed_after},
+    cluster::{Claim, Cluster, assert_says},
+    operations::{await_end, await_saying, cancel, start_and_leave, step_of},
+    pods::create_pod,
 };
 
 fn adoption_of(claim: &Claim) -> String {
@@ -37,23 +39,29 @@ fn spec_of(claim: &Claim) -> Value {
 #[tokio::test]
 #[ignore = "needs the lab: make check"]
 async fn a_killed_adoption_finishes_or_rolls_back_and_the_claim_never_changes() {
-    let _cluster = Cluster::start().await;
+    let mut cluster = Cluster::start().await;
+    let controller = &mut cluster.controller;
     let nfs = json!({"nfs": {"server": "nas", "path": "/a/b", "readOnly": true}, "mountOptions": ["vers=3"]});
     let mut rolled_back = 0;
     for write in 1.. {
         let claim = claim_of_peer(&format!("claim-{write}"), &nfs);
-        let (adopt, before, old) = (format!("adopt default/{}", claim.name), claim.object(), spec_of(&claim));
-        if !is_killed_after(write, &adoption_of(&claim)) {
+        let (name, before, old) = (&claim.volume_name, claim.object(), spec_of(&claim));
+        if !controller.dies_during(&adoption_of(&claim), write).await {
+            await_end("Adoption", name, "Succeeded").await;
             break;
         }
-        let step = api::get("Adoption", &claim.volume_name).unwrap_or_default()["spec"]["step"].clone();
-        if ["RemoveOldVolume", "StopPods", "TakeOverStorage"].contains(&step.as_str().unwrap_or_default()) {
-            assert_says(&format!("{adopt} --roll-back"), true, &["Rolled back"]);
+        let can_roll_back = ["RemoveOldVolume", "StopPods", "TakeOverStorage"].contains(&&*step_of("Adoption", name));
+        if can_roll_back {
+            cancel("Adoption", name);
+            controller.revive().await;
+            await_end("Adoption", name, "Cancelled").await;
             assert_eq!(spec_of(&claim), old);
-            assert!(is_killed_after(write, &adoption_of(&claim)));
             rolled_back += 1;
         }
-        assert_says(&format!("{adopt} --yes"), true, &[]);
+        if !can_roll_back || controller.dies_during(&adoption_of(&claim), write).await {
+            controller.revive().await;
+        }
+        await_end("Adoption", name, "Succeeded").await;
         let new = spec_of(&claim);
         assert_eq!(
             (&new["csi"]["volumeAttributes"], &new["csi"]["readOnly"]),
@@ -62,13 +70,15 @@ async fn a_killed_adoption_finishes_or_rolls_back_and_the_claim_never_changes() 
         assert_eq!((&new["claimRef"], &new["mountOptions"]), (&old["claimRef"], &old["mountOptions"]));
         assert_eq!((claim.object(), api::list("Adoption").len()), (before, 0));
     }
-    assert!(rolled_back >= 5, "{rolled_back}");
+    assert!(rolled_back >= 4, "{rolled_back}");
 
     let deleted = claim_of_peer("deleted", &nfs);
     let old = spec_of(&deleted);
-    assert!(is_killed_after(5, &adoption_of(&deleted)));
-    api::patch(CLAIM, "deleted", json!({"metadata": {"finalizers": null}}));
-    api::delete(CLAIM, "deleted");
+    let pod = json!({"terminationGracePeriodSeconds": 600});
+    create_pod("lingering", "any", &[&deleted], pod);
+    start_and_leave(&adoption_of(&deleted));
+    await_saying("Adoption", &deleted.volume_name, "waiting for pod lingering").await;
+    api::erase(CLAIM, "deleted");
     assert_eq!((api::get(CLAIM, "deleted"), api::get(VOLUME, &deleted.volume_name)), (None, None));
     assert_says("adopt default/deleted --roll-back", true, &["Rolled back"]);
     assert_eq!(spec_of(&deleted), old);
@@ -113,7 +123,7 @@ mod guest {
         #[tokio::test]
         #[ignore = "needs the guest: make storage-long"]
         async fn an_lv_that_is_refused_goes_back_and_one_that_is_taken_survives_a_kill_after_every_write() {
-            let cluster = Cluster::on(Backend::Thin).await;
+            let mut cluster = Cluster::on(Backend::Thin).await;
             let node = &cluster.node;
             let of_topolvm = |name: &str| {
                 let place = json!({"key": "topology.topolvm.io/node", "operator": "In", "values": [node.name]});
@@ -137,10 +147,12 @@ mod guest {
             make_lv(node, "db");
             let claim = of_topolvm("db");
             // A write that finds its work done may count again, so every other run gets two.
-            let mut kills = 0;
-            while is_killed_after(1 + kills % 2, &adoption_of(&claim)) {
+            let controller = &mut cluster.controller;
+            let (mut has_died, mut kills) = (controller.dies_during(&adoption_of(&claim), 1).await, 0);
+            while has_died {
                 kills += 1;
                 assert!(kills < 40, "it makes no progress");
+                has_died = controller.dies_again(1 + kills % 2).await;
             }
             assert!(kills >= 6, "{kills}");
             assert_eq!(spec_of(&claim)["persistentVolumeReclaimPolicy"], "Delete");

@@ -56,6 +56,22 @@ async fn a_claim_that_asks_for_what_it_cannot_have_gets_nothing_even_if_the_requ
 
 #[tokio::test]
 #[ignore = "needs the lab: make check"]
+async fn a_class_gives_options_to_mkfs_and_a_claim_cannot() {
+    let cluster = Cluster::start().await;
+    let class = [("mkfsOptions", "-L ledger -O ^has_journal")];
+    let forward = Claim::annotated("default", "forward", "mkfsOptions=-F");
+    assert_refused(cluster.provision_with(&forward, 16, &class).await, Code::InvalidArgument, "mkfsOptions");
+    let claim = Claim::create("db");
+    let volume = cluster.provision_with(&claim, 16, &class).await.unwrap();
+    claim.take(&volume).await;
+    volume.mount(&cluster.node).await;
+    volume.unmount(&cluster.node).await;
+    let superblock = sh(&format!("dumpe2fs -h {}", cluster.node.raw(&volume.id)));
+    assert!(superblock.contains("ledger") && !superblock.contains("has_journal"), "{superblock}");
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: make check"]
 async fn a_claim_clones_one_of_its_own_namespace_and_no_other() {
     let cluster = Cluster::start().await;
     let source = Claim::create("source");

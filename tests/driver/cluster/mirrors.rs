@@ -1,5 +1,6 @@
 //! MirrorRelationships.
 
+mod failover;
 mod promotion;
 mod together;
 
@@ -165,7 +166,7 @@ async fn fails_over_mid_transfer_and_back(backend: Backend) -> u64 {
 mod slow {
     use super::*;
     use crate::support::{
-        cluster::{assert_says, is_killed_after, prepare_node},
+        cluster::{assert_says, prepare_node},
         http_get,
     };
 
@@ -182,19 +183,25 @@ mod slow {
 
     #[tokio::test]
     #[ignore = "needs the lab: make reliability"]
-    async fn a_move_does_not_go_on_with_a_claim_that_has_become_a_mirror() {
-        let pair = Pair::start(Backend::File, Backend::File).await;
+    async fn a_claim_that_becomes_a_mirror_while_its_move_has_stopped_moves_as_that_mirror() {
+        let mut pair = Pair::start(Backend::File, Backend::File).await;
         let claim = Claim::create("db");
-        for claim in [&claim, &Claim::create("other")] {
-            pair.written(claim, 4).await.unmount(&pair.cluster.node).await;
-        }
+        let other = pair.written(&Claim::create("other"), 64).await;
+        let expected = other.bytes();
+        other.unmount(&pair.cluster.node).await;
+        pair.written(&claim, 4).await.unmount(&pair.cluster.node).await;
         let there = format!("move db --to {} --yes", pair.far.name);
-        assert!(is_killed_after(1, &there));
-        claim.patch(json!({"metadata": {"annotations": {"cistern.dev/mirrorRelationship": "db"}}}));
+        pair.cluster.node.kill().await;
+        assert_says(&format!("{there} --timeout 1s"), false, &["the move has stopped"]);
+        pair.cluster.node.run().await;
+        claim.annotate("mirrorRelationship", "db");
         relate("db", "other", "reestablished");
         await_status("db", "established", "").await;
-        assert_says(&there, false, &["An earlier run", "it is a mirror"]);
-        assert_says("move db --abort", true, &["stays where it was"]);
+        assert_says(&there, true, &["An earlier run", "Moved"]);
+        let moved = claim.volume_on(&pair.far);
+        assert_refused(moved.stage(&pair.far).await, Code::FailedPrecondition, "it is a mirror");
+        promote("db").await;
+        assert!(moved.bytes_on(&pair.far).await == expected);
     }
 
     #[tokio::test]

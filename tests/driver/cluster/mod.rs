@@ -1,10 +1,13 @@
 //! What needs a real API server.
 
 mod adoption;
+mod allowances;
+mod annotation_edits;
 mod annotations;
 mod copies;
 mod explain;
 mod grants;
+mod growth;
 mod guard;
 mod identity;
 pub mod import;

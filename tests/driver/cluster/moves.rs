@@ -1,24 +1,17 @@
 //! `cistern move` and `cistern drain`. The tests play kubelet, and `make e2e` has the real one.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tonic::Code;
 
 use crate::support::{
     Backend, Volume,
     api::{self, VOLUME},
     assert_refused,
-    cluster::{Claim, assert_says, is_killed_after},
+    cluster::{Claim, assert_says},
     eventually,
     pair::{Pair, await_midway, intake_on},
+    pods::create_pod,
 };
-
-fn create_pod(name: &str, node: &str, claims: &[&Claim], mut spec: Value) {
-    let volume = |claim: &&Claim| json!({"name": claim.name, "persistentVolumeClaim": {"claimName": claim.name}});
-    spec["volumes"] = claims.iter().map(volume).collect();
-    (spec["nodeName"], spec["containers"]) = (node.into(), json!([{"name": "main", "image": "none"}]));
-    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": name, "uid": "1"});
-    api::create("Pod", json!({"metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec}));
-}
 
 fn in_background(args: String, succeeds: bool, words: &'static str) -> tokio::task::JoinHandle<String> {
     tokio::task::spawn_blocking(move || assert_says(&args, succeeds, &[words]))
@@ -69,8 +62,54 @@ async fn a_pods_volumes_move_together_with_their_last_writes(near: Backend, far:
 }
 
 mod slow {
+    use nix::sys::signal::Signal;
+
     use super::*;
-    use crate::support::{binary, sh};
+    use crate::support::{
+        operations::{await_end, await_saying, cancel, has_ended, start_and_leave, step_of},
+        sh,
+    };
+
+    /// Starts a move that can read nothing until the near agent gets SIGCONT, and waits for its copy.
+    async fn start_held_up(pair: &Pair, args: &str) {
+        pair.cluster.node.signal(Signal::SIGSTOP);
+        start_and_leave(args);
+        eventually("the copy made", async || intake_on(&pair.far)["status"]["phase"] == "Ready").await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability"]
+    async fn without_its_command_a_move_can_be_cancelled_waits_for_a_budget_and_finishes() {
+        let pair = Pair::start(Backend::File, Backend::File).await;
+        let (near, claim) = (&pair.cluster.node, Claim::create("db"));
+        let volume = pair.cluster.used_volume(&claim).await;
+        create_pod("db", &near.name, &[&claim], json!({}));
+        let drain = format!("drain {} --yes", near.name);
+        start_held_up(&pair, &drain).await;
+        assert_says(&format!("drain {} --abort", near.name), true, &["stays where it was", "is cancelled"]);
+        pair.await_records(1, 0).await;
+
+        let there = format!("move db --to {} --yes", pair.far.name);
+        start_held_up(&pair, &there).await;
+        api::delete("Move", &claim.volume_name);
+        pair.await_records(1, 0).await;
+        eventually("the Move gone", async || api::list("Move").is_empty()).await;
+
+        start_held_up(&pair, &drain).await;
+        let budget = json!({"metadata": {"name": "quorum"}, "spec": {"selector": {}, "minAvailable": 1}});
+        api::create("PodDisruptionBudget", budget);
+        near.signal(Signal::SIGCONT);
+        await_saying("Move", &claim.volume_name, "budget quorum").await;
+        let is_evicted = || api::get("Pod", "db").unwrap()["metadata"]["deletionTimestamp"].is_string();
+        assert!(!is_evicted());
+        volume.assert_intact(near).await;
+        api::delete("PodDisruptionBudget", "quorum");
+        eventually("the eviction", async || is_evicted()).await;
+        api::erase("Pod", "db");
+        await_end("Drain", &near.name, "Succeeded").await;
+        Volume { capability: volume.capability, ..claim.volume_on(&pair.far) }.assert_intact(&pair.far).await;
+        pair.cluster.await_nothing_left().await;
+    }
 
     #[tokio::test]
     #[ignore = "needs the lab: make reliability"]
@@ -86,17 +125,15 @@ mod slow {
         let volume = pair.cluster.used_volume(&claim).await;
         sh(&format!("sed -i s/closed/blank/ {}", near.path(&format!("state/marks/{}.json", volume.id))));
         let there = format!("move db --to {} --yes", pair.far.name);
-        assert!(is_killed_after(2, &there));
-        eventually("the copy made", async || intake_on(&pair.far)["status"]["phase"] == "Ready").await;
+        start_held_up(&pair, &there).await;
         let backup = [
-            ("Move", api::list("Move").remove(0)),
             (VOLUME, api::list(VOLUME).remove(0)),
             ("LogicalVolume", volume.record().unwrap()),
             ("LogicalVolume", intake_on(&pair.far)),
+            ("Move", api::list("Move").remove(0)),
         ];
-        // A journal that is deleted by hand stays until the move has ended.
-        api::delete("Move", &claim.volume_name);
-        assert_says(&there, true, &["An earlier run", "Moved"]);
+        near.signal(Signal::SIGCONT);
+        await_end("Move", &claim.volume_name, "Succeeded").await;
         let moved = Volume { capability: volume.capability.clone(), ..claim.volume_on(&pair.far) };
         pair.await_records(0, 1).await;
 
@@ -112,12 +149,6 @@ mod slow {
         moved.assert_intact(&pair.far).await;
     }
 
-    /// Kills one run after another, each after a write or two, until the claim's journal has come to `step`.
-    fn run_as_far_as(step: &str, claim: &Claim, args: &str) {
-        assert!(is_killed_after(step, args), "it ended before {step}");
-        assert_eq!(api::get("Move", &claim.volume_name).unwrap()["spec"]["step"], step);
-    }
-
     #[tokio::test]
     #[ignore = "needs the lab: make reliability"]
     async fn the_source_is_kept_if_the_destination_is_lost_after_the_switch() {
@@ -125,14 +156,15 @@ mod slow {
         let claim = Claim::create("db");
         let volume = pair.cluster.used_volume(&claim).await;
         let there = format!("move db --to {} --yes", pair.far.name);
-        run_as_far_as("RemoveSource", &claim, &there);
+        assert!(pair.cluster.controller.dies_during(&there, "RemoveSource").await);
         pair.far.kill().await;
         api::patch_status("Node", &pair.far.name, json!({"conditions": [{"type": "Ready", "status": "Unknown"}]}));
-        assert_says(&there, false, &["is not ready, so its source is kept"]);
+        pair.cluster.controller.revive().await;
+        assert_says(&format!("{there} --timeout 1s"), false, &["is not ready, so its source is kept", "keeps trying"]);
         api::erase("Node", &pair.far.name);
         assert_says(&format!("retire-node {} --yes", pair.far.name), true, &[]);
 
-        assert_says(&there, false, &["its copy has gone"]);
+        await_saying("Move", &claim.volume_name, "its copy has gone").await;
         assert_says("move db --abort", true, &[&format!("its source {} is kept", volume.id)]);
         assert!(api::list("Move").is_empty());
         volume.assert_intact(&pair.cluster.node).await;
@@ -147,23 +179,14 @@ mod slow {
         let (expected, near) = (volumes[0].bytes(), pair.cluster.node.name.clone());
         volumes[0].unmount(&pair.cluster.node).await;
         create_pod("db", "", &[&claims[0], &claims[1]], json!({}));
-        let mut moving = std::process::Command::new(binary("CISTERN_BIN"));
-        let mut moving = moving.args(["move", "data", "--to", &pair.far.name, "--yes"]).spawn().unwrap();
-        eventually("the wait for the second volume", async || {
-            api::list("LogicalVolume")
-                .iter()
-                .any(|record| record["status"]["obstacle"].to_string().contains("is mounted"))
-        })
-        .await;
-        moving.kill().and_then(|()| moving.wait()).unwrap();
+        start_and_leave(&format!("move data --to {} --yes", pair.far.name));
+        await_saying("Move", &claims[1].volume_name, "is mounted").await;
         pair.cluster.node.kill().await;
         api::erase("Node", &near);
         assert_says(&format!("retire-node {near} --yes"), true, &[]);
 
-        create_pod("next", "", &[&claims[0], &claims[1]], json!({}));
-        assert_says("move data --abort", false, &["its copy is whole"]);
-        assert_says(&format!("move data --to {} --yes --timeout 1s", pair.far.name), false, &["switching to the copy"]);
-        assert_says("move log --abort", true, &["default/log has lost its source"]);
+        await_end("Move", &claims[0].volume_name, "Succeeded").await;
+        assert!(await_end("Move", &claims[1].volume_name, "Failed").await.contains("default/log has lost its source"));
         pair.await_records(0, 1).await;
         assert!(claims[0].volume_on(&pair.far).bytes_on(&pair.far).await == expected);
     }
@@ -213,19 +236,22 @@ mod slow {
         #[tokio::test]
         #[ignore = "needs the lab: make reliability-long"]
         async fn a_move_that_is_killed_after_any_write_finishes_or_is_given_up_with_the_data_whole() {
-            let pair = Pair::start(Backend::File, Backend::File).await;
-            let (nodes, claim) = ([&pair.cluster.node, &pair.far], Claim::create("db"));
+            let mut pair = Pair::start(Backend::File, Backend::File).await;
+            let claim = Claim::create("db");
             let volume = pair.written(&claim, 64).await;
-            let (mut expected, mut at, mut aborted) = (volume.bytes(), 0, 0);
-            volume.unmount(nodes[0]).await;
+            let (mut expected, mut at, mut aborted, name) = (volume.bytes(), 0, 0, &claim.volume_name);
+            volume.unmount(&pair.cluster.node).await;
             for writes in 1_u64.. {
+                let (controller, nodes) = (&mut pair.cluster.controller, [&pair.cluster.node, &pair.far]);
                 let there = format!("move db --to {} --yes", nodes[1 - at].name);
-                if !is_killed_after(writes, &there) {
+                if !controller.dies_during(&there, writes).await {
                     break;
                 }
-                let step = api::get("Move", &claim.volume_name).unwrap_or_default()["spec"]["step"].take();
-                if ["Copy", "Fence", "LastChanges"].contains(&step.as_str().unwrap_or_default()) {
-                    assert_says("move db --abort", true, &["stays where it was"]);
+                let can_go_back = ["Copy", "Fence", "LastChanges"].contains(&&*step_of("Move", name));
+                if can_go_back {
+                    cancel("Move", name);
+                    controller.revive().await;
+                    assert!(await_end("Move", name, "Cancelled").await.contains("stays where it was"));
                     aborted += 1;
                     let volume = claim.volume_on(nodes[at]);
                     volume.mount(nodes[at]).await;
@@ -233,14 +259,36 @@ mod slow {
                     volume.scribble(0..4, writes);
                     expected = volume.bytes();
                     volume.unmount(nodes[at]).await;
-                    assert!(is_killed_after(writes, &there));
                 }
-                assert_says(&there, true, &[]);
+                if !can_go_back || controller.dies_during(&there, writes).await {
+                    controller.revive().await;
+                }
+                await_end("Move", name, "Succeeded").await;
                 at = 1 - at;
                 assert!(claim.volume_on(nodes[at]).bytes_on(nodes[at]).await == expected, "after {writes} writes");
                 pair.await_records(1 - at, at).await;
             }
             assert!(aborted >= 8, "{aborted}");
+        }
+
+        #[tokio::test]
+        #[ignore = "needs the lab: make reliability-long"]
+        async fn a_move_whose_source_node_is_lost_midway_deletes_its_copy_and_keeps_the_source() {
+            let mut pair = Pair::start(Backend::File, Backend::File).await;
+            let claim = Claim::create("db");
+            let volume = pair.written(&claim, 12 << 10).await;
+            let expected = volume.bytes();
+            volume.unmount(&pair.cluster.node).await;
+            start_and_leave(&format!("move db --to {} --yes --bandwidth 2Mi --timeout 8s", pair.far.name));
+            await_midway(&pair.far).await;
+            pair.cluster.node.kill().await;
+            let status = json!({"conditions": [{"type": "Ready", "status": "Unknown"}]});
+            api::patch_status("Node", &pair.cluster.node.name, status);
+            assert!(await_end("Move", &claim.volume_name, "Failed").await.contains("stays where it was"));
+            pair.await_records(1, 0).await;
+            pair.far.assert_clean();
+            pair.cluster.node.run().await;
+            assert!(claim.volume_on(&pair.cluster.node).bytes_on(&pair.cluster.node).await == expected);
         }
 
         #[tokio::test]
@@ -281,18 +329,20 @@ mod slow {
         #[tokio::test]
         #[ignore = "needs the lab: make reliability-long"]
         async fn a_claim_that_is_switching_finishes_even_if_its_companion_has_lost_its_copy() {
-            let pair = Pair::start(Backend::File, Backend::File).await;
-            let there = |claim: &Claim| format!("move {} --to {} --yes", claim.name, pair.far.name);
+            let mut pair = Pair::start(Backend::File, Backend::File).await;
             for step in ["LastChanges", "Switch"] {
                 let claims = ["data", "log"].map(|name| Claim::create(&format!("{name}-{}", step.to_lowercase())));
                 let volumes = [pair.cluster.used_volume(&claims[0]).await, pair.cluster.used_volume(&claims[1]).await];
-                run_as_far_as("Switch", &claims[0], &there(&claims[0]));
-                run_as_far_as(step, &claims[1], &there(&claims[1]));
+                create_pod(&claims[0].name, "", &[&claims[0], &claims[1]], json!({}));
+                let there = format!("move {} --to {} --yes", claims[0].name, pair.far.name);
+                assert!(pair.cluster.controller.dies_during(&there, "Switch").await);
+                api::patch("Move", &claims[1].volume_name, json!({"spec": {"step": step}}));
                 let lost = api::get("Move", &claims[1].volume_name).unwrap()["spec"]["copy"].take();
                 api::erase("LogicalVolume", lost.as_str().unwrap().split('-').nth(1).unwrap());
-                create_pod(&claims[0].name, "", &[&claims[0], &claims[1]], json!({}));
+                pair.cluster.controller.revive().await;
 
-                assert_says(&there(&claims[1]), false, &[]);
+                await_end("Move", &claims[0].volume_name, "Succeeded").await;
+                assert!(!has_ended("Move", &claims[1].volume_name));
                 assert_says(&format!("move {} --abort", claims[1].name), true, &["stays where it was"]);
                 volumes[1].assert_intact(&pair.cluster.node).await;
                 let moved = Volume { capability: volumes[0].capability.clone(), ..claims[0].volume_on(&pair.far) };

@@ -5,9 +5,11 @@ use serde_json::{Value, json};
 
 use super::service::Service;
 use crate::support::{
-    Driver,
+    Backend, Driver,
     api::{self, CLAIM, VOLUME},
-    cluster::{Claim, Cluster, assert_says, create_class, lose_etcd, prepare_controller, prepare_node, records_of},
+    cluster::{
+        Claim, Cluster, as_node, assert_says, create_class, lose_etcd, prepare_controller, prepare_node, records_of,
+    },
     eventually,
 };
 
@@ -59,6 +61,34 @@ async fn with_node_finalize_a_stateful_set_starts_again_on_another_node() {
     with(&mut provisioner, "the pod on the other node", || runs_on(&heir)).await;
     with(&mut provisioner, "only the new PV", || api::list(VOLUME).len() == 1 && report().is_none()).await;
     assert_eq!((records_of(&cluster.node).len(), records_of(&heir).len()), (0, 1));
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: make reliability"]
+async fn a_pod_with_several_new_claims_lands_on_a_node_that_has_room_for_all() {
+    let cluster = Cluster::of(as_node(Driver::prepare(Backend::File, 24)), prepare_controller()).await;
+    let (small, roomy) = (&cluster.node, cluster.add_node(prepare_node()).await);
+    let set_cordon = |is_on: bool| api::patch("Node", &roomy.name, json!({"spec": {"unschedulable": is_on}}));
+    set_cordon(true);
+    let _kubernetes = (Service::controller_manager(&cluster.controller), Service::scheduler(&cluster.controller));
+    let _provisioner = Service::lone_provisioner(&cluster.controller);
+    let claims = ["data", "log"].map(Claim::create);
+    let volumes = claims.each_ref().map(|it| json!({"name": it.name, "persistentVolumeClaim": {"claimName": it.name}}));
+    let spec = json!({"volumes": volumes, "containers": [{"name": "main", "image": "none"}]});
+    api::create("Pod", json!({"metadata": {"name": "db"}, "spec": spec}));
+    eventually("the small node given up", async || {
+        claims.iter().any(|claim| claim.events().contains("of its pod as well"))
+    })
+    .await;
+    assert_eq!((api::list(VOLUME).len(), small.stored().iter().filter(|name| name.contains(".img")).count()), (0, 1));
+
+    // Without published capacities, the scheduler could choose the full node again and again.
+    api::patch("Node", &small.name, json!({"spec": {"unschedulable": true}}));
+    set_cordon(false);
+    eventually("the pod on the other node", async || api::get("Pod", "db").unwrap()["spec"]["nodeName"] == roomy.name)
+        .await;
+    assert_eq!(records_of(&roomy).len(), 2);
+    cluster.await_nothing_left().await;
 }
 
 #[tokio::test]

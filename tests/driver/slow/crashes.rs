@@ -10,36 +10,15 @@ use tonic::Status;
 use crate::support::{
     Backend, Driver, Volume,
     api::{self, VOLUME},
-    binary, block,
+    block,
     cluster::{Claim, Cluster, prepare_controller, prepare_node},
     csi, eventually, exists, filesystem,
 };
 
-fn with_crash_points(mut driver: Driver) -> Driver {
-    driver.program = vec![binary("CISTERN_DEBUG_BIN")];
-    driver.env.push(("CISTERN_CRASH_COUNTDOWN".into(), driver.path("countdown")));
-    driver
-}
-
 async fn start(backend: Backend) -> Driver {
-    let mut driver = with_crash_points(Driver::prepare(backend, 1024));
+    let mut driver = Driver::prepare(backend, 1024).with_crash_points();
     driver.run().await;
     driver
-}
-
-fn arm(driver: &Driver, step: usize) {
-    fs::write(driver.path("countdown"), format!("{} {step}", driver.pid())).unwrap();
-}
-
-/// Where the driver has died, if it has.
-fn place_of_death(driver: &Driver) -> Option<String> {
-    fs::read_to_string(driver.path("countdown")).ok().filter(|text| text.starts_with("after"))
-}
-
-fn disarm(driver: &Driver) -> Option<String> {
-    let place = place_of_death(driver);
-    fs::remove_file(driver.path("countdown")).unwrap();
-    place
 }
 
 /// Runs `call` once for each of its steps and each way to go on. `check` learns whether the call went through, and
@@ -54,9 +33,9 @@ async fn at_every_step<S>(
     let before = driver.belongings();
     for (step, retried) in (1..).flat_map(|step| [(step, true), (step, false)]) {
         let scene = set_up(driver).await;
-        arm(driver, step);
+        driver.arm(step);
         let outcome = call(driver, &scene).await;
-        let place = disarm(driver);
+        let place = driver.disarm();
         if let Some(place) = &place {
             println!("{operation}: killed {place}, step {step}, retried: {retried}");
             driver.exit_status().await;
@@ -295,17 +274,17 @@ mod guest {
 #[tokio::test]
 #[ignore = "needs the lab: make reliability"]
 async fn controller_and_agent_in_a_cluster() {
-    let mut cluster = Cluster::of(with_crash_points(prepare_node()), with_crash_points(prepare_controller())).await;
+    let mut cluster = Cluster::of(prepare_node().with_crash_points(), prepare_controller().with_crash_points()).await;
     for role in ["controller", "node"] {
         for (step, retried) in (1..).flat_map(|step| [(step, true), (step, false)]) {
             let claim = Claim::create(&format!("{role}-{step}-{retried}"));
             let victim = if role == "node" { &cluster.node } else { &cluster.controller };
-            arm(victim, step);
+            victim.arm(step);
             tokio::select! {
                 () = live_out(&cluster, &claim) => {}
-                () = eventually("the kill", async || place_of_death(victim).is_some()) => {}
+                () = eventually("the kill", async || victim.place_of_death().is_some()) => {}
             }
-            let Some(place) = disarm(victim) else {
+            let Some(place) = victim.disarm() else {
                 assert!(step > 1);
                 println!("crash points: {role} in a cluster {}", step - 1);
                 break;

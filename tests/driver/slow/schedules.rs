@@ -63,6 +63,18 @@ async fn a_policy_cuts_snapshots_on_its_schedule_and_keeps_the_newest() {
             && api::get("VolumeSnapshot", seen.last().unwrap()).is_some()
     );
 
+    // An edit takes one claim off the schedule, and puts another on it.
+    let other = Claim::create("other");
+    cluster.used_volume(&other).await;
+    api::patch_status(CLAIM, "other", json!({"phase": "Bound"}));
+    claim.annotate("snapshotPolicy", "none");
+    other.annotate("snapshotPolicy", "often");
+    claim.await_event("snapshotPolicy is now none").await;
+    api::patch("SnapshotPolicy", "often", json!({"spec": {"schedule": "*/2 * * * * *"}}));
+    let names = || api::list("VolumeSnapshot").iter().map(|it| api::name_of(it).to_owned()).collect::<Vec<_>>();
+    eventually("a snapshot of the other", async || names().iter().any(|name| name.starts_with("other-"))).await;
+    assert!(names().iter().all(|name| name.starts_with("other-") || seen.contains(name)), "{:?}", names());
+
     api::delete("SnapshotPolicy", "often");
     definitions.remove();
 }

@@ -32,6 +32,11 @@ impl Service {
         Self::control_plane("kube-controller-manager", &[controllers, "--pvclaimbinder-sync-period=1s"], home)
     }
 
+    /// Adds the chart's rules to the roles `view`, `edit` and `admin`.
+    pub fn role_aggregator(home: &Driver) -> Self {
+        Self::control_plane("kube-controller-manager", &["--controllers=clusterrole-aggregation-controller"], home)
+    }
+
     pub fn scheduler(home: &Driver) -> Self {
         Self::control_plane("kube-scheduler", &[], home)
     }

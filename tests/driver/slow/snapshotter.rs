@@ -5,7 +5,12 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::service::Service;
-use crate::support::{Driver, api, cluster::account, sh};
+use crate::support::{
+    Driver,
+    api::{self, Request},
+    cluster::account,
+    csi, sh,
+};
 
 /// The provisioner now and then leaves this on a snapshot that it has restored, for five minutes.
 pub const SOURCE_FINALIZER: &str = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection";
@@ -32,6 +37,23 @@ impl Definitions {
         sh("kubectl delete volumesnapshots,volumesnapshotcontents --all --all-namespaces --timeout 1m");
         sh(&format!("kubectl delete -k {} --timeout 1m", self.0));
     }
+}
+
+/// Gives a snapshot of `claim` to the namespace `default`, with no snapshot controller. It can be repeated.
+pub async fn publish(name: &str, snapshot: &csi::Snapshot, claim: &str) -> kube::Result<()> {
+    let content = json!({
+        "driver": "csi.cistern.dev", "deletionPolicy": "Delete", "source": {"snapshotHandle": snapshot.snapshot_id},
+        "volumeSnapshotRef": {"namespace": "default", "name": name},
+    });
+    let metadata = json!({"name": name, "annotations": {"cistern.dev/claim": claim}});
+    let source = json!({"source": {"volumeSnapshotContentName": name}});
+    for (kind, spec) in [("VolumeSnapshotContent", content), ("VolumeSnapshot", source)] {
+        match api::request(kind, Request::Create(json!({"metadata": metadata, "spec": spec}))).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => {}
+            outcome => drop(outcome?),
+        }
+    }
+    Ok(())
 }
 
 /// `changes` is merged into a class of Cistern's.

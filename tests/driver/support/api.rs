@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::{runtime::Runtime, sync::OnceCell};
 
 pub const RECORDS: [&str; 4] = ["LogicalVolume", "NfsVolume", "LogicalSnapshot", "NfsSnapshot"];
+pub const OPERATIONS: [&str; 5] = ["Move", "Drain", "Adoption", "Revert", "Failover"];
 pub const CLAIM: &str = "PersistentVolumeClaim";
 pub const VOLUME: &str = "PersistentVolume";
 
@@ -34,9 +35,12 @@ async fn api(kind: &str) -> (Api<DynamicObject>, ApiResource) {
         "ClusterRole" => ("rbac.authorization.k8s.io", "v1"),
         "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
         "VolumeSnapshot" | "VolumeSnapshotContent" => ("snapshot.storage.k8s.io", "v1"),
-        "NodePools" | "ExportPolicy" | "SnapshotPolicy" | "VolumeReference" | "MirrorRelationship" | "Adoption"
-        | "Move" => ("cistern.dev", "v1alpha1"),
-        _ if kind.ends_with("SharedVolume") || RECORDS.contains(&kind) => ("cistern.dev", "v1alpha1"),
+        "NodePools" | "ExportPolicy" | "SnapshotPolicy" | "VolumeReference" | "MirrorRelationship" | "VolumeReport" => {
+            ("cistern.dev", "v1alpha1")
+        }
+        _ if kind.ends_with("SharedVolume") || RECORDS.contains(&kind) || OPERATIONS.contains(&kind) => {
+            ("cistern.dev", "v1alpha1")
+        }
         _ => ("", "v1"),
     };
     let mut resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));

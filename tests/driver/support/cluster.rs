@@ -9,7 +9,7 @@ use tonic::Status;
 
 use super::{
     Backend, Driver, Volume,
-    api::{self, CLAIM, RECORDS, VOLUME},
+    api::{self, CLAIM, OPERATIONS, RECORDS, VOLUME},
     binary, csi, eventually, map,
 };
 
@@ -73,7 +73,13 @@ pub async fn take_turn() -> MutexGuard<'static, ()> {
     let turn = TURN.lock().await;
     api::erase_all(&["MutatingWebhookConfiguration", "SharedVolume", "ClusterSharedVolume", "kube-public/Pod"]);
     api::erase_all(&["StatefulSet", "Pod", "NodePools", "Node", "CSINode", "StorageClass", "Lease"]);
-    api::erase_all(&["MirrorRelationship", "Move", "kube-public/ResourceQuota"]);
+    api::erase_all(&[
+        "MirrorRelationship",
+        "PodDisruptionBudget",
+        "default/ResourceQuota",
+        "kube-public/ResourceQuota",
+    ]);
+    api::erase_all(&OPERATIONS);
     api::erase_all(&[
         "cistern-system/StatefulSet",
         "cistern-system/Pod",
@@ -293,6 +299,15 @@ impl Claim {
         let own =
             events.iter().filter(|event| event["involvedObject"]["uid"] == self.volume_name.trim_start_matches("pvc-"));
         own.map(|event| format!("{} {}", event["reason"], event["message"])).collect::<Vec<_>>().join("\n")
+    }
+
+    pub async fn await_event(&self, words: &str) {
+        eventually(&format!("an event that says {words:?}"), async || self.events().contains(words)).await;
+    }
+
+    /// `key` is written without its prefix.
+    pub fn annotate(&self, key: &str, value: &str) {
+        self.patch(json!({"metadata": {"annotations": {format!("cistern.dev/{key}"): value}}}));
     }
 
     pub fn from(object: &Value) -> Self {

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::cluster::CLASS;
 
 pub const ACROSS_NAMESPACES: &str = include_str!("../../../deploy/examples/across-namespaces.yaml");
+pub const ALLOWANCE: &str = include_str!("../../../deploy/examples/allowance.yaml");
 pub const ANNOTATIONS: &str = include_str!("../../../deploy/examples/annotations.yaml");
 pub const IMPORT: &str = include_str!("../../../deploy/examples/import.yaml");
 pub const SNAPSHOT_POLICY: &str = include_str!("../../../deploy/examples/snapshot-policy.yaml");

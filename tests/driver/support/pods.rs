@@ -1,10 +1,19 @@
-//! A pod that does all it can to keep its mounts.
+//! Pods, which without a kubelet are only objects.
 
 use serde_json::{Value, json};
 
-use super::{api, eventually};
+use super::{api, cluster::Claim, eventually};
 
 const STUBBORN: &str = "stubborn";
+
+/// A pod of a StatefulSet.
+pub fn create_pod(name: &str, node: &str, claims: &[&Claim], mut spec: Value) {
+    let volume = |claim: &&Claim| json!({"name": claim.name, "persistentVolumeClaim": {"claimName": claim.name}});
+    spec["volumes"] = claims.iter().map(volume).collect();
+    (spec["nodeName"], spec["containers"]) = (node.into(), json!([{"name": "main", "image": "none"}]));
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": name, "uid": "1"});
+    api::create("Pod", json!({"metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec}));
+}
 
 /// A running pod with a disruption budget that allows no eviction, a grace period of a day, and a finalizer.
 pub fn stubborn_pod(namespace: &str, node: &str, claim: &str, labels: &Value) {

@@ -22,6 +22,7 @@ use crate::{
         object::{Object, ObjectKind, annotation, dynamic_api, label, resource_of},
         shared_volume::SharedVolume,
     },
+    model::share::OWNER,
     model::{
         error::ModelError,
         share::{DATA_CLAIM, LABEL},
@@ -32,9 +33,6 @@ use crate::{
 
 /// The value of `DATA_CLAIM` that asks for empty storage.
 const NEW: &str = "new";
-/// The annotation, on the data claim and its PersistentVolume, that holds the shared volume's full name.
-/// Under `cistern.dev/` it would be read as a setting of the claim.
-pub const OWNER: &str = "csi.cistern.dev/shared-volume";
 
 /// The keys that have storage, each with the value of its `OWNER` annotation.
 type Storage = HashMap<ShareKey, Option<String>>;

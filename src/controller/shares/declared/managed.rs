@@ -9,7 +9,6 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Persis
 use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::json;
 
-use super::identity::OWNER;
 use crate::{
     controller::{
         error::Result,
@@ -29,7 +28,7 @@ use crate::{
         error::ModelError,
         mount_options::MountOptions,
         settings::Settings,
-        share::{self, LABEL},
+        share::{self, LABEL, OWNER},
         share_key::ShareKey,
         size::Bytes,
     },

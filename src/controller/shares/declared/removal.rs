@@ -9,7 +9,7 @@ use kube::api::ObjectMeta;
 use super::{
     consumers::Consumers,
     external::ExternalStorage,
-    identity::{OWNER, Owner, Owners},
+    identity::{Owner, Owners},
     managed::ManagedStorage,
     syncing::Syncs,
 };
@@ -24,6 +24,7 @@ use crate::{
         object::{annotation, is_terminating},
         shared_volume::{self, SharedVolume, uid_of},
     },
+    model::share::OWNER,
     model::{claim::ClaimRef, share::FORCE_DELETE, share_key::ShareKey},
     work::queue::Requeue,
 };

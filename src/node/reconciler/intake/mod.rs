@@ -1,4 +1,4 @@
-//! Carries out the passes of a volume's intake: for a copy from another pool or from a backup, a move or a mirror.
+//! Carries out the passes of a volume's intake: for a copy from another pool or from a backup, a move, a mirror or a revert.
 //! Runs in the reconciler, on the node that receives the data.
 //!
 //! Only the volume's format mark permits the writing, whatever its record says.
@@ -81,6 +81,11 @@ impl IntakeRunner {
     pub(super) async fn run_pass(&self, record: &mut Record) -> Result<()> {
         let Some(pass) = record.passes().due().cloned() else { return Ok(()) };
         let (pool, id) = (&self.cx.pools.of(record)?, record.id().clone());
+        if pass.role == Role::Fenced && pass.from.is_none() {
+            // Staging reads the record under the same lock, so no mount can follow.
+            self.unmounter.release_unused(&id).await?;
+            return end_pass(&*self.cx.store, record, &pass, false).await;
+        }
         let status = admit(pool).await.status(Some(&id)).await?;
         let stored = status.volume.ok_or_else(|| ModelError::NoSuchVolume(id.to_string()))?;
         let Some(mut mark) = self.open_mark(pool, record, &pass, stored).await? else {
@@ -155,9 +160,9 @@ async fn close(marks: &Marks, pool: &NamedPool, record: &Record, mark: Mark) -> 
     }
     pool.storage.set_unfinished(id, false).await?;
     let state = if is_blank { MarkState::Blank } else { MarkState::Closed };
-    // A moved volume or a promoted mirror replaces one that pods have used. So it is never removed as unused, and
-    // mounts even if it cannot grow.
-    let is_replacement = !is_blank && record.identity.source.is_none();
+    // A moved or reverted volume, or a promoted mirror, replaces one that pods have used. So it is never removed as
+    // unused, and mounts even if it cannot grow.
+    let is_replacement = !is_blank && (record.identity.source.is_none() || record.is_reverting());
     let closed = Mark { state, staged: is_replacement, fitted: is_replacement.then_some(Bytes(0)), ..mark };
     marks.write(id, closed).await.map(drop)
 }

@@ -27,7 +27,7 @@ impl Turns {
         Self { normal: Semaphore::new(MAX_TRANSFERS), slow: Semaphore::new(MAX_SLOW_TRANSFERS) }
     }
 
-    /// Waits for a turn, and says so in the record if none is free. Moves and promotions need no turn.
+    /// Waits for a turn, and says so in the record if none is free. Moves, reverts and promotions need no turn.
     pub async fn take(
         &self,
         store: &dyn Store,
@@ -35,7 +35,8 @@ impl Turns {
         pass: &Pass,
         stop: &Stop,
     ) -> Result<Option<SemaphorePermit<'_>>> {
-        if record.identity.source.is_none() && (record.mirror().is_none() || pass.role != Role::Interim) {
+        let is_awaited = record.identity.source.is_none() && (record.mirror().is_none() || pass.role != Role::Interim);
+        if is_awaited || record.is_reverting() {
             return Ok(None);
         }
         let is_slowed = record.intake().is_some_and(|intake| intake.rate.is_some());

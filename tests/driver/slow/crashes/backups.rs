@@ -4,7 +4,7 @@ use std::{fs, time::Duration};
 
 use tonic::Status;
 
-use super::{at_every_step, delete_all_but, place_of_death, with_crash_points};
+use super::{at_every_step, delete_all_but};
 use crate::support::{
     Backend, Driver, Volume, block,
     bucket::Bucket,
@@ -23,7 +23,7 @@ struct Scene {
 impl Scene {
     async fn start(backend: Backend) -> (Driver, Self) {
         let bucket = Bucket::new();
-        let driver = bucket.start(with_crash_points(Driver::for_snapshots(backend)), "").await;
+        let driver = bucket.start(Driver::for_snapshots(backend).with_crash_points(), "").await;
         let volume = driver.create("data", 4, block()).await;
         volume.mount(&driver).await;
         volume.scribble(0..1024, 0);
@@ -57,7 +57,7 @@ impl Scene {
 /// Waits for the steps that follow a call's answer, such as the removal of an uploaded snapshot.
 async fn settle(driver: &Driver) -> Result<(), Status> {
     let (countdown, mut seen) = (|| fs::read_to_string(driver.path("countdown")).ok(), None);
-    while place_of_death(driver).is_none() && std::mem::replace(&mut seen, countdown()) != seen {
+    while driver.place_of_death().is_none() && std::mem::replace(&mut seen, countdown()) != seen {
         tokio::time::sleep(Duration::from_secs(if driver.backend == Backend::File { 1 } else { 5 })).await;
     }
     Ok(())

@@ -3,11 +3,11 @@
 mod guest {
     use std::cell::Cell;
 
-    use super::super::{at_every_step, expand_on, small_volume, stage_on, with_canary, with_crash_points};
+    use super::super::{at_every_step, expand_on, small_volume, stage_on, with_canary};
     use crate::support::{Backend, Driver, Volume, luks::FIRST_PASSPHRASE, sh};
 
     async fn start(backend: Backend) -> Driver {
-        let mut driver = with_crash_points(Driver::encrypting(backend, 1024));
+        let mut driver = Driver::encrypting(backend, 1024).with_crash_points();
         driver.run().await;
         driver
     }

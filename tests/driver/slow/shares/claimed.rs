@@ -10,7 +10,9 @@ use crate::support::{
     assert_refused, block,
     cluster::{Claim, Cluster, assert_says, prepare_node},
     csi::{self, volume_capability::access_mode::Mode},
-    eventually, filesystem, sh, with_mode,
+    eventually, filesystem,
+    operations::{await_end, await_saying, start_and_leave},
+    sh, with_mode,
 };
 
 fn many(mut request: csi::CreateVolumeRequest, parameter: &str) -> csi::CreateVolumeRequest {
@@ -85,6 +87,44 @@ async fn a_server_lives_as_long_as_its_volume_and_not_as_its_record() {
     backing.assert_canary(1);
     backing.unmount(&cluster.node).await;
     cluster.await_nothing_left().await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: make reliability"]
+async fn a_share_moves_with_its_server_and_takes_another_export_policy() {
+    let (cluster, _kubernetes) = start().await;
+    let (far, claim) = (cluster.add_node(prepare_node()).await, Claim::create("many"));
+    let volume =
+        cluster.controller.try_create(many(Cluster::request(&cluster.node, &claim, 16), "true")).await.unwrap();
+    claim.take(&volume).await;
+    let backing_on = async |node: &Driver| {
+        let is_there = |found: &serde_json::Value| found["spec"]["nodeAffinity"].to_string().contains(&node.name);
+        eventually("the server's volume", async || labelled(VOLUME).iter().any(is_there)).await;
+        let found = labelled(VOLUME).into_iter().find(is_there).unwrap();
+        let volume_id = found["spec"]["csi"]["volumeHandle"].as_str().unwrap().into();
+        Volume::new(node, csi::Volume { volume_id, ..Default::default() }, filesystem("", &[]))
+    };
+    let backing = backing_on(&cluster.node).await;
+    backing.mount(&cluster.node).await;
+    start_and_leave(&format!("move many --to {} --yes", far.name));
+    await_saying("Move", &claim.volume_name, "is mounted at").await;
+    assert_eq!(labelled(OWN_SET).len(), 0, "the server is stopped before the last changes are read");
+    backing.write_canary(1).unwrap();
+    backing.unmount(&cluster.node).await;
+    await_end("Move", &claim.volume_name, "Succeeded").await;
+    backing_on(&far).await.assert_intact(&far).await;
+    cluster.await_nothing_left().await;
+    eventually("one server", async || [OWN_SET, OWN_SERVICE, VOLUME].iter().all(|kind| labelled(kind).len() == 1))
+        .await;
+
+    api::erase_all(&["ExportPolicy"]);
+    api::create("ExportPolicy", json!({"metadata": {"name": "reading"}, "spec": {"rules": [{"readOnly": true}]}}));
+    let template = || labelled(OWN_SET).pop().unwrap_or_default()["spec"]["template"].take();
+    let before = template();
+    claim.annotate("exportPolicy", "reading");
+    claim.await_event("exportPolicy is now reading").await;
+    eventually("the server changed", async || ![&before, &json!(null)].contains(&&template())).await;
+    api::delete("ExportPolicy", "reading");
 }
 
 #[tokio::test]

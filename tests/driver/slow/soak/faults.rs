@@ -9,7 +9,7 @@ use nix::{
 };
 use tokio::time::sleep;
 
-use super::{World, tenant};
+use super::{World, calls};
 use crate::{
     slow::service::Service,
     support::{
@@ -47,6 +47,8 @@ pub async fn inflict(world: &World) {
                 &[KillProvisioner, PauseApiServer, PauseLeader, Ambush],
             ]
             .concat();
+            // The guest has one provisioner, and cannot signal the API server.
+            deck.retain(|fault| !(plan.in_guest && matches!(fault, PauseApiServer | PauseLeader)));
             rng.shuffle(&mut deck);
         }
         let which = rng.usize(..2);
@@ -71,6 +73,7 @@ async fn alive(services: &RefCell<Vec<Service>>, which: usize) {
 }
 
 async fn kill_one(world: &World, services: &RefCell<Vec<Service>>, which: usize, what: &'static str) {
+    let which = which % services.borrow().len();
     alive(services, which).await;
     services.borrow_mut()[which].kill();
     world.kills.set(world.kills.get() + 1);
@@ -91,7 +94,7 @@ async fn pause_leader(world: &World) {
 async fn ambush(world: &World, node: usize) {
     alive(&world.agents, node).await;
     world.agents.borrow()[node].signal(Signal::SIGSTOP);
-    let claim = tenant::create_claim(world, &format!("ambushed-{}", world.kills.get()), node, false).await;
+    let claim = calls::create_claim(&format!("ambushed-{}", world.kills.get()), &world.nodes[node], false).await;
     eventually("its record", async || {
         let records = api::request("LogicalVolume", Request::List).await.unwrap().unwrap();
         records.as_array().unwrap().iter().any(|record| record["spec"]["volumeName"] == claim.volume_name)
@@ -103,7 +106,7 @@ async fn ambush(world: &World, node: usize) {
     claim.delete();
     world.agents.borrow()[node].signal(Signal::SIGCONT);
     world.kills.set(world.kills.get() + 1);
-    world.note("both provisioners killed in a create");
+    world.note("all provisioners killed in a create");
 }
 
 /// Lets the process go on even if the test fails meanwhile.

@@ -1,7 +1,8 @@
-//! The soak: tenants use claims, mounts and snapshots while processes are killed around them.
+//! The soak: tenants use, snapshot, back up, revert, grow and move claims while processes are killed around them.
 //!
 //! The seed fixes what each tenant does and the order of the faults. How the two interleave is up to the machine.
 
+mod calls;
 mod faults;
 mod tenant;
 
@@ -13,15 +14,15 @@ use std::{
 
 use futures::future::join_all;
 
-use super::service::Service;
+use super::{service::Service, snapshotter::Definitions};
 use crate::support::{
     Backend, Driver,
-    api::{self, CLAIM, RECORDS, VOLUME},
+    api::{self, CLAIM, OPERATIONS, RECORDS, VOLUME},
+    bucket::Bucket,
     cluster::{CLASS, as_node, create_class, prepare_controller, register, take_turn},
     eventually,
 };
 
-const TENANTS: usize = 8;
 /// Longer than the slowest retry of any party.
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -30,6 +31,15 @@ struct Plan {
     operations: usize,
     kills: usize,
     guarded: bool,
+    /// Encrypted volumes, on a thin and a thick pool. Otherwise plain ones, on file pools.
+    in_guest: bool,
+}
+
+impl Plan {
+    fn from_settings(operations: usize, kills: usize, in_guest: bool) -> Self {
+        let (operations, kills) = (setting("SOAK_OPERATIONS", operations), setting("SOAK_KILLS", kills));
+        Self { seed: setting("SOAK_SEED", 1), operations, kills, guarded: true, in_guest }
+    }
 }
 
 /// Two controller pods and two nodes. The services come first, so that they end before their homes go.
@@ -37,8 +47,9 @@ struct World {
     provisioners: RefCell<Vec<Service>>,
     controller_processes: RefCell<Vec<Service>>,
     agents: RefCell<Vec<Service>>,
-    controllers: Vec<Driver>,
-    nodes: Vec<Driver>,
+    controllers: [Driver; 2],
+    nodes: [Driver; 2],
+    bucket: Bucket,
     plan: Plan,
     tally: RefCell<BTreeMap<&'static str, usize>>,
     operations: Cell<usize>,
@@ -48,11 +59,19 @@ struct World {
 
 impl World {
     fn start(plan: Plan) -> Self {
-        let mut nodes =
-            vec![as_node(Driver::prepare(Backend::File, 4096)), as_node(Driver::prepare(Backend::File, 4096))];
-        let mut controllers = vec![prepare_controller(), prepare_controller()];
+        let mut nodes = if plan.in_guest {
+            [Backend::Thin, Backend::Thick].map(|backend| as_node(Driver::encrypting(backend, 1024)))
+        } else {
+            [Backend::File; 2].map(|backend| as_node(Driver::prepare(backend, 4096)))
+        };
+        let (mut controllers, bucket) = ([prepare_controller(), prepare_controller()], Bucket::new());
         for node in &nodes {
             register(&node.name);
+            bucket.give_to(node, "");
+        }
+        for controller in &mut controllers {
+            controller.args.push(format!("--config={}", nodes[0].path("config")));
+            controller.encrypts = plan.in_guest;
         }
         create_class(CLASS, &nodes[0], "Delete");
         nodes.iter_mut().chain(&mut controllers).for_each(Driver::connect_lazily);
@@ -62,11 +81,15 @@ impl World {
         Self {
             agents: RefCell::new(run(&nodes)),
             controller_processes: RefCell::new(run(&controllers)),
-            provisioners: RefCell::new(
-                controllers.iter().map(|controller| Service::provisioner(controller, plan.guarded)).collect(),
-            ),
+            // Under emulation a short lease would be lost all the time.
+            provisioners: RefCell::new(if plan.in_guest {
+                vec![Service::lone_provisioner(&controllers[0])]
+            } else {
+                controllers.iter().map(|controller| Service::provisioner(controller, plan.guarded)).collect()
+            }),
             controllers,
             nodes,
+            bucket,
             plan,
             tally: RefCell::default(),
             operations: Cell::new(0),
@@ -109,7 +132,9 @@ impl World {
             })
         };
         let on_nodes = self.nodes.iter().flat_map(Driver::belongings).map(|left| format!("on a node: {left}"));
-        [CLAIM, VOLUME].into_iter().chain(RECORDS).flat_map(describe).chain(on_nodes).collect()
+        let in_bucket = self.bucket.objects().into_iter().map(|(key, _)| format!("in the bucket: {key}"));
+        let kinds = [CLAIM, VOLUME, "VolumeSnapshot", "VolumeSnapshotContent"].into_iter().chain(RECORDS);
+        kinds.chain(OPERATIONS).flat_map(describe).chain(on_nodes).chain(in_bucket).collect()
     }
 
     async fn settle(&self, patience: Duration) -> Vec<String> {
@@ -130,16 +155,22 @@ async fn soak(plan: Plan, patience: Duration) -> Vec<String> {
     let _turn = take_turn().await;
     println!("soak: repeat this run with SOAK_SEED={}", plan.seed);
     let (started, world) = (Instant::now(), World::start(plan));
-    let _kubernetes = Service::controller_manager(&world.nodes[0]);
+    // The guest's lab has these on the host.
+    let on_host =
+        (!world.plan.in_guest).then(|| (Definitions::install(), Service::controller_manager(&world.nodes[0])));
+    let tenants = if world.plan.in_guest { 4 } else { 12 };
     let run = async {
         eventually("both nodes", async || api::list("NodePools").len() == 2).await;
-        tokio::join!(faults::inflict(&world), join_all((0..TENANTS).map(|_| tenant::live(&world))));
+        tokio::join!(faults::inflict(&world), join_all((0..tenants).map(|_| tenant::live(&world))));
         world.settle(patience).await
     };
     let left = tokio::select! {
         left = run => left,
         () = world.keep_alive() => unreachable!(),
     };
+    if let Some((definitions, _)) = on_host {
+        definitions.remove();
+    }
     let leaders = provisioners_lease()["leaseTransitions"].as_u64().unwrap_or(0);
     println!(
         "soak: {} operations, {} kills and {leaders} changes of leader in {}s; {} things left\nsoak: {:?}",
@@ -159,22 +190,30 @@ fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(name: &str, default: T) -
 #[tokio::test]
 #[ignore = "needs the lab: make reliability"]
 async fn nothing_leaks_sticks_or_is_lost() {
-    let seed = setting("SOAK_SEED", 1);
-    let plan =
-        Plan { seed, operations: setting("SOAK_OPERATIONS", 500), kills: setting("SOAK_KILLS", 12), guarded: true };
-    assert_eq!(soak(plan, PATIENCE).await, [""; 0], "SOAK_SEED={seed}");
+    assert_eq!(soak(Plan::from_settings(500, 12, false), PATIENCE).await, [""; 0]);
 }
 
 #[tokio::test]
 #[ignore = "needs the lab: make reliability"]
 async fn with_the_guard_off_the_checker_finds_leaks() {
-    let left = soak(Plan { seed: 1, operations: 50, kills: 2, guarded: false }, Duration::from_secs(5)).await;
+    let left =
+        soak(Plan { seed: 1, operations: 50, kills: 2, guarded: false, in_guest: false }, Duration::from_secs(5)).await;
     let leaked = left.iter().filter(|left| left.starts_with("on a node: local1") && left.contains(".img")).count();
     println!("soak: with the guard off, {leaked} volumes leaked");
     assert!(leaked > 0, "{left:?}");
 }
 
+mod guest {
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "needs the guest: make soak-lvm"]
+    async fn nothing_leaks_sticks_or_is_lost_with_encryption_on_lvm() {
+        assert_eq!(soak(Plan::from_settings(3000, 60, true), PATIENCE * 4).await, [""; 0]);
+    }
+}
+
 /// The controllers have a lease too.
 fn provisioners_lease() -> serde_json::Value {
-    api::get("Lease", "csi-cistern-dev").unwrap()["spec"].clone()
+    api::get("Lease", "csi-cistern-dev").unwrap_or_default()["spec"].clone()
 }

@@ -1,38 +1,38 @@
-//! One tenant of the soak. It also plays the scheduler, kubelet and the snapshotter, and retries as they do.
+//! One tenant of the soak. It also plays the scheduler, kubelet, the resizer and the snapshotter.
 
-use std::{
-    fmt::Debug,
-    fs::File,
-    os::unix::fs::FileExt,
-    time::{Duration, Instant},
-};
+use std::{fs::File, io::Read, os::unix::fs::FileExt, time::Duration};
 
 use fastrand::Rng;
-use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::World;
-use crate::support::{
-    Driver, Volume,
-    api::{self, CLAIM, Request, VOLUME},
-    block,
-    cluster::Claim,
-    csi, filesystem,
+use super::{
+    World,
+    calls::{self, PATIENCE, bound_volume, command, create_claim, delete, get, retry},
+};
+use crate::{
+    slow::snapshotter::publish,
+    support::{Backend, Driver, Volume, api::CLAIM, block, cluster::Claim, csi, filesystem},
 };
 
 const SLOTS: usize = 64;
 const SLOT_BYTES: usize = 4096;
-const PATIENCE: Duration = Duration::from_mins(3);
 
-/// The word that fills each slot, as far as writes have been acknowledged.
-type Contents = [u64; SLOTS];
+/// What a volume holds, as far as writes have been acknowledged.
+#[derive(Clone, Copy)]
+struct Contents {
+    /// The word that fills each slot.
+    words: [u64; SLOTS],
+    mib: i64,
+}
 
 struct Tenant<'a> {
     world: &'a World,
+    claim: &'a Claim,
     node: &'a Driver,
     volume: Volume,
     contents: Contents,
     mounted: bool,
+    /// Backups too.
     snapshots: Vec<(csi::Snapshot, Contents)>,
     rng: Rng,
 }
@@ -41,80 +41,46 @@ pub async fn live(world: &World) {
     while !world.is_over() {
         let number = world.claims.replace(world.claims.get() + 1);
         let mut rng = Rng::with_seed(world.plan.seed.wrapping_mul(1_000_003).wrapping_add(number));
-        let (node, is_block) = (rng.usize(..2), rng.u8(..4) == 0);
-        let claim = create_claim(world, &format!("claim-{number}"), node, is_block).await;
+        let (node, is_block) = (&world.nodes[rng.usize(..2)], rng.u8(..3) == 0);
+        let claim = &create_claim(&format!("claim-{number}"), node, is_block).await;
         world.count_operation("claim made");
         if rng.u8(..3) == 0 {
             sleep(Duration::from_millis(rng.u64(..300))).await;
         } else {
-            let (node, capability) = (&world.nodes[node], if is_block { block() } else { filesystem("", &[]) });
-            let volume = Volume::new(node, bound_volume(&claim, node).await, capability);
-            Tenant { world, node, volume, contents: [0; SLOTS], mounted: false, snapshots: Vec::new(), rng }
-                .work()
+            let capability = if is_block { block() } else { filesystem("", &[]) };
+            let volume = Volume::new(node, bound_volume(claim, node).await, capability);
+            let contents = Contents { words: [0; SLOTS], mib: 16 };
+            Box::pin(Tenant { world, claim, node, volume, contents, mounted: false, snapshots: vec![], rng }.work())
                 .await;
         }
-        retry("deleting a claim", async || api::request(CLAIM, Request::Delete(claim.name.clone())).await).await;
+        delete(CLAIM, &claim.name).await;
         world.count_operation("claim deleted");
     }
 }
 
-async fn retry<T, E: Debug>(what: &str, mut call: impl AsyncFnMut() -> Result<T, E>) -> T {
-    let started = Instant::now();
-    loop {
-        match timeout(PATIENCE, call()).await.unwrap_or_else(|_| panic!("{what} hangs")) {
-            Ok(value) => return value,
-            Err(error) => assert!(started.elapsed() < PATIENCE, "{what} keeps failing: {error:?}"),
-        }
-        sleep(Duration::from_millis(150)).await;
-    }
-}
-
-async fn get(kind: &str, name: &str) -> Value {
-    retry(kind, async || api::request(kind, Request::Get(name.into())).await).await.unwrap_or_default()
-}
-
-pub async fn create_claim(world: &World, name: &str, node: usize, is_block: bool) -> Claim {
-    let mut claim = Claim::manifest(name);
-    claim["metadata"]["annotations"] = json!({"volume.kubernetes.io/selected-node": world.nodes[node].name});
-    claim["spec"]["volumeMode"] = json!(if is_block { "Block" } else { "Filesystem" });
-    let made = retry("making a claim", async || match api::request(CLAIM, Request::Create(claim.clone())).await {
-        Err(kube::Error::Api(status)) if status.code == 409 => Ok(Some(get(CLAIM, name).await)),
-        outcome => outcome,
-    });
-    Claim::from(&made.await.unwrap())
-}
-
-async fn bound_volume(claim: &Claim, node: &Driver) -> csi::Volume {
-    retry("binding", async || {
-        let (found, key) = (get(CLAIM, &claim.name).await, "volume.kubernetes.io/selected-node");
-        if found["metadata"]["annotations"][key].is_null() {
-            let again = json!({"metadata": {"annotations": {key: node.name}}});
-            let _ = api::request(CLAIM, Request::Patch(claim.name.clone(), again)).await;
-        }
-        if found["status"]["phase"] == "Bound" { Ok(()) } else { Err(found) }
-    })
-    .await;
-    let handle = &get(VOLUME, &claim.volume_name).await["spec"]["csi"]["volumeHandle"];
-    csi::Volume { volume_id: handle.as_str().unwrap().into(), ..Default::default() }
-}
-
 impl<'a> Tenant<'a> {
     async fn work(mut self) {
-        for step in 0..self.rng.usize(4..24) {
-            // Without reflinks, a file pool does not copy a device that a pod has.
-            let can_snapshot = !(self.mounted && self.volume.is_block()) && self.snapshots.len() < 2;
-            match self.rng.u8(..10) {
-                0 if can_snapshot => self.snapshot(step).await,
-                1 if !self.snapshots.is_empty() => self.use_up_snapshot().await,
+        for step in 0..self.rng.usize(4..32) {
+            // Only a thin pool copies a device that a pod has.
+            let is_steady = !(self.mounted && self.volume.is_block()) || self.node.backend == Backend::Thin;
+            let can_snapshot = is_steady && self.snapshots.len() < 2;
+            // Growing a mounted ext4 takes a capability that a container may lack, and the guest has.
+            let can_grow = self.volume.is_block() || self.node.backend != Backend::File;
+            let has_local_snapshot = self.snapshots.last().is_some_and(|(snapshot, _)| !is_backup(snapshot));
+            match self.rng.u8(..60) {
+                0..=3 if can_snapshot => self.snapshot(step, false).await,
+                4 if can_snapshot => self.snapshot(step, true).await,
+                5..=7 if !self.snapshots.is_empty() => self.use_up_snapshot().await,
+                8..=11 if has_local_snapshot => self.revert(step).await,
+                12..=13 if can_grow => self.grow().await,
+                14 => self.move_away().await,
                 _ if !self.mounted => self.mount().await,
-                0..=5 => self.write().await,
+                0..=43 => self.write().await,
                 _ => self.unmount().await,
             }
         }
         // The last writes must be read back from a new mount too.
-        if self.mounted {
-            self.unmount().await;
-        }
+        self.unmount().await;
         self.mount().await;
         self.unmount().await;
         while !self.snapshots.is_empty() {
@@ -134,9 +100,10 @@ impl<'a> Tenant<'a> {
     }
 
     async fn unmount(&mut self) {
-        unmount(self.node, &self.volume).await;
-        self.mounted = false;
-        self.world.count_operation("unmounted");
+        if std::mem::take(&mut self.mounted) {
+            calls::unmount(self.node, &self.volume).await;
+            self.world.count_operation("unmounted");
+        }
     }
 
     async fn write(&mut self) {
@@ -147,32 +114,94 @@ impl<'a> Tenant<'a> {
             file.sync_all()
         };
         timeout(PATIENCE, tokio::task::spawn_blocking(write)).await.expect("it stays frozen").unwrap().unwrap();
-        self.contents[slot] = word;
+        self.contents.words[slot] = word;
         self.world.count_operation("written and synced");
     }
 
-    async fn snapshot(&mut self, step: usize) {
-        let name = format!("{}-{step}", self.volume.id);
-        let snapshot = retry("a snapshot", async || match self.volume.cut(self.controller(), &name).await {
-            Ok(snapshot) if snapshot.ready_to_use => Ok(snapshot),
-            other => Err(other),
+    async fn snapshot(&mut self, step: usize, as_backup: bool) {
+        let (name, volume) = (format!("{}-{step}", self.volume.id), &self.volume);
+        let snapshot = retry(&name, async || {
+            let controller = self.controller();
+            let reply = if as_backup {
+                volume.begin_backup(controller, &name).await
+            } else {
+                volume.cut(controller, &name).await
+            };
+            match reply {
+                Ok(snapshot) if snapshot.ready_to_use => Ok(snapshot),
+                other => Err(other),
+            }
         });
         let snapshot = snapshot.await;
         self.snapshots.push((snapshot, self.contents));
-        self.world.count_operation("snapshot taken");
+        self.world.count_operation(if as_backup { "backup taken" } else { "snapshot taken" });
     }
 
     async fn use_up_snapshot(&mut self) {
         let (snapshot, contents) = self.snapshots.pop().unwrap();
-        let restore = async || self.controller().restore(&snapshot, &snapshot.snapshot_id, 16, &self.volume).await;
-        let restored = Volume::new(self.node, retry("a restore", restore).await.made, self.volume.capability.clone());
+        let name = format!("{}-{}", self.claim.name, self.rng.u64(..));
+        let restore = async || self.controller().restore(&snapshot, &name, contents.mib, &self.volume).await;
+        let made = retry(&format!("a restore of {}", snapshot.snapshot_id), restore).await.made;
+        let place = &made.accessible_topology[0].segments["csi.cistern.dev/node"];
+        let node = self.world.nodes.iter().find(|node| node.name == *place).unwrap();
+        let restored = Volume::new(node, made, self.volume.capability.clone());
         retry("deleting a snapshot", async || self.controller().delete_snapshot(&snapshot).await).await;
         self.world.count_operation("snapshot deleted");
-        mount_and_check(self.node, &restored, &contents).await;
-        unmount(self.node, &restored).await;
+        mount_and_check(node, &restored, &contents).await;
+        calls::unmount(node, &restored).await;
         retry("deleting a restore", async || restored.delete(self.controller()).await).await;
         self.world.count_operation("restored and checked");
     }
+
+    /// The snapshot that undoes it is later restored and checked like any other.
+    async fn revert(&mut self, step: usize) {
+        self.unmount().await;
+        let (claim, (snapshot, contents)) = (&self.claim.name, self.snapshots.last().unwrap().clone());
+        let name = format!("{claim}-{step}");
+        retry("publishing a snapshot", async || publish(&name, &snapshot, claim).await).await;
+        let output = command(format!("revert {claim} --to {name}")).await;
+        let undo = format!("{claim}-{}", output.rsplit("--to ").next().unwrap().split('`').next().unwrap());
+        let published = get("VolumeSnapshot", &undo).await;
+        let undo_id = published["spec"]["source"]["volumeSnapshotContentName"].as_str().unwrap();
+        for (snapshot, content) in [(&name, &*name), (&undo, undo_id)] {
+            delete("VolumeSnapshot", snapshot).await;
+            delete("VolumeSnapshotContent", content).await;
+        }
+        self.snapshots.push((csi::Snapshot { snapshot_id: undo_id.into(), ..Default::default() }, self.contents));
+        self.contents.words = contents.words;
+        self.world.count_operation("reverted");
+    }
+
+    async fn grow(&mut self) {
+        let mib = self.contents.mib + 4;
+        retry("growing", async || self.volume.expand(self.controller(), mib).await).await;
+        if self.mounted {
+            retry("growing on the node", async || self.volume.expand_on_node(self.node, mib).await).await;
+        }
+        self.contents.mib = mib;
+        self.world.count_operation("grown");
+    }
+
+    /// A mounted volume is written to while it is being copied.
+    async fn move_away(&mut self) {
+        let other = self.world.nodes.iter().find(|node| node.name != self.node.name).unwrap();
+        let moving = command(format!("move {} --to {}", self.claim.name, other.name));
+        let last_writes = async {
+            for _ in 0..if self.mounted { 3 } else { 0 } {
+                sleep(Duration::from_millis(self.rng.u64(..600))).await;
+                self.write().await;
+            }
+            self.unmount().await;
+        };
+        tokio::join!(moving, last_writes);
+        self.volume = Volume::new(other, bound_volume(self.claim, other).await, self.volume.capability.clone());
+        self.node = other;
+        self.world.count_operation("moved");
+    }
+}
+
+fn is_backup(snapshot: &csi::Snapshot) -> bool {
+    snapshot.snapshot_id.starts_with("backup")
 }
 
 fn path_of(volume: &Volume) -> String {
@@ -180,18 +209,23 @@ fn path_of(volume: &Volume) -> String {
 }
 
 async fn mount_and_check(node: &Driver, volume: &Volume, contents: &Contents) {
-    retry("staging", async || volume.stage(node).await).await;
-    retry("publishing", async || volume.publish(node, false).await).await;
+    calls::mount(node, volume).await;
     let mut found = Vec::new();
     if let Ok(file) = File::open(path_of(volume)) {
-        std::io::Read::read_to_end(&mut std::io::Read::take(file, (SLOTS * SLOT_BYTES) as u64), &mut found).unwrap();
+        file.take((SLOTS * SLOT_BYTES) as u64).read_to_end(&mut found).unwrap();
     }
     found.resize(SLOTS * SLOT_BYTES, 0);
-    let expected: Vec<u8> = contents.iter().flat_map(|word| word.to_le_bytes().repeat(SLOT_BYTES / 8)).collect();
-    assert!(found == expected, "{} has lost acknowledged bytes", volume.id);
-}
-
-async fn unmount(node: &Driver, volume: &Volume) {
-    retry("unpublishing", async || volume.unpublish(node).await).await;
-    retry("unstaging", async || volume.unstage(node).await).await;
+    for (slot, word) in found.chunks(SLOT_BYTES).zip(contents.words) {
+        // A part of an encrypted device that was never written reads as noise.
+        let is_noise = word == 0 && node.encrypts && volume.is_block();
+        assert!(
+            is_noise || slot == word.to_le_bytes().repeat(SLOT_BYTES / 8),
+            "{} has lost acknowledged bytes",
+            volume.id
+        );
+    }
+    if volume.is_block() {
+        let size = std::io::Seek::seek(&mut File::open(&volume.target).unwrap(), std::io::SeekFrom::End(0)).unwrap();
+        assert!(size.cast_signed() >= contents.mib << 20, "{} has not grown", volume.id);
+    }
 }
