@@ -10,7 +10,7 @@ use crate::support::{
     api::{self, CLAIM},
     assert_refused,
     cluster::{Claim, Cluster},
-    eventually, examples,
+    eventually, examples, sh,
 };
 
 #[tokio::test]
@@ -70,11 +70,18 @@ async fn a_policy_cuts_snapshots_on_its_schedule_and_keeps_the_newest() {
     claim.annotate("snapshotPolicy", "none");
     other.annotate("snapshotPolicy", "often");
     claim.await_event("snapshotPolicy is now none").await;
-    api::patch("SnapshotPolicy", "often", json!({"spec": {"schedule": "*/2 * * * * *"}}));
+    api::patch(
+        "SnapshotPolicy",
+        "often",
+        json!({"spec": {"schedule": sh("date -u -d '+2 seconds' '+%-S %-M %-H %-d %-m *'")}}),
+    );
     let names = || api::list("VolumeSnapshot").iter().map(|it| api::name_of(it).to_owned()).collect::<Vec<_>>();
     eventually("a snapshot of the other", async || names().iter().any(|name| name.starts_with("other-"))).await;
     assert!(names().iter().all(|name| name.starts_with("other-") || seen.contains(name)), "{:?}", names());
 
     api::delete("SnapshotPolicy", "often");
+    // The snapshotter is slow to let go of one that is deleted while it is being cut.
+    let is_ready = |found: &serde_json::Value| found["status"]["readyToUse"] == true;
+    eventually("all ready", async || api::list("VolumeSnapshot").iter().all(is_ready)).await;
     definitions.remove();
 }

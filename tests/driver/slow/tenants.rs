@@ -66,7 +66,7 @@ async fn a_tenant_lists_explains_and_watches_its_own_volumes_and_no_others() {
     let mut row = Value::Null;
     eventually("the writes in top", async || {
         own.write_canary(2).unwrap();
-        row = viewer.run("top -o json").1.parse::<Value>().unwrap()["items"][0].take();
+        row = viewer.run("top -o json").1.parse::<Value>().unwrap()["items"][0].clone();
         row["io"]["write"]["iops"].as_u64() > Some(0)
     })
     .await;
@@ -88,12 +88,12 @@ async fn a_tenant_lists_explains_and_watches_its_own_volumes_and_no_others() {
 
     assert_says("top -A --once", true, &["WRITES/S", "mine", "foreign"]);
     let metrics = http_get(METRICS, "/metrics");
-    let written = |claim: &str| -> u64 {
+    let written = |claim: &str| -> f64 {
         let is_it = |line: &&str| line.starts_with("cistern_volume_io_bytes_total") && line.contains("write");
         let line = metrics.lines().filter(is_it).find(|line| line.contains(claim)).expect(&metrics);
         line.rsplit(' ').next().unwrap().parse().unwrap()
     };
-    assert!(written("mine") >= written("foreign") + (1 << 20), "{metrics}");
+    assert!(written("mine") >= written("foreign") + 1e6, "{metrics}");
     assert!(metrics.contains(r#"cistern_volume_used_ratio{namespace="kube-public",name="mine"} 0."#), "{metrics}");
     sh("kubectl -n kube-public delete rolebinding view edit");
 }

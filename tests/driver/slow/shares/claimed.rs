@@ -8,7 +8,7 @@ use crate::support::{
     Backend, Driver, Volume,
     api::{self, VOLUME},
     assert_refused, block,
-    cluster::{Claim, Cluster, assert_says, prepare_node},
+    cluster::{Claim, Cluster, assert_says, prepare_node, records_of},
     csi::{self, volume_capability::access_mode::Mode},
     eventually, filesystem,
     operations::{await_end, await_saying, start_and_leave},
@@ -98,10 +98,9 @@ async fn a_share_moves_with_its_server_and_takes_another_export_policy() {
         cluster.controller.try_create(many(Cluster::request(&cluster.node, &claim, 16), "true")).await.unwrap();
     claim.take(&volume).await;
     let backing_on = async |node: &Driver| {
-        let is_there = |found: &serde_json::Value| found["spec"]["nodeAffinity"].to_string().contains(&node.name);
-        eventually("the server's volume", async || labelled(VOLUME).iter().any(is_there)).await;
-        let found = labelled(VOLUME).into_iter().find(is_there).unwrap();
-        let volume_id = found["spec"]["csi"]["volumeHandle"].as_str().unwrap().into();
+        let volume_id = format!("backing-{}", records_of(node)[0]["spec"]["volumeId"].as_str().unwrap());
+        let is_it = |found: &serde_json::Value| found["spec"]["csi"]["volumeHandle"] == volume_id;
+        eventually("the server's volume", async || labelled(VOLUME).iter().any(is_it)).await;
         Volume::new(node, csi::Volume { volume_id, ..Default::default() }, filesystem("", &[]))
     };
     let backing = backing_on(&cluster.node).await;

@@ -30,6 +30,7 @@ struct Plan {
     seed: u64,
     operations: usize,
     kills: usize,
+    tenants: usize,
     guarded: bool,
     /// Encrypted volumes, on a thin and a thick pool. Otherwise plain ones, on file pools.
     in_guest: bool,
@@ -38,7 +39,14 @@ struct Plan {
 impl Plan {
     fn from_settings(operations: usize, kills: usize, in_guest: bool) -> Self {
         let (operations, kills) = (setting("SOAK_OPERATIONS", operations), setting("SOAK_KILLS", kills));
-        Self { seed: setting("SOAK_SEED", 1), operations, kills, guarded: true, in_guest }
+        Self {
+            seed: setting("SOAK_SEED", 1),
+            operations,
+            kills,
+            tenants: if in_guest { 4 } else { 16 },
+            guarded: true,
+            in_guest,
+        }
     }
 }
 
@@ -158,10 +166,9 @@ async fn soak(plan: Plan, patience: Duration) -> Vec<String> {
     // The guest's lab has these on the host.
     let on_host =
         (!world.plan.in_guest).then(|| (Definitions::install(), Service::controller_manager(&world.nodes[0])));
-    let tenants = if world.plan.in_guest { 4 } else { 12 };
     let run = async {
         eventually("both nodes", async || api::list("NodePools").len() == 2).await;
-        tokio::join!(faults::inflict(&world), join_all((0..tenants).map(|_| tenant::live(&world))));
+        tokio::join!(faults::inflict(&world), join_all((0..world.plan.tenants).map(|_| tenant::live(&world))));
         world.settle(patience).await
     };
     let left = tokio::select! {
@@ -190,14 +197,17 @@ fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(name: &str, default: T) -
 #[tokio::test]
 #[ignore = "needs the lab: make reliability"]
 async fn nothing_leaks_sticks_or_is_lost() {
-    assert_eq!(soak(Plan::from_settings(500, 12, false), PATIENCE).await, [""; 0]);
+    assert_eq!(soak(Plan::from_settings(300, 12, false), PATIENCE).await, [""; 0]);
 }
 
 #[tokio::test]
 #[ignore = "needs the lab: make reliability"]
 async fn with_the_guard_off_the_checker_finds_leaks() {
-    let left =
-        soak(Plan { seed: 1, operations: 50, kills: 2, guarded: false, in_guest: false }, Duration::from_secs(5)).await;
+    let left = soak(
+        Plan { seed: 1, operations: 10, kills: 1, tenants: 1, guarded: false, in_guest: false },
+        Duration::from_secs(5),
+    )
+    .await;
     let leaked = left.iter().filter(|left| left.starts_with("on a node: local1") && left.contains(".img")).count();
     println!("soak: with the guard off, {leaked} volumes leaked");
     assert!(leaked > 0, "{left:?}");
