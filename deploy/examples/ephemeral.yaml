@@ -7,7 +7,7 @@ spec:
   containers:
     - name: main
       image: busybox
-      command: [sleep, "86400"]
+      command: [sh, -c, sleep 86400]
       volumeMounts:
         - {name: scratch, mountPath: /scratch}
   volumes:

@@ -18,11 +18,17 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Leadership(watch::Receiver<bool>);
 
 impl Leadership {
-    pub fn contend(tasks: &Tasks, client: Client, namespace: String) -> Self {
+    /// A process that starts again under the same `identity` goes on at once, and need not wait for its lease to expire.
+    pub fn contend(tasks: &Tasks, client: Client, namespace: String, identity: String) -> Self {
         let (sender, receiver) = watch::channel(false);
         let shutdown = tasks.clone();
         tasks.service(async move {
-            let build = || LeaseManagerBuilder::new(client.clone(), LEASE).with_namespace(&namespace).build();
+            let build = || {
+                LeaseManagerBuilder::new(client.clone(), LEASE)
+                    .with_namespace(&namespace)
+                    .with_identity(&identity)
+                    .build()
+            };
             let joined = build
                 .retry(ConstantBuilder::new().with_delay(RETRY_DELAY).without_max_times())
                 .sleep(tokio::time::sleep)

@@ -69,7 +69,7 @@ pub async fn start(cluster: &ClusterArgs, args: ControllerArgs, tasks: Tasks) ->
     replicas::start(&tasks, client.clone(), args.namespace.clone(), store.clone(), policy);
     pool_events::start(&tasks, client.clone());
     rotation_events::start(&tasks, client.clone(), &*store);
-    let leadership = Leadership::contend(&tasks, client.clone(), args.namespace.clone());
+    let leadership = Leadership::contend(&tasks, client.clone(), args.namespace.clone(), state.holder()?);
     Schedules::start(&tasks, client.clone(), store.clone(), leadership.clone());
 
     let claims = Claims::new(client.clone());

@@ -44,8 +44,10 @@ pub trait Operation:
 pub struct OperationStatus {
     pub phase: Phase,
     /// What holds up the current step, or else the outcome.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     /// Why the controller's last try failed. It tries again.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// The latest steps, oldest first.
     pub log: Vec<String>,
@@ -56,6 +58,7 @@ pub struct OperationStatus {
     pub read: Bytes,
     pub total: Bytes,
     /// In Unix seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<i64>,
 }
 

@@ -53,13 +53,13 @@ async fn a_killed_adoption_finishes_or_rolls_back_and_the_claim_never_changes() 
         let can_roll_back = ["RemoveOldVolume", "StopPods", "TakeOverStorage"].contains(&&*step_of("Adoption", name));
         if can_roll_back {
             cancel("Adoption", name);
-            controller.revive().await;
+            controller.run().await;
             await_end("Adoption", name, "Cancelled").await;
             assert_eq!(spec_of(&claim), old);
             rolled_back += 1;
         }
         if !can_roll_back || controller.dies_during(&adoption_of(&claim), write).await {
-            controller.revive().await;
+            controller.run().await;
         }
         await_end("Adoption", name, "Succeeded").await;
         let new = spec_of(&claim);

@@ -66,6 +66,7 @@ mod slow {
 
     use super::*;
     use crate::support::{
+        cluster::start_controller,
         operations::{await_end, await_saying, cancel, has_ended, start_and_leave, step_of},
         sh,
     };
@@ -159,7 +160,7 @@ mod slow {
         assert!(pair.cluster.controller.dies_during(&there, "RemoveSource").await);
         pair.far.kill().await;
         api::patch_status("Node", &pair.far.name, json!({"conditions": [{"type": "Ready", "status": "Unknown"}]}));
-        pair.cluster.controller.revive().await;
+        pair.cluster.controller.run().await;
         assert_says(&format!("{there} --timeout 1s"), false, &["is not ready, so its source is kept", "keeps trying"]);
         api::erase("Node", &pair.far.name);
         assert_says(&format!("retire-node {} --yes", pair.far.name), true, &[]);
@@ -250,7 +251,7 @@ mod slow {
                 let can_go_back = ["Copy", "Fence", "LastChanges"].contains(&&*step_of("Move", name));
                 if can_go_back {
                     cancel("Move", name);
-                    controller.revive().await;
+                    controller.run().await;
                     assert!(await_end("Move", name, "Cancelled").await.contains("stays where it was"));
                     aborted += 1;
                     let volume = claim.volume_on(nodes[at]);
@@ -261,7 +262,7 @@ mod slow {
                     volume.unmount(nodes[at]).await;
                 }
                 if !can_go_back || controller.dies_during(&there, writes).await {
-                    controller.revive().await;
+                    controller.run().await;
                 }
                 await_end("Move", name, "Succeeded").await;
                 at = 1 - at;
@@ -289,6 +290,19 @@ mod slow {
             pair.far.assert_clean();
             pair.cluster.node.run().await;
             assert!(claim.volume_on(&pair.cluster.node).bytes_on(&pair.cluster.node).await == expected);
+        }
+
+        #[tokio::test]
+        #[ignore = "needs the lab: make reliability-long"]
+        async fn another_replica_finishes_the_move_of_a_controller_that_stays_dead() {
+            let mut pair = Pair::start(Backend::File, Backend::File).await;
+            let claim = Claim::create("db");
+            let volume = pair.cluster.used_volume(&claim).await;
+            let there = format!("move db --to {} --yes", pair.far.name);
+            assert!(pair.cluster.controller.dies_during(&there, "LastChanges").await);
+            let _heir = start_controller().await;
+            assert_says(&there, true, &["An earlier run", "Moved"]);
+            Volume { capability: volume.capability, ..claim.volume_on(&pair.far) }.assert_intact(&pair.far).await;
         }
 
         #[tokio::test]
@@ -339,7 +353,7 @@ mod slow {
                 api::patch("Move", &claims[1].volume_name, json!({"spec": {"step": step}}));
                 let lost = api::get("Move", &claims[1].volume_name).unwrap()["spec"]["copy"].take();
                 api::erase("LogicalVolume", lost.as_str().unwrap().split('-').nth(1).unwrap());
-                pair.cluster.controller.revive().await;
+                pair.cluster.controller.run().await;
 
                 await_end("Move", &claims[0].volume_name, "Succeeded").await;
                 assert!(!has_ended("Move", &claims[1].volume_name));

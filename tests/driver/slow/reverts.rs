@@ -136,15 +136,15 @@ mod long {
             }
             if ["Stop", "Snapshot", "Overwrite"].contains(&&*step_of("Revert", &name)) {
                 cancel("Revert", &name);
-                scene.pair.cluster.controller.revive().await;
+                scene.pair.cluster.controller.run().await;
                 await_end("Revert", &name, "Cancelled").await;
                 assert!(scene.bytes().await == new, "cancelled after {writes} writes");
                 cancelled += 1;
                 if scene.pair.cluster.controller.dies_during(REVERT, writes).await {
-                    scene.pair.cluster.controller.revive().await;
+                    scene.pair.cluster.controller.run().await;
                 }
             } else {
-                scene.pair.cluster.controller.revive().await;
+                scene.pair.cluster.controller.run().await;
             }
             await_end("Revert", &name, "Succeeded").await;
             assert!(scene.bytes().await == scene.old, "after {writes} writes");

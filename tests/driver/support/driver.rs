@@ -88,9 +88,13 @@ impl Driver {
         command
     }
 
-    pub async fn run(&mut self) {
+    pub fn spawn(&mut self) {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
         self.process = Some(self.command().stderr(log).spawn().unwrap());
+    }
+
+    pub async fn run(&mut self) {
+        self.spawn();
         let endpoint = Endpoint::try_from(self.endpoint()).unwrap();
         eventually("the driver's socket", async || {
             assert_eq!(self.process.as_mut().unwrap().try_wait().unwrap(), None, "the driver exited");

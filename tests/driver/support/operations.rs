@@ -63,20 +63,17 @@ impl Driver {
     /// Starts an operation, and has this controller die at a crash point. False if all operations end before.
     pub async fn dies_during(&mut self, args: &str, point: impl Display) -> bool {
         if self.add_crash_points() {
-            self.kill().await;
-            self.revive().await;
+            self.restart().await;
         }
         self.arm(point);
         start_and_leave(args);
         self.dies_before_the_end().await
     }
 
-    /// Revives this controller, to die at a crash point of the operations that are under way.
+    /// Starts this controller again, to die at a crash point of the operations that are under way.
     pub async fn dies_again(&mut self, point: impl Display) -> bool {
-        // Its old lease keeps it from the work until it is armed.
-        self.run().await;
+        self.spawn();
         self.arm(point);
-        api::erase_all(&["Lease"]);
         self.dies_before_the_end().await
     }
 
@@ -91,11 +88,5 @@ impl Driver {
             self.exit_status().await;
         }
         has_died
-    }
-
-    /// Starts a controller that has died, and spares it the wait for its old lease.
-    pub async fn revive(&mut self) {
-        api::erase_all(&["Lease"]);
-        self.run().await;
     }
 }

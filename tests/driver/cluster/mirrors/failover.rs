@@ -60,7 +60,7 @@ mod slow {
                 lose(&mut pair.cluster.node).await;
                 let failover = format!("failover {} --accept-data-loss", pair.cluster.node.name);
                 assert!(pair.cluster.controller.dies_during(&failover, step).await);
-                pair.cluster.controller.revive().await;
+                pair.cluster.controller.run().await;
                 await_end("Failover", &claim.volume_name, "Succeeded").await;
                 assert_eq!(claim.volume_on(&pair.far).id, mirror.id);
                 mirror.mount(&pair.far).await;
