@@ -113,6 +113,9 @@ impl World {
     fn count_operation(&self, what: &'static str) {
         self.note(what);
         self.operations.set(self.operations.get() + 1);
+        if self.operations.get().is_multiple_of(self.plan.operations.div_ceil(20).max(100)) {
+            println!("soak: {} operations so far", self.operations.get());
+        }
     }
 
     fn is_over(&self) -> bool {
