@@ -21,6 +21,15 @@ fn many(mut request: csi::CreateVolumeRequest, parameter: &str) -> csi::CreateVo
     request
 }
 
+/// The volume that kubelet would mount for the server of the node's one share.
+async fn backing_on(node: &Driver) -> Volume {
+    let share = records_of(node).remove(0);
+    let volume_id = format!("backing-{}", share["spec"]["volumeId"].as_str().unwrap());
+    let is_it = |found: &serde_json::Value| found["spec"]["csi"]["volumeHandle"] == volume_id;
+    eventually("the server's volume", async || labelled(VOLUME).iter().any(is_it)).await;
+    Volume::new(node, csi::Volume { volume_id, ..Default::default() }, filesystem("", &[]))
+}
+
 #[tokio::test]
 async fn what_cannot_be_shared_is_refused_with_the_reason() {
     let driver = Driver::start(Backend::File).await;
@@ -49,10 +58,7 @@ async fn a_server_lives_as_long_as_its_volume_and_not_as_its_record() {
     let address = volume.record().unwrap()["status"]["address"].clone();
     assert_eq!(labelled(OWN_SERVICE)[0]["spec"]["clusterIP"], address);
 
-    // As kubelet would, for the server's pod.
-    let handle = labelled(VOLUME)[0]["spec"]["csi"]["volumeHandle"].as_str().unwrap().into();
-    let backing =
-        Volume::new(&cluster.node, csi::Volume { volume_id: handle, ..Default::default() }, filesystem("", &[]));
+    let backing = backing_on(&cluster.node).await;
     backing.mount(&cluster.node).await;
     backing.write_canary(1).unwrap();
 
@@ -97,12 +103,6 @@ async fn a_share_moves_with_its_server_and_takes_another_export_policy() {
     let volume =
         cluster.controller.try_create(many(Cluster::request(&cluster.node, &claim, 16), "true")).await.unwrap();
     claim.take(&volume).await;
-    let backing_on = async |node: &Driver| {
-        let volume_id = format!("backing-{}", records_of(node)[0]["spec"]["volumeId"].as_str().unwrap());
-        let is_it = |found: &serde_json::Value| found["spec"]["csi"]["volumeHandle"] == volume_id;
-        eventually("the server's volume", async || labelled(VOLUME).iter().any(is_it)).await;
-        Volume::new(node, csi::Volume { volume_id, ..Default::default() }, filesystem("", &[]))
-    };
     let backing = backing_on(&cluster.node).await;
     backing.mount(&cluster.node).await;
     start_and_leave(&format!("move many --to {} --yes", far.name));
@@ -172,4 +172,34 @@ async fn cilium_is_told_to_admit_the_nodes() {
     assert_eq!(spec["endpointSelector"]["matchLabels"], json!({"app.kubernetes.io/component": "share-server"}));
     assert_eq!(spec["ingress"][0]["fromEntities"], json!(["host", "remote-node"]));
     assert_eq!(spec["ingress"][0]["toPorts"][0]["ports"][0], json!({"port": "12049", "protocol": "TCP"}));
+}
+
+mod long {
+    use super::*;
+    use crate::slow::snapshotter::{Definitions, publish};
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability-long"]
+    async fn a_share_is_reverted_once_its_server_has_stopped_and_is_then_served_again() {
+        let (cluster, _kubernetes) = start().await;
+        let (definitions, node, claim) = (Definitions::install(), &cluster.node, Claim::create("many"));
+        let volume = cluster.controller.try_create(many(Cluster::request(node, &claim, 16), "true")).await.unwrap();
+        claim.take(&volume).await;
+        let backing = backing_on(node).await;
+        backing.mount(node).await;
+        backing.write_canary(1).unwrap();
+        publish("saved", &volume.snapshot(&cluster.controller, "saved").await, "many").await.unwrap();
+        backing.write_canary(2).unwrap();
+        let address = volume.record().unwrap()["status"]["address"].take();
+
+        start_and_leave("revert many --to saved --yes");
+        await_saying("Revert", &volume.id, "is mounted at").await;
+        assert_eq!(labelled(OWN_SET).len(), 0);
+        backing.unmount(node).await;
+        await_end("Revert", &volume.id, "Succeeded").await;
+        eventually("its server", async || labelled(OWN_SET).len() == 1).await;
+        assert!(address.is_string() && volume.record().unwrap()["status"]["address"] == address);
+        backing.assert_intact(node).await;
+        definitions.remove();
+    }
 }

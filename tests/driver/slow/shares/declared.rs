@@ -335,3 +335,24 @@ async fn the_data_outlives_cisterns_namespace_and_the_definition() {
     assert_eq!(data()["spec"]["persistentVolumeReclaimPolicy"], "Retain");
     assert_eq!(cluster.node.stored(), stored);
 }
+
+mod long {
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability-long"]
+    async fn its_data_counts_against_the_allowance_of_its_own_namespace() {
+        let (cluster, _kubernetes) = start().await;
+        let quota = json!({"metadata": {"name": "all"}, "spec": {"hard": {"cistern.dev/storage": "20Mi"}}});
+        api::create("default/ResourceQuota", quota);
+        let mut provisioner = provision_at_once(&cluster.controller);
+        serve(&mut provisioner, "first", &declare("first", &json!({}))).await;
+        declare("second", &json!({}));
+        eventually("the refusal", async || {
+            provisioner.revive();
+            json!(api::list("cistern-system/Event")).to_string().contains("namespace default has an allowance of 20Mi")
+        })
+        .await;
+        assert_eq!(api::list("LogicalVolume").len(), 1);
+    }
+}
