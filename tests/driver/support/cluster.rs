@@ -107,11 +107,18 @@ pub fn register(node: &str) {
 }
 
 pub fn create_class(name: &str, node: &Driver, policy: &str) {
+    let mut parameters = node.parameters();
+    if node.encrypts {
+        parameters.extend(map(&[
+            ("csi.storage.k8s.io/node-stage-secret-name", "passphrase"),
+            ("csi.storage.k8s.io/node-stage-secret-namespace", "default"),
+        ]));
+    }
     api::create(
         "StorageClass",
         json!({
             "metadata": {"name": name}, "provisioner": "csi.cistern.dev", "reclaimPolicy": policy,
-            "parameters": node.parameters(), "mountOptions": node.backend.mount_flags(),
+            "parameters": parameters, "mountOptions": node.backend.mount_flags(),
             "volumeBindingMode": "WaitForFirstConsumer",
         }),
     );
