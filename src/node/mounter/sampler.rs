@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -25,7 +26,7 @@ use crate::{
         size::Bytes,
     },
     node::error::{NodeError, Result},
-    work::tasks::blocking_with,
+    work::tasks::{blocking, blocking_with},
 };
 
 struct Reading {
@@ -56,7 +57,9 @@ impl Sampler {
     }
 
     async fn sample(&mut self) -> Result<()> {
-        let readings = blocking_with(&self.stats.ledger, read_devices).await?;
+        let paths = mounted_paths(&self.stats.ledger);
+        // With nothing to read, the agent keeps no thread for it.
+        let readings = if paths.is_empty() { HashMap::new() } else { blocking(|| read_devices(paths)).await? };
         let elapsed = std::mem::replace(&mut self.read_at, Instant::now()).elapsed();
         let (mut activity, mut samples) = (Activity::default(), Vec::new());
         let last = self.stats.health.activity().borrow().clone();
@@ -97,16 +100,16 @@ impl Sampler {
     }
 }
 
-/// A filesystem is read at its staging, and a block volume at one of its targets. Blocks.
-fn read_devices(ledger: &Ledger) -> Result<HashMap<VolumeId, Reading>> {
+/// A filesystem is read at its staging, and a block volume at one of its targets.
+fn mounted_paths(ledger: &Ledger) -> BTreeMap<VolumeId, PathBuf> {
     let entries = [Role::Target, Role::Staging].into_iter().flat_map(|role| ledger.in_role(role));
-    let paths: BTreeMap<_, _> =
-        entries.filter_map(|entry| Some((entry.volume.local_volume()?.clone(), entry.path))).collect();
-    if paths.is_empty() {
-        return Ok(HashMap::new());
-    }
+    entries.filter_map(|entry| Some((entry.volume.local_volume()?.clone(), entry.path))).collect()
+}
+
+/// Blocks.
+fn read_devices(paths: BTreeMap<VolumeId, PathBuf>) -> Result<HashMap<VolumeId, Reading>> {
     let table = MountTable::read()?;
-    let read = |(id, path): (VolumeId, std::path::PathBuf)| {
+    let read = |(id, path): (VolumeId, PathBuf)| {
         let mount = table.at(&path)?.clone();
         let device = Device::of(&mount)?;
         Some((id, Reading { counters: device.io_counters().as_deref().and_then(Io::parse), mount, device }))
