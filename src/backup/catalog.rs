@@ -166,6 +166,11 @@ pub fn forget(session: &Session, id: &BackupId, cluster: &str) -> Result<()> {
     Ok(())
 }
 
+/// Whether the repository has no snapshot, of Cistern's or of anyone else's.
+pub fn is_empty(session: &Session, name: &RepositoryName) -> Result<bool> {
+    Ok(session.bucket.within(&name.to_string()).list(SNAPSHOTS)?.is_empty())
+}
+
 /// The repositories in which `cluster`, or any if that is `None`, has forgotten or abandoned a backup.
 pub fn prunes_due(session: &Session, cluster: Option<&str>) -> Result<BTreeSet<RepositoryName>> {
     Ok(markers::prunes_due(&session.bucket, cluster)?.into_iter().map(|(name, _)| name).collect())

@@ -15,7 +15,7 @@ use crate::{
     model::{backup::id::RepositoryName, failure::Failure, record::Record},
     work::{
         stop::Stop,
-        tasks::{Tasks, blocking},
+        tasks::{Tasks, blocking, locked},
     },
 };
 
@@ -54,7 +54,9 @@ impl Pruner {
 
     async fn round(&mut self) {
         self.wake_at = Instant::now() + POLL_INTERVAL;
-        self.resting.retain(|_, until| *until > Instant::now());
+        // A repository with no backup has nobody to rest for, and its owner expects the data to go.
+        let emptied = std::mem::take(&mut *locked(&self.backups.emptied));
+        self.resting.retain(|(_, name), until| *until > Instant::now() && !emptied.contains(name));
         for target in self.backups.targets.all().into_iter().filter(|target| !target.config.read_only) {
             if let Err(error) = self.prune_target(target).await {
                 tracing::warn!("cannot prune: {error}");

@@ -1,7 +1,11 @@
 //! The controller's view of backups. A backup has a record only until it is uploaded, or while it is a base. From then
 //! on the bucket alone knows it, and the calls get a record that is made from its description.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use tokio::sync::Notify;
 
@@ -15,14 +19,14 @@ use crate::{
     },
     controller::error::Result,
     model::{
-        backup::id::BackupId,
+        backup::id::{BackupId, RepositoryName},
         error::ModelError,
         failure::{Fault, Reason},
         id::RecordKey,
         record::{Record, status::Phase},
     },
     store::{Selection, Store},
-    work::tasks::{blocking, blocking_with},
+    work::tasks::{blocking, blocking_with, locked},
 };
 
 /// Less than the sidecars' timeout, so that they hear the cause.
@@ -35,11 +39,13 @@ pub struct Backups {
     standalone: Option<String>,
     /// Notified when a backup has been forgotten.
     pub forgotten: Notify,
+    /// The repositories that have lost their last backup since the pruner looked.
+    pub emptied: Mutex<HashSet<RepositoryName>>,
 }
 
 impl Backups {
     pub fn new(store: Arc<dyn Store>, targets: Arc<Targets>, standalone: Option<String>) -> Arc<Self> {
-        Arc::new(Self { store, targets, standalone, forgotten: Notify::new() })
+        Arc::new(Self { store, targets, standalone, forgotten: Notify::new(), emptied: Mutex::default() })
     }
 
     /// The name under which this cluster writes backups.
@@ -114,7 +120,13 @@ impl Backups {
         match self.find(id).await? {
             Some((session, backup)) if backup.description.cluster == cluster && !session.is_read_only => {
                 let forgotten = id.clone();
-                blocking(move || catalog::forget(&session, &forgotten, &cluster)).await?;
+                let forget = move || {
+                    catalog::forget(&session, &forgotten, &cluster)?;
+                    catalog::is_empty(&session, &forgotten.repository)
+                };
+                if blocking(forget).await? {
+                    locked(&self.emptied).insert(id.repository.clone());
+                }
                 tracing::info!(backup = %id, "forgotten");
             }
             Some(_) => tracing::info!(backup = %id, "it stays in its bucket, which is read-only or another cluster's"),

@@ -90,6 +90,26 @@ mod long {
 
     #[tokio::test]
     #[ignore = "needs the lab: make reliability-long"]
+    async fn the_last_backup_takes_its_repository_along_even_just_after_a_slow_prune() {
+        let bucket = Bucket::new();
+        let driver = bucket.driver(Backend::File).await;
+        let volume = noisy_volume(&driver, 4).await;
+        let first = volume.back_up(&driver, "first").await;
+        volume.scribble(0..2048, 2);
+        let second = volume.back_up(&driver, "second").await;
+        // The prune stalls as it rewrites a pack, which earns a rest that is longer than this test's patience.
+        bucket.link.break_after(1, Fault::Silent);
+        driver.delete_snapshot(&first).await.unwrap();
+        bucket.link.await_fault().await;
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        bucket.link.mend();
+        bucket.await_pruned().await;
+        eventually("the deletion", async || driver.delete_snapshot(&second).await.is_ok()).await;
+        eventually("an empty bucket", async || bucket.objects().is_empty()).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the lab: make reliability-long"]
     async fn restic_and_cistern_keep_out_of_each_others_way() {
         let bucket = Bucket::new();
         let driver = bucket.driver(Backend::File).await;
