@@ -2,7 +2,7 @@
 # Builds the guest's root disk once, into the cache. Its servers are unpacked there, never installed on this machine.
 
 GUEST_PACKAGES=busybox-static,btrfs-progs,containerd,containernetworking-plugins,crun,e2fsprogs,iproute2,kmod,lvm2
-GUEST_PACKAGES+=,cryptsetup-bin,nftables
+GUEST_PACKAGES+=,cryptsetup-bin,curl,nftables
 GUEST_PACKAGES+=,iptables,mount,netbase,nfs-common,nfs-kernel-server,procps,socat,thin-provisioning-tools,udev,xfsprogs
 GUEST_IMAGE=$CISTERN_CACHE/guest-$DEBIAN_SUITE-$(fingerprint <"${BASH_SOURCE[0]}")
 

@@ -171,6 +171,8 @@ async fn soak(plan: Plan, patience: Duration) -> Vec<String> {
         (!world.plan.in_guest).then(|| (Definitions::install(), Service::controller_manager(&world.nodes[0])));
     let run = async {
         eventually("both nodes", async || api::list("NodePools").len() == 2).await;
+        // A check that cannot pass must say so now, and not after an hour.
+        assert_eq!(world.settle(patience).await, [""; 0], "before the soak");
         tokio::join!(faults::inflict(&world), join_all((0..world.plan.tenants).map(|_| tenant::live(&world))));
         world.settle(patience).await
     };
