@@ -5,7 +5,7 @@ CISTERN_S3=$(as_host "$HOST_IP"):8333
 export CISTERN_S3
 
 start_s3() {
-  mkdir "$LAB/weed"
+  mkdir -p "$LAB/weed"
   jq -n '{identities: [{name: "me", credentials: [{accessKey: "me", secretKey: "hunter2"}], actions: ["Admin", "Read", "Write", "List"]}]}' \
     >"$LAB/s3.json"
   # Its parts talk through sockets in /tmp, whose names are the same in every lab.
@@ -25,5 +25,18 @@ takes_data() {
   s3_put backups/probe data
 }
 
+# SeaweedFS's parts reconnect to its master as they start. If the master logs the end of the old connection after the
+# start of the new one, it sends empty messages from then on, which takes a core from the guests.
+s3_spins() {
+  awk '/ [+-] client / { last[$NF] = $(NF - 2) } END { for (part in last) print last[part] }' "$LAB/logs/weed.log" | grep -qx -- -
+}
+
 # Apart from start_s3, so that other things can start meanwhile.
-await_s3() { wait_for 120 "the S3 server" takes_data; }
+await_s3() {
+  wait_for 120 "the S3 server" takes_data
+  if s3_spins; then
+    end_daemon "$(<"$LAB/pids/weed")"
+    start_s3
+    wait_for 120 "the S3 server" takes_data
+  fi
+}
