@@ -8,9 +8,9 @@ use super::{
     markers,
     restic::{
         id::Id,
-        lock::Lock,
+        lock::{LOCKS, Lock},
         prune,
-        repository::{Repository, Unlocked, unlock},
+        repository::{KEYS, Repository, Unlocked, unlock},
         snapshot::{SNAPSHOTS, Snapshot},
     },
     target::{Session, Targets},
@@ -180,27 +180,38 @@ pub fn prunes_due(session: &Session, cluster: Option<&str>) -> Result<BTreeSet<R
 pub fn prune(session: &Session, name: &RepositoryName) -> Result<Bytes> {
     session.check_writable()?;
     let markers = || markers::prunes_due(&session.bucket, None).map(|all| all.into_iter().filter(|(of, _)| of == name));
-    let before = markers()?;
+    let mut before = markers()?;
     let Some(repository) = Repository::open(session, &name.to_string())? else {
         // The removal of the repository was cut short after its last key, or its creation before the first.
-        for (_, marker) in before {
-            session
-                .bucket
-                .list(&format!("{name}/locks"))?
-                .iter()
-                .try_for_each(|lock| session.bucket.delete(&format!("{name}/locks/{}", lock.name)))?;
-            session.bucket.delete(&marker)?;
-        }
+        clear_locks_if_removed(session, name)?;
+        before.try_for_each(|(_, marker)| session.bucket.delete(&marker))?;
         return Ok(Bytes(0));
     };
     let lock = Lock::exclusive(&repository, &session.holder)?;
     let (mut due, freed) = (markers()?, prune::prune(&repository, &lock)?);
-    let is_removed = repository.list("keys")?.is_empty();
+    let is_removed = repository.list(KEYS)?.is_empty();
     // A marker must outlast the last object of a repository that goes. In one that stays, it may be written anew as soon as the lock is gone.
     let lock = (!is_removed).then_some(lock);
     due.try_for_each(|(_, marker)| session.bucket.delete(&marker))?;
     drop(lock);
     Ok(Bytes(freed))
+}
+
+/// Deletes the locks that no marker leads to: a process opened a repository, locked it just as another removed it, and died.
+/// Nothing else goes without a marker, since a repository with no snapshot may be half copied from another bucket.
+pub fn sweep(session: &Session) -> Result<()> {
+    session.check_writable()?;
+    pipeline::map(REPOSITORIES_AT_ONCE, repositories(session)?, |name| clear_locks_if_removed(session, &name)).map(drop)
+}
+
+fn clear_locks_if_removed(session: &Session, name: &RepositoryName) -> Result<()> {
+    let bucket = session.bucket.within(&name.to_string());
+    // The locks are listed first, because a process that creates the repository anew writes its key before its lock.
+    let locks = bucket.list(LOCKS)?;
+    if locks.is_empty() || !bucket.list(KEYS)?.is_empty() {
+        return Ok(());
+    }
+    locks.iter().try_for_each(|lock| bucket.delete(&format!("{LOCKS}/{}", lock.name)))
 }
 
 /// Fails unless the keys can list the bucket, and the password is that of the repositories in it. Returns what it opens.

@@ -65,6 +65,8 @@ impl Upload<'_> {
         // If the backup is never finished, its packs must not stay for ever.
         bucket.put(&unfinished, Vec::new())?;
         let (repository, lock) = self.open_or_create()?;
+        // A prune that ended just before the lock was taken has removed the marker.
+        bucket.put(&unfinished, Vec::new())?;
         let earlier = Listing::of(&repository, &self.id.repository)?.backups;
         let mut is_tidy = true;
         if !earlier.iter().any(|backup| backup.id() == self.id) {

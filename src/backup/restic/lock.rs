@@ -24,7 +24,7 @@ use crate::{
     work::{clock, tasks::locked},
 };
 
-const LOCKS: &str = "locks";
+pub const LOCKS: &str = "locks";
 const REFRESH_INTERVAL: Duration = Duration::from_mins(1);
 /// A holder that has not refreshed its lock for this long gives up, well before others take the lock for stale.
 const GOOD_FOR: Duration = Duration::from_mins(3);

@@ -24,7 +24,7 @@ const COMPRESSED: u8 = 2;
 const POLYNOMIAL: &str = "3da3358b4dc173";
 const MAX_KEY_FILES: usize = 20;
 const CONFIG: &str = "config";
-const KEYS: &str = "keys";
+pub const KEYS: &str = "keys";
 
 #[derive(Clone)]
 pub struct Repository {

@@ -21,6 +21,8 @@ use crate::{
 
 /// How often the buckets are asked for prunes that other processes have left.
 const POLL_INTERVAL: Duration = Duration::from_mins(30);
+/// A sweep costs a request for each repository, and rarely finds anything.
+const SWEEP_INTERVAL: Duration = Duration::from_hours(24);
 const RETRY_DELAY: Duration = Duration::from_mins(1);
 /// A prune keeps backups and restores out, so a repository then rests for this many times as long.
 const REST_FACTOR: u32 = 100;
@@ -31,11 +33,19 @@ struct Pruner {
     tasks: Tasks,
     /// When each repository of each target may next be pruned.
     resting: HashMap<(String, RepositoryName), Instant>,
+    /// When each target was last swept.
+    swept: HashMap<String, Instant>,
     wake_at: Instant,
 }
 
 pub fn start(tasks: &Tasks, backups: Arc<Backups>) {
-    let mut pruner = Pruner { backups, tasks: tasks.clone(), resting: HashMap::new(), wake_at: Instant::now() };
+    let mut pruner = Pruner {
+        backups,
+        tasks: tasks.clone(),
+        resting: HashMap::new(),
+        swept: HashMap::new(),
+        wake_at: Instant::now(),
+    };
     // A service, so that a prune which is stopped at shutdown still releases its lock.
     tasks.service(async move {
         while pruner.tasks.until_stopping(pruner.until_due()).await.is_some() {
@@ -88,6 +98,15 @@ impl Pruner {
             } else {
                 self.wake_by(Instant::now() + RETRY_DELAY);
             }
+        }
+        self.sweep_if_due(session).await
+    }
+
+    async fn sweep_if_due(&mut self, session: Session) -> Result<()> {
+        let target = session.bucket.target().to_owned();
+        if self.swept.get(&target).is_none_or(|swept| swept.elapsed() > SWEEP_INTERVAL) {
+            blocking(move || catalog::sweep(&session)).await?;
+            self.swept.insert(target, Instant::now());
         }
         Ok(())
     }

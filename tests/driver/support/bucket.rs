@@ -117,6 +117,13 @@ impl Bucket {
         sh(&format!("{CURL} -T {} {url}", file.path().display()));
     }
 
+    /// Writes a small object beneath the prefix, and returns its key.
+    pub fn plant(&self, path: &str) -> String {
+        let key = format!("{}/{path}", self.prefix);
+        sh(&format!("{CURL} -X PUT --data-binary planted http://{}/backups/{key}", server()));
+        key
+    }
+
     pub fn delete(&self, key: &str) {
         assert!(key.starts_with(&self.prefix));
         sh(&format!("{CURL} -X DELETE http://{}/backups/{key}", server()));

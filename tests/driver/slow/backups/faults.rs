@@ -26,6 +26,21 @@ async fn a_damaged_backup_fails_by_name_and_the_next_one_replaces_what_was_lost(
     assert_restores(&driver, &next, &volume, &volume.bytes()).await;
 }
 
+#[tokio::test]
+#[ignore = "needs the lab: make reliability"]
+async fn a_lock_that_outlives_its_repository_is_swept_and_nothing_else() {
+    let bucket = Bucket::new();
+    let plant = |repository: &str, folder: &str| {
+        bucket.plant(&format!("default-{repository}-0123456789abcdef/{folder}/{}", "a".repeat(64)))
+    };
+    let kept = [plant("copying", "data"), plant("keyed", "keys"), plant("keyed", "locks")];
+    let left = plant("removed", "locks");
+    let _driver = bucket.driver(Backend::File).await;
+    let keys = || bucket.objects().into_iter().map(|(key, _)| key).collect::<Vec<_>>();
+    eventually("the sweep", async || !keys().contains(&left)).await;
+    assert_eq!(keys(), kept);
+}
+
 /// With no `fault`, the driver is killed.
 async fn costs_only_what_was_in_flight(fault: Option<Fault>) {
     let bucket = Bucket::new();
