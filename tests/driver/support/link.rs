@@ -26,6 +26,8 @@ struct State {
     /// The fault, and how many bytes have been sent when it begins.
     fault: Option<(Fault, usize)>,
     hits: usize,
+    /// A connection ends once this has changed.
+    resets: usize,
     is_closed: bool,
 }
 
@@ -64,6 +66,11 @@ impl Link {
         super::eventually("a request meet the fault", async || self.state.lock().unwrap().hits > 0).await;
     }
 
+    /// Ends the open connections. Those of a killed process still hold megabytes, which would count as sent later.
+    pub fn reset(&self) {
+        self.state.lock().unwrap().resets += 1;
+    }
+
     pub fn mend(&self) {
         self.state.lock().unwrap().fault = None;
     }
@@ -81,7 +88,7 @@ fn relay(mut client: &TcpStream, mut server: &TcpStream, state: &Mutex<State>) -
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let (mut answers, mut back) = (server.try_clone()?, client.try_clone()?);
     thread::spawn(move || io::copy(&mut answers, &mut back).and(back.shutdown(Shutdown::Both)));
-    let mut buffer = vec![0; 64 << 10];
+    let (mut buffer, resets) = (vec![0; 64 << 10], state.lock().unwrap().resets);
     loop {
         let length = client.read(&mut buffer)?;
         let bytes = &buffer[..length];
@@ -94,7 +101,7 @@ fn relay(mut client: &TcpStream, mut server: &TcpStream, state: &Mutex<State>) -
                 Some(Fault::Full) => return refuse(client, "403 Forbidden", "QuotaExceeded"),
             }
         }
-        if bytes.is_empty() {
+        if bytes.is_empty() || state.lock().unwrap().resets != resets {
             return Ok(());
         }
         server.write_all(bytes)?;

@@ -57,7 +57,9 @@ async fn costs_only_what_was_in_flight(fault: Option<Fault>) {
     let arrived = bucket.size();
     assert!(arrived > 8 << 20 && !bucket.objects().iter().any(|(key, _)| key.contains("/snapshots/")));
     if fault.is_none() {
-        driver.restart().await;
+        driver.kill().await;
+        bucket.link.reset();
+        driver.run().await;
     }
     let sent = bucket.link.sent();
     bucket.link.mend();
