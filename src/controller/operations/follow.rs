@@ -82,7 +82,7 @@ impl<K: Operation> Followed<'_, K> {
             let (kind, name) = (K::kind(&()), self.journal.name_any());
             return Err(ControllerError::Refused(format!("{kind} {name} has ended and gone; see its claims' events")));
         };
-        let status = object.status().cloned().unwrap_or_default();
+        let status = OperationStatus { phase: object.phase(), ..object.status().cloned().unwrap_or_default() };
         for line in status.lines_after(self.told) {
             observer.say(line).await?;
         }

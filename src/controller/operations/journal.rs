@@ -143,9 +143,9 @@ impl<K: Operation> Journal<K> {
     pub async fn cancel(&self) -> Result<()> {
         let cancel = |object: &mut K| {
             object.annotations_mut().insert(CANCEL.into(), "true".into());
+            let phase = object.phase();
             let status = object.status_mut().get_or_insert_default();
-            status.phase = if status.phase == Phase::Stopped { Phase::Running } else { status.phase };
-            status.error = None;
+            (status.phase, status.error) = (phase, None);
         };
         self.edit(cancel).await
     }

@@ -312,11 +312,13 @@ impl Operation for Move {
 
     /// One that Cistern 0.1.0 left has no status. It is finished only if pods are waiting for that.
     fn phase(&self) -> Phase {
-        match (&self.status, self.spec.step) {
+        let written = match (&self.status, self.spec.step) {
             (Some(status), _) => status.phase,
             (None, MoveStep::Copy) => Phase::Stopped,
             (None, _) => Phase::Running,
-        }
+        };
+        // A run that has missed the cancellation may stop the move, but the next one gives it up.
+        if written == Phase::Stopped && self.is_cancelled() { Phase::Running } else { written }
     }
 }
 
@@ -346,7 +348,29 @@ impl Operation for Failover {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
+
+    #[test]
+    fn a_move_that_stops_just_after_it_is_cancelled_still_runs() {
+        let id = format!("local1-{}-{}", "a".repeat(32), "b".repeat(16));
+        let spec = json!({
+            "formatVersion": 1, "claim": "a/b", "original": "{}", "source": id, "copy": id,
+            "from": "a", "to": "b", "pool": "p", "step": "Copy",
+        });
+        let phase = |written: &str, metadata: &Value| {
+            let object = json!({"metadata": metadata, "spec": spec, "status": {"phase": written}});
+            serde_json::from_value::<Move>(object).unwrap().phase()
+        };
+        assert_eq!(phase("Stopped", &json!({})), Phase::Stopped);
+        for cancelled in
+            [json!({"annotations": {CANCEL: "true"}}), json!({"deletionTimestamp": "2026-01-01T00:00:00Z"})]
+        {
+            assert_eq!(phase("Stopped", &cancelled), Phase::Running);
+            assert_eq!(phase("Succeeded", &cancelled), Phase::Succeeded);
+        }
+    }
 
     #[test]
     fn a_follower_gets_each_line_once_however_long_the_log_grows() {

@@ -22,7 +22,7 @@ pub async fn run(cx: &Context, journal: Journal<Move>) -> Result<()> {
     let (name, spec, pace) = (own.name(), own.journal.spec.clone(), Pace::of(&own.journal.spec));
     // Nobody will come back for the copy of a claim that has been deleted.
     let is_abandoned = spec.step == MoveStep::Copy && is_lost(cx.store(), &spec.source).await?;
-    let is_resting = |moving: &VolumeMove| moving.journal.phase() == Phase::Stopped && !moving.journal.is_cancelled();
+    let is_resting = |moving: &VolumeMove| moving.journal.phase() == Phase::Stopped;
     if is_resting(&own) && !is_abandoned {
         return Ok(());
     }
