@@ -5,7 +5,13 @@ use std::{collections::HashMap, fmt, sync::Mutex};
 use tokio::sync::watch;
 
 use crate::{
-    model::{claim::ClaimRef, nfs::Export, orphan::OrphanStorage, sweep::SweepReport},
+    model::{
+        claim::ClaimRef,
+        nfs::Export,
+        orphan::OrphanStorage,
+        record::{Record, placement::Storage},
+        sweep::SweepReport,
+    },
     node::pools::pool::NamedPool,
     work::tasks::locked,
 };
@@ -13,6 +19,17 @@ use crate::{
 pub enum Place<'a> {
     Pool(&'a NamedPool),
     Export(&'a Export),
+}
+
+impl Place<'_> {
+    /// Whether the record's storage belongs here, made or not.
+    pub(super) fn is_home_of(&self, record: &Record) -> bool {
+        match (self, &record.placement.storage) {
+            (Self::Pool(pool), Storage::Local { .. }) => record.pool() == Some(&pool.name),
+            (Self::Export(export), Storage::Nfs(nfs)) => (&nfs.server, &nfs.share) == (&export.server, &export.share),
+            _ => false,
+        }
+    }
 }
 
 impl fmt::Display for Place<'_> {

@@ -100,12 +100,7 @@ pub(super) async fn inspect(cx: &NodeContext, place: &Place<'_>, inventory: &Inv
 }
 
 fn should_be_in(place: &Place<'_>, record: &Record) -> bool {
-    let is_there = match (place, &record.placement.storage) {
-        (Place::Pool(pool), Storage::Local { .. }) => record.pool() == Some(&pool.name),
-        (Place::Export(export), Storage::Nfs(nfs)) => (&nfs.server, &nfs.share) == (&export.server, &export.share),
-        _ => false,
-    };
-    is_there && record.is_usable() && record.is_managed()
+    place.is_home_of(record) && record.is_usable() && record.is_managed()
 }
 
 enum Verdict {

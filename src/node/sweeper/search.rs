@@ -18,7 +18,7 @@ use crate::{
         label::Label,
         nfs::Export,
         orphan::{Contents, OrphanStorage},
-        record::placement::Allocation,
+        record::{Record, placement::Allocation},
         size::Bytes,
     },
     node::{
@@ -55,7 +55,9 @@ pub(super) async fn find_orphans(cx: &NodeContext, index: &OrphanIndex, exports:
     let search_one = async |place: &Place<'_>| {
         let found = search(cx, index, place, membership.as_ref()).await?;
         if let (Place::Export(export), false) = (place, found.has_storage) {
-            cx.history.forget(export).await?;
+            // An export whose first volume is being made is still empty, and only the record tells of that volume.
+            let is_there = |record: &Record| record.is_on(&cx.name) && place.is_home_of(record);
+            cx.history.forget_unless(export, || !cx.store.cache().select(is_there).is_empty()).await?;
         }
         Ok::<_, NodeError>(found)
     };
