@@ -300,12 +300,17 @@ impl Driver {
         self.backend.contents(&self.name, &self.home)
     }
 
-    /// Its storage, records, marks, notes, mounts and loop devices.
+    /// Its storage, records, marks, notes, mounts and loop devices. A sweep mounts an export for a moment whenever it
+    /// likes, so a scratch mount counts only if it stays.
     pub fn belongings(&self) -> Vec<String> {
         let home = &self.home;
         let others = sh(&format!(
-            "find {home}/state -mindepth 2 ! -path '*/exports/*' | sort
-             grep -hs {home} /proc/self/mounts /sys/block/loop*/loop/backing_file | grep -vE '/(disk.?|more)$' | sort || true"
+            "look() {{
+                 find {home}/state -ignore_readdir_race -mindepth 2 ! -path '*/exports/*' -print -path '*/scratch/*' -prune | sort
+                 grep -hs {home} /proc/self/mounts /sys/block/loop*/loop/backing_file | grep -vE '/(disk.?|more)$' | sort || true
+             }}
+             while all=$(look); [[ $all == */state/scratch/* ]] && ((SECONDS < 60)); do sleep 0.2; done
+             echo \"$all\""
         ));
         self.stored().into_iter().chain(others.lines().map(String::from)).collect()
     }
