@@ -178,7 +178,7 @@ impl Metrics {
             }
             registry.register(name, help, family);
         };
-        of_io("volume_io_requests", "The requests that a volume's device has completed", |it| float(it.requests));
+        of_io("volume_io_requests", "The requests that a volume has completed", |it| float(it.requests));
         of_io("volume_io_bytes", "Their size", |it| float(it.bytes));
         of_io("volume_io_seconds", "The time that they took", |it| float(it.millis) / 1000.0);
     }

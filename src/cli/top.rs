@@ -53,7 +53,7 @@ pub async fn run(cluster: &ClusterArgs, TopArgs { list: args, once }: TopArgs) -
         if is_live {
             io::stdout().write_all(CLEAR_SCREEN).and_then(|()| io::stdout().flush())?;
         }
-        show(&rows, args.output, (&HEADING, 1), cells, "No local volume is mounted.")?;
+        show(&rows, args.output, (&HEADING, 1), cells, "No volume is mounted.")?;
         if !is_live {
             return Ok(());
         }

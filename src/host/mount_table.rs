@@ -1,6 +1,7 @@
 //! The kernel's mount table. Cistern learns from it what is mounted: an ordinary stat could hang on dead NFS.
 
 use std::{
+    collections::HashMap,
     ffi::OsString,
     fs,
     io::Read,
@@ -136,6 +137,26 @@ pub fn resolve(path: &Path) -> Result<PathBuf> {
     }
 }
 
+/// The statistics of the mounts that keep any, as NFS does, by mount point. No server is asked.
+pub fn read_statistics() -> Result<HashMap<PathBuf, String>> {
+    Ok(parse_statistics(&fs::read("/proc/self/mountstats").doing("read the mounts' statistics")?))
+}
+
+/// Each mount has a line `device SOURCE mounted on POINT ...`, and its statistics follow that line, indented.
+fn parse_statistics(text: &[u8]) -> HashMap<PathBuf, String> {
+    let (mut all, mut point) = (HashMap::<PathBuf, String>::new(), None);
+    for line in text.split_inclusive(|byte| *byte == b'\n') {
+        if !line.first().is_some_and(u8::is_ascii_whitespace) {
+            point = line.split(|byte| *byte == b' ').nth(4).map(unescape);
+            // A mount hides the earlier one at its point.
+            point.as_ref().and_then(|point| all.remove(point));
+        } else if let Some(point) = &point {
+            all.entry(point.clone()).or_default().push_str(&String::from_utf8_lossy(line));
+        }
+    }
+    all
+}
+
 fn parse_line(line: &[u8]) -> Option<Mount> {
     let text = |field: &[u8]| String::from_utf8_lossy(field).into_owned();
     let number = |field: &[u8]| str::from_utf8(field).ok()?.parse().ok();
@@ -221,6 +242,16 @@ mod tests {
         assert_eq!(table.at(Path::new("/mnt")), None);
         assert_eq!(table.above(Path::new("/mnt/a b/c")), Some(top));
         assert_eq!(table.iter().map(Mount::is_shared).collect::<Vec<_>>(), [true, false, false]);
+    }
+
+    #[test]
+    fn statistics_are_those_of_the_topmost_mount() {
+        let all = parse_statistics(
+            b"device nas:/x mounted on /mnt/a\\040b with fstype nfs statvers=1.1\n\tage:\t9\n\n\
+              device /dev/vda mounted on /srv with fstype ext4\n\
+              device nas:/y\\040z mounted on /mnt/a\\040b with fstype nfs4 statvers=1.1\n\tage:\t1\n\tREAD: 2\n",
+        );
+        assert_eq!(all, HashMap::from([("/mnt/a b".into(), "\tage:\t1\n\tREAD: 2\n".into())]));
     }
 
     #[test]

@@ -19,7 +19,7 @@ use crate::{
         nodes::{is_cordoned, is_unready},
     },
     model::{
-        activity::Activity,
+        activity::{Activity, Io, Rates},
         claim::ClaimName,
         damage::UnreadableRecord,
         health::{self, Condition},
@@ -101,6 +101,16 @@ impl Inventory {
         let primary = record.members().and_then(|members| members.primary.as_ref());
         let node = self.node(primary.map_or(&record.placement.node, |primary| &primary.node))?;
         node.up.then_some(&node.report.activity)
+    }
+
+    /// Each volume's I/O, added up over the nodes that are up. Several can have an NFS volume mounted.
+    pub fn io_of_all_nodes(&self) -> HashMap<&str, Io<Rates>> {
+        let mut sums = HashMap::<_, Io<Rates>>::new();
+        for (id, io) in self.nodes.iter().filter(|node| node.up).flat_map(|node| &node.report.activity.io) {
+            let sum = sums.entry(id.as_str()).or_default();
+            *sum = sum.plus(*io);
+        }
+        sums
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeView> {

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{Inventory, shared_volumes::SharedVolumeSummary};
 use crate::model::{
+    activity::{Io, Rates},
     claim::ClaimName,
     damage::UnreadableRecord,
     id::VolumeId,
@@ -70,9 +71,10 @@ pub fn pool_rows(inventory: &Inventory) -> Vec<PoolRow> {
 
 /// Returns the rows in order of namespace, claim and name.
 pub fn volume_rows(inventory: &Inventory, listing: Listing, shared: &[SharedVolumeSummary]) -> Vec<VolumeRow> {
-    let health = inventory.health();
-    let row =
-        |record: &Record| volume_row(inventory, record, record.obstacle().map(String::from).or_else(|| health(record)));
+    let (health, summed) = (inventory.health(), inventory.io_of_all_nodes());
+    let row = |record: &Record| {
+        volume_row(inventory, &summed, record, record.obstacle().map(String::from).or_else(|| health(record)))
+    };
     let mut rows: Vec<VolumeRow> =
         inventory.records.iter().filter(|record| listing.has(record.id())).map(|record| row(record)).collect();
     let is_of_listed_kind = |record: &&UnreadableRecord| {
@@ -117,7 +119,12 @@ fn unreadable_row(inventory: &Inventory, record: &UnreadableRecord) -> VolumeRow
     }
 }
 
-fn volume_row(inventory: &Inventory, record: &Record, problem: Option<String>) -> VolumeRow {
+fn volume_row(
+    inventory: &Inventory,
+    summed: &HashMap<&str, Io<Rates>>,
+    record: &Record,
+    problem: Option<String>,
+) -> VolumeRow {
     let (id, activity) = (record.id().to_string(), inventory.activity(record));
     let volume = record
         .identity
@@ -141,7 +148,12 @@ fn volume_row(inventory: &Inventory, record: &Record, problem: Option<String>) -
         },
         size: record.status.allocation.is_some().then(|| record.size()),
         used_percent: activity.and_then(|activity| activity.used.get(&id).copied()),
-        io: activity.and_then(|activity| activity.io.get(&id).copied()),
+        io: if record.id().is_local() {
+            activity.and_then(|activity| activity.io.get(&id))
+        } else {
+            summed.get(id.as_str())
+        }
+        .copied(),
         state: state_of(record).into(),
         problem: record
             .status

@@ -25,7 +25,7 @@ pub struct VolumeRow {
     pub used_percent: Option<u8>,
     pub state: String,
     pub problem: Option<String>,
-    /// Absent unless it is a local volume that is mounted.
+    /// Absent unless the volume is mounted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub io: Option<Io<Rates>>,
 }

@@ -5192,7 +5192,7 @@ spec:
                   - read
                   - write
                   type: object
-                description: The I/O of each mounted local volume, between the last two samples.
+                description: The I/O of each mounted local or NFS volume, between the last two samples.
                 type: object
               peer:
                 description: Where this agent serves transfers to other nodes. Absent if it serves none.
@@ -6204,7 +6204,7 @@ spec:
                       nullable: true
                       type: string
                     io:
-                      description: Absent unless it is a local volume that is mounted.
+                      description: Absent unless the volume is mounted.
                       nullable: true
                       properties:
                         read:

@@ -12,6 +12,7 @@ pub mod health;
 pub mod ledger;
 mod local;
 mod nfs;
+mod nfs_sampler;
 pub mod points;
 mod probes;
 mod publish;

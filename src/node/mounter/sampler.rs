@@ -1,5 +1,5 @@
-//! Samples the fill and the kernel's I/O counters of each mounted local volume, for the node's report and the metrics.
-//! A sample starts no program and causes no I/O.
+//! Samples the fill and the kernel's I/O counters of mounted volumes, for the node's report and the metrics. A sample
+//! starts no program and causes no I/O.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     ledger::{Ledger, Role},
+    nfs_sampler::NfsSampler,
     stats::{Stats, measure},
 };
 use crate::{
@@ -39,13 +40,15 @@ pub struct Sampler {
     stats: Stats,
     metrics: Arc<Metrics>,
     earlier: HashMap<VolumeId, Reading>,
+    nfs: NfsSampler,
     read_at: Instant,
 }
 
 impl Sampler {
     pub fn start(stats: Stats, metrics: Arc<Metrics>, interval: Duration) {
         let tasks = stats.cx.tasks.clone();
-        let mut sampler = Self { stats, metrics, earlier: HashMap::new(), read_at: Instant::now() };
+        let mut sampler =
+            Self { stats, metrics, earlier: HashMap::new(), nfs: NfsSampler::default(), read_at: Instant::now() };
         tasks.background(async move {
             loop {
                 if let Err(error) = sampler.sample().await {
@@ -61,6 +64,7 @@ impl Sampler {
         // With nothing to read, the agent keeps no thread for it.
         let readings = if paths.is_empty() { HashMap::new() } else { blocking(|| read_devices(paths)).await? };
         let elapsed = std::mem::replace(&mut self.read_at, Instant::now()).elapsed();
+        let nfs_outcome = self.nfs.sample(&self.stats.ledger, &*self.stats.cx.store, elapsed).await;
         let (mut activity, mut samples) = (Activity::default(), Vec::new());
         let last = self.stats.health.activity().borrow().clone();
         for (id, reading) in &readings {
@@ -75,15 +79,16 @@ impl Sampler {
             let Some(identity) = record.as_ref().map(|record| &record.identity) else { continue };
             let crowded = fill.filter(|(percent, _)| identity.settings.grow_at.is_some_and(|at| *percent >= at));
             activity.crowded.extend(crowded.map(|(_, size)| (key, size)));
-            let (namespace, name) = identity.metric_labels();
-            let transfers = |Counters { requests, bytes, millis }| TransferSample { requests, bytes, millis };
-            let io = reading.counters.map(|Io { read, write }| [read, write].map(transfers));
-            samples.push(VolumeSample { namespace, name, used_percent: percent, io });
+            samples.push(volume_sample(identity.metric_labels(), percent, reading.counters));
+        }
+        for (id, traffic) in &self.nfs.volumes {
+            activity.io.extend(traffic.rates.map(|rates| (id.to_string(), rates)));
+            samples.extend(traffic.labels.clone().map(|labels| volume_sample(labels, None, Some(traffic.total))));
         }
         self.earlier = readings;
         self.stats.health.set_activity(activity);
         self.metrics.set_volumes(samples);
-        Ok(())
+        nfs_outcome
     }
 
     /// How full the filesystem is, and the size that it was last grown to. `None` while the volume is being worked on:
@@ -98,6 +103,15 @@ impl Sampler {
         let fitted = blocking_with(cx, move |cx| Ok::<_, NodeError>(cx.marks.fitted(&id)?)).await.ok()?;
         Some((percent, fitted.unwrap_or(Bytes::MAX)))
     }
+}
+
+fn volume_sample(
+    (namespace, name): (String, String),
+    used_percent: Option<u8>,
+    io: Option<Io<Counters>>,
+) -> VolumeSample {
+    let transfers = |Counters { requests, bytes, millis }| TransferSample { requests, bytes, millis };
+    VolumeSample { namespace, name, used_percent, io: io.map(|Io { read, write }| [read, write].map(transfers)) }
 }
 
 /// A filesystem is read at its staging, and a block volume at one of its targets.

@@ -19,4 +19,5 @@ mod quotas;
 mod records;
 mod recovery;
 mod restores;
+mod top;
 mod uninstall;
