@@ -19,7 +19,7 @@ const AGENT_PODS: &str = "app.kubernetes.io/name=cistern,app.kubernetes.io/compo
 
 pub struct Installation {
     pub inventory: Inventory,
-    agents: Vec<Pod>,
+    pub(super) agents: Vec<Pod>,
 }
 
 impl Installation {

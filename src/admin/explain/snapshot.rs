@@ -16,6 +16,9 @@ use crate::{
 
 const DEFAULT_CLASS: &str = "snapshot.storage.kubernetes.io/is-default-class";
 const TAKE_AGAIN: &str = "a VolumeSnapshot cannot be edited, so delete it and make it again";
+const MAKE_ROOM: &str = "delete volumes or snapshots, or add a disk; see `cistern pools`";
+const CHECK_SNAPSHOTTER: &str =
+    "if that lasts, check the chart's snapshots.enabled, and the snapshotter containers of the cistern-controller pods";
 
 pub fn judge_snapshot(facts: &SnapshotFacts, installation: &Installation, findings: &mut Findings) {
     let (snapshot, faults) = (&facts.snapshot, findings.faults());
@@ -134,24 +137,27 @@ fn judge_class(facts: &SnapshotFacts, findings: &mut Findings) {
     findings.fault(subject, text, fix);
 }
 
-/// Says why a snapshot whose request is in order has no record.
+/// Says why a snapshot whose request is in order has no storage.
 fn judge_progress(facts: &SnapshotFacts, findings: &mut Findings) {
     match (facts.error().as_deref(), &facts.content) {
         (Some(why), _) if let Some(fix) = advice_on_secret(why) => findings.fault("taking it", why, fix),
-        (Some(why), _) if facts.has_no_room() => findings.fault("taking it", why, "delete volumes or snapshots, or add a disk; see `cistern pools`"),
-(Some(why), _) => findings.error("taking it", why, RETRIED),
-        (None, None) => findings.fault("snapshot controller", "it has not begun on the snapshot", format!("if that lasts, check that it runs, or {HOW_TO_INSTALL}")),
-        (None, Some(_)) => findings.fault(
-            "snapshotter",
-            "it has not begun on the snapshot",
-            "if that lasts, check the chart's snapshots.enabled, and the snapshotter containers of the cistern-controller pods",
-        ),
+        (Some(why), _) if facts.has_no_room() => findings.fault("taking it", why, MAKE_ROOM),
+        (Some(why), _) => findings.error("taking it", why, RETRIED),
+        (None, None) => {
+            let fix = format!("if that lasts, check that it runs, or {HOW_TO_INSTALL}");
+            findings.fault("snapshot controller", "it has not begun on the snapshot", fix);
+        }
+        (None, Some(_)) => findings.fault("snapshotter", "it has not begun on the snapshot", CHECK_SNAPSHOTTER),
     }
 }
 
 fn judge_record(facts: &SnapshotFacts, installation: &Installation, record: &Record, findings: &mut Findings) {
     if !judge_agent(installation, record, facts.is_ignored, "check that its NFS server is up", findings) {
         return;
+    }
+    // Each retry has a record for a moment. Until that gets storage, the last refusal stands.
+    if record.status.allocation.is_none() && facts.has_no_room() {
+        return judge_progress(facts, findings);
     }
     let subject = format!("snapshot {}", record.id());
     if let Some(fault) = &record.status.failure {
@@ -164,5 +170,54 @@ fn judge_record(facts: &SnapshotFacts, installation: &Installation, record: &Rec
         }
         None if record.is_usable() => findings.ok(subject, format!("it is {}{}", state_of(record), place_of(record))),
         None => findings.notice(subject, "it is being copied", "run this again in a moment"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        inventory::Inventory,
+        model::{
+            error::ModelError,
+            node::{NodeReport, NodeView, PoolReport},
+            record::status::Phase,
+        },
+    };
+
+    /// The advice for a snapshot that was last refused for lack of room, and whose retry has made `record`.
+    fn advice_during_a_retry(record: Record) -> Option<String> {
+        let status = json!({"error": {"message": "rpc error: code = ResourceExhausted desc = pool main is full"}});
+        let pool = PoolReport { name: Record::example().pool().unwrap().into(), ..PoolReport::default() };
+        let report = NodeReport { pools: vec![pool], ..NodeReport::default() };
+        let node =
+            NodeView { name: record.placement.node.clone(), up: true, is_cordoned: false, report: report.into() };
+        let inventory = Inventory { records: vec![], unreadable: vec![], nodes: vec![node], claims: HashMap::new() };
+        let facts = SnapshotFacts {
+            snapshot: serde_json::from_value(json!({"metadata": {"name": "monday"}, "status": status})).unwrap(),
+            content: None,
+            classes: vec![],
+            claim: None,
+            claim_handle: None,
+            record: Some(record.into()),
+            is_ignored: false,
+        };
+        let mut findings = Findings::default();
+        judge_snapshot(&facts, &Installation { inventory, agents: vec![] }, &mut findings);
+        findings.0.pop().unwrap().fix
+    }
+
+    #[test]
+    fn a_lack_of_room_is_reported_until_a_retry_gets_some() {
+        let copying = Record::example().with(|record| record.status.phase = Phase::Creating);
+        let pending = copying.with(|record| (record.status.phase, record.status.allocation) = (Phase::Pending, None));
+        let refused = pending.with(|record| record.fail(&ModelError::Waiting("room".into())));
+        assert_eq!(advice_during_a_retry(pending).as_deref(), Some(MAKE_ROOM));
+        assert_eq!(advice_during_a_retry(refused).as_deref(), Some(MAKE_ROOM));
+        assert_eq!(advice_during_a_retry(copying).as_deref(), Some("run this again in a moment"));
     }
 }

@@ -15,8 +15,15 @@ fn take(name: &str, claim: &str, class: Option<&str>) {
 }
 
 async fn await_explanation(name: &str, cause: &str, next_step: &str) {
-    eventually(cause, async || cistern(&format!("explain {name}")).1.contains(cause)).await;
-    assert_says(&format!("explain {name}"), false, &[next_step]);
+    // One answer must have both, since the sidecar's retries go on between two.
+    let mut answer = (true, String::new());
+    eventually(cause, async || {
+        answer = cistern(&format!("explain {name}"));
+        answer.1.contains(cause)
+    })
+    .await;
+    let (succeeded, output) = answer;
+    assert!(!succeeded && output.contains(next_step), "{output}");
 }
 
 #[tokio::test]
