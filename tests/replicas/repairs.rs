@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{self, VOLUME},
-    lab::{Node, assert_says, eventually},
+    lab::{Node, assert_says, eventually, setting},
     volume::{Pod, Volume},
 };
 
@@ -120,5 +120,19 @@ fn a_persistent_volume_that_a_dead_controller_had_withdrawn_is_made_again() {
     eventually("the job finished", || volume.record()["spec"]["replication"]["isPinned"].is_null());
     assert_eq!(api::get(VOLUME, "withdrawn").unwrap()["spec"], before["spec"]);
     assert!(api::get(STASHES, &stash).is_none());
+    volume.delete();
+}
+
+#[test]
+#[ignore = "needs the lab: make replicas"]
+fn a_volume_that_is_deleted_before_its_primary_has_stepped_down_is_removed() {
+    let volume = Volume::create("hasty", &CLASS);
+    let (pod, api_server) = (volume.start(Node::all()[0]), [setting("API_IP")]);
+    // The agent unstages without the API server, and so learns of the deletion while it is still the primary.
+    pod.node.drop_packets(&api_server, &api_server);
+    volume.stop(&pod);
+    volume.edit_record(|record| record["spec"]["state"] = "Doomed".into());
+    assert!(volume.primary() == Some(pod.node));
+    pod.node.reconnect();
     volume.delete();
 }

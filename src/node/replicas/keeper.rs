@@ -150,7 +150,11 @@ impl Keeper {
     /// Sets a Doomed record back to Kept if a pod has the volume, and returns whether it has.
     async fn object_to_deletion(&self, id: &VolumeId) -> Result<bool> {
         let Some(user) = self.unmounter.user_of(id).await? else {
-            return self.unmounter.release(id).await.map(|()| false);
+            // Without a top device the stack is the LV, which its own leg holds until this node has stepped down.
+            if top_of(id).await? != Top::Absent {
+                self.unmounter.release(id).await?;
+            }
+            return Ok(false);
         };
         let keep = |record: &mut Record| {
             // A share's server is stopped because of the deletion.
